@@ -1,0 +1,39 @@
+"""Fast regression with error bars: Extreme Learning Machine ensembles with closed-form variance.
+
+Only names in an ``__all__`` are public.
+"""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from elmvar import init, metrics
+    from elmvar.estimators.classic import ClassicELM
+    from elmvar.estimators.persistence import load
+    from elmvar.estimators.regressor import ELMRegressor
+    from elmvar.prediction import Prediction
+
+__version__ = "0.1.0"
+__all__ = ["ClassicELM", "ELMRegressor", "Prediction", "init", "load", "metrics"]
+
+# Imported on first use, so that `elmvar --help` does not wait for scikit-learn.
+_HOMES = {
+    "ClassicELM": "estimators.classic",
+    "ELMRegressor": "estimators.regressor",
+    "Prediction": "prediction",
+    "load": "estimators.persistence",
+    "suggest": "selection",
+}
+_MODULES = ("datasets", "diagnostics", "init", "metrics", "plot")
+
+
+def __getattr__(name: str) -> Any:
+    if name in _HOMES:
+        return getattr(import_module(f"elmvar.{_HOMES[name]}"), name)
+    if name in _MODULES:
+        return import_module(f"elmvar.{name}")
+    raise AttributeError(f"module 'elmvar' has no attribute {name!r}")
+
+
+def __dir__() -> list[str]:
+    return sorted({*globals(), *__all__})

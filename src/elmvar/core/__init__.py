@@ -1,0 +1,1 @@
+"""Pure functions of arrays: hidden layers, ridge fits, variance forms, calibration."""

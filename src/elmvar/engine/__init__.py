@@ -1,0 +1,1 @@
+"""Where row blocks come from, the passes over them, and tuning."""

@@ -1,0 +1,1 @@
+"""The scikit-learn estimators: they check input, run the engine and wrap its results."""
