@@ -1,0 +1,107 @@
+"""The few operations that differ between NumPy arrays and PyTorch tensors.
+
+The heavy algebra is written once, with operators and ``namespace(array)``, and runs on whichever
+kind of array it is handed. Small factorisations always run on the host.
+"""
+
+import dataclasses
+import sys
+from collections.abc import Callable
+from typing import Any, TypeAlias, TypeVar
+
+import numpy as np
+from numpy.typing import NDArray
+from scipy.linalg import lapack
+
+from elmvar.extras import require
+
+Array: TypeAlias = NDArray[Any]
+T = TypeVar("T")
+
+HOST = "cpu"
+HOST_TENSORS = "torch-cpu"  # the GPU's code path without a GPU, for tests
+
+
+def namespace(array: Array) -> Any:
+    """The module, ``numpy`` or ``torch``, whose functions apply to ``array``."""
+    return np if isinstance(array, np.ndarray | np.generic) else sys.modules["torch"]
+
+
+def zeros(shape: tuple[int, ...], like: Array, dtype: Any = None) -> Array:
+    """Zeros on the device of ``like``, and of its dtype unless another is given."""
+    made: Array = namespace(like).zeros(shape, dtype=dtype or like.dtype, device=like.device)
+    return made
+
+
+def cast(array: Array, dtype: Any) -> Array:
+    """``array`` with the given dtype; no copy if it has it already."""
+    converted: Array = namespace(array).asarray(array, dtype=dtype)
+    return converted
+
+
+def column_dots(left: Array, right: Array) -> Array:
+    """The dot product of each pair of columns: (k, n), (k, n) -> (n,)."""
+    dots: Array = namespace(left).einsum("kn,kn->n", left, right)
+    return dots
+
+
+def triangular_factor(tall: Array) -> Array:
+    """R of a QR factorisation: (n, p) -> (min(n, p), p). ``tall`` may be overwritten."""
+    if not isinstance(tall, np.ndarray):
+        return namespace(tall).linalg.qr(tall, mode="r")[1]
+    size = min(tall.shape)
+    packed, _, _ = lapack.dgeqrt(min(size, 32), tall, overwrite_a=True)
+    return np.triu(packed[:size])
+
+
+def check_device(device: object) -> None:
+    """Raise unless the passes can run on ``device``."""
+    if device == HOST:
+        return
+    if not isinstance(device, str) or device.partition(":")[0] not in ("cuda", HOST_TENSORS):
+        raise ValueError(f"device must be 'cpu', 'cuda' or 'cuda:N', not {device!r}.")
+    torch = require("torch", "gpu")
+    index = device.partition(":")[2] or "0"
+    if device != HOST_TENSORS and not (index.isdigit() and int(index) < torch.cuda.device_count()):
+        raise ValueError(f"PyTorch finds no GPU for device={device!r}. Use device='cpu'.")
+
+
+def to_device(tree: T, device: str) -> T:
+    """A copy of nested dataclasses, tuples and lists with every array on ``device``."""
+    if device == HOST:
+        return tree
+    torch = require("torch", "gpu")
+    place = HOST if device == HOST_TENSORS else device
+    return _map_leaves(
+        tree,
+        lambda leaf: (
+            torch.as_tensor(leaf.copy(), device=place) if isinstance(leaf, np.ndarray) else leaf
+        ),
+    )
+
+
+def to_host(tree: T) -> T:
+    """The inverse of `to_device`."""
+    torch = sys.modules.get("torch")
+    if torch is None:
+        return tree
+    return _map_leaves(tree, lambda leaf: leaf.cpu().numpy() if torch.is_tensor(leaf) else leaf)
+
+
+def beside(array: Array, like: Array) -> Array:
+    """The host ``array`` on the device of ``like``."""
+    placed: Array = namespace(like).asarray(array, device=like.device)
+    return placed
+
+
+def _map_leaves(tree: T, change: Callable[[Any], Any]) -> T:
+    mapped: Any
+    if dataclasses.is_dataclass(tree) and not isinstance(tree, type):
+        fields = (field.name for field in dataclasses.fields(tree))
+        mapped = type(tree)(**{name: _map_leaves(getattr(tree, name), change) for name in fields})
+    elif isinstance(tree, tuple | list):
+        mapped = type(tree)(_map_leaves(item, change) for item in tree)
+    else:
+        mapped = change(tree)
+    result: T = mapped
+    return result

@@ -1,0 +1,36 @@
+"""Block sizes, and refusal of work that cannot fit in memory."""
+
+from contextlib import suppress
+from pathlib import Path
+
+import psutil
+
+BLOCK_BYTES = 2**26
+MAX_BLOCK_ROWS = 2**15
+MIN_BLOCK_ROWS = 2**6
+
+_CONTAINER_LIMITS = ("/sys/fs/cgroup/memory.max", "/sys/fs/cgroup/memory/memory.limit_in_bytes")
+
+
+def block_rows(floats_per_row: int, at_most: int = MAX_BLOCK_ROWS) -> int:
+    """Rows per block, for work that holds so many float64 values for each row."""
+    fitting = max(BLOCK_BYTES // (8 * max(floats_per_row, 1)), MIN_BLOCK_ROWS)
+    return min(fitting, at_most, MAX_BLOCK_ROWS)
+
+
+def usable_bytes() -> int:
+    """The machine's free memory, or its container's limit if that is lower."""
+    limits = [int(psutil.virtual_memory().available)]
+    for path in _CONTAINER_LIMITS:
+        with suppress(OSError, ValueError):
+            limits.append(int(Path(path).read_text()))
+    return min(limits)
+
+
+def require_memory(floats: float, work: str, remedy: str) -> None:
+    """Raise before ``work`` starts if so many float64 values will not fit."""
+    if 8 * floats > BLOCK_BYTES and 8 * floats > (usable := usable_bytes()):
+        raise MemoryError(
+            f"{work} needs about {8 * floats / 1e9:,.1f} GB of memory, and {usable / 1e9:,.1f} GB "
+            f"is available. {remedy}"
+        )

@@ -1,0 +1,178 @@
+"""What the two estimators share: everything but how they fit."""
+
+import os
+import warnings
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import fields
+from typing import Any, Self, TypeVar
+
+import numpy as np
+from joblib import effective_n_jobs
+from sklearn.base import BaseEstimator, RegressorMixin
+from sklearn.utils.validation import check_is_fitted, validate_data
+
+from elmvar.core.backend import Array, check_device, to_device, to_host
+from elmvar.core.checks import check_choice, check_count
+from elmvar.core.moments import Ensemble, Moments
+from elmvar.engine.batches import Batch
+from elmvar.engine.memory import block_rows
+from elmvar.engine.sources import Source
+from elmvar.engine.workers import one_blas_thread, ordered_map
+from elmvar.estimators.columns import column_names
+from elmvar.estimators.data import Layout, open_source, tables
+from elmvar.prediction import KINDS, Kind, Prediction, _Target
+
+T = TypeVar("T")
+
+
+class Estimator(RegressorMixin, BaseEstimator):  # type: ignore[misc]
+    """Prediction, saving and the fitted attributes."""
+
+    std: Kind
+    n_jobs: int | None
+    device: str
+    random_state: Any
+
+    _layout: Layout
+    _ensembles: tuple[Ensemble, ...]  # one per target
+    _notes: dict[str, Any]  # the command line's record of how it read the training file
+
+    def predict(self, X: Any, return_std: bool = False) -> Any:
+        """The predicted mean, shaped like ``y``.
+
+        With ``return_std``, also a standard deviation: of a new observation, or of the true
+        function if the model's ``std`` setting is ``"confidence"``.
+        """
+        if not return_std:
+            blocks = self._map_blocks(X, lambda ensemble, rows: ensemble.mean(rows))
+            return self._like_y([np.concatenate(parts) for parts in zip(*blocks, strict=True)])
+        check_choice("std", self.std, KINDS)
+        found = self.predict_distribution(X)
+        if self.std == "prediction":
+            return found.mean, found.std
+        return found.mean, np.sqrt(found.model_variance + found.bias_variance)
+
+    def predict_distribution(self, X: Any) -> Prediction:
+        """Predictions with their variance parts, intervals, quantiles and probabilities."""
+        blocks = self._map_blocks(X, lambda ensemble, rows: ensemble.moments(rows))
+        return self._prediction([join_moments(parts) for parts in zip(*blocks, strict=True)])
+
+    def save(self, path: str | os.PathLike[str]) -> None:
+        """Write the model to one file, which `elmvar.load` reads. An old file is replaced whole."""
+        from elmvar.estimators.persistence import save  # it imports the subclasses
+
+        check_is_fitted(self)
+        save(self, path)
+
+    def __sklearn_is_fitted__(self) -> bool:
+        return hasattr(self, "_ensembles")
+
+    def __sklearn_tags__(self) -> Any:
+        tags = super().__sklearn_tags__()
+        tags.target_tags.multi_output = True
+        return tags
+
+    def _open(self, given: Batch, numeric_only: bool) -> tuple[Source, Layout]:
+        check_choice("std", self.std, KINDS)
+        check_device(self.device)
+        return open_source(given, numeric_only, self._workers(), self.device)
+
+    def _workers(self) -> int:
+        if self.n_jobs is None:
+            return 1
+        if not isinstance(self.n_jobs, int | np.integer) or self.n_jobs == 0:
+            raise ValueError(
+                f"n_jobs must be a number of threads, or -1 for every core, not {self.n_jobs!r}."
+            )
+        return int(self.n_jobs if self.n_jobs > 0 else effective_n_jobs(self.n_jobs))
+
+    def _seed(self) -> int:
+        """One number that fixes the whole fit. NumPy's global generator is never used."""
+        state = self.random_state
+        if isinstance(state, np.random.RandomState):
+            return int(state.randint(2**31))
+        if state is None or isinstance(state, np.random.Generator):
+            return int(np.random.default_rng(state).integers(2**63))
+        return check_count("random_state", state, at_least=0)
+
+    def _adopt(
+        self, layout: Layout, ensembles: Sequence[Ensemble], summary: dict[str, Any]
+    ) -> Self:
+        """Become fitted, all at once: a fit that fails leaves the earlier one whole."""
+        self._layout, self._ensembles, self._notes = layout, tuple(ensembles), {}
+        self.summary_ = summary
+        self.n_features_in_ = len(layout.kinds)
+        self.target_names_ = list(layout.target_names)
+        vars(self).pop("feature_names_in_", None)
+        if layout.names is not None:
+            self.feature_names_in_ = np.array(layout.names, dtype=object)
+        return self
+
+    def _summary(
+        self, layout: Layout, n_rows: int, targets: list[dict[str, Any]], cautions: list[str]
+    ) -> dict[str, Any]:
+        """The content of ``summary_``. Each caution is also raised as a warning."""
+        for caution in cautions:
+            warnings.warn(caution, stacklevel=3)
+        named = zip(layout.target_names, targets, strict=True)
+        return {
+            "estimator": type(self).__name__,
+            "rows": n_rows,
+            "inputs": dict(zip(layout.labels, layout.kinds, strict=True)),
+            "targets": [{"name": name, **target} for name, target in named],
+            "warnings": cautions,
+        }
+
+    def _coded(self, X: Any) -> Iterator[Array]:
+        """``X`` checked against the training columns and coded, in one piece unless it is lazy."""
+        check_is_fitted(self)
+        first_row = 0
+        for table in tables(X):
+            native = table if isinstance(table, np.ndarray) else table.to_native()
+            if table.shape[1] != self.n_features_in_ or column_names(table) != self._layout.names:
+                validate_data(self, native, reset=False, skip_check_array=True)
+            yield self._layout.inputs(table, first_row)
+            first_row += len(table)
+        if not first_row:
+            raise ValueError("X has no rows.")
+
+    def _map_blocks(self, X: Any, work: Callable[[Any, Array], T]) -> Iterator[list[T]]:
+        """``work(ensemble, rows)`` for each target, on one block of ``X`` after another."""
+        return self._map_coded(self._coded(X), work)
+
+    def _map_coded(
+        self, pieces: Iterator[Array], work: Callable[[Any, Array], T]
+    ) -> Iterator[list[T]]:
+        check_is_fitted(self)
+        check_device(self.device)
+        ensembles = to_device(self._ensembles, self.device)
+        step = block_rows(2 * max(ensemble.floats_per_row for ensemble in ensembles))
+
+        def run(rows: Array) -> list[T]:
+            placed = to_device(np.asarray(rows, dtype=float), self.device)
+            return [to_host(work(ensemble, placed)) for ensemble in ensembles]
+
+        blocks = (X[start : start + step] for X in pieces for start in range(0, len(X), step))
+        with one_blas_thread():
+            yield from ordered_map(run, blocks, self._workers())
+
+    def _prediction(self, moments: Sequence[Moments]) -> Prediction:
+        if replaced := int(np.any([part.replaced for part in moments], axis=0).sum()):
+            warnings.warn(
+                f"The chosen variance estimate is negative in {replaced:,} of "
+                f"{len(moments[0].centre):,} rows, which use S1 instead. More members, or a "
+                "pooled form, avoid this.",
+                stacklevel=3,
+            )
+        parts = zip(self._layout.target_names, moments, self._ensembles, strict=True)
+        targets = [_Target(name, part, ensemble.outcome) for name, part, ensemble in parts]
+        return Prediction._of(targets, self._layout.flat)
+
+    def _like_y(self, columns: Sequence[Array]) -> Array:
+        return columns[0] if self._layout.flat else np.column_stack(columns)
+
+
+def join_moments(parts: Sequence[Moments]) -> Moments:
+    """The blocks' rows, one after another."""
+    names = [field.name for field in fields(Moments)]
+    return Moments(*(np.concatenate([getattr(part, name) for part in parts]) for name in names))

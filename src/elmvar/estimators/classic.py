@@ -1,0 +1,236 @@
+"""`ClassicELM`: the two papers, literally."""
+
+from collections import Counter
+from collections.abc import Sequence
+from typing import Any, NamedTuple, Self
+
+import numpy as np
+
+from elmvar.core.activations import ACTIVATIONS
+from elmvar.core.backend import Array
+from elmvar.core.checks import check_choice, check_count, check_number
+from elmvar.core.layer import Layer
+from elmvar.core.variance import FORMS
+from elmvar.engine.batches import Batch
+from elmvar.engine.classic_fit import ClassicPlan, ClassicResult, check_memory, fit_classic
+from elmvar.engine.survey import Survey, survey
+from elmvar.engine.workers import one_blas_thread
+from elmvar.estimators.base import Estimator
+from elmvar.init import ActivationAware, Fixed, _Initialiser, _Inputs
+from elmvar.prediction import Kind
+
+_MEMBERS, _NEURONS = 20, 100
+
+
+class VarianceTerms(NamedTuple):
+    """The three terms of the variance paper's equation (2), each shaped like ``y``."""
+
+    within: Array
+    between: Array
+    weights: Array
+
+
+class ClassicELM(Estimator):
+    """An ensemble of Extreme Learning Machines with the variance estimators of Guignard et al.
+
+    Inputs are numeric, there is no intercept, and nothing is tuned unasked. For a model that
+    chooses its own settings, use `ELMRegressor`.
+
+    Parameters
+    ----------
+    n_members : int
+        M, the number of ELMs averaged. With one, ``weight_variance`` cannot be estimated and is 0.
+    n_neurons : int
+        N, the hidden neurons of each.
+    activation : str or list of str
+        "sigmoid", "gaussian", "triangular", "hard-limit", "sine", "tanh", "relu" or
+        "multiquadric". A list shares each layer among them in equal, consecutive runs.
+    init : an initialiser from `elmvar.init`, optional
+        How weights and biases are drawn. The default is ``ActivationAware()``.
+    alpha : float or list of float
+        The ridge penalty. From a list, the one with the least leave-one-out error is used.
+    variance : str
+        "pooled-heteroskedastic", "pooled-homoskedastic", "homoskedastic", "heteroskedastic",
+        "bias-reduced", "S1", "S2" or "S3".
+    jackknife : bool
+        Use the jackknife's noise matrix, in "heteroskedastic", "S1", "S2" and "S3".
+    variance_tol : float
+        The relative error allowed in a standard deviation, for speed. 0 is exact.
+    rcond : float, optional
+        Without ridge, singular values under this share of the largest are dropped. The default
+        is √eps, about 1.5e-8.
+    std : {"prediction", "confidence"}
+        What ``predict(X, return_std=True)`` describes: a new observation, or the true function.
+    n_jobs : int, optional
+        Threads. The default is one, and -1 uses every core.
+    device : str
+        "cpu", or "cuda" for a GPU through PyTorch.
+    random_state : int or NumPy generator, optional
+
+    Attributes
+    ----------
+    alpha_ : float, or an array with one per target
+    summary_ : dict
+        Rows, columns, held-out error and settings, as plain JSON values.
+
+    Examples
+    --------
+    >>> import numpy as np
+    >>> X = np.linspace(0, 6, 200)[:, None]
+    >>> y = np.sin(X[:, 0]) + np.random.default_rng(0).normal(0, 0.1, 200)
+    >>> model = ClassicELM(n_neurons=12, random_state=0).fit(X, y)
+    >>> lower, upper = model.predict_distribution([[3.0]]).interval(0.9)
+    >>> bool(lower[0] < np.sin(3.0) < upper[0])
+    True
+    """
+
+    def __init__(
+        self,
+        n_members: int = _MEMBERS,
+        n_neurons: int = _NEURONS,
+        *,
+        activation: str | Sequence[str] = "sigmoid",
+        init: _Initialiser | Fixed | None = None,
+        alpha: float | Sequence[float] = 0.0,
+        variance: str = "pooled-heteroskedastic",
+        jackknife: bool = False,
+        variance_tol: float = 1e-3,
+        rcond: float | None = None,
+        std: Kind = "prediction",
+        n_jobs: int | None = None,
+        device: str = "cpu",
+        random_state: Any = None,
+    ) -> None:
+        self.n_members = n_members
+        self.n_neurons = n_neurons
+        self.activation = activation
+        self.init = init
+        self.alpha = alpha
+        self.variance = variance
+        self.jackknife = jackknife
+        self.variance_tol = variance_tol
+        self.rcond = rcond
+        self.std = std
+        self.n_jobs = n_jobs
+        self.device = device
+        self.random_state = random_state
+
+    def fit(self, X: Any, y: Any = None) -> Self:
+        """Fit to numeric inputs (n, d) and one target (n,) or several (n, t)."""
+        n_members, n_neurons = self._size()
+        runs, plan, seed = self._runs(n_neurons), self._plan(n_members), self._seed()
+        source, layout = self._open(Batch(X, y), numeric_only=True)
+        shape = (len(layout.kinds), len(layout.target_names))
+        with one_blas_thread():
+            seen = survey(source, sum(shape), max(1000, 3 * n_neurons), with_targets=False)
+            check_memory(n_members, n_neurons, seen.n_rows, shape, source.workers)
+            weights = self._draw(np.random.default_rng(seed), n_members, runs, seen)
+            results = fit_classic(source, seen, [Layer(w[None], runs) for w in weights], plan)
+        targets = [self._describe(result, seen, index) for index, result in enumerate(results)]
+        summary = self._summary(layout, seen.n_rows, targets, [])
+        return self._adopt(layout, [result.ensemble for result in results], summary)
+
+    def variance_terms(self, X: Any) -> VarianceTerms:
+        """Equation (2)'s terms, which sum to ``model_variance``.
+
+        ``within`` is the mean over m = l, over M. ``between`` is the mean over m ≠ l, times
+        (M − 1)/M. ``weights`` is the rest; under the m ≠ l forms it can be negative.
+        """
+        blocks = self._map_blocks(X, lambda ensemble, rows: ensemble.terms(rows))
+        targets = [np.hstack(parts) for parts in zip(*blocks, strict=True)]
+        return VarianceTerms(*(self._like_y(term) for term in zip(*targets, strict=True)))
+
+    @property
+    def alpha_(self) -> float | Array:
+        alphas = [target["chosen"]["alpha"] for target in self.summary_["targets"]]
+        return float(alphas[0]) if self._layout.flat else np.array(alphas)
+
+    def _size(self) -> tuple[int, int]:
+        size = check_count("n_members", self.n_members), check_count("n_neurons", self.n_neurons)
+        if not isinstance(self.init, Fixed):
+            return size
+        members, neurons = np.shape(self.init.biases)
+        if size[0] not in (members, _MEMBERS) or size[1] not in (neurons, _NEURONS):
+            raise ValueError(
+                f"The Fixed weights have {members} members of {neurons} neurons, but n_members is "
+                f"{size[0]} and n_neurons is {size[1]}. Match them, or leave those two unset."
+            )
+        return members, neurons
+
+    def _runs(self, n_neurons: int) -> tuple[tuple[str, int], ...]:
+        several = isinstance(self.activation, list | tuple | np.ndarray)
+        names = list(self.activation) if several else [self.activation]
+        for name in names:
+            check_choice("activation", name, ACTIVATIONS)
+        if not 0 < len(names) <= n_neurons:
+            raise ValueError(
+                f"activation lists {len(names)} functions. List from 1 to n_neurons ({n_neurons})."
+            )
+        counts = Counter(index % len(names) for index in range(n_neurons))
+        return tuple((str(name), counts[index]) for index, name in enumerate(names))
+
+    def _plan(self, n_members: int) -> ClassicPlan:
+        check_choice("variance", self.variance, FORMS)
+        check_choice("jackknife", self.jackknife, (False, True))
+        form = FORMS[self.variance]
+        if n_members < form.min_members:
+            raise ValueError(
+                f"variance={self.variance!r} needs at least {form.min_members} members, not "
+                f"{n_members}. Raise n_members, or use 'pooled-heteroskedastic'."
+            )
+        if self.jackknife and not form.member_noise:
+            usable = ", ".join(repr(name) for name, other in FORMS.items() if other.member_noise)
+            raise ValueError(
+                f"jackknife does not apply to variance={self.variance!r}. Use one of {usable}."
+            )
+        alphas: Any = self.alpha if np.ndim(self.alpha) else [self.alpha]
+        if not len(alphas):
+            raise ValueError("alpha is an empty list. Give a number, or numbers to choose from.")
+        rcond = np.finfo(float).eps ** 0.5 if self.rcond is None else self.rcond
+        return ClassicPlan(
+            tuple(sorted({check_number("alpha", alpha, at_least=0) for alpha in alphas})),
+            self.variance,
+            bool(self.jackknife),
+            check_number("variance_tol", self.variance_tol, at_least=0, below=1),
+            check_number("rcond", rcond, at_least=0, below=1),
+        )
+
+    def _draw(
+        self,
+        rng: np.random.Generator,
+        n_members: int,
+        runs: tuple[tuple[str, int], ...],
+        seen: Survey,
+    ) -> Array:
+        """Every member's weights and biases, (M, N, d + 1)."""
+        init, d = ActivationAware() if self.init is None else self.init, seen.n_inputs
+        if isinstance(init, Fixed):
+            if (given := np.shape(init.weights)[1]) != d:
+                raise ValueError(f"The Fixed weights are for {given} inputs, but X has {d}.")
+            return init._joined()
+        if not isinstance(init, _Initialiser):
+            raise ValueError(
+                f"init must come from elmvar.init, such as init.Uniform(), not {init!r}."
+            )
+        inputs = _Inputs(seen.lowest[:d], seen.highest[:d], seen.sampled_rows()[0])
+        parts = [init._draw(rng, (n_members, count), name, inputs) for name, count in runs]
+        return np.concatenate(parts, axis=1)
+
+    def _describe(self, result: ClassicResult, seen: Survey, target: int) -> dict[str, Any]:
+        members, held_out = result.ensemble.members, {}
+        if (squares := result.held_out_squares) is not None:
+            total = float(seen.target_squares[target])
+            held_out = {
+                "rmse": (squares / seen.n_rows) ** 0.5,
+                "r2": 1 - squares / total if total else 0.0,
+                "method": "leave-one-out",
+            }
+        chosen = {
+            "members": len(members),
+            "neurons": members[0].layer.n_neurons,
+            "activation": ", ".join(name for name, _ in members[0].layer.activations),
+            "init": repr(self.init or ActivationAware()),
+            "alpha": result.alpha,
+            "variance": self.variance + " with jackknife" * bool(self.jackknife),
+        }
+        return {"held_out": held_out, "chosen": chosen}
