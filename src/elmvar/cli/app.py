@@ -1,0 +1,113 @@
+"""The list of commands, and how a run ends: with a message and an exit status, never a trace."""
+
+import os
+import signal
+import sys
+import threading
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+
+from cyclopts import App, CycloptsError, Parameter, UnusedCliTokensError
+
+import elmvar
+from elmvar.cli import console
+from elmvar.cli.evaluate import evaluate
+from elmvar.cli.fit import fit
+from elmvar.cli.info import info
+from elmvar.cli.predict import predict
+
+# A command is a function whose signature and docstring give its flags and its help.
+COMMANDS: tuple[Callable[..., None], ...] = (fit, predict, evaluate, info)
+
+_HELP = """Predictions with error bars, from your own table.
+
+For example:
+  elmvar fit plots.csv --target yield -o plots.elm
+  elmvar predict plots.elm new.csv -o predictions.csv
+  elmvar evaluate plots.elm test.csv --report report.html
+
+For a command's own flags: elmvar fit --help"""
+
+_MISTAKE, _USAGE = 1, 2
+
+
+def build_app() -> App:
+    app = App(
+        name="elmvar",
+        help=_HELP,
+        help_format="plaintext",
+        version=elmvar.__version__,
+        version_format="plaintext",
+        default_parameter=Parameter(negative=(), show_default=False),
+        result_action="return_value",
+        suppress_keyboard_interrupt=False,
+    )
+    for position, command in enumerate(COMMANDS):
+        app.command(command, sort_key=position)
+    return app
+
+
+def main(arguments: Sequence[str] | None = None) -> int:
+    """Run one command and return its exit status."""
+    tokens = list(sys.argv[1:] if arguments is None else arguments)
+    console.tolerate_any_locale()
+    try:
+        with _stopping_cleanly(), console.attending():
+            build_app()(tokens, exit_on_error=False, print_error=False)
+            sys.stdout.flush()
+    except CycloptsError as error:
+        command = [name for name in tokens[:1] if name in {c.__name__ for c in COMMANDS}]
+        console.say(
+            f"Error: {_explain_usage(error)}", f"For help: {' '.join(['elmvar', *command])} --help"
+        )
+        return _USAGE
+    except KeyboardInterrupt:
+        console.say("Stopped.")
+        return 128 + signal.SIGINT
+    except BrokenPipeError:
+        # The reader, such as `head`, has had enough. Keep Python from flushing again at exit.
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        return 0
+    except SystemExit:
+        raise
+    except BaseException as error:  # a panic in polars is not an Exception
+        if os.environ.get("ELMVAR_DEBUG"):
+            raise
+        console.say(f"Error: {_explain(error)}")
+        return _MISTAKE
+    return 0
+
+
+def _explain_usage(error: CycloptsError) -> str:
+    if isinstance(error, UnusedCliTokensError) and error.unused_tokens:
+        return (
+            f"Did not expect {' '.join(error.unused_tokens)}. Put quotes round a name with "
+            "spaces, and repeat a flag to give it several values."
+        )
+    return str(error)
+
+
+def _explain(error: BaseException) -> str:
+    if isinstance(error, OSError) and error.strerror:
+        return f"{error.strerror}: {error.filename}" if error.filename else f"{error.strerror}."
+    if isinstance(error, MemoryError) and not str(error):
+        return "There is not enough memory."
+    if isinstance(error, ValueError | MemoryError | ImportError | OSError):
+        return console.with_flags(str(error))
+    return (
+        f"Something unexpected went wrong ({type(error).__name__}: {error}). "
+        "Please report it; ELMVAR_DEBUG=1 shows where."
+    )
+
+
+@contextmanager
+def _stopping_cleanly() -> Iterator[None]:
+    """Unwind on `kill` as on Ctrl-C, so that drafts and temporary files are removed."""
+    if threading.current_thread() is not threading.main_thread():
+        yield
+        return
+    before = signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))
+    try:
+        yield
+    finally:
+        signal.signal(signal.SIGTERM, before)

@@ -1,0 +1,127 @@
+"""Messages, warnings and progress. All go to standard error, which leaves the output clean."""
+
+import io
+import re
+import sys
+import time
+import warnings
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager
+from typing import TYPE_CHECKING
+
+from elmvar.engine.progress import reporting
+from elmvar.io.names import printable
+
+if TYPE_CHECKING:
+    from rich.progress import Progress
+
+PATIENCE_SECONDS = 0.5  # quicker work shows no bar
+
+_FLAGS = {
+    "n_members": "--members",
+    "n_neurons": "--neurons",
+    "n_jobs": "--jobs",
+    "random_state": "--seed",
+    "max_slope": "--max-slope",
+    "variance_tol": "--variance-tol",
+    "target_transform": "--target-transform",
+    "sample_weight": "--weight",
+}
+
+
+class _Bar:
+    """One line on a terminal that follows the current stage, and vanishes before any message."""
+
+    def __init__(self) -> None:
+        self._progress: Progress | None = None
+        self._stage = ""
+        self._quiet_since = time.monotonic()
+
+    def show(self, stage: str, done: int, total: int | None) -> None:
+        if time.monotonic() - self._quiet_since < PATIENCE_SECONDS:
+            return
+        if self._progress is None:
+            self._progress, self._stage = _start_progress(), ""
+        if stage != self._stage:
+            self._stage = stage
+            for task in self._progress.task_ids:
+                self._progress.remove_task(task)
+            self._progress.add_task(stage[:1].upper() + stage[1:], total=total, completed=done)
+        self._progress.update(self._progress.task_ids[0], completed=done, total=total)
+
+    def clear(self) -> None:
+        if self._progress is not None:
+            self._progress.stop()
+        self._progress, self._quiet_since = None, time.monotonic()
+
+
+def _start_progress() -> "Progress":
+    from rich.console import Console
+    from rich.progress import BarColumn, Progress, TaskProgressColumn, TimeElapsedColumn
+
+    progress = Progress(
+        "{task.description}",
+        BarColumn(),
+        TaskProgressColumn(text_format_no_percentage="{task.completed:,} rows"),
+        TimeElapsedColumn(),
+        console=Console(stderr=True),
+        transient=True,
+        redirect_stdout=False,
+        redirect_stderr=False,
+    )
+    progress.start()
+    return progress
+
+
+_bar = _Bar()
+
+
+def say(*lines: str) -> None:
+    """Tell the user something, on standard error."""
+    _bar.clear()
+    for line in lines:
+        print("\n".join(map(printable, line.split("\n"))), file=sys.stderr)
+
+
+def output(*lines: str) -> None:
+    """Print a command's result, on standard output."""
+    _bar.clear()
+    print("\n".join(map(printable, lines)))
+
+
+def notes(remarks: Iterable[str]) -> None:
+    say(*(f"Note: {remark}" for remark in remarks))
+
+
+def with_flags(message: str) -> str:
+    """The library's messages name Python settings; here they name the flags."""
+    return re.sub(rf"(?<![\w'/])({'|'.join(_FLAGS)})\b", lambda match: _FLAGS[match[1]], message)
+
+
+def aligned(rows: Sequence[Sequence[str]], indent: str = "  ") -> list[str]:
+    """Lines in which the cells stand in columns."""
+    widths = [min(max(map(len, column)), 40) for column in zip(*rows, strict=True)]
+    return [(indent + "  ".join(map(str.ljust, row, widths))).rstrip() for row in rows]
+
+
+@contextmanager
+def attending() -> Iterator[None]:
+    """Show progress on a terminal, and each kind of warning once, when the work is over."""
+    _bar.clear()
+    with warnings.catch_warnings(record=True) as caught:
+        warnings.simplefilter("ignore")
+        warnings.simplefilter("always", UserWarning)
+        try:
+            with reporting(_bar.show if sys.stderr.isatty() else None):
+                yield
+        finally:
+            _bar.clear()
+    # Work done in chunks warns for each of them, with other counts.
+    distinct = {re.sub(r"\d[\d,]* of [\d,]+", "", str(w.message)): str(w.message) for w in caught}
+    say(*(f"Warning: {with_flags(message)}" for message in distinct.values()))
+
+
+def tolerate_any_locale() -> None:
+    """A column name that the terminal cannot show must not end the run."""
+    if isinstance(sys.stdout, io.TextIOWrapper) and sys.stdout.errors == "strict":
+        sys.stdout.reconfigure(errors="backslashreplace")

@@ -1,0 +1,78 @@
+"""Words for what was read and what was fitted."""
+
+from collections import Counter
+from typing import TYPE_CHECKING, Any
+
+from elmvar.cli.console import aligned
+from elmvar.io.names import count
+from elmvar.report.formats import figure, percent
+
+if TYPE_CHECKING:
+    from elmvar.io.table import Table
+    from elmvar.io.training import TrainingRows
+
+_MOST_INPUTS = 40
+
+
+def describe_table(table: "Table", rows: "TrainingRows") -> list[str]:
+    """Rows used and skipped, and each column's part and type."""
+    plan = rows.plan
+    skipped = f"; skipped {rows.n_skipped:,} without a target" if rows.n_skipped else ""
+    lines = [(c, "target", plan.others[c].describe()) for c in plan.roles.target]
+    lines += [(c, "weight", plan.others[c].describe()) for c in plan.roles.weight]
+    lines += [(c, "group", "") for c in plan.roles.group]
+    inputs = []
+    for column, reading in plan.inputs.items():
+        details = [reading.describe()]
+        if column in plan.n_categories:
+            details.append(count(plan.n_categories[column], "category"))
+        if rows.gaps[column]:
+            details.append(count(rows.gaps[column], "gap"))
+        inputs.append((column, "input", ", ".join(details)))
+    lines += shortened(inputs)
+    lines += [(column, "left out", reason) for column, reason in plan.left_out.items()]
+    lines += [(column, "left out", "as you asked") for column in plan.roles.ignore]
+    return [f"Read {table.name}: using {count(rows.n_rows, 'row')}{skipped}", *aligned(lines)]
+
+
+def shortened(inputs: list[tuple[str, str, str]]) -> list[tuple[str, str, str]]:
+    """Of very many inputs, those of the commonest description share one line."""
+    if len(inputs) <= _MOST_INPUTS:
+        return inputs
+    usual, n_usual = Counter(line[2] for line in inputs).most_common(1)[0]
+    others = [line for line in inputs if line[2] != usual]
+    return [*others, (f"({count(n_usual, 'column')})", "input", usual)]
+
+
+def describe_fit(summary: dict[str, Any]) -> list[str]:
+    """Each target's held-out error and calibration, and what was chosen for it."""
+    lines = []
+    for target in summary["targets"]:
+        held_out, rows = target["held_out"], []
+        if "rmse" in held_out:
+            error = f"RMSE {figure(held_out['rmse'])}, R² {held_out['r2']:.3f}"
+            rows.append(("Held-out error", f"{error} ({held_out['method']})"))
+        else:
+            rows.append(("Held-out error", "not available; run evaluate on other rows"))
+        if "coverage90" in held_out:
+            held = percent(held_out["coverage90"])
+            rows.append(("Calibration", f"90% intervals held {held} of held-out rows"))
+        else:
+            rows.append(("Calibration", "not checked; run evaluate on other rows"))
+        rows += [(_capital(label), _setting(value)) for label, value in target["chosen"].items()]
+        lines += [f"{summary['estimator']} for {target['name']}", *aligned(rows)]
+    return lines
+
+
+def _capital(label: str) -> str:
+    return label[:1].upper() + label[1:].replace("_", " ")
+
+
+def _setting(value: Any) -> str:
+    if isinstance(value, dict):
+        return ", ".join(f"{name} {_setting(item)}" for name, item in value.items())
+    if isinstance(value, list):
+        return ", ".join(map(_setting, value))
+    if isinstance(value, bool) or value is None:
+        return {True: "yes", False: "no", None: "none"}[value]
+    return figure(value) if isinstance(value, float) else str(value)

@@ -1,0 +1,1 @@
+"""Users' files: finding the table in them, typing its columns, and writing results back."""

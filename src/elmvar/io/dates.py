@@ -1,0 +1,106 @@
+"""Dates as people write them, read once with the day first and once with the month first."""
+
+import polars as pl
+
+DATETIME = pl.Datetime("us")
+
+_MONTH_NAMES = (
+    "jan january januar janv janvier ene enero",
+    "feb february februar févr février febrero",
+    "mar march mär mrz märz mars marzo",
+    "apr april avr avril abr abril",
+    "may mai mayo",
+    "jun june juni juin junio",
+    "jul july juli juil juillet julio",
+    "aug august août ago agosto",
+    "sep sept september septembre septiembre",
+    "oct october okt oktober octobre octubre",
+    "nov november novembre noviembre",
+    "dec december dez dezember déc décembre dic diciembre",
+)
+_MONTHS = {name: str(i) for i, names in enumerate(_MONTH_NAMES, 1) for name in names.split()}
+
+_WEEKDAY = r"^(?:mon|tue|wed|thu|fri|sat|sun)[a-z]*\.?,? "
+_TIME = (
+    r"^(?P<date>.+?)(?:(?:t|,? |, ?| at )(?P<hour>[0-9]{1,2}):(?P<minute>[0-9]{2})"
+    r"(?::(?P<second>[0-9]{2}(?:[.,][0-9]+)?))? ?(?P<half>am|pm)?"
+    r" ?(?:z|utc|gmt)?(?:[-+][0-9]{2}:?(?:[0-9]{2})?)?)?$"
+)
+_DAY, _YEAR = r"(?P<day>[0-9]{1,2})", r"(?P<year>[12][0-9]{3}|[0-9]{2})"
+_MONTH, _FULL_YEAR = r"(?P<month>[0-9]{1,2})", r"(?P<year>[12][0-9]{3})"
+_NAME, _ORDINAL = r"(?P<month>\p{L}{3,10})\.?", r"(?:st|nd|rd|th|\.)?"
+_PLAIN_ORDERS = (
+    rf"{_FULL_YEAR}[-/.年] ?{_MONTH}[-/.月] ?{_DAY}日?",
+    rf"{_DAY}\. ?{_MONTH}\. ?{_FULL_YEAR}",  # with points, the day always comes first
+    r"(?P<day>[0-9]{2})\.(?P<month>[0-9]{2})\.(?P<year>[0-9]{2})",
+    rf"{_DAY}{_ORDINAL}[-/ ]?{_NAME},?[-/ ]?{_YEAR}",
+    rf"{_NAME}[-/ ]{_DAY}{_ORDINAL},?[-/ ]{_YEAR}",
+    rf"{_FULL_YEAR}[-/ ]{_NAME}[-/ ]{_DAY}",
+    rf"{_FULL_YEAR}-(?P<month>[0-9]{{2}})(?P<day>)",
+    rf"{_NAME}[-/ ]{_FULL_YEAR}(?P<day>)",
+)
+_EITHER_ORDER = rf"{_DAY}[-/]{_MONTH}[-/]{_YEAR}"
+
+
+def read_both_ways(text: pl.Series) -> pl.DataFrame:
+    """Columns ``day-first`` and ``month-first``: the time under that order, or null if none.
+
+    An offset from UTC is dropped: daily cycles follow the local clock. ``text`` is stripped, and
+    its gaps are null.
+    """
+    for spelling, length in (("%Y-%m-%d", 10), ("%Y-%m-%d %H:%M:%S", 19)):
+        if (text.str.len_bytes() == length).all() and text.str.contains("^[12][0-9]{3}-").all():
+            times = text.str.to_datetime(spelling, time_unit="us", strict=False)
+            if times.null_count() == text.null_count():
+                return pl.DataFrame({"day-first": times, "month-first": times})
+
+    cell = text.str.normalize("NFKC").str.to_lowercase().str.replace_all(r"\s+", " ")
+    parts = cell.str.replace(_WEEKDAY, "").str.extract_groups(_TIME).struct.unnest()
+    date = pl.col("date")
+
+    def fields(pattern: str) -> list[pl.Expr]:
+        groups = date.str.extract_groups(f"^{pattern}$")
+        return [groups.struct.field(name) for name in ("year", "month", "day")]
+
+    plain = pl.coalesce(_midnight(*fields(pattern)) for pattern in _PLAIN_ORDERS)
+    year, second, first = fields(_EITHER_ORDER)
+    days = parts.with_columns(plain=plain, since_midnight=_time_of_day())
+    return days.select(
+        (pl.col("plain").fill_null(midnight) + pl.col("since_midnight")).alias(order)
+        for order, midnight in (
+            ("day-first", _midnight(year, second, first)),
+            ("month-first", _midnight(year, first, second)),
+        )
+    )
+
+
+def _midnight(year: pl.Expr, month: pl.Expr, day: pl.Expr) -> pl.Expr:
+    # Two-digit years are 1969 to 2068, as in POSIX.
+    guessed = pl.when(year < "69").then(pl.lit("20")).otherwise(pl.lit("19"))
+    century = pl.when(year.str.len_bytes() == 4).then(pl.lit("")).otherwise(guessed)
+    spelled = pl.concat_str(
+        century + year, month.replace(_MONTHS), day.replace("", "1"), separator="-"
+    )
+    return spelled.str.to_datetime("%Y-%m-%d", time_unit="us", strict=False)
+
+
+def _time_of_day() -> pl.Expr:
+    def number(name: str) -> pl.Expr:
+        return pl.col(name).str.replace(",", ".").cast(pl.Float64).fill_null(0)
+
+    half = pl.col("half")
+    hour = number("hour")
+    hour = pl.when(half.is_null()).then(hour).otherwise(hour % 12 + 12 * (half == "pm").cast(int))
+    seconds = 60 * (60 * hour + number("minute")) + number("second")
+    valid = (number("hour") <= 24) & (number("minute") < 60) & (number("second") < 61)
+    return pl.when(valid).then((seconds * 1e6).round().cast(pl.Int64).cast(pl.Duration("us")))
+
+
+def from_numbers(text: pl.Series) -> pl.Series:
+    """Dates that lost their look: 20240131, or a spreadsheet's days since 1899-12-30."""
+    compact = text.str.extract("^([12][0-9]{7})$").str.to_datetime(
+        "%Y%m%d", time_unit="us", strict=False
+    )
+    days = text.str.extract(r"^([1-7][0-9]{4}(?:[.,][0-9]+)?)$").str.replace(",", ".")
+    seconds = ((days.cast(pl.Float64) - 25_569) * 86_400).round().cast(pl.Int64)
+    return compact.fill_null((seconds * 1_000_000).cast(DATETIME))

@@ -1,0 +1,154 @@
+"""One pass over a table, to count what each column's cells could be."""
+
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+
+import polars as pl
+
+from elmvar.engine.progress import report
+from elmvar.io import dates, limits, numbers
+from elmvar.io.gaps import NUMBER_GAPS, numbers_without_gaps, without_gaps
+from elmvar.io.readings import BOOLEANS, Kind, as_text, labels, native_kind, native_numbers
+from elmvar.io.table import Table
+
+
+@dataclass
+class Evidence:
+    """Counts of a column's cells. Gaps are not counted."""
+
+    native: Kind | None = None
+    filled: int = 0
+    booleans: int = 0
+    dates: int = 0
+    units: Counter[str] = field(default_factory=Counter)  # numbers, by their unit
+    # Cells that make sense in one way only: point, comma, day-first or month-first.
+    proofs: Counter[str] = field(default_factory=Counter)
+    # Cells that make sense in two ways: numbers by the mark they hold, and "date".
+    doubts: Counter[str] = field(default_factory=Counter)
+    marks: set[str] = field(default_factory=set)  # that may be thousands separators
+    magnitude: float = 0.0  # the sum of the numbers' sizes
+    fractional: bool = False
+    distinct: bool = True  # whole numbers, none repeated within a chunk
+    counting: bool = True  # 0 or 1, and then up by one in each row
+    _last: float | None = None
+
+    def add(self, cells: pl.Series, missing: Sequence[str]) -> None:
+        self.native = native_kind(cells.dtype)
+        if self.native == "number":
+            self._add_plain(numbers_without_gaps(native_numbers(cells), missing))
+        elif self.native in ("boolean", "date"):
+            self.filled += cells.count()
+        elif not self._try_plain(cells := as_text(cells), missing):
+            text = without_gaps(cells, NUMBER_GAPS, missing)
+            if not self._try_plain(text, missing):
+                self._add_spelled(text.drop_nulls())
+
+    def _try_plain(self, cells: pl.Series, missing: Sequence[str]) -> bool:
+        values = numbers.plain_numbers(cells)
+        if values is None:
+            return False
+        values = numbers_without_gaps(values, missing)
+        pointed = cells.filter(values.is_not_null() & cells.str.contains(".", literal=True))
+        doubtful = int(pointed.str.contains(numbers.EITHER_WAY).sum())
+        self.doubts["."] += doubtful
+        self.proofs["point"] += len(pointed) - doubtful
+        if doubtful:
+            self.marks.add(".")
+        self._add_plain(values)
+        return True
+
+    def _add_plain(self, values: pl.Series) -> None:
+        present = values.drop_nulls()
+        self.filled += len(present)
+        self.units[""] += len(present)
+        self.magnitude += float(present.abs().sum())
+        self._follow(values)
+
+    def _follow(self, values: pl.Series) -> None:
+        """Watch for the marks of an identifier."""
+        if not len(values):
+            return
+        self.fractional = self.fractional or bool((values % 1 != 0).any())
+        whole = not self.fractional and not values.null_count()
+        self.distinct = self.distinct and whole and values.n_unique() == len(values)
+        starts = (0, 1) if self._last is None else (self._last + 1,)
+        self.counting = (
+            self.counting and self.distinct and values[0] in starts and (values.diff() == 1).all()
+        )
+        self._last = values[-1]
+
+    def _add_spelled(self, text: pl.Series) -> None:
+        self.filled += len(text)
+        self.distinct = self.counting = False
+        tally = text.alias("cell").value_counts(name="n")
+        tally = tally.hstack(numbers.read_both_ways(tally["cell"]))
+        is_number = pl.col("point").is_not_null() | pl.col("comma").is_not_null()
+        self._add_numbers(tally.filter(is_number))
+        rest = tally.filter(~is_number)
+        words = rest["cell"].str.normalize("NFKC").str.to_lowercase()
+        self.booleans += int(rest["n"].filter(words.is_in(list(BOOLEANS))).sum())
+        rest = rest.filter(pl.col("cell").str.contains(r"\d.*\d.*\d"))
+        if rest.height:
+            both = dates.read_both_ways(rest["cell"]).with_columns(n=rest["n"])
+            self.dates += _total(both, pl.any_horizontal(pl.exclude("n").is_not_null()))
+            self._add_proofs(both, "day-first", "month-first")
+            self.doubts["date"] += _total(both, pl.col("day-first") != pl.col("month-first"))
+
+    def _add_numbers(self, tally: pl.DataFrame) -> None:
+        if not tally.height:
+            return
+        self.units.update(dict(tally.group_by("unit").agg(pl.col("n").sum()).iter_rows()))
+        self._add_proofs(tally, "point", "comma")
+        point, comma, mark = pl.col("point"), pl.col("comma"), pl.col("mark")
+        for sign, grouped in ((",", point), (".", comma)):
+            self.doubts[sign] += _total(tally, (point != comma) & (mark == sign))
+            if _total(tally, grouped.is_not_null() & (mark == sign)):
+                self.marks.add(sign)
+        sizes = pl.min_horizontal(point.abs(), comma.abs()) * pl.col("n")
+        self.magnitude += tally.select(sizes.sum()).item()
+        self.fractional |= bool(_total(tally, pl.coalesce(point, comma) % 1 != 0))
+
+    def _add_proofs(self, both: pl.DataFrame, *ways: str) -> None:
+        for way, other in (ways, ways[::-1]):
+            self.proofs[way] += _total(both, pl.col(way).is_not_null() & pl.col(other).is_null())
+
+
+def _total(tally: pl.DataFrame, where: pl.Expr) -> int:
+    return int(tally.filter(where)["n"].sum())
+
+
+def gather_evidence(
+    table: Table, columns: Sequence[str], missing: Sequence[str]
+) -> dict[str, Evidence]:
+    found = {column: Evidence() for column in columns}
+    done = 0
+    for chunk in table.chunks():
+        for column, evidence in found.items():
+            evidence.add(chunk.cells[column], missing)
+        done += chunk.cells.height
+        report("Working out the columns", done, table.n_rows)
+    return found
+
+
+@dataclass
+class Labels:
+    """How often each label of a text column occurs. Counting stops when there are too many."""
+
+    counts: Counter[str] = field(default_factory=Counter)
+    n_counted: int = 0
+
+    @property
+    def overflowed(self) -> bool:
+        return len(self.counts) > limits.MAX_CATEGORIES
+
+
+def count_labels(table: Table, columns: Sequence[str], missing: Sequence[str]) -> dict[str, Labels]:
+    found = {column: Labels() for column in columns}
+    for chunk in table.chunks() if columns else ():
+        for column, seen in found.items():
+            if not seen.overflowed:
+                text = labels(chunk.cells[column], missing).drop_nulls().alias("label")
+                seen.counts.update(dict(text.value_counts(name="n").iter_rows()))
+                seen.n_counted += len(text)
+    return found

@@ -1,0 +1,38 @@
+"""The ways in which people and programs write that a value is missing."""
+
+import math
+from collections.abc import Sequence
+
+import polars as pl
+
+GAPS = frozenset(
+    {"", "na", "n/a", "#n/a", "#na", "<na>", "?", "null", "#null!", "nan", "-nan", "nat", "\\n"}
+    | {"#div/0!", "#value!", "#ref!", "#name?", "#num!", "#nv", "#wert!"}
+)
+# Among categories these may be one of them: "none" is a treatment, and "-" a test result.
+NUMBER_GAPS = GAPS | {"none", "missing", "n.a.", "-", "--", "---", "–", "—", "."}
+
+
+def without_gaps(cells: pl.Series, gaps: frozenset[str], missing: Sequence[str]) -> pl.Series:
+    """Text cells stripped of spaces, with null for ``gaps`` and the user's ``missing``."""
+    text = cells.str.strip_chars()
+    spellings = sorted(gaps | {word.strip().lower() for word in missing})
+    is_gap = text.str.to_lowercase().is_in(spellings)
+    if codes := missing_codes(missing):
+        is_gap |= text.str.replace(",", ".").cast(pl.Float64, strict=False).is_in(codes)
+    return text.set(is_gap.fill_null(False), None)
+
+
+def numbers_without_gaps(numbers: pl.Series, missing: Sequence[str]) -> pl.Series:
+    """Floats with null for NaN and for the user's ``missing`` codes."""
+    numbers = numbers.fill_nan(None)
+    if codes := missing_codes(missing):
+        return numbers.set(numbers.is_in(codes).fill_null(False), None)
+    return numbers
+
+
+def missing_codes(missing: Sequence[str]) -> list[float]:
+    """Those of the user's gap spellings that are numbers: -999 also stands for -999.0."""
+    spellings = pl.Series(list(missing), dtype=pl.String).str.strip_chars().str.replace(",", ".")
+    codes = spellings.cast(pl.Float64, strict=False).drop_nulls()
+    return [code for code in codes if not math.isnan(code)]

@@ -1,0 +1,79 @@
+"""What the command line keeps in a model file about the table that the model learned from.
+
+This is part of the saved format: later releases may add keys, but must go on reading these.
+"""
+
+import math
+from dataclasses import dataclass, field
+from typing import Any, get_args
+
+from elmvar.io import fingerprint, limits
+from elmvar.io.fingerprint import Fingerprint
+from elmvar.io.options import DateOrder, Decimal
+from elmvar.io.readings import Kind, Reading
+
+_STORED = ("decimal", "thousands", "unit", "size", "order", "spellings")
+
+
+@dataclass(frozen=True)
+class TableNotes:
+    """How each input and target was read, the user's gap spellings, and the rows' fingerprint."""
+
+    readings: dict[str, Reading] = field(default_factory=dict)
+    missing: tuple[str, ...] = ()
+    fingerprint: Fingerprint | None = None
+
+    def to_json(self) -> dict[str, Any]:
+        return {
+            "columns": {name: _reading_to_json(r) for name, r in self.readings.items()},
+            "missing": list(self.missing),
+            "fingerprint": list(self.fingerprint.hashes) if self.fingerprint else [],
+        }
+
+    @staticmethod
+    def from_json(notes: Any) -> "TableNotes":
+        """A model fitted in Python has empty notes."""
+        _check(isinstance(notes, dict))
+        columns, hashes = notes.get("columns", {}), notes.get("fingerprint", [])
+        _check(isinstance(columns, dict) and len(columns) <= limits.MAX_COLUMNS)
+        _check(isinstance(hashes, list) and len(hashes) <= fingerprint.SIZE)
+        _check(all(isinstance(value, int) for value in hashes))
+        return TableNotes(
+            readings={name: _reading_from_json(stored) for name, stored in columns.items()},
+            missing=_texts(notes.get("missing", [])),
+            fingerprint=Fingerprint(tuple(sorted(hashes))) if hashes else None,
+        )
+
+
+def _reading_to_json(reading: Reading) -> dict[str, Any]:
+    default = Reading(reading.kind)
+    stored = {key: getattr(reading, key) for key in _STORED}
+    stored = {key: value for key, value in stored.items() if value != getattr(default, key)}
+    if reading.spellings is not None:
+        stored["spellings"] = list(reading.spellings)
+    return {"kind": reading.kind, **stored}
+
+
+def _reading_from_json(stored: Any) -> Reading:
+    _check(isinstance(stored, dict) and stored.get("kind") in get_args(Kind))
+    given = {key: stored[key] for key in _STORED if key in stored}
+    if "spellings" in given:
+        given["spellings"] = _texts(given["spellings"])
+    reading = Reading(stored["kind"], **given)
+    _check(reading.decimal in (None, *get_args(Decimal)))
+    _check(reading.order in (None, *get_args(DateOrder)))
+    _check(isinstance(reading.thousands, bool) and isinstance(reading.unit, str))
+    size = reading.size
+    _check(size is None or (isinstance(size, float) and 0 < size < math.inf))
+    return reading
+
+
+def _texts(stored: Any) -> tuple[str, ...]:
+    _check(isinstance(stored, list) and len(stored) <= limits.MAX_CATEGORIES)
+    _check(all(isinstance(text, str) for text in stored))
+    return tuple(stored)
+
+
+def _check(holds: bool) -> None:
+    if not holds:
+        raise ValueError("The model file's notes on its columns are damaged. Fit the model again.")

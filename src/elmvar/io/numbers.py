@@ -1,0 +1,100 @@
+"""Numbers as people write them, read once with a decimal point and once with a decimal comma."""
+
+import polars as pl
+
+PERCENT = "%"
+CLOCK = "h:mm"
+EITHER_WAY = r"^[-+]?[1-9][0-9]{0,2}\.[0-9]{3}$"  # 1.234 as a plain float
+
+_CURRENCY = r"(?:[A-Z]{0,2}\p{Sc}|USD|EUR|GBP|CHF|JPY|CAD|AUD|SEK|NOK|DKK|PLN|INR|[Kk]r\.?|zł|Kč)"
+_UNIT = r"[%‰°\p{L}][\p{L}\p{N}°/·^. ]{0,11}"
+_DIGITS = r"(?:[0-9.,][0-9.,]*?|[0-9]{1,3}(?:[ '][0-9]{3})+(?:[.,][0-9]+)?)(?:[eE][-+]?[0-9]+)?"
+_PARTS = (
+    rf"^(?P<sign>[-+]?) ?(?P<before>{_CURRENCY})? ?(?P<inner>[-(]?) ?(?P<digits>{_DIGITS})"
+    rf"(?P<closing>[-)]?) ?(?P<after>{_CURRENCY}|{_UNIT})??(?P<last>\)?)$"
+)
+_BARE = r"^[-+]?[0-9.,]+(?:[eE][-+]?[0-9]+)?$"
+
+
+def is_currency(unit: str) -> bool:
+    return bool(pl.Series([unit]).str.contains(f"^{_CURRENCY}$")[0])
+
+
+def plain_numbers(cells: pl.Series) -> pl.Series | None:
+    """The cells as floats, if each is blank or written as a program writes it."""
+    numbers = cells.cast(pl.Float64, strict=False)
+    unread = numbers.null_count() - cells.null_count()
+    return numbers if unread == 0 or unread == (cells == "").sum() else None
+
+
+def read_both_ways(text: pl.Series) -> pl.DataFrame:
+    """Columns ``point`` and ``comma``: the value under that decimal mark, or null if none.
+
+    Also ``unit``, which is "" for none, and ``mark``, the first point or comma in the cell.
+    ``text`` is stripped, and its gaps are null.
+    """
+    if text.str.contains(_BARE).all():
+        parts = pl.DataFrame({"digits": text}).with_columns(unit=pl.lit(""), factor=pl.lit(1.0))
+    else:
+        parts = _take_apart(text)
+    digits = pl.col("digits")
+    point = _without_thousands(digits, ",", r"\.")
+    ungrouped = _without_thousands(digits, r"\.", ",")
+    comma = pl.when(~ungrouped.str.contains(r"\.")).then(ungrouped.str.replace(",", "."))
+    clock = pl.col("hours") if "hours" in parts.columns else pl.lit(None, pl.Float64)
+    return parts.select(
+        point=_value(point).fill_null(clock),
+        comma=_value(comma).fill_null(clock),
+        unit=pl.when(clock.is_not_null()).then(pl.lit(CLOCK)).otherwise("unit"),
+        mark=digits.str.extract("([.,])"),
+    )
+
+
+def _value(digits: pl.Expr) -> pl.Expr:
+    # Shifting the exponent gives 7% exactly the float that 0.07 is; dividing by 100 does not.
+    shift = (pl.col("unit") == PERCENT) & ~digits.str.contains("[eE]")
+    shifted = pl.when(shift).then(digits + "e-2").otherwise(digits).cast(pl.Float64, strict=False)
+    divisor = pl.when((pl.col("unit") == PERCENT) & ~shift).then(100).otherwise(1)
+    return shifted * pl.col("factor") / divisor
+
+
+def _without_thousands(digits: pl.Expr, group: str, decimal: str) -> pl.Expr:
+    """Drop ``group`` marks where they stand in threes, or in twos and a three as in India."""
+    threes = rf"[1-9][0-9]{{0,2}}(?:{group}[0-9]{{3}})+"
+    lakhs = rf"[1-9][0-9]?(?:{group}[0-9]{{2}})+{group}[0-9]{{3}}"
+    whole = f"{threes}|{lakhs}" if group == "," else threes
+    grouped = digits.str.contains(rf"^[-+]?(?:{whole})(?:{decimal}[0-9]*)?$")
+    return pl.when(grouped).then(digits.str.replace_all(group, "")).otherwise(digits)
+
+
+def _take_apart(text: pl.Series) -> pl.DataFrame:
+    """Split cells such as ``($1,234.50)`` or ``12,5 kg`` into digits, sign and unit."""
+    cell = (
+        pl.col("cell")
+        .str.normalize("NFKC")
+        .str.replace_many({"−": "-", "–": "-", "’": "'", "\u200b": "", "\u200e": ""})
+        .str.replace(r"""^(?:="(.*)"|'(.*))$""", "${1}${2}")  # ways to keep Excel from converting
+        .str.replace(r"([0-9])[dD]([-+][0-9]+)$", "${1}e${2}")  # Fortran's exponent
+        .str.replace(r"^\((.*)\)$", "-${1}")
+    )
+    cells = pl.DataFrame({"cell": text}).select(cell)
+    signs = pl.concat_str("sign", "inner", "closing", "last")
+    unit = pl.coalesce("before", "after", pl.lit(""))
+    well_formed = signs.is_in(["", "+", "-", "()"]) & ~unit.is_in(["st", "nd", "rd", "th"])
+    clock = pl.col("cell").str.extract_groups(
+        r"^([0-9]{1,3}):([0-5][0-9])(?::([0-5][0-9](?:\.[0-9]+)?))?$"
+    )
+    hour, minute, second = (clock.struct.field(i).cast(pl.Float64) for i in "123")
+    return (
+        cells.select(
+            pl.col("cell").str.extract_groups(_PARTS).alias("parts"),
+            hours=hour + minute / 60 + second.fill_null(0) / 3600,
+        )
+        .unnest("parts")
+        .select(
+            "hours",
+            digits=pl.when(well_formed).then(pl.col("digits").str.replace_all("[ ']", "")),
+            unit=unit,
+            factor=pl.when(signs.is_in(["-", "()"])).then(-1.0).otherwise(1.0),
+        )
+    )

@@ -1,0 +1,35 @@
+"""What a user can say about a file where it cannot speak for itself."""
+
+from dataclasses import dataclass
+from typing import Literal
+
+Decimal = Literal["point", "comma"]
+DateOrder = Literal["day-first", "month-first"]
+
+
+@dataclass(frozen=True, kw_only=True)
+class ReadOptions:
+    """Answers to what is otherwise worked out from the file.
+
+    Parameters
+    ----------
+    sheet
+        The workbook sheet to read, by name or by number from 1.
+    separator
+        The character between cells, or tab, or space.
+    encoding
+        The text encoding, such as cp1250.
+    decimal
+        The decimal mark, for numbers such as 1,234 that can be read both ways.
+    dates
+        The order of dates such as 03/04/2025 that can be read both ways.
+    missing
+        One more spelling of a gap, such as -999 or n.d. Repeat it for several.
+    """
+
+    sheet: str | None = None
+    separator: str | None = None
+    encoding: str | None = None
+    decimal: Decimal | None = None
+    dates: DateOrder | None = None
+    missing: tuple[str, ...] = ()

@@ -1,0 +1,104 @@
+"""Which column is what: the targets, the inputs, and those that are left out."""
+
+import re
+from dataclasses import dataclass, fields, replace
+
+from elmvar.io import limits
+from elmvar.io.evidence import Evidence, Labels
+from elmvar.io.names import find_name, fold, quote, require_name
+from elmvar.io.table import Table
+
+_ID_WORDS = {"id", "uid", "uuid", "key", "index", "idx", "rownames", "rowid", "unnamed", "serial"}
+_ID_NAMES = {"#", "no", "nr", "num", "number", "row", "record", "obs", "case", "sample"}
+# A column that counts 1, 2, 3 under one of these names is an axis, not a row number.
+_AXIS_WORDS = {
+    *("x", "y", "z", "t", "time", "times", "step", "period", "cycle", "cycles", "epoch", "age"),
+    *("second", "seconds", "minute", "minutes", "hour", "hours", "day", "days", "doy", "week"),
+    *("weeks", "month", "months", "year", "years", "depth", "distance", "dose", "position"),
+}
+
+
+@dataclass(frozen=True)
+class Roles:
+    """The columns that the user named, each under the flag of the same name."""
+
+    target: tuple[str, ...]
+    weight: tuple[str, ...] = ()
+    group: tuple[str, ...] = ()
+    ignore: tuple[str, ...] = ()
+    categorical: tuple[str, ...] = ()
+    keep: tuple[str, ...] = ()
+
+    def named(self) -> list[str]:
+        """Every name that may be a column's."""
+        given = [name for role in fields(self) for name in getattr(self, role.name)]
+        return given + [part for name in given if "," in name for part in name.split(",")]
+
+    def resolved(self, table: Table) -> "Roles":
+        """With the table's own spelling of each name, and no column in two roles."""
+        found = {role.name: _resolve(getattr(self, role.name), table) for role in fields(self)}
+        taken: dict[str, str] = {}
+        for role, columns in found.items():
+            for column in columns:
+                other = taken.setdefault(column, role)
+                if other != role and {other, role} not in _COMPATIBLE:
+                    raise ValueError(
+                        f"Column {quote(column)} is given to both --{other} and --{role}."
+                    )
+        for role in ("weight", "group"):
+            if len(found[role]) > 1:
+                raise ValueError(f"--{role} takes one column.")
+        return replace(self, **found)
+
+
+_COMPATIBLE = (
+    {"categorical", "keep"},
+    {"group", "keep"},
+    {"group", "categorical"},
+    {"group", "ignore"},
+)
+
+
+def _resolve(names: tuple[str, ...], table: Table) -> tuple[str, ...]:
+    """A name with commas in it is a list, unless a column is called that."""
+    columns = []
+    for name in names:
+        parts = [name] if find_name(name, table.columns) else name.split(",")
+        columns += [require_name(part, table.columns, table.name) for part in parts]
+    return tuple(dict.fromkeys(columns))
+
+
+def _words(name: str) -> list[str]:
+    return re.findall(r"[^\W\d_]+|#", fold(re.sub(r"(?<=[a-z])(?=[A-Z])", " ", name)))
+
+
+def named_like_id(name: str) -> bool:
+    words = _words(name)
+    return bool(words) and (
+        words[-1] in _ID_WORDS
+        or words[0] in ("id", "unnamed")
+        or (all(word in _ID_NAMES for word in words))
+    )
+
+
+def number_is_id(name: str, seen: Evidence, only_input: bool) -> str | None:
+    """Why a numeric column only names the rows, if it does."""
+    if seen.filled < 3 or not seen.distinct:
+        return None
+    if seen.counting and (named_like_id(name) or not (only_input or _AXIS_WORDS & {*_words(name)})):
+        return "row numbers"
+    is_measure = len(_words(name)) > 1 and _words(name)[-1] == "index" and "level" not in name
+    return "an ID" if named_like_id(name) and not is_measure else None
+
+
+def text_is_id(labels: Labels) -> bool:
+    share = len(labels.counts) / max(labels.n_counted, 1)
+    return labels.n_counted > 2 and share > (0.5 if labels.overflowed else 0.9)
+
+
+def check_categories(name: str, labels: Labels) -> None:
+    if labels.overflowed:
+        raise ValueError(
+            f"Column {quote(name)} has more than {limits.MAX_CATEGORIES:,} categories. "
+            f"Leave it out with --ignore {quote(name)}, or use it as --group."
+        )

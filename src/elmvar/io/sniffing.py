@@ -1,0 +1,131 @@
+"""From the evidence of a table's cells to each column's type and conventions."""
+
+import math
+from collections.abc import Mapping
+from dataclasses import replace
+from typing import TypeVar
+
+from elmvar.io import numbers
+from elmvar.io.evidence import Evidence
+from elmvar.io.names import quote
+from elmvar.io.options import DateOrder, Decimal, ReadOptions
+from elmvar.io.readings import Kind, Reading
+
+_Way = TypeVar("_Way", Decimal, DateOrder)
+_DECIMALS: tuple[Decimal, Decimal] = ("point", "comma")
+_ORDERS: tuple[DateOrder, DateOrder] = ("day-first", "month-first")
+
+
+def column_kind(seen: Evidence) -> Kind:
+    """A few stray words do not make a column text: reading it will then name their lines."""
+    if seen.native is not None:
+        return seen.native
+    if seen.filled and seen.booleans == seen.filled:
+        return "boolean"
+    if _nearly_all(seen.dates, seen.filled):
+        return "date"
+    measured = seen.fractional and 2 * seen.units.total() >= seen.filled
+    return "number" if measured or _nearly_all(count_numbers(seen), seen.filled) else "text"
+
+
+def _nearly_all(fitting: int, filled: int) -> bool:
+    strays = filled - fitting
+    return fitting > 0 and (fitting >= 0.8 * filled or strays <= min(2, fitting))
+
+
+def count_numbers(seen: Evidence) -> int:
+    """The cells that are numbers without a unit, or with the column's own."""
+    unit = column_unit(seen)
+    return seen.units[""] + (seen.units[unit] if unit else 0)
+
+
+def column_unit(seen: Evidence) -> str:
+    """The commonest unit. Letters after a few numbers are slips of the hand, not a unit."""
+    units = sorted((-n, unit) for unit, n in seen.units.items() if unit and n)
+    if not units:
+        return ""
+    unit = units[0][1]
+    is_sign = unit == numbers.PERCENT or numbers.is_currency(unit)
+    return unit if is_sign or seen.units[unit] > seen.units[""] else ""
+
+
+class Conventions:
+    """Settles the decimal mark and date order of each column of one file.
+
+    A column's own cells come first, then the user's word, then the file's other columns, and then
+    the way that the column was read in training.
+    """
+
+    def __init__(
+        self, evidence: Mapping[str, Evidence], separator: str | None, options: ReadOptions
+    ) -> None:
+        self._evidence, self._separator, self._options = evidence, separator, options
+        kinds = [(column_kind(seen), seen) for seen in evidence.values()]
+        self.decimal = _shared([seen for kind, seen in kinds if kind == "number"], _DECIMALS)
+        self._order = _shared([seen for kind, seen in kinds if kind == "date"], _ORDERS)
+
+    def reading(self, column: str, kind: Kind, trained: Reading | None = None) -> Reading:
+        seen = self._evidence[column]
+        if kind == "date":
+            return Reading(kind, order=self._date_order(seen, trained))
+        if kind != "number":
+            return trained or Reading(kind)
+        decimal = self._decimal_mark(seen, trained)
+        size = seen.magnitude / max(seen.units.total(), 1)
+        reading = Reading(
+            kind,
+            decimal=decimal,
+            thousands={"point": ",", "comma": ".", None: ""}[decimal] in seen.marks,
+            unit=column_unit(seen),
+            size=float(f"{size:.2g}") if 0 < size < 1e300 else None,
+        )
+        return reading if trained is None else _in_trained_unit(reading, trained, column)
+
+    def _date_order(self, seen: Evidence, trained: Reading | None) -> DateOrder | None:
+        if (proven := _proven(seen, _ORDERS)) or not seen.doubts["date"]:
+            return proven
+        return self._options.dates or self._order or (trained.order if trained else None)
+
+    def _decimal_mark(self, seen: Evidence, trained: Reading | None) -> Decimal | None:
+        with_point, with_comma = seen.doubts["."] > 0, seen.doubts[","] > 0
+        if (proven := _proven(seen, _DECIMALS)) or not (with_point or with_comma):
+            return proven
+        if self._options.decimal:
+            return self._options.decimal
+        # Outside semicolon files, a lone point is a decimal point unless another column objects.
+        point_is_usual = not with_comma and self._separator != ";"
+        if point_is_usual and self._separator is None:
+            return "point"  # a workbook's own numbers, whatever its text cells look like
+        if self.decimal:
+            return self.decimal
+        if trained and trained.decimal:
+            takes_thousands = with_comma if trained.decimal == "point" else with_point
+            if trained.thousands or not takes_thousands:
+                return trained.decimal
+        return "point" if point_is_usual else None
+
+
+def _proven(seen: Evidence, ways: tuple[_Way, _Way]) -> _Way | None:
+    """The way that most cells demand. Reading the column will name any that demand the other."""
+    way = max(ways, key=lambda way: seen.proofs[way])
+    return way if seen.proofs[way] else None
+
+
+def _shared(columns: list[Evidence], ways: tuple[_Way, _Way]) -> _Way | None:
+    proven = {_proven(seen, ways) for seen in columns} - {None}
+    return proven.pop() if len(proven) == 1 else None
+
+
+def _in_trained_unit(reading: Reading, trained: Reading, column: str) -> Reading:
+    """Refuse another unit; and where just one side has %, see from the sizes what 25 means."""
+    if reading.unit and trained.unit and reading.unit.casefold() != trained.unit.casefold():
+        raise ValueError(
+            f"Column {quote(column)} is in {quote(reading.unit)}, but the model learned it in "
+            f"{quote(trained.unit)}. Convert it; or, if they are the same, remove the unit."
+        )
+    has_percent = reading.unit == numbers.PERCENT
+    if has_percent == (trained.unit == numbers.PERCENT) or not (reading.size and trained.size):
+        return reading
+    gap = math.log(trained.size / reading.size)
+    scales = (1.0, 100.0 if has_percent else 0.01)
+    return replace(reading, scale=min(scales, key=lambda scale: abs(gap - math.log(scale))))

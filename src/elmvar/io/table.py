@@ -1,0 +1,258 @@
+"""Open any file, folder or pipe as a table that can be read again and again in chunks."""
+
+import os
+import sys
+import tempfile
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass, replace
+from pathlib import Path
+from urllib.parse import unquote
+
+import polars as pl
+
+from elmvar.engine.progress import report
+from elmvar.io.encoding import copy_stream, detect_encoding, first_bytes, open_text, unpack
+from elmvar.io.layout import LINE, Layout, check_width
+from elmvar.io.names import find_name, listing, printable
+from elmvar.io.options import ReadOptions
+from elmvar.io.records import read_records
+from elmvar.io.separator import detect_separator, parse_separator
+from elmvar.io.spool import Kept, Spool, replay
+from elmvar.io.workbook import read_sheet
+
+CHUNK_CELLS = 1_000_000
+
+_TABLE_SUFFIXES = {".csv", ".tsv", ".tab", ".txt", ".dat", ".parquet", ".pq", ".xlsx"}
+
+
+@dataclass(frozen=True)
+class Chunk:
+    """Some rows as the file holds them: text, or the types that Parquet gives them."""
+
+    cells: pl.DataFrame
+    lines: pl.Series
+    source: str  # such as "plots.csv, line"
+
+    def place(self, row: int) -> str:
+        """Where the user finds row number ``row`` of this chunk."""
+        return f"{self.source} {self.lines[row]}"
+
+    def filter(self, keep: pl.Series) -> "Chunk":
+        return replace(self, cells=self.cells.filter(keep), lines=self.lines.filter(keep))
+
+
+@dataclass(frozen=True)
+class Table:
+    """A table whose cells are not yet interpreted. It lasts as long as `open_table`'s block."""
+
+    name: str
+    schema: pl.Schema
+    n_rows: int
+    chunks: Callable[[], Iterator[Chunk]]
+    spool: Spool  # for whatever else must be kept between passes
+    separator: str | None = None
+    encoding: str | None = None
+    unnamed: Sequence[str] = ()  # columns whose heading is blank, by their stand-in names
+    remarks: Sequence[str] = ()
+
+    @property
+    def columns(self) -> list[str]:
+        return self.schema.names()
+
+    def require_rows(self) -> None:
+        if not self.n_rows:
+            raise ValueError(f"{self.name} has a header but no rows.")
+
+
+@contextmanager
+def open_table(
+    source: str | os.PathLike[str], options: ReadOptions, expected: Sequence[str] = ()
+) -> Iterator[Table]:
+    """Open a file, a folder of like files, or standard input as ``-``.
+
+    ``expected`` names some of its columns, which helps to find the header and the sheet.
+    """
+    with tempfile.TemporaryDirectory(prefix="elmvar-") as folder:
+        opener = _Opener(Path(folder), options, expected)
+        path, name = Path(source), printable(str(source))
+        if name == "-":
+            if sys.stdin is None or sys.stdin.isatty():
+                raise ValueError("'-' reads standard input, but nothing is piped in.")
+            table = opener.file(copy_stream(sys.stdin.buffer, opener.new_path()), "standard input")
+        elif not path.exists():
+            raise FileNotFoundError(f"There is no file {name}.")
+        elif path.is_dir():
+            table = opener.folder(path, name)
+        elif path.is_file():
+            table = opener.file(path, name)
+        else:
+            with path.open("rb") as pipe:
+                table = opener.file(copy_stream(pipe, opener.new_path()), name)
+        yield table
+
+
+class _Opener:
+    def __init__(self, scratch: Path, options: ReadOptions, expected: Sequence[str]) -> None:
+        self._scratch, self._options, self._expected = scratch, options, expected
+        self._spool = Spool(scratch)
+        self._n_paths = 0
+
+    def new_path(self) -> Path:
+        self._n_paths += 1
+        return self._scratch / f"file-{self._n_paths}"
+
+    def file(self, path: Path, name: str) -> Table:
+        """Files are told apart by their content, since extensions are often wrong."""
+        path = unpack(path, name, self.new_path())
+        start = first_bytes(path)
+        if start.startswith((b"PK\x03\x04", b"\xd0\xcf\x11\xe0")):
+            records, remarks = read_sheet(path, name, self._options.sheet, self._expected)
+            table = self._from_records(iter([records]), name, "row")
+            return replace(table, remarks=[*remarks, *table.remarks])
+        if self._options.sheet is not None:
+            raise ValueError(f"--sheet is for workbooks, and {name} is not one.")
+        if start.startswith(b"PAR1") and not start[4:5].isalnum() and start[4:5] not in b",;\t _|":
+            return self._parquet(path, name)
+        return self._text(path, name)
+
+    def _text(self, path: Path, name: str) -> Table:
+        encoding = detect_encoding(path, name, self._options.encoding)
+        if self._options.separator is not None:
+            separator = parse_separator(self._options.separator)
+        else:
+            with open_text(path, name, encoding) as text:
+                separator = detect_separator(text, name, self._expected)
+        with open_text(path, name, encoding) as text:
+            table = self._from_records(read_records(text, name, separator), name, "line")
+        if path.parent == self._scratch:
+            path.unlink()
+        remarks = list(table.remarks)
+        if self._options.encoding is None and not encoding.startswith("utf"):
+            remarks.insert(0, f"It is not UTF-8; read as {encoding}. --encoding names another.")
+        return replace(table, separator=separator, encoding=encoding, remarks=remarks)
+
+    def _from_records(self, records: Iterator[pl.DataFrame], name: str, unit: str) -> Table:
+        layout = Layout(records, name, unit, self._expected)
+        kept: list[Kept] = []
+        n_rows, blank = 0, set(layout.unnamed)
+        for frame in layout.frames():
+            blank = {c for c in blank if not (frame[c].str.strip_chars() != "").any()}
+            kept += map(self._spool.keep, frame.iter_slices(_chunk_rows(frame.width)))
+            n_rows += frame.height
+            report("Reading", n_rows, None)
+        columns = [column for column in layout.columns if column not in blank]
+
+        def chunks() -> Iterator[Chunk]:
+            for frame in replay(kept):
+                yield Chunk(frame[columns], frame[LINE], f"{name}, {unit}")
+
+        schema = pl.Schema(dict.fromkeys(columns, pl.String()))
+        unnamed = [column for column in layout.unnamed if column not in blank]
+        return Table(
+            name, schema, n_rows, chunks, self._spool, unnamed=unnamed, remarks=layout.remarks
+        )
+
+    def _parquet(self, path: Path, name: str) -> Table:
+        with _parquet_errors(name):
+            scan = pl.scan_parquet(path.resolve(), glob=False, hive_partitioning=False)
+            schema = scan.collect_schema()
+            n_rows = scan.select(pl.len()).collect().item()
+        check_width(len(schema), name)
+        step = _chunk_rows(len(schema))
+
+        def chunks() -> Iterator[Chunk]:
+            # A slice decodes the row groups it touches, so take several chunks in each.
+            for start in range(0, n_rows, 8 * step):
+                with _parquet_errors(name):
+                    rows = scan.slice(start, 8 * step).collect()
+                for offset in range(0, rows.height, step):
+                    cells = rows.slice(offset, step)
+                    lines = pl.int_range(cells.height, eager=True) + (start + offset + 1)
+                    yield Chunk(cells, lines, f"{name}, row")
+
+        return Table(name, schema, n_rows, chunks, self._spool)
+
+    def folder(self, folder: Path, name: str) -> Table:
+        """All the tables in and below ``folder``, in the order of their paths."""
+        paths = table_files(folder)
+        if not paths:
+            raise ValueError(f"The folder {name} holds no CSV, text, Parquet or xlsx file.")
+        parts = []
+        for path in paths:
+            part = self.file(path, printable(str(path)))
+            parts.append(_with_constants(part, _partition_values(path.relative_to(folder))))
+        return _stack(parts, name)
+
+
+def table_files(folder: Path) -> list[Path]:
+    """The files that make up a folder's table, without hidden files, markers and read-me files."""
+    return sorted(
+        path
+        for path in folder.rglob("*")
+        if path.is_file()
+        and _TABLE_SUFFIXES & {suffix.lower() for suffix in path.suffixes[-2:]}
+        and not path.name.lower().startswith(("readme", "license"))
+        and not any(part.startswith((".", "_", "~$")) for part in path.relative_to(folder).parts)
+    )
+
+
+def _chunk_rows(n_columns: int) -> int:
+    return max(1, CHUNK_CELLS // max(n_columns, 10))
+
+
+@contextmanager
+def _parquet_errors(name: str) -> Iterator[None]:
+    try:
+        yield
+    except (pl.exceptions.PolarsError, pl.exceptions.PanicException) as error:
+        raise ValueError(f"{name} is a damaged or incomplete Parquet file.") from error
+
+
+def _partition_values(path: Path) -> dict[str, str | None]:
+    """Partitioned data sets keep a column in folder names such as ``year=2024``."""
+    pairs = (unquote(part).split("=", 1) for part in path.parts[:-1] if "=" in part)
+    return {key: None if value == "__HIVE_DEFAULT_PARTITION__" else value for key, value in pairs}
+
+
+def _with_constants(table: Table, constants: dict[str, str | None]) -> Table:
+    added = {k: pl.lit(v, pl.String) for k, v in constants.items() if k not in table.schema}
+
+    def chunks() -> Iterator[Chunk]:
+        return (replace(c, cells=c.cells.with_columns(**added)) for c in table.chunks())
+
+    schema = pl.Schema({**table.schema, **dict.fromkeys(added, pl.String())})
+    return replace(table, schema=schema, chunks=chunks)
+
+
+def _stack(parts: list[Table], name: str) -> Table:
+    """One table from several with the same columns, in any order and letter case."""
+    first = parts[0]
+    selections = []
+    for part in parts:
+        found = [find_name(column, part.columns) for column in first.columns]
+        odd = [c for c, match in zip(first.columns, found, strict=True) if match is None]
+        odd += [c for c in part.columns if c not in found]
+        if odd:
+            raise ValueError(
+                f"{part.name} and {first.name} differ in their columns: {listing(odd, 5)}. "
+                "All files in a folder must be parts of one table."
+            )
+        selections.append(dict(zip(first.columns, map(str, found), strict=True)))
+
+    def aligned(cells: pl.DataFrame, selection: dict[str, str]) -> pl.DataFrame:
+        return pl.DataFrame([cells[theirs].alias(ours) for ours, theirs in selection.items()])
+
+    empties = [aligned(p.schema.to_frame(), s) for p, s in zip(parts, selections, strict=True)]
+    schema = pl.concat(empties, how="vertical_relaxed").schema
+
+    def chunks() -> Iterator[Chunk]:
+        for part, selection in zip(parts, selections, strict=True):
+            for chunk in part.chunks():
+                yield replace(chunk, cells=aligned(chunk.cells, selection).cast(schema))
+
+    remarks = [f"{part.name}: {remark}" for part in parts for remark in part.remarks]
+    if len(remarks) > 5:
+        remarks[5:] = [f"There are {len(remarks) - 5:,} more such remarks."]
+    n_rows = sum(part.n_rows for part in parts)
+    return replace(first, name=name, schema=schema, n_rows=n_rows, chunks=chunks, remarks=remarks)

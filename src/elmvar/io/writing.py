@@ -1,0 +1,220 @@
+"""Write the user's rows back with new columns beside them, as CSV, Parquet or xlsx."""
+
+import gzip
+import os
+import sys
+import tempfile
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import ExitStack, contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+from typing import IO, cast
+
+import polars as pl
+
+from elmvar.atomic import replacing
+from elmvar.io.names import printable, quote
+from elmvar.io.readings import as_text
+from elmvar.io.table import Table
+
+_FORMATS = {
+    **dict.fromkeys(("", ".csv", ".txt", ".dat"), "csv"),
+    **dict.fromkeys((".tsv", ".tab"), "tsv"),
+    **dict.fromkeys((".parquet", ".pq"), "parquet"),
+    ".xlsx": "xlsx",
+}
+# What a cell must look like for the typed value to say exactly the same.
+_INTEGER = r"^(0|-?[1-9][0-9]{0,14})?$"
+_DECIMAL = r"^(-?(0|[1-9][0-9]{0,14})(\.(0|[0-9]*[1-9]))?)?$"
+_DATE = r"^((19|20)[0-9]{2}-[0-9]{2}-[0-9]{2})?$"
+
+
+def output_format(path: Path | None) -> str:
+    if path is None:
+        return "csv"
+    packed = path.suffix.lower() == ".gz"
+    kind = _FORMATS.get((path.with_suffix("") if packed else path).suffix.lower())
+    if kind is None or (packed and kind not in ("csv", "tsv")):
+        raise ValueError(
+            f"Cannot write {quote(path.name)}. End the name in .csv, .tsv, .csv.gz, .parquet "
+            "or .xlsx."
+        )
+    return kind
+
+
+def check_output(path: Path | None, inputs: Iterable[str | os.PathLike[str] | None]) -> None:
+    """Before any work: refuse an output that cannot be written, or would replace an input."""
+    if path is None:
+        return
+    shown = printable(str(path))
+    for source in inputs:
+        if source is None or not (str(source) == "-" or Path(source).exists()):
+            continue
+        if str(source) == "-":
+            same = path.is_file() and _is_standard_input(path)
+        elif Path(source).is_dir():
+            if Path(source).resolve() in path.resolve().parents and is_table_name(path):
+                raise ValueError(
+                    f"{shown} would become part of the input folder. Put it elsewhere."
+                )
+            same = False
+        else:
+            same = path.exists() and path.samefile(source)
+        if same:
+            raise ValueError(f"{shown} is an input, and would be replaced. Choose another name.")
+    if path.is_dir():
+        raise IsADirectoryError(f"Cannot write {shown}: it is a folder. Give a file name.")
+    folder = path.resolve().parent
+    if not folder.is_dir():
+        raise FileNotFoundError(f"Cannot write {shown}: its folder does not exist.")
+    if not os.access(folder, os.W_OK):
+        raise PermissionError(f"Cannot write {shown}: you may not write in its folder.")
+
+
+def is_table_name(path: Path) -> bool:
+    suffix = Path(path.name.lower().removesuffix(".gz")).suffix
+    return bool(suffix) and suffix in _FORMATS
+
+
+def _is_standard_input(path: Path) -> bool:
+    try:
+        return os.path.samestat(os.fstat(sys.stdin.fileno()), path.stat())
+    except (OSError, ValueError, AttributeError):
+        return False
+
+
+def free_names(wanted: Sequence[str], prefix: str, taken: Iterable[str], always: bool) -> list[str]:
+    """``wanted``, all with ``prefix`` if one is taken, and numbered if even that is not enough."""
+    used = {name.casefold() for name in taken}
+    names, attempt = [f"{prefix}_{name}" if always else name for name in wanted], 1
+    while any(name.casefold() in used for name in names):
+        number = f"_{attempt}" if attempt > 1 else ""
+        names, attempt = [f"{prefix}_{name}{number}" for name in wanted], attempt + 1
+    return names
+
+
+@dataclass(frozen=True)
+class Style:
+    """How the source was written, so that the result opens in the same spreadsheet."""
+
+    decimal_comma: bool = False
+    byte_order_mark: bool = False
+    unnamed: Sequence[str] = ()
+
+    @staticmethod
+    def of(table: Table, decimal_comma: bool) -> "Style":
+        is_text = table.separator is not None
+        # Without the mark, Excel takes UTF-8 for the legacy encoding.
+        return Style(
+            decimal_comma and is_text, is_text and table.encoding != "utf-8", table.unnamed
+        )
+
+
+def natural_types(table: Table, decimal_comma: bool) -> dict[str, pl.DataType]:
+    """The text columns that can be stored as numbers or dates with nothing changed: not 007."""
+    forms = {pl.Int64(): _INTEGER, pl.Float64(): _DECIMAL, pl.Date(): _DATE}
+    if decimal_comma:
+        del forms[pl.Float64()]  # 1.234 is then not what it seems
+    is_typed = table.separator is None and any(t != pl.String for t in table.schema.dtypes())
+    fitting = {column: list(forms) for column in ([] if is_typed else table.columns)}
+    for chunk in table.chunks() if fitting else ():
+        for column, dtypes in fitting.items():
+            dtypes[:] = [t for t in dtypes if _fits(chunk.cells[column], t, forms[t])]
+    return {column: dtypes[0] for column, dtypes in fitting.items() if dtypes}
+
+
+def _fits(cells: pl.Series, dtype: pl.DataType, form: str) -> bool:
+    if not cells.str.contains(form).all():
+        return False
+    typed = _typed(cells, dtype)
+    return typed.count() == (cells != "").sum() and (cells.str.len_bytes() <= 24).all()
+
+
+def _typed(cells: pl.Series, dtype: pl.DataType) -> pl.Series:
+    if dtype == pl.Date:
+        return cells.str.to_date("%Y-%m-%d", strict=False)
+    return cells.cast(dtype, strict=False)
+
+
+def write_beside(
+    table: Table,
+    rows: Iterable[tuple[pl.DataFrame, pl.DataFrame]],
+    path: Path | None,
+    decimal_comma: bool = False,
+) -> None:
+    """Write pairs of (cells of ``table``, new columns); see `write_frames`."""
+    kind = output_format(path)
+    if kind == "xlsx":
+        from elmvar.io.workbook_writing import check_row_count
+
+        check_row_count(table.n_rows)
+    types = natural_types(table, decimal_comma) if kind in ("parquet", "xlsx") else {}
+    frames = (
+        cells.with_columns(_typed(cells[c], t) for c, t in types.items()).hstack(added)
+        for cells, added in rows
+    )
+    write_frames(frames, path, Style.of(table, decimal_comma))
+
+
+def write_frames(frames: Iterable[pl.DataFrame], path: Path | None, style: Style) -> None:
+    """Write one or more like frames atomically, in the format that ``path`` names.
+
+    Without a path, CSV goes to standard output.
+    """
+    kind = output_format(path)
+    if path is None:
+        sys.stdout.flush()
+        _write_text(frames, sys.stdout.buffer, kind, style)
+        sys.stdout.buffer.flush()
+        return
+    with replacing(path) as draft:
+        if kind == "parquet":
+            _write_parquet(frames, draft)
+        elif kind == "xlsx":
+            from elmvar.io.workbook_writing import write_workbook
+
+            write_workbook(frames, draft, style.unnamed)
+        else:
+            with _open_bytes(draft, packed=path.suffix.lower() == ".gz") as file:
+                file.write(b"\xef\xbb\xbf" if style.byte_order_mark else b"")
+                _write_text(frames, file, kind, style)
+
+
+@contextmanager
+def _open_bytes(path: Path, packed: bool) -> Iterator[IO[bytes]]:
+    with ExitStack() as stack:
+        file = stack.enter_context(path.open("wb"))
+        if packed:
+            yield cast(IO[bytes], stack.enter_context(gzip.GzipFile("", "wb", 4, file, mtime=0)))
+        else:
+            yield file
+
+
+def _write_text(frames: Iterable[pl.DataFrame], file: IO[bytes], kind: str, style: Style) -> None:
+    separator = "\t" if kind == "tsv" else ";" if style.decimal_comma else ","
+
+    def write(frame: pl.DataFrame) -> None:
+        cells = pl.DataFrame([_cell_text(column, style.decimal_comma) for column in frame])
+        file.write(cells.write_csv(include_header=False, separator=separator).encode())
+
+    for index, frame in enumerate(frames):
+        if index == 0:
+            write(pl.DataFrame({c: ["" if c in style.unnamed else c] for c in frame.columns}))
+        write(frame)
+
+
+def _cell_text(column: pl.Series, decimal_comma: bool) -> pl.Series:
+    text = as_text(column)
+    if decimal_comma and column.dtype.is_float():
+        return text.str.replace(".", ",", literal=True)
+    return text.replace("", None)  # or a blank would be written as ""
+
+
+def _write_parquet(frames: Iterable[pl.DataFrame], path: Path) -> None:
+    with tempfile.TemporaryDirectory(prefix="elmvar-") as folder:
+        parts = []
+        for index, frame in enumerate(frames):
+            parts.append(Path(folder, f"{index}.arrow"))
+            frame.write_ipc(parts[-1], compression="lz4")
+        with path.open("wb") as file:
+            pl.scan_ipc(parts).sink_parquet(file)

@@ -1,0 +1,88 @@
+"""Each input's effect: the prediction as that input moves and the others stay as in one row."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+
+import numpy as np
+import polars as pl
+
+from elmvar.core.backend import Array
+from elmvar.prediction import Prediction
+from elmvar.report.checks import MOST_CATEGORIES, commonest, of_target
+
+_GRID_POINTS = 40
+_GRID_CELLS = 200_000_000
+
+
+@dataclass(frozen=True)
+class Effect:
+    """The true average along one input, with its confidence band."""
+
+    values: pl.Series
+    mean: Array
+    lower: Array
+    upper: Array
+    extrapolating: Array
+
+    @property
+    def reach(self) -> float:
+        return float(np.ptp(self.mean))
+
+
+def typical_row(inputs: pl.DataFrame) -> pl.DataFrame:
+    """The real row nearest the middle. Each column's own middle may make a row that cannot be."""
+    distance = np.zeros(inputs.height)
+    for column in inputs:
+        if column.dtype in (pl.String, pl.Boolean):
+            off = 0.25 * ~column.is_in(commonest(column, 1)).fill_null(False).to_numpy()
+        else:
+            off = np.abs(column.rank().to_numpy() / max(column.count(), 1) - 0.5)
+        distance += np.where(column.is_null().to_numpy(), 1, off) ** 2
+    return inputs.slice(int(distance.argmin()), 1)
+
+
+def effects_by_target(
+    predict: Callable[[pl.DataFrame], Prediction],
+    inputs: pl.DataFrame,
+    level: float,
+    n_targets: int,
+) -> list[list[Effect]]:
+    """For each target, the effects of the inputs that vary, the largest first."""
+    row = typical_row(inputs)
+    n_points = int(np.clip(_GRID_CELLS // inputs.width**2, 3, _GRID_POINTS))
+    grids = [grid for column in inputs if len(grid := _grid(column, n_points)) > 1]
+    effects: list[list[Effect]] = [[] for _ in range(n_targets)]
+    for start in range(0, len(grids), 100):
+        some = grids[start : start + 100]
+        found = predict(_moved(row, some))
+        curves = (found.mean, *found.interval(level, kind="confidence"))
+        ends = np.cumsum([len(grid) for grid in some])
+        for grid, end in zip(some, ends, strict=True):
+            rows = slice(end - len(grid), end)
+            for target, of_one in enumerate(effects):
+                mean, lower, upper = (of_target(curve, target)[rows] for curve in curves)
+                of_one.append(Effect(grid, mean, lower, upper, found.extrapolating[rows]))
+    return [sorted(of_one, key=lambda effect: -effect.reach) for of_one in effects]
+
+
+def _moved(row: pl.DataFrame, grids: list[pl.Series]) -> pl.DataFrame:
+    """Copies of ``row`` in which each grid in turn takes the place of its column."""
+    copies, start = row[[0] * sum(map(len, grids))], 0
+    for grid in grids:
+        moved = copies[grid.name].scatter(np.arange(start, start + len(grid)), grid)
+        copies, start = copies.with_columns(moved), start + len(grid)
+    return copies
+
+
+def _grid(column: pl.Series, n_points: int) -> pl.Series:
+    present = column.drop_nulls()
+    if column.dtype == pl.String:
+        return pl.Series(column.name, commonest(column, MOST_CATEGORIES), pl.String)
+    if present.n_unique() <= 3:
+        return present.unique().sort()
+    numbers = present.to_physical().to_numpy()
+    # One stray value must not stretch the axis.
+    low, high = np.quantile(numbers, [0.01, 0.99], method="nearest")
+    low, high = (low, high) if low < high else (numbers.min(), numbers.max())
+    even = pl.Series(column.name, np.linspace(low, high, n_points))
+    return even if column.dtype == pl.Float64 else even.cast(pl.Int64).cast(column.dtype)
