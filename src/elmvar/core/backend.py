@@ -22,6 +22,10 @@ HOST = "cpu"
 HOST_TENSORS = "torch-cpu"  # the GPU's code path without a GPU, for tests
 
 
+class HostOnly:
+    """Marks a record whose arrays stay on the host when its owner moves to a device."""
+
+
 def namespace(array: Array) -> Any:
     """The module, ``numpy`` or ``torch``, whose functions apply to ``array``."""
     return np if isinstance(array, np.ndarray | np.generic) else sys.modules["torch"]
@@ -48,7 +52,8 @@ def column_dots(left: Array, right: Array) -> Array:
 def triangular_factor(tall: Array) -> Array:
     """R of a QR factorisation: (n, p) -> (min(n, p), p). ``tall`` may be overwritten."""
     if not isinstance(tall, np.ndarray):
-        return namespace(tall).linalg.qr(tall, mode="r")[1]
+        factor: Array = namespace(tall).linalg.qr(tall, mode="r")[1]
+        return factor
     size = min(tall.shape)
     packed, _, _ = lapack.dgeqrt(min(size, 32), tall, overwrite_a=True)
     return np.triu(packed[:size])
@@ -96,7 +101,9 @@ def beside(array: Array, like: Array) -> Array:
 
 def _map_leaves(tree: T, change: Callable[[Any], Any]) -> T:
     mapped: Any
-    if dataclasses.is_dataclass(tree) and not isinstance(tree, type):
+    if isinstance(tree, HostOnly):
+        mapped = tree
+    elif dataclasses.is_dataclass(tree) and not isinstance(tree, type):
         fields = (field.name for field in dataclasses.fields(tree))
         mapped = type(tree)(**{name: _map_leaves(getattr(tree, name), change) for name in fields})
     elif isinstance(tree, tuple | list):

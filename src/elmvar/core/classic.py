@@ -1,6 +1,7 @@
 """A fitted ensemble of the papers: its prediction and the variance of that prediction."""
 
 from dataclasses import dataclass
+from typing import Any
 
 from elmvar.core.backend import Array, cast, column_dots, namespace, zeros
 from elmvar.core.distribution import Outcome
@@ -35,7 +36,7 @@ class ClassicEnsemble:
 
     @property
     def floats_per_row(self) -> int:
-        return spans(self.members)[-1].stop + 3 * self.members[0].layer.n_neurons
+        return sum(member.rank for member in self.members) + 3 * self.members[0].layer.n_neurons
 
     def mean(self, X: Array) -> Array:
         inputs = with_ones(X)
@@ -109,13 +110,14 @@ class ClassicEnsemble:
         replaced = (sampling < 0) & (not form.semidefinite)
         if replaced.any():  # clipping to zero would give a confident wrong interval
             sampling[replaced] = self._block_sum(variance.own, features[:, replaced]) / count
+        outside: Any = (self.lowest > X) | (self.highest < X)
         return Moments(
             centre=predictions.mean(0),
             sampling=sampling.clip(0, None),  # what is left below zero is rounding
             weight=weight_variance(predictions),
             bias=nothing,
             noise=nothing + variance.noise,
-            extrapolating=((self.lowest > X) | (self.highest < X)).any(1),
+            extrapolating=outside.any(1),
             replaced=replaced,
         )
 

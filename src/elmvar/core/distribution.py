@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from elmvar.core.backend import Array
+from elmvar.core.backend import Array, HostOnly
 
 _MAX_EXPONENT = 150.0  # keeps a log target's values and variances finite far from the data
 
@@ -41,7 +41,7 @@ def _extend(x: Array, knots: Array, values: Array) -> Array:
 
 
 @dataclass(frozen=True)
-class Outcome:
+class Outcome(HostOnly):
     """How one target is distributed about its fitted value."""
 
     prediction_shape: ErrorShape  # of a new observation

@@ -8,6 +8,8 @@ from elmvar.core.backend import Array, namespace, triangular_factor, zeros
 from elmvar.core.layer import Layer
 from elmvar.core.ridge import Spectrum
 
+_EMPTY_CELL_WEIGHT = 1e-6  # keeps the intercept of a cell without rows finite
+
 
 def _hidden_and_targets(layer: Layer, cell: int, inputs: Array, targets: Array) -> Array:
     """[H, y]ᵀ, of shape (N + t, n)."""
@@ -63,9 +65,9 @@ class Gram:
         directions[:, 1:, :1] = -rest.directions @ means[:, : size - 1, None]
         return Spectrum(
             directions,
-            energy=np.concatenate([sums[:, :1], rest.energy], axis=1),
+            energy=np.concatenate([sums[:, :1] + _EMPTY_CELL_WEIGHT, rest.energy], axis=1),
             moments=np.concatenate([sums[:, None, size:], rest.moments], axis=1),
-            penalised=np.concatenate([[1e-9], rest.penalised]),  # not 0: a cell may be empty
+            penalised=np.concatenate([[0], rest.penalised]),
         )
 
     def residual_sum(self, output_weights: Array, target: int) -> float:

@@ -35,7 +35,7 @@ class Partition:
     def cells(self, inputs: Array) -> Array:
         """Each row's cell: (d + 1, n) -> (n,)."""
         columns = beside(np.arange(inputs.shape[1]), inputs)
-        node = 0 * columns
+        node: Array = 0 * columns
         for _ in range(len(self.features).bit_length()):
             node = 2 * node + 1 + (inputs[self.features[node], columns] > self.thresholds[node])
         return node - len(self.features)
@@ -67,6 +67,20 @@ class Layer:
                     ACTIVATIONS[name].apply(hidden[start : start + count])
                 start += count
         return hidden
+
+    def output(self, output_weights: Array, inputs: Array) -> Array:
+        """h(x)ᵀβ, Dudek's equation (5): (cells, N), (d + 1, n) -> (n,)."""
+        fitted = zeros((inputs.shape[1],), inputs)
+        for cell, rows in self.split(inputs):
+            fitted[rows] = output_weights[cell] @ self.hidden(inputs[:, rows], cell)
+        return fitted
+
+    def slopes(self, inputs: Array, cell: int = 0) -> Array:
+        """g′(W x + b) by central differences, (N, n). Times W, it is the gradient of Hᵀ."""
+        step = np.zeros_like(self.weights)
+        step[..., -1] = 1e-4
+        above, below = (Layer(self.weights + s, self.activations) for s in (step, -step))
+        return np.asarray((above.hidden(inputs, cell) - below.hidden(inputs, cell)) / 2e-4)
 
     def split(self, inputs: Array) -> Iterator[tuple[int, Rows]]:
         """Each cell that holds any of the rows, with those rows."""

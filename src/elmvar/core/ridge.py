@@ -10,7 +10,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from elmvar.core.backend import Array, zeros
+from elmvar.core.backend import Array, cast, zeros
 from elmvar.core.layer import Layer, Rows
 
 # Closer than this to leverage 1, a residual is rounding error and says nothing about the noise.
@@ -51,17 +51,14 @@ class Member:
         return int(self.whitening.shape[1])
 
     def predict(self, inputs: Array) -> Array:
-        """h(x)ᵀβ, Dudek's equation (5): (d + 1, n) -> (n,)."""
-        fitted = zeros((inputs.shape[1],), inputs)
-        for cell, rows in self.layer.split(inputs):
-            fitted[rows] = self.output_weights[cell] @ self.layer.hidden(inputs[:, rows], cell)
-        return fitted
+        return self.layer.output(self.output_weights, inputs)
 
     def trace(self, inputs: Array) -> Iterator[tuple[int, Rows, Array, Array]]:
         """For each cell: its rows, their predictions, and their whitened features (r, rows)."""
         for cell, rows in self.layer.split(inputs):
             hidden = self.layer.hidden(inputs[:, rows], cell)
-            yield cell, rows, self.output_weights[cell] @ hidden, self.whitening[cell] @ hidden
+            whitened = cast(self.whitening[cell], hidden.dtype) @ hidden
+            yield cell, rows, self.output_weights[cell] @ hidden, whitened
 
     def degrees_of_freedom(self) -> float:
         """tr(2P − P²), which is rank(H) without ridge."""

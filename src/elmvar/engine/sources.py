@@ -58,6 +58,9 @@ class Source(Protocol):
     def workers(self) -> int:
         """The threads that work on this machine may use."""
 
+    @property
+    def device(self) -> str: ...
+
     def reduce(
         self,
         stage: str,

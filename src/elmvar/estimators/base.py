@@ -103,9 +103,10 @@ class Estimator(RegressorMixin, BaseEstimator):  # type: ignore[misc]
         self.summary_ = summary
         self.n_features_in_ = len(layout.kinds)
         self.target_names_ = list(layout.target_names)
-        vars(self).pop("feature_names_in_", None)
         if layout.names is not None:
             self.feature_names_in_ = np.array(layout.names, dtype=object)
+        elif hasattr(self, "feature_names_in_"):
+            del self.feature_names_in_
         return self
 
     def _summary(

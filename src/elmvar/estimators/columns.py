@@ -38,7 +38,7 @@ def as_table(X: Any) -> Any:
             raise ValueError(f"X has shape {frame.shape}. It needs at least one row and column.")
         return frame
     if isinstance(X, np.ma.MaskedArray):
-        X = X.astype(float if X.dtype.kind in "biuf" else object).filled(np.nan)
+        X = np.ma.filled(X.astype(float if X.dtype.kind in "biuf" else object), np.nan)
     if isinstance(X, list | tuple) and np.asarray(X).dtype.kind in "US":
         X = np.array(X, dtype=object)  # or NumPy would turn the numbers into text too
     return check_array(X, dtype=None, ensure_all_finite=False, input_name="X")

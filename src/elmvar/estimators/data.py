@@ -117,7 +117,7 @@ def tables(X: Any) -> Iterator[Any]:
 
 def _collect(frame: Any) -> Iterator[Any]:
     rows = max(_PIECE_CELLS // max(len(frame.collect_schema()), 1), 1)
-    return iter(frame.collect_batches(chunk_size=rows, lazy=True))
+    yield from (frame.collect_batches(chunk_size=rows, lazy=True))
 
 
 def _lazy_batches(given: Batch) -> Batches:
@@ -215,7 +215,7 @@ def _require_usable(name: str, table: Array, first_row: int, gaps: bool, remedy:
         bad = size > _LARGEST if gaps else ~(size <= _LARGEST)
         if bad.any():
             what = "infinity" if gaps else "NaN, infinity"
-            rows = _name_rows(bad.any(axis=1), first_row + start)
+            rows = _name_rows(np.asarray(bad.any(axis=1)), first_row + start)
             raise ValueError(
                 f"{name} has {what} or a value beyond {_LARGEST:g} in {rows}. {remedy}"
             )

@@ -13,29 +13,41 @@ import numpy as np
 
 from elmvar import archive, init
 from elmvar.core.backend import HOST, Array
+from elmvar.core.blend import BlendedEnsemble, Territory
 from elmvar.core.classic import ClassicEnsemble, SamplingVariance
 from elmvar.core.distribution import ErrorShape, Outcome
 from elmvar.core.layer import Layer, Partition
+from elmvar.core.noise import NoiseModel
 from elmvar.core.quadratic import QuadraticForm
 from elmvar.core.ridge import Member
+from elmvar.core.scaling import Category, Scaling, Signal
+from elmvar.core.sketch import Sketch
 from elmvar.estimators.base import Estimator
 from elmvar.estimators.classic import ClassicELM
 from elmvar.estimators.data import Layout
+from elmvar.estimators.regressor import ELMRegressor
 
-_ESTIMATORS = {kind.__name__: kind for kind in (ClassicELM,)}
+_ESTIMATORS = {kind.__name__: kind for kind in (ClassicELM, ELMRegressor)}
 _RECORDS: dict[str, Any] = {
     kind.__name__: kind
     for kind in (
         *(getattr(init, name) for name in init.__all__),
+        BlendedEnsemble,
+        Category,
         ClassicEnsemble,
         ErrorShape,
         Layer,
         Layout,
         Member,
+        NoiseModel,
         Outcome,
         Partition,
         QuadraticForm,
         SamplingVariance,
+        Scaling,
+        Signal,
+        Sketch,
+        Territory,
     )
 }
 

@@ -1,0 +1,123 @@
+"""From coded columns to the features that `ELMRegressor`'s layers take.
+
+The features are, in order: each numeric signal standardised, indicators of categories and gaps,
+and each numeric signal again by rank.
+"""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from elmvar.core.backend import Array, HostOnly
+
+INDICATOR = 1.5  # a change of category is about as large a step as one in a standardised number
+RANK_SPAN = 12**0.5  # ranks spread over this width have unit variance
+_CLIP_MARGIN = 0.5  # a signal saturates this share of its range beyond its ends
+_FLAG_MARGIN = 0.05  # so far beyond the ends, a row is still like the training rows
+
+_YEAR = 365.2425
+CYCLES = {
+    "year sine": lambda days: np.sin(2 * np.pi * days / _YEAR),
+    "year cosine": lambda days: np.cos(2 * np.pi * days / _YEAR),
+    "weekday": lambda days: (np.floor(days) + 3) % 7,  # 1 January 1970 was a Thursday
+    "hour": lambda days: 24 * (days % 1),
+}
+
+
+@dataclass(frozen=True)
+class Signal:
+    """A number read from a column: the column itself, or a cycle of a date."""
+
+    column: int
+    cycle: str | None
+    pivot: float
+    width: float  # values are warped by asinh((x − pivot) / width); 0 leaves them straight
+    centre: float
+    spread: float
+    knots: Array  # distinct standardised values, from the lowest to the highest
+    ranks: Array  # their ranks, standardised
+    gaps: bool  # training had gaps here, so they have an indicator
+
+    def standardised(self, X: Array) -> Array:
+        values = X[:, self.column]
+        shifted = (CYCLES[self.cycle](values) if self.cycle else values) - self.pivot
+        warped = np.arcsinh(shifted / self.width) if self.width else shifted
+        return np.asarray((warped - self.centre) / self.spread)
+
+
+@dataclass(frozen=True)
+class Category:
+    """A text column. Levels too rare for an indicator of their own share the last one."""
+
+    column: int
+    levels: Array  # sorted codes; a blank is −1
+    rare: Array  # sorted codes of the others that training saw
+    open_ended: bool  # so many rows have rare levels that a new one is nothing unusual
+
+    def codes(self, X: Array) -> Array:
+        return np.asarray(np.nan_to_num(X[:, self.column], nan=-1))
+
+
+@dataclass(frozen=True)
+class Features:
+    """Rows as the layers take them, with what the scaling could not represent."""
+
+    inputs: Array  # (features + 1, n), ones last
+    doubt: Array  # (signals + categories, n): multiples of each one's effect to add as variance
+    unfamiliar: Array  # (n,) a value that training did not cover
+
+
+@dataclass(frozen=True)
+class Scaling(HostOnly):
+    signals: tuple[Signal, ...]
+    categories: tuple[Category, ...]
+
+    def owners(self) -> Array:
+        """For each feature, the position of its signal or category among them all."""
+        signals = list(range(len(self.signals)))
+        gaps = [index for index, signal in enumerate(self.signals) if signal.gaps]
+        sizes = [len(category.levels) + 1 for category in self.categories]
+        levels = np.repeat(np.arange(len(sizes)) + len(signals), sizes)
+        return np.concatenate([signals, gaps, levels, signals]).astype(int)
+
+    def view(self, ranked: bool) -> Array:
+        """The features that one member sees: the signals in one form, and the indicators."""
+        first = len(self.signals) * ranked
+        return np.arange(first, first + len(self.owners()) - len(self.signals))
+
+    def apply(self, X: Array) -> Features:
+        """(n, d) coded rows. Values beyond the training range are clipped softly."""
+        count, n = len(self.signals), len(X)
+        inputs = np.zeros((len(self.owners()) + 1, n))
+        inputs[-1] = 1
+        doubt, unfamiliar = np.zeros((count + len(self.categories), n)), np.zeros(n, dtype=bool)
+        row = count
+        for index, signal in enumerate(self.signals):
+            values, span = signal.standardised(X), signal.knots[-1] - signal.knots[0] or 1.0
+            gaps = np.isnan(values)
+            values[gaps] = np.interp(0, signal.ranks, signal.knots)
+            inputs[index] = inside = np.clip(values, signal.knots[0], signal.knots[-1])
+            inputs[index - count - 1] = np.interp(inside, signal.knots, signal.ranks)
+            if len(outside := np.flatnonzero(values != inside)):
+                beyond = np.clip((values - inside)[outside] / span, -1e12, 1e12)
+                kept = _CLIP_MARGIN * np.tanh(beyond / _CLIP_MARGIN)
+                inputs[index, outside] += span * kept
+                inputs[index - count - 1, outside] += RANK_SPAN * kept
+                doubt[index, outside] = (RANK_SPAN * np.log1p(beyond**2)) ** 2
+                unfamiliar[outside] |= np.abs(beyond) > _FLAG_MARGIN
+            if signal.gaps:
+                inputs[row] = INDICATOR * gaps
+                row += 1
+            else:
+                doubt[index, gaps] = 2
+                unfamiliar |= gaps
+        for index, category in enumerate(self.categories, start=count):
+            codes, size = category.codes(X), len(category.levels)
+            known = np.isin(codes, category.levels)
+            position = np.where(known, np.searchsorted(category.levels, codes), size)
+            inputs[row + position, np.arange(n)] = INDICATOR
+            new = ~known & ~np.isin(codes, category.rare) & (not category.open_ended)
+            doubt[index] = ~known + 3.0 * new  # a few levels tell little about the next one
+            unfamiliar |= new
+            row += size + 1
+        return Features(inputs, doubt, unfamiliar)

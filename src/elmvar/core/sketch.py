@@ -1,0 +1,58 @@
+"""The paper's sampling variance z̄ᵀΣz̄ for an ensemble whose matrix C is too large to form.
+
+Each member's own variance u_mᵀC_mm u_m is kept exactly. How much of it survives averaging is
+measured with random sign probes E: the member keeps Q_mᵀΣ^½E, so the cost is linear in MN.
+"""
+
+from dataclasses import dataclass
+
+from elmvar.core.backend import Array, cast, column_dots, namespace, zeros
+from elmvar.core.layer import Rows
+from elmvar.core.ridge import Member
+
+N_PROBES = 256
+
+
+@dataclass(frozen=True)
+class Sketch:
+    """One member's sums over the training rows."""
+
+    own: Array  # C_mm, (cells, r, r)
+    probes: Array  # EᵀΣ^½Q_m, (cells, probes, r)
+
+    @staticmethod
+    def of(
+        member: Member, cells: list[tuple[int, Rows, Array]], noise_std: Array, signs: Array
+    ) -> "Sketch":
+        """From the whitened features of a block's cells, its Σ^½ (n,) and its probes (n, k)."""
+        n_cells, rank = member.layer.n_cells, member.rank
+        own = zeros((n_cells, rank, rank), signs)
+        probes = zeros((n_cells, signs.shape[1], rank), signs)
+        for cell, rows, whitened in cells:
+            scaled = whitened * cast(noise_std[rows], whitened.dtype)
+            own[cell], probes[cell] = scaled @ scaled.T, (scaled @ signs[rows]).T
+        return Sketch(own, probes)
+
+    def __add__(self, other: "Sketch") -> "Sketch":
+        return Sketch(self.own + other.own, self.probes + other.probes)
+
+
+class SamplingSum:
+    """Adds up members' shares of the sampling variance at n rows."""
+
+    def __init__(self, sketch: Sketch, n: int) -> None:
+        self.responses = zeros((n, sketch.probes.shape[1]), sketch.probes)
+        self._exact, self._probed = zeros((n,), sketch.probes), zeros((n,), sketch.probes)
+
+    def add(self, sketch: Sketch, weight: float, cell: int, rows: Rows, whitened: Array) -> None:
+        features = cast(whitened, sketch.probes.dtype)
+        response = features.T @ sketch.probes[cell].T
+        self._exact[rows] += weight * column_dots(features, sketch.own[cell] @ features)
+        self._probed[rows] += weight * column_dots(response.T, response.T)
+        response *= weight
+        self.responses[rows] += response
+
+    def variance(self) -> Array:
+        xp = namespace(self.responses)
+        surviving = column_dots(self.responses.T, self.responses.T) / self._probed.clip(1e-36, None)
+        return cast(self._exact.clip(0, None) * surviving, xp.float64)

@@ -1,0 +1,205 @@
+"""Tune, fit and calibrate one blend of families. The passes over all rows are the caller's."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+from typing import TypeAlias
+
+import numpy as np
+
+from elmvar.core.backend import Array
+from elmvar.core.blend import BlendedEnsemble, Territory
+from elmvar.core.distribution import Outcome
+from elmvar.core.factors import Gram
+from elmvar.core.layer import Layer
+from elmvar.core.noise import Consensus
+from elmvar.core.recipes import Recipe, draw
+from elmvar.core.ridge import Member
+from elmvar.core.scaling import Scaling, Signal
+from elmvar.engine.families import Family, blend, judge, penalty_unit, sample_grams
+from elmvar.engine.memory import require_memory
+from elmvar.engine.noise_fit import Errors, fit_noise
+from elmvar.engine.progress import report
+from elmvar.engine.rows import Sampled
+from elmvar.engine.scale_choice import learn_scaling
+from elmvar.engine.sizing import model_bytes, plan_families
+from elmvar.engine.tuning import TUNING_ROWS, Trial, pilot, prefers_log, tune
+
+_LANDMARKS = 256
+_MIN_EFFECT = 0.02  # a column that seemed idle may still matter where training never went
+
+
+@dataclass(frozen=True)
+class Plan:
+    """`ELMRegressor`'s settings, checked, and what it knows of the columns."""
+
+    n_members: int | None
+    n_neurons: int | None
+    noise: str
+    log: bool | None  # None leaves it to the data
+    bounds: tuple[float | None, float | None]
+    robust: bool
+    text: tuple[int, ...]
+    dates: tuple[int, ...]
+    budget: float  # bytes for one target's model
+    workers: int
+    seed: int
+
+
+@dataclass(frozen=True)
+class Units:
+    """How raw columns and the target become what the members see."""
+
+    scaling: Scaling
+    log: bool
+    offset: float
+    scale: float
+
+    @staticmethod
+    def of(scaling: Scaling, log: bool, rows: Sampled) -> "Units":
+        y = np.log(rows.y) if log else rows.y
+        offset = float(y[0] + rows.mean(y - y[0]))
+        size = float(np.abs(y - offset).max())
+        scale = size * float(np.sqrt(rows.mean(((y - offset) / size) ** 2))) if size else 0.0
+        return Units(scaling, log, offset, scale or 1e-6 * abs(offset) or 1e-6)
+
+    def standardise(self, y: Array) -> Array:
+        return np.asarray(((np.log(y) if self.log else y) - self.offset) / self.scale)
+
+
+# Gram matrices over all the rows, when those are more than the sample.
+GramPass: TypeAlias = Callable[[Units, Sequence[Layer]], list[list[Gram]]]
+
+
+@dataclass(frozen=True)
+class Draft:
+    """An ensemble before its final calibration, with its held-out results at the sampled rows."""
+
+    ensemble: BlendedEnsemble
+    units: Units
+    families: Sequence[Family]
+    centre: Array  # standardised, as are the variances
+    noise: Array
+    variance: Array  # of a new observation
+
+    def at(self, X: Array) -> tuple[Array, Array, Array]:
+        """The same three at rows that the fit did not see."""
+        features, consensus = self.ensemble.consult(X)
+        noise = self.ensemble.noise_variance(features, consensus)
+        variance = noise + self.ensemble.confidence_variance(features, consensus, noise)
+        return consensus.centre, noise, variance
+
+
+def fit_draft(
+    rows: Sampled, ranges: Array, plan: Plan, n_distinct: float, all_rows: GramPass | None = None
+) -> Draft:
+    """``rows.y`` is in its own units, and ``ranges`` (2, d) holds the columns' extremes."""
+    report("Tuning", 0, None)
+    subsample = rows.take(slice(TUNING_ROWS))
+    units, trial, first = _choose_units(rows, subsample, ranges, plan)
+    tuned = tune(trial, first, n_distinct)
+    growth = max(n_distinct / len(subsample), 1)
+    planned = plan_families(tuned, growth, plan.n_members, plan.n_neurons, plan.budget)
+    _check_memory(planned, rows, plan)
+
+    rows = rows.with_target(units.standardise(rows.y))
+    features = units.scaling.apply(rows.X)
+    rng = np.random.default_rng([plan.seed, 100])
+    drawn = [[draw(recipe, features.inputs, rng) for _ in range(n)] for recipe, n in planned]
+    layers = [layer for family in drawn for layer in family]
+    if all_rows:
+        grams = all_rows(units, layers)
+    else:
+        grams = sample_grams(layers, rows, features.inputs, plan.workers)
+    report("Calibrating", 0, None)
+    families = []
+    for (recipe, count), family in zip(planned, drawn, strict=True):
+        families.append(judge(recipe, family, grams[:count], rows, features.inputs, plan.workers))
+        del grams[:count]
+    weights = blend(families, rows)
+    families = [family for family, weight in zip(families, weights, strict=True) if weight]
+    weights, sizes = weights[weights > 0], np.array([len(family.layers) for family in families])
+
+    predictions = rows.y - np.concatenate([family.errors for family in families])
+    leverage = weights @ [family.leverage for family in families]
+    consensus = Consensus.of(predictions, leverage, sizes, weights)
+    effects = np.clip(tuned.effects, _MIN_EFFECT, 1)
+    errors = Errors(rows, np.abs(rows.y - consensus.centre), consensus, effects @ features.doubt)
+    base = trial.sparse(ranked=True, odds=tuned.families[1].recipe.odds)
+    noise_model, noise = fit_noise(errors, features.inputs, base, plan.noise, rng)
+    ensemble = BlendedEnsemble(
+        units.scaling,
+        tuple(member for family in families for member in _compact_members(family)),
+        tuple(sizes.tolist()),
+        tuple(weights.tolist()),
+        units.offset,
+        units.scale,
+        noise_model,
+        1.0,
+        _territory(features.inputs[units.scaling.view(ranked=False)], effects),
+        Outcome.gaussian(rows.evidence),
+    )
+    variance = noise + ensemble.confidence_variance(features, consensus, noise)
+    return Draft(ensemble, units, families, consensus.centre, noise, variance)
+
+
+def _choose_units(
+    rows: Sampled, subsample: Sampled, ranges: Array, plan: Plan
+) -> tuple[Units, Trial, Family]:
+    """Warp skewed columns, and take the target's log, where a pilot fit is the better for it."""
+
+    def attempt(scaling: Scaling, log: bool) -> tuple[Units, Trial, Family]:
+        units = Units.of(scaling, log, rows)
+        trial = Trial.of(subsample.with_target(units.standardise(subsample.y)), scaling, plan.seed)
+        return units, trial, pilot(trial)
+
+    def scaling(warp: bool) -> Scaling:
+        found = learn_scaling(rows.X, ranges, plan.text, plan.dates, warp)
+        if found.signals or found.categories:
+            return found
+        # Nothing varies. One signal that is always zero leaves just the intercept.
+        return Scaling((Signal(0, None, 0, 0, 0, np.inf, np.zeros(1), np.zeros(1), True),), ())
+
+    warped = scaling(warp=True)
+    best = attempt(warped, bool(plan.log))
+    if plan.log is None and rows.y.max() > 2 * rows.y.min():
+        logged = attempt(warped, True)
+        errors = (units.scale * family.errors.mean(axis=0) for units, _, family in (best, logged))
+        best = logged if prefers_log(subsample, *errors) else best
+    if any(signal.width for signal in warped.signals):
+        straight = attempt(scaling(warp=False), best[0].log)
+        best = straight if straight[2].loss < 0.95 * best[2].loss else best
+    return best
+
+
+def _check_memory(planned: Sequence[tuple[Recipe, int]], rows: Sampled, plan: Plan) -> None:
+    copies = (3 + plan.workers) * (1 if rows.groups is None else 3)
+    model = sum(count * model_bytes(recipe) for recipe, count in planned) / 8
+    paths = 60 * max(count for _, count in planned) + 3 * max(r.width for r, _ in planned)
+    require_memory(
+        copies * model + paths * len(rows),
+        "Fitting so large an ensemble",
+        "Lower n_members or n_neurons, or leave them unset.",
+    )
+
+
+def _compact_members(family: Family) -> list[Member]:
+    """Under a firm penalty the whitening is well conditioned, and float32 holds it."""
+    if family.alpha < 1e-5 * penalty_unit(family.spectra[0]):
+        return family.members()
+    return [replace(m, whitening=m.whitening.astype(np.float32)) for m in family.members()]
+
+
+def _territory(inputs: Array, effects: Array) -> Territory:
+    """Landmarks by farthest-point traversal, so that thin parts of the data have some too."""
+    rows = inputs[:, :4096]
+    norms = np.sum(rows**2, axis=0)
+    picks, reaches, nearest = [0], [0.0], np.full(rows.shape[1], np.inf)
+    while len(picks) < min(_LANDMARKS, rows.shape[1]):
+        nearest = np.minimum(nearest, norms + norms[picks[-1]] - 2 * rows[:, picks[-1]] @ rows)
+        picks.append(int(np.argmax(nearest.round(9))))
+        reaches.append(float(max(nearest[picks[-1]], 0)))
+    territory = Territory(rows[:, picks].T.copy(), 0.0, effects)
+    # How far a row may be from the others: most landmarks have a neighbour that near.
+    apart = np.sort(territory.squared_distances(rows), axis=1)[:, min(1, rows.shape[1] - 1)]
+    squared = max(reaches[-1], float(np.quantile(apart, 0.95)), 0.01)
+    return replace(territory, radius=1.3 * squared**0.5)

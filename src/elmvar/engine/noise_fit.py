@@ -1,0 +1,165 @@
+"""Fit the noise model to held-out errors."""
+
+from dataclasses import dataclass, replace
+
+import numpy as np
+from scipy.special import softmax
+
+from elmvar.core.backend import Array
+from elmvar.core.factors import Gram
+from elmvar.core.layer import Layer
+from elmvar.core.noise import TINY, Consensus, NoiseModel, confidence_variance
+from elmvar.core.recipes import Recipe, draw
+from elmvar.core.ridge import leave_one_out
+from elmvar.engine.families import penalty_unit
+from elmvar.engine.rows import Sampled
+
+_SPREAD_SHARES = np.array([0.1, 0.3, 0.6, 1.0])
+_PENALTIES = np.logspace(0.5, -5, 12)
+_MEAN_ABSOLUTE = (2 / np.pi) ** 0.5  # E|t| for a standard normal t
+_MIN_ROWS = 30
+_N_CLUES = 3
+
+
+@dataclass(frozen=True)
+class Errors:
+    """Held-out errors, with what is known of their size before the noise is."""
+
+    rows: Sampled
+    size: Array  # |e|
+    consensus: Consensus
+    doubt: Array  # variance from values that the scaling could not represent
+
+    def parts(self, spread_share: float) -> tuple[Array, Array]:
+        """(a, b) such that an error's variance is a · noise + b."""
+        rest = confidence_variance(self.consensus, np.zeros(1), spread_share) + self.doubt
+        return 1 + self.consensus.leverage, rest + TINY
+
+    def loss(self, variance: Array) -> Array:
+        """Laplace's negative log-likelihood, which a few large errors do not dominate."""
+        scale = _MEAN_ABSOLUTE * np.sqrt(variance)
+        return self.rows.mean(np.log(scale) + self.size / scale)
+
+
+def fit_noise(
+    errors: Errors, features: Array, base: Recipe, mode: str, rng: np.random.Generator
+) -> tuple[NoiseModel, Array]:
+    """The model, and each row's noise variance as if that row had been left out.
+
+    ``base`` is a sparse recipe over ``features``, and ``mode`` is the ``noise`` setting.
+    """
+    rows = errors.rows
+    share, level = _constant_noise(errors)
+    knots = np.quantile(errors.consensus.clues(), np.linspace(0, 1, 17), axis=1).T
+    knots += 1e-9 * np.arange(17)  # ties would make a rank jump on rounding error
+    constant = NoiseModel((), (), level, np.zeros(2), knots, share)
+    if mode == "constant" or (mode == "auto" and len(rows) < _MIN_ROWS):
+        return constant, np.full(len(rows), level)
+
+    inputs = constant.inputs(features, errors.consensus)
+    layers = [draw(recipe, inputs, rng) for recipe in _recipes(base, rows.evidence)]
+    factor, rest = errors.parts(share)
+    fits = [_fit_log_std(layer, inputs, errors, level * factor, rest) for layer in layers]
+    losses = np.array([fit.loss for fit in fits])
+    shares = softmax(-min(rows.evidence / 2, 100) * losses)
+    kept = [index for index in range(len(fits)) if shares[index] > 0.02]
+    shares /= shares[kept].sum()
+    held_out = level * np.exp(2 * sum(shares[index] * fits[index].held_out for index in kept))
+    gain = errors.loss(level * factor + rest) - errors.loss(held_out * factor + rest)
+    if mode == "auto" and gain * len(rows) < 1.5:  # what chance alone can gain
+        return constant, np.full(len(rows), level)
+    fitted = sum(shares[index] * fits[index].fitted for index in kept)
+    varying = replace(
+        constant,
+        layers=tuple(layers[index] for index in kept),
+        output_weights=tuple(len(kept) * shares[i] * fits[i].output_weights for i in kept),
+        limits=np.array([np.quantile(fitted, 0.01), np.max(fitted)]),
+    )
+    return varying, np.clip(held_out, *(level * np.exp(2 * varying.limits)))
+
+
+def _constant_noise(errors: Errors) -> tuple[float, float]:
+    """The likeliest share of the spread, and noise variance."""
+    top = max(float(errors.rows.mean(errors.size) / _MEAN_ABSOLUTE) ** 2, TINY)
+    best = (np.inf, 1.0, top)
+    for share in _SPREAD_SHARES:
+        factor, rest = errors.parts(share)
+        centre = top / np.median(factor)
+        for span in (np.logspace(-3, 0.5, 8), np.logspace(-0.3, 0.3, 9)):
+            losses = errors.loss(centre * span[:, None] * factor + rest)
+            centre *= span[np.argmin(losses)]
+        # With few rows to judge by, the cautious choice is the whole spread.
+        best = min(best, (losses.min() - 2 * share / errors.rows.evidence, share, centre))
+    return float(best[1]), float(best[2])
+
+
+def _recipes(base: Recipe, evidence: float) -> list[Recipe]:
+    """One ELM on the ensemble's clues alone, and others on the inputs too."""
+    clues = np.arange(_N_CLUES)
+    on_clues = Recipe("noise", clues, clues, np.array([2.0, 1, 1]), None, "tanh", 1.2, 16)
+    on_all = replace(
+        on_clues,
+        view=np.concatenate([clues, base.view + _N_CLUES]),
+        owners=np.concatenate([clues, base.owners + _N_CLUES]),
+        odds=np.concatenate([[1.5, 0.5, 1], base.odds / base.odds.max()]),
+        slope=2.0,
+        n_neurons=int(np.clip(evidence / 8, 32, 128)),
+    )
+    recipes = [on_clues, on_all]
+    if evidence >= 2000 and len(base.view) <= 64:
+        depth = int(np.log2(evidence / 500))
+        recipes += [replace(on_all, n_neurons=24, depth=depth)] * 2
+    return recipes
+
+
+@dataclass(frozen=True)
+class _LogStd:
+    output_weights: Array
+    fitted: Array
+    held_out: Array
+    loss: float
+
+
+def _fit_log_std(layer: Layer, inputs: Array, errors: Errors, noise: Array, rest: Array) -> _LogStd:
+    """Fit η in: variance = exp(2η) · ``noise`` + ``rest``, by penalised scoring.
+
+    Under a log link the curvature barely depends on η, so one decomposition serves every step and
+    every penalty. Penalties are tried from the heaviest down, until the held-out loss turns up.
+    """
+    rows = errors.rows
+    spectrum = Gram.of(layer, inputs, rows.y[None], rows.weight).centred_spectrum()
+    # Cells side by side, padded to one length with rows of no weight.
+    parts = {cell: np.arange(len(rows))[part] for cell, part in layer.split(inputs)}
+    index = np.full((layer.n_cells, max(map(len, parts.values()))), -1)
+    scores = np.zeros((layer.n_cells, layer.n_neurons, index.shape[1]))
+    for cell, part in parts.items():
+        index[cell, : len(part)] = part
+        scores[cell, :, : len(part)] = spectrum.directions[cell] @ layer.hidden(
+            inputs[:, part], cell
+        )
+    real, squares = index >= 0, scores**2
+
+    def by_row(coordinates: Array, table: Array) -> Array:
+        values = np.empty(len(rows))
+        values[index[real]] = (coordinates[:, None] @ table)[:, 0][real]
+        return values
+
+    fitted, best = np.zeros(len(rows)), None
+    for alpha in _PENALTIES * penalty_unit(spectrum):
+        inverse = 1 / (spectrum.energy + alpha * spectrum.penalised)
+        for _ in range(3):
+            own = np.exp(2 * fitted) * noise
+            excess = errors.size / (_MEAN_ABSOLUTE * np.sqrt(own + rest)) - 1
+            working = fitted + own / (own + rest) * np.minimum(excess, 8)
+            coordinates = inverse * (scores @ (working * rows.weight)[index][..., None])[..., 0]
+            fitted = by_row(coordinates, scores).clip(-12, 12)
+        leverage = np.minimum(by_row(inverse, squares) * rows.held, 0.9)
+        held_out = working - leave_one_out(working - fitted, leverage)
+        loss = float(errors.loss(np.exp(2 * held_out.clip(-12, 12)) * noise + rest))
+        if best is None or loss < best.loss:
+            weights = (coordinates[:, None] @ spectrum.directions)[:, 0]
+            best = _LogStd(weights, fitted, held_out, loss)
+        elif loss > best.loss + 1 / len(rows) + 0.002:
+            break
+    assert best is not None
+    return best

@@ -1,0 +1,91 @@
+"""Learn how to scale each column, from the sample."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+
+import numpy as np
+from scipy.special import ndtri
+
+from elmvar.core.backend import Array
+from elmvar.core.scaling import CYCLES, RANK_SPAN, Category, Scaling, Signal
+
+_RANK_KNOTS = 64
+_MAX_LEVELS = 256  # of one column, and about twice that over all columns
+
+
+def learn_scaling(
+    X: Array, ranges: Array, text: Sequence[int], dates: Sequence[int], warp: bool
+) -> Scaling:
+    """``ranges`` (2, d) holds each column's extremes over all rows. Constant columns are dropped.
+
+    With ``warp``, skewed and heavy-tailed columns are compressed smoothly.
+    """
+    signals = []
+    for column in sorted(set(range(X.shape[1])) - set(text)):
+        values = X[:, column]
+        for cycle in [None, *(_cycles(values) if column in dates else [])]:
+            if signal := _signal(X, column, cycle, ranges[:, column], warp):
+                signals.append(signal)
+    most = min(_MAX_LEVELS, max(2 * _MAX_LEVELS // max(len(text), 1), 8))
+    categories = [found for column in text if (found := _category(X, column, most))]
+    return Scaling(tuple(signals), tuple(categories))
+
+
+def _cycles(days: Array) -> list[str]:
+    """The cycles that the dates span more than once."""
+    present = days[~np.isnan(days)]
+    span = np.ptp(present) if len(present) else 0
+    needed = {"year sine": 400, "year cosine": 400, "weekday": 14, "hour": 2}
+    return [cycle for cycle in CYCLES if span >= needed[cycle]]
+
+
+def _signal(X: Array, column: int, cycle: str | None, ends: Array, warp: bool) -> Signal | None:
+    values = CYCLES[cycle](X[:, column]) if cycle else X[:, column]
+    present = np.sort(values[~np.isnan(values)])
+    gaps = len(present) < len(values)
+    if not len(present):
+        return None
+    # A column that varies only by rounding error would be blown up into noise.
+    constant = present[-1] - present[0] <= (1e-6 if cycle else 1e-14 * abs(present[0]))
+    if constant and not gaps:
+        return None
+    pivot, width = _warp(present) if warp and not cycle and not constant else (present[0], 0.0)
+    picks = present[np.linspace(0, len(present) - 1, _RANK_KNOTS).round().astype(int)]
+    knots = np.unique(picks if cycle else np.concatenate([picks, ends]))
+    counts = np.searchsorted(present, knots) + np.searchsorted(present, knots, side="right")
+    ranks = RANK_SPAN * (counts / (2 * len(present)) - 0.5)
+    signal = Signal(0, None, float(pivot), float(width), 0.0, 1.0, knots, ranks, gaps)
+    warped = signal.standardised(present[:, None])
+    size = 1.0 if constant else np.abs(warped).max()  # so that tiny units do not underflow
+    spread = 1.0 if constant else size * (warped / size).std()
+    signal = replace(signal, centre=float(warped.mean()), spread=float(spread))
+    return replace(signal, column=column, cycle=cycle, knots=signal.standardised(knots[:, None]))
+
+
+def _warp(ordered: Array) -> tuple[float, float]:
+    """The pivot and width that bring sorted values nearest to a normal shape, if they need it."""
+    values = ordered[np.linspace(0, len(ordered) - 1, min(len(ordered), 512)).round().astype(int)]
+    straight = float(values[0]), 0.0
+    if len(distinct := np.unique(values)) < 5:
+        return straight
+    core = distinct[3 * len(distinct) // 4] - distinct[len(distinct) // 4]
+    pivots = values[[len(values) // 100, len(values) // 2, -1 - len(values) // 100]]
+    options = [(pivot, core * share) for pivot in pivots for share in (2, 0.5, 0.1, 0.02)]
+    shapes = [(values - values[0]) / core, *(np.arcsinh((values - p) / w) for p, w in options)]
+    normal = ndtri((np.arange(len(values)) + 0.5) / len(values))
+    misfit = 1 - np.corrcoef([normal, *shapes])[0, 1:]
+    # Clear gains only: a small sample of an ordinary column always looks a little skewed.
+    if misfit.min() > min(0.75 * misfit[0], misfit[0] - 0.01 - 1 / len(values)):
+        return straight
+    return options[int(np.argmin(misfit)) - 1]
+
+
+def _category(X: Array, column: int, most: int) -> Category | None:
+    blank = Category(column, np.empty(0), np.empty(0), False)
+    codes, counts = np.unique(blank.codes(X), return_counts=True)
+    common = np.argsort(-counts, kind="stable")[:most]
+    kept = np.zeros(len(codes), dtype=bool)
+    kept[common[counts[common] >= 2]] = True
+    if not kept.any():
+        return None
+    return Category(column, codes[kept], codes[~kept], bool(counts[~kept].sum() > 0.2 * len(X)))

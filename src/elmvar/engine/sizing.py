@@ -1,0 +1,75 @@
+"""How many members each family gets, and how large they are, within a fixed model size."""
+
+from dataclasses import replace
+
+import numpy as np
+
+from elmvar.core.backend import Array
+from elmvar.core.recipes import Recipe
+from elmvar.core.sketch import N_PROBES
+from elmvar.engine.families import Family
+from elmvar.engine.tuning import CELL_ROWS, LOCAL_NEURONS, Tuned
+
+MODEL_BYTES = 44e6
+DEFAULT_MEMBERS = 12
+_MAX_NEURONS = 512
+_MAX_DEPTH = 7
+
+
+def plan_families(
+    tuned: Tuned, growth: float, n_members: int | None, n_neurons: int | None, budget: float
+) -> list[tuple[Recipe, int]]:
+    """Each chosen recipe with its number of members.
+
+    The fit has ``growth`` times as many rows as the tuning had. Sizes that the user set are kept.
+    """
+    weights = tuned.weights.copy()
+    local = [index for index, family in enumerate(tuned.families) if family.recipe.depth]
+    if local and growth > 1.5:  # local members gain the most from rows that tuning did not see
+        weights[min(local, key=lambda index: tuned.families[index].loss)] += 0.15 * np.log(growth)
+    ranked = np.argsort(-weights, kind="stable")[: (n_members or 8) // 2]
+    chosen = [index for index in ranked if weights[index] >= 0.07 * weights.sum()]
+    recipes = [_resized(tuned.families[index], growth, n_neurons) for index in chosen]
+    counts = _share_out(weights[chosen], n_members or DEFAULT_MEMBERS)
+    if n_members is None:  # a large member is nearly as good as several
+        for index, recipe in enumerate(recipes):
+            counts[index] = min(counts[index], 8 if recipe.depth else max(1024 // recipe.width, 2))
+    while sum(sizes := [c * model_bytes(r) for r, c in zip(recipes, counts, strict=True)]) > budget:
+        index = int(np.argmax(sizes))
+        recipe = recipes[index]
+        if recipe.depth > 1:
+            recipes[index] = replace(recipe, depth=recipe.depth - 1)
+        elif n_members is None and counts[index] > 2:
+            counts[index] -= 1
+        elif n_neurons is None and recipe.n_neurons > 16:
+            recipes[index] = replace(recipe, n_neurons=3 * recipe.n_neurons // 4)
+        else:
+            break
+    return list(zip(recipes, counts.tolist(), strict=True))
+
+
+def model_bytes(recipe: Recipe) -> float:
+    """About what one member takes in the saved model."""
+    per_neuron = 12 * recipe.width + 4 * N_PROBES + 16 * (len(recipe.view) + 2)
+    return float(2**recipe.depth * recipe.width * per_neuron)
+
+
+def _resized(family: Family, growth: float, n_neurons: int | None) -> Recipe:
+    recipe, n_rows = family.recipe, growth * family.errors.shape[1]
+    if recipe.depth:
+        depth = min(recipe.depth + round(np.log2(growth)), _MAX_DEPTH)
+        size = np.clip(LOCAL_NEURONS * (n_rows / 2**depth / CELL_ROWS) ** 0.25, LOCAL_NEURONS, 64)
+        return replace(recipe, depth=depth, n_neurons=n_neurons or int(size))
+    # A trial that used most of its neurons was short of them.
+    used = family.freedom()
+    wanted = used * growth**0.5 * (2 + 3 * used / recipe.width)
+    most = min(max(1.5 * n_rows, 32), max(7 * n_rows**0.5, 224), _MAX_NEURONS)
+    return replace(recipe, n_neurons=n_neurons or int(min(max(wanted, recipe.n_neurons), most)))
+
+
+def _share_out(weights: Array, total: int) -> Array:
+    """Two members each, and the rest where they lower the weight variance most."""
+    counts = np.full(len(weights), 2)
+    for _ in range(total - counts.sum()):
+        counts[np.argmax(weights**2 / (counts * (counts + 1)))] += 1
+    return counts

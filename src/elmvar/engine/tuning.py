@@ -1,0 +1,173 @@
+"""Choose the scaling, the target's transform and the families, on a bounded sample."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from elmvar.core.backend import Array
+from elmvar.core.recipes import Recipe, draw
+from elmvar.core.scaling import Scaling
+from elmvar.engine.families import Family, blend, judge, sample_grams
+from elmvar.engine.rows import Sampled
+
+TUNING_ROWS = 3000
+CELL_ROWS = 80  # independent rows that a local member's cell should hold
+LOCAL_NEURONS = 32
+_TRIAL_NEURONS = 112
+_METRIC_ROUNDS = 6
+_GRADIENT_ROWS = 768
+_GRADIENT_PENALTY = 1e-6  # a looser fit has wild gradients across collinear inputs
+
+
+@dataclass(frozen=True)
+class Trial:
+    """Standardised rows under one scaling, on which recipes are tried."""
+
+    rows: Sampled
+    scaling: Scaling
+    inputs: Array
+    seed: int
+
+    @staticmethod
+    def of(rows: Sampled, scaling: Scaling, seed: int) -> "Trial":
+        return Trial(rows, scaling, scaling.apply(rows.X).inputs, seed)
+
+    def run(self, recipe: Recipe, n_members: int = 1, stream: int = 0) -> Family:
+        """Recipes on one ``stream`` share random draws, which steadies their comparison."""
+        rng = np.random.default_rng([self.seed, stream])
+        layers = [draw(recipe, self.inputs, rng) for _ in range(n_members)]
+        grams = sample_grams(layers, self.rows, self.inputs)
+        return judge(recipe, layers, grams, self.rows, self.inputs)
+
+    def sparse(self, ranked: bool = False, odds: Array | None = None) -> Recipe:
+        """The recipe that suits most tables, and that the others vary."""
+        view = self.scaling.view(ranked)
+        owners = self.scaling.owners()[view]
+        size = int(np.clip(0.6 * len(self.rows), 32, _TRIAL_NEURONS))
+        even = np.ones(owners.max() + 1)
+        return Recipe(
+            "sparse", view, owners, even if odds is None else odds, None, "gaussian", 1.0, size
+        )
+
+    def gradients(self, family: Family) -> Array:
+        """The family's gradient in the features that it sees, (v, rows)."""
+        inputs = self.inputs[:, :_GRADIENT_ROWS]
+        gradients = [
+            (member.layer.weights[0].T * member.output_weights[0]) @ member.layer.slopes(inputs)
+            for member in family.members(_GRADIENT_PENALTY)
+        ]
+        return np.asarray(np.mean(gradients, axis=0)[family.recipe.view])
+
+    def effects(self, family: Family) -> Array:
+        """About how much of the target's variance each column moves."""
+        view, owners = family.recipe.view, family.recipe.owners
+        squares = np.mean(self.gradients(family) ** 2, axis=1) * self.inputs[view].var(axis=1)
+        return np.bincount(owners, squares)
+
+
+@dataclass(frozen=True)
+class Tuned:
+    """The candidates, their weights in a blend, and each column's effect."""
+
+    families: Sequence[Family]
+    weights: Array
+    effects: Array
+
+
+def pilot(trial: Trial) -> Family:
+    """A quick fit, to compare scalings and transforms by."""
+    return trial.run(trial.sparse(), n_members=1 + (len(trial.rows) < 1000))
+
+
+def prefers_log(rows: Sampled, plain_errors: Array, log_errors: Array) -> bool:
+    """Whether log y is clearly the likelier scale, and no worse a predictor of y itself.
+
+    ``rows.y`` is in its own units, and the held-out errors are of y and of log y.
+    """
+    plain, logged = rows.mean(np.abs(plain_errors)), rows.mean(np.abs(log_errors))
+    undone = rows.mean(rows.y * np.abs(np.expm1(-np.maximum(log_errors, -50))))
+    typical = np.exp(rows.mean(np.log(rows.y)))  # the Jacobian of the transform
+    return bool(logged * typical < 0.95 * plain and undone < 1.03 * plain)
+
+
+def tune(trial: Trial, first: Family, n_distinct: float) -> Tuned:
+    """Try smooth, sparse and local families, starting from the pilot ``first``."""
+    smooth = _smooth(trial, first)
+    sparse = _sparse(trial, first, smooth)
+    odds = sparse.recipe.odds
+    steps = replace(trial.sparse(True, odds), name="steps", activation="tanh", slope=4.0)
+    rough = replace(smooth.recipe, name="rough", activation="relu", slope=1.0)
+    families = [smooth, sparse, trial.run(steps, stream=2), trial.run(rough, stream=3)]
+    if n_distinct >= 3 * CELL_ROWS and (depth := local_depth(trial.rows.evidence)):
+        local = {"n_neurons": LOCAL_NEURONS, "depth": depth}
+        for recipe in (
+            replace(steps, name="local steps", **local),
+            replace(smooth.recipe, name="local smooth", slope=0.7, **local),
+        ):
+            families.append(trial.run(recipe, n_members=2, stream=4))
+    best = min(smooth, sparse, key=lambda family: family.loss)
+    return Tuned(families, blend(families, trial.rows), trial.effects(best))
+
+
+def local_depth(evidence: float) -> int:
+    return max(round(np.log2(evidence / CELL_ROWS)), 0)
+
+
+def _odds(effects: Array, power: float) -> Array:
+    """Odds of picking each column. The floor leaves a weak column the chance to show its worth."""
+    relative = (effects / max(effects.max(), 1e-30)) ** power
+    return np.asarray(relative + 0.1 / len(effects))
+
+
+def _smooth(trial: Trial, first: Family) -> Family:
+    """Dense neurons under a metric learnt from the outer products of the fit's own gradients."""
+    base = replace(first.recipe, name="smooth", slope=0.6)
+    size = len(base.view)
+    best = latest = trial.run(replace(base, metric=np.ones(size)), stream=1)
+    full = trial.rows.evidence >= 15 * size
+    for _ in range(_METRIC_ROUNDS * (size > 1)):
+        metric = _metric(trial.gradients(latest), full)
+        odds = _odds(trial.effects(latest), 0.5)
+        previous, latest = latest, trial.run(replace(base, metric=metric, odds=odds), stream=1)
+        best = min(best, latest, key=lambda family: family.loss)
+        if latest.loss > 0.98 * previous.loss:
+            break
+    return _best_slope(trial, best, stream=1)
+
+
+def _metric(gradients: Array, full: bool) -> Array:
+    floor = 1e-3 * np.mean(gradients**2) + 1e-30
+    if not full:
+        scales = np.sqrt(np.mean(gradients**2, axis=1) + floor)
+        return np.asarray(scales / scales.max())
+    values, vectors = np.linalg.eigh(gradients @ gradients.T / gradients.shape[1])
+    scales = np.sqrt(np.maximum(values, 0) + floor)
+    return np.asarray((vectors * scales / scales.max()) @ vectors.T)
+
+
+def _sparse(trial: Trial, first: Family, smooth: Family) -> Family:
+    """Sparse neurons, on the columns that matter if that helps."""
+    best, guide = first, min(first, smooth, key=lambda family: family.loss)
+    for _ in range(3 * (len(first.recipe.odds) > 3)):
+        focused = replace(first.recipe, odds=_odds(trial.effects(guide), 0.4))
+        guide = trial.run(focused, len(first.layers))
+        if guide.loss > 0.96 * best.loss:
+            break
+        best = guide
+    return _best_slope(trial, best, stream=0)
+
+
+def _best_slope(trial: Trial, best: Family, stream: int) -> Family:
+    """Walk up, or else down, in factors of about two while the error clearly falls."""
+    start = best
+    for factor, steps in ((2.2, 5), (1 / 2.2, 2)):
+        for _ in range(steps):
+            recipe = replace(best.recipe, slope=best.recipe.slope * factor)
+            tried = trial.run(recipe, len(best.layers), stream)
+            if tried.loss > 0.985 * best.loss:
+                break
+            best = tried
+        if best is not start:
+            break
+    return best

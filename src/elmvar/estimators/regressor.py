@@ -1,0 +1,256 @@
+"""`ELMRegressor`: an ensemble that chooses its own settings and calibrates its intervals."""
+
+from dataclasses import replace
+from typing import Any, Self
+
+import numpy as np
+from scipy.special import ndtri
+
+from elmvar.core.checks import check_choice, check_count, check_number
+from elmvar.engine.batches import Batch
+from elmvar.engine.blend_fit import Plan
+from elmvar.engine.memory import require_memory
+from elmvar.engine.regressor_fit import SAMPLE_ROWS, RegressorResult, fit_regressor
+from elmvar.engine.sizing import MODEL_BYTES
+from elmvar.engine.survey import Survey, survey
+from elmvar.engine.workers import one_blas_thread
+from elmvar.estimators.base import Estimator
+from elmvar.estimators.columns import DATE, TEXT
+from elmvar.estimators.data import Layout
+from elmvar.prediction import Kind
+
+_FEW_ROWS = 20
+
+
+class ELMRegressor(Estimator):
+    """Regression with calibrated intervals, and nothing to tune.
+
+    It takes arrays and pandas or polars frames in raw units, with text, boolean and date columns
+    and gaps. Scaling, activations, slopes, size and penalty are chosen on a bounded sample, and
+    the members are then fitted to all rows.
+
+    Parameters
+    ----------
+    n_members : int, optional
+        The number of ELMs to fit, at least 2. Those of a family that proves useless are dropped.
+    n_neurons : int, optional
+        Hidden neurons in each member, or in each cell of a local member.
+    noise : {"auto", "constant", "varying"}
+        Whether the noise may vary with the inputs. "auto" lets it if the held-out errors do.
+    target_transform : {"auto", None, "log"}
+        "log" fits log y, which must be positive. Results are always in the original units.
+    bounds : (low, high), optional
+        Limits that the target cannot pass; either may be None. With several targets, give one
+        pair for all or a list of pairs.
+    robust : bool
+        Limit the pull of gross outliers in y. Not for skewed targets, whose tails it would clip.
+    std : {"prediction", "confidence"}
+        What ``predict(X, return_std=True)`` describes: a new observation, or the true function.
+    n_jobs : int, optional
+        Threads. The default is one, and -1 uses every core.
+    device : str
+        "cpu", or "cuda" for a GPU through PyTorch.
+    random_state : int or NumPy generator, optional
+
+    Attributes
+    ----------
+    summary_ : dict
+        Rows, columns and warnings, and for each target its held-out scores and what was chosen,
+        as plain JSON values.
+
+    Examples
+    --------
+    >>> import numpy as np
+    >>> X = np.linspace(0, 6, 200)[:, None]
+    >>> y = np.sin(X[:, 0]) + np.random.default_rng(0).normal(0, 0.1, 200)
+    >>> found = ELMRegressor(random_state=0).fit(X, y).predict_distribution([[3.0], [60.0]])
+    >>> found.extrapolating.tolist()
+    [False, True]
+    """
+
+    def __init__(
+        self,
+        n_members: int | None = None,
+        n_neurons: int | None = None,
+        *,
+        noise: str = "auto",
+        target_transform: str | None = "auto",
+        bounds: Any = None,
+        robust: bool = False,
+        std: Kind = "prediction",
+        n_jobs: int | None = None,
+        device: str = "cpu",
+        random_state: Any = None,
+    ) -> None:
+        self.n_members = n_members
+        self.n_neurons = n_neurons
+        self.noise = noise
+        self.target_transform = target_transform
+        self.bounds = bounds
+        self.robust = robust
+        self.std = std
+        self.n_jobs = n_jobs
+        self.device = device
+        self.random_state = random_state
+
+    def fit(self, X: Any, y: Any = None, sample_weight: Any = None, groups: Any = None) -> Self:
+        """Fit to inputs (n, d) and one target (n,) or several (n, t).
+
+        ``sample_weight`` holds frequencies: weight 3 is three identical rows. ``groups`` labels
+        rows that belong together, such as one station's; the intervals then hold for a new group.
+        """
+        source, layout = self._open(Batch(X, y, sample_weight, groups), numeric_only=False)
+        plan, names = self._plan(layout, source.workers), layout.target_names
+        bounds = self._bounds(len(names))
+        with one_blas_thread():
+            seen = survey(source, len(layout.kinds) + len(names), SAMPLE_ROWS, with_targets=True)
+            _require_rows(seen)
+            plans = [
+                self._for_target(replace(plan, bounds=bounds[index]), seen, index, name)
+                for index, name in enumerate(names)
+            ]
+            ensembles, targets, cautions = [], [], []
+            for index, name in enumerate(names):
+                result = fit_regressor(source, seen, plans[index], index)
+                ensembles.append(result.ensemble)
+                scores = _held_out_scores(result)
+                targets.append({"held_out": scores, "chosen": _choices(result, layout)})
+                cautions += _cautions(result, name)
+        summary = self._summary(layout, seen.n_rows, targets, list(dict.fromkeys(cautions)))
+        return self._adopt(layout, ensembles, summary)
+
+    def __sklearn_tags__(self) -> Any:
+        tags = super().__sklearn_tags__()
+        tags.input_tags.allow_nan = True
+        return tags
+
+    def _plan(self, layout: Layout, workers: int) -> Plan:
+        check_choice("noise", self.noise, ("auto", "constant", "varying"))
+        check_choice("target_transform", self.target_transform, ("auto", None, "log"))
+        check_choice("robust", self.robust, (False, True))
+        members = None if self.n_members is None else check_count("n_members", self.n_members, 2)
+        neurons = None if self.n_neurons is None else check_count("n_neurons", self.n_neurons)
+        require_memory(
+            4 * (members or 2) * (neurons or 32) * ((neurons or 32) + 128),
+            "Fitting so large an ensemble",
+            "Lower n_members or n_neurons, or leave them unset.",
+        )
+        return Plan(
+            members,
+            neurons,
+            self.noise,
+            log=None if self.target_transform == "auto" else self.target_transform == "log",
+            bounds=(None, None),
+            robust=bool(self.robust),
+            text=tuple(index for index, kind in enumerate(layout.kinds) if kind == TEXT),
+            dates=tuple(index for index, kind in enumerate(layout.kinds) if kind == DATE),
+            budget=MODEL_BYTES / min(len(layout.target_names), 8),
+            workers=workers,
+            seed=self._seed(),
+        )
+
+    def _bounds(self, n_targets: int) -> list[tuple[float | None, float | None]]:
+        given = np.array((None, None) if self.bounds is None else self.bounds, dtype=object)
+        if given.shape not in ((2,), (n_targets, 2)):
+            raise ValueError(
+                f"bounds must be a pair (low, high), or one pair per target, not {self.bounds!r}."
+            )
+        pairs = []
+        for low, high in np.broadcast_to(given, (n_targets, 2)):
+            low = None if low in (None, -np.inf) else check_number("The lower bound", low)
+            open_above = high in (None, np.inf)
+            high = None if open_above else check_number("The upper bound", high, above=low)
+            pairs.append((low, high))
+        return pairs
+
+    def _for_target(self, plan: Plan, seen: Survey, index: int, name: str) -> Plan:
+        """The plan, checked against one target's range."""
+        least, most = seen.lowest[seen.n_inputs + index], seen.highest[seen.n_inputs + index]
+        low, high = plan.bounds
+        if (low is not None and least < low) or (high is not None and most > high):
+            raise ValueError(
+                f"Target {name!r} runs from {least:g} to {most:g}, outside bounds={plan.bounds}. "
+                "Widen the bounds, or correct the data."
+            )
+        if plan.log and least <= 0:
+            raise ValueError(
+                f"target_transform='log' needs a positive target, and {name!r} goes down to "
+                f"{least:g}. For counts with zeros, use bounds=(0, None) instead."
+            )
+        return plan if least > 0 else replace(plan, log=False)
+
+
+def _require_rows(seen: Survey) -> None:
+    if not seen.n_rows:
+        raise ValueError("Every sample weight is zero, so there is nothing to fit.")
+    table = seen.sample.table
+    if len(table) < 2:
+        raise ValueError("There is only 1 sample (one distinct row). Errors need at least 2.")
+    if table.shape[1] > len(seen.lowest) and len(np.unique(table[:, -1])) < 2:
+        raise ValueError("groups has only one group. Give at least 2, or leave it out.")
+
+
+def _held_out_scores(result: RegressorResult) -> dict[str, Any]:
+    held_out, ensemble = result.held_out, result.ensemble
+    rows, outcome = held_out.rows, ensemble.outcome
+    centre = outcome.true_centre(held_out.centre, ensemble.inflation * held_out.noise)
+    squared = float(rows.mean((rows.y - outcome.to_units(centre)) ** 2))
+    total = float(rows.mean((rows.y - rows.mean(rows.y)) ** 2))
+    reach = outcome.prediction_shape.error_at(ndtri(np.array([[0.05], [0.95]])))
+    lower, upper = outcome.to_units(
+        held_out.centre + reach * np.sqrt(ensemble.inflation * held_out.variance)
+    )
+    return {
+        "rmse": squared**0.5,
+        "r2": 1 - squared / total if np.ptp(rows.y) and total else 0.0,
+        "coverage90": float(rows.mean((lower <= rows.y) & (rows.y <= upper))),
+        "method": held_out.method,
+    }
+
+
+def _choices(result: RegressorResult, layout: Layout) -> dict[str, Any]:
+    ensemble = result.ensemble
+    scaling, labels = ensemble.scaling, layout.labels
+    used = {part.column for part in (*scaling.signals, *scaling.categories)}
+    return {
+        "target_transform": "log" if ensemble.outcome.log else None,
+        "noise": "varying" if ensemble.noise.layers else "constant",
+        "members": len(ensemble.members),
+        "warped_inputs": [labels[signal.column] for signal in scaling.signals if signal.width],
+        "unused_inputs": [label for index, label in enumerate(labels) if index not in used],
+        "families": [
+            {
+                "name": family.recipe.name,
+                "weight": weight,
+                "members": len(family.layers),
+                "neurons": family.recipe.n_neurons,
+                "cells": 2**family.recipe.depth,
+                "activation": family.recipe.activation,
+                "slope": family.recipe.slope,
+                "alpha": family.alpha,
+            }
+            for family, weight in zip(result.families, ensemble.family_weights, strict=True)
+        ],
+    }
+
+
+def _cautions(result: RegressorResult, name: str) -> list[str]:
+    held_out, cautions = result.held_out, []
+    rows, evidence = held_out.rows, held_out.rows.evidence
+    if evidence < _FEW_ROWS:
+        what = "rows" if rows.groups is None else "groups"
+        cautions.append(
+            f"Too few {what} ({evidence:.0f} independent) to calibrate intervals well. They are "
+            f"made wide, and their coverage is uncertain. Aim for {_FEW_ROWS} or more."
+        )
+    y = np.log(rows.y) if result.ensemble.outcome.log else rows.y
+    # Capped, so that a few outliers which no model could predict do not hide a real fit.
+    errors = np.abs([y - held_out.centre, y - rows.mean(y)])
+    model, constant = rows.mean(np.minimum(errors, np.quantile(errors[1], 0.98)) ** 2)
+    by_chance = min(0.1, 0.002 + 6 / len(rows))
+    if not np.ptp(y) or model >= (1 - by_chance) * constant > 0:
+        cautions.append(
+            f"On held-out rows, the model of {name!r} is no better than a constant. The inputs "
+            "may say little about it."
+        )
+    return cautions
