@@ -1,0 +1,174 @@
+"""The simulation study of the variance paper's section 4."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from itertools import count
+from typing import Any, Literal, NamedTuple
+
+import numpy as np
+from sklearn.pipeline import Pipeline
+
+from elmvar.core.backend import Array
+from elmvar.core.checks import check_choice, check_count
+from elmvar.diagnostics.truth import (
+    Data,
+    has_linear_members,
+    reseeded,
+    variance_by_members,
+    variance_by_refits,
+)
+from elmvar.estimators.base import Estimator
+
+
+@dataclass(frozen=True, eq=False)
+class Scores:
+    """Estimated and true standard deviations at one set of rows."""
+
+    X: Any
+    true_std: Array  # σ, (n,)
+    std: Array  # σ̂, (repeats, n)
+
+    @property
+    def true_se(self) -> float:
+        """The median of σ."""
+        return float(np.median(self.true_std))
+
+    @property
+    def se(self) -> Array:
+        """The median of σ̂, for each repeat."""
+        return np.asarray(np.median(self.std, axis=1))
+
+    @property
+    def e(self) -> Array:
+        """The median of |σ̂ − σ|, for each repeat."""
+        return np.asarray(np.median(np.abs(self.std - self.true_std), axis=1))
+
+    @property
+    def re(self) -> Array:
+        """The median of |σ̂ − σ| / σ, for each repeat."""
+        return np.asarray(np.median(np.abs(self.std / self.true_std - 1), axis=1))
+
+
+class Study(NamedTuple):
+    """A simulation study's results at the training rows and at new rows. Print it for a table.
+
+    ``train`` and ``test`` each have ``X``, the true standard deviations ``true_std`` (n,), their
+    median ``true_se``, the estimates ``std`` (repeats, n), and the paper's ``se``, ``e`` and ``re``
+    (repeats,).
+    """
+
+    train: Scores
+    test: Scores
+
+    def __str__(self) -> str:
+        lines = [f"{'':8}{'mean':>10}{'std':>10}{'truth':>10}"]
+        for rows, scores in self._asdict().items():
+            for name in ("se", "e", "re"):
+                values = getattr(scores, name)
+                truth = f"{scores.true_se:10.3g}" * (name == "se")
+                lines.append(f"{rows:6}{name:2}{values.mean():10.3g}{values.std():10.3g}{truth}")
+        return "\n".join(lines)
+
+
+def simulation_study(
+    estimator: Any,
+    generator: Callable[..., Data],
+    *,
+    n_train: int | None = None,
+    n_test: int = 1000,
+    n_repeats: int = 100,
+    n_truth: int = 1000,
+    ground_truth: Literal["auto", "refits"] = "auto",
+    random_state: int | np.random.Generator | None = None,
+    progress: Callable[[int, int], None] | None = None,
+) -> Study:
+    """Compare an estimator's own standard deviation with the true spread of its fits.
+
+    The inputs are drawn once. Each repeat draws new noise and new random weights.
+
+    Parameters
+    ----------
+    estimator : a scikit-learn regressor or pipeline, which is left unchanged
+        From elmvar's, √``model_variance`` is scored. From others, ``predict(X, return_std=True)``.
+    generator : callable
+        ``generator(n, random_state=rng)`` returns an `elmvar.datasets.Simulated`.
+    n_train : int, optional
+        Without it, the generator is called with no ``n``.
+    n_test : the number of new rows
+    n_repeats : the number of estimates scored
+    n_truth : the number of draws behind the ground truth
+    ground_truth : {"auto", "refits"}
+        "refits" takes the variance of ``n_truth`` whole fits, as the paper does. "auto" does too,
+        except for a `ClassicELM` with random weights and one ``alpha``. There it evaluates equation
+        (2) with the true function and noise over ``n_truth`` single members, which is far cheaper.
+    progress : callable, optional
+        Called as ``progress(done, total)`` after every fit.
+
+    Examples
+    --------
+    >>> from elmvar import ClassicELM, datasets, init
+    >>> model = ClassicELM(20, 6, init=init.Uniform(), variance="homoskedastic")
+    >>> study = simulation_study(
+    ...     model, datasets.experiment_a, n_repeats=20, n_truth=100, random_state=0
+    ... )
+    >>> round(float(study.test.re.mean()), 1)
+    0.1
+    """
+    check_choice("ground_truth", ground_truth, ("auto", "refits"))
+    if not callable(generator):
+        raise TypeError("generator must be a function, such as datasets.experiment_a, not data.")
+    sizes = [] if n_train is None else [check_count("n_train", n_train)]
+    total = check_count("n_repeats", n_repeats) + check_count("n_truth", n_truth, at_least=2)
+    if random_state is not None and not isinstance(random_state, np.random.Generator):
+        check_count("random_state", random_state, at_least=0)
+    # Separate streams: one seed gives every estimator the same inputs and the same noise.
+    train_rng, test_rng, noise_rng, seed_rng, truth_rng = np.random.default_rng(random_state).spawn(
+        5
+    )
+    train = _checked(generator(*sizes, random_state=train_rng))
+    tables = (train.X, generator(check_count("n_test", n_test), random_state=test_rng).X)
+    done = count(1)
+
+    def advance() -> None:
+        if progress is not None:
+            progress(next(done), total)
+
+    estimates = []
+    for _ in range(n_repeats):
+        model = reseeded(estimator, seed_rng).fit(train.X, train.redraw(noise_rng).y)
+        estimates.append(np.concatenate([_model_std(model, X) for X in tables]))
+        advance()
+    linear = ground_truth == "auto" and has_linear_members(estimator)
+    true_variance = variance_by_members if linear else variance_by_refits
+    variance = true_variance(estimator, train, tables, n_truth, truth_rng, advance)
+    if not np.median(variance) > 0:
+        raise ValueError(
+            "The fits do not vary, so there is no spread to compare with. Give the data some noise."
+        )
+    true_std, std, n = np.sqrt(variance.clip(0, None)), np.array(estimates), len(train.y)
+    return Study(
+        Scores(tables[0], true_std[:n], std[:, :n]), Scores(tables[1], true_std[n:], std[:, n:])
+    )
+
+
+def _checked(data: Data) -> Data:
+    if not all(hasattr(data, name) for name in ("X", "y", "truth", "noise_variance", "redraw")):
+        raise TypeError(
+            f"generator returned a {type(data).__name__}. Build its result with datasets.simulate."
+        )
+    return data
+
+
+def _model_std(model: Any, X: Any) -> Array:
+    if isinstance(model, Pipeline):
+        return _model_std(model[-1], model[:-1].transform(X) if len(model) > 1 else X)
+    if isinstance(model, Estimator):
+        return np.sqrt(model.predict_distribution(X).model_variance)
+    try:
+        _, std = model.predict(X, return_std=True)
+    except TypeError as error:
+        raise TypeError(
+            f"{type(model).__name__} gives no standard deviation to study. It needs "
+            "predict(X, return_std=True)."
+        ) from error
+    return np.ravel(std)

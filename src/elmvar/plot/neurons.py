@@ -1,0 +1,75 @@
+"""The hidden neurons along one input, as Dudek draws them."""
+
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Any
+
+from elmvar.diagnostics import neurons
+from elmvar.diagnostics.sweep import Sweep
+from elmvar.plot import style
+
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
+
+_POINTS = 501
+_MOST_LEGIBLE, _PICKED_OUT = 25, 5
+
+
+def basis_functions(
+    model: Any,
+    X: Any,
+    *,
+    along: int | str | None = None,
+    weighted: bool = False,
+    member: int | None = None,
+    at: int | None = None,
+    target: int | str = 0,
+    ax: "Axes | None" = None,
+) -> "Axes":
+    """One member's neurons along one input; if ``weighted``, times their output weights.
+
+    The inputs move and are held as in `bands`. ``member`` is a position, and the default is the
+    first of the members with the most weight. Of many neurons, five are drawn darker.
+    """
+    sweep = Sweep.of(model, X, along, at, _POINTS)
+    curves = neurons.basis_functions(sweep, target, member, weighted)
+    ax = style.axes(ax)
+    lines = ax.plot(sweep.x, curves.T, color=style.BLUE, linewidth=0.9)
+    if len(lines) > _MOST_LEGIBLE:
+        for line in lines:
+            line.set(color=style.SKY, alpha=2.5 / len(lines) ** 0.5)
+        for line in lines[:: -(-len(lines) // _PICKED_OUT)]:
+            line.set(color=style.BLUE, alpha=1, linewidth=1.2, zorder=3)
+    style.label_input(ax, sweep.name, sweep.x)
+    ax.set_ylabel(r"Weighted activation $\beta_i h_i$" if weighted else "Activation $h_i$")
+    return ax
+
+
+def slope_functions(
+    model: Any,
+    X: Any,
+    *,
+    along: int | str | None = None,
+    function: Callable[[Any], Any] | None = None,
+    at: int | None = None,
+    target: int | str = 0,
+    n_points: int = _POINTS,
+    ax: "Axes | None" = None,
+) -> "Axes":
+    """The curves of `elmvar.diagnostics.slope_functions`, which explains the arguments.
+
+    Without the true ``function``, the prediction's slope stands in for the target's.
+    """
+    found = neurons.slope_functions(
+        model, X, along=along, function=function, at=at, target=target, n_points=n_points
+    )
+    ax, x = style.axes(ax), found.x
+    shape, label = (
+        (found.fitted, "Prediction") if found.target is None else (found.target, "Target")
+    )
+    ax.fill_between(x, shape, color=style.GREY, alpha=0.35, linewidth=0, label=label)
+    ax.plot(x, found.activations, color=style.BLUE, linewidth=1.6, label="Activations")
+    ax.plot(x, found.weighted, "--", color=style.VERMILION, linewidth=1.6, label="Weighted")
+    style.label_input(ax, found.name, x)
+    ax.set(ylim=(0, 103), ylabel="Slope (% of its maximum)")
+    style.legend_above(ax)
+    return ax
