@@ -21,7 +21,7 @@ FORMAT_VERSION = 1
 _MANIFEST = "model.json"
 _MAX_MANIFEST_BYTES = 2**26
 _DIGEST_LENGTH = 64
-_DTYPES = frozenset({"<f8", "<f4", "<i8", "|b1"})
+_DTYPES = frozenset({"<f8", "<f4", "<i8", "|i1", "|b1"})
 
 
 class _NewerFormatError(ValueError):

@@ -12,7 +12,7 @@ from typing import TypeAlias
 import numpy as np
 
 from elmvar.core.activations import ACTIVATIONS, LINEAR
-from elmvar.core.backend import Array, beside, namespace, to_host, zeros
+from elmvar.core.backend import Array, beside, cast, namespace, to_host, zeros
 
 Rows: TypeAlias = slice | Array
 
@@ -59,7 +59,8 @@ class Layer:
 
     def hidden(self, inputs: Array, cell: int = 0, out: Array | None = None) -> Array:
         """Hᵀ = g(W x + b), Dudek's equation (1): (d + 1, n) -> (N, n)."""
-        hidden: Array = namespace(inputs).matmul(self.weights[cell], inputs, out=out)
+        weights = cast(self.weights[cell], inputs.dtype)
+        hidden: Array = namespace(inputs).matmul(weights, inputs, out=out)
         start = 0
         with np.errstate(over="ignore"):
             for name, count in self.activations:
@@ -77,10 +78,10 @@ class Layer:
 
     def slopes(self, inputs: Array, cell: int = 0) -> Array:
         """g′(W x + b) by central differences, (N, n). Times W, it is the gradient of Hᵀ."""
-        step = np.zeros_like(self.weights)
+        step = np.zeros((1, *self.weights.shape[1:]))
         step[..., -1] = 1e-4
-        above, below = (Layer(self.weights + s, self.activations) for s in (step, -step))
-        return np.asarray((above.hidden(inputs, cell) - below.hidden(inputs, cell)) / 2e-4)
+        above, below = (Layer(self.weights[cell] + s, self.activations) for s in (step, -step))
+        return np.asarray((above.hidden(inputs) - below.hidden(inputs)) / 2e-4)
 
     def split(self, inputs: Array) -> Iterator[tuple[int, Rows]]:
         """Each cell that holds any of the rows, with those rows."""

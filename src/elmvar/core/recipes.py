@@ -66,7 +66,7 @@ def draw(recipe: Recipe, inputs: Array, rng: np.random.Generator) -> Layer:
 
     linear = _linear_terms(recipe)[None] * zoom[:, None, None]
     terms = 1 + linear.shape[1]
-    weights = np.zeros((n_cells, terms + size, len(inputs)))
+    weights = np.zeros((n_cells, terms + size, len(inputs)), "f4" if recipe.depth else "f8")
     weights[:, 0, -1] = 1
     weights[:, 1:, recipe.view] = np.concatenate([linear, slopes], axis=1)
     weights[:, 1:, -1] = np.concatenate([-(linear @ centres[..., None])[..., 0], biases], axis=1)

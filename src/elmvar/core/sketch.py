@@ -6,6 +6,8 @@ measured with random sign probes E: the member keeps Q_mᵀΣ^½E, so the cost i
 
 from dataclasses import dataclass
 
+import numpy as np
+
 from elmvar.core.backend import Array, cast, column_dots, namespace, zeros
 from elmvar.core.layer import Rows
 from elmvar.core.ridge import Member
@@ -19,6 +21,7 @@ class Sketch:
 
     own: Array  # C_mm, (cells, r, r)
     probes: Array  # EᵀΣ^½Q_m, (cells, probes, r)
+    steps: Array | None = None  # (cells, r) the size of one step, if the probes are 8-bit counts
 
     @staticmethod
     def of(
@@ -26,27 +29,38 @@ class Sketch:
     ) -> "Sketch":
         """From the whitened features of a block's cells, its Σ^½ (n,) and its probes (n, k)."""
         n_cells, rank = member.layer.n_cells, member.rank
-        own = zeros((n_cells, rank, rank), signs)
-        probes = zeros((n_cells, signs.shape[1], rank), signs)
+        like = cells[0][2]
+        own = zeros((n_cells, rank, rank), like)
+        probes = zeros((n_cells, signs.shape[1], rank), like)
         for cell, rows, whitened in cells:
-            scaled = whitened * cast(noise_std[rows], whitened.dtype)
-            own[cell], probes[cell] = scaled @ scaled.T, (scaled @ signs[rows]).T
+            scaled = whitened * cast(noise_std[rows], like.dtype)
+            own[cell], probes[cell] = scaled @ scaled.T, (scaled @ cast(signs[rows], like.dtype)).T
         return Sketch(own, probes)
 
     def __add__(self, other: "Sketch") -> "Sketch":
         return Sketch(self.own + other.own, self.probes + other.probes)
+
+    def compact(self) -> "Sketch":
+        """For keeping. A local member's probes take 8 bits: their rounding errors average out."""
+        own = self.own.astype(np.float32)
+        if len(own) == 1:
+            return Sketch(own, self.probes.astype(np.float32))
+        steps = np.abs(self.probes).max(axis=1) / 127 + 1e-30
+        counts = np.round(self.probes / steps[:, None]).astype(np.int8)
+        return Sketch(own, counts, steps.astype(np.float32))
 
 
 class SamplingSum:
     """Adds up members' shares of the sampling variance at n rows."""
 
     def __init__(self, sketch: Sketch, n: int) -> None:
-        self.responses = zeros((n, sketch.probes.shape[1]), sketch.probes)
-        self._exact, self._probed = zeros((n,), sketch.probes), zeros((n,), sketch.probes)
+        self.responses = zeros((n, sketch.probes.shape[1]), sketch.own)
+        self._exact, self._probed = zeros((n,), sketch.own), zeros((n,), sketch.own)
 
     def add(self, sketch: Sketch, weight: float, cell: int, rows: Rows, whitened: Array) -> None:
-        features = cast(whitened, sketch.probes.dtype)
-        response = features.T @ sketch.probes[cell].T
+        features = cast(whitened, sketch.own.dtype)
+        stepped = features if sketch.steps is None else features * sketch.steps[cell][:, None]
+        response = stepped.T @ cast(sketch.probes[cell], features.dtype).T
         self._exact[rows] += weight * column_dots(features, sketch.own[cell] @ features)
         self._probed[rows] += weight * column_dots(response.T, response.T)
         response *= weight

@@ -94,21 +94,25 @@ def _constant_noise(errors: Errors) -> tuple[float, float]:
 
 
 def _recipes(base: Recipe, evidence: float) -> list[Recipe]:
-    """One ELM on the ensemble's clues alone, and others on the inputs too."""
-    clues = np.arange(_N_CLUES)
-    on_clues = Recipe("noise", clues, clues, np.array([2.0, 1, 1]), None, "tanh", 1.2, 16)
-    on_all = replace(
-        on_clues,
-        view=np.concatenate([clues, base.view + _N_CLUES]),
-        owners=np.concatenate([clues, base.owners + _N_CLUES]),
-        odds=np.concatenate([[1.5, 0.5, 1], base.odds / base.odds.max()]),
-        slope=2.0,
-        n_neurons=int(np.clip(evidence / 8, 32, 128)),
-    )
-    recipes = [on_clues, on_all]
+    """ELMs on the inputs and the fitted value, on the ensemble's clues, and on both.
+
+    Leverage and spread are jagged, so they are heeded only where enough rows vouch for them.
+    """
+
+    def recipe(clue_odds: list[float], with_inputs: bool, slope: float, size: float) -> Recipe:
+        clues, used = np.arange(len(clue_odds)), slice(None if with_inputs else 0)
+        view = np.concatenate([clues, base.view[used] + _N_CLUES])
+        owners = np.concatenate([clues, base.owners[used] + len(clues)])
+        odds = np.concatenate([clue_odds, base.odds[used] / base.odds.max()])
+        return Recipe("noise", view, owners, odds, None, "tanh", slope, int(size))
+
+    size = np.clip(evidence / 8, 32, 128)
+    recipes = [recipe([1.0], False, 1.0, 12), recipe([len(base.odds) / 4], True, 2.0, size)]
+    if evidence >= 200:
+        recipes.append(recipe([1.5, 0.5, 1], True, 1.5, size))
     if evidence >= 2000 and len(base.view) <= 64:
         depth = int(np.log2(evidence / 500))
-        recipes += [replace(on_all, n_neurons=24, depth=depth)] * 2
+        recipes += [replace(recipes[-1], n_neurons=24, depth=depth)] * 2
     return recipes
 
 

@@ -207,19 +207,24 @@ def _sketch(
         block = Block(rows.X, rows.y[:, None], np.sqrt(rows.weight * rows.held))
         source, factor = LocalSource(lambda: iter([block]), source.workers, source.device), 1.0
     layers = [member.layer for member in ensemble.members]
-    height = _pass_rows(layers, (sum(layer.n_neurons for layer in layers) + N_PROBES) // 2)
+    height = _pass_rows(layers, sum(layer.n_neurons for layer in layers) + N_PROBES)
     exact = population.complete and len(rows) <= min(N_PROBES, height)
     state = (ensemble, factor, exact)
-    return tuple(source.reduce("Estimating variance", _summarise_sketches, state, height))
+    sketches = source.reduce("Estimating variance", _summarise_sketches, state, height)
+    return tuple(sketch.compact() for sketch in sketches)
 
 
 def _summarise_sketches(state: tuple[BlendedEnsemble, float, bool], block: Block) -> list[Sketch]:
     ensemble, factor, exact = state
-    single = namespace(block.X).float32
     cells: list[list[tuple[int, Rows, Array]]] = [[] for _ in ensemble.members]
-    features, consensus = ensemble.consult(
-        block.X, lambda index, cell, rows, u: cells[index].append((cell, rows, cast(u, single)))
-    )
+
+    def keep(index: int, cell: int, rows: Rows, whitened: Array) -> None:
+        # Sums that are later rounded to 8 bits need float64, or block sizes would show through.
+        local = ensemble.members[index].layer.n_cells > 1
+        kept = whitened if local else cast(whitened, namespace(whitened).float32)
+        cells[index].append((cell, rows, kept))
+
+    features, consensus = ensemble.consult(block.X, keep)
     noise = ensemble.noise.variance(features.inputs, consensus) / ensemble.noise.level
     noise_std = factor * beside(np.sqrt(noise), block.X)
     if block.weight is not None:

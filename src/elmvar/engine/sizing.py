@@ -11,7 +11,8 @@ from elmvar.engine.families import Family
 from elmvar.engine.tuning import CELL_ROWS, LOCAL_NEURONS, Tuned
 
 MODEL_BYTES = 44e6
-DEFAULT_MEMBERS = 12
+_LOCAL_MEMBERS = 24
+_GLOBAL_NEURONS = 2400  # over all the other members
 _MAX_NEURONS = 512
 _MAX_DEPTH = 7
 
@@ -30,14 +31,21 @@ def plan_families(
     ranked = np.argsort(-weights, kind="stable")[: (n_members or 8) // 2]
     chosen = [index for index in ranked if weights[index] >= 0.07 * weights.sum()]
     recipes = [_resized(tuned.families[index], growth, n_neurons) for index in chosen]
-    counts = _share_out(weights[chosen], n_members or DEFAULT_MEMBERS)
-    if n_members is None:  # a large member is nearly as good as several
-        for index, recipe in enumerate(recipes):
-            counts[index] = min(counts[index], 8 if recipe.depth else max(1024 // recipe.width, 2))
+    if n_members:
+        counts = _share_out(weights[chosen], n_members)
+    else:
+        shares = weights[chosen] / weights[chosen].sum()
+        counts = np.array([_default_count(*pair) for pair in zip(recipes, shares, strict=True)])
     while sum(sizes := [c * model_bytes(r) for r, c in zip(recipes, counts, strict=True)]) > budget:
         index = int(np.argmax(sizes))
         recipe = recipes[index]
-        if recipe.depth > 1:
+        if (
+            n_members is None
+            and recipe.depth
+            and counts[index] > _LOCAL_MEMBERS * shares[index] / 2 + 2
+        ):
+            counts[index] -= 1
+        elif recipe.depth > 1:
             recipes[index] = replace(recipe, depth=recipe.depth - 1)
         elif n_members is None and counts[index] > 2:
             counts[index] -= 1
@@ -48,10 +56,18 @@ def plan_families(
     return list(zip(recipes, counts.tolist(), strict=True))
 
 
+def _default_count(recipe: Recipe, share: float) -> int:
+    """Local members differ most, so averaging helps them most. A large member needs little."""
+    most = _LOCAL_MEMBERS if recipe.depth else min(_GLOBAL_NEURONS / recipe.width, 16)
+    return max(round(share * most), 2)
+
+
 def model_bytes(recipe: Recipe) -> float:
     """About what one member takes in the saved model."""
-    per_neuron = 12 * recipe.width + 4 * N_PROBES + 16 * (len(recipe.view) + 2)
-    return float(2**recipe.depth * recipe.width * per_neuron)
+    width, inputs = recipe.width, 2 * len(recipe.view) + 1
+    local = 8 * width + N_PROBES + 4 * inputs + 20
+    per_neuron = local if recipe.depth else 12 * width + 4 * N_PROBES + 8 * inputs + 20
+    return float(2**recipe.depth * width * per_neuron)
 
 
 def _resized(family: Family, growth: float, n_neurons: int | None) -> Recipe:

@@ -15,6 +15,7 @@ TUNING_ROWS = 3000
 CELL_ROWS = 80  # independent rows that a local member's cell should hold
 LOCAL_NEURONS = 32
 _TRIAL_NEURONS = 112
+_LOCAL_TRIALS = 4  # one local member is erratic; their worth shows in an average
 _METRIC_ROUNDS = 6
 _GRADIENT_ROWS = 768
 _GRADIENT_PENALTY = 1e-6  # a looser fit has wild gradients across collinear inputs
@@ -53,11 +54,13 @@ class Trial:
     def gradients(self, family: Family) -> Array:
         """The family's gradient in the features that it sees, (v, rows)."""
         inputs = self.inputs[:, :_GRADIENT_ROWS]
-        gradients = [
-            (member.layer.weights[0].T * member.output_weights[0]) @ member.layer.slopes(inputs)
-            for member in family.members(_GRADIENT_PENALTY)
-        ]
-        return np.asarray(np.mean(gradients, axis=0)[family.recipe.view])
+        total = np.zeros(inputs.shape)
+        for member in family.members(_GRADIENT_PENALTY):
+            layer = member.layer
+            for cell, rows in layer.split(inputs):
+                weighted = layer.weights[cell].T * member.output_weights[cell]
+                total[:, rows] += weighted @ layer.slopes(inputs[:, rows], cell)
+        return np.asarray(total[family.recipe.view] / len(family.layers))
 
     def effects(self, family: Family) -> Array:
         """About how much of the target's variance each column moves."""
@@ -101,11 +104,10 @@ def tune(trial: Trial, first: Family, n_distinct: float) -> Tuned:
     families = [smooth, sparse, trial.run(steps, stream=2), trial.run(rough, stream=3)]
     if n_distinct >= 3 * CELL_ROWS and (depth := local_depth(trial.rows.evidence)):
         local = {"n_neurons": LOCAL_NEURONS, "depth": depth}
-        for recipe in (
-            replace(steps, name="local steps", **local),
-            replace(smooth.recipe, name="local smooth", slope=0.7, **local),
-        ):
-            families.append(trial.run(recipe, n_members=2, stream=4))
+        families += [
+            _local(trial, replace(steps, name="local steps", **local)),
+            trial.run(replace(smooth.recipe, name="local smooth", slope=0.7, **local), 3, stream=5),
+        ]
     best = min(smooth, sparse, key=lambda family: family.loss)
     return Tuned(families, blend(families, trial.rows), trial.effects(best))
 
@@ -156,6 +158,19 @@ def _sparse(trial: Trial, first: Family, smooth: Family) -> Family:
             break
         best = guide
     return _best_slope(trial, best, stream=0)
+
+
+def _local(trial: Trial, recipe: Recipe) -> Family:
+    """Cut most finely along the columns in which the fit's slope changes most."""
+    best = latest = trial.run(recipe, _LOCAL_TRIALS, stream=4)
+    for _ in range(3 * (len(recipe.odds) > 1 and len(trial.rows) >= 1500)):
+        changes = trial.gradients(latest).var(axis=1) * trial.inputs[recipe.view].var(axis=1)
+        odds = _odds(np.bincount(recipe.owners, changes), 1.0)
+        latest = trial.run(replace(recipe, odds=odds), _LOCAL_TRIALS, stream=4)
+        if latest.loss > 1.01 * best.loss:
+            break
+        best = min(best, latest, key=lambda family: family.loss)
+    return best
 
 
 def _best_slope(trial: Trial, best: Family, stream: int) -> Family:

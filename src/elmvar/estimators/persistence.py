@@ -95,8 +95,8 @@ def _pack(value: Any, arrays: dict[str, Array]) -> Any:
         value = value.item()
     if isinstance(value, np.ndarray) and value.dtype.kind in "bif":
         name = str(len(arrays))
-        single = value.dtype == np.float32 or value.dtype.kind == "b"
-        arrays[name] = value if single else value.astype(f"{value.dtype.kind}8", copy=False)
+        narrow = value.dtype in (np.float32, np.int8, np.bool_)
+        arrays[name] = value if narrow else value.astype(f"{value.dtype.kind}8", copy=False)
         return {"array": name}
     if isinstance(value, tuple):
         return {"tuple": [_pack(item, arrays) for item in value]}
