@@ -8,12 +8,13 @@ import polars as pl
 
 from elmvar.io.names import fold, tidy
 
+_FULL_STOP = re.compile(r"(?<=\w\w)\.$")
 _WHOLE_NUMBER = re.compile(r"0*(\d+)(?:[.,]0+)?")
 
 
 def category_key(label: str) -> str:
-    """Equal for labels that differ in case or spacing, and for class codes 7, 007 and 7.0."""
-    folded = fold(label)
+    """Equal for labels that differ in case, spacing or a full stop, and for 7, 007 and 7.0."""
+    folded = _FULL_STOP.sub("", fold(label))
     whole = _WHOLE_NUMBER.fullmatch(folded)
     return whole[1] if whole else folded
 

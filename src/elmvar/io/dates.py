@@ -3,6 +3,8 @@
 import polars as pl
 
 DATETIME = pl.Datetime("us")
+# Every date starts so, and few other texts do.
+START = r"^(?:\p{L}{3,10}[-/.,\s]+){0,2}(?:\d{4}|\d\d?(?:\p{L}{2,10}\d*)?)(?:$|[-/.,\s年])"
 
 _MONTH_NAMES = (
     "jan january januar janv janvier ene enero",
@@ -40,6 +42,17 @@ _PLAIN_ORDERS = (
     rf"{_NAME}[-/ ]{_FULL_YEAR}(?P<day>)",
 )
 _EITHER_ORDER = rf"{_DAY}[-/]{_MONTH}[-/]{_YEAR}"
+# Spellings that are read directly when a whole column has them, for speed.
+_COMMON = (
+    ("[12][0-9]{3}-[0-9]{2}-[0-9]{2}", "%Y-%m-%d", "%Y-%m-%d"),
+    ("[0-9]{2}/[0-9]{2}/[12][0-9]{3}", "%d/%m/%Y", "%m/%d/%Y"),
+)
+_COMMON_TIMES = (
+    ("", ""),
+    (" (?:[01][0-9]|2[0-3]):[0-9]{2}", " %H:%M"),
+    (" [0-9]{2}:[0-9]{2}:[0-9]{2}", " %H:%M:%S"),
+    ("T[0-9]{2}:[0-9]{2}:[0-9]{2}", "T%H:%M:%S"),
+)
 
 
 def read_both_ways(text: pl.Series) -> pl.DataFrame:
@@ -48,11 +61,14 @@ def read_both_ways(text: pl.Series) -> pl.DataFrame:
     An offset from UTC is dropped: daily cycles follow the local clock. ``text`` is stripped, and
     its gaps are null.
     """
-    for spelling, length in (("%Y-%m-%d", 10), ("%Y-%m-%d %H:%M:%S", 19)):
-        if (text.str.len_bytes() == length).all() and text.str.contains("^[12][0-9]{3}-").all():
-            times = text.str.to_datetime(spelling, time_unit="us", strict=False)
-            if times.null_count() == text.null_count():
-                return pl.DataFrame({"day-first": times, "month-first": times})
+    for shape, *spellings in _COMMON:
+        for time_shape, time in _COMMON_TIMES:
+            if text.str.contains(f"^{shape}{time_shape}$").all():
+                day_first, month_first = (
+                    text.str.to_datetime(spelling + time, time_unit="us", strict=False)
+                    for spelling in spellings
+                )
+                return pl.DataFrame({"day-first": day_first, "month-first": month_first})
 
     cell = text.str.normalize("NFKC").str.to_lowercase().str.replace_all(r"\s+", " ")
     parts = cell.str.replace(_WEEKDAY, "").str.extract_groups(_TIME).struct.unnest()

@@ -1,15 +1,26 @@
 """One pass over a table, to count what each column's cells could be."""
 
+import math
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass, field
+from typing import cast
 
 import polars as pl
 
 from elmvar.engine.progress import report
 from elmvar.io import dates, limits, numbers
 from elmvar.io.gaps import NUMBER_GAPS, numbers_without_gaps, without_gaps
-from elmvar.io.readings import BOOLEANS, Kind, as_text, labels, native_kind, native_numbers
+from elmvar.io.options import Decimal
+from elmvar.io.readings import (
+    BOOLEANS,
+    Kind,
+    as_text,
+    is_readable,
+    labels,
+    native_kind,
+    native_numbers,
+)
 from elmvar.io.table import Table
 
 
@@ -28,6 +39,8 @@ class Evidence:
     doubts: Counter[str] = field(default_factory=Counter)
     marks: set[str] = field(default_factory=set)  # that may be thousands separators
     magnitude: float = 0.0  # the sum of the numbers' sizes
+    lowest: float = math.inf  # of the plain numbers
+    highest: float = -math.inf
     fractional: bool = False
     distinct: bool = True  # whole numbers, none repeated within a chunk
     counting: bool = True  # 0 or 1, and then up by one in each row
@@ -45,16 +58,17 @@ class Evidence:
                 self._add_spelled(text.drop_nulls())
 
     def _try_plain(self, cells: pl.Series, missing: Sequence[str]) -> bool:
-        values = numbers.plain_numbers(cells)
+        decimal: Decimal = "comma" if cells.str.contains(",", literal=True).any() else "point"
+        values, mark = numbers.plain_numbers(cells, decimal), numbers.MARKS[decimal]
         if values is None:
             return False
         values = numbers_without_gaps(values, missing)
-        pointed = cells.filter(values.is_not_null() & cells.str.contains(".", literal=True))
-        doubtful = int(pointed.str.contains(numbers.EITHER_WAY).sum())
-        self.doubts["."] += doubtful
-        self.proofs["point"] += len(pointed) - doubtful
+        marked = cells.filter(values.is_not_null() & cells.str.contains(mark, literal=True))
+        doubtful = int(marked.str.contains(numbers.EITHER_WAY).sum())
+        self.doubts[mark] += doubtful
+        self.proofs[decimal] += len(marked) - doubtful
         if doubtful:
-            self.marks.add(".")
+            self.marks.add(mark)
         self._add_plain(values)
         return True
 
@@ -63,6 +77,9 @@ class Evidence:
         self.filled += len(present)
         self.units[""] += len(present)
         self.magnitude += float(present.abs().sum())
+        if len(present):
+            self.lowest = min(self.lowest, cast(float, present.min()))
+            self.highest = max(self.highest, cast(float, present.max()))
         self._follow(values)
 
     def _follow(self, values: pl.Series) -> None:
@@ -88,7 +105,7 @@ class Evidence:
         rest = tally.filter(~is_number)
         words = rest["cell"].str.normalize("NFKC").str.to_lowercase()
         self.booleans += int(rest["n"].filter(words.is_in(list(BOOLEANS))).sum())
-        rest = rest.filter(pl.col("cell").str.contains(r"\d.*\d.*\d"))
+        rest = rest.filter(pl.col("cell").str.contains(dates.START))
         if rest.height:
             both = dates.read_both_ways(rest["cell"]).with_columns(n=rest["n"])
             self.dates += _total(both, pl.any_horizontal(pl.exclude("n").is_not_null()))
@@ -119,13 +136,15 @@ def _total(tally: pl.DataFrame, where: pl.Expr) -> int:
 
 
 def gather_evidence(
-    table: Table, columns: Sequence[str], missing: Sequence[str]
+    table: Table, needed: Collection[str], missing: Sequence[str]
 ) -> dict[str, Evidence]:
-    found = {column: Evidence() for column in columns}
+    """For every readable column. Of those not ``needed``, the first rows show the file's style."""
+    found = {column: Evidence() for column, dtype in table.schema.items() if is_readable(dtype)}
     done = 0
     for chunk in table.chunks():
         for column, evidence in found.items():
-            evidence.add(chunk.cells[column], missing)
+            if column in needed or not done:
+                evidence.add(chunk.cells[column], missing)
         done += chunk.cells.height
         report("Working out the columns", done, table.n_rows)
     return found

@@ -17,6 +17,7 @@ LINE = "\0line"  # no cell holds a NUL, so no column has this name
 
 _FOOT_ROWS = 20
 _FIGURE = re.compile(r"[-+−($€£¥\s]*[.,]?\d[\d\s.,:/'%$€£)-]*(?:[eE][-+]?\d+)?")
+_STARTS_AS_NUMBER = re.compile(r"\W*(?:[A-Z]{3} ?\W*)?\d(?!/|0\^)")  # unlike 1/s and 10^3 m
 _TOTAL = re.compile(
     r"(grand |sub)?totals?|totale|totaal|sum|summe|somme|suma|gesamt|average|mean|median|合计|合計"
 )
@@ -98,7 +99,7 @@ def _is_units_row(row: Row, below: list[Row]) -> bool:
         not _is_gap(cell) and any(other[i : i + 1] == [cell] for other in below)
         for i, cell in enumerate(row)
     )
-    if not words or seen_below or any(re.match(r"[<>~$€£\s]*\d(?!/)", cell) for cell in above):
+    if not words or seen_below or any(map(_STARTS_AS_NUMBER.match, above)):
         return False
     return len(words) > 1 or words[0][0] in "([" or sum(not _is_gap(c) for c in row) == 1 < len(row)
 

@@ -19,7 +19,7 @@ from elmvar.io.fingerprint import Fingerprint
 from elmvar.io.names import count, find_name, hint, listing, quote, require_name
 from elmvar.io.notes import TableNotes
 from elmvar.io.options import ReadOptions
-from elmvar.io.readings import ColumnReader, Reading, is_readable
+from elmvar.io.readings import ColumnReader, Reading
 from elmvar.io.sniffing import Conventions
 from elmvar.io.spool import replay
 from elmvar.io.table import Chunk, Table, open_table
@@ -80,10 +80,9 @@ class MatchedTable:
         self._targets = _match_targets(table, model, targets) if targets is not None else {}
         self.sources = self._match_inputs() | self._targets  # the file's column for each name
         missing = (*model.missing, *options.missing)
-        readable = [column for column, dtype in table.schema.items() if is_readable(dtype)]
-        if odd := [column for column in self.sources.values() if column not in readable]:
+        evidence = gather_evidence(table, {*self.sources.values()}, missing)
+        if odd := [column for column in self.sources.values() if column not in evidence]:
             raise ValueError(f"In {table.name}, {listing(odd)} holds no numbers, text or dates.")
-        evidence = gather_evidence(table, readable, missing)
         conventions = Conventions(evidence, table.separator, options)
         self.readers: dict[str, ColumnReader] = {}
         for name, trained in (model.inputs | model.targets).items():

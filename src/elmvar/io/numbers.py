@@ -2,12 +2,15 @@
 
 import polars as pl
 
+from elmvar.io.options import Decimal
+
 PERCENT = "%"
 CLOCK = "h:mm"
-EITHER_WAY = r"^[-+]?[1-9][0-9]{0,2}\.[0-9]{3}$"  # 1.234 as a plain float
+MARKS: dict[Decimal, str] = {"point": ".", "comma": ","}
+EITHER_WAY = r"^[-+]?[1-9][0-9]{0,2}[.,][0-9]{3}$"  # among plain numbers
 
 _CURRENCY = r"(?:[A-Z]{0,2}\p{Sc}|USD|EUR|GBP|CHF|JPY|CAD|AUD|SEK|NOK|DKK|PLN|INR|[Kk]r\.?|zł|Kč)"
-_UNIT = r"[%‰°\p{L}][\p{L}\p{N}°/·^. ]{0,11}"
+_UNIT = r"(?:[%‰°\p{L}]\^?[23]?[/·. ]?){1,12}"
 _DIGITS = r"(?:[0-9.,][0-9.,]*?|[0-9]{1,3}(?:[ '][0-9]{3})+(?:[.,][0-9]+)?)(?:[eE][-+]?[0-9]+)?"
 _PARTS = (
     rf"^(?P<sign>[-+]?) ?(?P<before>{_CURRENCY})? ?(?P<inner>[-(]?) ?(?P<digits>{_DIGITS})"
@@ -20,8 +23,15 @@ def is_currency(unit: str) -> bool:
     return bool(pl.Series([unit]).str.contains(f"^{_CURRENCY}$")[0])
 
 
-def plain_numbers(cells: pl.Series) -> pl.Series | None:
-    """The cells as floats, if each is blank or written as a program writes it."""
+def plain_numbers(cells: pl.Series, decimal: Decimal | None) -> pl.Series | None:
+    """The fast way: floats, if each cell is blank or written as a program writes it.
+
+    With no ``decimal``, that means whole numbers.
+    """
+    if decimal != "point" and cells.str.contains(".", literal=True).any():
+        return None
+    if decimal == "comma":
+        cells = cells.str.replace_all(",", ".", literal=True)
     numbers = cells.cast(pl.Float64, strict=False)
     unread = numbers.null_count() - cells.null_count()
     return numbers if unread == 0 or unread == (cells == "").sum() else None
@@ -78,6 +88,8 @@ def _take_apart(text: pl.Series) -> pl.DataFrame:
         .str.replace(r"^\((.*)\)$", "-${1}")
     )
     cells = pl.DataFrame({"cell": text}).select(cell)
+    # Testing a pattern is many times as fast as taking its groups, and most text fails the test.
+    candidate = pl.when(pl.col("cell").str.contains(_PARTS)).then("cell")
     signs = pl.concat_str("sign", "inner", "closing", "last")
     unit = pl.coalesce("before", "after", pl.lit(""))
     well_formed = signs.is_in(["", "+", "-", "()"]) & ~unit.is_in(["st", "nd", "rd", "th"])
@@ -87,7 +99,7 @@ def _take_apart(text: pl.Series) -> pl.DataFrame:
     hour, minute, second = (clock.struct.field(i).cast(pl.Float64) for i in "123")
     return (
         cells.select(
-            pl.col("cell").str.extract_groups(_PARTS).alias("parts"),
+            candidate.str.extract_groups(_PARTS).alias("parts"),
             hours=hour + minute / 60 + second.fill_null(0) / 3600,
         )
         .unnest("parts")

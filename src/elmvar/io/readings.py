@@ -10,6 +10,7 @@ from elmvar.io import dates, numbers
 from elmvar.io.categories import respell
 from elmvar.io.gaps import GAPS, NUMBER_GAPS, numbers_without_gaps, without_gaps
 from elmvar.io.names import quote
+from elmvar.io.numbers import plain_numbers
 from elmvar.io.options import DateOrder, Decimal
 from elmvar.io.table import Chunk
 
@@ -108,13 +109,10 @@ class ColumnReader:
         if native_kind(cells.dtype) in ("number", "boolean"):
             return native_numbers(cells)
         cells = as_text(cells)
-        can_be_plain = not reading.unit and (
-            reading.decimal == "point" or not cells.str.contains(".", literal=True).any()
-        )
-        if can_be_plain and (plain := numbers.plain_numbers(cells)) is not None:
+        if not reading.unit and (plain := plain_numbers(cells, reading.decimal)) is not None:
             return plain
         text = without_gaps(cells, NUMBER_GAPS, self.missing)
-        if can_be_plain and (plain := numbers.plain_numbers(text)) is not None:
+        if not reading.unit and (plain := plain_numbers(text, reading.decimal)) is not None:
             return plain
 
         both = numbers.read_both_ways(text)

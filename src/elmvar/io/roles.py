@@ -10,6 +10,7 @@ from elmvar.io.table import Table
 
 _ID_WORDS = {"id", "uid", "uuid", "key", "index", "idx", "rownames", "rowid", "unnamed", "serial"}
 _ID_NAMES = {"#", "no", "nr", "num", "number", "row", "record", "obs", "case", "sample"}
+_DATE_WORDS = {"date", "datetime", "datum", "fecha"}
 # A column that counts 1, 2, 3 under one of these names is an axis, not a row number.
 _AXIS_WORDS = {
     *("x", "y", "z", "t", "time", "times", "step", "period", "cycle", "cycles", "epoch", "age"),
@@ -89,6 +90,13 @@ def number_is_id(name: str, seen: Evidence, only_input: bool) -> str | None:
         return "row numbers"
     is_measure = len(_words(name)) > 1 and _words(name)[-1] == "index" and "level" not in name
     return "an ID" if named_like_id(name) and not is_measure else None
+
+
+def number_is_date(name: str, seen: Evidence) -> bool:
+    """Under a name like ``date``, 45322 is a spreadsheet's day count and 20240131 a date."""
+    spans = ((10_000, 80_000), (19_000_101, 21_001_231))
+    in_span = any(low <= seen.lowest <= seen.highest < high for low, high in spans)
+    return in_span and bool(_DATE_WORDS & {*_words(name)})
 
 
 def text_is_id(labels: Labels) -> bool:

@@ -53,6 +53,7 @@ class Table:
     spool: Spool  # for whatever else must be kept between passes
     separator: str | None = None
     encoding: str | None = None
+    typed: bool = False  # the file states each column's type, as Parquet does
     unnamed: Sequence[str] = ()  # columns whose heading is blank, by their stand-in names
     remarks: Sequence[str] = ()
 
@@ -171,7 +172,7 @@ class _Opener:
                     lines = pl.int_range(cells.height, eager=True) + (start + offset + 1)
                     yield Chunk(cells, lines, f"{name}, row")
 
-        return Table(name, schema, n_rows, chunks, self._spool)
+        return Table(name, schema, n_rows, chunks, self._spool, typed=True)
 
     def folder(self, folder: Path, name: str) -> Table:
         """All the tables in and below ``folder``, in the order of their paths."""
@@ -255,4 +256,5 @@ def _stack(parts: list[Table], name: str) -> Table:
     if len(remarks) > 5:
         remarks[5:] = [f"There are {len(remarks) - 5:,} more such remarks."]
     n_rows = sum(part.n_rows for part in parts)
-    return replace(first, name=name, schema=schema, n_rows=n_rows, chunks=chunks, remarks=remarks)
+    whole = replace(first, name=name, schema=schema, n_rows=n_rows, chunks=chunks)
+    return replace(whole, typed=any(part.typed for part in parts), remarks=remarks)

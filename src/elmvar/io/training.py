@@ -14,8 +14,15 @@ from elmvar.io.fingerprint import Fingerprint
 from elmvar.io.names import count, listing, quote
 from elmvar.io.notes import TableNotes
 from elmvar.io.options import ReadOptions
-from elmvar.io.readings import ColumnReader, Kind, Reading, is_readable
-from elmvar.io.roles import Roles, check_categories, named_like_id, number_is_id, text_is_id
+from elmvar.io.readings import ColumnReader, Kind, Reading
+from elmvar.io.roles import (
+    Roles,
+    check_categories,
+    named_like_id,
+    number_is_date,
+    number_is_id,
+    text_is_id,
+)
 from elmvar.io.sniffing import Conventions, column_kind, count_numbers
 from elmvar.io.spool import Kept, replay
 from elmvar.io.table import Chunk, Table
@@ -43,8 +50,8 @@ def plan_reading(
     table.require_rows()
     plan = Plan(roles.resolved(table), options.missing)
     roles = plan.roles
-    readable = [column for column, dtype in table.schema.items() if is_readable(dtype)]
-    evidence = gather_evidence(table, readable, options.missing)
+    unused = {*roles.ignore, *roles.group} - {*roles.keep}
+    evidence = gather_evidence(table, {*table.columns} - unused, options.missing)
     conventions = Conventions(evidence, table.separator, options)
 
     for column in (*roles.target, *roles.weight):
@@ -64,8 +71,7 @@ def plan_reading(
         if reason := _useless(column, seen, table, column in wanted, len(candidates) == 1):
             plan.left_out[column] = reason
         else:
-            is_class = column in roles.categorical
-            kind = "text" if is_class else column_kind(evidence[column])
+            kind = "text" if column in roles.categorical else _input_kind(column, evidence[column])
             plan.inputs[column] = conventions.reading(column, kind)
 
     texts = [column for column, reading in plan.inputs.items() if reading.kind == "text"]
@@ -81,6 +87,11 @@ def plan_reading(
         advice = " --keep uses a column all the same." if reasons else ""
         raise ValueError(f"{table.name} has no column left to predict from.{reasons}{advice}")
     return plan
+
+
+def _input_kind(column: str, seen: Evidence) -> Kind:
+    kind = column_kind(seen)
+    return "date" if kind == "number" and number_is_date(column, seen) else kind
 
 
 def _check_numeric(column: str, seen: Evidence | None, role: str) -> None:

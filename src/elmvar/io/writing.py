@@ -115,8 +115,7 @@ def natural_types(table: Table, decimal_comma: bool) -> dict[str, pl.DataType]:
     forms = {pl.Int64(): _INTEGER, pl.Float64(): _DECIMAL, pl.Date(): _DATE}
     if decimal_comma:
         del forms[pl.Float64()]  # 1.234 is then not what it seems
-    is_typed = table.separator is None and any(t != pl.String for t in table.schema.dtypes())
-    fitting = {column: list(forms) for column in ([] if is_typed else table.columns)}
+    fitting = {column: list(forms) for column in ([] if table.typed else table.columns)}
     for chunk in table.chunks() if fitting else ():
         for column, dtypes in fitting.items():
             dtypes[:] = [t for t in dtypes if _fits(chunk.cells[column], t, forms[t])]

@@ -1,6 +1,7 @@
 """One self-contained web page: no scripts, and nothing fetched."""
 
 from importlib.resources import files
+from pathlib import PurePath
 from typing import Any
 
 import numpy as np
@@ -76,9 +77,10 @@ def _provenance(summary: dict[str, Any], model_name: str, evaluation: Evaluation
     skipped = f", leaving out {evaluation.n_skipped:,} without a target" * bool(
         evaluation.n_skipped
     )
+    file = PurePath(evaluation.source).name  # the page gets passed on, and folders are private
     return safe(
         f"{model_name} ({summary['estimator']}, fitted on {count(summary['rows'], 'row')}), "
-        f"tested on {count(evaluation.n_rows, 'row')} of {evaluation.source}{skipped}."
+        f"tested on {count(evaluation.n_rows, 'row')} of {file}{skipped}."
     )
 
 

@@ -1,0 +1,70 @@
+from dataclasses import dataclass
+from itertools import count
+
+import polars as pl
+import pytest
+
+from elmvar.io.matching import ModelColumns, open_for_model
+from elmvar.io.notes import TableNotes
+from elmvar.io.options import ReadOptions
+from elmvar.io.roles import Roles
+from elmvar.io.table import open_table
+from elmvar.io.training import Plan, TrainingRows, plan_reading
+
+
+@dataclass
+class Understood:
+    frame: pl.DataFrame  # the inputs, then the target
+    plan: Plan
+    rows: TrainingRows
+    remarks: str
+
+    def columns(self):
+        """What a model fitted on these rows would ask of later files."""
+        notes = TableNotes.from_json(self.rows.notes().to_json())
+        inputs = {name: notes.readings[name] for name in self.plan.inputs}
+        targets = {name: notes.readings[name] for name in self.plan.roles.target}
+        return ModelColumns(inputs, targets, True, False, notes.missing, notes.fingerprint)
+
+
+@pytest.fixture(scope="session")
+def save(tmp_path_factory):
+    """A path that holds the given text or bytes."""
+    folder, numbers = tmp_path_factory.mktemp("tables"), count()
+
+    def save(content):
+        if not isinstance(content, str | bytes):
+            return content
+        path = folder / f"table-{next(numbers)}.csv"
+        path.write_bytes(content.encode() if isinstance(content, str) else content)
+        return path
+
+    return save
+
+
+@pytest.fixture(scope="session")
+def understand(save):
+    """Read a table as `fit` does."""
+
+    def understand(content, target="y", case_sensitive=False, **flags):
+        named = {k: (flags.pop(k),) for k in list(flags) if k in Roles.__dataclass_fields__}
+        roles, options = Roles((target,), **named), ReadOptions(**flags)
+        with open_table(save(content), options, roles.named()) as table:
+            plan = plan_reading(table, roles, options, case_sensitive)
+            rows = TrainingRows(table, plan)
+            batch = rows.all_at_once()
+        remarks = " ".join([*table.remarks, *plan.remarks])
+        return Understood(batch.X.with_columns(batch.y), plan, rows, remarks)
+
+    return understand
+
+
+@pytest.fixture(scope="session")
+def read_later(save):
+    """Read a table as `predict` does, for a model fitted on an `Understood` one."""
+
+    def read_later(trained, content, **flags):
+        with open_for_model(save(content), trained.columns(), ReadOptions(**flags)) as data:
+            return pl.concat(rows.inputs for rows in data)
+
+    return read_later

@@ -1,0 +1,61 @@
+"""Seeded property tests of the sniffer."""
+
+import csv
+import io
+
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+seeded = settings(derandomize=True, database=None, deadline=None, max_examples=60)
+
+LABELS = ["sand", "clay, wet", 'the "dry" one', "a;b", "löss", "x|y"]
+row = st.tuples(
+    st.none() | st.integers(-(10**9), 10**9).map(lambda cents: cents / 100),
+    st.sampled_from(LABELS),
+    st.integers(-(10**6), 10**6).map(lambda tenths: tenths / 10),
+)
+
+
+@seeded
+@given(
+    rows=st.lists(row, min_size=2, max_size=12).filter(lambda rows: rows[0][0] is not None),
+    separator=st.sampled_from(",;\t|"),
+    marks=st.sampled_from([("", "."), (",", "."), ("", ","), (".", ","), ("\u00a0", ",")]),
+    money=st.sampled_from(["{}", "${}", "{} €", " {} "]),
+    gap=st.sampled_from(["", "NA", "#N/A", "?", "NULL"]),
+    line_end=st.sampled_from(["\n", "\r\n", "\r"]),
+    quoting=st.sampled_from([csv.QUOTE_MINIMAL, csv.QUOTE_ALL]),
+    encoding=st.sampled_from(["utf-8", "utf-8-sig", "utf-16", "cp1252"]),
+    above=st.sampled_from([[], [["Report, 2024; draft"], []], [["By", "Ann"]]]),
+    margin=st.sampled_from([[], [""]]),
+)
+def test_any_mix_of_styles_gives_the_same_values(
+    understand, rows, separator, marks, money, gap, line_end, quoting, encoding, above, margin
+):
+    def spelled(number):
+        return f"{number:,.2f}".translate({ord(","): marks[0], ord("."): marks[1]})
+
+    text = io.StringIO(newline="")
+    writer = csv.writer(text, delimiter=separator, lineterminator=line_end, quoting=quoting)
+    writer.writerows([*above, [*margin, "price", "soil", "Y", *margin]])
+    for price, soil, y in rows:
+        cell = gap if price is None else money.format(spelled(price))
+        writer.writerow([*margin, cell, soil, spelled(y), *margin])
+    assert understand(text.getvalue().encode(encoding), keep="soil").frame.rows() == rows
+
+
+PIECES = [*'xy,,;\t \n\n\r"0123.-%/:$e(#', "\0", "NA", "é", "true", "2024-01-0", "Total", "1,234"]
+
+
+@settings(seeded, max_examples=120)
+@given(
+    start=st.sampled_from(["", "x,y\n", "x;y\n1;2\n", "x y\n"]),
+    content=st.lists(st.sampled_from(PIECES), max_size=40).map("".join),
+    noise=st.just(b"") | st.binary(max_size=6),
+)
+def test_any_bytes_are_read_or_refused_in_words(understand, start, content, noise):
+    try:
+        understand((start + content).encode() + noise)
+    except ValueError as error:
+        assert type(error) is ValueError
+        assert "table-" in str(error) or "column" in str(error)

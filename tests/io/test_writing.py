@@ -1,0 +1,105 @@
+"""Users' cells come through unchanged, and nothing is lost on the way."""
+
+import csv
+import gzip
+from datetime import date, datetime
+
+import openpyxl
+import polars as pl
+import pytest
+
+from elmvar.io.options import ReadOptions
+from elmvar.io.table import open_table
+from elmvar.io.writing import Style, check_output, free_names, write_beside, write_frames
+
+ROWS = [
+    ["", "code", "long", "note", "count", "size", "version", "day"],
+    ["0", "007", "12345678901234567890", "=1+1", "3", "1.5", "1.10", "2024-03-04"],
+    ["1", "12", "2", ' a, "b"\nc ', "", "2", "1.2", ""],
+    ["2", "13", "3", "<r>&</r>", "-4", "0.25", "1.3", "2024-03-05"],
+    ["3", "14", "4", "http://example.com", "5", "3.0", "1.4", "2024-03-06"],
+]
+
+
+@pytest.fixture
+def copy_to(tmp_path):
+    with (source := tmp_path / "source.csv").open("w", newline="") as file:
+        csv.writer(file).writerows(ROWS)
+
+    def copy_to(name, source=source):
+        with open_table(source, ReadOptions(), ["code"]) as table:
+            pairs = (
+                (chunk.cells, pl.DataFrame({"new": [0.5] * chunk.cells.height}))
+                for chunk in table.chunks()
+            )
+            write_beside(table, pairs, tmp_path / name)
+        return tmp_path / name
+
+    return copy_to
+
+
+@pytest.mark.parametrize("name", ["out.csv", "out.tsv", "out.csv.gz"])
+def test_text_is_unchanged(copy_to, name):
+    with (gzip.open if name.endswith("gz") else open)(copy_to(name), "rt", newline="") as file:
+        written = list(csv.reader(file, delimiter="\t" if "tsv" in name else ","))
+    assert [row[:-1] for row in written] == ROWS
+    assert [row[-1] for row in written] == ["new", *["0.5"] * 4]
+
+
+def test_parquet_types_only_what_loses_nothing(copy_to):
+    first = pl.read_parquet(copy_to("out.parquet")).row(0)
+    assert first == (0, "007", ROWS[1][2], "=1+1", 3, 1.5, "1.10", date(2024, 3, 4), 0.5)
+
+
+def test_parquet_keeps_its_own_types(copy_to, tmp_path):
+    frame = pl.DataFrame({"code": ["1", "2"], "small": pl.Series([1, None], dtype=pl.Int8)})
+    frame.write_parquet(source := tmp_path / "in.parquet")
+    assert pl.read_parquet(copy_to("out.parquet", source)).drop("new").schema == frame.schema
+    frame[["code"]].write_parquet(source)
+    assert pl.read_parquet(copy_to("out.parquet", source))["code"].dtype == pl.String
+
+
+def test_text_never_becomes_a_formula_or_link(copy_to):
+    sheet = openpyxl.load_workbook(copy_to("out.xlsx")).active
+    first = [cell.value for cell in sheet[2]]
+    assert first == [0, "007", ROWS[1][2], "=1+1", 3, 1.5, "1.10", datetime(2024, 3, 4), 0.5]
+    assert [cell.value for cell in sheet["D"]] == [row[3] for row in ROWS]
+    assert {(cell.data_type, cell.hyperlink) for cell in sheet["D"]} == {("s", None)}
+
+
+@pytest.mark.parametrize("name", ["out.csv", "out.parquet", "out.xlsx"])
+@pytest.mark.parametrize("failure", [KeyboardInterrupt, OSError])
+def test_a_failure_leaves_the_old_file_whole(tmp_path, name, failure):
+    def frames():
+        yield pl.DataFrame({"a": [1.0]})
+        raise failure
+
+    (path := tmp_path / name).write_text("old")
+    with pytest.raises(failure):
+        write_frames(frames(), path, Style())
+    assert [(file.name, file.read_text()) for file in tmp_path.iterdir()] == [(name, "old")]
+
+
+def test_a_cell_too_long_for_a_sheet_is_not_cut(tmp_path):
+    with pytest.raises(ValueError, match="32,767 characters"):
+        write_frames([pl.DataFrame({"a": ["x" * 40_000]})], tmp_path / "a.xlsx", Style())
+
+
+def test_an_output_never_replaces_an_input(tmp_path):
+    (source := tmp_path / "in.csv").write_text("x")
+    (tmp_path / "soft.csv").symlink_to(source)
+    (tmp_path / "hard.csv").hardlink_to(source)
+    for name in ("in.csv", "soft.csv", "hard.csv"):
+        with pytest.raises(ValueError, match="is an input"):
+            check_output(tmp_path / name, [source])
+    with pytest.raises(ValueError, match="part of the input folder"):
+        check_output(tmp_path / "new.csv", [tmp_path])
+    check_output(tmp_path / "model.elm", [tmp_path])
+
+
+def test_new_columns_take_free_names():
+    wanted = ["lower", "upper"]
+    assert free_names(wanted, "y", ["x"], always=False) == wanted
+    assert free_names(wanted, "y", ["x"], always=True) == ["y_lower", "y_upper"]
+    assert free_names(wanted, "y", ["Upper"], always=False) == ["y_lower", "y_upper"]
+    assert free_names(wanted, "y", ["upper", "y_lower"], always=False) == ["y_lower_2", "y_upper_2"]
