@@ -18,6 +18,7 @@ from elmvar.engine.batches import Batch
 from elmvar.engine.memory import block_rows
 from elmvar.engine.sources import Source
 from elmvar.engine.workers import one_blas_thread, ordered_map
+from elmvar.estimators import across_rows, totals
 from elmvar.estimators.columns import column_names
 from elmvar.estimators.data import Layout, open_source, tables
 from elmvar.prediction import KINDS, Kind, Prediction, _Target
@@ -57,6 +58,32 @@ class Estimator(RegressorMixin, BaseEstimator):  # type: ignore[misc]
         blocks = self._map_blocks(X, lambda ensemble, rows: ensemble.moments(rows))
         return self._prediction([join_moments(parts) for parts in zip(*blocks, strict=True)])
 
+    def predict_covariance(self, X: Any) -> Array:
+        """The model's covariance between the rows, (n, n). Its diagonal is ``model_variance``.
+
+        Several targets add a last axis. Bias and noise are left out.
+        """
+        return across_rows.covariance(self, X)
+
+    def predict_total(self, X: Any, weights: Any = None, by: Any = None) -> Prediction:
+        """The weighted sum over the rows, allowing for the errors that they share.
+
+        ``weights`` is one number, or one per row: 1/n gives a mean, and mixed signs a difference.
+        ``by`` labels each row, and gives one total per label, in the order of the result's
+        ``labels``. Bias and noise are included, and memory does not grow with the rows.
+        """
+        return totals.total(self, X, weights, by)
+
+    def sample(
+        self, X: Any, n_draws: int, kind: Kind = "confidence", random_state: Any = None
+    ) -> Array:
+        """Plausible values at all the rows together: (n_draws, n), or (n_draws, n, targets).
+
+        ``kind="confidence"`` draws the true function, and ``"prediction"`` new observations. With
+        one integer ``random_state``, draw i is the same function in every call.
+        """
+        return across_rows.draws(self, X, n_draws, kind, _seed_from(random_state))
+
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write the model to one file, which `elmvar.load` reads. An old file is replaced whole."""
         from elmvar.estimators.persistence import save  # it imports the subclasses
@@ -88,12 +115,7 @@ class Estimator(RegressorMixin, BaseEstimator):  # type: ignore[misc]
 
     def _seed(self) -> int:
         """One number that fixes the whole fit. NumPy's global generator is never used."""
-        state = self.random_state
-        if isinstance(state, np.random.RandomState):
-            return int(state.randint(2**31))
-        if state is None or isinstance(state, np.random.Generator):
-            return int(np.random.default_rng(state).integers(2**63))
-        return check_count("random_state", state, at_least=0)
+        return _seed_from(self.random_state)
 
     def _adopt(
         self, layout: Layout, ensembles: Sequence[Ensemble], summary: dict[str, Any]
@@ -171,6 +193,14 @@ class Estimator(RegressorMixin, BaseEstimator):  # type: ignore[misc]
 
     def _like_y(self, columns: Sequence[Array]) -> Array:
         return columns[0] if self._layout.flat else np.column_stack(columns)
+
+
+def _seed_from(state: Any) -> int:
+    if isinstance(state, np.random.RandomState):
+        return int(state.randint(2**31))
+    if state is None or isinstance(state, np.random.Generator):
+        return int(np.random.default_rng(state).integers(2**63))
+    return check_count("random_state", state, at_least=0)
 
 
 def join_moments(parts: Sequence[Moments]) -> Moments:
