@@ -14,10 +14,12 @@ from elmvar.cli import console
 from elmvar.cli.evaluate import evaluate
 from elmvar.cli.fit import fit
 from elmvar.cli.info import info
+from elmvar.cli.map import map_
 from elmvar.cli.predict import predict
+from elmvar.cli.suggest import suggest
 
 # A command is a function whose signature and docstring give its flags and its help.
-COMMANDS: tuple[Callable[..., None], ...] = (fit, predict, evaluate, info)
+COMMANDS: tuple[Callable[..., None], ...] = (fit, predict, evaluate, info, suggest, map_)
 
 _HELP = """Predictions with error bars, from your own table.
 
@@ -56,7 +58,8 @@ def main(arguments: Sequence[str] | None = None) -> int:
             build_app()(tokens, exit_on_error=False, print_error=False)
             sys.stdout.flush()
     except CycloptsError as error:
-        command = [name for name in tokens[:1] if name in {c.__name__ for c in COMMANDS}]
+        names = {command.__name__.rstrip("_") for command in COMMANDS}
+        command = [name for name in tokens[:1] if name in names]
         console.say(
             f"Error: {_explain_usage(error)}", f"For help: {' '.join(['elmvar', *command])} --help"
         )

@@ -30,6 +30,10 @@ if TYPE_CHECKING:
     from elmvar.prediction import Prediction
 
 Kind = Literal["prediction", "confidence"]
+Quantiles = Annotated[tuple[str, ...], Parameter(group=MAIN, metavar="SHARE")]
+Thresholds = Annotated[
+    tuple[str, ...], Parameter(group=MAIN, metavar="VALUE", allow_leading_hyphen=True)
+]
 
 _VARIANCE_PARTS = ("sampling_variance", "weight_variance", "bias_variance", "noise_variance")
 
@@ -43,6 +47,16 @@ class Request:
     quantiles: tuple[float, ...] = ()
     thresholds: tuple[float, ...] = ()
     variance_parts: bool = False
+
+    @staticmethod
+    def of(
+        level: float, kind: Kind, quantile: Quantiles, above: Thresholds, variance_parts: bool
+    ) -> "Request":
+        """From the flags as they were typed."""
+        from elmvar.core.checks import check_probability
+
+        quantiles = [check_probability("--quantile", q) for q in numbers("--quantile", quantile)]
+        return Request(level, kind, tuple(quantiles), tuple(map(_threshold, above)), variance_parts)
 
     def columns(self, found: "Prediction", targets: list[str], taken: list[str]) -> "pl.DataFrame":
         """The new columns, under names that are not ``taken``."""
@@ -87,11 +101,11 @@ def predict(
     ] = None,
     level: Level = 0.9,
     kind: Annotated[Kind, Parameter(group=MAIN)] = "prediction",
-    quantile: Annotated[tuple[str, ...], Parameter(group=MAIN, metavar="SHARE")] = (),
-    above: Annotated[
-        tuple[str, ...], Parameter(group=MAIN, metavar="VALUE", allow_leading_hyphen=True)
-    ] = (),
+    quantile: Quantiles = (),
+    above: Thresholds = (),
     variance_parts: Annotated[bool, Parameter(group=MAIN)] = False,
+    total_by: Annotated[str | None, Parameter(group=MAIN, metavar="COLUMN")] = None,
+    total_weight: Annotated[str | None, Parameter(group=MAIN, metavar="COLUMN")] = None,
     reading: FileFlags = USUAL_READING,
     hardware: HardwareFlags = USUAL_HARDWARE,
 ) -> None:
@@ -103,6 +117,7 @@ def predict(
     For example:
       elmvar predict plots.elm new.csv -o predictions.xlsx
       elmvar predict plots.elm new.csv --level 0.95 --quantile 0.5 --above 7
+      elmvar predict plots.elm new.csv --total-by farm --total-weight area
 
     Parameters
     ----------
@@ -116,21 +131,26 @@ def predict(
         Add the probability of a value above this one. Repeat it for several.
     variance_parts
         Add the sampling, weight, bias and noise variances.
+    total_by
+        Write one row for each label in this column, with the sum of its rows' predictions.
+    total_weight
+        Multiply each row by this column, such as its area. Alone, it gives one grand total.
     """
-    from elmvar.core.checks import check_probability
+    from elmvar.cli.totals import write_totals
     from elmvar.io.matching import open_for_model
     from elmvar.io.writing import check_output, output_format
 
-    quantiles = [check_probability("--quantile", q) for q in numbers("--quantile", quantile)]
-    thresholds = tuple(_threshold(text) for text in above)
-    request = Request(level, kind, tuple(quantiles), thresholds, variance_parts)
+    request = Request.of(level, kind, quantile, above, variance_parts)
     output = None if str(output) == "-" else output
     output_format(output)
     check_output(output, [model, data])
     fitted, columns = load_model(model, hardware)
     with open_for_model(data, columns, reading) as table:
         console.notes(table.remarks)
-        _write_predictions(fitted, table, request, output)
+        if total_by is None and total_weight is None:
+            _write_predictions(fitted, table, request, output)
+        else:
+            write_totals(fitted, table, request, output, reading, total_by, total_weight)
 
 
 def _threshold(text: str) -> float:

@@ -1,0 +1,80 @@
+"""A map's prediction and uncertainty, side by side."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from elmvar.core.backend import Array
+from elmvar.extras import require
+from elmvar.plot.style import INK, literal
+
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
+    from matplotlib.figure import Figure
+
+_PANEL_INCHES = 4.6
+_HATCH = "////"
+
+
+@dataclass(frozen=True)
+class Surface:
+    """One target on a grid: arrays of shape (rows, columns), with NaN for no data."""
+
+    name: str
+    prediction: Array
+    half_width: Array
+    extrapolating: Array
+
+
+def side_by_side(
+    surfaces: Sequence[Surface],
+    corners: tuple[Array, Array],
+    interval: str,
+    caption: str,
+    aspect: float = 1.0,
+) -> "Figure":
+    """A row of two maps for each target. ``corners`` are x and y, each (rows + 1, columns + 1)."""
+    x, y = corners
+    shape = float(np.clip(aspect * np.ptp(y) / np.ptp(x), 0.35, 1.4))
+    size = (2 * _PANEL_INCHES + 2.4, len(surfaces) * (_PANEL_INCHES * shape + 0.7) + 0.4)
+    figure: Figure = require("matplotlib.figure", "raster").Figure(size, layout="compressed")
+    panels = figure.subplots(len(surfaces), 2, sharex=True, sharey=True, squeeze=False)
+    for surface, (left, right) in zip(surfaces, panels, strict=True):
+        name = literal(surface.name)
+        _paint(left, corners, surface.prediction, "viridis", f"Predicted {name}")
+        _paint(right, corners, surface.half_width, "YlOrRd", f"Uncertainty: half the {interval}")
+        for ax in (left, right):
+            _hatch(ax, corners, surface.extrapolating == 1)
+            ax.set_aspect(aspect)
+    if any((surface.extrapolating == 1).any() for surface in surfaces):
+        caption = f"Hatched cells are unlike the training rows. {caption}"
+    figure.supxlabel(literal(caption), fontsize="small")
+    return figure
+
+
+def _paint(
+    ax: "Axes", corners: tuple[Array, Array], values: Array, colours: str, title: str
+) -> None:
+    # A few wild cells, far from the data, would otherwise use up the whole scale.
+    shown = values[np.isfinite(values)]
+    low, high = np.quantile(shown, [0.01, 0.99]) if len(shown) else (0, 1)
+    mesh = ax.pcolormesh(*corners, values, cmap=colours, vmin=low, vmax=high)
+    bar = ax.figure.colorbar(mesh, ax=ax, extend="both", pad=0.03)
+    ax.set_title(title, fontsize="medium")
+    ax.set_facecolor("#e4e4e4")
+    ax.ticklabel_format(useOffset=False, style="plain")
+    ax.locator_params(nbins=4)
+    for labelled in (ax, bar.ax):
+        labelled.tick_params(labelsize="small")
+
+
+def _hatch(ax: "Axes", corners: tuple[Array, Array], marked: Array) -> None:
+    if not marked.any():
+        return
+    # Each cell's value at its own four corners, so that the outline follows the cells' edges.
+    x, y = (array.repeat(2, axis=0).repeat(2, axis=1)[1:-1, 1:-1] for array in corners)
+    values = marked.repeat(2, axis=0).repeat(2, axis=1).astype(float)
+    hatched: Any = ax.contourf(x, y, values, [0.5, 1.5], colors="none", hatches=[_HATCH])
+    hatched.set(edgecolor=INK, linewidth=0.3)
