@@ -82,14 +82,14 @@ class Activation:
 
 
 ACTIVATIONS = {
-    "sigmoid": Activation(_sigmoid, "signed", "near", 20.0),
+    "sigmoid": Activation(_sigmoid, "signed", "near", 15.0),
     "gaussian": Activation(_gaussian, "positive", "inside", 10.0),
-    "triangular": Activation(_triangular, "positive", "inside", 10.0),
+    "triangular": Activation(_triangular, "positive", "inside", 7.0),
     "hard-limit": Activation(_hard_limit, "unit", "inside", 1.0),
-    "sine": Activation(_sine, "positive", "phase", 30.0),
-    "tanh": Activation(_tanh, "signed", "near", 10.0),
+    "sine": Activation(_sine, "positive", "phase", 7.0),
+    "tanh": Activation(_tanh, "signed", "near", 7.0),
     "relu": Activation(_relu, "signed", "inside", 1.0),
-    "multiquadric": Activation(_multiquadric, "signed", "inside", 20.0),
+    "multiquadric": Activation(_multiquadric, "signed", "inside", 7.0),
 }
 
 LINEAR = "linear"  # no activation: ELMRegressor's intercept and direct terms

@@ -9,6 +9,7 @@ from elmvar.core.distribution import ErrorShape
 _SCORES = np.linspace(-4, 4, 81)
 _PRIOR_TAIL_ROWS = 2.0  # a tail needs this many rows to count as much as the assumed shape
 _PRIOR_FREEDOM = 12  # real errors have heavier tails than normal ones
+_PRIOR_MEAN_SIZE = 0.8526  # E|t| with that many degrees of freedom
 
 
 def student_shape(freedom: float) -> ErrorShape:
@@ -26,7 +27,7 @@ def observed_shape(errors: Array, weight: Array, evidence: float) -> ErrorShape:
     positions = (evidence * (np.cumsum(shares) - shares / 2) + 0.5) / (evidence + 1)
     probability = ndtr(_SCORES)
     freedom = max(min(evidence - 1, _PRIOR_FREEDOM), 1)
-    scale = shares @ np.abs(ordered) / (2 / np.pi) ** 0.5
+    scale = shares @ np.abs(ordered) / _PRIOR_MEAN_SIZE
     assumed = scale * student_shape(freedom).errors
 
     reached = np.clip(probability, positions[0], positions[-1])

@@ -47,15 +47,21 @@ class Signal:
 
 @dataclass(frozen=True)
 class Category:
-    """A text column. Levels too rare for an indicator of their own share the last one."""
+    """A text column. Levels too rare for an indicator of their own share one."""
 
     column: int
     levels: Array  # sorted codes; a blank is −1
     rare: Array  # sorted codes of the others that training saw
+    stand_in: int  # the indicator for other levels: one after the last, or else the commonest
     open_ended: bool  # so many rows have rare levels that a new one is nothing unusual
 
-    def codes(self, X: Array) -> Array:
-        return np.asarray(np.nan_to_num(X[:, self.column], nan=-1))
+    @property
+    def size(self) -> int:
+        return max(len(self.levels), self.stand_in + 1)
+
+
+def level_codes(X: Array, column: int) -> Array:
+    return np.asarray(np.nan_to_num(X[:, column], nan=-1))
 
 
 @dataclass(frozen=True)
@@ -76,7 +82,7 @@ class Scaling(HostOnly):
         """For each feature, the position of its signal or category among them all."""
         signals = list(range(len(self.signals)))
         gaps = [index for index, signal in enumerate(self.signals) if signal.gaps]
-        sizes = [len(category.levels) + 1 for category in self.categories]
+        sizes = [category.size for category in self.categories]
         levels = np.repeat(np.arange(len(sizes)) + len(signals), sizes)
         return np.concatenate([signals, gaps, levels, signals]).astype(int)
 
@@ -112,12 +118,12 @@ class Scaling(HostOnly):
                 doubt[index, gaps] = 2
                 unfamiliar |= gaps
         for index, category in enumerate(self.categories, start=count):
-            codes, size = category.codes(X), len(category.levels)
+            codes = level_codes(X, category.column)
             known = np.isin(codes, category.levels)
-            position = np.where(known, np.searchsorted(category.levels, codes), size)
+            position = np.where(known, np.searchsorted(category.levels, codes), category.stand_in)
             inputs[row + position, np.arange(n)] = INDICATOR
             new = ~known & ~np.isin(codes, category.rare) & (not category.open_ended)
-            doubt[index] = ~known + 3.0 * new  # a few levels tell little about the next one
+            doubt[index] = 1.5 * ~known + 1.5 * new  # a few levels tell little about the next one
             unfamiliar |= new
-            row += size + 1
+            row += category.size
         return Features(inputs, doubt, unfamiliar)

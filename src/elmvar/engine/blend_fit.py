@@ -14,7 +14,7 @@ from elmvar.core.layer import Layer
 from elmvar.core.noise import Consensus
 from elmvar.core.recipes import Recipe, draw
 from elmvar.core.ridge import Member
-from elmvar.core.scaling import Scaling, Signal
+from elmvar.core.scaling import Scaling
 from elmvar.engine.families import Family, blend, judge, penalty_unit, sample_grams
 from elmvar.engine.memory import require_memory
 from elmvar.engine.noise_fit import Errors, fit_noise
@@ -22,7 +22,7 @@ from elmvar.engine.progress import report
 from elmvar.engine.rows import Sampled
 from elmvar.engine.scale_choice import learn_scaling
 from elmvar.engine.sizing import model_bytes, plan_families
-from elmvar.engine.tuning import TUNING_ROWS, Trial, pilot, prefers_log, tune
+from elmvar.engine.tuning import TUNING_ROWS, Trial, Tuned, pilot, prefers_log, tune
 
 _LANDMARKS = 256
 _MIN_EFFECT = 0.02  # a column that seemed idle may still matter where training never went
@@ -95,8 +95,7 @@ def fit_draft(
     """``rows.y`` is in its own units, and ``ranges`` (2, d) holds the columns' extremes."""
     report("Tuning", 0, None)
     subsample = rows.take(slice(TUNING_ROWS))
-    units, trial, first = _choose_units(rows, subsample, ranges, plan)
-    tuned = tune(trial, first, n_distinct)
+    units, trial, tuned = _tune_in_best_units(rows, subsample, ranges, plan)
     growth = max(n_distinct / len(subsample), 1)
     planned = plan_families(tuned, growth, plan.n_members, plan.n_neurons, plan.budget)
     _check_memory(planned, rows, plan)
@@ -142,33 +141,33 @@ def fit_draft(
     return Draft(ensemble, units, families, consensus.centre, noise, variance)
 
 
-def _choose_units(
+def _tune_in_best_units(
     rows: Sampled, subsample: Sampled, ranges: Array, plan: Plan
-) -> tuple[Units, Trial, Family]:
-    """Warp skewed columns, and take the target's log, where a pilot fit is the better for it."""
+) -> tuple[Units, Trial, Tuned]:
+    """Warp skewed columns, and take the target's log, where the held-out errors favour it."""
+    scalings = [learn_scaling(rows.X, ranges, plan.text, plan.dates, warp=True)]
+    if any(signal.width for signal in scalings[0].signals):
+        scalings.append(learn_scaling(rows.X, ranges, plan.text, plan.dates, warp=False))
 
-    def attempt(scaling: Scaling, log: bool) -> tuple[Units, Trial, Family]:
-        units = Units.of(scaling, log, rows)
-        trial = Trial.of(subsample.with_target(units.standardise(subsample.y)), scaling, plan.seed)
-        return units, trial, pilot(trial)
+    def piloted(log: bool) -> tuple[Units, Trial, Family]:
+        found = []
+        for scaling in scalings:
+            units = Units.of(scaling, log, rows)
+            standardised = subsample.with_target(units.standardise(subsample.y))
+            trial = Trial.of(standardised, scaling, plan.seed)
+            found.append((units, trial, pilot(trial)))
+        # Warping is the safer of the two outside the bulk of the data, so it wins a close call.
+        return found[-1] if found[-1][2].loss < 0.95 * found[0][2].loss else found[0]
 
-    def scaling(warp: bool) -> Scaling:
-        found = learn_scaling(rows.X, ranges, plan.text, plan.dates, warp)
-        if found.signals or found.categories:
-            return found
-        # Nothing varies. One signal that is always zero leaves just the intercept.
-        return Scaling((Signal(0, None, 0, 0, 0, np.inf, np.zeros(1), np.zeros(1), True),), ())
-
-    warped = scaling(warp=True)
-    best = attempt(warped, bool(plan.log))
+    options = [piloted(bool(plan.log))]
     if plan.log is None and rows.y.max() > 2 * rows.y.min():
-        logged = attempt(warped, True)
-        errors = (units.scale * family.errors.mean(axis=0) for units, _, family in (best, logged))
-        best = logged if prefers_log(subsample, *errors) else best
-    if any(signal.width for signal in warped.signals):
-        straight = attempt(scaling(warp=False), best[0].log)
-        best = straight if straight[2].loss < 0.95 * best[2].loss else best
-    return best
+        options.append(piloted(True))
+        errors = (units.scale * first.errors.mean(axis=0) for units, _, first in options)
+        if not prefers_log(subsample, *errors, slack=1.5):
+            options.pop()
+    tuned = [(units, trial, tune(trial, first)) for units, trial, first in options]
+    errors = (units.scale * found.errors for units, _, found in tuned)
+    return tuned[-1] if len(tuned) > 1 and prefers_log(subsample, *errors, slack=1.05) else tuned[0]
 
 
 def _check_memory(planned: Sequence[tuple[Recipe, int]], rows: Sampled, plan: Plan) -> None:

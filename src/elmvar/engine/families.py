@@ -92,7 +92,8 @@ def judge(
 
     errors, leverage = zip(*ordered_map(held_out, range(len(layers)), workers), strict=True)
     losses = rows.mean((sum(errors) / len(layers)) ** 2)
-    best = int(np.nanargmin(losses))
+    # Of the penalties that the rows cannot tell apart, the lightest hides the least uncertainty.
+    best = int(np.argmax(losses <= np.nanmin(losses) * (1 + 0.5 / rows.evidence)))
     return Family(
         recipe,
         layers,

@@ -14,7 +14,7 @@ from elmvar.core.ridge import leave_one_out
 from elmvar.engine.families import penalty_unit
 from elmvar.engine.rows import Sampled
 
-_SPREAD_SHARES = np.array([0.1, 0.3, 0.6, 1.0])
+_SPREAD_SHARES = np.array([0.15, 0.5])
 _PENALTIES = np.logspace(0.5, -5, 12)
 _MEAN_ABSOLUTE = (2 / np.pi) ** 0.5  # E|t| for a standard normal t
 _MIN_ROWS = 30
@@ -66,7 +66,7 @@ def fit_noise(
     shares /= shares[kept].sum()
     held_out = level * np.exp(2 * sum(shares[index] * fits[index].held_out for index in kept))
     gain = errors.loss(level * factor + rest) - errors.loss(held_out * factor + rest)
-    if mode == "auto" and gain * len(rows) < 1.5:  # what chance alone can gain
+    if mode == "auto" and gain * len(rows) < 2.5:  # what chance alone can gain
         return constant, np.full(len(rows), level)
     fitted = sum(shares[index] * fits[index].fitted for index in kept)
     varying = replace(
@@ -88,7 +88,7 @@ def _constant_noise(errors: Errors) -> tuple[float, float]:
         for span in (np.logspace(-3, 0.5, 8), np.logspace(-0.3, 0.3, 9)):
             losses = errors.loss(centre * span[:, None] * factor + rest)
             centre *= span[np.argmin(losses)]
-        # With few rows to judge by, the cautious choice is the whole spread.
+        # With few rows to judge by, the cautious choice is the larger share.
         best = min(best, (losses.min() - 2 * share / errors.rows.evidence, share, centre))
     return float(best[1]), float(best[2])
 
@@ -107,7 +107,8 @@ def _recipes(base: Recipe, evidence: float) -> list[Recipe]:
         return Recipe("noise", view, owners, odds, None, "tanh", slope, int(size))
 
     size = np.clip(evidence / 8, 32, 128)
-    recipes = [recipe([1.0], False, 1.0, 12), recipe([len(base.odds) / 4], True, 2.0, size)]
+    recipes = [recipe([1.0], False, 1.0, 12)]
+    recipes += [recipe([len(base.odds) / 4], True, slope, size) for slope in (1.5, 4.0)]
     if evidence >= 200:
         recipes.append(recipe([1.5, 0.5, 1], True, 1.5, size))
     if evidence >= 2000 and len(base.view) <= 64:

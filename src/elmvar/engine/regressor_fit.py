@@ -12,6 +12,7 @@ from elmvar.core.distribution import Outcome
 from elmvar.core.factors import Gram
 from elmvar.core.hashing import random_signs, row_hashes
 from elmvar.core.layer import Layer, Rows
+from elmvar.core.scaling import Scaling
 from elmvar.core.sketch import N_PROBES, Sketch
 from elmvar.engine.blend_fit import Draft, Plan, Units, fit_draft
 from elmvar.engine.families import Family, fold_grams
@@ -37,6 +38,7 @@ class HeldOut:
     noise: Array
     variance: Array
     method: str
+    flattery: float = 1.0
 
 
 @dataclass(frozen=True)
@@ -94,18 +96,24 @@ def _without_outliers(rows: Sampled, ranges: Array, plan: Plan) -> tuple[Sampled
     return cleaned, clipper and replace(clipper, draft=replace(clipper.draft, families=()))
 
 
-def needs_refits(evidence: float, n_features: int) -> bool:
-    """Whether tuning saw so few rows, for its freedom, that leave-one-out errors flatter it."""
-    return 3 <= evidence < 60 + 12 * n_features
+def _flattery(scaling: Scaling, evidence: float) -> float | None:
+    """The factor by which leave-one-out squared errors fall short, as tuning saw the same rows.
+
+    It is a fit to simulations with 2 to 15 inputs. With few rows it varies too much between
+    problems to be used, and the answer is None.
+    """
+    n_inputs = float(np.sqrt(np.bincount(scaling.owners()[scaling.view(ranked=False)])).sum())
+    if 3 <= evidence < 100 + 12 * n_inputs:
+        return None
+    return 1 + (2 + 5 * n_inputs) / evidence
 
 
 def _held_out(draft: Draft, rows: Sampled, fitted_rows: Sampled, plan: Plan) -> HeldOut:
     units = draft.units
-    if not needs_refits(rows.evidence, len(units.scaling.view(ranked=False))):
+    if flattery := _flattery(units.scaling, rows.evidence):
         method = "leave-one-out" if rows.groups is None else "5-fold by group"
-        return HeldOut(
-            rows, *_on_fitted_scale(units, draft.centre, draft.noise, draft.variance), method
-        )
+        found = _on_fitted_scale(units, draft.centre, draft.noise, draft.variance)
+        return HeldOut(rows, *found, method, flattery)
 
     rows, fitted_rows = rows.take(slice(TUNING_ROWS)), fitted_rows.take(slice(TUNING_ROWS))
     folds, results = rows.folds(), np.empty((3, len(rows)))
@@ -152,7 +160,7 @@ def _calibrated(draft: Draft, held_out: HeldOut, plan: Plan) -> BlendedEnsemble:
         smearing,
         *plan.bounds,
     )
-    return replace(draft.ensemble, inflation=inflation, outcome=outcome)
+    return replace(draft.ensemble, inflation=inflation * held_out.flattery, outcome=outcome)
 
 
 def _pass_rows(layers: Sequence[Layer], floats_per_row: int) -> int:

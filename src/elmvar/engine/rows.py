@@ -1,6 +1,7 @@
 """The sampled rows that `ELMRegressor` is tuned and calibrated on."""
 
 from dataclasses import dataclass, replace
+from functools import cached_property
 
 import numpy as np
 
@@ -38,7 +39,7 @@ class Sampled:
         """The weighted mean along the last axis."""
         return np.asarray(values @ self.weight / self.weight.sum())
 
-    @property
+    @cached_property
     def evidence(self) -> float:
         """The effective number of independent rows, or of groups (Kish's formula)."""
         if self.groups is None:

@@ -7,7 +7,7 @@ import numpy as np
 from scipy.special import ndtri
 
 from elmvar.core.backend import Array
-from elmvar.core.scaling import CYCLES, RANK_SPAN, Category, Scaling, Signal
+from elmvar.core.scaling import CYCLES, RANK_SPAN, Category, Scaling, Signal, level_codes
 
 _RANK_KNOTS = 64
 _MAX_LEVELS = 256  # of one column, and about twice that over all columns
@@ -28,6 +28,8 @@ def learn_scaling(
                 signals.append(signal)
     most = min(_MAX_LEVELS, max(2 * _MAX_LEVELS // max(len(text), 1), 8))
     categories = [found for column in text if (found := _category(X, column, most))]
+    if not signals and not categories:  # one that is always zero leaves just the intercept
+        signals = [Signal(0, None, 0.0, 0.0, 0.0, np.inf, np.zeros(1), np.zeros(1), gaps=True)]
     return Scaling(tuple(signals), tuple(categories))
 
 
@@ -81,11 +83,13 @@ def _warp(ordered: Array) -> tuple[float, float]:
 
 
 def _category(X: Array, column: int, most: int) -> Category | None:
-    blank = Category(column, np.empty(0), np.empty(0), False)
-    codes, counts = np.unique(blank.codes(X), return_counts=True)
+    codes, counts = np.unique(level_codes(X, column), return_counts=True)
     common = np.argsort(-counts, kind="stable")[:most]
     kept = np.zeros(len(codes), dtype=bool)
     kept[common[counts[common] >= 2]] = True
     if not kept.any():
         return None
-    return Category(column, codes[kept], codes[~kept], bool(counts[~kept].sum() > 0.2 * len(X)))
+    # An indicator that is never on would let a new level take any value at all.
+    stand_in = common[0] if kept.all() else kept.sum()
+    open_ended = counts[~kept].sum() > 0.2 * len(X)
+    return Category(column, codes[kept], codes[~kept], int(stand_in), bool(open_ended))

@@ -41,6 +41,10 @@ class Trial:
         grams = sample_grams(layers, self.rows, self.inputs)
         return judge(recipe, layers, grams, self.rows, self.inputs)
 
+    def improves(self, family: Family, on: Family) -> bool:
+        """Whether the held-out error fell by more than one further parameter gains by chance."""
+        return family.loss < on.loss * (1 - min(max(3 / self.rows.evidence, 0.004), 0.06))
+
     def sparse(self, ranked: bool = False, odds: Array | None = None) -> Recipe:
         """The recipe that suits most tables, and that the others vary."""
         view = self.scaling.view(ranked)
@@ -68,6 +72,14 @@ class Trial:
         squares = np.mean(self.gradients(family) ** 2, axis=1) * self.inputs[view].var(axis=1)
         return np.bincount(owners, squares)
 
+    def shuffled_effect(self, family: Family, owner: int) -> float:
+        """The same for a category, where a gradient means little: by shuffling its levels."""
+        inputs = self.inputs[:, :_GRADIENT_ROWS]
+        shuffled, own = inputs.copy(), np.flatnonzero(self.scaling.owners() == owner)
+        shuffled[own] = np.roll(inputs[own], 1, axis=1)
+        changes = [member.predict(shuffled) - member.predict(inputs) for member in family.members()]
+        return float(np.mean(np.mean(changes, axis=0) ** 2) / 2)
+
 
 @dataclass(frozen=True)
 class Tuned:
@@ -77,24 +89,29 @@ class Tuned:
     weights: Array
     effects: Array
 
+    @property
+    def errors(self) -> Array:
+        """The blend's held-out errors."""
+        return np.asarray(self.weights @ [family.errors.mean(axis=0) for family in self.families])
+
 
 def pilot(trial: Trial) -> Family:
     """A quick fit, to compare scalings and transforms by."""
     return trial.run(trial.sparse(), n_members=1 + (len(trial.rows) < 1000))
 
 
-def prefers_log(rows: Sampled, plain_errors: Array, log_errors: Array) -> bool:
-    """Whether log y is clearly the likelier scale, and no worse a predictor of y itself.
+def prefers_log(rows: Sampled, plain: Array, logged: Array, *, slack: float) -> bool:
+    """Whether log y is clearly the likelier scale, and predicts y within ``slack`` times as well.
 
     ``rows.y`` is in its own units, and the held-out errors are of y and of log y.
     """
-    plain, logged = rows.mean(np.abs(plain_errors)), rows.mean(np.abs(log_errors))
-    undone = rows.mean(rows.y * np.abs(np.expm1(-np.maximum(log_errors, -50))))
     typical = np.exp(rows.mean(np.log(rows.y)))  # the Jacobian of the transform
-    return bool(logged * typical < 0.95 * plain and undone < 1.03 * plain)
+    likelier = typical * rows.mean(np.abs(logged)) < 0.95 * rows.mean(np.abs(plain))
+    undone = rows.y * np.expm1(-np.maximum(logged, -50))
+    return bool(likelier and rows.mean(np.abs(undone)) < slack * rows.mean(np.abs(plain)))
 
 
-def tune(trial: Trial, first: Family, n_distinct: float) -> Tuned:
+def tune(trial: Trial, first: Family) -> Tuned:
     """Try smooth, sparse and local families, starting from the pilot ``first``."""
     smooth = _smooth(trial, first)
     sparse = _sparse(trial, first, smooth)
@@ -102,14 +119,17 @@ def tune(trial: Trial, first: Family, n_distinct: float) -> Tuned:
     steps = replace(trial.sparse(True, odds), name="steps", activation="tanh", slope=4.0)
     rough = replace(smooth.recipe, name="rough", activation="relu", slope=1.0)
     families = [smooth, sparse, trial.run(steps, stream=2), trial.run(rough, stream=3)]
-    if n_distinct >= 3 * CELL_ROWS and (depth := local_depth(trial.rows.evidence)):
+    if (depth := local_depth(trial.rows.evidence)) > 1:
         local = {"n_neurons": LOCAL_NEURONS, "depth": depth}
         families += [
             _local(trial, replace(steps, name="local steps", **local)),
             trial.run(replace(smooth.recipe, name="local smooth", slope=0.7, **local), 3, stream=5),
         ]
     best = min(smooth, sparse, key=lambda family: family.loss)
-    return Tuned(families, blend(families, trial.rows), trial.effects(best))
+    effects = trial.effects(best)
+    for owner in range(len(trial.scaling.signals), len(effects)):
+        effects[owner] = trial.shuffled_effect(best, owner)
+    return Tuned(families, blend(families, trial.rows), effects)
 
 
 def local_depth(evidence: float) -> int:
@@ -133,7 +153,7 @@ def _smooth(trial: Trial, first: Family) -> Family:
         odds = _odds(trial.effects(latest), 0.5)
         previous, latest = latest, trial.run(replace(base, metric=metric, odds=odds), stream=1)
         best = min(best, latest, key=lambda family: family.loss)
-        if latest.loss > 0.98 * previous.loss:
+        if not trial.improves(latest, previous):
             break
     return _best_slope(trial, best, stream=1)
 
@@ -154,7 +174,7 @@ def _sparse(trial: Trial, first: Family, smooth: Family) -> Family:
     for _ in range(3 * (len(first.recipe.odds) > 3)):
         focused = replace(first.recipe, odds=_odds(trial.effects(guide), 0.4))
         guide = trial.run(focused, len(first.layers))
-        if guide.loss > 0.96 * best.loss:
+        if not trial.improves(guide, best):
             break
         best = guide
     return _best_slope(trial, best, stream=0)
@@ -180,7 +200,7 @@ def _best_slope(trial: Trial, best: Family, stream: int) -> Family:
         for _ in range(steps):
             recipe = replace(best.recipe, slope=best.recipe.slope * factor)
             tried = trial.run(recipe, len(best.layers), stream)
-            if tried.loss > 0.985 * best.loss:
+            if not trial.improves(tried, best):
                 break
             best = tried
         if best is not start:
