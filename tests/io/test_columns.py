@@ -37,7 +37,7 @@ def column(understand):
         (["1e-3", "1.5E+2", "1.5D+01"], [0.001, 150, 15]),
         (["1,5E-3", "2,5"], [0.0015, 2.5]),
         (["12 m²", "7.5m2"], [12, 7.5]),
-        (["1:30", "13:45:00"], [1.5, 13.75]),
+        (["1:30", "13:45:00", "12:30 AM", "8:30 pm"], [1.5, 13.75, 0.5, 20.5]),
         (["1", "NA", "N/A", "#N/A", "?", "NULL", "", " ", "-", "NaN", "2"], [1, *[None] * 9, 2]),
         (["TRUE", "false", "Yes", " no", ""], [True, False, True, False, None]),
         (["none", "high", "NA", "none"], ["none", "high", None, "none"]),
@@ -91,7 +91,7 @@ def test_other_columns_settle_an_ambiguous_one(understand):
 @pytest.mark.parametrize(
     ("cells", "message"),
     [
-        (["1", "2", "l3", "4"], "line 4: 'l3' in column 'x' is not a number.*--categorical 'x'"),
+        (["1", "2", "l3", "4"], "line 4: 'l3' in column 'x' is not a number.*--categorical"),
         (["oops", "2", "3", "4"], "line 2: 'oops'"),
         (["1", "2", "3o", "4"], "line 4: '3o' in column 'x' is not a number"),
         (["1.5", "<0.5", "<0.5", "<0.5", "2", "3", "4"], "line 3: '<0.5'"),

@@ -54,6 +54,8 @@ SAME = {
     "total and source": CLEAN + "Total,,105\n\nSource: field book\n",
     "joined files": CLEAN.replace("4,N", f"\ufeff{HEADER}\n4,N"),
     "comments": "# made by a logger\n# " + CLEAN.replace("4,N", "# restarted\n4,N"),
+    "whole lines quoted": "".join(f'"{line}"\n' for line in CLEAN.splitlines()),
+    "markdown": f"{HEADER}\n---,:--,---\n{BODY}".replace(",", " | "),
     "code fence": f"```csv\n{CLEAN}```\n",
     "combined": (
         "Erhebung 2024\r\n\r\n" + CLEAN.replace(",", " ; ").replace(".", ",").replace("\n", ";\r\n")
@@ -72,6 +74,7 @@ def test_saved_forms_give_the_clean_rows(understand, name):
         ("", "is empty"),
         ("\n \n\r\n", "is empty"),
         ("x,y\n", "a header but no rows"),
+        ("x,*,y\n1,2,3\n", "Rename it"),
         ("x,x,y\n1,2,3\n", r"'x' more than once \(columns 1 and 2\)"),
         (CLEAN.replace("4,N", "4,5,N"), "line 4: 4 cells, where the table has 3 columns"),
         (CLEAN.replace(",30", ""), "line 4: 2 cells"),

@@ -95,7 +95,16 @@ def notes(remarks: Iterable[str]) -> None:
 
 def with_flags(message: str) -> str:
     """The library's messages name Python settings; here they name the flags."""
-    return re.sub(rf"(?<![\w'/])({'|'.join(_FLAGS)})\b", lambda match: _FLAGS[match[1]], message)
+    message = message.replace("bounds=(0, None)", "--lower-bound 0").replace(
+        "bounds=", "the bounds "
+    )
+    message = re.sub(r"\b(variance|noise|device|target_transform)='([\w:-]+)'", _as_flag, message)
+    named = rf"(?<![\w'/-])({'|'.join(_FLAGS)})(?![\w'/]|\.\w)"
+    return re.sub(named, lambda match: _FLAGS[match[1]], message)
+
+
+def _as_flag(setting: re.Match[str]) -> str:
+    return f"--{setting[1].replace('_', '-')} {setting[2]}"
 
 
 def aligned(rows: Sequence[Sequence[str]], indent: str = "  ") -> list[str]:

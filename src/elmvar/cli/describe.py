@@ -5,13 +5,13 @@ from typing import TYPE_CHECKING, Any
 
 from elmvar.cli.console import aligned
 from elmvar.io.names import count
-from elmvar.report.formats import figure, percent
+from elmvar.report.formats import figure, percent, short_figure
 
 if TYPE_CHECKING:
     from elmvar.io.table import Table
     from elmvar.io.training import TrainingRows
 
-_MOST_INPUTS = 40
+_MOST_INPUTS, _MOST_LISTED = 40, 8
 
 
 def describe_table(table: "Table", rows: "TrainingRows") -> list[str]:
@@ -59,7 +59,10 @@ def describe_fit(summary: dict[str, Any]) -> list[str]:
             rows.append(("Calibration", f"90% intervals held {held} of held-out rows"))
         else:
             rows.append(("Calibration", "not checked; run evaluate on other rows"))
-        rows += [(_capital(label), _setting(value)) for label, value in target["chosen"].items()]
+        for label, value in target["chosen"].items():
+            is_nested = isinstance(value, list) and all(isinstance(item, dict) for item in value)
+            for index, item in enumerate(value if is_nested else [value]):
+                rows.append(("" if index else _capital(label), _setting(item)))
         lines += [f"{summary['estimator']} for {target['name']}", *aligned(rows)]
     return lines
 
@@ -68,11 +71,21 @@ def _capital(label: str) -> str:
     return label[:1].upper() + label[1:].replace("_", " ")
 
 
+def _family(family: dict[str, Any]) -> str:
+    """What matters most; ``info --json`` has the rest."""
+    try:
+        layer = f"{family['neurons']} {family['activation']} neurons"
+        return f"{percent(family['weight']):>4} {family['name']}: {family['members']} × {layer}"
+    except KeyError:
+        return ", ".join(f"{name} {_setting(item)}" for name, item in family.items())
+
+
 def _setting(value: Any) -> str:
     if isinstance(value, dict):
-        return ", ".join(f"{name} {_setting(item)}" for name, item in value.items())
+        return _family(value)
     if isinstance(value, list):
-        return ", ".join(map(_setting, value))
+        more = f" and {len(value) - _MOST_LISTED:,} more" * (len(value) > _MOST_LISTED)
+        return ", ".join(map(_setting, value[:_MOST_LISTED])) + more
     if isinstance(value, bool) or value is None:
         return {True: "yes", False: "no", None: "none"}[value]
-    return figure(value) if isinstance(value, float) else str(value)
+    return short_figure(value) if isinstance(value, float) else str(value)

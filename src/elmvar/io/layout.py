@@ -105,12 +105,14 @@ def _is_units_row(row: Row, below: list[Row]) -> bool:
 
 
 def drop_blank(records: pl.DataFrame) -> pl.DataFrame:
-    """Drop rows with nothing in them, and the code fences round a table that was pasted."""
+    """Drop rows with nothing in them, ruled lines, and the code fences round a pasted table."""
     start = records["cells"].list.first().fill_null("").str.strip_chars()
-    if not ((start == "") | start.str.starts_with("```")).any():
+    if not ((start == "") | start.str.contains("^(```|:?---|===)")).any():
         return records
     content = pl.col("cells").list.join("").str.strip_chars()
-    return records.filter((content != "") & ~content.str.contains(r"^```\w*$"))
+    return records.filter(
+        (content != "") & ~content.str.contains(r"^(```\w*|[-=:+ ]*(---|===)[-=:+ ]*)$")
+    )
 
 
 class Layout:
@@ -141,13 +143,7 @@ class Layout:
 
     def _name_columns(self, width: int) -> None:
         titles = [tidy(cell) for cell in self._header] or [""] * width
-        repeated = [title for title, n in Counter(titles).items() if title and n > 1]
-        if repeated:
-            places = [str(i + 1) for i, title in enumerate(titles) if title == repeated[0]]
-            raise ValueError(
-                f"{self._name} has the column name {quote(repeated[0])} more than once "
-                f"(columns {' and '.join(places[:5])}). Give each column its own name."
-            )
+        check_titles(titles, self._name)
         self.columns: list[str] = []
         for i, title in enumerate(titles):
             stand_in = f"column_{i + 1}"
@@ -191,7 +187,7 @@ class Layout:
         *above, row = rows
         filled = [(i, cell) for i, cell in enumerate(row) if cell]
         column, label = filled[0]
-        if _TOTAL.fullmatch(fold(label).rstrip(": ")):
+        if _TOTAL.fullmatch(fold(label).partition("(")[0].rstrip(": ")):
             others = [other[column] for other in above if len(other) > column]
             # Where the rest of the row names things too, "total" is just one of the categories.
             figures_only = all(_is_figure(cell) or _is_gap(cell) for _, cell in filled[1:])
@@ -255,6 +251,19 @@ class Layout:
         line = table[LINE].filter(repeats)[0]
         self.remarks.append(f"Skipped the header where it is repeated, as in {self._unit} {line}.")
         return table.filter(~repeats)
+
+
+def check_titles(titles: Sequence[str], name: str) -> None:
+    repeated = [title for title, n in Counter(titles).items() if title and n > 1]
+    if repeated:
+        places = [str(i + 1) for i, title in enumerate(titles) if title == repeated[0]]
+        raise ValueError(
+            f"{name} has the column name {quote(repeated[0])} more than once "
+            f"(columns {' and '.join(places[:5])}). Give each column its own name."
+        )
+    # Polars takes such names for patterns, wherever they are used.
+    if patterns := [title for title in titles if re.fullmatch(r"\*|\^.*\$", title)]:
+        raise ValueError(f"{name}: a column cannot be called {quote(patterns[0])}. Rename it.")
 
 
 def check_width(n_columns: int, name: str) -> None:

@@ -94,9 +94,11 @@ def _take_apart(text: pl.Series) -> pl.DataFrame:
     unit = pl.coalesce("before", "after", pl.lit(""))
     well_formed = signs.is_in(["", "+", "-", "()"]) & ~unit.is_in(["st", "nd", "rd", "th"])
     clock = pl.col("cell").str.extract_groups(
-        r"^([0-9]{1,3}):([0-5][0-9])(?::([0-5][0-9](?:\.[0-9]+)?))?$"
+        r"^([0-9]{1,3}):([0-5][0-9])(?::([0-5][0-9](?:\.[0-9]+)?))? ?(?i:([ap])m)?$"
     )
     hour, minute, second = (clock.struct.field(i).cast(pl.Float64) for i in "123")
+    is_pm = clock.struct.field("4").str.to_lowercase() == "p"
+    hour = (hour % 12 + 12 * is_pm.cast(pl.Float64)).fill_null(hour)
     return (
         cells.select(
             candidate.str.extract_groups(_PARTS).alias("parts"),

@@ -89,6 +89,7 @@ def number_is_id(name: str, seen: Evidence, only_input: bool) -> str | None:
     if seen.counting and (named_like_id(name) or not (only_input or _AXIS_WORDS & {*_words(name)})):
         return "row numbers"
     is_measure = len(_words(name)) > 1 and _words(name)[-1] == "index" and "level" not in name
+    is_measure |= _words(name) in (["number"], ["num"])
     return "an ID" if named_like_id(name) and not is_measure else None
 
 

@@ -1,6 +1,7 @@
 """Open any file, folder or pipe as a table that can be read again and again in chunks."""
 
 import os
+import re
 import sys
 import tempfile
 from collections.abc import Callable, Iterator, Sequence
@@ -13,7 +14,7 @@ import polars as pl
 
 from elmvar.engine.progress import report
 from elmvar.io.encoding import copy_stream, detect_encoding, first_bytes, open_text, unpack
-from elmvar.io.layout import LINE, Layout, check_width
+from elmvar.io.layout import LINE, Layout, check_titles, check_width
 from elmvar.io.names import find_name, listing, printable
 from elmvar.io.options import ReadOptions
 from elmvar.io.records import read_records
@@ -104,6 +105,22 @@ class _Opener:
         return self._scratch / f"file-{self._n_paths}"
 
     def file(self, path: Path, name: str) -> Table:
+        table = self._by_content(path, name)
+        title, *others = table.columns or [""]
+        is_packed = not others and not table.typed and re.search("[,;|]", title)
+        if is_packed and self._expected and find_name(title, self._expected) is None:
+            return self._split_again(table)
+        return table
+
+    def _split_again(self, table: Table) -> Table:
+        """A spreadsheet that expected another separator puts each whole line into one cell."""
+        with (path := self.new_path()).open("w", encoding="utf-8", newline="") as text:
+            text.write(table.columns[0] + "\n")
+            for chunk in table.chunks():
+                text.writelines(f"{line}\n" for line in chunk.cells.to_series())
+        return self._text(path, table.name, "utf-8")
+
+    def _by_content(self, path: Path, name: str) -> Table:
         """Files are told apart by their content, since extensions are often wrong."""
         path = unpack(path, name, self.new_path())
         start = first_bytes(path)
@@ -115,10 +132,10 @@ class _Opener:
             raise ValueError(f"--sheet is for workbooks, and {name} is not one.")
         if start.startswith(b"PAR1") and not start[4:5].isalnum() and start[4:5] not in b",;\t _|":
             return self._parquet(path, name)
-        return self._text(path, name)
+        return self._text(path, name, self._options.encoding)
 
-    def _text(self, path: Path, name: str) -> Table:
-        encoding = detect_encoding(path, name, self._options.encoding)
+    def _text(self, path: Path, name: str, given_encoding: str | None) -> Table:
+        encoding = detect_encoding(path, name, given_encoding)
         if self._options.separator is not None:
             separator = parse_separator(self._options.separator)
         else:
@@ -129,7 +146,7 @@ class _Opener:
         if path.parent == self._scratch:
             path.unlink()
         remarks = list(table.remarks)
-        if self._options.encoding is None and not encoding.startswith("utf"):
+        if given_encoding is None and not encoding.startswith("utf"):
             remarks.insert(0, f"It is not UTF-8; read as {encoding}. --encoding names another.")
         return replace(table, separator=separator, encoding=encoding, remarks=remarks)
 
@@ -160,6 +177,7 @@ class _Opener:
             schema = scan.collect_schema()
             n_rows = scan.select(pl.len()).collect().item()
         check_width(len(schema), name)
+        check_titles(schema.names(), name)
         step = _chunk_rows(len(schema))
 
         def chunks() -> Iterator[Chunk]:

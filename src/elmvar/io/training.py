@@ -190,7 +190,7 @@ class TrainingRows:
                 values = columns[column] = values.cast(pl.Float64)
                 reader.refuse(chunk, values < 0, "is negative", "A weight is a count of rows.")
         for column, reading in plan.inputs.items():
-            advice = f" If the column holds classes, add --categorical {quote(column)}."
+            advice = " A column of codes goes to --categorical, or to --ignore."
             reader = ColumnReader(column, reading, plan.missing, advice)
             values = columns[column] = reader.read(chunk)
             if self._numbers_only:

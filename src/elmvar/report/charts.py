@@ -6,8 +6,8 @@ from typing import NamedTuple
 
 import numpy as np
 import polars as pl
-from scipy.stats import binom
 
+from elmvar.diagnostics.calibration import chance_coverage
 from elmvar.io.names import count
 from elmvar.report.checks import LEVELS, Checks, Held, label_of
 from elmvar.report.effects import Effect
@@ -42,7 +42,7 @@ def calibration_chart(checks: Checks) -> str:
         "Coverage against the level of the interval",
     )
     n_rows, levels = len(checks.observed), np.linspace(0.001, 0.999, 51)
-    lower, upper = (binom.ppf(q, n_rows, levels) / n_rows for q in (0.025, 0.975))
+    lower, upper = chance_coverage(levels, n_rows)
     chart.band(levels.tolist(), lower.tolist(), upper.tolist(), "chance")
     chart.line([0, 1], [0, 1], "ideal")
     chart.line(LEVELS, [held.share for held in checks.calibration], "curve")
@@ -93,8 +93,6 @@ def effect_chart(effect: Effect, low: float, high: float) -> str:
         return _bars_chart(bars, Axis.around(low, high, n_ticks=4), description)
     xs = values.to_physical().cast(pl.Float64).to_list()
     x = Axis.around(xs[0], xs[-1]) if values.dtype == pl.Float64 else _time_axis(xs[0], xs[-1])
-    if sum(len(label) + 2 for _, label in x.ticks) > 40:
-        x = Axis(x.low, x.high, x.ticks[::2])
     chart = Chart(x, Axis.around(low, high), _SMALL, description)
     chart.band(xs, effect.lower.tolist(), effect.upper.tolist(), "band")
     outside = effect.extrapolating[1:] | effect.extrapolating[:-1]

@@ -85,4 +85,8 @@ def _grid(column: pl.Series, n_points: int) -> pl.Series:
     low, high = np.quantile(numbers, [0.01, 0.99], method="nearest")
     low, high = (low, high) if low < high else (numbers.min(), numbers.max())
     even = pl.Series(column.name, np.linspace(low, high, n_points))
-    return even if column.dtype == pl.Float64 else even.cast(pl.Int64).cast(column.dtype)
+    if column.dtype == pl.Float64:
+        return even
+    times = even.cast(pl.Int64).cast(column.dtype)
+    whole_days = (present.dt.truncate("1d") == present).all()
+    return times.dt.round("1d").unique().sort() if whole_days else times

@@ -92,7 +92,8 @@ class Chart:
 
     def _frame(self) -> str:
         x, y, parts = self._x, self._y, []
-        for value, label in x.ticks:
+        needed = sum(_LETTER_WIDTH * (len(label) + 2) for _, label in x.ticks)
+        for value, label in x.ticks[:: 1 + int(needed // (self._right - self._left + 20))]:
             across, _ = self._at(value, y.low)
             parts.append(f'<path class="grid" d="M{across} {self._top}V{self._bottom}"/>')
             half = _LETTER_WIDTH * len(label) / 2

@@ -98,9 +98,8 @@ def findings(evaluation: Evaluation, scores: Scores, checks: Checks) -> list[str
         )
     if outside := checks.extrapolating:
         sentences.append(
-            f"Unlike the training rows, and so marked as extrapolating: "
-            f"{count(evaluation.n_extrapolating, 'row')}. "
-            f"The intervals held {percent(outside.share)} of those."
+            f"The model is extrapolating in {count(evaluation.n_extrapolating, 'row')}, "
+            f"of which the intervals held {percent(outside.share)}."
         )
     return [*sentences, what_would_help(checks.shares)]
 
@@ -122,7 +121,7 @@ def what_would_help(shares: dict[str, float]) -> str:
 
     data, members = narrowing("sampling", "bias"), narrowing("weight")
     if data >= _WORTHWHILE:
-        advice = f"More data would help: it could narrow the intervals by about {percent(data)}."
+        advice = f"Much more data could narrow the intervals by about {percent(data)}."
     else:
         advice = (
             "More rows of the same kind would narrow the intervals little, unless they reveal a "

@@ -1,0 +1,100 @@
+import json
+import re
+from html.parser import HTMLParser
+from pathlib import Path
+
+import numpy as np
+import polars as pl
+import pytest
+from scipy.stats import norm
+
+from elmvar import load
+from elmvar.io import table
+
+
+class Page(HTMLParser):
+    def __init__(self, path):
+        super().__init__()
+        self.tags, self.attributes, self.text = [], set(), ""
+        self.feed(Path(path).read_text(encoding="utf-8"))
+
+    def handle_starttag(self, tag, attributes):
+        self.tags.append(tag)
+        self.attributes |= {name for name, _ in attributes}
+
+    def handle_data(self, data):
+        self.text += data + " "
+
+
+def test_scores_match_their_formulas_in_any_number_of_chunks(run, fit_curve, curve, monkeypatch):
+    curve[:90].write_csv("train.csv")
+    fit_curve("--target", "z", data="train.csv")
+    test = curve[90:]
+    pl.concat([test, test[:2].with_columns(y=None)], how="vertical_relaxed").write_csv("test.csv")
+    monkeypatch.setattr(table, "CHUNK_CELLS", 250)
+    result = json.loads(run("evaluate", "model.elm", "test.csv", "--json", "--level", 0.8).out)
+    assert (result["rows"], result["skipped"], result["training_data"]) == (60, 2, False)
+
+    means, stds = load("model.elm").predict(test["a", "b"], return_std=True)
+    for scores, name, mean, std in zip(result["targets"], "yz", means.T, stds.T, strict=True):
+        y = test[name].to_numpy()
+        error, reach = y - mean, norm.ppf(0.9) * std
+        u = error / std
+        assert scores.pop("name") == name
+        assert scores == pytest.approx(
+            {
+                "rmse": np.mean(error**2) ** 0.5,
+                "r2": 1 - np.mean(error**2) / y.var(),
+                "coverage": np.mean(abs(error) <= reach),
+                "width": np.mean(2 * reach),
+                "interval_score": np.mean(2 * reach + 10 * np.maximum(abs(error) - reach, 0)),
+                "crps": np.mean(std * (u * (2 * norm.cdf(u) - 1) + 2 * norm.pdf(u) - np.pi**-0.5)),
+            },
+            rel=1e-3,
+        )
+
+
+def test_training_rows_are_recognised_in_any_form(run, plots_model, examples):
+    rows = pl.read_csv(examples / "plots.csv", try_parse_dates=True)
+    rows.sort("ph").drop("plot").write_excel("sorted.xlsx")
+    rows[100:300].write_parquet("part.parquet")
+    for data in (examples / "plots.csv", "sorted.xlsx", "part.parquet"):
+        assert "These are the training rows" in run("evaluate", plots_model, data).err
+    assert run("evaluate", plots_model, examples / "plots-test.csv").err == ""
+
+
+def test_a_file_without_the_target(run, plots_model, examples):
+    result = run("evaluate", plots_model, examples / "plots-new.csv")
+    assert result.status == 1
+    assert "has no column 'yield'" in result.err
+
+
+def test_the_report_holds_the_scores_and_a_chart_for_each_input(run, plots_model, examples):
+    result = run(
+        "evaluate", plots_model, examples / "plots-test.csv", "--report", "r.html", "--json"
+    )
+    scores, page = json.loads(result.out)["targets"][0], Page("r.html")
+    assert f"Coverage {scores['coverage']:.1%}" in page.text
+    assert page.tags.count("svg") == 2 + 6 + 6
+    assert not {"src", "href"} & page.attributes
+    assert not re.search(r"\bnan\b|url\(|@import|https?:", Path("r.html").read_text("utf-8"))
+
+
+def test_users_text_is_escaped(run, curve):
+    attack = "<script>alert(1)</script>\"'><img src=x>"
+    kinds = pl.Series([attack, "plain"] * 75)
+    rows = pl.DataFrame({"<b>a": curve["a"], attack: kinds, "<i>y": curve["y"]})
+    rows.write_csv("a&b.csv")
+    run("fit", "a&b.csv", "--target", "<i>y", "--members", 2, "--neurons", 8, "-o", "m.elm")
+    assert run("evaluate", "m.elm", "a&b.csv", "--report", "r.html").status == 0
+    page = Page("r.html")
+    assert attack in page.text
+    assert "Predicting <i>y" in page.text
+    assert not {"script", "img"} & set(page.tags)
+
+
+def test_a_report_on_one_row(run, plots_model, examples):
+    pl.read_csv(examples / "plots-test.csv").head(1).write_csv("one.csv")
+    result = run("evaluate", plots_model, "one.csv", "--report", "r.html", "--json")
+    assert json.loads(result.out)["targets"][0]["r2"] is None
+    assert "too few rows" in Page("r.html").text

@@ -1,0 +1,140 @@
+import io
+import json
+import sys
+from importlib import import_module
+from pathlib import Path
+
+import numpy as np
+import polars as pl
+import pytest
+
+from elmvar import ClassicELM, ELMRegressor, init, load
+from elmvar.io import spool, table
+
+
+def test_classic_flags_give_the_librarys_model(fit_curve, curve):
+    flags = "--activation sine,relu --max-slope 4 --alpha 0.001 --alpha 1 --variance S2"
+    assert fit_curve(*flags.split(), "--jackknife", "--variance-tol", 0, "--seed", 7).status == 0
+    expected = ClassicELM(
+        3,
+        10,
+        activation=["sine", "relu"],
+        init=init.ActivationAware(max_slope=4),
+        alpha=[0.001, 1],
+        variance="S2",
+        jackknife=True,
+        variance_tol=0,
+        random_state=7,
+    ).fit(curve["a", "b"], curve["y"])
+    np.testing.assert_allclose(
+        load("model.elm").predict(curve["a", "b"], return_std=True),
+        expected.predict(curve["a", "b"], return_std=True),
+    )
+
+
+def test_default_flags_give_the_librarys_model(run, curve):
+    rows = curve.with_columns(site=pl.int_range(150) // 5, n=1 + pl.int_range(150) % 3)
+    rows.with_columns(pl.format("s{}", "site").alias("site")).write_csv("in.csv")
+    flags = "--ignore z --group site --weight n --noise constant --target-transform none"
+    size = "--members 2 --neurons 12 --lower-bound -1"
+    result = run("fit", "in.csv", "--target", "y", "-o", "m.elm", *flags.split(), *size.split())
+    assert result.status == 0, result.err
+    expected = ELMRegressor(
+        2, 12, noise="constant", target_transform=None, bounds=(-1, None), random_state=0
+    ).fit(rows["a", "b"], rows["y"], rows["n"], [f"s{site}" for site in rows["site"]])
+    np.testing.assert_allclose(
+        load("m.elm").predict(rows["a", "b"]), expected.predict(rows["a", "b"])
+    )
+
+
+def test_fit_tells_what_it_understood(run, examples):
+    rows = pl.read_csv(examples / "plots.csv").head(80)
+    rows.with_columns(rows["yield"].scatter([3, 5], None)).write_csv("in.csv")
+    result = run("fit", "in.csv", "--target", "YIELD", "--members", 2, "--neurons", 8, "-o", "m")
+    told = " ".join(result.err.split())
+    for words in (
+        "using 78 rows; skipped 2 without a target",
+        "soil input text, 4 categories",
+        "sown input date",
+        "irrigated input yes/no",
+        "plot left out an ID",
+        f"RMSE {load('m').summary_['targets'][0]['held_out']['rmse']:.2f}"[:-1],
+        "90% intervals held",
+    ):
+        assert words in told
+    assert (result.out, "\x1b" in result.err) == ("", False)
+
+
+def test_every_source_gives_the_same_model(fit_curve, curve, monkeypatch):
+    rows = curve.drop("z")
+
+    def predictions(data):
+        result = fit_curve(data=data)
+        assert result.status == 0, result.err
+        return load("model.elm").predict(rows["a", "b"], return_std=True)
+
+    expected, saved = predictions("curve.csv"), Path("model.elm").read_bytes()
+    predictions("curve.csv")
+    assert Path("model.elm").read_bytes() == saved
+    rows.write_excel("in.xlsx")
+    rows.write_parquet("in.parquet")
+    piped = rows.write_csv(separator=";").replace(".", ",").encode("utf-16")
+    monkeypatch.setattr(sys, "stdin", io.TextIOWrapper(io.BytesIO(piped)))
+    for data in ("in.xlsx", "in.parquet", "-"):
+        np.testing.assert_array_equal(predictions(data), expected)
+
+
+@pytest.mark.parametrize("classic", [(), ("--classic",)])
+def test_a_streamed_folder_gives_the_model_of_one_file(run, curve, monkeypatch, classic):
+    rows = curve.drop("z").sort("a")
+    rows.write_csv("whole.csv")
+    Path("parts").mkdir()
+    rows[:70].write_csv("parts/1.csv")
+    rows[70:].write_parquet("parts/2.parquet")
+    flags = ("--target", "y", "--members", 2, "--neurons", 8, *classic)
+    assert run("fit", "whole.csv", "-o", "whole.elm", *flags).status == 0
+    monkeypatch.setattr(import_module("elmvar.cli.fit"), "IN_MEMORY_CELLS", 0)
+    monkeypatch.setattr(spool, "MEMORY_BYTES", 0)
+    monkeypatch.setattr(table, "CHUNK_CELLS", 400)
+    assert run("fit", "parts", "-o", "parts.elm", *flags).status == 0
+    streamed, whole = run("predict", "parts.elm", "parts"), run("predict", "whole.elm", "whole.csv")
+    np.testing.assert_allclose(streamed.table["upper"], whole.table["upper"], atol=1e-4)
+
+
+@pytest.mark.parametrize(
+    ("flags", "message"),
+    [
+        ("--robust --group a", "--robust and --group cannot be used with --classic"),
+        ("--init uniform --max-slope 3", "--max-slope does not apply to --init uniform"),
+        ("--init normal --q 0.9", "--q does not apply"),
+        ("--alpha big", "--alpha takes numbers"),
+        ("--activation sigmod", "Did you mean 'sigmoid'"),
+        ("--jackknife", "does not apply to --variance pooled-heteroskedastic"),
+        ("--jobs 0", "--jobs must be"),
+        ("--sheet 2", "--sheet is for workbooks"),
+        ("--ignore bb", "Did you mean 'b'"),
+    ],
+)
+def test_flags_that_make_no_sense(fit_curve, flags, message):
+    result = fit_curve(*flags.split())
+    assert (result.status, Path("model.elm").exists()) == (1, False)
+    assert message in result.err
+
+
+def test_classic_flags_need_classic(run):
+    result = run("fit", "any.csv", "--target", "y", "-o", "m.elm", "--alpha", 1)
+    assert "--alpha cannot be used without --classic" in result.err
+
+
+def test_classic_names_what_it_cannot_take(run, examples):
+    command = ("fit", examples / "plots.csv", "--target", "yield", "--classic", "-o", "m.elm")
+    assert "'soil', 'sown'" in run(*command).err
+    assert "line 4: a blank in column 'ph' is a gap" in run(*command, "--ignore", "soil,sown").err
+
+
+def test_info(run, plots_model):
+    summary = load(plots_model).summary_
+    assert json.loads(run("info", plots_model, "--json").out) == summary
+    told = " ".join(run("info", plots_model).out.split())
+    assert "fitted on 600 rows" in told
+    assert f"R² {summary['targets'][0]['held_out']['r2']:.3f}" in told
