@@ -1,4 +1,7 @@
+from dataclasses import replace
+
 import numpy as np
+import pandas as pd
 import polars as pl
 import pytest
 from sklearn.base import BaseEstimator, RegressorMixin
@@ -7,7 +10,8 @@ from sklearn.linear_model import LinearRegression
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import FunctionTransformer
 
-from elmvar import ClassicELM, datasets, init
+from elmvar import ClassicELM, ELMRegressor, datasets, init
+from elmvar.core.layer import Layer, Partition
 from elmvar.diagnostics import flat_share, simulation_study, slope_functions
 from elmvar.diagnostics.study import Scores
 
@@ -88,6 +92,40 @@ def test_a_target_is_chosen_by_name():
     model = ClassicELM(2, 20, random_state=0).fit(LINE, y)
     found = slope_functions(model, LINE, target="falling")
     assert found.fitted == pytest.approx(100 * (1 - found.x), abs=1)
+
+
+def test_the_regressor_is_diagnosed_on_frames_and_arrays_with_text():
+    rng = np.random.default_rng(0)
+    X = pd.DataFrame({"site": rng.choice(["a", "b", "b"], 200), "x": rng.random(200)})
+    X.index = rng.permutation(200)
+
+    def function(rows):
+        site, x = np.asarray(rows).T
+        return np.where(site == "a", 1 - x, x).astype(float) ** 2
+
+    for table in (X, X.to_numpy()):
+        model = ELMRegressor(random_state=0).fit(table, function(X) + rng.normal(0, 0.003, 200))
+        common = slope_functions(model, table, along=1, function=function)
+        rare = slope_functions(model, table, along=1, function=function, at=X["site"].argmin())
+        assert common.target == pytest.approx(percent(common.x), abs=0.2)
+        assert rare.target == pytest.approx(percent(1 - rare.x), abs=0.2)
+        assert np.corrcoef(common.fitted, common.target)[0, 1] > 0.9
+        assert 0 <= flat_share(model, table) < 0.5
+        with pytest.raises(ValueError, match="kind 'text'"):
+            slope_functions(model, table, along=0)
+
+
+def test_local_neurons_are_judged_in_their_own_cell_and_linear_terms_not_at_all():
+    model = fixed("relu", [[[1, 1]]], [[0, 0]]).fit(LINE, LINE[:, 0])
+    (ensemble,) = model._ensembles
+    weights = np.array([[[5.0, 0], [1, -0.7]], [[5, 0], [1, 100]]])  # the first ReLU is flat
+    layer = Layer(weights, (("linear", 1), ("relu", 1)), Partition(np.array([0]), np.array([0.55])))
+    member = replace(ensemble.members[0], layer=layer, output_weights=np.ones((2, 2)))
+    model._ensembles = (replace(ensemble, members=(member,)),)
+    assert flat_share(model, LINE) == 0.5
+    assert slope_functions(model, LINE, n_points=5).activations == pytest.approx(
+        [0, 0, 0, 100, 100]
+    )
 
 
 def test_flat_share_counts_the_neurons_that_hardly_move():

@@ -2,11 +2,12 @@ import io
 import sys
 
 import numpy as np
+import pandas as pd
 import polars as pl
 import pytest
 from matplotlib.figure import Figure
 
-from elmvar import ClassicELM, datasets, diagnostics, metrics, plot
+from elmvar import ClassicELM, ELMRegressor, datasets, diagnostics, metrics, plot
 
 DATA = datasets.experiment_a(200, random_state=0)
 
@@ -48,6 +49,17 @@ def test_every_picture_follows_the_chosen_input_and_target():
     assert bands.lines[0].get_ydata() == pytest.approx(1000, abs=20)
     assert np.array_equal(bands.collections[-1].get_offsets().T, [X["cost $_$"], y["large"]])
     assert scatter.get_xlim()[0] > 900
+
+
+def test_every_picture_takes_the_regressor_with_text_dates_and_gaps():
+    rng, days = np.random.default_rng(0), pd.date_range("2020-01-01", periods=120)
+    X = pd.DataFrame({"day": days, "site": rng.choice(["a", "b", "b"], 120), "x": rng.random(120)})
+    y = np.arange(120) / 40 + 10 * (X["site"] == "b") + rng.normal(0, 0.1, 120)
+    X.loc[::9, "x"] = np.nan
+    model = ELMRegressor(random_state=0).fit(X, y)
+    x, mean = every_picture(model, X, y, along="day")[0].lines[0].get_data()
+    assert (x[0], x[-1]) == (days[0], days[-1])
+    assert mean == pytest.approx(np.linspace(10, 13, len(x)), abs=0.4)  # at the commonest site
 
 
 def test_bands_are_the_models_intervals(model, ax):

@@ -38,10 +38,10 @@ def bands(
     observed = None if y is None else observations(y, every_target, target, len(sweep.coded))
 
     ax, x, share = style.axes(ax), sweep.x, f"{100 * level:g}%"
-    ax.plot(x, found.mean, color=style.BLUE, linewidth=1.6, zorder=4, label="Prediction")
-    label = f"{share} confidence band (true function)"
+    ax.plot(x, found.mean, color=style.BLUE, linewidth=1.6, zorder=4, label="Mean")
+    label = f"{share} confidence: true function"
     ax.fill_between(x, *inner, color=style.ORANGE, alpha=0.7, linewidth=0, zorder=3, label=label)
-    label = f"{share} prediction band (new observation)"
+    label = f"{share} prediction: new observation"
     ax.fill_between(x, *outer, color=style.SKY, alpha=0.3, linewidth=0, zorder=1, label=label)
     if observed is not None:
         rows, sampled = style.shown_rows(len(observed))
@@ -55,7 +55,7 @@ def bands(
         )
     style.label_input(ax, sweep.name, x)
     ax.set_ylabel(style.literal(name))
-    style.legend_above(ax, columns=2)
+    style.legend(ax, columns=2, headroom=0.15)
     return ax
 
 
@@ -68,17 +68,17 @@ def variance_parts(
     target: int | str = 0,
     ax: "Axes | None" = None,
 ) -> "Axes":
-    """Each part of the variance along one input, on a log scale, with what would shrink it.
+    """Each part of the variance along one input, on a log scale.
 
     The inputs move and are held as in `bands`. A part that is zero throughout is left out.
     """
     sweep = Sweep.of(model, X, along, at, _POINTS)
     found, name = one_target(sweep.prediction(), target)
     parts = (
-        (found.noise_variance, "Noise (irreducible)", style.INK, "-"),
-        (found.sampling_variance, "Sampling (more data shrinks it)", style.BLUE, "--"),
-        (found.weight_variance, "Random weights (more members)", style.VERMILION, "-."),
-        (found.bias_variance, "Bias (more data or neurons)", style.GREEN, ":"),
+        (found.noise_variance, "Noise", style.INK, "-"),
+        (found.sampling_variance, "Sampling", style.BLUE, "--"),
+        (found.weight_variance, "Random weights", style.VERMILION, "-."),
+        (found.bias_variance, "Bias allowance", style.GREEN, ":"),
     )
     ax = style.axes(ax)
     for variance, label, colour, dashes in parts:
@@ -87,7 +87,7 @@ def variance_parts(
             ax.plot(sweep.x, shown, color=colour, linestyle=dashes, linewidth=1.8, label=label)
     if ax.lines:
         ax.set_yscale("log")
-        style.legend_above(ax, columns=2)
+        style.legend(ax, columns=2, headroom=0.15)
     style.label_input(ax, sweep.name, sweep.x)
     ax.set_ylabel(f"Variance of {style.literal(name)}")
     return ax

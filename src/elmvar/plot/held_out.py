@@ -34,11 +34,11 @@ def calibration(
     ax.plot([0, 100], [0, 100], "--", color=style.INK, linewidth=1, label="Exact")
     label = f"Chance, on {len(observed):,} rows"
     ax.fill_between(levels, 100 * low, 100 * high, color=style.GREY, alpha=0.25, lw=0, label=label)
-    ax.text(4, 96, "Too wide", color=style.GREY, verticalalignment="top")
-    ax.text(96, 4, "Too narrow", color=style.GREY, horizontalalignment="right")
+    for place, words in (((25, 65), "Too wide"), ((75, 35), "Too narrow")):
+        ax.text(*place, words, color=style.GREY, horizontalalignment="center")
     ax.set(xlim=(0, 100), ylim=(0, 100), aspect="equal", xlabel="Level of the interval (%)")
     ax.set_ylabel(f"Share of {style.literal(name)} inside it (%)")
-    style.legend_above(ax)
+    style.legend(ax)
     return ax
 
 
@@ -75,5 +75,5 @@ def observed_vs_predicted(
     ax.set(xlim=limits, ylim=limits, aspect="equal")
     ax.set_xlabel(f"Predicted {style.literal(name)}{sampled}")
     ax.set_ylabel(f"Observed {style.literal(name)}")
-    style.legend_above(ax, columns=2)
+    style.legend(ax)
     return ax

@@ -8,14 +8,14 @@ import numpy as np
 
 from elmvar.core.backend import Array
 from elmvar.extras import require
-from elmvar.plot.style import INK, literal
+from elmvar.plot.style import GREY, literal
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
     from matplotlib.figure import Figure
 
 _PANEL_INCHES = 4.6
-_HATCH = "////"
+_HATCH = "///"
 
 
 @dataclass(frozen=True)
@@ -42,11 +42,14 @@ def side_by_side(
     figure: Figure = require("matplotlib.figure", "raster").Figure(size, layout="compressed")
     panels = figure.subplots(len(surfaces), 2, sharex=True, sharey=True, squeeze=False)
     for surface, (left, right) in zip(surfaces, panels, strict=True):
-        name = literal(surface.name)
-        _paint(left, corners, surface.prediction, "viridis", f"Predicted {name}")
-        _paint(right, corners, surface.half_width, "YlOrRd", f"Uncertainty: half the {interval}")
-        for ax in (left, right):
-            _hatch(ax, corners, surface.extrapolating == 1)
+        marked = surface.extrapolating == 1
+        for ax, values, colours, title in (
+            (left, surface.prediction, "viridis", f"Predicted {literal(surface.name)}"),
+            (right, surface.half_width, "YlOrRd", f"Uncertainty: half the {interval}"),
+        ):
+            _paint(ax, corners, values, colours, _colour_range(values, marked))
+            _hatch(ax, corners, marked)
+            ax.set_title(title, fontsize="medium")
             ax.set_aspect(aspect)
     if any((surface.extrapolating == 1).any() for surface in surfaces):
         caption = f"Hatched cells are unlike the training rows. {caption}"
@@ -54,18 +57,22 @@ def side_by_side(
     return figure
 
 
+def _colour_range(values: Array, extrapolating: Array) -> Array:
+    """Wild cells, far from the data, would otherwise use up the whole scale."""
+    for shown in (np.isfinite(values) & ~extrapolating, np.isfinite(values)):
+        if shown.sum() > 0.05 * np.isfinite(values).sum():
+            return np.asarray(np.quantile(values[shown], [0.005, 0.995]))
+    return np.array([0.0, 1.0])
+
+
 def _paint(
-    ax: "Axes", corners: tuple[Array, Array], values: Array, colours: str, title: str
+    ax: "Axes", corners: tuple[Array, Array], values: Array, colours: str, limits: Array
 ) -> None:
-    # A few wild cells, far from the data, would otherwise use up the whole scale.
-    shown = values[np.isfinite(values)]
-    low, high = np.quantile(shown, [0.01, 0.99]) if len(shown) else (0, 1)
-    mesh = ax.pcolormesh(*corners, values, cmap=colours, vmin=low, vmax=high)
+    mesh = ax.pcolormesh(*corners, values, cmap=colours, vmin=limits[0], vmax=limits[1])
     bar = ax.figure.colorbar(mesh, ax=ax, extend="both", pad=0.03)
-    ax.set_title(title, fontsize="medium")
     ax.set_facecolor("#e4e4e4")
     ax.ticklabel_format(useOffset=False, style="plain")
-    ax.locator_params(nbins=4)
+    ax.locator_params(nbins=5)
     for labelled in (ax, bar.ax):
         labelled.tick_params(labelsize="small")
 
@@ -77,4 +84,4 @@ def _hatch(ax: "Axes", corners: tuple[Array, Array], marked: Array) -> None:
     x, y = (array.repeat(2, axis=0).repeat(2, axis=1)[1:-1, 1:-1] for array in corners)
     values = marked.repeat(2, axis=0).repeat(2, axis=1).astype(float)
     hatched: Any = ax.contourf(x, y, values, [0.5, 1.5], colors="none", hatches=[_HATCH])
-    hatched.set(edgecolor=INK, linewidth=0.3)
+    hatched.set(edgecolor=GREY, linewidth=0.5)

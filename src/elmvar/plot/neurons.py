@@ -70,6 +70,6 @@ def slope_functions(
     ax.plot(x, found.activations, color=style.BLUE, linewidth=1.6, label="Activations")
     ax.plot(x, found.weighted, "--", color=style.VERMILION, linewidth=1.6, label="Weighted")
     style.label_input(ax, found.name, x)
-    ax.set(ylim=(0, 103), ylabel="Slope (% of its maximum)")
-    style.legend_above(ax)
+    ax.set(ylim=(0, 100), yticks=range(0, 101, 20), ylabel="Slope (% of its maximum)")
+    style.legend(ax, columns=3, headroom=0.15)
     return ax

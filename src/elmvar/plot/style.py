@@ -41,16 +41,21 @@ def label_input(ax: "Axes", name: str, x: Array) -> None:
         ax.xaxis.set_major_formatter(dates.ConciseDateFormatter(ax.xaxis.get_major_locator()))
 
 
-def legend_above(ax: "Axes", columns: int = 3) -> None:
-    """A legend that hides no data."""
+def legend(ax: "Axes", columns: int = 1, headroom: float = 0) -> None:
+    """A legend at the top left. The axis grows by the share ``headroom``, so no data is hidden."""
+    scale = ax.yaxis.get_transform()
+    low, high = scale.transform(ax.get_ylim())
+    top = scale.inverted().transform([high + headroom * (high - low)])[0]
+    ax.set_ylim(top=top, auto=None)
     ax.legend(
-        loc="lower left",
-        bbox_to_anchor=(0, 1),
+        loc="upper left",
         ncols=columns,
         frameon=False,
         fontsize="small",
-        borderaxespad=0.2,
-        columnspacing=1.2,
+        borderaxespad=0.1,
+        columnspacing=1,
+        handlelength=1.8,
+        handletextpad=0.5,
     )
 
 
