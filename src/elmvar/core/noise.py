@@ -58,15 +58,15 @@ class NoiseModel(HostOnly):
     clue_knots: Array  # (3, knots) quantiles of the clues, which the ELMs take by rank
     spread_share: float  # of the members' spread that counts as error
 
-    def inputs(self, features: Array, consensus: Consensus) -> Array:
+    def inputs(self, features: Array, clues: Array) -> Array:
         ranks = np.linspace(-(3**0.5), 3**0.5, self.clue_knots.shape[1])
-        clues = zip(consensus.clues(), self.clue_knots, strict=True)
-        return np.vstack([[np.interp(clue, knots, ranks) for clue, knots in clues], features])
+        pairs = zip(clues, self.clue_knots, strict=True)
+        return np.vstack([[np.interp(clue, knots, ranks) for clue, knots in pairs], features])
 
     def variance(self, features: Array, consensus: Consensus) -> Array:
         log_std = np.zeros(features.shape[1])
         if self.layers:
-            inputs = self.inputs(features, consensus)
+            inputs = self.inputs(features, consensus.clues())
             for layer, weights in zip(self.layers, self.output_weights, strict=True):
                 log_std += layer.output(weights, inputs) / len(self.layers)
         return np.asarray(self.level * np.exp(2 * np.clip(log_std, *self.limits)))

@@ -8,7 +8,8 @@ from elmvar.core.activations import LINEAR
 from elmvar.core.backend import Array
 from elmvar.core.layer import Layer, Partition
 
-MAX_LINEAR_TERMS = 320
+_MAX_LINEAR_TERMS = 512
+_MAX_LOCAL_LINEAR_TERMS = 16  # a cell has few rows to pay for more
 _SLOPE_SPREAD = 0.6  # of the log-normal factor on each neuron's slope
 _MAX_FAN_IN = 3
 _MIN_CELL_ROWS = 8
@@ -35,9 +36,13 @@ class Recipe:
     depth: int = 0
 
     @property
+    def n_linear(self) -> int:
+        return min(len(self.view), _MAX_LOCAL_LINEAR_TERMS if self.depth else _MAX_LINEAR_TERMS)
+
+    @property
     def width(self) -> int:
         """Neurons per cell, with the intercept and the direct linear terms."""
-        return 1 + min(len(self.view), MAX_LINEAR_TERMS) + self.n_neurons
+        return 1 + self.n_linear + self.n_neurons
 
 
 def draw(recipe: Recipe, inputs: Array, rng: np.random.Generator) -> Layer:
@@ -91,7 +96,8 @@ def _linear_terms(recipe: Recipe) -> Array:
     """Direct links from the features, weighted so that the penalty favours the relevant ones."""
     relevance = recipe.odds[recipe.owners]
     scale = relevance * np.sqrt(0.25 * recipe.n_neurons / np.sum(recipe.odds**2))
-    kept = np.sort(np.argsort(-relevance, kind="stable")[:MAX_LINEAR_TERMS])
+    priority = relevance / np.bincount(recipe.owners)[recipe.owners]
+    kept = np.sort(np.argsort(-priority, kind="stable")[: recipe.n_linear])
     terms = np.zeros((len(kept), len(relevance)))
     terms[np.arange(len(kept)), kept] = scale[kept]
     return terms

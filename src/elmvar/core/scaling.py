@@ -12,7 +12,7 @@ from elmvar.core.backend import Array, HostOnly
 
 INDICATOR = 1.5  # a change of category is about as large a step as one in a standardised number
 RANK_SPAN = 12**0.5  # ranks spread over this width have unit variance
-_CLIP_MARGIN = 0.5  # a signal saturates this share of its range beyond its ends
+_CLIP_MARGIN = 1.0  # a signal saturates this many times its range beyond its ends
 _FLAG_MARGIN = 0.05  # so far beyond the ends, a row is still like the training rows
 
 _YEAR = 365.2425

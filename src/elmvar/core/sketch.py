@@ -12,7 +12,7 @@ from elmvar.core.backend import Array, cast, column_dots, namespace, zeros
 from elmvar.core.layer import Rows
 from elmvar.core.ridge import Member
 
-N_PROBES = 256
+MIN_PROBES, MAX_PROBES = 256, 512  # as many as the model has room for
 
 
 @dataclass(frozen=True)

@@ -50,13 +50,15 @@ def fit_noise(
     """
     rows = errors.rows
     share, level = _constant_noise(errors)
-    knots = np.quantile(errors.consensus.clues(), np.linspace(0, 1, 17), axis=1).T
+    # Among rows with the same inputs, a held-out prediction gives away the row that it left out.
+    clues = np.array([rows.mean_of_replicates(clue) for clue in errors.consensus.clues()])
+    knots = np.quantile(clues, np.linspace(0, 1, 17), axis=1).T
     knots += 1e-9 * np.arange(17)  # ties would make a rank jump on rounding error
     constant = NoiseModel((), (), level, np.zeros(2), knots, share)
     if mode == "constant" or (mode == "auto" and len(rows) < _MIN_ROWS):
         return constant, np.full(len(rows), level)
 
-    inputs = constant.inputs(features, errors.consensus)
+    inputs = constant.inputs(features, clues)
     layers = [draw(recipe, inputs, rng) for recipe in _recipes(base, rows.evidence)]
     factor, rest = errors.parts(share)
     fits = [_fit_log_std(layer, inputs, errors, level * factor, rest) for layer in layers]

@@ -13,12 +13,13 @@ from elmvar.core.factors import Gram
 from elmvar.core.hashing import random_signs, row_hashes
 from elmvar.core.layer import Layer, Rows
 from elmvar.core.scaling import Scaling
-from elmvar.core.sketch import N_PROBES, Sketch
+from elmvar.core.sketch import Sketch
 from elmvar.engine.blend_fit import Draft, Plan, Units, fit_draft
 from elmvar.engine.families import Family, fold_grams
 from elmvar.engine.memory import block_rows
 from elmvar.engine.progress import report, reporting
 from elmvar.engine.rows import Population, Sampled, fold_of, sample_rows
+from elmvar.engine.sizing import count_probes
 from elmvar.engine.sources import Block, LocalSource, Source
 from elmvar.engine.survey import Survey
 from elmvar.engine.tuning import TUNING_ROWS
@@ -80,7 +81,9 @@ def fit_regressor(source: Source, survey: Survey, plan: Plan, target: int) -> Re
     draft = fit_draft(fitted_rows, ranges, plan, population.n_distinct, gram_pass)
     held_out = _held_out(draft, rows, fitted_rows, plan)
     ensemble = _calibrated(draft, held_out, plan)
-    sketches = _sketch(source, ensemble, rows, population)
+    sketches = _sketch(
+        source, ensemble, rows, population, count_probes(draft.families, plan.budget)
+    )
     return RegressorResult(replace(ensemble, sketches=sketches), draft.families, held_out)
 
 
@@ -146,7 +149,7 @@ def _calibrated(draft: Draft, held_out: HeldOut, plan: Plan) -> BlendedEnsemble:
     errors = ((np.log(rows.y) if log else rows.y) - held_out.centre) / np.sqrt(held_out.variance)
     # Outliers that the fit was told to ignore still widen the far quantiles, but not the std.
     limit = _OUTLIER_LIMIT if plan.robust else np.inf
-    inflation = max(float(rows.mean(np.clip(errors, -limit, limit) ** 2)), 0.01)
+    inflation = _inflation(np.clip(errors, -limit, limit), held_out.variance, rows)
     smearing = 0.0
     if log:
         ratios = np.log(rows.y) - held_out.centre - inflation * held_out.noise / 2
@@ -161,6 +164,17 @@ def _calibrated(draft: Draft, held_out: HeldOut, plan: Plan) -> BlendedEnsemble:
         *plan.bounds,
     )
     return replace(draft.ensemble, inflation=inflation * held_out.flattery, outcome=outcome)
+
+
+def _inflation(errors: Array, variance: Array, rows: Sampled) -> float:
+    """The factor that makes the variances right on average, from standardised errors.
+
+    Their mean square is the usual answer, but one error in a very quiet place can dominate it.
+    So it is held to what the total squared error, or else the typical error, bears out.
+    """
+    total = rows.mean(errors**2 * variance) / rows.mean(variance)
+    typical = np.pi / 2 * rows.mean(np.abs(errors)) ** 2
+    return max(float(min(rows.mean(errors**2), max(total, typical))), 0.01)
 
 
 def _pass_rows(layers: Sequence[Layer], floats_per_row: int) -> int:
@@ -206,7 +220,7 @@ def _summarise_grams(state: _GramState, block: Block) -> list[list[Gram]]:
 
 
 def _sketch(
-    source: Source, ensemble: BlendedEnsemble, rows: Sampled, population: Population
+    source: Source, ensemble: BlendedEnsemble, rows: Sampled, population: Population, n_probes: int
 ) -> tuple[Sketch, ...]:
     """The last pass. A sample that holds every distinct row stands in for the source."""
     factor = population.repetition**0.5 / population.unit
@@ -215,15 +229,18 @@ def _sketch(
         block = Block(rows.X, rows.y[:, None], np.sqrt(rows.weight * rows.held))
         source, factor = LocalSource(lambda: iter([block]), source.workers, source.device), 1.0
     layers = [member.layer for member in ensemble.members]
-    height = _pass_rows(layers, sum(layer.n_neurons for layer in layers) + N_PROBES)
-    exact = population.complete and len(rows) <= min(N_PROBES, height)
-    state = (ensemble, factor, exact)
+    height = _pass_rows(layers, sum(layer.n_neurons for layer in layers) + n_probes)
+    # With no more rows than probes, each row is a probe of its own and nothing is approximate.
+    exact = population.complete and len(rows) <= min(n_probes, height)
+    state = (ensemble, factor, None if exact else n_probes)
     sketches = source.reduce("Estimating variance", _summarise_sketches, state, height)
     return tuple(sketch.compact() for sketch in sketches)
 
 
-def _summarise_sketches(state: tuple[BlendedEnsemble, float, bool], block: Block) -> list[Sketch]:
-    ensemble, factor, exact = state
+def _summarise_sketches(
+    state: tuple[BlendedEnsemble, float, int | None], block: Block
+) -> list[Sketch]:
+    ensemble, factor, n_probes = state
     cells: list[list[tuple[int, Rows, Array]]] = [[] for _ in ensemble.members]
 
     def keep(index: int, cell: int, rows: Rows, whitened: Array) -> None:
@@ -237,9 +254,10 @@ def _summarise_sketches(state: tuple[BlendedEnsemble, float, bool], block: Block
     noise_std = factor * beside(np.sqrt(noise), block.X)
     if block.weight is not None:
         noise_std *= block.weight
-    # With no more rows than probes, each row is a probe of its own and nothing is approximate.
-    hashes = row_hashes(to_host(block.X))
-    signs = np.eye(len(block), dtype=np.float32) if exact else random_signs(hashes, N_PROBES)
+    if n_probes:
+        signs = random_signs(row_hashes(to_host(block.X)), n_probes)
+    else:
+        signs = np.eye(len(block), dtype=np.float32)
     placed = beside(signs, block.X)
     pairs = zip(ensemble.members, cells, strict=True)
     return [Sketch.of(member, seen, noise_std, placed) for member, seen in pairs]

@@ -39,6 +39,17 @@ class Sampled:
         """The weighted mean along the last axis."""
         return np.asarray(values @ self.weight / self.weight.sum())
 
+    def mean_of_replicates(self, values: Array) -> Array:
+        """For each row, the weighted mean over the rows that have the same inputs."""
+        site = self._sites
+        return np.asarray(np.bincount(site, self.weight * values) / np.bincount(site, self.weight))[
+            site
+        ]
+
+    @cached_property
+    def _sites(self) -> Array:
+        return _sites(self.X)
+
     @cached_property
     def evidence(self) -> float:
         """The effective number of independent rows, or of groups (Kish's formula)."""
@@ -83,13 +94,18 @@ def sample_rows(survey: Survey, target: int, seed: int) -> tuple[Sampled, Popula
     return rows, Population(survey.sample.complete, len(rows) / share, unit, repetition)
 
 
+def _sites(X: Array) -> Array:
+    """A number for each row, shared by rows with the same inputs."""
+    return np.asarray(np.unique(row_hashes(X), return_inverse=True)[1])
+
+
 def _held_out_weight(X: Array, weight: Array) -> Array:
     """Identical rows are copies of one observation, and are left out together.
 
     Where the same inputs also occur with other targets (counts by hour, say), equal targets are
     mostly coincidence, and the rarest of them shows how often each observation was copied.
     """
-    _, position = np.unique(row_hashes(X), return_inverse=True)
+    position = _sites(X)
     rarest = np.full(position.max() + 1, np.inf)
     np.minimum.at(rarest, position, weight)
     return np.asarray(np.minimum(weight, np.maximum(rarest[position], 1)))

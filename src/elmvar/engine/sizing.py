@@ -1,12 +1,13 @@
 """How many members each family gets, and how large they are, within a fixed model size."""
 
+from collections.abc import Sequence
 from dataclasses import replace
 
 import numpy as np
 
 from elmvar.core.backend import Array
 from elmvar.core.recipes import Recipe
-from elmvar.core.sketch import N_PROBES
+from elmvar.core.sketch import MAX_PROBES, MIN_PROBES
 from elmvar.engine.families import Family
 from elmvar.engine.tuning import CELL_ROWS, LOCAL_NEURONS, Tuned
 
@@ -62,11 +63,16 @@ def _default_count(recipe: Recipe, share: float) -> int:
     return max(round(share * most), 2)
 
 
-def model_bytes(recipe: Recipe) -> float:
+def count_probes(families: Sequence[Family], budget: float) -> int:
+    size = sum(len(family.layers) * model_bytes(family.recipe, MAX_PROBES) for family in families)
+    return MAX_PROBES if size <= budget else MIN_PROBES
+
+
+def model_bytes(recipe: Recipe, n_probes: int = MIN_PROBES) -> float:
     """About what one member takes in the saved model."""
     width, inputs = recipe.width, 2 * len(recipe.view) + 1
-    local = 8 * width + N_PROBES + 4 * inputs + 20
-    per_neuron = local if recipe.depth else 12 * width + 4 * N_PROBES + 8 * inputs + 20
+    local = 8 * width + n_probes + 4 * inputs + 20
+    per_neuron = local if recipe.depth else 12 * width + 4 * n_probes + 8 * inputs + 20
     return float(2**recipe.depth * width * per_neuron)
 
 
