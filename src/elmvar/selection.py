@@ -1,76 +1,101 @@
 """Which points to measure next."""
 
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 import numpy as np
+from sklearn.utils.validation import check_is_fitted
 
-from elmvar.core.backend import Array
+from elmvar.core.backend import Array, column_dots
 from elmvar.core.checks import check_count
 from elmvar.core.design import Cover, Doubt, Forecast
 from elmvar.core.hashing import mix, random_signs, row_hashes
+from elmvar.core.moments import Loadings
 from elmvar.engine.progress import report
 from elmvar.estimators.across_rows import loadings_by_block
-from elmvar.estimators.base import Estimator
+from elmvar.estimators.base import Estimator, join_moments
 from elmvar.estimators.columns import TEXT
-from elmvar.prediction import _Target
 
 __all__ = ["suggest"]
 
 MAX_RUNS = 2000  # suggested and pending together
 
-_CELLS = 768
+_CELLS = 512  # into which the region is divided
+_TAPER = 0.35  # the reach of correlations, as a share of the radius of a four-point cover
 _PROBE_ROWS = 256
-_PROBE_CELLS = 2**24
-_LEAST_RELEVANCE = 0.15
-_POWER = 0.5
-_TAPER = 1.0
-_NOISE = 1.0
-_UNITS = True
+_PROBE_VALUES = 2**24
+_LEAST_RELEVANCE = 0.15  # an input that seems idle may only have been sampled too thinly
 _MAX_DIMENSIONS = 64
 _LABEL_DIMENSIONS = 16
 
 
 def suggest(model: Estimator, candidates: Any, n: int, pending: Any = None) -> Array:
-    """Positions in ``candidates`` of the ``n`` rows to measure next, the most useful first."""
+    """Positions in ``candidates`` of the ``n`` rows to measure next, the most useful first.
+
+    Each pick is the one that would most reduce the model and bias variance over the region that
+    the candidates span, given the earlier picks. A dense cluster of candidates counts only for
+    the room that it takes up, and several targets count equally.
+
+    Parameters
+    ----------
+    model : a fitted `ELMRegressor` or `ClassicELM`.
+    candidates : rows that could be measured, with the model's columns.
+    n : how many to pick. No two picks are alike, and none is pending.
+    pending : rows that are being measured already, and that the model has not seen.
+
+    Examples
+    --------
+    >>> from elmvar import ELMRegressor
+    >>> X = np.r_[0:2:0.05, 4:6:0.05][:, None]
+    >>> model = ELMRegressor(random_state=0).fit(X, np.sin(X[:, 0]))
+    >>> suggest(model, [[1.0], [3.0], [5.0]], 1).tolist()
+    [1]
+    """
     if not isinstance(model, Estimator):
         raise TypeError(f"model must be an ELMRegressor or ClassicELM, not {type(model).__name__}.")
+    check_is_fitted(model)
     n = check_count("n", n)
-    rows = _coded(model, candidates)
-    running = rows[:0] if _is_empty(pending) else _coded(model, pending)
-    check_runs(n + len(running))
+    rows = _coded(model, candidates, "candidates")
+    running = rows[:0] if _is_empty(pending) else _coded(model, pending, "pending")
+    n_runs = check_runs(n + len(running))
     positions = _available(rows, running, n)
-    rows = np.vstack([running, rows[positions]])
-    points = _embed(model, rows, len(running))
+    rows = rows[positions]
+    points, running_points = np.split(_embed(model, rows, running), [len(rows)])
 
-    free = points[len(running) :]
-    cover = Cover.of(free, max(_CELLS, 2 * n))
-    shortlist, where = np.unique([cover.members(), cover.landmarks], return_inverse=True)
-    references = len(running) + where.reshape(2, -1)[0]
-    kept = np.concatenate([np.arange(len(running)), len(running) + shortlist])
-    length = _TAPER * cover.radius(4) or 1.0
-    shares = cover.shares(free)
+    # Two candidates from each cell may be picked, and one of them stands for the cell.
+    cover = Cover.of(points, max(_CELLS, 2 * n))
+    members = cover.members()
+    shortlist = np.concatenate([members, np.setdiff1d(cover.landmarks, members)])
+    places = np.vstack([points[shortlist], running_points]) / (_TAPER * cover.radius(4) or 1)
+    blocks = loadings_by_block(model, [rows[shortlist], running])
     forecasts = [
-        Forecast(doubt, references, shares * slope[references] ** 2, n + len(running))
-        for doubt, slope in _doubts(model, rows[kept], points[kept] / length)
+        _forecast(own, ensemble.outcome.log, places, cover.shares(points), n_runs)
+        for own, ensemble in zip(zip(*blocks, strict=True), model._ensembles, strict=True)
     ]
-    picks = _choose(forecasts, len(running), n)
-    return np.asarray(positions[shortlist[picks - len(running)]])
+    picks = _choose(forecasts, range(len(shortlist), len(places)), n)
+    return np.asarray(positions[shortlist[picks]])
 
 
-def check_runs(n_runs: int) -> None:
+def check_runs(n_runs: int) -> int:
     if n_runs > MAX_RUNS:
         raise ValueError(
             f"At most {MAX_RUNS:,} runs can be planned at once, pending ones included, and this "
             f"is {n_runs:,}. Measure some, fit again, and ask for the rest."
         )
+    return n_runs
 
 
 def _is_empty(table: Any) -> bool:
-    return table is None or (hasattr(table, "__len__") and not len(table))
+    if isinstance(table, list | tuple):
+        return not table
+    return table is None or (hasattr(table, "shape") and not table.shape[0])
 
 
-def _coded(model: Estimator, table: Any) -> Array:
-    return np.concatenate(list(model._coded(table)), dtype=float)
+def _coded(model: Estimator, table: Any, name: str) -> Array:
+    try:
+        return np.concatenate(list(model._coded(table)), dtype=float)
+    except ValueError as error:
+        raise ValueError(f"In {name}: {error}") from None
 
 
 def _available(rows: Array, running: Array, n: int) -> Array:
@@ -86,82 +111,82 @@ def _available(rows: Array, running: Array, n: int) -> Array:
     return np.asarray(positions)
 
 
-def _embed(model: Estimator, rows: Array, n_running: int) -> Array:
-    """Coded rows as points whose distances count each column by how much it matters."""
+def _embed(model: Estimator, rows: Array, running: Array) -> Array:
+    """Both sets of rows as points, whose distances count each input by how much it matters."""
+    weights = _relevance(model, rows)
+    return _points(np.vstack([rows, running]), model._layout.kinds, weights, len(rows))
+
+
+def _points(rows: Array, kinds: Sequence[str], weights: Array, n_spanning: int) -> Array:
+    """Each column is made about as wide as its weight, over the first ``n_spanning`` rows."""
     parts = []
-    relevance = _relevance(model, rows[n_running:])
-    for column, kind, weight in zip(rows.T, model._layout.kinds, relevance, strict=True):
-        parts.append(weight * _coordinates(column, kind, n_running))
-    points = np.hstack(parts)
-    if points.shape[1] > _MAX_DIMENSIONS:  # a random projection keeps distances, roughly
-        keys = mix(np.arange(points.shape[1], dtype=np.uint64))
-        points = points @ random_signs(keys, _MAX_DIMENSIONS)
-    return points
-
-
-def _coordinates(column: Array, kind: str, n_running: int) -> Array:
-    """One column as (n, ·), about 1 wide over the candidates. Labels are all as far apart."""
-    if kind == TEXT:
-        signs = random_signs(row_hashes(column[:, None]), 64)[:, :_LABEL_DIMENSIONS]
-        return np.asarray(signs / (2 * np.sqrt(2 * _LABEL_DIMENSIONS)))
-    low, high = np.fmin.reduce(column[n_running:]), np.fmax.reduce(column[n_running:])
-    scaled = (column - low) / (high - low or 1)
-    gaps = np.isnan(scaled)
-    return np.column_stack([np.where(gaps, 0.5, scaled), *([gaps / 2] if gaps.any() else [])])
+    for column, kind, weight in zip(rows.T, kinds, weights, strict=True):
+        if kind == TEXT:  # any two labels are about half a column's width apart
+            signs = random_signs(row_hashes(column[:, None]), 64)[:, :_LABEL_DIMENSIONS]
+            parts.append(weight * signs / (2 * np.sqrt(2 * _LABEL_DIMENSIONS)))
+            continue
+        low, high = np.fmin.reduce(column[:n_spanning]), np.fmax.reduce(column[:n_spanning])
+        scaled = (column - low) / (high - low or 1)
+        gaps = np.isnan(scaled)
+        parts.append(weight * np.where(gaps, 0.5, scaled))
+        if gaps.any():
+            parts.append(weight * gaps / 2)
+    points = np.column_stack(parts)
+    if points.shape[1] <= _MAX_DIMENSIONS:
+        return points
+    # A random projection keeps distances, roughly.
+    keys = mix(np.arange(points.shape[1], dtype=np.uint64))
+    return np.asarray(points @ random_signs(keys, _MAX_DIMENSIONS))
 
 
 def _relevance(model: Estimator, rows: Array) -> Array:
-    """How far the predictions move when each column takes another row's value, at most 1."""
-    n_columns = rows.shape[1]
-    size = int(np.clip(_PROBE_CELLS // n_columns**2, 2, _PROBE_ROWS))
+    """From how far the predictions move when an input takes another row's value: (d,), to 1."""
+    n_inputs = rows.shape[1]
+    size = int(np.clip(_PROBE_VALUES // n_inputs**2, 2, _PROBE_ROWS))
     pool = rows[: 16 * size]
-    plain = np.hstack(
-        [_coordinates(c, k, 0) for c, k in zip(pool.T, model._layout.kinds, strict=True)]
-    )
-    probes = pool[np.sort(Cover.of(plain, size).members())]
+    cover = Cover.of(_points(pool, model._layout.kinds, np.ones(n_inputs), len(pool)), size)
+    probes = pool[np.sort(cover.members())]
 
     def swapped(column: int) -> Array:
         changed = probes.copy()
         changed[:, column] = np.roll(probes[:, column], 1)
         return changed
 
-    def means(pieces: Any) -> Array:
+    def means(pieces: Iterator[Array]) -> Array:
         blocks = model._map_coded(pieces, lambda ensemble, block: ensemble.mean(block))
-        return np.hstack([np.array(block) for block in blocks])
+        return np.hstack(list(blocks)).reshape(len(model._ensembles), -1, len(probes))
 
-    before, after = means(iter([probes])), means(map(swapped, range(n_columns)))
-    moves = np.abs(after.reshape(len(before), n_columns, -1) - before[:, None]).mean(axis=2)
+    moves = np.abs(means(map(swapped, range(n_inputs))) - means(iter([probes]))).mean(axis=2)
     largest = moves.max(axis=1, keepdims=True)
     relative = (moves / np.where(largest > 0, largest, 1)).max(axis=0)
-    return np.asarray(np.maximum(relative**_POWER, _LEAST_RELEVANCE))
+    return np.asarray(np.maximum(np.sqrt(relative), _LEAST_RELEVANCE))
 
 
-def _doubts(model: Estimator, rows: Array, points: Array) -> list[tuple[Doubt, Array]]:
-    found = []
-    targets = zip(*loadings_by_block(model, [rows]), strict=True)
-    for blocks, ensemble in zip(targets, model._ensembles, strict=True):
-        loadings = np.block([[b.model for b in blocks], [b.bias for b in blocks]])
-        noise = np.concatenate([b.moments.noise for b in blocks])
-        slope = np.ones(len(rows))
-        if ensemble.outcome.log and _UNITS:
-            slope = np.concatenate(
-                [_Target("", b.moments, ensemble.outcome).values()[0] for b in blocks]
-            )
-        found.append((Doubt(points, loadings, _NOISE * noise), slope))
-    return found
+def _forecast(
+    blocks: Sequence[Loadings], log: bool, places: Array, shares: Array, n_runs: int
+) -> Forecast:
+    """For one target. The first places stand for the region's cells, which have ``shares``."""
+    root = np.block([[block.model for block in blocks], [block.bias for block in blocks]])
+    # A trace of doubt everywhere keeps the picks apart where the model sees none.
+    trace = 1e-3 * np.sqrt(np.median(column_dots(root, root))) or 1.0
+    root = np.vstack([root, np.full(len(places), trace)])
+    if log:  # an error in log y matters in proportion to y
+        centre = join_moments([block.moments for block in blocks]).centre[: len(shares)]
+        shares = shares * np.exp(2 * (centre - centre.max()))
+    return Forecast(Doubt(places, root), shares, n_runs)
 
 
-def _choose(forecasts: list[Forecast], n_running: int, n: int) -> Array:
-    """One point after another. The first ``n_running`` points are being measured already."""
-    picks: list[int] = []
-    for turn in range(n_running + n):
-        pick = turn
-        if turn >= n_running:
+def _choose(forecasts: Sequence[Forecast], running: range, n: int) -> list[int]:
+    """``n`` places, one after another, once those in ``running`` are measured."""
+    taken: list[int] = []
+    for turn in range(len(running) + n):
+        if turn < len(running):
+            taken.append(running[turn])
+        else:
             gains = np.sum([forecast.gains() for forecast in forecasts], axis=0)
-            gains[picks] = -np.inf
-            pick = int(np.argmax(gains))
-        picks.append(pick)
+            gains[taken] = -np.inf
+            taken.append(int(np.argmax(gains)))
         for forecast in forecasts:
-            forecast.measure(pick)
-        report("Choosing", turn + 1, n_running + n)
-    return np.array(picks[n_running:])
+            forecast.measure(taken[-1])
+        report("Choosing", turn + 1, len(running) + n)
+    return taken[len(running) :]

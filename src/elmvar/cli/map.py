@@ -51,7 +51,7 @@ def map_(
 
     For example:
       elmvar map zinc.elm dist=dist.tif soil=soil.tif --x x --y y -o zinc.tif
-      elmvar map rain.elm --x lon --y lat --extent 6 45 11 48 --resolution 0.01 --crs EPSG:4326 -o rain.tif
+      elmvar map zinc.elm dist=dist.tif --x x --y y -o zinc.tif --png zinc.png
 
     Parameters
     ----------
@@ -79,7 +79,7 @@ def map_(
         The side of a cell, in the same units.
     crs
         The coordinate system, such as EPSG:28992.
-    """  # noqa: E501
+    """
     from elmvar.extras import require
     from elmvar.io.raster import open_bands, read_cells
     from elmvar.io.raster_grid import Grid
@@ -226,7 +226,6 @@ class _Job:
         import numpy as np
 
         from elmvar.atomic import replacing
-        from elmvar.io.raster_grid import crs_name
         from elmvar.plot.maps import Surface, side_by_side
 
         by_target = np.split(self._overview.bands, len(self._pictured))
@@ -239,7 +238,7 @@ class _Job:
         corners, crs, aspect = self._overview.corners(), self._grid.crs, 1.0
         if crs and crs.is_geographic:  # degrees of longitude shorten toward the poles
             aspect = 1 / max(np.cos(np.radians(corners[1].mean())), 0.1)
-        caption = f"Coordinates in {crs_name(crs)}." if crs else ""
+        caption = f"Coordinates in EPSG:{code}." if crs and (code := crs.to_epsg()) else ""
         figure = side_by_side(surfaces, corners, self._interval, caption, aspect)
         with replacing(png) as draft:
             figure.savefig(draft, format="png", dpi=110, bbox_inches="tight")

@@ -108,7 +108,8 @@ def _rows_at(table: "Table", positions: list[int]) -> "pl.DataFrame":
     """The user's own cells, in the order of ``positions``."""
     import polars as pl
 
-    found, start = {}, 0
+    found: dict[int, pl.DataFrame] = {}
+    start = 0
     for chunk in table.chunks():
         stop = start + chunk.cells.height
         found |= {at: chunk.cells[[at - start]] for at in positions if start <= at < stop}

@@ -46,9 +46,9 @@ def write_totals(
         report("Adding up", done := done + rows.inputs.height, table.n_rows)
     found = totals.prediction()
 
-    frame = pl.DataFrame() if groups is None else groups.labels.to_frame()
-    (counted,) = free_names(["rows"], "total", frame.columns, always=False)
-    frame = frame.hstack([pl.Series(counted, [done] if groups is None else groups.sizes)])
+    labels = [] if groups is None else [groups.labels]
+    (counted,) = free_names(["rows"], "total", [column.name for column in labels], always=False)
+    frame = pl.DataFrame([*labels, pl.Series(counted, [done] if groups is None else groups.sizes)])
     frame = frame.hstack(request.columns(found, model.target_names_, frame.columns))
     console.notes(groups.remarks if groups else [])
     write_frames([frame], output, Style.of(table, data.decimal_comma))

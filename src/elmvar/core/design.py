@@ -7,6 +7,7 @@ from scipy.spatial.distance import cdist
 
 from elmvar.core.backend import Array, column_dots
 
+_JITTER = 1e-6  # keeps a run beside an earlier one from dividing by rounding error
 _ANCHOR = 16  # the cover of this many landmarks sets the scale of the cloud
 _REGION_SHARE = 1 / 3  # of that cover's radius; no denser part of the cloud counts for more
 
@@ -60,7 +61,7 @@ class Cover:
 
 @dataclass(frozen=True)
 class Doubt:
-    """The covariance of one target's error at some points, and the noise in measuring it there.
+    """The covariance of one target's error at some points.
 
     An ensemble of a dozen members shows correlations between distant points that are only chance.
     As in an ensemble Kalman filter, they are tapered away with distance.
@@ -68,7 +69,6 @@ class Doubt:
 
     points: Array  # (n, d), in units of the taper's length
     loadings: Array  # (k, n)
-    noise: Array  # (n,)
 
     def covariance(self, rows: Array) -> Array:
         """Between the points at ``rows`` and all the points, (rows, n)."""
@@ -80,28 +80,30 @@ class Doubt:
 class Forecast:
     """How much of the variance over a region each further measurement would remove.
 
-    Measuring at x lowers the variance at r by cov(r, x)² / (var x + noise x), whatever value
-    comes out (Cohn's criterion). The gain is the sum of that over the region's reference points.
+    Measuring at x lowers the variance at r by cov(r, x)² / var x, whatever value comes out
+    (Cohn's criterion). The gain is the weighted sum of that over the first points, which stand
+    for the region. A run counts as exact: with few rows, the estimated noise is mostly lack of
+    fit, and allowing for it would bunch the picks.
     """
 
-    def __init__(self, doubt: Doubt, references: Array, weights: Array, n_runs: int) -> None:
-        self._doubt, self._references = doubt, references
+    def __init__(self, doubt: Doubt, weights: Array, n_runs: int) -> None:
+        self._doubt = doubt
         self._variance = column_dots(doubt.loadings, doubt.loadings)
-        self._noise = doubt.noise + 1e-6 * self._variance + np.finfo(float).tiny
+        self._jitter = _JITTER * self._variance
         # As shares of the variance that there is, so that targets in any units can be added.
-        self._scale = np.sqrt(weights / (weights @ self._variance[references] or 1))
-        self._cross = self._scale[:, None] * doubt.covariance(references)
+        self._scale = np.sqrt(weights / (weights @ self._variance[: len(weights)]))
+        self._cross = self._scale[:, None] * doubt.covariance(np.arange(len(weights)))
         self._factor, self._done = np.empty((n_runs, len(self._variance))), 0
 
     def gains(self) -> Array:
-        return np.asarray(column_dots(self._cross, self._cross) / (self._variance + self._noise))
+        return np.asarray(column_dots(self._cross, self._cross) / (self._variance + self._jitter))
 
     def measure(self, point: int) -> None:
         """Condition on a run at ``point``: one more step of a Cholesky factorisation."""
         earlier = self._factor[: self._done]
         remaining = self._doubt.covariance(np.array([point]))[0] - earlier[:, point] @ earlier
-        step = remaining / np.sqrt(self._variance[point] + self._noise[point])
-        self._cross -= np.outer(self._scale * step[self._references], step)
+        step = remaining / np.sqrt(self._variance[point] + self._jitter[point])
+        self._cross -= np.outer(self._scale * step[: len(self._scale)], step)
         self._variance = np.maximum(self._variance - step**2, 0)
         self._factor[self._done] = step
         self._done += 1

@@ -90,7 +90,7 @@ class Grid:
         """What keeps the two grids from aligning, with this one's value first."""
         found = []
         if not _same_crs(self.crs, other.crs):
-            found.append(f"coordinate system {crs_name(self.crs)} against {crs_name(other.crs)}")
+            found.append(f"coordinate system {_crs_name(self.crs)} against {_crs_name(other.crs)}")
         if (self.width, self.height) != (other.width, other.height):
             found.append(
                 f"size {self.width:,} × {self.height:,} cells against "
@@ -106,7 +106,7 @@ class Grid:
         return found
 
 
-def crs_name(crs: Any) -> str:
+def _crs_name(crs: Any) -> str:
     return "none" if not crs else quote(crs.to_string())
 
 

@@ -1,0 +1,58 @@
+"""`elmvar suggest`."""
+
+from pathlib import Path
+
+import numpy as np
+import polars as pl
+import pytest
+
+import elmvar
+from elmvar.io import table
+
+
+@pytest.fixture
+def sites(fit_curve):
+    fit_curve()
+    a, b = np.random.default_rng(1).uniform(0, 3, (2, 200)).round(3)
+    sites = pl.DataFrame({"name": [f"site {n:03}" for n in range(200)], "b": b, "a": a})
+    sites.write_csv("sites.csv")
+    return sites
+
+
+def test_it_writes_the_librarys_picks_as_the_users_own_rows(run, sites, monkeypatch):
+    monkeypatch.setattr(table, "CHUNK_CELLS", 400)
+    picks = elmvar.suggest(elmvar.load("model.elm"), sites["a", "b"], 8)
+    assert run("suggest", "model.elm", "sites.csv").table.equals(sites[picks])
+
+
+@pytest.mark.parametrize("name", ["next.csv", "next.xlsx", "next.parquet"])
+def test_its_output_serves_as_the_pending_runs(run, sites, name):
+    assert "Wrote 3 of 200" in run("suggest", "model.elm", "sites.csv", "-n", 3, "-o", name).err
+    model, inputs = elmvar.load("model.elm"), sites["a", "b"]
+    picks = elmvar.suggest(model, inputs, 2, inputs[elmvar.suggest(model, inputs, 3)])
+    found = run("suggest", "model.elm", "sites.csv", "-n", 2, "--pending", name).table
+    assert found.equals(sites[picks])
+
+
+def test_a_pending_table_may_be_empty(run, sites):
+    Path("none.csv").write_text("a,b\n")
+    found = run("suggest", "model.elm", "sites.csv", "--pending", "none.csv")
+    assert found.table.equals(run("suggest", "model.elm", "sites.csv").table)
+
+
+@pytest.mark.parametrize(
+    ("flags", "message"),
+    [
+        (("-n", 0), "-n must be a whole number, at least 1"),
+        (("-n", 201), "Cannot suggest 201 from 200 distinct candidates"),
+        (("-n", 10**9), "At most 2,000 runs"),
+        (("-o", "sites.csv"), "is an input"),
+        (("--pending", "part.csv", "-o", "part.csv"), "is an input"),
+        (("--pending", "part.csv"), "part.csv lacks the column 'b'"),
+        (("--pending", "absent.csv"), "There is no file absent.csv"),
+    ],
+)
+def test_mistakes_are_named(run, sites, flags, message):
+    sites["name", "a"].write_csv("part.csv")
+    result = run("suggest", "model.elm", "sites.csv", *flags)
+    assert result.status == 1 and message in result.err
