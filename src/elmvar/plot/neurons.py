@@ -3,6 +3,8 @@
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
+import numpy as np
+
 from elmvar.diagnostics import neurons
 from elmvar.diagnostics.sweep import Sweep
 from elmvar.plot import style
@@ -28,7 +30,8 @@ def basis_functions(
     """One member's neurons along one input; if ``weighted``, times their output weights.
 
     The inputs move and are held as in `bands`. ``member`` is a position, and the default is the
-    first of the members with the most weight. Of many neurons, five are drawn darker.
+    first of the members with the most weight. Of many neurons, five are drawn darker: if
+    ``weighted``, those that move most.
     """
     sweep = Sweep.of(model, X, along, at, _POINTS)
     curves = neurons.basis_functions(sweep, target, member, weighted)
@@ -37,8 +40,10 @@ def basis_functions(
     if len(lines) > _MOST_LEGIBLE:
         for line in lines:
             line.set(color=style.SKY, alpha=2.5 / len(lines) ** 0.5)
-        for line in lines[:: -(-len(lines) // _PICKED_OUT)]:
-            line.set(color=style.BLUE, alpha=1, linewidth=1.2, zorder=3)
+        movement = np.nanmax(curves, axis=1) - np.nanmin(curves, axis=1)
+        spaced = np.linspace(0, len(lines) - 1, _PICKED_OUT).astype(int)
+        for index in np.argsort(movement)[-_PICKED_OUT:] if weighted else spaced:
+            lines[index].set(color=style.BLUE, alpha=1, linewidth=1.2, zorder=3)
     style.label_input(ax, sweep.name, sweep.x)
     ax.set_ylabel(r"Weighted activation $\beta_i h_i$" if weighted else "Activation $h_i$")
     return ax
