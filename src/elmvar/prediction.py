@@ -129,11 +129,13 @@ class Prediction:
     def quantile(self, q: ArrayLike, kind: Kind = "prediction") -> Array:
         """The value not exceeded with probability ``q``. Several ``q`` add a first axis."""
         wanted = np.asarray(q)
+        if wanted.ndim > 1 or not wanted.size:
+            raise ValueError(f"q must be a number or a list of numbers, not {q!r}.")
         shares = np.array([check_probability("q", share) for share in wanted.ravel().tolist()])
         for share in shares:
             self._warn_if_unsupported(min(share, 1 - share), f"the {share:g} quantile")
-        values = np.array([self._at_score(ndtri(share), kind) for share in shares])
-        return values.reshape(wanted.shape + self.mean.shape)
+        values = [self._at_score(ndtri(share), kind) for share in shares]
+        return np.stack(values) if wanted.ndim else values[0]
 
     def exceedance(self, threshold: ArrayLike, kind: Kind = "prediction") -> Array:
         """The probability of a value above ``threshold``, which broadcasts against ``mean``."""

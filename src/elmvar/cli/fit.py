@@ -10,6 +10,7 @@ from elmvar.cli import console
 from elmvar.cli.describe import describe_fit, describe_table
 from elmvar.cli.options import (
     MAIN,
+    SPEED,
     USUAL_HARDWARE,
     USUAL_READING,
     DataPath,
@@ -48,6 +49,7 @@ def fit(
     papers: Annotated[Classic, Parameter(name="*", group=_CLASSIC)] = _USUAL_CLASSIC,
     reading: FileFlags = USUAL_READING,
     hardware: HardwareFlags = USUAL_HARDWARE,
+    scheduler: Annotated[str | None, Parameter(group=SPEED, metavar="ADDRESS")] = None,
 ) -> None:
     """Learn to predict a column from the others.
 
@@ -76,6 +78,8 @@ def fit(
         Keep apart categories that differ only in letter case.
     classic
         Use the estimator of the two papers: numbers only, and nothing tuned.
+    scheduler
+        A Dask scheduler, such as tcp://host:8786, whose workers make the passes over the rows.
     """
     from elmvar.io.roles import Roles
     from elmvar.io.table import open_table
@@ -100,7 +104,10 @@ def fit(
         console.notes([*table.remarks, *plan.remarks])
         estimator = elmvar.ClassicELM if classic else elmvar.ELMRegressor
         model = estimator(**settings, **hardware.settings())
-        _train(model, rows)
+        if scheduler is None:
+            _train(model, rows)
+        else:
+            _train_on_cluster(model, rows, scheduler)
     model._notes = rows.notes().to_json()
     model.save(output)
     console.say("", *describe_fit(model.summary_), "", f"Saved {output}")
@@ -128,3 +135,18 @@ def _train(model: Any, rows: "TrainingRows") -> None:
     batch = rows.all_at_once()
     extras = {"sample_weight": batch.weight, "groups": batch.groups}
     model.fit(batch.X, batch.y, **{name: v for name, v in extras.items() if v is not None})
+
+
+def _train_on_cluster(model: Any, rows: "TrainingRows", scheduler: str) -> None:
+    """This process reads the file and sends its pieces out, so the workers need not see it."""
+    from elmvar.engine.batches import Batches
+    from elmvar.extras import require
+
+    try:
+        client = require("distributed", "dask").Client(scheduler, timeout=10)
+    except (OSError, ValueError) as error:
+        raise OSError(f"No Dask scheduler answers at {scheduler}. Check --scheduler.") from error
+    with client:
+        if not (threads := sum(client.nthreads().values())):
+            raise OSError(f"The scheduler at {scheduler} has no workers. Start some first.")
+        model.fit(Batches(rows.batches, cluster_width=2 * threads))

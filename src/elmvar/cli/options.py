@@ -41,6 +41,7 @@ def _is_not_a_flag(_: Any, path: Path) -> None:
 
 
 MAIN = Group("Options", sort_key=1)
+SPEED = Group("Speed", sort_key=9)
 
 ModelPath = Annotated[Path, Parameter(help="A model file that fit wrote.")]
 DataPath = Annotated[
@@ -65,7 +66,7 @@ FileFlags = Annotated[
     ReadOptions,
     Parameter(name="*", group=Group("Reading the file (seldom needed)", sort_key=8)),
 ]
-HardwareFlags = Annotated[Hardware, Parameter(name="*", group=Group("Speed", sort_key=9))]
+HardwareFlags = Annotated[Hardware, Parameter(name="*", group=SPEED)]
 
 USUAL_READING, USUAL_HARDWARE = ReadOptions(), Hardware()
 

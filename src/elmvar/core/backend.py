@@ -56,7 +56,7 @@ def triangular_factor(tall: Array) -> Array:
         return factor
     size = min(tall.shape)
     packed, _, _ = lapack.dgeqrt(min(size, 32), tall, overwrite_a=True)
-    return np.triu(packed[:size])
+    return np.asarray(np.triu(packed[:size]))
 
 
 def check_device(device: object) -> None:

@@ -149,7 +149,10 @@ class BlendedEnsemble:
         bias = self.confidence_variance(features, consensus, noise) - sampling - weight
         moments = Moments(
             self.offset + self.scale * consensus.centre,
-            *(self.scale**2 * part for part in (sampling, weight, np.maximum(bias, 0), noise)),
+            sampling=self.scale**2 * sampling,
+            weight=self.scale**2 * weight,
+            bias=self.scale**2 * np.maximum(bias, 0),
+            noise=self.scale**2 * noise,
             extrapolating=self.territory.strange(features),
             replaced=np.zeros(len(X), dtype=bool),
         )

@@ -20,3 +20,4 @@ class Batches:
     """Given to ``fit`` in place of X. ``open`` starts again from the first row."""
 
     open: Callable[[], Iterator[Batch]]
+    cluster_width: int = 0  # if set, so many batches at a time go to the active Dask client

@@ -18,6 +18,7 @@ from elmvar.engine.workers import ordered_map
 
 # Penalties tried, as shares of the hidden layer's total variance. A Gram matrix holds no finer.
 PENALTIES = np.logspace(-12, 1, 27)
+_PRECISE_PENALTY = 0.9e-9  # above it, results hold six digits whatever the order of summing
 _LEVERAGE_LIMIT = 1 - 1e-5  # beyond it, leave-one-out residuals are rounding error
 _MIN_WEIGHT = 0.03  # a family that earns less is not worth its time and space
 
@@ -91,9 +92,8 @@ def judge(
         return _without_each_fold(layers[index], grams[index], alphas, rows, inputs)
 
     errors, leverage = zip(*ordered_map(held_out, range(len(layers)), workers), strict=True)
-    losses = rows.mean((sum(errors) / len(layers)) ** 2)
-    # Of the penalties that the rows cannot tell apart, the lightest hides the least uncertainty.
-    best = int(np.argmax(losses <= np.nanmin(losses) * (1 + 0.5 / rows.evidence)))
+    losses = rows.mean((reduce(add, errors) / len(layers)) ** 2)
+    best = _choose_penalty(losses, spectra[0], alphas, rows)
     return Family(
         recipe,
         layers,
@@ -103,6 +103,17 @@ def judge(
         np.mean([path[best] for path in leverage], axis=0),
         float(losses[best]),
     )
+
+
+def _choose_penalty(losses: Array, spectrum: Spectrum, alphas: Array, rows: Sampled) -> int:
+    # A fit that all but passes through the rows claims that there is no noise, and one at the
+    # limit of precision shows rounding error. Either must win clearly.
+    energy = spectrum.energy.ravel()
+    used = np.sum(energy / (energy + alphas[:, None]), axis=1)
+    left = np.maximum(rows.weight.sum() - used, 1e-3)
+    scores = losses * (1 + 2 / left) * np.where(PENALTIES < _PRECISE_PENALTY, 1.05, 1)
+    # Of the penalties that the rows cannot tell apart, the lightest hides the least uncertainty.
+    return int(np.argmax(scores <= np.nanmin(scores) * (1 + min(0.5 / rows.evidence, 0.01))))
 
 
 def _without_each_row(
@@ -136,7 +147,7 @@ def blend(families: Sequence[Family], rows: Sampled) -> Array:
     errors = np.array([family.errors.mean(axis=0) for family in families])
     least = min(family.loss for family in families)
     if not least > 0:
-        return np.eye(len(families))[np.argmin([family.loss for family in families])]
+        return np.asarray(np.eye(len(families))[np.argmin([family.loss for family in families])])
     design = (errors * np.sqrt(rows.weight / (least * rows.weight.sum()))).T
     ridge = np.sqrt(2 / rows.evidence) * np.eye(len(families))
     # With a zero right-hand side, the scale of the solution is the only thing the last row sets.

@@ -1,5 +1,6 @@
 """Fit the noise model to held-out errors."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -68,7 +69,7 @@ def fit_noise(
     shares /= shares[kept].sum()
     held_out = level * np.exp(2 * sum(shares[index] * fits[index].held_out for index in kept))
     gain = errors.loss(level * factor + rest) - errors.loss(held_out * factor + rest)
-    if mode == "auto" and gain * len(rows) < 2.5:  # what chance alone can gain
+    if mode == "auto" and gain * rows.evidence < 2.5:  # what chance alone can gain
         return constant, np.full(len(rows), level)
     fitted = sum(shares[index] * fits[index].fitted for index in kept)
     varying = replace(
@@ -128,45 +129,60 @@ class _LogStd:
 
 
 def _fit_log_std(layer: Layer, inputs: Array, errors: Errors, noise: Array, rest: Array) -> _LogStd:
-    """Fit η in: variance = exp(2η) · ``noise`` + ``rest``, by penalised scoring.
+    """Fit η in: variance = exp(2η) · ``noise`` + ``rest``.
 
-    Under a log link the curvature barely depends on η, so one decomposition serves every step and
-    every penalty. Penalties are tried from the heaviest down, until the held-out loss turns up.
+    Penalties are tried from the heaviest down, until the held-out loss turns up.
+    """
+    rows, best = errors.rows, None
+    folds = rows.folds()
+    left_out = [] if rows.groups is None else [folds == fold for fold in np.unique(folds)]
+    weights = [rows.weight, *(rows.weight * ~fold for fold in left_out)]
+    paths = [_scoring_path(layer, inputs, errors, weight, noise, rest) for weight in weights]
+    for (output_weights, fitted, held_out), *others in zip(*paths, strict=True):
+        for fold, (_, without_fold, _) in zip(left_out, others, strict=True):
+            held_out[fold] = without_fold[fold]
+        loss = float(errors.loss(np.exp(2 * held_out) * noise + rest))
+        if best is None or loss < best.loss:
+            best = _LogStd(output_weights, fitted, held_out, loss)
+        elif loss > best.loss + 1 / len(rows) + 0.002:
+            break
+    assert best is not None
+    return best
+
+
+def _scoring_path(
+    layer: Layer, inputs: Array, errors: Errors, weight: Array, noise: Array, rest: Array
+) -> Iterator[tuple[Array, Array, Array]]:
+    """For each penalty: the output weights, η, and η with each row left out.
+
+    Under a log link the curvature barely depends on η, so one decomposition serves every scoring
+    step and every penalty.
     """
     rows = errors.rows
-    spectrum = Gram.of(layer, inputs, rows.y[None], rows.weight).centred_spectrum()
-    # Cells side by side, padded to one length with rows of no weight.
+    spectrum = Gram.of(layer, inputs, rows.y[None], weight).centred_spectrum()
+    # Cells side by side, padded to one length with rows that score zero.
     parts = {cell: np.arange(len(rows))[part] for cell, part in layer.split(inputs)}
     index = np.full((layer.n_cells, max(map(len, parts.values()))), -1)
     scores = np.zeros((layer.n_cells, layer.n_neurons, index.shape[1]))
     for cell, part in parts.items():
         index[cell, : len(part)] = part
-        scores[cell, :, : len(part)] = spectrum.directions[cell] @ layer.hidden(
-            inputs[:, part], cell
-        )
+        hidden = layer.hidden(inputs[:, part], cell)
+        scores[cell, :, : len(part)] = spectrum.directions[cell] @ hidden
     real, squares = index >= 0, scores**2
+    order = np.argsort(index[real])
 
     def by_row(coordinates: Array, table: Array) -> Array:
-        values = np.empty(len(rows))
-        values[index[real]] = (coordinates[:, None] @ table)[:, 0][real]
-        return values
+        return np.asarray((coordinates[:, None] @ table)[:, 0][real][order])
 
-    fitted, best = np.zeros(len(rows)), None
+    fitted = np.zeros(len(rows))
     for alpha in _PENALTIES * penalty_unit(spectrum):
         inverse = 1 / (spectrum.energy + alpha * spectrum.penalised)
         for _ in range(3):
             own = np.exp(2 * fitted) * noise
             excess = errors.size / (_MEAN_ABSOLUTE * np.sqrt(own + rest)) - 1
             working = fitted + own / (own + rest) * np.minimum(excess, 8)
-            coordinates = inverse * (scores @ (working * rows.weight)[index][..., None])[..., 0]
+            coordinates = inverse * (scores @ (working * weight)[index][..., None])[..., 0]
             fitted = by_row(coordinates, scores).clip(-12, 12)
         leverage = np.minimum(by_row(inverse, squares) * rows.held, 0.9)
         held_out = working - leave_one_out(working - fitted, leverage)
-        loss = float(errors.loss(np.exp(2 * held_out.clip(-12, 12)) * noise + rest))
-        if best is None or loss < best.loss:
-            weights = (coordinates[:, None] @ spectrum.directions)[:, 0]
-            best = _LogStd(weights, fitted, held_out, loss)
-        elif loss > best.loss + 1 / len(rows) + 0.002:
-            break
-    assert best is not None
-    return best
+        yield (coordinates[:, None] @ spectrum.directions)[:, 0], fitted, held_out.clip(-12, 12)

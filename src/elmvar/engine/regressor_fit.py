@@ -122,7 +122,7 @@ def _held_out(draft: Draft, rows: Sampled, fitted_rows: Sampled, plan: Plan) -> 
     folds, results = rows.folds(), np.empty((3, len(rows)))
     again = replace(plan, log=units.log, workers=1)
 
-    def refit(fold: int) -> tuple[Array, ...]:
+    def refit(fold: int) -> tuple[Array, Array, Array]:
         rest = fitted_rows.take(folds != fold)
         ends = [np.fmin.reduce(rest.X), np.fmax.reduce(rest.X)]
         with reporting(None):

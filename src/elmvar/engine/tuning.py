@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from typing import Any
 
 import numpy as np
 
@@ -120,7 +121,7 @@ def tune(trial: Trial, first: Family) -> Tuned:
     rough = replace(smooth.recipe, name="rough", activation="relu", slope=1.0)
     families = [smooth, sparse, trial.run(steps, stream=2), trial.run(rough, stream=3)]
     if (depth := local_depth(trial.rows.evidence)) > 1:
-        local = {"n_neurons": LOCAL_NEURONS, "depth": depth}
+        local: dict[str, Any] = {"n_neurons": LOCAL_NEURONS, "depth": depth}
         families += [
             _local(trial, replace(steps, name="local steps", **local)),
             trial.run(replace(smooth.recipe, name="local smooth", slope=0.7, **local), 3, stream=5),

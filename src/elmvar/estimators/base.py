@@ -20,7 +20,10 @@ from elmvar.engine.sources import Source
 from elmvar.engine.workers import one_blas_thread, ordered_map
 from elmvar.estimators import across_rows, totals
 from elmvar.estimators.columns import column_names
-from elmvar.estimators.data import Layout, open_source, tables
+from elmvar.estimators.data import Layout
+from elmvar.estimators.lazy import LazyPrediction, lazy_mean
+from elmvar.estimators.opening import open_source, tables
+from elmvar.estimators.partitioned import is_dask
 from elmvar.prediction import KINDS, Kind, Prediction, _Target
 
 T = TypeVar("T")
@@ -42,8 +45,10 @@ class Estimator(RegressorMixin, BaseEstimator):  # type: ignore[misc]
         """The predicted mean, shaped like ``y``.
 
         With ``return_std``, also a standard deviation: of a new observation, or of the true
-        function if the model's ``std`` setting is ``"confidence"``.
+        function if the model's ``std`` setting is ``"confidence"``. Dask input gives Dask arrays.
         """
+        if is_dask(X) and not return_std:
+            return lazy_mean(self, X)
         if not return_std:
             blocks = self._map_blocks(X, lambda ensemble, rows: ensemble.mean(rows))
             return self._like_y([np.concatenate(parts) for parts in zip(*blocks, strict=True)])
@@ -55,6 +60,8 @@ class Estimator(RegressorMixin, BaseEstimator):  # type: ignore[misc]
 
     def predict_distribution(self, X: Any) -> Prediction:
         """Predictions with their variance parts, intervals, quantiles and probabilities."""
+        if is_dask(X):
+            return LazyPrediction(self, X)
         blocks = self._map_blocks(X, lambda ensemble, rows: ensemble.moments(rows))
         return self._prediction([join_moments(parts) for parts in zip(*blocks, strict=True)])
 

@@ -1,16 +1,14 @@
 """What users give to ``fit`` and ``predict``, checked and turned into blocks."""
 
-from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any
 
 import narwhals as nw
 import numpy as np
-from narwhals.dependencies import is_polars_lazyframe
 
 from elmvar.core.backend import Array
-from elmvar.engine.batches import Batch, Batches
-from elmvar.engine.sources import Block, LocalSource, Source
+from elmvar.engine.batches import Batch
+from elmvar.engine.sources import Block
 from elmvar.estimators.columns import (
     BOOLEAN,
     NUMBER,
@@ -23,7 +21,7 @@ from elmvar.estimators.columns import (
 
 MAX_INPUTS = 10_000
 _LARGEST = 1e100  # squares and their sums must stay finite
-_PIECE_CELLS = 2**21
+_CHECKED_CELLS = 2**18  # at a time
 
 
 @dataclass(frozen=True)
@@ -83,76 +81,6 @@ class Layout:
         return Block(X, y, weight, groups)
 
 
-def open_source(
-    given: Batch, numeric_only: bool, workers: int, device: str
-) -> tuple[Source, Layout]:
-    """A source of blocks for the arguments of ``fit``."""
-    batches = _lazy_batches(given) if is_polars_lazyframe(given.X) else given.X
-    if not isinstance(batches, Batches):
-        layout = Layout.of(given, numeric_only)
-        block = layout.block(given)
-        return LocalSource(lambda: iter([block]), workers, device, len(block)), layout
-
-    def filled() -> Iterator[Batch]:
-        return (batch for batch in batches.open() if len(batch.X))
-
-    if (first := next(filled(), None)) is None:
-        raise ValueError("There are no rows to fit.")
-    layout = Layout.of(first, numeric_only)
-
-    def pieces() -> Iterator[Block]:
-        first_row = 0
-        for batch in filled():
-            yield layout.block(batch, first_row)
-            first_row += len(batch.X)
-
-    return LocalSource(pieces, workers, device), layout
-
-
-def tables(X: Any) -> Iterator[Any]:
-    """``X`` as tables for `Layout.inputs`: one, unless it is lazy."""
-    for piece in _collect(X) if is_polars_lazyframe(X) else [X]:
-        yield as_table(piece)
-
-
-def _collect(frame: Any) -> Iterator[Any]:
-    rows = max(_PIECE_CELLS // max(len(frame.collect_schema()), 1), 1)
-    yield from (frame.collect_batches(chunk_size=rows, lazy=True))
-
-
-def _lazy_batches(given: Batch) -> Batches:
-    """A polars lazy frame, whose other arguments are lazy frames too or name its columns."""
-    import polars as pl
-
-    inputs, frames = given.X.collect_schema().names(), [given.X]
-    roles: dict[str, dict[str, str]] = {}
-    for role in ("y", "weight", "groups"):
-        if (value := getattr(given, role)) is None:
-            continue
-        if is_polars_lazyframe(value):
-            roles[role] = {f"\0{role} {name}": name for name in value.collect_schema().names()}
-            frames.append(value.rename({name: alias for alias, name in roles[role].items()}))
-            continue
-        names = [value] if isinstance(value, str) else value
-        if not (isinstance(names, list | tuple) and all(name in inputs for name in names)):
-            argument = "sample_weight" if role == "weight" else role
-            raise ValueError(
-                f"With a lazy frame as X, {argument} must be a lazy frame too, or name columns of "
-                f"X: {', '.join(inputs[:20])}."
-            )
-        roles[role] = {name: name for name in names}
-        inputs = [name for name in inputs if name not in names]
-    joined = pl.concat(frames, how="horizontal")
-
-    def batches() -> Iterator[Batch]:
-        for piece in _collect(joined):
-            parts = {role: piece[list(named)].rename(named) for role, named in roles.items()}
-            flat = {role: p.to_series() if p.width == 1 else p for role, p in parts.items()}
-            yield Batch(piece[inputs], flat.pop("y", None), **flat)
-
-    return Batches(batches)
-
-
 def _read_targets(y: Any) -> tuple[Array, tuple[str, ...]]:
     """``y`` as numbers, with one or two dimensions, and the targets' names."""
     if y is None:
@@ -209,7 +137,7 @@ def _require_length(name: str, values: Array, n_rows: int) -> None:
 
 
 def _require_usable(name: str, table: Array, first_row: int, gaps: bool, remedy: str) -> None:
-    step = max(_PIECE_CELLS // table.shape[1], 1)
+    step = max(_CHECKED_CELLS // table.shape[1], 1)
     for start in range(0, len(table), step):
         size = np.abs(table[start : start + step], dtype=float)
         bad = size > _LARGEST if gaps else ~(size <= _LARGEST)

@@ -211,7 +211,7 @@ def _held_out_scores(result: RegressorResult) -> dict[str, Any]:
 def _choices(result: RegressorResult, layout: Layout) -> dict[str, Any]:
     ensemble = result.ensemble
     scaling, labels = ensemble.scaling, layout.labels
-    used = {part.column for part in (*scaling.signals, *scaling.categories)}
+    used = {s.column for s in scaling.signals} | {c.column for c in scaling.categories}
     return {
         "target_transform": "log" if ensemble.outcome.log else None,
         "noise": "varying" if ensemble.noise.layers else "constant",

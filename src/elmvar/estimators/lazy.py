@@ -1,0 +1,84 @@
+"""Predictions for Dask input: Dask arrays, computed partition by partition when asked for."""
+
+from collections.abc import Callable
+from functools import partial
+from operator import attrgetter, methodcaller
+from typing import Any
+
+import numpy as np
+from numpy.typing import ArrayLike
+from sklearn.utils.validation import check_is_fitted
+
+from elmvar.core.backend import Array
+from elmvar.core.checks import check_choice
+from elmvar.core.moments import Moments
+from elmvar.engine.cluster import shared, task
+from elmvar.estimators.partitioned import lengths, parts
+from elmvar.extras import require
+from elmvar.prediction import _VALUES, KINDS, Kind, Prediction
+
+
+def lazy_mean(model: Any, X: Any) -> Any:
+    check_is_fitted(model)
+    placed = shared(model)
+    means = [task(_mean, placed, part) for part in parts(X)]
+    return _joined(means, lengths(X), _no_rows(model).mean)
+
+
+class LazyPrediction(Prediction):
+    """A `Prediction` whose arrays, and whose methods' results, are Dask collections."""
+
+    _parts: list[Any]
+    _lengths: tuple[float, ...]
+    _template: Prediction
+
+    def __init__(self, model: Any, X: Any) -> None:
+        check_is_fitted(model)
+        placed, template = shared(model), _no_rows(model)
+        state = self.__dict__  # the dataclass is frozen
+        state["_parts"] = [task(_distribution, placed, part) for part in parts(X)]
+        state.update(_lengths=lengths(X), _template=template, _targets=template._targets)
+        state.update({name: self._map(attrgetter(name)) for name in (*_VALUES, "extrapolating")})
+        state["labels"] = None
+
+    def exceedance(self, threshold: ArrayLike, kind: Kind = "prediction") -> Any:
+        if np.shape(threshold) not in ((), self.mean.shape[1:]):
+            raise ValueError("With Dask input, threshold must be one number, or one per target.")
+        return self._map(methodcaller("exceedance", threshold, kind))
+
+    def to_frame(self) -> Any:
+        frames = [task(Prediction.to_frame, part) for part in self._parts]
+        return require("dask.dataframe", "dask").from_delayed(frames, self._template.to_frame())
+
+    def _at_score(self, score: Any, kind: Kind) -> Any:
+        check_choice("kind", kind, KINDS)
+        return self._map(partial(Prediction._at_score, score=score, kind=kind))
+
+    def _map(self, compute: Callable[[Prediction], Array]) -> Any:
+        pieces = [task(compute, part) for part in self._parts]
+        return _joined(pieces, self._lengths, compute(self._template))
+
+
+def _joined(pieces: list[Any], rows: tuple[float, ...], empty: Array) -> Any:
+    arrays = require("dask.array", "dask")
+    return arrays.concatenate(
+        [
+            arrays.from_delayed(piece, (count, *empty.shape[1:]), meta=empty)
+            for piece, count in zip(pieces, rows, strict=True)
+        ]
+    )
+
+
+def _no_rows(model: Any) -> Prediction:
+    values, flags = np.empty(0), np.empty(0, dtype=bool)
+    moments = Moments(values, values, values, values, values, flags, flags)
+    empty: Prediction = model._prediction([moments] * len(model.target_names_))
+    return empty
+
+
+def _mean(model: Any, rows: Any) -> Any:
+    return model.predict(rows) if len(rows) else _no_rows(model).mean
+
+
+def _distribution(model: Any, rows: Any) -> Any:
+    return model.predict_distribution(rows) if len(rows) else _no_rows(model)
