@@ -19,18 +19,20 @@ from numpy.typing import NDArray
 from elmvar import ELMRegressor
 
 METRES = 100_000
+# Time follows the model's size, so the large map gets a small model and ends in a minute or two.
+CASES = (("Defaults", None, None, 500), ("4 members of 32 neurons", 4, 32, 3163))
 
 
 def height(x: NDArray[np.float64], y: NDArray[np.float64]) -> NDArray[np.float64]:
     return np.asarray(500 + 300 * np.sin(x / 9e3) * np.cos(y / 7e3))
 
 
-def write_model(path: Path) -> None:
+def write_model(path: Path, members: int | None, neurons: int | None) -> None:
     rng = np.random.default_rng(0)
     x, y = rng.uniform(0, METRES, (2, 400))
     wind = 4 + height(x, y) / 300 + np.sin((x + y) / 2e4) + rng.normal(0, 0.3, 400)
     inputs = pl.DataFrame({"x": x, "y": y, "height": height(x, y)})
-    ELMRegressor(random_state=0).fit(inputs, pl.Series("wind", wind)).save(path)
+    ELMRegressor(members, neurons, random_state=0).fit(inputs, pl.Series("wind", wind)).save(path)
 
 
 def write_raster(path: Path, side: int) -> None:
@@ -56,20 +58,21 @@ def run_map(folder: Path, jobs: int) -> tuple[float, float]:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__.partition("\n")[0])
-    parser.add_argument("--sides", type=int, nargs="+", default=[1000, 3163], help="in cells")
+    parser.add_argument("--side", type=int, help="cells along a side, for both models")
     parser.add_argument("--jobs", type=int, default=1)
     arguments = parser.parse_args()
-    rows = ["| Cells | Threads | Seconds | Peak memory | File |", "|---|---|---|---|---|"]
+    rows = ["| `ELMRegressor` | Cells | Threads | Seconds | Peak memory | File |", "|---" * 6 + "|"]
     with tempfile.TemporaryDirectory() as name:
         folder = Path(name)
-        write_model(folder / "wind.elm")
-        for side in arguments.sides:
+        for title, members, neurons, usual_side in CASES:
+            side = arguments.side or usual_side
+            write_model(folder / "wind.elm", members, neurons)
             write_raster(folder / "height.tif", side)
             seconds, peak = run_map(folder, arguments.jobs)
             size = (folder / "wind.tif").stat().st_size
             rows.append(
-                f"| {side**2:,} | {arguments.jobs} | {seconds:.0f} | {peak / 1e6:.0f} MB "
-                f"| {size / 1e6:.0f} MB |"
+                f"| {title} | {side**2:,} | {arguments.jobs} | {seconds:.0f} "
+                f"| {peak / 1e6:.0f} MB | {size / 1e6:.0f} MB |"
             )
     print("\n".join(rows))
 

@@ -91,7 +91,7 @@ class Campaign:
 
 
 def by_suggest(known: Campaign) -> Positions:
-    return suggest(known.model(), known.candidates, BATCH)
+    return np.asarray(suggest(known.model(), known.candidates, BATCH))
 
 
 def at_random(known: Campaign) -> Positions:

@@ -8,7 +8,7 @@ import time
 import tracemalloc
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import TypeAlias
+from typing import Any, TypeAlias
 
 import numpy as np
 from numpy.typing import NDArray
@@ -77,7 +77,7 @@ def coverages(case: Case, seed: int) -> list[float]:
     totals, rows = model.predict_total(CELLS, by=REGIONS), model.predict_distribution(CELLS)
     truth, observed = (np.bincount(REGIONS, cells) for cells in case.observe(field, CELLS, rng))
 
-    def held(values: Floats, lower: Floats, upper: Floats) -> float:
+    def held(values: NDArray[Any], lower: Floats, upper: Floats) -> float:
         return float(np.mean((lower <= values) & (values <= upper)))
 
     def added_up(variances: Floats) -> tuple[Floats, Floats]:
@@ -107,7 +107,9 @@ def print_coverage(n_fields: int) -> None:
 def print_speed() -> None:
     rng = np.random.default_rng(0)
     X = rng.random((400, 2))
-    model = ELMRegressor(random_state=0).fit(X, CASES[0].observe(random_field(rng), X, rng)[1])
+    model = ELMRegressor(4, 32, random_state=0).fit(
+        X, CASES[0].observe(random_field(rng), X, rng)[1]
+    )
     print("| Rows | Groups | Seconds | Peak memory beyond the inputs |\n|---|---|---|---|")
     for n_rows in (100_000, 1_000_000):
         rows, groups = rng.random((n_rows, 2)), rng.integers(100, size=n_rows)

@@ -12,7 +12,7 @@ from elmvar.core.design import Cover, Doubt, Forecast
 from elmvar.core.hashing import mix, random_signs, row_hashes
 from elmvar.core.moments import Loadings
 from elmvar.engine.progress import report
-from elmvar.estimators.across_rows import loadings_by_block
+from elmvar.estimators.across_rows import known_length, loadings_by_block
 from elmvar.estimators.base import Estimator, join_moments
 from elmvar.estimators.columns import TEXT
 
@@ -21,9 +21,10 @@ __all__ = ["suggest"]
 MAX_RUNS = 2000  # suggested and pending together
 
 _CELLS = 512  # into which the region is divided
-_TAPER = 0.35  # the reach of correlations, as a share of the radius of a four-point cover
+_TAPER = 0.5  # the reach of correlations, as a share of the radius of a four-point cover
 _PROBE_ROWS = 256
 _PROBE_VALUES = 2**24
+_CLEAR_EFFECT = 0.4  # an input with this share of the largest effect counts in full
 _LEAST_RELEVANCE = 0.15  # an input that seems idle may only have been sampled too thinly
 _MAX_DIMENSIONS = 64
 _LABEL_DIMENSIONS = 16
@@ -56,7 +57,8 @@ def suggest(model: Estimator, candidates: Any, n: int, pending: Any = None) -> A
     check_is_fitted(model)
     n = check_count("n", n)
     rows = _coded(model, candidates, "candidates")
-    running = rows[:0] if _is_empty(pending) else _coded(model, pending, "pending")
+    idle = pending is None or known_length(pending) == 0
+    running = rows[:0] if idle else _coded(model, pending, "pending")
     n_runs = check_runs(n + len(running))
     positions = _available(rows, running, n)
     rows = rows[positions]
@@ -83,12 +85,6 @@ def check_runs(n_runs: int) -> int:
             f"is {n_runs:,}. Measure some, fit again, and ask for the rest."
         )
     return n_runs
-
-
-def _is_empty(table: Any) -> bool:
-    if isinstance(table, list | tuple):
-        return not table
-    return table is None or (hasattr(table, "shape") and not table.shape[0])
 
 
 def _coded(model: Estimator, table: Any, name: str) -> Array:
@@ -154,12 +150,12 @@ def _relevance(model: Estimator, rows: Array) -> Array:
 
     def means(pieces: Iterator[Array]) -> Array:
         blocks = model._map_coded(pieces, lambda ensemble, block: ensemble.mean(block))
-        return np.hstack(list(blocks)).reshape(len(model._ensembles), -1, len(probes))
+        return np.reshape(np.hstack(list(blocks)), (len(model._ensembles), -1, len(probes)))
 
     moves = np.abs(means(map(swapped, range(n_inputs))) - means(iter([probes]))).mean(axis=2)
     largest = moves.max(axis=1, keepdims=True)
     relative = (moves / np.where(largest > 0, largest, 1)).max(axis=0)
-    return np.asarray(np.maximum(np.sqrt(relative), _LEAST_RELEVANCE))
+    return np.asarray(np.clip(relative / _CLEAR_EFFECT, _LEAST_RELEVANCE, 1))
 
 
 def _forecast(

@@ -50,8 +50,15 @@ class UnitLoadings:
             whole = np.vstack([model, bias])
             rest = np.maximum(bias_variance - column_dots(bias, bias), 0)
             bias = np.vstack([bias, whole * np.sqrt(_ratio(rest, column_dots(whole, whole)))])
+        # The model's loadings end with one for each member, which carry the weight variance.
         sampling, weight = model[:-n_members], model[-n_members:]
         return UnitLoadings(mean, sampling, weight, bias, noise, moments.extrapolating)
+
+
+def known_length(X: Any) -> int | None:
+    """The number of rows, unless ``X`` is lazy and shows it only at its end."""
+    shape = (len(X),) if isinstance(X, list | tuple) else getattr(X, "shape", ())
+    return shape[0] if shape and isinstance(shape[0], int) else None
 
 
 def loadings_by_block(model: "Estimator", pieces: Iterable[Array]) -> Iterator[list[Loadings]]:

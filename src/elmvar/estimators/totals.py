@@ -17,7 +17,7 @@ from elmvar.core.backend import Array, column_dots
 from elmvar.core.distribution import Outcome
 from elmvar.core.moments import Moments
 from elmvar.engine.memory import require_memory
-from elmvar.estimators.across_rows import UnitLoadings, unit_loadings_by_block
+from elmvar.estimators.across_rows import UnitLoadings, known_length, unit_loadings_by_block
 from elmvar.estimators.columns import _gaps
 from elmvar.estimators.data import _LARGEST, _name_rows
 from elmvar.prediction import Prediction, _Target
@@ -61,8 +61,7 @@ def total(model: "Estimator", X: Any, weights: Any, by: Any) -> Prediction:
     weights = _read_weights(weights)
     labels, groups = (None, np.array(0)) if by is None else _read_labels(by)
     totals = Totals(model, labels)
-    if hasattr(X, "shape") or isinstance(X, list):  # a lazy frame's length shows only at its end
-        n_rows = X.shape[0] if hasattr(X, "shape") else len(X)
+    if (n_rows := known_length(X)) is not None:
         _require_length("weights", weights, n_rows)
         _require_length("by", groups, n_rows)
     totals.add(model._coded(X), weights, groups)
