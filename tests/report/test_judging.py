@@ -62,7 +62,7 @@ def test_effects_follow_the_true_function(model):
     ("coverage", "n_rows", "training_share", "n_weak", "words"),
     [
         (0.9, 500, 0, 0, "hold on these rows"),
-        (0.84, 50, None, 0, "hold on these rows"),
+        (0.84, 50, None, 0, "may hold"),
         (0.895, 10**6, 0, 0, "hold on these rows"),
         (0.84, 500, 0, 0, "too narrow"),
         (0.2, 10, 0, 0, "too narrow"),

@@ -21,8 +21,14 @@ class Spool:
         self._bytes += frame.estimated_size() + 16 * frame.height * frame.width
         if self._bytes <= MEMORY_BYTES:
             return Kept(frame)
-        with tempfile.NamedTemporaryFile(dir=self._scratch, delete=False) as file:
-            frame.write_ipc(file.file, compression="lz4")
+        try:
+            with tempfile.NamedTemporaryFile(dir=self._scratch, delete=False) as file:
+                frame.write_ipc(file.file, compression="lz4")
+        except OSError as error:
+            raise OSError(
+                f"A large table waits in {self._scratch.parent}, and writing there failed: "
+                f"{error}. Set TMPDIR to a folder with more room."
+            ) from error
         return Kept(Path(file.name))
 
 

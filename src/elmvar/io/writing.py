@@ -204,8 +204,8 @@ def _write_text(frames: Iterable[pl.DataFrame], file: IO[bytes], kind: str, styl
 
 def _cell_text(column: pl.Series, decimal_comma: bool) -> pl.Series:
     text = as_text(column)
-    if decimal_comma and column.dtype.is_float():
-        return text.str.replace(".", ",", literal=True)
+    if column.dtype.is_float():
+        return text.str.replace(".", ",", literal=True) if decimal_comma else text
     return text.replace("", None)  # or a blank would be written as ""
 
 

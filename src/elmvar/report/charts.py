@@ -93,7 +93,7 @@ def effect_chart(effect: Effect, low: float, high: float) -> str:
         return _bars_chart(bars, Axis.around(low, high, n_ticks=4), description)
     xs = values.to_physical().cast(pl.Float64).to_list()
     x = Axis.around(xs[0], xs[-1]) if values.dtype == pl.Float64 else _time_axis(xs[0], xs[-1])
-    chart = Chart(x, Axis.around(low, high), _SMALL, description)
+    chart = Chart(x, Axis.around(low, high, n_ticks=6), _SMALL, description)
     chart.band(xs, effect.lower.tolist(), effect.upper.tolist(), "band")
     outside = effect.extrapolating[1:] | effect.extrapolating[:-1]
     for run in np.split(np.arange(len(outside)), np.flatnonzero(np.diff(outside)) + 1):

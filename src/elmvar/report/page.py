@@ -126,8 +126,10 @@ def _coverage(checks: Checks, level: float, by_effect: list[str]) -> str:
     weak = checks.weak_spots(level)
     names = list(dict.fromkeys([*(name for name, _ in weak), *by_effect]))
     shown = {name: checks.along[name] for name in names[:MOST_PANELS]}
-    shares = [held.share for ranges in shown.values() for held in ranges]
-    lowest = max(min([*shares, level]) - 0.15, 0)
+    places = [held for ranges in shown.values() for held in ranges]
+    # The long bar of a handful of rows may run off the chart, but never a dot.
+    ends = [held.limits()[0] if held.rows >= 10 else held.share for held in places]
+    lowest = max(min([*ends, level - 0.1]), 0)
     panels = {
         name: charts.coverage_chart(name, ranges, level, lowest, [h for n, h in weak if n == name])
         for name, ranges in shown.items()

@@ -81,9 +81,12 @@ def judge_intervals(evaluation: Evaluation, scores: Scores, n_weak_spots: int = 
             "The intervals are safe, but wider than they need to be.",
             f"{held}, which is more than chance explains.",
         )
+    sure = low > level - 0.1
     return Verdict(
-        "good",
-        "The intervals hold on these rows.",
+        "good" if sure else "caution",
+        "The intervals hold on these rows."
+        if sure
+        else "The intervals may hold; more rows would tell.",
         f"{held}, so the true rate is probably from {percent(low)} to {percent(high)}.",
     )
 
