@@ -104,3 +104,28 @@ def problem(seed, n=80, d=3, members=4, neurons=12):
     X_new = np.vstack([rng.uniform(-2, 2, (20, d)), rng.uniform(-10, 10, (10, d))])
     weights = rng.uniform(-1, 1, (members, d, neurons))
     return X, y, X_new, weights, rng.uniform(-1, 1, (members, neurons))
+
+
+def blended_weights(model, X, X_new):
+    """For each family of an ELMRegressor: its weight c_f, and every member's z in full.
+
+    For distinct, unweighted rows and a target that is not logged. The intercept has no penalty.
+    """
+    ensemble, chosen = model._ensembles[0], model.summary_["targets"][0]["chosen"]
+    inputs, new_inputs = ensemble.member_inputs(X), ensemble.member_inputs(X_new)
+    members, families = iter(ensemble.members), []
+    for family in chosen["families"]:
+        weights = np.zeros((family["members"], len(X_new), len(X)))
+        for z in weights:
+            layer = next(members).layer
+            training = dict(layer.split(inputs))
+            penalty = np.diag([1e-6] + [family["alpha"]] * (layer.n_neurons - 1))
+            for cell, rows in layer.split(new_inputs):
+                seen, rows = np.arange(len(X))[training[cell]], np.arange(len(X_new))[rows]
+                H, h = (
+                    layer.hidden(inputs[:, seen], cell).T,
+                    layer.hidden(new_inputs[:, rows], cell),
+                )
+                z[np.ix_(rows, seen)] = h.T @ np.linalg.solve(H.T @ H + penalty, H.T)
+        families.append((family["weight"], weights))
+    return families

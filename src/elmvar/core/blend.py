@@ -99,7 +99,10 @@ class BlendedEnsemble:
 
     def confidence_variance(self, features: Features, consensus: Consensus, noise: Array) -> Array:
         own = confidence_variance(consensus, noise / self.inflation, self.noise.spread_share)
-        return np.asarray(self.inflation * own + self.territory.effects @ features.doubt)
+        # Between the data, a loose fit's posterior can dwarf the error of knowing nothing at all.
+        ignorance = 1 + consensus.centre**2
+        outside = self.territory.effects @ features.doubt
+        return np.asarray(self.inflation * np.minimum(own, ignorance) + outside)
 
     def moments(self, X: Array) -> Moments:
         return self._evaluate(X)[0]

@@ -45,7 +45,8 @@ class Sketch:
         own = self.own.astype(np.float32)
         if len(own) == 1:
             return Sketch(own, self.probes.astype(np.float32))
-        steps = np.abs(self.probes).max(axis=1) / 127 + 1e-30
+        # An irrational count: sums of signs would often fall exactly halfway between two steps.
+        steps = np.abs(self.probes).max(axis=1) / (126 + 0.5**0.5) + 1e-30
         counts = np.round(self.probes / steps[:, None]).astype(np.int8)
         return Sketch(own, counts, steps.astype(np.float32))
 

@@ -13,9 +13,8 @@ from elmvar.core.factors import Gram
 from elmvar.core.layer import Layer
 from elmvar.core.noise import Consensus
 from elmvar.core.recipes import Recipe, draw
-from elmvar.core.ridge import Member
 from elmvar.core.scaling import Scaling
-from elmvar.engine.families import Family, blend, judge, penalty_unit, sample_grams
+from elmvar.engine.families import Family, blend, judge, sample_grams
 from elmvar.engine.memory import require_memory
 from elmvar.engine.noise_fit import Errors, fit_noise
 from elmvar.engine.progress import report
@@ -127,7 +126,7 @@ def fit_draft(
     noise_model, noise = fit_noise(errors, features.inputs, base, plan.noise, rng)
     ensemble = BlendedEnsemble(
         units.scaling,
-        tuple(member for family in families for member in _compact_members(family)),
+        tuple(member for family in families for member in family.members()),
         tuple(sizes.tolist()),
         tuple(weights.tolist()),
         units.offset,
@@ -179,13 +178,6 @@ def _check_memory(planned: Sequence[tuple[Recipe, int]], rows: Sampled, plan: Pl
         "Fitting so large an ensemble",
         "Lower n_members or n_neurons, or leave them unset.",
     )
-
-
-def _compact_members(family: Family) -> list[Member]:
-    """Under a firm penalty the whitening is well conditioned, and float32 holds it."""
-    if family.alpha < 1e-5 * penalty_unit(family.spectra[0]):
-        return family.members()
-    return [replace(m, whitening=m.whitening.astype(np.float32)) for m in family.members()]
 
 
 def _territory(inputs: Array, effects: Array) -> Territory:

@@ -1,7 +1,7 @@
 """Fit families of like members, and judge them on rows that they did not see."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import reduce
 from operator import add
 
@@ -38,6 +38,12 @@ class Family:
     def members(self, min_penalty: float = 0) -> list[Member]:
         alpha = max(self.alpha, min_penalty * penalty_unit(self.spectra[0]))
         return [solve(*pair, alpha) for pair in zip(self.layers, self.spectra, strict=True)]
+
+    def compact_members(self) -> list[Member]:
+        """For keeping: under a firm penalty, float32 is enough for the whitening."""
+        if self.alpha < 1e-5 * penalty_unit(self.spectra[0]):
+            return self.members()
+        return [replace(m, whitening=m.whitening.astype(np.float32)) for m in self.members()]
 
     def freedom(self) -> float:
         """The effective number of neurons in use, per cell."""

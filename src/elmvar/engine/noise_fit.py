@@ -18,6 +18,7 @@ from elmvar.engine.rows import Sampled
 _SPREAD_SHARES = np.array([0.15, 0.5])
 _PENALTIES = np.logspace(0.5, -5, 12)
 _MEAN_ABSOLUTE = (2 / np.pi) ** 0.5  # E|t| for a standard normal t
+_CHANCE_GAIN = 2.0  # in log-likelihood, from choosing among a few models of pure noise
 _MIN_ROWS = 30
 _N_CLUES = 3
 
@@ -67,10 +68,14 @@ def fit_noise(
     shares = softmax(-min(rows.evidence / 2, 100) * losses)
     kept = [index for index in range(len(fits)) if shares[index] > 0.02]
     shares /= shares[kept].sum()
+    log_std = sum(shares[index] * fits[index].held_out for index in kept)
+    varied = level * np.exp(2 * log_std) * factor + rest
+    gain = rows.evidence * float(errors.loss(level * factor + rest) - errors.loss(varied))
+    if mode == "auto":
+        if gain <= _CHANCE_GAIN:
+            return constant, np.full(len(rows), level)
+        shares *= 1 - _CHANCE_GAIN / gain  # a pattern that chance might explain is toned down
     held_out = level * np.exp(2 * sum(shares[index] * fits[index].held_out for index in kept))
-    gain = errors.loss(level * factor + rest) - errors.loss(held_out * factor + rest)
-    if mode == "auto" and gain * rows.evidence < 2.5:  # what chance alone can gain
-        return constant, np.full(len(rows), level)
     fitted = sum(shares[index] * fits[index].fitted for index in kept)
     varying = replace(
         constant,

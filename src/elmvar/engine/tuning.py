@@ -107,7 +107,8 @@ def prefers_log(rows: Sampled, plain: Array, logged: Array, *, slack: float) -> 
     ``rows.y`` is in its own units, and the held-out errors are of y and of log y.
     """
     typical = np.exp(rows.mean(np.log(rows.y)))  # the Jacobian of the transform
-    likelier = typical * rows.mean(np.abs(logged)) < 0.95 * rows.mean(np.abs(plain))
+    clearly = 0.95 - min(rows.evidence**-0.5, 0.2)
+    likelier = typical * rows.mean(np.abs(logged)) < clearly * rows.mean(np.abs(plain))
     undone = rows.y * np.expm1(-np.maximum(logged, -50))
     return bool(likelier and rows.mean(np.abs(undone)) < slack * rows.mean(np.abs(plain)))
 

@@ -1,0 +1,52 @@
+# Every target sets up what it needs, in .venv. Only Python 3.11+ and make are required.
+PYTHON ?= python3
+BIN := .venv/bin
+ONE_THREAD := OMP_NUM_THREADS=1 OPENBLAS_NUM_THREADS=1
+
+.PHONY: demo test lint test-torch test-oldest benchmark-setup clean
+
+demo: .venv/installed
+	mkdir -p build/demo
+	$(BIN)/elmvar fit examples/plots.csv --target yield -o build/demo/plots.elm
+	$(BIN)/elmvar predict build/demo/plots.elm examples/plots-new.csv -o build/demo/predictions.csv
+	$(BIN)/elmvar evaluate build/demo/plots.elm examples/plots-test.csv --report build/demo/report.html
+	@head -n 4 build/demo/predictions.csv
+
+test: .venv/installed-dev
+	$(ONE_THREAD) $(BIN)/pytest -q -n 2 --dist loadfile
+
+lint: .venv/installed-dev
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+
+# The GPU code, on CPU tensors. TORCH may name the release that a machine has a CPU build of.
+TORCH ?= torch
+test-torch: .venv/installed-dev
+	$(BIN)/pip install -q '$(TORCH)'
+	$(ONE_THREAD) $(BIN)/pytest -q -m torch
+
+# scikit-learn's estimator checks on its oldest supported release.
+test-oldest: .venv/installed-dev
+	$(BIN)/pip install -q --no-deps --upgrade --target .venv/oldest 'scikit-learn==1.6.*'
+	PYTHONPATH=.venv/oldest $(ONE_THREAD) $(BIN)/pytest -q tests/estimators/test_scikit_learn.py
+
+benchmark-setup: .venv/installed
+	$(BIN)/pip install -q -e '.[benchmark]'
+	$(BIN)/pip install -q --no-deps uncelme hpelm
+
+clean:
+	rm -rf .venv build dist
+
+$(BIN)/pip:
+	$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and "elmvar needs Python 3.11 or later: make PYTHON=python3.11")'
+	$(PYTHON) -m venv .venv
+
+.venv/installed: pyproject.toml | $(BIN)/pip
+	$(BIN)/pip install -q -e .
+	touch $@
+
+.venv/installed-dev: pyproject.toml | $(BIN)/pip
+	$(BIN)/pip install -q -e '.[dev]'
+	touch $@ .venv/installed

@@ -1,0 +1,116 @@
+"""Calibrate a draft on errors that neither its fit nor its tuning could flatter."""
+
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from elmvar.core.backend import Array
+from elmvar.core.blend import BlendedEnsemble
+from elmvar.core.calibration import observed_shape, student_shape
+from elmvar.core.distribution import Outcome
+from elmvar.engine.blend_fit import Draft, Plan, Units, fit_draft
+from elmvar.engine.progress import report, reporting
+from elmvar.engine.rows import Sampled
+from elmvar.engine.tuning import TUNING_ROWS
+from elmvar.engine.workers import ordered_map
+
+OUTLIER_LIMIT = 4.0  # robust standard deviations
+
+
+@dataclass(frozen=True)
+class HeldOut:
+    """Predictions for sampled rows by fits that did not see them, on the fitted scale."""
+
+    rows: Sampled  # y in its own units
+    centre: Array
+    noise: Array
+    variance: Array
+    method: str
+
+    @staticmethod
+    def of(rows: Sampled, results: Array, method: str) -> "HeldOut":
+        return HeldOut(rows, results[0], results[1], results[2], method)
+
+
+def calibrate(
+    draft: Draft, rows: Sampled, fitted_rows: Sampled, plan: Plan
+) -> tuple[BlendedEnsemble, HeldOut]:
+    """The calibrated ensemble, and the most trustworthy held-out predictions.
+
+    ``fitted_rows`` differs from ``rows`` where outliers were clipped.
+    """
+    scaling, evidence = draft.units.scaling, rows.evidence
+    n_inputs = float(np.sqrt(np.bincount(scaling.owners()[scaling.view(ranked=False)])).sum())
+    # Tuning saw the rows that leave-one-out is judged on, so those squared errors fall short by
+    # about this factor. It is a fit to simulations with 2 to 15 inputs.
+    flattery = 1 + (2 + 5 * n_inputs) / evidence
+    results = _on_fitted_scale(draft.units, draft.centre, draft.noise, draft.variance / flattery)
+    own = HeldOut.of(rows, results, "leave-one-out" if rows.groups is None else "5-fold by group")
+    enough = 100 + 12 * n_inputs
+    if not 3 <= evidence < enough:
+        return _calibrated(draft, [(own, 1.0)], plan), own
+    # With few rows the factor varies too much between problems. Refits measure it, noisily.
+    refits, trust = _refit(draft, rows, fitted_rows, plan), 0.7 * evidence / enough
+    return _calibrated(draft, [(refits, 1 - trust), (own, trust)], plan), refits
+
+
+def _refit(draft: Draft, rows: Sampled, fitted_rows: Sampled, plan: Plan) -> HeldOut:
+    """Five-fold cross-validation of the whole procedure, tuning included."""
+    rows, fitted_rows = rows.take(slice(TUNING_ROWS)), fitted_rows.take(slice(TUNING_ROWS))
+    folds, results = rows.folds(), np.empty((3, len(rows)))
+    again = replace(plan, log=draft.units.log, workers=1)
+
+    def without(fold: int) -> Array:
+        rest = fitted_rows.take(folds != fold)
+        ranges = np.array([np.fmin.reduce(rest.X), np.fmax.reduce(rest.X)])
+        with reporting(None):
+            other = fit_draft(rest, ranges, again, len(rest))
+        return _on_fitted_scale(other.units, *other.at(rows.X[folds == fold]))
+
+    used = np.unique(folds).tolist()
+    for done, found in enumerate(ordered_map(without, used, plan.workers)):
+        results[:, folds == used[done]] = found
+        report("Cross-validating", done + 1, len(used))
+    return HeldOut.of(rows, results, "5-fold refits" + " by group" * (rows.groups is not None))
+
+
+def _on_fitted_scale(units: Units, centre: Array, noise: Array, variance: Array) -> Array:
+    squared = units.scale**2
+    return np.array([units.offset + units.scale * centre, squared * noise, squared * variance])
+
+
+def _calibrated(draft: Draft, parts: list[tuple[HeldOut, float]], plan: Plan) -> BlendedEnsemble:
+    """Scale the variances to the pooled errors, and take the intervals' shape from them."""
+    log, evidence = draft.units.log, parts[-1][0].rows.evidence
+    y, centre, noise, variance, weight = np.hstack(
+        [
+            [p.rows.y, p.centre, p.noise, p.variance, share * p.rows.weight / p.rows.weight.sum()]
+            for p, share in parts
+        ]
+    )
+    residuals, scale = (np.log(y) if log else y) - centre, np.sqrt(variance)
+    # Outliers that the fit was told to ignore still widen the far quantiles, but not the std.
+    reach = OUTLIER_LIMIT * scale if plan.robust else np.inf
+    clipped = np.clip(residuals, -reach, reach)
+    inflation = _inflation(clipped / scale, variance, weight)
+    ratios = np.minimum(clipped - inflation * noise / 2, 5)  # of y to its log-normal mean
+    outcome = Outcome(
+        observed_shape(residuals / (scale * inflation**0.5), weight, evidence),
+        student_shape(evidence - 1),
+        evidence,
+        log,
+        float(np.log(weight @ np.exp(ratios))) if log else 0.0,
+        *plan.bounds,
+    )
+    return replace(draft.ensemble, inflation=inflation, outcome=outcome)
+
+
+def _inflation(errors: Array, variance: Array, weight: Array) -> float:
+    """The factor that makes the variances right on average, from standardised errors.
+
+    Their mean square is the usual answer, but one error in a very quiet place can dominate it.
+    So it is held to what the total squared error, or else the typical error, bears out.
+    """
+    total = weight @ (errors**2 * variance) / (weight @ variance)
+    typical = np.pi / 2 * (weight @ np.abs(errors)) ** 2
+    return max(float(min(weight @ errors**2, max(total, typical))), 0.01)
