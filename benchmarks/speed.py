@@ -102,7 +102,7 @@ def hpelm() -> None:
 
 
 def products(n: int, shapes: list[tuple[int, int | None, str]]) -> float:
-    """The time for bare matrix products over n rows: (p, q) is p × q times q × n, (p, None) a syrk."""
+    """Seconds for bare products over n rows: (p, q) is p × q times q × n, (p, None) a syrk."""
     rng, total, height = np.random.default_rng(0), 0.0, 4096
     for p, q, dtype in set(shapes):
         block = rng.random((q or p, height)).astype(dtype)

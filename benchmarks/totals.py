@@ -123,7 +123,7 @@ def print_speed() -> None:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__.partition("\n")[0])
-    parser.add_argument("--fields", type=int, default=40, help="fields per case; at least 2")
+    parser.add_argument("--fields", type=int, default=30, help="fields per case; at least 2")
     parser.add_argument("--only", choices=("coverage", "speed"))
     arguments = parser.parse_args()
     if arguments.only != "speed":

@@ -7,14 +7,25 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from elmvar import init, metrics
+    from elmvar import datasets, diagnostics, init, metrics
     from elmvar.estimators.classic import ClassicELM
     from elmvar.estimators.persistence import load
     from elmvar.estimators.regressor import ELMRegressor
     from elmvar.prediction import Prediction
+    from elmvar.selection import suggest
 
 __version__ = "0.1.0"
-__all__ = ["ClassicELM", "ELMRegressor", "Prediction", "init", "load", "metrics"]
+__all__ = [
+    "ClassicELM",
+    "ELMRegressor",
+    "Prediction",
+    "datasets",
+    "diagnostics",
+    "init",
+    "load",
+    "metrics",
+    "suggest",
+]
 
 # Imported on first use, so that `elmvar --help` does not wait for scikit-learn.
 _HOMES = {

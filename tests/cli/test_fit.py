@@ -59,7 +59,8 @@ def test_fit_tells_what_it_understood(run, examples):
         "irrigated input yes/no",
         "plot left out an ID",
         f"RMSE {load('m').summary_['targets'][0]['held_out']['rmse']:.2f}"[:-1],
-        "90% intervals held",
+        "90% intervals set from these errors",
+        "no test: run evaluate on other rows",
     ):
         assert words in told
     assert (result.out, "\x1b" in result.err) == ("", False)

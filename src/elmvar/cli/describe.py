@@ -56,7 +56,8 @@ def describe_fit(summary: dict[str, Any]) -> list[str]:
             rows.append(("Held-out error", "not available; run evaluate on other rows"))
         if "coverage90" in held_out:
             held = percent(held_out["coverage90"])
-            rows.append(("Calibration", f"90% intervals held {held} of held-out rows"))
+            rows.append(("Calibration", f"90% intervals set from these errors hold {held} of them"))
+            rows.append(("", "that is no test: run evaluate on other rows"))
         else:
             rows.append(("Calibration", "not checked; run evaluate on other rows"))
         for label, value in target["chosen"].items():

@@ -1,10 +1,14 @@
-"""Dates as people write them, read once with the day first and once with the month first."""
+"""Dates as people write them, read with the day first, the month first and the year first."""
 
 import polars as pl
 
 DATETIME = pl.Datetime("us")
 # Every date starts so, and few other texts do.
-START = r"^(?:\p{L}{3,10}[-/.,\s]+){0,2}(?:\d{4}|\d\d?(?:\p{L}{2,10}\d*)?)(?:$|[-/.,\s年])"
+START = (
+    r"^(?:\p{L}{3,10}[-/.,\s]+){0,2}(?:\d{4}|\d\d?(?:\p{L}{1,10}\d*)?|\d{8}T\d+Z?)"
+    r"(?:$|[-/.,:\s年])"
+)
+SHORT = r"^([0-9]{2})[-/][0-9]{1,2}[-/]([0-9]{2})(?:$|[^0-9])"  # either end may be the year
 
 _MONTH_NAMES = (
     "jan january januar janv janvier ene enero",
@@ -24,9 +28,15 @@ _MONTHS = {name: str(i) for i, names in enumerate(_MONTH_NAMES, 1) for name in n
 
 _WEEKDAY = r"^(?:mon|tue|wed|thu|fri|sat|sun)[a-z]*\.?,? "
 _TIME = (
-    r"^(?P<date>.+?)(?:(?:t|,? |, ?| at )(?P<hour>[0-9]{1,2}):(?P<minute>[0-9]{2})"
+    r"^(?P<date>.+?)(?:(?:t|:|,? |, ?| at )(?P<hour>[0-9]{1,2}):(?P<minute>[0-9]{2})"
     r"(?::(?P<second>[0-9]{2}(?:[.,][0-9]+)?))? ?(?P<half>am|pm)?"
-    r" ?(?:z|utc|gmt)?(?:[-+][0-9]{2}:?(?:[0-9]{2})?)?)?$"
+    r" ?(?:z|utc|[a-z]{1,3}t)?(?:[-+][0-9]{1,2}:?(?:[0-9]{2})?)?)?$"
+)
+# Spellings that are put into a usual order first: 20240131T093000, and the Unix date command's.
+_REORDERED = (
+    (r"^([12][0-9]{3})([0-9]{2})([0-9]{2})t([0-9]{2})([0-9]{2})([0-9]{2})", "$1-$2-$3 $4:$5:$6"),
+    (r"^(\p{L}{3} [0-9]{1,2}) ([0-9:]{8})(?: [a-z]{3,4}| [-+][0-9]{4})? ([0-9]{4})$", "$1 $3 $2"),
+    (r"^([0-9]{1,2}\.[0-9]{1,2}\.[0-9]{4}) ([0-9]{1,2})\.([0-9]{2})$", "$1 $2:$3"),
 )
 _DAY, _YEAR = r"(?P<day>[0-9]{1,2})", r"(?P<year>[12][0-9]{3}|[0-9]{2})"
 _MONTH, _FULL_YEAR = r"(?P<month>[0-9]{1,2})", r"(?P<year>[12][0-9]{3})"
@@ -38,7 +48,9 @@ _PLAIN_ORDERS = (
     rf"{_DAY}{_ORDINAL}[-/ ]?{_NAME},?[-/ ]?{_YEAR}",
     rf"{_NAME}[-/ ]{_DAY}{_ORDINAL},?[-/ ]{_YEAR}",
     rf"{_FULL_YEAR}[-/ ]{_NAME}[-/ ]{_DAY}",
-    rf"{_FULL_YEAR}-(?P<month>[0-9]{{2}})(?P<day>)",
+    rf"{_FULL_YEAR}[-/](?P<month>[0-9]{{2}})(?P<day>)",
+    rf"{_MONTH}[-/]{_FULL_YEAR}(?P<day>)",
+    rf"{_NAME}-(?P<year>[0-9]{{2}})(?P<day>)",  # as spreadsheets show a month
     rf"{_NAME}[-/ ]{_FULL_YEAR}(?P<day>)",
 )
 _EITHER_ORDER = rf"{_DAY}[-/]{_MONTH}[-/]{_YEAR}"
@@ -56,7 +68,7 @@ _COMMON_TIMES = (
 
 
 def read_both_ways(text: pl.Series) -> pl.DataFrame:
-    """Columns ``day-first`` and ``month-first``: the time under that order, or null if none.
+    """Columns ``day-first``, ``month-first`` and ``year-first``: the time in that order, or null.
 
     An offset from UTC is dropped: daily cycles follow the local clock. ``text`` is stripped, and
     its gaps are null.
@@ -68,10 +80,15 @@ def read_both_ways(text: pl.Series) -> pl.DataFrame:
                     text.str.to_datetime(spelling + time, time_unit="us", strict=False)
                     for spelling in spellings
                 )
-                return pl.DataFrame({"day-first": day_first, "month-first": month_first})
+                times = pl.DataFrame({"day-first": day_first, "month-first": month_first})
+                agreed = pl.when(pl.col("day-first") == pl.col("month-first")).then("day-first")
+                return times.with_columns(agreed.alias("year-first"))
 
     cell = text.str.normalize("NFKC").str.to_lowercase().str.replace_all(r"\s+", " ")
-    parts = cell.str.replace(_WEEKDAY, "").str.extract_groups(_TIME).struct.unnest()
+    cell = cell.str.replace(_WEEKDAY, "")
+    for pattern, usual in _REORDERED:
+        cell = cell.str.replace(pattern, usual)
+    parts = cell.str.extract_groups(_TIME).struct.unnest()
     date = pl.col("date")
 
     def fields(pattern: str) -> list[pl.Expr]:
@@ -86,6 +103,7 @@ def read_both_ways(text: pl.Series) -> pl.DataFrame:
         for order, midnight in (
             ("day-first", _midnight(year, second, first)),
             ("month-first", _midnight(year, first, second)),
+            ("year-first", pl.when(date.str.contains(SHORT)).then(_midnight(first, second, year))),
         )
     )
 

@@ -25,6 +25,35 @@ from elmvar.io.table import Table
 
 
 @dataclass
+class ShortDates:
+    """Dates such as 24-01-15, which may have the year at either end."""
+
+    starts: set[str] = field(default_factory=set)
+    ends: set[str] = field(default_factory=set)
+    year_first_fails: bool = False
+    only_year_first: bool = False
+
+    def add(self, cells: pl.Series, times: pl.DataFrame) -> None:
+        starts, ends = cells.str.extract_groups(dates.SHORT).struct.unnest()
+        as_usual = times["day-first"].is_not_null() | times["month-first"].is_not_null()
+        year_first = times["year-first"].is_not_null()
+        self.starts.update(starts.drop_nulls().unique())
+        self.ends.update(ends.drop_nulls().unique())
+        self.year_first_fails |= (as_usual & ~year_first).any()
+        self.only_year_first |= (year_first & ~as_usual).any()
+
+    @property
+    def may_be_year_first(self) -> bool:
+        return bool(self.starts) and not self.year_first_fails
+
+    @property
+    def look_year_first(self) -> bool:
+        """Days vary more than years do."""
+        varied_ends = len(self.ends) > max(2, len(self.starts))
+        return self.may_be_year_first and (self.only_year_first or varied_ends)
+
+
+@dataclass
 class Evidence:
     """Counts of a column's cells. Gaps are not counted."""
 
@@ -38,6 +67,9 @@ class Evidence:
     # Cells that make sense in two ways: numbers by the mark they hold, and "date".
     doubts: Counter[str] = field(default_factory=Counter)
     marks: set[str] = field(default_factory=set)  # that may be thousands separators
+    short_dates: ShortDates = field(default_factory=ShortDates)
+    hundreds: bool = False  # three digits and no mark, as 987 is beside 1.234
+    padded: bool = False  # leading zeros, as in a postcode
     magnitude: float = 0.0  # the sum of the numbers' sizes
     lowest: float = math.inf  # of the plain numbers
     highest: float = -math.inf
@@ -69,8 +101,14 @@ class Evidence:
         self.proofs[decimal] += len(marked) - doubtful
         if doubtful:
             self.marks.add(mark)
+        self.padded = self.padded or (not len(marked) and cells.str.contains("^0[0-9]{2}").any())
+        self._watch_hundreds(cells.filter(values.is_not_null()))
         self._add_plain(values)
         return True
+
+    def _watch_hundreds(self, cells: pl.Series) -> None:
+        if not (self.hundreds or self.proofs["point"] or self.proofs["comma"]):
+            self.hundreds = cells.str.contains("^[^0-9.,]*[1-9][0-9]{2}[^0-9.,]*$").any()
 
     def _add_plain(self, values: pl.Series) -> None:
         present = values.drop_nulls()
@@ -111,12 +149,14 @@ class Evidence:
             self.dates += _total(both, pl.any_horizontal(pl.exclude("n").is_not_null()))
             self._add_proofs(both, "day-first", "month-first")
             self.doubts["date"] += _total(both, pl.col("day-first") != pl.col("month-first"))
+            self.short_dates.add(rest["cell"], both)
 
     def _add_numbers(self, tally: pl.DataFrame) -> None:
         if not tally.height:
             return
         self.units.update(dict(tally.group_by("unit").agg(pl.col("n").sum()).iter_rows()))
         self._add_proofs(tally, "point", "comma")
+        self._watch_hundreds(tally["cell"])
         point, comma, mark = pl.col("point"), pl.col("comma"), pl.col("mark")
         for sign, grouped in ((",", point), (".", comma)):
             self.doubts[sign] += _total(tally, (point != comma) & (mark == sign))

@@ -16,11 +16,19 @@ HEAD_ROWS = 200
 LINE = "\0line"  # no cell holds a NUL, so no column has this name
 
 _FOOT_ROWS = 20
+_LABEL_COLUMNS = 5  # a subtotal's label stands near the left
 _FIGURE = re.compile(r"[-+−($€£¥\s]*[.,]?\d[\d\s.,:/'%$€£)-]*(?:[eE][-+]?\d+)?")
 _STARTS_AS_NUMBER = re.compile(r"\W*(?:[A-Z]{3} ?\W*)?\d(?!/|0\^)")  # unlike 1/s and 10^3 m
 _TOTAL = re.compile(
     r"(grand |sub)?totals?|totale|totaal|sum|summe|somme|suma|gesamt|average|mean|median|合计|合計"
 )
+# Alone, one of these may be a case: Max is a name, and SD a state.
+_STATISTIC = re.compile(
+    r"(min|max)(imum)?|s\.?[de]\.?m?|st(d|andard)?\.? ?(dev(iation)?|err(or)?)?\.?|var(iance)?"
+    r"|avg|mode|range|count|n|cv|mittelwert|moyenne"
+)
+_SUBTOTAL = r"(?i)^(?:sub-? ?total|sous-total|zwischensumme):?$"
+_TOTAL_ENDINGS = (" Total", " total", " Ergebnis")
 
 Row = list[str]
 
@@ -78,6 +86,18 @@ def _is_figure(cell: str) -> bool:
 
 def _is_gap(cell: str) -> bool:
     return cell.lower() in NUMBER_GAPS
+
+
+def _is_value(cell: str) -> bool:
+    return _is_figure(cell) or _is_gap(cell)
+
+
+def _label(row: Row) -> str:
+    return fold(next(filter(None, row), "")).partition("(")[0].rstrip(": ")
+
+
+def _is_summary(row: Row) -> bool:
+    return any(words.fullmatch(_label(row)) for words in (_TOTAL, _STATISTIC))
 
 
 def _figure_columns(rows: list[Row]) -> list[int]:
@@ -138,6 +158,7 @@ class Layout:
             self.remarks.append(f"Skipped {unit} {head['line'][body]}, taken for units: {units}.")
             body += 1
         self._head = head.slice(body)
+        self._row_before: pl.DataFrame | None = None
         self._header = _aligned(header.cells, rows[body:])
         self._name_columns(len(self._header or rows[body]))
 
@@ -175,22 +196,25 @@ class Layout:
         tail = records.tail(HEAD_ROWS)
         rows, lines = head_rows(tail), tail["line"].to_list()
         end = len(rows)
-        while end > max(1, len(rows) - _FOOT_ROWS) and self._is_footer(rows[:end], lines[:end]):
+        while end > max(1, len(rows) - _FOOT_ROWS):
+            neighbours = [rows[end - 2], *rows[end : end + 1]]
+            if not self._is_footer(rows[:end], lines[:end], any(map(_is_summary, neighbours))):
+                break
             end -= 1
         for row, line in zip(rows[end:], lines[end:], strict=True):
             label = quote(next(filter(None, row)), 30)
             self.remarks.append(f"Skipped {self._unit} {line} below the table: {label}.")
         return records.head(records.height - len(rows) + end)
 
-    def _is_footer(self, rows: list[Row], lines: list[int]) -> bool:
+    def _is_footer(self, rows: list[Row], lines: list[int], among_summaries: bool) -> bool:
         """Whether the last of ``rows`` is a total, or a note by itself."""
         *above, row = rows
         filled = [(i, cell) for i, cell in enumerate(row) if cell]
         column, label = filled[0]
-        if _TOTAL.fullmatch(fold(label).partition("(")[0].rstrip(": ")):
+        if _TOTAL.fullmatch(_label(row)) or (among_summaries and _is_summary(row)):
             others = [other[column] for other in above if len(other) > column]
             # Where the rest of the row names things too, "total" is just one of the categories.
-            figures_only = all(_is_figure(cell) or _is_gap(cell) for _, cell in filled[1:])
+            figures_only = all(_is_value(cell) for _, cell in filled[1:])
             return figures_only and label not in others
         if len(filled) > 1 or _is_figure(label) or _is_gap(label) or self._needed == 1:
             return False
@@ -210,7 +234,7 @@ class Layout:
             *(cells.list.get(i, null_on_oob=True).alias(c) for i, c in enumerate(self.columns)),
         )
         self._check_cell_length(table)
-        return self._drop_repeated_headers(table)
+        return self._drop_subtotals(self._drop_repeated_headers(table))
 
     def _is_whole_row(self, records: pl.DataFrame) -> pl.Series:
         """False for comments; a row of data with too many or too few cells is an error."""
@@ -251,6 +275,33 @@ class Layout:
         line = table[LINE].filter(repeats)[0]
         self.remarks.append(f"Skipped the header where it is repeated, as in {self._unit} {line}.")
         return table.filter(~repeats)
+
+    def _drop_subtotals(self, table: pl.DataFrame) -> pl.DataFrame:
+        """Rows called Subtotal, or "North Total" below a row of North, as spreadsheets add them."""
+        before = table.clear(1) if self._row_before is None else self._row_before
+        self._row_before = table.tail(1) if table.height else before
+        is_subtotal = pl.repeat(False, table.height, eager=True)
+        for column in self.columns[:_LABEL_COLUMNS]:
+            cells = table[column]
+            if cells.str.contains("(?i)total|summe|ergebnis").any():
+                cells = cells.str.strip_chars()
+                above = pl.concat([before[column].str.strip_chars(), cells]).head(table.height)
+                if column == self.columns[0]:
+                    is_subtotal |= cells.str.contains(_SUBTOTAL).fill_null(False)
+                for ending in _TOTAL_ENDINGS:
+                    is_subtotal |= (cells == above + ending).fill_null(False)
+        if is_subtotal.any():
+            # Where the rest of the row names things too, it is a category: a subtotal gastrectomy.
+            rows = table[self.columns].filter(is_subtotal).fill_null("").rows()
+            real = [sum(not _is_value(cell.strip()) for cell in row) == 1 for row in rows]
+            is_subtotal = is_subtotal.scatter(is_subtotal.arg_true(), real)
+        if not is_subtotal.any():
+            return table
+        lines = table[LINE].filter(is_subtotal)
+        self.remarks.append(
+            f"Skipped {count(len(lines), 'subtotal')}, the first in {self._unit} {lines[0]}."
+        )
+        return table.filter(~is_subtotal)
 
 
 def check_titles(titles: Sequence[str], name: str) -> None:

@@ -22,6 +22,7 @@ from elmvar.io.options import ReadOptions
 from elmvar.io.readings import ColumnReader, Reading
 from elmvar.io.sniffing import Conventions
 from elmvar.io.spool import replay
+from elmvar.io.summaries import TotalCheck
 from elmvar.io.table import Chunk, Table, open_table
 from elmvar.io.training import NUMBERS_ONLY
 
@@ -98,10 +99,16 @@ class MatchedTable:
         self.decimal_comma = "comma" in decimals and "point" not in decimals
         self._kept = []
         done = 0
+        totals = {name: TotalCheck(column) for name, column in self._targets.items()}
         for chunk in table.chunks():
-            self._kept.append(table.spool.keep(self._typed(chunk)))
+            typed = self._typed(chunk)
+            self._kept.append(table.spool.keep(typed))
+            for name, check in totals.items():
+                check.add(chunk, typed[name])
             done += chunk.cells.height
             report("Checking the cells", done, table.n_rows)
+        for check in totals.values():
+            check.finish()
 
     def _match_inputs(self) -> dict[str, str]:
         table, names = self.table, list(self.model.inputs)

@@ -86,6 +86,7 @@ def _take_apart(text: pl.Series) -> pl.DataFrame:
         .str.replace(r"""^(?:="(.*)"|'(.*))$""", "${1}${2}")  # ways to keep Excel from converting
         .str.replace(r"([0-9])[dD]([-+][0-9]+)$", "${1}e${2}")  # Fortran's exponent
         .str.replace(r"^\((.*)\)$", "-${1}")
+        .str.replace(rf"^(?:({_CURRENCY}) *-|- +({_CURRENCY}))$", "0 ${1}${2}")  # accountants' zero
     )
     cells = pl.DataFrame({"cell": text}).select(cell)
     # Testing a pattern is many times as fast as taking its groups, and most text fails the test.

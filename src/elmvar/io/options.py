@@ -4,7 +4,7 @@ from dataclasses import dataclass
 from typing import Literal
 
 Decimal = Literal["point", "comma"]
-DateOrder = Literal["day-first", "month-first"]
+DateOrder = Literal["day-first", "month-first", "year-first"]
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -22,7 +22,7 @@ class ReadOptions:
     decimal
         The decimal mark, for numbers such as 1,234 that can be read both ways.
     dates
-        The order of dates such as 03/04/2025 that can be read both ways.
+        The order of dates such as 03/04/2025 or 24-01-15 that can be read in several ways.
     missing
         One more spelling of a gap, such as -999 or n.d. Repeat it for several.
     """

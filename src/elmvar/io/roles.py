@@ -93,6 +93,14 @@ def number_is_id(name: str, seen: Evidence, only_input: bool) -> str | None:
     return "an ID" if named_like_id(name) and not is_measure else None
 
 
+def looks_like_code(name: str, seen: Evidence) -> bool:
+    """Whole numbers with an ID's name, with leading zeros, or that run on as 1001, 1002, 1003."""
+    if seen.fractional or (_AXIS_WORDS & {*_words(name)} and not named_like_id(name)):
+        return False
+    runs_on = seen.distinct and seen.filled > 9 and seen.highest - seen.lowest + 1 == seen.filled
+    return named_like_id(name) or seen.padded or (runs_on and not seen.counting)
+
+
 def number_is_date(name: str, seen: Evidence) -> bool:
     """Under a name like ``date``, 45322 is a spreadsheet's day count and 20240131 a date."""
     spans = ((10_000, 80_000), (19_000_101, 21_001_231))

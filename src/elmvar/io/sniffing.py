@@ -67,7 +67,7 @@ class Conventions:
     def reading(self, column: str, kind: Kind, trained: Reading | None = None) -> Reading:
         seen = self._evidence[column]
         if kind == "date":
-            return Reading(kind, order=self._date_order(seen, trained))
+            return Reading(kind, order=self._date_order(column, trained))
         if kind != "number":
             return trained or Reading(kind)
         decimal = self._decimal_mark(seen, trained)
@@ -81,10 +81,19 @@ class Conventions:
         )
         return reading if trained is None else _in_trained_unit(reading, trained, column)
 
-    def _date_order(self, seen: Evidence, trained: Reading | None) -> DateOrder | None:
+    def _date_order(self, column: str, trained: Reading | None) -> DateOrder | None:
+        seen = self._evidence[column]
+        given, learned = self._options.dates, trained.order if trained else None
+        if seen.short_dates.may_be_year_first and (given or learned) == "year-first":
+            return "year-first"
+        if seen.short_dates.look_year_first and not (given or learned):
+            raise ValueError(
+                f"The dates in column {quote(column)} may have the year first, as in 24-01-15. "
+                "Add --dates year-first, --dates day-first or --dates month-first."
+            )
         if (proven := _proven(seen, _ORDERS)) or not seen.doubts["date"]:
             return proven
-        return self._options.dates or self._order or (trained.order if trained else None)
+        return next((order for order in (given, self._order, learned) if order in _ORDERS), None)
 
     def _decimal_mark(self, seen: Evidence, trained: Reading | None) -> Decimal | None:
         with_point, with_comma = seen.doubts["."] > 0, seen.doubts[","] > 0
@@ -102,7 +111,7 @@ class Conventions:
             takes_thousands = with_comma if trained.decimal == "point" else with_point
             if trained.thousands or not takes_thousands:
                 return trained.decimal
-        return "point" if point_is_usual else None
+        return "point" if point_is_usual and not seen.hundreds else None
 
 
 def _proven(seen: Evidence, ways: tuple[_Way, _Way]) -> _Way | None:

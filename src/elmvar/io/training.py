@@ -18,13 +18,14 @@ from elmvar.io.readings import ColumnReader, Kind, Reading
 from elmvar.io.roles import (
     Roles,
     check_categories,
-    named_like_id,
+    looks_like_code,
     number_is_date,
     number_is_id,
     text_is_id,
 )
 from elmvar.io.sniffing import Conventions, column_kind, count_numbers
 from elmvar.io.spool import Kept, replay
+from elmvar.io.summaries import TotalCheck
 from elmvar.io.table import Chunk, Table
 
 NUMBERS_ONLY = "ClassicELM takes only numbers, without gaps."
@@ -140,7 +141,7 @@ def _remark_on_doubtful_types(plan: Plan, evidence: dict[str, Evidence]) -> None
                 f"{quote(column)} mixes numbers and words, and is read as categories. "
                 "If the words mark gaps, name them with --missing."
             )
-        if reading.kind == "number" and not seen.fractional and named_like_id(column):
+        if reading.kind == "number" and looks_like_code(column, seen):
             plan.remarks.append(
                 f"{quote(column)} is used as a quantity. If it is a code, give it to "
                 "--categorical, --group or --ignore."
@@ -156,6 +157,7 @@ class TrainingRows:
         self.gaps: Counter[str] = Counter()
         self._kept: list[Kept] = []
         self._fingerprint = Fingerprint()
+        self._totals = {column: TotalCheck(column) for column in plan.roles.target}
         if numbers_only:
             _check_numbers_only(plan)
         for chunk in table.chunks():
@@ -168,6 +170,8 @@ class TrainingRows:
             self.n_rows += rows.height
             self.n_skipped += chunk.cells.height - rows.height
             report("Checking the cells", self.n_rows + self.n_skipped, table.n_rows)
+        for check in self._totals.values():
+            check.finish()
         if self.n_rows < 2:
             targets = listing(plan.roles.target)
             raise ValueError(
@@ -179,6 +183,8 @@ class TrainingRows:
         plan = self.plan
         readers = {c: ColumnReader(c, r, plan.missing) for c, r in plan.others.items()}
         targets = pl.DataFrame([readers[c].read(chunk).cast(pl.Float64) for c in plan.roles.target])
+        for column, check in self._totals.items():
+            check.add(chunk, targets[column])
         complete = targets.select(pl.all_horizontal(pl.all().is_not_null())).to_series()
         chunk, columns = chunk.filter(complete), {s.name: s for s in targets.filter(complete)}
         for column in (*plan.roles.weight, *plan.roles.group):

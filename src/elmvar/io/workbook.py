@@ -72,8 +72,20 @@ def _cell_text(text: pl.Series, number: pl.Series) -> pl.Series:
     """The reader rounds numbers to nine decimals as text, and gives every date a time."""
     rounded = (text.cast(pl.Float64, strict=False) != number).fill_null(False)
     exact = number.cast(pl.String).zip_with(rounded, text).alias(text.name)
+    exact = _durations(exact)
     dates_alone = exact.str.replace(r"^(\d{4}-\d\d-\d\d) 00:00:00$", "$1")
     return dates_alone.str.replace(r"^1899-12-3[01] (\d\d:)", "$1")
+
+
+def _durations(text: pl.Series) -> pl.Series:
+    """The reader gives 30:00 hours as a time on the first of January 1900."""
+    is_date = text.str.contains(r"^\d{4}-\d\d-\d\d \d\d:")
+    is_early = text.str.contains(r"^(?:1899-12-3[01]|1900-01-\d\d) \d\d:")
+    if not is_early.any() or (is_date & ~is_early).any():
+        return text
+    day = text.str.extract(r"^1900-01-(\d\d) \d\d:").cast(pl.Int64)
+    hours = 24 * day + text.str.slice(11, 2).cast(pl.Int64, strict=False)
+    return (hours.cast(pl.String) + text.str.slice(13)).fill_null(text).alias(text.name)
 
 
 def _as_records(cells: pl.DataFrame) -> pl.DataFrame:

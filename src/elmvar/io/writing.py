@@ -27,6 +27,7 @@ _FORMATS = {
 _INTEGER = r"^(0|-?[1-9][0-9]{0,14})?$"
 _DECIMAL = r"^(-?(0|[1-9][0-9]{0,14})(\.(0|[0-9]*[1-9]))?)?$"
 _DATE = r"^((19|20)[0-9]{2}-[0-9]{2}-[0-9]{2})?$"
+_FLOAT_DIGITS = 17
 
 
 def output_format(path: Path | None) -> str:
@@ -126,7 +127,11 @@ def _fits(cells: pl.Series, dtype: pl.DataType, form: str) -> bool:
     if not cells.str.contains(form).all():
         return False
     typed = _typed(cells, dtype)
-    return typed.count() == (cells != "").sum() and (cells.str.len_bytes() <= 24).all()
+    if dtype == pl.Float64 and (cells.str.len_bytes() > 16).any():
+        digits = cells.str.replace(".", "", literal=True).str.strip_chars("-0")
+        if (digits.str.len_bytes() > _FLOAT_DIGITS).any():
+            return False
+    return typed.count() == (cells != "").sum()
 
 
 def _typed(cells: pl.Series, dtype: pl.DataType) -> pl.Series:
