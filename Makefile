@@ -34,7 +34,7 @@ test-oldest: .venv/installed-dev
 
 benchmark-setup: .venv/installed
 	$(BIN)/pip install -q -e '.[benchmark]'
-	$(BIN)/pip install -q --no-deps uncelme hpelm
+	$(BIN)/pip install -q --no-deps uncelme hpelm six
 
 clean:
 	rm -rf .venv build dist

@@ -150,8 +150,7 @@ def _relevance(model: Estimator, rows: Array) -> Array:
 
     def means(pieces: Iterator[Array]) -> Array:
         blocks = model._map_coded(pieces, lambda ensemble, block: ensemble.mean(block))
-        joined: Array = np.hstack(list(blocks))
-        return joined.reshape(len(model._ensembles), -1, len(probes))
+        return np.asarray(np.hstack(list(blocks)).reshape(len(model._ensembles), -1, len(probes)))
 
     moves = np.abs(means(map(swapped, range(n_inputs))) - means(iter([probes]))).mean(axis=2)
     largest = moves.max(axis=1, keepdims=True)
