@@ -139,3 +139,10 @@ def test_info(run, plots_model):
     told = " ".join(run("info", plots_model).out.split())
     assert "fitted on 600 rows" in told
     assert f"R² {summary['targets'][0]['held_out']['r2']:.3f}" in told
+
+
+def test_a_date_columns_span_is_shown(run):
+    rows = [f"{day}/01/24,{day % 5}\n" for day in range(31, 1, -1)]
+    Path("in.csv").write_text("when,y\n" + "".join(rows) + ",3\n")
+    result = run("fit", "in.csv", "--target", "y", "-o", "m.elm", "--members", 2, "--neurons", 4)
+    assert "date, day first, 2024-01-02 to 2024-01-31, 1 gap" in result.err

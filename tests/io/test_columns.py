@@ -32,6 +32,12 @@ def column(understand):
         (["7%", "12.5 %", "0"], [0.07, 0.125, 0]),
         (["$1,200.50", "-$3", "$-4", "($5)", "6"], [1200.5, -3, -4, -5, 6]),
         (["1.200,50 €", "-3,00 €"], [1200.5, -3]),
+        (["$ -", "$2.50", "$-", "-"], [0, 2.5, 0, None]),
+        (["- €", "2,5 €"], [0, 2.5]),
+        (["4-door", "2-door", "4-door"], ["4-door", "2-door", "4-door"]),
+        (["2005/06", "2006/07", "2005/06"], ["2005/06", "2006/07", "2005/06"]),
+        (["1/500", "1/1000", "1/2000", "1/1000"], ["1/500", "1/1000", "1/2000", "1/1000"]),
+        (["987", "1.234", "0.5"], [987, 1.234, 0.5]),
         (["EUR 5", "EUR 7.5"], [5, 7.5]),
         (["−1.5", "(2.5)", "3.5-", "+4", "１２"], [-1.5, -2.5, -3.5, 4, 12]),
         (["1e-3", "1.5E+2", "1.5D+01"], [0.001, 150, 15]),
@@ -55,7 +61,8 @@ def test_values(column, cells, values):
         *("%Y-%m-%d", "%Y/%m/%d", "%d/%m/%Y", "%m/%d/%Y", "%d.%m.%Y", "%d-%m-%Y", "%m/%d/%y"),
         *("%d.%m.%y", "%d %b %Y", "%d-%b-%y", "%B %d, %Y", "%a, %d %B %Y", "%d%b%Y"),
         *("%Y-%m-%d %H:%M:%S", "%Y-%m-%dT%H:%M:%S.000Z", "%Y-%m-%dT%H:%M:%S+02:00"),
-        *("%d/%m/%Y %H:%M", "%m/%d/%Y %I:%M %p"),
+        *("%d/%m/%Y %H:%M", "%m/%d/%Y %I:%M %p", "%d.%m.%Y %H.%M", "%Y%m%dT%H%M%SZ"),
+        *("%a %b %d %H:%M:%S CET %Y", "%d/%b/%Y:%H:%M:%S +0100", "%Y-%m-%d %H:%M GMT+1"),
     ],
 )
 def test_dates(column, spelling):
@@ -63,6 +70,35 @@ def test_dates(column, spelling):
     if "%M" not in spelling:
         times = [time.replace(hour=0, minute=0) for time in times]
     assert column(*(f"{time:{spelling}}" for time in times), "") == [*times, None]
+
+
+@pytest.mark.parametrize("spelling", ["%Y-%m", "%Y/%m", "%m/%Y", "%b-%y", "%B %Y"])
+def test_months(column, spelling):
+    months = [datetime(2005, 6, 1), datetime(1999, 12, 1), datetime(2024, 1, 1)]
+    assert column(*(f"{month:{spelling}}" for month in months)) == months
+
+
+@pytest.mark.parametrize("spelling", ["%y-%m-%d", "%y/%m/%d", "%y.%m.%d"])
+@pytest.mark.parametrize("days", [(15, 16, 28), (1, 1, 1)])
+def test_dates_that_seem_to_have_the_year_first_need_the_flag(column, spelling, days):
+    times = [datetime(2024, month, day) for month, day in enumerate(days, 1)]
+    cells = [f"{time:{spelling}}" for time in times]
+    with pytest.raises(ValueError, match=r"column 'x'.*--dates year-first"):
+        column(*cells)
+    assert column(*cells, dates="year-first") == times
+    assert [time.day for time in column(*cells, dates="day-first")] == [24] * 3
+
+
+@pytest.mark.parametrize(("day", "spelling"), [(31, "%d/%m/%y"), (1, "%d.%m.%y")])
+def test_one_date_a_year_is_not_taken_for_year_first(column, day, spelling):
+    times = [datetime(year, 12, day) for year in range(2015, 2024)]
+    assert column(*(f"{time:{spelling}}" for time in times)) == times
+
+
+def test_later_files_keep_the_year_first(understand, read_later):
+    trained = understand("x,y\n24-01-15,1\n24-02-20,2\n", dates="year-first")
+    assert read_later(trained, "x\n25-03-04\n").item() == datetime(2025, 3, 4)
+    assert read_later(trained, "x\n30/04/2025\n").item() == datetime(2025, 4, 30)
 
 
 @pytest.mark.parametrize("cells", [(45322, 45323), (20240131, 20240201)])
@@ -78,6 +114,9 @@ def test_ambiguous_cells_stop_until_a_flag_settles_them(column):
     assert column("15", "1,234", decimal="comma") == [15, 1.234]
     with pytest.raises(ValueError, match="--decimal"):
         column("15", "1.234", separator=";")
+    with pytest.raises(ValueError, match=r"line 3: '1\.234'.*--decimal"):
+        column("987", "1.234")
+    assert column("987", "1.234", decimal="comma") == [987, 1234]
     with pytest.raises(ValueError, match=r"'03/04/2025' in column 'x'.*--dates day-first"):
         column("03/04/2025", "05/05/2025")
     assert column("03/04/2025", "05/05/2025", dates="month-first")[0] == datetime(2025, 3, 4)
@@ -135,6 +174,14 @@ def test_identifiers_are_left_out_and_measurements_are_not(understand):
     assert set(found.plan.left_out) == {"column_1", "sample", "PatientID", "name", "blank"}
     assert "sample" in understand(header + "".join(rows), keep="sample").plan.inputs
     assert list(understand("n,y\n1,5\n2,6\n3,9\n").plan.inputs) == ["n"]
+
+
+def test_numbers_that_may_be_codes_are_used_with_a_remark(understand):
+    rows = [f"0{2100 + i % 3},{1001 + i},{i % 4},{2001 + i},{20 + i},{i % 5}\n" for i in range(12)]
+    found = understand("zip,part,site_id,Jahr,heat,y\n" + "".join(rows))
+    remarked = [name for name in found.plan.inputs if f"'{name}' is used as" in found.remarks]
+    assert remarked == ["zip", "part", "site_id"]
+    assert found.frame.row(0) == (2100, 1001, 0, 2001, 20, 0)
 
 
 def test_rows_without_a_target_are_skipped_and_counted(understand):

@@ -1,6 +1,6 @@
 """Workbooks, Parquet files and folders."""
 
-from datetime import date, datetime, time
+from datetime import date, datetime, time, timedelta
 from decimal import Decimal
 
 import openpyxl
@@ -31,6 +31,13 @@ def test_workbook_cells_keep_their_values(understand, tmp_path):
         (1.23456789012e-12, datetime(2024, 3, 4), 6.5, True, 1.5, 1.234),
         (None, datetime(2024, 3, 5, 12), 18, False, 2.5, 2.345),
     ]
+
+
+def test_durations_are_hours_and_early_dates_are_dates(understand, tmp_path):
+    cases = [(0, 0, 5), (1.5, 6, 6), (24, 12, 7), (1500.25, 18, 8)]
+    rows = [[None, timedelta(hours=h), time(t), date(1900, 1, d), d] for h, t, d in cases]
+    path = workbook(tmp_path / "a.xlsx", data=[[], [None, "run", "start", "day", "y"], *rows])
+    assert understand(path).frame.rows() == [(h, t, datetime(1900, 1, d), d) for h, t, d in cases]
 
 
 def test_a_stray_word_gets_the_sheets_row_number(understand, tmp_path):

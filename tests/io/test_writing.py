@@ -51,6 +51,13 @@ def test_parquet_types_only_what_loses_nothing(copy_to):
     assert first == (0, "007", ROWS[1][2], "=1+1", 3, 1.5, "1.10", date(2024, 3, 4), 0.5)
 
 
+def test_long_decimals_become_numbers_only_if_no_digit_changes(copy_to, tmp_path):
+    cells = ["0.30000000000000004", "-0.000000012345678901234567", "0.12345678901234567"]
+    (source := tmp_path / "long.csv").write_text(f"code,tiny,over\n{','.join(cells)}\n")
+    written = pl.read_parquet(copy_to("out.parquet", source)).row(0)
+    assert written == (0.1 + 0.2, -1.2345678901234567e-8, cells[2], 0.5)
+
+
 def test_parquet_keeps_its_own_types(copy_to, tmp_path):
     frame = pl.DataFrame({"code": ["1", "2"], "small": pl.Series([1, None], dtype=pl.Int8)})
     frame.write_parquet(source := tmp_path / "in.parquet")

@@ -26,9 +26,11 @@ def describe_table(table: "Table", rows: "TrainingRows") -> list[str]:
         details = [reading.describe()]
         if column in plan.n_categories:
             details.append(count(plan.n_categories[column], "category"))
+        if column in rows.date_spans:  # a year that was taken for a day shows here
+            details.append(" to ".join(rows.date_spans[column].drop_nulls().dt.to_string("%F")))
         if rows.gaps[column]:
             details.append(count(rows.gaps[column], "gap"))
-        inputs.append((column, "input", ", ".join(details)))
+        inputs.append((column, "input", ", ".join(filter(None, details))))
     lines += shortened(inputs)
     lines += [(column, "left out", reason) for column, reason in plan.left_out.items()]
     lines += [(column, "left out", "as you asked") for column in plan.roles.ignore]

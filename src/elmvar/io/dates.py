@@ -8,7 +8,7 @@ START = (
     r"^(?:\p{L}{3,10}[-/.,\s]+){0,2}(?:\d{4}|\d\d?(?:\p{L}{1,10}\d*)?|\d{8}T\d+Z?)"
     r"(?:$|[-/.,:\s年])"
 )
-SHORT = r"^([0-9]{2})[-/][0-9]{1,2}[-/]([0-9]{2})(?:$|[^0-9])"  # either end may be the year
+SHORT = r"^([0-9]{2})[-/.]([0-9]{1,2})[-/.]([0-9]{2})(?:$|[^0-9])"  # either end may be the year
 
 _MONTH_NAMES = (
     "jan january januar janv janvier ene enero",
@@ -49,7 +49,7 @@ _PLAIN_ORDERS = (
     rf"{_NAME}[-/ ]{_DAY}{_ORDINAL},?[-/ ]{_YEAR}",
     rf"{_FULL_YEAR}[-/ ]{_NAME}[-/ ]{_DAY}",
     rf"{_FULL_YEAR}[-/](?P<month>[0-9]{{2}})(?P<day>)",
-    rf"{_MONTH}[-/]{_FULL_YEAR}(?P<day>)",
+    rf"{_MONTH}[-/](?P<year>(?:19|20)[0-9]{{2}})(?P<day>)",  # 1/1000 is a dilution
     rf"{_NAME}-(?P<year>[0-9]{{2}})(?P<day>)",  # as spreadsheets show a month
     rf"{_NAME}[-/ ]{_FULL_YEAR}(?P<day>)",
 )
@@ -97,13 +97,14 @@ def read_both_ways(text: pl.Series) -> pl.DataFrame:
 
     plain = pl.coalesce(_midnight(*fields(pattern)) for pattern in _PLAIN_ORDERS)
     year, second, first = fields(_EITHER_ORDER)
+    short = [date.str.extract(SHORT, group) for group in (1, 2, 3)]
     days = parts.with_columns(plain=plain, since_midnight=_time_of_day())
     return days.select(
-        (pl.col("plain").fill_null(midnight) + pl.col("since_midnight")).alias(order)
+        (midnight + pl.col("since_midnight")).alias(order)
         for order, midnight in (
-            ("day-first", _midnight(year, second, first)),
-            ("month-first", _midnight(year, first, second)),
-            ("year-first", pl.when(date.str.contains(SHORT)).then(_midnight(first, second, year))),
+            ("day-first", pl.coalesce("plain", _midnight(year, second, first))),
+            ("month-first", pl.coalesce("plain", _midnight(year, first, second))),
+            ("year-first", pl.coalesce(_midnight(*short), "plain")),
         )
     )
 
@@ -128,6 +129,12 @@ def _time_of_day() -> pl.Expr:
     seconds = 60 * (60 * hour + number("minute")) + number("second")
     valid = (number("hour") <= 24) & (number("minute") < 60) & (number("second") < 61)
     return pl.when(valid).then((seconds * 1e6).round().cast(pl.Int64).cast(pl.Duration("us")))
+
+
+def is_season(text: pl.Series) -> pl.Series:
+    """Spans of two years, such as 2005/06 and 2012-13. The first could be taken for a month."""
+    start, end = text.str.extract_groups(r"^([0-9]{4})[-/]([0-9]{2})$").struct.unnest()
+    return ((start.cast(pl.Int64) + 1) % 100 == end.cast(pl.Int64)).fill_null(False)
 
 
 def from_numbers(text: pl.Series) -> pl.Series:

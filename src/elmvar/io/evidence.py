@@ -4,6 +4,7 @@ import math
 from collections import Counter
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass, field
+from datetime import date
 from typing import cast
 
 import polars as pl
@@ -34,7 +35,7 @@ class ShortDates:
     only_year_first: bool = False
 
     def add(self, cells: pl.Series, times: pl.DataFrame) -> None:
-        starts, ends = cells.str.extract_groups(dates.SHORT).struct.unnest()
+        starts, _, ends = cells.str.extract_groups(dates.SHORT).struct.unnest()
         as_usual = times["day-first"].is_not_null() | times["month-first"].is_not_null()
         year_first = times["year-first"].is_not_null()
         self.starts.update(starts.drop_nulls().unique())
@@ -48,9 +49,16 @@ class ShortDates:
 
     @property
     def look_year_first(self) -> bool:
-        """Days vary more than years do."""
-        varied_ends = len(self.ends) > max(2, len(self.starts))
-        return self.may_be_year_first and (self.only_year_first or varied_ends)
+        """Days vary more than years do, unless all are a month's first or last."""
+        if not self.may_be_year_first:
+            return False
+        if self.only_year_first:
+            return True
+        # Month ends would be the years 2028 to 2031, and records are of the past.
+        if self.starts == {"01"} or max(self.starts) > f"{date.today():%y}":
+            return False
+        monthly = self.ends == {"01"} and min(self.starts) > "12"
+        return monthly or len(self.ends) > max(2, len(self.starts))
 
 
 @dataclass
@@ -61,6 +69,7 @@ class Evidence:
     filled: int = 0
     booleans: int = 0
     dates: int = 0
+    seasons: int = 0  # such as 2005/06
     units: Counter[str] = field(default_factory=Counter)  # numbers, by their unit
     # Cells that make sense in one way only: point, comma, day-first or month-first.
     proofs: Counter[str] = field(default_factory=Counter)
@@ -145,6 +154,7 @@ class Evidence:
         self.booleans += int(rest["n"].filter(words.is_in(list(BOOLEANS))).sum())
         rest = rest.filter(pl.col("cell").str.contains(dates.START))
         if rest.height:
+            self.seasons += int(rest["n"].filter(dates.is_season(rest["cell"])).sum())
             both = dates.read_both_ways(rest["cell"]).with_columns(n=rest["n"])
             self.dates += _total(both, pl.any_horizontal(pl.exclude("n").is_not_null()))
             self._add_proofs(both, "day-first", "month-first")

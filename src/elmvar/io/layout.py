@@ -11,24 +11,21 @@ import polars as pl
 from elmvar.io import limits
 from elmvar.io.gaps import NUMBER_GAPS
 from elmvar.io.names import count, fold, listing, quote, skeleton, tidy
+from elmvar.io.subtotals import Subtotals
 
 HEAD_ROWS = 200
 LINE = "\0line"  # no cell holds a NUL, so no column has this name
 
 _FOOT_ROWS = 20
-_LABEL_COLUMNS = 5  # a subtotal's label stands near the left
 _FIGURE = re.compile(r"[-+−($€£¥\s]*[.,]?\d[\d\s.,:/'%$€£)-]*(?:[eE][-+]?\d+)?")
 _STARTS_AS_NUMBER = re.compile(r"\W*(?:[A-Z]{3} ?\W*)?\d(?!/|0\^)")  # unlike 1/s and 10^3 m
-_TOTAL = re.compile(
-    r"(grand |sub)?totals?|totale|totaal|sum|summe|somme|suma|gesamt|average|mean|median|合计|合計"
-)
+_TOTAL = re.compile(r"(grand |sub)?totals?|totale|totaal|sum|summe|somme|suma|gesamt|合计|合計")
+_AVERAGE = re.compile(r"average|mean|median")
 # Alone, one of these may be a case: Max is a name, and SD a state.
 _STATISTIC = re.compile(
     r"(min|max)(imum)?|s\.?[de]\.?m?|st(d|andard)?\.? ?(dev(iation)?|err(or)?)?\.?|var(iance)?"
     r"|avg|mode|range|count|n|cv|mittelwert|moyenne"
 )
-_SUBTOTAL = r"(?i)^(?:sub-? ?total|sous-total|zwischensumme):?$"
-_TOTAL_ENDINGS = (" Total", " total", " Ergebnis")
 
 Row = list[str]
 
@@ -96,8 +93,17 @@ def _label(row: Row) -> str:
     return fold(next(filter(None, row), "")).partition("(")[0].rstrip(": ")
 
 
-def _is_summary(row: Row) -> bool:
-    return any(words.fullmatch(_label(row)) for words in (_TOTAL, _STATISTIC))
+def _is_among_summaries(above: list[Row], below: list[Row]) -> bool:
+    """Whether the rows round one show that its label, such as SD, is a statistic's.
+
+    Codes do not vouch for each other, since N and SE are also directions. Nor does a total below:
+    the last case stands above it.
+    """
+    before, after = [_label(row) for row in above[-3:]], [_label(row) for row in below[:3]]
+    return any(map(_TOTAL.fullmatch, before)) or any(
+        _AVERAGE.fullmatch(label) or (len(label) > 2 and _STATISTIC.fullmatch(label))
+        for label in before + after
+    )
 
 
 def _figure_columns(rows: list[Row]) -> list[int]:
@@ -158,7 +164,7 @@ class Layout:
             self.remarks.append(f"Skipped {unit} {head['line'][body]}, taken for units: {units}.")
             body += 1
         self._head = head.slice(body)
-        self._row_before: pl.DataFrame | None = None
+        self._subtotals = Subtotals()
         self._header = _aligned(header.cells, rows[body:])
         self._name_columns(len(self._header or rows[body]))
 
@@ -197,8 +203,7 @@ class Layout:
         rows, lines = head_rows(tail), tail["line"].to_list()
         end = len(rows)
         while end > max(1, len(rows) - _FOOT_ROWS):
-            neighbours = [rows[end - 2], *rows[end : end + 1]]
-            if not self._is_footer(rows[:end], lines[:end], any(map(_is_summary, neighbours))):
+            if not self._is_footer(rows[:end], lines[:end], rows[end:]):
                 break
             end -= 1
         for row, line in zip(rows[end:], lines[end:], strict=True):
@@ -206,12 +211,14 @@ class Layout:
             self.remarks.append(f"Skipped {self._unit} {line} below the table: {label}.")
         return records.head(records.height - len(rows) + end)
 
-    def _is_footer(self, rows: list[Row], lines: list[int], among_summaries: bool) -> bool:
+    def _is_footer(self, rows: list[Row], lines: list[int], below: list[Row]) -> bool:
         """Whether the last of ``rows`` is a total, or a note by itself."""
         *above, row = rows
         filled = [(i, cell) for i, cell in enumerate(row) if cell]
         column, label = filled[0]
-        if _TOTAL.fullmatch(_label(row)) or (among_summaries and _is_summary(row)):
+        word = _label(row)
+        is_statistic = _STATISTIC.fullmatch(word) and _is_among_summaries(above, below)
+        if is_statistic or _TOTAL.fullmatch(word) or _AVERAGE.fullmatch(word):
             others = [other[column] for other in above if len(other) > column]
             # Where the rest of the row names things too, "total" is just one of the categories.
             figures_only = all(_is_value(cell) for _, cell in filled[1:])
@@ -277,24 +284,12 @@ class Layout:
         return table.filter(~repeats)
 
     def _drop_subtotals(self, table: pl.DataFrame) -> pl.DataFrame:
-        """Rows called Subtotal, or "North Total" below a row of North, as spreadsheets add them."""
-        before = table.clear(1) if self._row_before is None else self._row_before
-        self._row_before = table.tail(1) if table.height else before
-        is_subtotal = pl.repeat(False, table.height, eager=True)
-        for column in self.columns[:_LABEL_COLUMNS]:
-            cells = table[column]
-            if cells.str.contains("(?i)total|summe|ergebnis").any():
-                cells = cells.str.strip_chars()
-                above = pl.concat([before[column].str.strip_chars(), cells]).head(table.height)
-                if column == self.columns[0]:
-                    is_subtotal |= cells.str.contains(_SUBTOTAL).fill_null(False)
-                for ending in _TOTAL_ENDINGS:
-                    is_subtotal |= (cells == above + ending).fill_null(False)
-        if is_subtotal.any():
-            # Where the rest of the row names things too, it is a category: a subtotal gastrectomy.
-            rows = table[self.columns].filter(is_subtotal).fill_null("").rows()
-            real = [sum(not _is_value(cell.strip()) for cell in row) == 1 for row in rows]
-            is_subtotal = is_subtotal.scatter(is_subtotal.arg_true(), real)
+        is_subtotal = self._subtotals.find(table.drop(LINE))
+        if (row := self._subtotals.doubted) is not None:
+            self.remarks.append(
+                f"Kept {self._unit} {table[LINE][row]} and its like: they are labelled as totals, "
+                "but do not sum up the rows above them."
+            )
         if not is_subtotal.any():
             return table
         lines = table[LINE].filter(is_subtotal)

@@ -94,8 +94,9 @@ def _take_apart(text: pl.Series) -> pl.DataFrame:
     signs = pl.concat_str("sign", "inner", "closing", "last")
     unit = pl.coalesce("before", "after", pl.lit(""))
     well_formed = signs.is_in(["", "+", "-", "()"]) & ~unit.is_in(["st", "nd", "rd", "th"])
+    well_formed &= ~pl.col("hyphenated")
     clock = pl.col("cell").str.extract_groups(
-        r"^([0-9]{1,3}):([0-5][0-9])(?::([0-5][0-9](?:\.[0-9]+)?))? ?(?i:([ap])m)?$"
+        r"^([0-9]{1,5}):([0-5][0-9])(?::([0-5][0-9](?:\.[0-9]+)?))? ?(?i:([ap])m)?$"
     )
     hour, minute, second = (clock.struct.field(i).cast(pl.Float64) for i in "123")
     is_pm = clock.struct.field("4").str.to_lowercase() == "p"
@@ -103,6 +104,7 @@ def _take_apart(text: pl.Series) -> pl.DataFrame:
     return (
         cells.select(
             candidate.str.extract_groups(_PARTS).alias("parts"),
+            hyphenated=pl.col("cell").str.contains(r"[0-9]-\p{L}"),  # 4-door is not minus four
             hours=hour + minute / 60 + second.fill_null(0) / 3600,
         )
         .unnest("parts")

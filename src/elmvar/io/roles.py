@@ -98,7 +98,8 @@ def looks_like_code(name: str, seen: Evidence) -> bool:
     if seen.fractional or (_AXIS_WORDS & {*_words(name)} and not named_like_id(name)):
         return False
     runs_on = seen.distinct and seen.filled > 9 and seen.highest - seen.lowest + 1 == seen.filled
-    return named_like_id(name) or seen.padded or (runs_on and not seen.counting)
+    are_years = 1700 < seen.lowest <= seen.highest < 2100
+    return named_like_id(name) or seen.padded or (runs_on and seen.lowest > 99 and not are_years)
 
 
 def number_is_date(name: str, seen: Evidence) -> bool:

@@ -22,7 +22,7 @@ def column_kind(seen: Evidence) -> Kind:
         return seen.native
     if seen.filled and seen.booleans == seen.filled:
         return "boolean"
-    if _nearly_all(seen.dates, seen.filled):
+    if _nearly_all(seen.dates, seen.filled) and seen.seasons < seen.filled:
         return "date"
     measured = seen.fractional and 2 * seen.units.total() >= seen.filled
     return "number" if measured or _nearly_all(count_numbers(seen), seen.filled) else "text"

@@ -8,7 +8,7 @@ import polars as pl
 from elmvar.io.names import quote
 from elmvar.io.table import Chunk
 
-_TOLERANCE = 1e-3  # the rows may be shown rounded
+_TOLERANCE = 5e-3  # the rows may be shown rounded
 _FEWEST_PARTS = 5
 
 
@@ -17,7 +17,7 @@ class TotalCheck:
 
     def __init__(self, column: str) -> None:
         self._column = column
-        self._sum, self._n_rows = 0.0, 0
+        self._sum, self._n_nonzero = 0.0, 0
         self._largest: list[float] = []  # the two largest sizes
         self._ends: list[tuple[float, str]] = []  # the first and the last value, with their places
 
@@ -29,15 +29,15 @@ class TotalCheck:
         first, last = ((values[row], chunk.place(row)) for row in (rows[0], rows[-1]))
         self._ends = [self._ends[0] if self._ends else first, last]
         self._sum += cast(float, values.sum())
-        self._n_rows += len(rows)
+        self._n_nonzero += int((values != 0).sum())
         self._largest = sorted([*self._largest, *values.drop_nulls().abs().top_k(2)])[-2:]
 
-    def finish(self) -> None:
-        for value, place in self._ends if self._n_rows > _FEWEST_PARTS else ():
-            stands_out = abs(value) > 3 * self._largest[0]
-            if stands_out and math.isclose(value, self._sum - value, rel_tol=_TOLERANCE):
-                raise ValueError(
-                    f"{place}: {quote(self._column)} is the sum of all the other rows, so this "
-                    "looks like a total. Delete the row; or, if it is a real case, move it in "
-                    "among the others."
-                )
+    def remarks(self) -> list[str]:
+        """Only remarks: among small counts, a real case can be the sum of the rest by chance."""
+        return [
+            f"{place}: {quote(self._column)} is the sum of all the other rows. "
+            "If that row is a total, delete it: it is used as a case."
+            for value, place in (self._ends if self._n_nonzero > _FEWEST_PARTS else ())
+            if abs(value) > 3 * self._largest[0]
+            and math.isclose(value, self._sum - value, rel_tol=_TOLERANCE)
+        ]

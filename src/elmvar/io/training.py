@@ -155,6 +155,7 @@ class TrainingRows:
         self.plan, self._numbers_only = plan, numbers_only
         self.n_rows = self.n_skipped = 0
         self.gaps: Counter[str] = Counter()
+        self.date_spans: dict[str, pl.Series] = {}  # the first and the last
         self._kept: list[Kept] = []
         self._fingerprint = Fingerprint()
         self._totals = {column: TotalCheck(column) for column in plan.roles.target}
@@ -167,17 +168,23 @@ class TrainingRows:
                 learned = rows[[*plan.inputs, *plan.roles.target]]
                 self._fingerprint = self._fingerprint.adding(learned)
                 self.gaps.update(rows.null_count().row(0, named=True))
+                self._widen_date_spans(rows)
             self.n_rows += rows.height
             self.n_skipped += chunk.cells.height - rows.height
             report("Checking the cells", self.n_rows + self.n_skipped, table.n_rows)
         for check in self._totals.values():
-            check.finish()
+            plan.remarks += check.remarks()
         if self.n_rows < 2:
             targets = listing(plan.roles.target)
             raise ValueError(
                 f"{table.name} has {count(self.n_rows, 'row')} with a value for {targets}, "
                 "which is too few to learn from."
             )
+
+    def _widen_date_spans(self, rows: pl.DataFrame) -> None:
+        for column in rows.select(pl.col(pl.Datetime)):
+            times = pl.concat([self.date_spans.get(column.name, column.clear()), column])
+            self.date_spans[column.name] = pl.concat([times.bottom_k(1), times.top_k(1)])
 
     def _typed(self, chunk: Chunk) -> pl.DataFrame:
         plan = self.plan

@@ -65,27 +65,37 @@ def _best_sheet(book: fastexcel.ExcelReader, name: str, expected: Sequence[str])
 def _records(book: fastexcel.ExcelReader, title: str) -> pl.DataFrame:
     texts = book.load_sheet(title, header_row=None, skip_rows=0, dtypes="string").to_polars()
     numbers = book.load_sheet(title, header_row=None, skip_rows=0, dtypes="float").to_polars()
-    return _as_records(pl.DataFrame(list(map(_cell_text, texts, numbers))))
+    columns = list(map(_cell_text, texts, numbers))
+    if positions := [i for i, text in enumerate(texts) if _holds_durations(book, title, i, text)]:
+        spans = book.load_sheet(title, header_row=None, skip_rows=0, dtypes="duration").to_polars()
+        for i in positions:
+            columns[i] = _clock_text(spans.to_series(i)).fill_null(columns[i])
+    return _as_records(pl.DataFrame(columns))
 
 
 def _cell_text(text: pl.Series, number: pl.Series) -> pl.Series:
     """The reader rounds numbers to nine decimals as text, and gives every date a time."""
     rounded = (text.cast(pl.Float64, strict=False) != number).fill_null(False)
     exact = number.cast(pl.String).zip_with(rounded, text).alias(text.name)
-    exact = _durations(exact)
-    dates_alone = exact.str.replace(r"^(\d{4}-\d\d-\d\d) 00:00:00$", "$1")
-    return dates_alone.str.replace(r"^1899-12-3[01] (\d\d:)", "$1")
+    times_alone = exact.str.replace(r"^1899-12-3[01] (\d\d:)", "$1")
+    return times_alone.str.replace(r"^(\d{4}-\d\d-\d\d) 00:00:00$", "$1")
 
 
-def _durations(text: pl.Series) -> pl.Series:
-    """The reader gives 30:00 hours as a time on the first of January 1900."""
-    is_date = text.str.contains(r"^\d{4}-\d\d-\d\d \d\d:")
-    is_early = text.str.contains(r"^(?:1899-12-3[01]|1900-01-\d\d) \d\d:")
-    if not is_early.any() or (is_date & ~is_early).any():
-        return text
-    day = text.str.extract(r"^1900-01-(\d\d) \d\d:").cast(pl.Int64)
-    hours = 24 * day + text.str.slice(11, 2).cast(pl.Int64, strict=False)
-    return (hours.cast(pl.String) + text.str.slice(13)).fill_null(text).alias(text.name)
+def _holds_durations(book: fastexcel.ExcelReader, title: str, column: int, text: pl.Series) -> bool:
+    """As text, 30:00 hours is a time on 1 January 1900. Only the cell's type tells them apart."""
+    rows = text.str.contains(r"^190\d-\d\d-\d\d \d\d:").arg_true()
+    if not len(rows):
+        return False
+    one_row = book.load_sheet(title, header_row=None, skip_rows=rows[0], n_rows=1)
+    return one_row.available_columns()[column].dtype == "duration"
+
+
+def _clock_text(spans: pl.Series) -> pl.Series:
+    seconds = (spans.dt.total_milliseconds() / 1000).round().cast(pl.Int64)
+    size = seconds.abs()
+    minute, second = (part.cast(pl.String).str.zfill(2) for part in (size // 60 % 60, size % 60))
+    text = (size // 3600).cast(pl.String) + ":" + minute + ":" + second
+    return text.zip_with(seconds >= 0, "-" + text).alias(spans.name)
 
 
 def _as_records(cells: pl.DataFrame) -> pl.DataFrame:

@@ -27,7 +27,7 @@ _FORMATS = {
 _INTEGER = r"^(0|-?[1-9][0-9]{0,14})?$"
 _DECIMAL = r"^(-?(0|[1-9][0-9]{0,14})(\.(0|[0-9]*[1-9]))?)?$"
 _DATE = r"^((19|20)[0-9]{2}-[0-9]{2}-[0-9]{2})?$"
-_FLOAT_DIGITS = 17
+_SAFE_DIGITS = 15  # a float keeps any number of so many digits
 
 
 def output_format(path: Path | None) -> str:
@@ -127,11 +127,16 @@ def _fits(cells: pl.Series, dtype: pl.DataType, form: str) -> bool:
     if not cells.str.contains(form).all():
         return False
     typed = _typed(cells, dtype)
-    if dtype == pl.Float64 and (cells.str.len_bytes() > 16).any():
-        digits = cells.str.replace(".", "", literal=True).str.strip_chars("-0")
-        if (digits.str.len_bytes() > _FLOAT_DIGITS).any():
+    long = cells.str.len_bytes() > _SAFE_DIGITS + 1
+    if dtype == pl.Float64 and long.any():
+        stored = typed.filter(long).cast(pl.String)
+        if (_digits(stored) != _digits(cells.filter(long))).any():
             return False
     return typed.count() == (cells != "").sum()
+
+
+def _digits(numbers: pl.Series) -> pl.Series:
+    return numbers.str.replace_all(r"\.|e.*", "").str.strip_chars("-0")
 
 
 def _typed(cells: pl.Series, dtype: pl.DataType) -> pl.Series:
