@@ -1,5 +1,6 @@
 import io
 import json
+import socket
 import sys
 from importlib import import_module
 from pathlib import Path
@@ -146,3 +147,14 @@ def test_a_date_columns_span_is_shown(run):
     Path("in.csv").write_text("when,y\n" + "".join(rows) + ",3\n")
     result = run("fit", "in.csv", "--target", "y", "-o", "m.elm", "--members", 2, "--neurons", 4)
     assert "date, day first, 2024-01-02 to 2024-01-31, 1 gap" in result.err
+
+
+def test_an_absent_scheduler_is_named_before_the_file_is_read(fit_curve, monkeypatch):
+    pytest.importorskip("distributed")
+    monkeypatch.setattr(import_module("elmvar.cli.fit"), "SCHEDULER_SECONDS", 0.3)
+    with socket.socket() as closed:
+        closed.bind(("127.0.0.1", 0))
+        address = f"tcp://127.0.0.1:{closed.getsockname()[1]}"
+    result = fit_curve("--scheduler", address)
+    assert result.status == 1
+    assert result.err == f"Error: No Dask scheduler answers at {address}. Check --scheduler.\n"

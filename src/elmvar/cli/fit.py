@@ -1,5 +1,7 @@
 """`elmvar fit`: from a table to a model file."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
@@ -23,6 +25,7 @@ if TYPE_CHECKING:
     from elmvar.io.training import TrainingRows
 
 IN_MEMORY_CELLS = 5_000_000  # a larger table is streamed
+SCHEDULER_SECONDS = 5.0  # to wait for its answer
 
 _COLUMNS = Group("Columns", sort_key=2)
 _MODEL = Group("Model", sort_key=3)
@@ -97,17 +100,14 @@ def fit(
     check_output(output, [data])
 
     roles = Roles(target, weight, group, ignore, categorical, keep)
-    with open_table(data, reading, roles.named()) as table:
+    with _cluster(scheduler) as cluster_width, open_table(data, reading, roles.named()) as table:
         plan = plan_reading(table, roles, reading, case_sensitive)
         rows = TrainingRows(table, plan, numbers_only=classic)
         console.say(*describe_table(table, rows))
         console.notes([*table.remarks, *plan.remarks])
         estimator = elmvar.ClassicELM if classic else elmvar.ELMRegressor
         model = estimator(**settings, **hardware.settings())
-        if scheduler is None:
-            _train(model, rows)
-        else:
-            _train_on_cluster(model, rows, scheduler)
+        _train(model, rows, cluster_width)
     model._notes = rows.notes().to_json()
     model.save(output)
     console.say("", *describe_fit(model.summary_), "", f"Saved {output}")
@@ -126,9 +126,13 @@ def _check_model_path(output: Path) -> None:
         raise ValueError(f"fit writes a model, not a table. Call it {output.stem or 'model'}.elm.")
 
 
-def _train(model: Any, rows: "TrainingRows") -> None:
+def _train(model: Any, rows: "TrainingRows", cluster_width: int | None) -> None:
     from elmvar.engine.batches import Batches
 
+    if cluster_width is not None:
+        # This process reads the file and sends its pieces out, so the workers need not see it.
+        model.fit(Batches(rows.batches, cluster_width=cluster_width))
+        return
     if rows.n_rows * len(rows.plan.inputs) > IN_MEMORY_CELLS:
         model.fit(Batches(rows.batches))
         return
@@ -137,16 +141,19 @@ def _train(model: Any, rows: "TrainingRows") -> None:
     model.fit(batch.X, batch.y, **{name: v for name, v in extras.items() if v is not None})
 
 
-def _train_on_cluster(model: Any, rows: "TrainingRows", scheduler: str) -> None:
-    """This process reads the file and sends its pieces out, so the workers need not see it."""
-    from elmvar.engine.batches import Batches
+@contextmanager
+def _cluster(scheduler: str | None) -> Iterator[int | None]:
+    """Connect before a large file is read, and yield how many pieces may be out at once."""
     from elmvar.extras import require
 
+    if scheduler is None:
+        yield None
+        return
     try:
-        client = require("distributed", "dask").Client(scheduler, timeout=10)
+        client = require("distributed", "dask").Client(scheduler, timeout=SCHEDULER_SECONDS)
     except (OSError, ValueError) as error:
         raise OSError(f"No Dask scheduler answers at {scheduler}. Check --scheduler.") from error
     with client:
         if not (threads := sum(client.nthreads().values())):
             raise OSError(f"The scheduler at {scheduler} has no workers. Start some first.")
-        model.fit(Batches(rows.batches, cluster_width=2 * threads))
+        yield 2 * threads
