@@ -11,7 +11,7 @@ from elmvar.report.effects import effects_by_target
 from elmvar.report.formats import figure, percent
 from elmvar.report.scores import Evaluation, Scores
 from elmvar.report.svg import Axis
-from elmvar.report.verdict import judge_intervals, what_would_help
+from elmvar.report.verdict import findings, judge_intervals, what_would_help
 
 
 def simulate(seed, n=1200):
@@ -34,6 +34,18 @@ def test_the_noisy_range_is_the_one_weak_spot(model):
     assert [held.rows for held in checks.along["a"]] == [200] * 6
     assert checks.shares["noise"] > 0.97
     assert sum(checks.shares.values()) == pytest.approx(1)
+
+
+def test_ranges_that_only_share_an_overall_failure_are_not_named(model):
+    inputs, y = simulate(1)
+    y = y + 10 * (inputs["a"].to_numpy() > 0.75)
+    checks = check_target(model.predict_distribution(inputs), inputs, y[:, None], 0, 0.9)
+    scores = Scores("y", 1, 0.5, checks.inside.mean(), 1, 1, 1)
+    evaluation = Evaluation("f", 0.9, len(y), 0, 0, [scores], 0, None, None)
+    places = [line for line in findings(evaluation, scores, checks) if line.startswith("Where")]
+    assert "b" in dict(checks.weak_spots(0.9))
+    assert [line.split()[1] for line in places] == ["a", "a"]
+    assert places[0].endswith("held none of 200 rows.")
 
 
 def test_every_row_is_in_one_range(model):

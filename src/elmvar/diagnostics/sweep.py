@@ -34,9 +34,10 @@ class Sweep:
         coded = np.concatenate(list(checked(model)._coded(X)), dtype=float)
         labels, kinds = model._layout.labels, model._layout.kinds
         if along is None and len(labels) > 1:
+            example = next((i for i, kind in enumerate(kinds) if kind in (NUMBER, DATE)), 0)
             raise ValueError(
                 f"The model has {len(labels)} inputs. Choose one by name or position, as in "
-                f"along={labels[0]!r}."
+                f"along={labels[example]!r}."
             )
         column = position("along", 0 if along is None else along, labels)
         if kinds[column] not in (NUMBER, DATE):

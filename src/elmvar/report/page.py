@@ -21,6 +21,7 @@ from elmvar.report.verdict import findings, judge_intervals, score_rows, what_wo
 
 MOST_PANELS = 24
 
+_LONGEST_FIGURE = 7
 _PARTS = {
     "noise": ("Noise", "Scatter that these inputs do not explain", "Better inputs"),
     "sampling": ("Sampling", "Chance in the training rows", "More data"),
@@ -95,9 +96,12 @@ def _verdict(evaluation: Evaluation, scores: Scores, checks: Checks, warnings: l
 
 
 def _scores(scores: Scores, level: float) -> str:
+    rows = score_rows(scores, level)
+    # A figure that wraps within its tile reads as two figures.
+    look = ' class="long"' * any(len(value) > _LONGEST_FIGURE for _, value, _ in rows)
     tiles = (
-        f"<div><dt>{name}</dt><dd><b>{value}</b>{meaning}</dd></div>"
-        for name, value, meaning in score_rows(scores, level)
+        f"<div><dt>{name}</dt><dd><b{look}>{value}</b>{meaning}</dd></div>"
+        for name, value, meaning in rows
     )
     return f'<dl class="scores">{"".join(tiles)}</dl>'
 

@@ -10,7 +10,7 @@ from elmvar.report.formats import short_figure
 
 Tick = tuple[float, str]
 
-_LETTER_WIDTH = 6.2
+_LETTER_WIDTH = 7.0  # a digit's, in a wide font
 
 
 def safe(text: object) -> str:
@@ -93,7 +93,7 @@ class Chart:
     def _frame(self) -> str:
         x, y, parts = self._x, self._y, []
         needed = sum(_LETTER_WIDTH * (len(label) + 2) for _, label in x.ticks)
-        for value, label in x.ticks[:: 1 + int(needed // (self._right - self._left + 20))]:
+        for value, label in x.ticks[:: 1 + int(needed // (self._right - self._left + 10))]:
             across, _ = self._at(value, y.low)
             parts.append(f'<path class="grid" d="M{across} {self._top}V{self._bottom}"/>')
             half = _LETTER_WIDTH * len(label) / 2

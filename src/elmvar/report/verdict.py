@@ -94,9 +94,12 @@ def judge_intervals(evaluation: Evaluation, scores: Scores, n_weak_spots: int = 
 def findings(evaluation: Evaluation, scores: Scores, checks: Checks) -> list[str]:
     """The sentences under the headline."""
     sentences = [_accuracy(scores)]
-    for name, held in checks.weak_spots(evaluation.level)[:3]:
+    # Where the intervals fail overall, only a range that is worse still is worth naming.
+    fail = judge_intervals(evaluation, scores).tone == "bad"
+    for name, held in checks.weak_spots(scores.coverage if fail else evaluation.level)[:3]:
+        share = f"only {percent(held.share)}" if held.inside else "none"
         sentences.append(
-            f"Where {name} is {held.label}, the intervals held only {percent(held.share)} of "
+            f"Where {name} is {held.label}, the intervals held {share} of "
             f"{count(held.rows, 'row')}."
         )
     if outside := checks.extrapolating:
