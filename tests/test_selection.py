@@ -160,6 +160,8 @@ def test_mistakes_are_named(plane):
         elmvar.suggest(model, candidates, 501, pending=candidates)
     with pytest.raises(ValueError, match=r"In pending: .*3 features"):
         elmvar.suggest(model, candidates, 1, pending=np.zeros((1, 3)))
+    with pytest.raises(ValueError, match="not their positions"):
+        elmvar.suggest(model, candidates, 1, pending=elmvar.suggest(model, candidates, 2))
     with pytest.raises(ValueError, match=r"In candidates: .*infinity"):
         elmvar.suggest(model, [[0, np.inf]], 1)
     with pytest.raises(ValueError, match="not fitted"):

@@ -58,6 +58,11 @@ def suggest(model: Estimator, candidates: Any, n: int, pending: Any = None) -> A
     n = check_count("n", n)
     rows = _coded(model, candidates, "candidates")
     idle = pending is None or known_length(pending) == 0
+    if not idle and _are_positions(pending):
+        raise ValueError(
+            "pending takes a table of rows, not their positions. Pass those rows of the "
+            "candidates, as in candidates[picks]."
+        )
     running = rows[:0] if idle else _coded(model, pending, "pending")
     n_runs = check_runs(n + len(running))
     positions = _available(rows, running, n)
@@ -85,6 +90,12 @@ def check_runs(n_runs: int) -> int:
             f"is {n_runs:,}. Measure some, fit again, and ask for the rest."
         )
     return n_runs
+
+
+def _are_positions(pending: Any) -> bool:
+    """As `suggest` returns them. The usual advice, to reshape, would make inputs of them."""
+    flat = isinstance(pending, list | tuple) or getattr(pending, "ndim", 0) == 1
+    return flat and all(isinstance(item, int | np.integer) for item in pending)
 
 
 def _coded(model: Estimator, table: Any, name: str) -> Array:

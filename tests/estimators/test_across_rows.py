@@ -120,7 +120,12 @@ def test_the_mean_over_100_copies_of_a_cell_has_that_cells_model_variance(model)
     assert mean.labels is None
     assert_allclose(mean.mean, cell.mean, rtol=1e-6)
     assert_allclose(mean.model_variance, cell.model_variance, rtol=1e-4)
-    assert_allclose(mean.bias_variance, cell.bias_variance, rtol=1e-4)
+    if model._ensembles[0].outcome.log:  # copies share Cox's factor, but not all of exp(σ²)
+        noise = np.log1p(cell.noise_variance / cell.mean**2)
+        doubt = (cell.model_variance + cell.bias_variance) * (1 + noise / 2) / np.exp(noise)
+        assert_allclose(mean.model_variance + mean.bias_variance, doubt, rtol=1e-3)
+    else:
+        assert_allclose(mean.bias_variance, cell.bias_variance, rtol=1e-4)
     assert_allclose(mean.noise_variance, cell.noise_variance / 100, rtol=1e-4)
 
 
@@ -141,6 +146,17 @@ def test_totals_of_a_log_target_are_positive_and_skewed(models):
     assert (found.mean[1], lower[1], upper[1], found.std[1]) == (0, 0, 0, 0)
     assert found.extrapolating.tolist() == [True, False]
     assert_allclose(found.exceedance([upper[0], 1]), [0.005, 0])
+
+
+def test_a_noisy_log_targets_mean_is_as_certain_as_coxs_formula_says():
+    X, rng, ratios = simulated(0, 600)[0], np.random.default_rng(0), []
+    for seed in range(4):
+        y = np.exp(X[:, 0] + 1.5 * rng.normal(size=600))
+        model = ELMRegressor(4, 8, noise="constant", target_transform="log", random_state=seed)
+        lower, upper = model.fit(X, y).predict_total(X).interval(0.9, "confidence")
+        cox = np.sqrt((1.5**2 + 1.5**4 / 2) / 600)
+        ratios.append(np.log(upper / lower) / (2 * 1.645 * cox))
+    assert 0.9 < np.mean(ratios) < 1.5
 
 
 def test_totals_respect_the_bounds(models):
@@ -202,9 +218,13 @@ def test_frames_lazy_frames_threads_and_several_targets():
         ({"weights": [1, np.nan, 1]}, "weights is NaN or infinite in row 1"),
         ({"weights": np.inf}, "weights is NaN or infinite"),
         ({"weights": np.ones((3, 2))}, "one number per row"),
-        ({"weights": "area"}, "weights must be one number"),
+        ({"weights": "area"}, r"Pass weights=table\['area'\]"),
+        ({"weights": np.array([1, 2, 3], "m8[D]")}, "weights must be one number"),
+        ({"weights": np.ma.masked_less([1, -9999, 2], 0)}, "weights is masked in row 1"),
+        ({"by": np.ma.masked_equal([1, 2, 255], 255)}, "by is masked in row 2"),
+        ({"by": np.ones((3, 2))}, "Join several columns"),
         ({"by": [1, 2, 3, 4]}, "3 rows, but by has 4"),
-        ({"by": "region"}, "one label for each row of X, not 'region'"),
+        ({"by": "region"}, r"Pass by=table\['region'\]"),
         ({"by": ["a", np.nan, "b"]}, "by is blank in row 1"),
         ({"by": pl.Series(["a", "b", None])}, "by is blank in row 2"),
         ({"by": ["a", 1, "b"]}, "cannot be sorted"),

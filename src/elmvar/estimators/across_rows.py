@@ -13,7 +13,7 @@ from scipy.special import ndtri
 
 from elmvar.core.backend import Array, column_dots
 from elmvar.core.checks import check_choice, check_count
-from elmvar.core.distribution import Outcome
+from elmvar.core.distribution import Outcome, bounded_exp
 from elmvar.core.hashing import mix, row_hashes
 from elmvar.core.moments import Loadings, Moments
 from elmvar.engine.memory import require_memory
@@ -29,7 +29,8 @@ _DRAWS_AT_ONCE = 256
 class UnitLoadings:
     """Some rows of one target, in its own units. Loadings are (k, n), and the rest (n,).
 
-    Each column's squares sum to the `Prediction` field of the same name.
+    Each column's squares sum to the `Prediction` field of the same name, except that a log
+    target's bias leaves out what is independent between rows.
     """
 
     mean: Array
@@ -43,16 +44,26 @@ class UnitLoadings:
     def of(loadings: Loadings, outcome: Outcome, n_members: int) -> "UnitLoadings":
         """A log target's loadings are multiplied by its mean, which is the delta method."""
         moments, model, bias = loadings.moments, loadings.model, loadings.bias
-        mean, *_, bias_variance, noise, _ = _Target("", moments, outcome).values()
+        mean, *_, noise, _ = _Target("", moments, outcome).values()
         if outcome.log:
             model, bias = mean * model, mean * bias
+            doubt = bounded_exp(moments.sampling + moments.weight + moments.bias) - 1
+            shared = mean**2 * doubt * cox_factor(moments.noise)
             # What the delta method leaves out counts as bias, correlated as the whole error is.
             whole = np.vstack([model, bias])
-            rest = np.maximum(bias_variance - column_dots(bias, bias), 0)
-            bias = np.vstack([bias, whole * np.sqrt(_ratio(rest, column_dots(whole, whole)))])
+            rest = np.maximum(_ratio(shared, column_dots(whole, whole)) - 1, 0)
+            bias = np.vstack([bias, whole * np.sqrt(rest)])
         # The model's loadings end with one for each member, which carry the weight variance.
         sampling, weight = model[:-n_members], model[-n_members:]
         return UnitLoadings(mean, sampling, weight, bias, noise, moments.extrapolating)
+
+
+def cox_factor(noise: Array) -> Array:
+    """How much estimating σ² adds to the variance of a log-normal's log mean, μ + σ²/2.
+
+    From n rows that variance is σ²/n + σ⁴/2n (Cox's formula), against σ²/n for μ alone.
+    """
+    return 1 + noise / 2
 
 
 def known_length(X: Any) -> int | None:

@@ -17,7 +17,12 @@ from elmvar.core.backend import Array, column_dots
 from elmvar.core.distribution import Outcome
 from elmvar.core.moments import Moments
 from elmvar.engine.memory import require_memory
-from elmvar.estimators.across_rows import UnitLoadings, known_length, unit_loadings_by_block
+from elmvar.estimators.across_rows import (
+    UnitLoadings,
+    cox_factor,
+    known_length,
+    unit_loadings_by_block,
+)
 from elmvar.estimators.columns import _gaps
 from elmvar.estimators.data import _LARGEST, _name_rows
 from elmvar.prediction import Prediction, _Target
@@ -121,11 +126,14 @@ class _Sums:
 
 
 def _log_normal(moments: Moments) -> Moments:
-    """The moments on the log scale that `_Target.values` turns into the given ones."""
-    size = np.where(moments.centre > 0, moments.centre, 1) ** 2
+    """The moments on the log scale that give this mean, model variance and noise.
+
+    For one row they are that row's own.
+    """
+    size = np.where(moments.centre**2 > 0, moments.centre**2, 1)
     sampling, weight = moments.sampling / size, moments.weight / size
     noise = np.log1p(moments.noise / size)
-    whole = np.log1p((sampling + weight + moments.bias / size) / np.exp(noise))
+    whole = np.log1p((sampling + weight + moments.bias / size) / cox_factor(noise))
     with np.errstate(divide="ignore"):
         centre = np.log(moments.centre) - noise / 2
     bias = whole - sampling - weight
@@ -146,8 +154,13 @@ def _require_length(name: str, values: Array, n_rows: int) -> None:
 
 
 def _read_weights(weights: Any) -> Array:
+    _refuse_name("weights", weights)
+    _refuse_masked("weights", weights, "Give 0 to leave a row out.")
     try:
-        values = np.asarray(1.0 if weights is None else weights, dtype=float)
+        given = np.asarray(1.0 if weights is None else weights)
+        if given.dtype.kind in "cmM":  # NumPy would count a duration's ticks
+            raise TypeError
+        values = given.astype(float, copy=False)
     except (TypeError, ValueError):
         raise ValueError("weights must be one number, or one number for each row of X.") from None
     if values.ndim > 1:
@@ -157,8 +170,21 @@ def _read_weights(weights: Any) -> Array:
     return values
 
 
+def _refuse_name(name: str, given: Any) -> None:
+    if isinstance(given, str):
+        raise ValueError(f"{name} takes a column, not its name. Pass {name}=table[{given!r}].")
+
+
+def _refuse_masked(name: str, given: Any, remedy: str) -> None:
+    """NumPy drops a mask in silence, and a raster's no-data code would then count."""
+    if np.ma.isMaskedArray(given) and np.ma.is_masked(given):
+        raise ValueError(f"{name} is masked in {_name_rows(given.mask, 0)}. {remedy}")
+
+
 def _read_labels(by: Any) -> tuple[Array, Array]:
     """The distinct labels in order, and each row's position among them."""
+    _refuse_name("by", by)
+    _refuse_masked("by", by, "Label every row.")
     column = nw.from_native(by, series_only=True, pass_through=True)
     if isinstance(column, nw.Series):
         values, blank = column.to_numpy(), column.is_null().to_numpy()
@@ -168,7 +194,8 @@ def _read_labels(by: Any) -> tuple[Array, Array]:
             values = np.array(by, dtype=object)  # or NumPy would turn a NaN into the text "nan"
     if values.ndim != 1:
         given = repr(by) if values.ndim == 0 else f"shape {values.shape}"
-        raise ValueError(f"by must hold one label for each row of X, not {given}.")
+        advice = " Join several columns into one label." * (values.ndim > 1)
+        raise ValueError(f"by must hold one label for each row of X, not {given}.{advice}")
     if (blank := blank | _gaps(values)).any():
         raise ValueError(f"by is blank in {_name_rows(blank, 0)}. Label every row.")
     try:
