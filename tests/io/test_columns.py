@@ -72,6 +72,11 @@ def test_dates(column, spelling):
     assert column(*(f"{time:{spelling}}" for time in times), "") == [*times, None]
 
 
+def test_halves_of_the_day_with_points(column):
+    found = column("1/31/2024 12:05 a.m.", "2/1/2024 1:00 p. m.")
+    assert found == [datetime(2024, 1, 31, 0, 5), datetime(2024, 2, 1, 13)]
+
+
 @pytest.mark.parametrize("spelling", ["%Y-%m", "%Y/%m", "%m/%Y", "%b-%y", "%B %Y"])
 def test_months(column, spelling):
     months = [datetime(2005, 6, 1), datetime(1999, 12, 1), datetime(2024, 1, 1)]
@@ -135,7 +140,7 @@ def test_other_columns_settle_an_ambiguous_one(understand):
         (["1", "2", "3o", "4"], "line 4: '3o' in column 'x' is not a number"),
         (["1.5", "<0.5", "<0.5", "<0.5", "2", "3", "4"], "line 3: '<0.5'"),
         (["1.5", "2.5", "3,5"], "line 4: '3,5' in column 'x' does not use the decimal point"),
-        (["5 kg", "6 kg", "300 g"], "line 4: '300 g' in column 'x' is not in 'kg'"),
+        (["5 kg", "6 kg", "300 g"], "line 4: '300 g' in column 'x' is not in 'kg'.*--categorical"),
         (["5%", "6%", "7"], "line 4: '7' in column 'x' is not in '%'"),
         (["1", "-inf"], "line 3: '-inf' in column 'x' is not a finite number"),
         (["2024-01-31", "2024-02-30"], "line 3: '2024-02-30' in column 'x' is not a date"),

@@ -69,3 +69,8 @@ def test_a_total_without_a_label_is_kept_with_a_remark(understand, values, line)
     found = understand("x,y\n" + "".join(f"{i}.5,{y}\n" for i, y in enumerate(values)))
     assert found.frame["y"].to_list() == values
     assert f"line {line}: 'y' is the sum" in found.remarks if line else not found.remarks
+
+
+def test_a_sum_of_many_rows_stops_the_run(understand):
+    with pytest.raises(ValueError, match="line 32: 'y' is the sum of all the other rows"):
+        understand("x,y\n" + "".join(f"{i}.5,{i}\n" for i in range(30)) + ",435\n")

@@ -85,7 +85,7 @@ def read_both_ways(text: pl.Series) -> pl.DataFrame:
                 return times.with_columns(agreed.alias("year-first"))
 
     cell = text.str.normalize("NFKC").str.to_lowercase().str.replace_all(r"\s+", " ")
-    cell = cell.str.replace(_WEEKDAY, "")
+    cell = cell.str.replace(_WEEKDAY, "").str.replace(r"([ap])\. ?m\.", "${1}m")
     for pattern, usual in _REORDERED:
         cell = cell.str.replace(pattern, usual)
     parts = cell.str.extract_groups(_TIME).struct.unnest()

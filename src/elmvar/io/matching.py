@@ -108,7 +108,7 @@ class MatchedTable:
             done += chunk.cells.height
             report("Checking the cells", done, table.n_rows)
         for check in totals.values():
-            self.remarks += check.remarks()
+            self.remarks += check.finish()
 
     def _match_inputs(self) -> dict[str, str]:
         table, names = self.table, list(self.model.inputs)

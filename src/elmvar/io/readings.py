@@ -141,7 +141,7 @@ class ColumnReader:
                 chunk,
                 values.is_not_null() & ~same_unit,
                 f"is not in {quote(reading.unit)}, as the rest of the column is",
-                "Use one unit throughout.",
+                f"Use one unit throughout.{self.advice}",
             )
         self.refuse(chunk, text.is_not_null() & (values.is_null() | ~same_unit), "is not a number")
         return values

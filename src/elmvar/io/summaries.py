@@ -8,8 +8,8 @@ import polars as pl
 from elmvar.io.names import quote
 from elmvar.io.table import Chunk
 
-_TOLERANCE = 5e-3  # the rows may be shown rounded
-_FEWEST_PARTS = 5
+_TOLERANCE = 1e-3  # the rows may be shown rounded
+_FEWEST_PARTS, _BEYOND_CHANCE = 5, 20  # rows that are not zero
 
 
 class TotalCheck:
@@ -32,12 +32,18 @@ class TotalCheck:
         self._n_nonzero += int((values != 0).sum())
         self._largest = sorted([*self._largest, *values.drop_nulls().abs().top_k(2)])[-2:]
 
-    def remarks(self) -> list[str]:
-        """Only remarks: among small counts, a real case can be the sum of the rest by chance."""
-        return [
-            f"{place}: {quote(self._column)} is the sum of all the other rows. "
-            "If that row is a total, delete it: it is used as a case."
-            for value, place in (self._ends if self._n_nonzero > _FEWEST_PARTS else ())
-            if abs(value) > 3 * self._largest[0]
-            and math.isclose(value, self._sum - value, rel_tol=_TOLERANCE)
-        ]
+    def finish(self) -> list[str]:
+        """Raise for a total, or return remarks where a real case may be the sum by chance."""
+        remarks = []
+        for value, place in self._ends if self._n_nonzero > _FEWEST_PARTS else ():
+            stands_out = abs(value) > 3 * self._largest[0]
+            if not (stands_out and math.isclose(value, self._sum - value, rel_tol=_TOLERANCE)):
+                continue
+            finding = f"{place}: {quote(self._column)} is the sum of all the other rows."
+            if self._n_nonzero > _BEYOND_CHANCE and abs(value) > 8 * self._largest[0]:
+                raise ValueError(
+                    f"{finding} Delete this total; or, if it is a real case, move it in among the "
+                    "others."
+                )
+            remarks.append(f"{finding} If that row is a total, delete it: it is used as a case.")
+        return remarks

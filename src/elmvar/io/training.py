@@ -173,7 +173,7 @@ class TrainingRows:
             self.n_skipped += chunk.cells.height - rows.height
             report("Checking the cells", self.n_rows + self.n_skipped, table.n_rows)
         for check in self._totals.values():
-            plan.remarks += check.remarks()
+            plan.remarks += check.finish()
         if self.n_rows < 2:
             targets = listing(plan.roles.target)
             raise ValueError(
