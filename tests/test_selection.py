@@ -128,9 +128,23 @@ def test_text_gaps_and_several_targets():
     soils = ["clay"] * 20 + ["sand"] * 20 + ["peat"] * 20 + [None]
     x = [*np.tile(np.linspace(0, 1, 20), 3).tolist(), None]
     candidates = pl.DataFrame({"x": x, "soil": soils, "depth": 1.0})
-    picks = elmvar.suggest(model, candidates, 3)
+    with pytest.warns(UserWarning, match="Passed over 1 of the 61"):
+        picks = elmvar.suggest(model, candidates, 3)
     assert "peat" in candidates["soil"][picks]
     assert sorted(elmvar.suggest(model, candidates.lazy(), 61)) == list(range(61))
+
+
+def test_blank_candidates_count_only_where_training_had_blanks(plane):
+    model, candidates = plane
+    holed = candidates.copy()
+    holed[:15, 0] = np.nan
+    with pytest.warns(UserWarning, match="Passed over 15 of the 1,500 candidates"):
+        picks = elmvar.suggest(model, holed, 10)
+    assert_array_equal(picks, 15 + elmvar.suggest(model, candidates[15:], 10))
+    used_to_blanks = ELMRegressor(4, 16, random_state=0).fit(
+        holed[12:200], wave(candidates[12:200])
+    )
+    assert (elmvar.suggest(used_to_blanks, holed, 10) < 15).any()
 
 
 def test_many_inputs():

@@ -1,5 +1,6 @@
 """Which points to measure next."""
 
+import warnings
 from collections.abc import Iterator, Sequence
 from typing import Any
 
@@ -7,6 +8,7 @@ import numpy as np
 from sklearn.utils.validation import check_is_fitted
 
 from elmvar.core.backend import Array, column_dots
+from elmvar.core.blend import BlendedEnsemble
 from elmvar.core.checks import check_count
 from elmvar.core.design import Cover, Doubt, Forecast
 from elmvar.core.hashing import mix, random_signs, row_hashes
@@ -40,7 +42,8 @@ def suggest(model: Estimator, candidates: Any, n: int, pending: Any = None) -> A
     Parameters
     ----------
     model : a fitted `ELMRegressor` or `ClassicELM`.
-    candidates : rows that could be measured, with the model's columns.
+    candidates : rows that could be measured, with the model's columns. Those with a blank where
+        training had none are passed over, with a warning, if there are enough others.
     n : how many to pick. No two picks are alike, and none is pending.
     pending : rows that are being measured already, and that the model has not seen.
 
@@ -65,7 +68,7 @@ def suggest(model: Estimator, candidates: Any, n: int, pending: Any = None) -> A
         )
     running = rows[:0] if idle else _coded(model, pending, "pending")
     n_runs = check_runs(n + len(running))
-    positions = _available(rows, running, n)
+    positions = _complete(model, rows, _available(rows, running, n), n)
     rows = rows[positions]
     points, running_points = np.split(_embed(model, rows, running), [len(rows)])
 
@@ -116,6 +119,26 @@ def _available(rows: Array, running: Array, n: int) -> Array:
             "Ask for fewer, or give more candidates."
         )
     return np.asarray(positions)
+
+
+def _complete(model: Estimator, rows: Array, positions: Array, n: int) -> Array:
+    """Without the rows that lack an input: the model doubts them most, and learns least there."""
+    ensemble = model._ensembles[0]
+    if not isinstance(ensemble, BlendedEnsemble):
+        return positions
+    signals, categories = ensemble.scaling.signals, ensemble.scaling.categories
+    filled = [signal.column for signal in signals if not signal.gaps]
+    filled += [c.column for c in categories if -1 not in c.levels and -1 not in c.rare]
+    lacking = np.isnan(rows)[:, filled].any(axis=1)
+    kept = positions[~lacking[positions]]
+    if not n <= len(kept) < len(positions):
+        return positions
+    warnings.warn(
+        f"Passed over {lacking.sum():,} of the {len(rows):,} candidates, for a blank in an input "
+        "that had none in training.",
+        stacklevel=3,
+    )
+    return np.asarray(kept)
 
 
 def _embed(model: Estimator, rows: Array, running: Array) -> Array:

@@ -66,6 +66,13 @@ def test_parquet_keeps_the_labels_type_and_yes_or_no_can_weigh(run, cells):
     assert_allclose(found["prediction"], load("model.elm").predict(cells["a", "b"][:2]))
 
 
+def test_an_unlabelled_sum_of_the_weights_is_not_added_in(run, cells):
+    with Path("cells.csv").open("a") as file:
+        file.write(f"0,0,,{cells['area'].sum():.2f}\n")
+    result = run("predict", "model.elm", "cells.csv", "--total-weight", "area")
+    assert result.status == 1 and "line 152: 'area' is the sum of all the other rows" in result.err
+
+
 @pytest.mark.parametrize(
     ("flags", "message"),
     [

@@ -18,6 +18,7 @@ from elmvar.io.names import count, listing, quote, require_name, tidy
 from elmvar.io.options import ReadOptions
 from elmvar.io.readings import ColumnReader, as_text, is_readable
 from elmvar.io.sniffing import Conventions, column_kind
+from elmvar.io.summaries import TotalCheck
 from elmvar.io.table import Chunk, Table
 from elmvar.io.writing import Style, free_names, write_frames
 
@@ -38,6 +39,8 @@ def write_totals(
     table = data.table
     groups = None if by is None else _Groups(table, require_name(by, table.columns, table.name))
     weigher = None if weight is None else _weight_reader(table, weight, reading)
+    if weigher is not None:
+        _check_weights(table, weigher)
     totals, done = Totals(model, None if groups is None else np.arange(len(groups.sizes))), 0
     for rows in data:
         weights = np.array(1.0) if weigher is None else _weights(weigher, rows.chunk)
@@ -109,6 +112,14 @@ def _weight_reader(table: Table, name: str, options: ReadOptions) -> ColumnReade
     kind: Any = "boolean" if column_kind(evidence[column]) == "boolean" else "number"
     reading = Conventions(evidence, table.separator, options).reading(column, kind)
     return ColumnReader(column, reading, options.missing)
+
+
+def _check_weights(table: Table, reader: ColumnReader) -> None:
+    """Before any predicting. A spreadsheet's own sum of the areas would double the total."""
+    check = TotalCheck(reader.column)
+    for chunk in table.chunks():
+        check.add(chunk, pl.Series(_weights(reader, chunk)))
+    console.notes(check.finish())
 
 
 def _weights(reader: ColumnReader, chunk: Chunk) -> Array:
