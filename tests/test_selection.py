@@ -9,6 +9,7 @@ from scipy.spatial.distance import cdist, pdist
 import elmvar
 from elmvar import ClassicELM, ELMRegressor
 from elmvar.core.design import Cover, Doubt, Forecast
+from elmvar.engine import memory
 
 LINE = np.linspace(0, 1, 501)[:, None]
 GAPS = ((0.15, 0.35), (0.6, 0.85))
@@ -164,6 +165,12 @@ def test_pending_rows_are_not_suggested(plane):
     assert elmvar.suggest(model, candidates[:4], 1, pending=candidates[[0, 1, 3]]).tolist() == [2]
     with pytest.raises(ValueError, match="2 from 1 distinct candidates that are not pending"):
         elmvar.suggest(model, candidates[:4], 2, pending=candidates[[0, 1, 3]])
+
+
+def test_a_plan_too_large_for_memory_is_refused(plane, monkeypatch):
+    monkeypatch.setattr(memory, "usable_bytes", lambda: 10**7)
+    with pytest.raises(MemoryError, match="Planning 1,000 runs"):
+        elmvar.suggest(*plane, 1000)
 
 
 def test_mistakes_are_named(plane):

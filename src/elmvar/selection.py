@@ -13,6 +13,7 @@ from elmvar.core.checks import check_count
 from elmvar.core.design import Cover, Doubt, Forecast
 from elmvar.core.hashing import mix, random_signs, row_hashes
 from elmvar.core.moments import Loadings
+from elmvar.engine.memory import require_memory
 from elmvar.engine.progress import report
 from elmvar.estimators.across_rows import known_length, loadings_by_block
 from elmvar.estimators.base import Estimator, join_moments
@@ -77,6 +78,11 @@ def suggest(model: Estimator, candidates: Any, n: int, pending: Any = None) -> A
     members = cover.members()
     shortlist = np.concatenate([members, np.setdiff1d(cover.landmarks, members)])
     places = np.vstack([points[shortlist], running_points]) / (_TAPER * cover.radius(4) or 1)
+    require_memory(
+        len(places) * (len(model._ensembles) * (len(members) + n_runs) + 4 * len(members)),
+        f"Planning {n_runs:,} runs",
+        "Ask for fewer at a time.",
+    )
     blocks = loadings_by_block(model, [rows[shortlist], running])
     forecasts = [
         _forecast(own, ensemble.outcome.log, places, cover.shares(points), n_runs)

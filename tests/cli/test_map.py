@@ -160,7 +160,7 @@ def test_empty_windows_stay_empty_and_progress_reaches_the_end(run, monkeypatch)
     monkeypatch.setattr(console, "reporting", lambda _: reporting(lambda *at: seen.append(at)))
     assert run("map", "unnamed.elm", "x0=wet.tif", "x1=wet.tif", "-o", "out.tif").status == 0
     assert_allclose(read()[0], np.where(values == 255, np.nan, 3.0 * values), atol=0.05)
-    assert seen == [("Mapping", done, 2200) for done in (1024, 2048, 2200)]
+    assert seen == [("Mapping", done, 2200) for done in (0, 1024, 2048, 2200)]
 
 
 def test_the_overview_takes_every_so_many_cells():
