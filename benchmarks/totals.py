@@ -6,6 +6,7 @@ python benchmarks/totals.py
 import argparse
 import time
 import tracemalloc
+import warnings
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any, TypeAlias
@@ -37,6 +38,8 @@ def random_field(rng: np.random.Generator, rough: bool = False) -> Field:
 class Case:
     name: str
     n_rows: int = 400
+    noise_std: float = 0.3
+    readings: int = 1  # at each place; they share its noise, and add a little of their own
     rough: bool = False
     log_normal: bool = False
     uneven: bool = False
@@ -44,7 +47,7 @@ class Case:
 
     def observe(self, field: Field, X: Floats, rng: np.random.Generator) -> tuple[Floats, Floats]:
         """The true function at ``X``, and one observation of it."""
-        std = 0.1 + 0.5 * X[:, 1] if self.uneven else 0.3
+        std = 0.1 + 0.5 * X[:, 1] if self.uneven else self.noise_std
         noise = std * rng.normal(size=len(X))
         if self.log_normal:
             truth = np.exp(0.7 * field(X))
@@ -57,7 +60,9 @@ CASES = (
     Case("Smooth field, 100 rows", n_rows=100),
     Case("Rough field", rough=True),
     Case("Log-normal field", log_normal=True),
+    Case("Log-normal field, log noise 1", log_normal=True, noise_std=1.0),
     Case("Uneven noise and sampling", uneven=True),
+    Case("150 stations read 8 times, with `groups`", n_rows=150, readings=8),
     Case("Smooth field, `ClassicELM`", classic=True),
 )
 
@@ -73,9 +78,18 @@ def coverages(case: Case, seed: int) -> list[float]:
         if case.classic
         else ELMRegressor()
     )
-    model.set_params(random_state=seed).fit(X, case.observe(field, X, rng)[1])
+    model.set_params(random_state=seed)
+    y = case.observe(field, X, rng)[1]
+    if case.readings > 1:
+        station = np.arange(len(X)).repeat(case.readings)
+        model.fit(X[station], y[station] + 0.1 * rng.normal(size=len(station)), groups=station)
+    else:
+        model.fit(X, y)
     totals, rows = model.predict_total(CELLS, by=REGIONS), model.predict_distribution(CELLS)
     truth, observed = (np.bincount(REGIONS, cells) for cells in case.observe(field, CELLS, rng))
+
+    if case.readings > 1:
+        observed += np.bincount(REGIONS, 0.1 * rng.normal(size=len(CELLS)))
 
     def held(values: NDArray[Any], lower: Floats, upper: Floats) -> float:
         return float(np.mean((lower <= values) & (values <= upper)))
@@ -126,6 +140,7 @@ def main() -> None:
     parser.add_argument("--fields", type=int, default=30, help="fields per case; at least 2")
     parser.add_argument("--only", choices=("coverage", "speed"))
     arguments = parser.parse_args()
+    warnings.simplefilter("ignore", UserWarning)  # the noisiest fields show little, and say so
     if arguments.only != "speed":
         print_coverage(arguments.fields)
         print()
