@@ -134,18 +134,16 @@ def final_rmse(problem: Problem, strategy: Callable[[Campaign], Positions], seed
 
 
 def print_accuracy(n_seeds: int) -> None:
-    """Geometric means of paired ratios. Top variance needs every fit, so it gets fewer seeds."""
+    """Geometric means of paired ratios, with their standard errors."""
     print("| Simulated problem | RMSE with `suggest` | " + " | ".join(RIVALS) + " |")
     print("|---" * (2 + len(RIVALS)) + "|")
     overall = []
     for problem in PROBLEMS:
         ours = np.log([final_rmse(problem, by_suggest, seed) for seed in range(n_seeds)])
-        gaps = []
-        for rival in RIVALS.values():
-            count = max(n_seeds // 4, 2) if rival is top_variance else n_seeds
-            gaps.append(
-                ours[:count] - np.log([final_rmse(problem, rival, s) for s in range(count)])
-            )
+        gaps = [
+            ours - np.log([final_rmse(problem, rival, seed) for seed in range(n_seeds)])
+            for rival in RIVALS.values()
+        ]
         overall.append([gap.mean() for gap in gaps])
         cells = [_ratio(gap.mean(), gap.std(ddof=1) / np.sqrt(len(gap))) for gap in gaps]
         print(f"| {problem.name} | {np.exp(ours.mean()):.3g} | {' | '.join(cells)} |", flush=True)
@@ -171,7 +169,7 @@ def print_speed() -> None:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__.partition("\n")[0])
-    parser.add_argument("--seeds", type=int, default=12, help="campaigns per problem; at least 2")
+    parser.add_argument("--seeds", type=int, default=24, help="campaigns per problem; at least 2")
     parser.add_argument("--only", choices=("accuracy", "speed"))
     arguments = parser.parse_args()
     warnings.simplefilter("ignore", UserWarning)  # the first fits have few rows, and say so
