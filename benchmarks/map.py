@@ -9,6 +9,8 @@ import subprocess
 import sys
 import tempfile
 import time
+from concurrent.futures import ProcessPoolExecutor
+from multiprocessing import get_context
 from pathlib import Path
 
 import numpy as np
@@ -66,8 +68,10 @@ def main() -> None:
         folder = Path(name)
         for title, members, neurons, usual_side in CASES:
             side = arguments.side or usual_side
-            write_model(folder / "wind.elm", members, neurons)
-            write_raster(folder / "height.tif", side)
+            # In another process: a child's peak memory starts from its parent's.
+            with ProcessPoolExecutor(1, get_context("spawn")) as apart:
+                apart.submit(write_model, folder / "wind.elm", members, neurons).result()
+                apart.submit(write_raster, folder / "height.tif", side).result()
             seconds, peak = run_map(folder, arguments.jobs)
             size = (folder / "wind.tif").stat().st_size
             rows.append(

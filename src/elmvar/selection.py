@@ -135,7 +135,7 @@ def _complete(model: Estimator, rows: Array, positions: Array, n: int) -> Array:
     signals, categories = ensemble.scaling.signals, ensemble.scaling.categories
     filled = [signal.column for signal in signals if not signal.gaps]
     filled += [c.column for c in categories if -1 not in c.levels and -1 not in c.rare]
-    lacking = np.isnan(rows)[:, filled].any(axis=1)
+    lacking = np.asarray(np.isnan(rows)[:, filled].any(axis=1))
     kept = positions[~lacking[positions]]
     if not n <= len(kept) < len(positions):
         return positions
@@ -184,7 +184,7 @@ def _relevance(model: Estimator, rows: Array) -> Array:
     probes = pool[np.sort(cover.members())]
 
     def swapped(column: int) -> Array:
-        changed = probes.copy()
+        changed: Array = probes.copy()
         changed[:, column] = np.roll(probes[:, column], 1)
         return changed
 

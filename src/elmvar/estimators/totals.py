@@ -178,7 +178,7 @@ def _refuse_name(name: str, given: Any) -> None:
 def _refuse_masked(name: str, given: Any, remedy: str) -> None:
     """NumPy drops a mask in silence, and a raster's no-data code would then count."""
     if np.ma.isMaskedArray(given) and np.ma.is_masked(given):
-        raise ValueError(f"{name} is masked in {_name_rows(given.mask, 0)}. {remedy}")
+        raise ValueError(f"{name} is masked in {_name_rows(np.asarray(given.mask), 0)}. {remedy}")
 
 
 def _read_labels(by: Any) -> tuple[Array, Array]:
