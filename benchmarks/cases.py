@@ -9,7 +9,7 @@ import polars as pl
 from numpy.random import Generator
 from numpy.typing import NDArray
 
-from elmvar import ELMRegressor, Prediction
+from elmvar import ELMRegressor, Prediction, datasets
 
 Array = NDArray[Any]
 NEW_ROWS = 500
@@ -31,12 +31,10 @@ class Case:
 
 
 def friedman(X: Array) -> Array:
-    a, b, c, d, e = X.T[:5]
-    return 10 * np.sin(np.pi * a * b) + 20 * (c - 0.5) ** 2 + 10 * d + 5 * e
+    return datasets.experiment_b(1).function(X[:, :5])
 
 
-def dudek(X: Array) -> Array:
-    return np.sin(20 * np.exp(X[:, 0])) * X[:, 0] ** 2
+dudek = datasets.dudek(1).function
 
 
 def kinked(X: Array) -> Array:

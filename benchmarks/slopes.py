@@ -68,8 +68,9 @@ def error(activation: str, slope: float, data: datasets.Simulated, X_test: Array
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__.partition("\n")[0])
-    parser.add_argument("--seed", type=int, default=0)
-    problems = list(cases(np.random.default_rng(parser.parse_args().seed)))
+    parser.add_argument("--seeds", type=int, nargs="+", default=[0, 1])
+    seeds = parser.parse_args().seeds
+    problems = [case for seed in seeds for case in cases(np.random.default_rng(seed))]
     runs = list(product(ACTIVATIONS, SLOPES, problems))
     shown = track(runs, "Fitting", console=Console(stderr=True))
     errors = np.array([error(activation, slope, *problem) for activation, slope, problem in shown])
@@ -77,20 +78,14 @@ def main() -> None:
     losses = np.log(errors / errors.min(axis=1, keepdims=True))
     inputs = np.array([X_test.shape[1] for _, X_test in problems])
 
-    print(f"RMSE over that of the best slope for the case: geometric mean of {len(problems)} cases")
-    print("\n| Activation |", " | ".join(f"A = {slope}" for slope in SLOPES), "|")
-    print("|---" * (len(SLOPES) + 1) + "|")
-    for activation, loss in zip(ACTIVATIONS, losses.mean(axis=2), strict=True):
-        cells = [f"{ratio:.2f}" for ratio in np.exp(loss)]
-        cells[loss.argmin()] = f"**{cells[loss.argmin()]}**"
-        print(f"| {activation} |", " | ".join(cells), "|")
-
-    print("\nThe best A by number of inputs")
-    print("\n| Activation |", " | ".join(f"d = {d}" for d in INPUTS), "|")
-    print("|---" * (len(INPUTS) + 1) + "|")
-    for activation, loss in zip(ACTIVATIONS, losses, strict=True):
-        best = [SLOPES[loss[:, inputs == d].mean(axis=1).argmin()] for d in INPUTS]
-        print(f"| {activation} |", " | ".join(map(str, best)), "|")
+    for title, chosen in (("One input", inputs == 1), ("Several inputs", inputs > 1)):
+        print(f"\n{title}: RMSE over that of the best A, geometric mean of {chosen.sum()} cases")
+        print("\n| Activation |", " | ".join(f"A = {slope}" for slope in SLOPES), "|")
+        print("|---" * (len(SLOPES) + 1) + "|")
+        for activation, loss in zip(ACTIVATIONS, losses[..., chosen].mean(axis=2), strict=True):
+            cells = [f"{ratio:.2f}" for ratio in np.exp(loss)]
+            cells[loss.argmin()] = f"**{cells[loss.argmin()]}**"
+            print(f"| {activation} |", " | ".join(cells), "|")
 
 
 if __name__ == "__main__":

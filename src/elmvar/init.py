@@ -131,7 +131,8 @@ class ActivationAware(_Initialiser):
         return inputs.from_unit_range(slopes, rng.uniform(low - margin, high + margin))
 
     def _slopes(self, rng: np.random.Generator, shape: tuple[int, ...], rule: Activation) -> Array:
-        bound, n_inputs = self.max_slope or rule.max_slope, shape[-1]
+        n_inputs = shape[-1]
+        bound = self.max_slope or rule.max_slopes[n_inputs > 1]
         if n_inputs > 1:
             return rng.uniform(-bound / n_inputs, bound / n_inputs, shape)
         if rule.slopes == "unit":
@@ -162,7 +163,7 @@ class EvenlySpaced(_Initialiser):
                 "Use ActivationAware."
             )
         rule, count = ACTIVATIONS[activation], shape[1]
-        slopes = np.full(count, self.slope or rule.max_slope / 2)
+        slopes = np.full(count, self.slope or rule.max_slopes[0] / 2)
         if rule.slopes == "unit":
             slopes = (-1.0) ** np.arange(count)
         if rule.biases == "phase":

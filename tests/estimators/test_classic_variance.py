@@ -9,6 +9,7 @@ from numpy.testing import assert_allclose
 from oracle import ACTIVATIONS, CASES, INDEX_SETS, WITH_ERRORS, Dense, problem
 
 from elmvar import ClassicELM
+from elmvar.core import quadratic
 from elmvar.engine import memory
 from elmvar.init import Fixed, Uniform
 
@@ -99,6 +100,17 @@ def test_default_tolerance_holds_inside_and_outside_the_data(form, jackknife, n)
     )
     assert_allclose(fast.model_variance**0.5, exact.model_variance**0.5, rtol=1e-3)
     assert_allclose(fast.mean, exact.mean, rtol=1e-5, atol=1e-5)
+
+
+@pytest.mark.parametrize("form", ["heteroskedastic", "bias-reduced", "S2", "S3"])
+@pytest.mark.parametrize("tolerance", [0, 1e-3])
+def test_an_unfactored_matrix_in_several_bands(form, tolerance, monkeypatch):
+    monkeypatch.setattr(quadratic, "_BAND", 7)
+    X, y, X_new, *layer = problem(8, n=60, members=4)
+    model = fitted(X, y, *layer, variance=form, variance_tol=tolerance)
+    assert len(model._ensembles[0].variance.pairs.bands) > 2
+    expected = Dense(X, y, *layer).model_variance(X_new, form)
+    assert_allclose(model.predict_distribution(X_new).model_variance, expected, tolerance or 1e-8)
 
 
 @every_form

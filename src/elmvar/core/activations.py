@@ -72,24 +72,25 @@ class Activation:
 
     ``slopes`` is the range of the weight a: "signed" is [−A, A], "positive" is [0, A] and "unit"
     is {−1, 1}. ``biases`` is "inside" when z = 0 falls in the input interval, "near" when it may
-    fall a margin outside (set by q), and "phase" for [0, 2π]. ``max_slope`` is the default A.
+    fall a margin outside (set by q), and "phase" for [0, 2π]. ``max_slopes`` holds the default
+    A for one input, and for several.
     """
 
     apply: Callable[[Array], None]
     slopes: Literal["signed", "positive", "unit"]
     biases: Literal["inside", "near", "phase"]
-    max_slope: float
+    max_slopes: tuple[float, float]
 
 
 ACTIVATIONS = {
-    "sigmoid": Activation(_sigmoid, "signed", "near", 15.0),
-    "gaussian": Activation(_gaussian, "positive", "inside", 10.0),
-    "triangular": Activation(_triangular, "positive", "inside", 7.0),
-    "hard-limit": Activation(_hard_limit, "unit", "inside", 1.0),
-    "sine": Activation(_sine, "positive", "phase", 7.0),
-    "tanh": Activation(_tanh, "signed", "near", 7.0),
-    "relu": Activation(_relu, "signed", "inside", 1.0),
-    "multiquadric": Activation(_multiquadric, "signed", "inside", 7.0),
+    "sigmoid": Activation(_sigmoid, "signed", "near", (15, 7)),
+    "gaussian": Activation(_gaussian, "positive", "inside", (10, 3)),
+    "triangular": Activation(_triangular, "positive", "inside", (15, 2)),
+    "hard-limit": Activation(_hard_limit, "unit", "inside", (1, 1)),
+    "sine": Activation(_sine, "positive", "phase", (50, 5)),
+    "tanh": Activation(_tanh, "signed", "near", (7, 3)),
+    "relu": Activation(_relu, "signed", "inside", (1, 1)),
+    "multiquadric": Activation(_multiquadric, "signed", "inside", (7, 3)),
 }
 
 LINEAR = "linear"  # no activation: ELMRegressor's intercept and direct terms

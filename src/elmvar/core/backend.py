@@ -54,9 +54,9 @@ def triangular_factor(tall: Array) -> Array:
     if not isinstance(tall, np.ndarray):
         factor: Array = namespace(tall).linalg.qr(tall, mode="r")[1]
         return factor
-    size = min(tall.shape)
-    packed, _, _ = lapack.dgeqrt(min(size, 32), tall, overwrite_a=True)
-    return np.asarray(np.triu(packed[:size]))
+    # Unlike geqrt, SciPy's geqrf lets other threads run.
+    packed = lapack.dgeqrf(tall, lwork=64 * tall.shape[1], overwrite_a=True)[0]
+    return np.asarray(np.triu(packed[: min(tall.shape)]))
 
 
 def check_device(device: object) -> None:

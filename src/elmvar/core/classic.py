@@ -7,7 +7,7 @@ from elmvar.core.backend import Array, cast, column_dots, namespace, zeros
 from elmvar.core.distribution import Outcome
 from elmvar.core.layer import with_ones
 from elmvar.core.moments import Loadings, Moments
-from elmvar.core.quadratic import QuadraticForm
+from elmvar.core.quadratic import QuadraticForm, TriangularForm
 from elmvar.core.ridge import Member
 from elmvar.core.variance import FORMS, spans, stack, weight_variance
 
@@ -17,7 +17,7 @@ class SamplingVariance:
     """The matrices of one form, in the target's units. A block of one dimension is a diagonal."""
 
     form: str
-    pairs: QuadraticForm  # C
+    pairs: QuadraticForm | TriangularForm  # C; a semidefinite form always has eigenpairs
     diagonal: tuple[Array, ...]  # its blocks C_mm
     own: tuple[Array, ...]  # S1's blocks, for forms that use them or can go negative
     noise: float  # σ²
@@ -66,7 +66,7 @@ class ClassicEnsemble:
     def loadings(self, X: Array) -> Loadings:
         xp, variance, count = namespace(X), self._variance(), len(self.members)
         form = FORMS[variance.form]
-        if not form.semidefinite:
+        if not (form.semidefinite and isinstance(variance.pairs, QuadraticForm)):
             usable = ", ".join(repr(name) for name, other in FORMS.items() if other.semidefinite)
             raise ValueError(
                 f"variance={variance.form!r} is not positive semidefinite, so it gives no "

@@ -1,6 +1,6 @@
 """Symmetric matrices that are sums over rows, and their quadratic forms to a tolerance."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -10,6 +10,7 @@ from elmvar.core.backend import Array, beside, cast, column_dots, namespace, zer
 
 _THIN_SHARE = 0.7  # beyond this width, factoring from the rows' side saves nothing
 _STEP = 96  # eigenvectors applied between checks of the error bound
+_BAND = 200  # rows of a triangle that one product takes
 SINGLE_PRECISION_TOLERANCE = 1e-4  # float32 errs by about 1e-6 here
 
 
@@ -92,6 +93,9 @@ class QuadraticForm:
     def dtype(self) -> Any:
         return self.vectors.dtype
 
+    def scaled(self, factor: float) -> "QuadraticForm":
+        return replace(self, values=factor * self.values)
+
     def evaluate(self, features: Array, offset: Array, tolerance: float) -> Array:
         """uᵀCu for each column u, with error at most ``tolerance`` · |uᵀCu − offset|.
 
@@ -124,3 +128,36 @@ class QuadraticForm:
         """Φ with ΦᵀΦ = UᵀCU, for a positive semidefinite C: (size, n) -> (k, n)."""
         loadings: Array = self.values.clip(0, None)[:, None] ** 0.5 * (self.vectors @ features)
         return loadings
+
+
+@dataclass(frozen=True)
+class TriangularForm:
+    """uᵀCu from the lower half of C itself: slower to evaluate, but there is nothing to factor."""
+
+    bands: tuple[Array, ...]  # runs of rows of C up to their diagonal block, doubled before it
+    scale: float = 1.0
+
+    @staticmethod
+    def of(matrix: RowSum) -> "TriangularForm":
+        product, bands = matrix._product(), []
+        for start in range(0, len(product), _BAND):
+            rows = slice(start, start + _BAND)
+            band = product[rows, : rows.stop] + product[: rows.stop, rows].T
+            band[:, rows] /= 2
+            bands.append(band)
+        return TriangularForm(tuple(bands))
+
+    @property
+    def dtype(self) -> Any:
+        return self.bands[0].dtype
+
+    def scaled(self, factor: float) -> "TriangularForm":
+        return replace(self, scale=factor * self.scale)
+
+    def evaluate(self, features: Array, offset: Array, tolerance: float) -> Array:
+        """As `QuadraticForm.evaluate`, but always exact."""
+        total = zeros((features.shape[1],), offset)
+        for band in self.bands:
+            seen = features[: band.shape[1]]
+            total += column_dots(seen[-len(band) :], band @ seen)
+        return self.scale * total

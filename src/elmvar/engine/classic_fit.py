@@ -1,7 +1,7 @@
 """The passes that fit the papers' ensemble: factors, the penalty, then the variance matrices."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 import numpy as np
 
@@ -10,7 +10,7 @@ from elmvar.core.classic import ClassicEnsemble, SamplingVariance
 from elmvar.core.distribution import Outcome
 from elmvar.core.factors import Gram, Triangle
 from elmvar.core.layer import Layer, with_ones
-from elmvar.core.quadratic import SINGLE_PRECISION_TOLERANCE, QuadraticForm
+from elmvar.core.quadratic import SINGLE_PRECISION_TOLERANCE, QuadraticForm, TriangularForm
 from elmvar.core.ridge import LEVERAGE_MARGIN, Member, Spectrum, leave_one_out, penalty_path, solve
 from elmvar.core.variance import FORMS, VarianceSums, jackknifed, spans, variance_sums
 from elmvar.engine.memory import block_rows, require_memory
@@ -20,6 +20,7 @@ from elmvar.engine.workers import ordered_map
 
 _EPS = float(np.finfo(float).eps)
 _CACHED_ROWS = 4096  # a member's hidden layer stays in cache at this height
+_EIGEN_ROWS = 3  # with fewer rows than this per row of C, its eigenpairs would be most of the fit
 
 
 @dataclass(frozen=True)
@@ -203,8 +204,8 @@ def _fit_variance(
     shrinkages = [member.shrinkage[0] for member in members]
 
     if count == 1 and form.constant_noise:  # C = QᵀQ is known without a pass
-        pairs = QuadraticForm(noise * shrinkages[0], np.eye(members[0].rank))
-        return SamplingVariance(plan.form, pairs, (pairs.values,), (), noise, 0.0), None
+        known = QuadraticForm(noise * shrinkages[0], np.eye(members[0].rank))
+        return SamplingVariance(plan.form, known, (known.values,), (), noise, 0.0), None
 
     single = form.constant_noise and plan.tolerance >= SINGLE_PRECISION_TOLERANCE
     stacked = spans(members)[-1].stop
@@ -213,21 +214,24 @@ def _fit_variance(
     state = (members, plan.form, noise, single, target)
     sums = source.reduce("Estimating variance", _summarise_variance, state, rows)
     matrix, own = jackknifed(sums, members, form, n) if plan.jackknife else (sums.pairs, sums.own)
-    pairs = QuadraticForm.of(matrix, plan.tolerance)
-
-    if form.noise == "pooled constant":
-        # S = QQᵀ/M has the same nonzero eigenvalues as C/M.
-        trace = np.mean([shrinkage.sum() for shrinkage in shrinkages])
-        pooled_freedom = n - 2 * trace + np.sum((pairs.values / count) ** 2)
-        noise = sums.residual_squares / max(float(pooled_freedom), 1e-9 * n)
-    elif form.noise == "pooled":
+    pairs: QuadraticForm | TriangularForm
+    if matrix.dense and not form.semidefinite and n < _EIGEN_ROWS * stacked:
+        pairs = TriangularForm.of(matrix)
+    else:
+        pairs = QuadraticForm.of(matrix, plan.tolerance)
+        if form.noise == "pooled constant":
+            # S = QQᵀ/M has the same nonzero eigenvalues as C/M.
+            trace = np.mean([shrinkage.sum() for shrinkage in shrinkages])
+            pooled_freedom = n - 2 * trace + np.sum((pairs.values / count) ** 2)
+            noise = sums.residual_squares / max(float(pooled_freedom), 1e-9 * n)
+    if form.noise == "pooled":
         noise = sums.pooled_noise / n
     shrink = (n - 1) / n if plan.jackknife else 1.0
     scale = noise if form.constant_noise else shrink
     diagonal = shrinkages if form.constant_noise else map(matrix.diagonal_block, spans(members))
     variance = SamplingVariance(
         plan.form,
-        replace(pairs, values=scale * pairs.values),
+        pairs.scaled(scale),
         tuple(scale * block for block in diagonal),
         tuple(shrink * block for block in own),
         noise,

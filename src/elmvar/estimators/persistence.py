@@ -18,7 +18,7 @@ from elmvar.core.classic import ClassicEnsemble, SamplingVariance
 from elmvar.core.distribution import ErrorShape, Outcome
 from elmvar.core.layer import Layer, Partition
 from elmvar.core.noise import NoiseModel
-from elmvar.core.quadratic import QuadraticForm
+from elmvar.core.quadratic import QuadraticForm, TriangularForm
 from elmvar.core.ridge import Member
 from elmvar.core.scaling import Category, Scaling, Signal
 from elmvar.core.sketch import Sketch
@@ -48,6 +48,7 @@ _RECORDS: dict[str, Any] = {
         Signal,
         Sketch,
         Territory,
+        TriangularForm,
     )
 }
 
