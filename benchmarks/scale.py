@@ -1,19 +1,22 @@
 """Time, peak memory and model size as the rows grow. Each run is a process of its own.
 
-python benchmarks/scale.py [memory] [file] [--jobs 1]
+python benchmarks/scale.py [memory] [file] [traffic] [--jobs 1]
 
 "memory" fits and predicts arrays of up to a million rows. "file" runs `elmvar fit` on sorted
-Parquet files of up to ten million.
+Parquet files of up to ten million. "traffic" counts the bytes that a cluster would send.
 """
 
 import argparse
 import json
 import os
+import pickle
 import subprocess
 import sys
 import tempfile
 import time
 from pathlib import Path
+from typing import Any
+from unittest.mock import patch
 
 import numpy as np
 import polars as pl
@@ -21,6 +24,7 @@ import psutil
 from speed import friedman, header, row
 
 import elmvar
+from elmvar.engine.sources import LocalSource
 
 
 def measured(command: list[str]) -> tuple[str, float, float]:
@@ -54,9 +58,25 @@ def write_sorted(n: int, folder: Path) -> None:
     pl.DataFrame(X[order]).with_columns(y=y[order]).write_parquet(folder / "rows.parquet")
 
 
+def traffic(name: str) -> None:
+    """A worker gets each pass's state once, and gives one summary for each partition."""
+    reduce, (X, y) = LocalSource.reduce, friedman(200_000, 10)
+
+    def watched(source: Any, stage: str, work: Any, state: Any, *rest: Any, **more: Any) -> Any:
+        start = time.perf_counter()
+        summary = reduce(source, stage, work, state, *rest, **more)
+        each_row = 1e6 * (time.perf_counter() - start) / len(y)
+        sizes = (f"{len(pickle.dumps(part)) / 1e6:.2f}" for part in (state, summary))
+        row(name, stage, *sizes, each_row)
+        return summary
+
+    with patch.object(LocalSource, "reduce", watched):
+        getattr(elmvar, name)(random_state=0).fit(X, y)
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("parts", nargs="*", default=["memory", "file"])
+    parser.add_argument("parts", nargs="*", default=["memory", "file", "traffic"])
     parser.add_argument("--jobs", type=int, default=1)
     parser.add_argument("--child", nargs=3, help=argparse.SUPPRESS)
     arguments = parser.parse_args()
@@ -86,6 +106,10 @@ def main() -> None:
                     fit, predict, before, covered = json.loads(output.splitlines()[-1])
                     sizes = round(peak), round(peak - before), model.stat().st_size / 1e6
                     row(name, f"{n:,}", fit, predict, *sizes, covered)
+        if "traffic" in arguments.parts:
+            header("Model", "Pass", "MB to each worker", "MB from each partition", "µs per row")
+            for name in ("ClassicELM", "ELMRegressor"):
+                traffic(name)
         if "file" in arguments.parts:
             header(
                 "Rows in a sorted file", "`elmvar fit` (s)", "Peak MB", "File MB", "Held-out RMSE"

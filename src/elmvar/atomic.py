@@ -1,6 +1,7 @@
 """Replace a file in one step, so that a crash or a full disk leaves the old one whole."""
 
 import os
+import re
 import secrets
 import shutil
 from collections.abc import Iterator
@@ -16,7 +17,9 @@ def replacing(path: str | os.PathLike[str]) -> Iterator[Path]:
         raise FileNotFoundError(f"Cannot write {path}: its folder does not exist.")
     if target.is_dir():
         raise IsADirectoryError(f"Cannot write {path}: it is a folder. Give a file name.")
-    if target.exists() and not target.is_file():
+    # /dev/stdout can lead to a log that the shell is appending to.
+    is_stream = re.match(r"/dev/(std|fd/)|/proc/\w+/fd/", Path(path).absolute().as_posix())
+    if is_stream or (target.exists() and not target.is_file()):
         raise OSError(f"Cannot write {path}: it is not a regular file.")
     draft = target.with_name(f".{target.name[:100]}.{secrets.token_hex(4)}.part")
     try:

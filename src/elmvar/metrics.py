@@ -47,6 +47,8 @@ def crps(y: ArrayLike, prediction: Prediction) -> float | Array:
     """
     if not isinstance(prediction, Prediction):
         raise TypeError("crps needs a Prediction, from model.predict_distribution(X).")
+    if not isinstance(prediction.mean, np.ndarray):
+        raise TypeError("crps needs a prediction of rows in memory. Compute a sample of X first.")
     observed, _ = _aligned(y=y, prediction=prediction.mean)
     weights = np.exp(-(_SCORES**2) / 2)
     total = np.zeros_like(observed)

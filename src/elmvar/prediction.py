@@ -51,23 +51,32 @@ class _Target:
 
     def value_at(self, score: Array, kind: Kind) -> Array:
         centre, scale, shape = self.law(kind)
-        return self.outcome.to_units(centre + scale * shape.error_at(score))
+        fitted = centre + scale * shape.error_at(score)
+        if kind == "prediction":
+            low, high = self.outcome.free_scores(centre)
+            fitted = np.where(score < low, -np.inf, np.where(score > high, np.inf, fitted))
+        return self.outcome.to_units(fitted)
 
     def exceedance(self, threshold: Array, kind: Kind) -> Array:
-        centre, scale, shape = self.law(kind)
-        gap = self.outcome.from_units(threshold) - centre
+        outcome, (centre, scale, shape) = self.outcome, self.law(kind)
+        if kind == "prediction" and outcome.whole:  # a count is above 2 when it is above 2.5
+            threshold = np.floor(threshold) + 0.5
+        gap = outcome.from_units(threshold) - centre
         with np.errstate(divide="ignore", invalid="ignore"):
-            probability = ndtr(-shape.score_at(gap / scale))
-        return np.where(scale > 0, probability, gap < 0)
+            score = shape.score_at(gap / scale)
+        if kind == "prediction":
+            score = np.where(np.isinf(gap), score, np.clip(score, *outcome.free_scores(centre)))
+        return np.where(scale > 0, ndtr(-score), gap < 0)
 
     def values(self) -> tuple[Array, ...]:
         """The arrays that ``_VALUES`` names, in the target's units."""
-        moments = self.moments
-        mean = self.outcome.to_units(self.outcome.true_centre(moments.centre, moments.noise))
+        moments, outcome = self.moments, self.outcome
+        mean = outcome.to_units(outcome.true_centre(moments.centre, moments.noise))
         parts = [moments.sampling, moments.weight, moments.bias, moments.noise]
-        if self.outcome.log:
-            # The model's parts by the delta method; the rest makes up a log-normal's variance.
-            scatter, model = bounded_exp(moments.noise), moments.sampling + moments.weight
+        if outcome.log:
+            # The model's parts by the delta method; the rest makes up the variance of exp(error).
+            spread = outcome.log_mean(4 * moments.noise) - 2 * outcome.log_mean(moments.noise)
+            scatter, model = bounded_exp(spread.clip(0)), moments.sampling + moments.weight
             bias = np.maximum(scatter * (bounded_exp(model + moments.bias) - 1) - model, 0)
             parts = [mean**2 * part for part in (*parts[:2], bias, scatter - 1)]
         sampling, weight, bias, noise = parts
@@ -135,7 +144,7 @@ class Prediction:
         for share in shares:
             self._warn_if_unsupported(min(share, 1 - share), f"the {share:g} quantile")
         values = [self._at_score(ndtri(share), kind) for share in shares]
-        return np.stack(values) if wanted.ndim else values[0]
+        return self._stacked(values) if wanted.ndim else values[0]
 
     def exceedance(self, threshold: ArrayLike, kind: Kind = "prediction") -> Array:
         """The probability of a value above ``threshold``, which broadcasts against ``mean``."""
@@ -166,6 +175,9 @@ class Prediction:
         if find_spec("pandas"):
             return nw.from_dict(columns, backend="pandas").to_native()
         return nw.from_dict(columns, backend="polars").to_native()
+
+    def _stacked(self, values: list[Array]) -> Array:
+        return np.stack(values)
 
     def _at_score(self, score: Any, kind: Kind) -> Array:
         """The quantile at a normal score."""

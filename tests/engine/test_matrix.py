@@ -205,6 +205,23 @@ def test_dask_frames_with_text_named_columns_and_an_empty_partition(client):
     assert_allclose(model.predict(rows[list(inputs)]).compute(), expected, atol=1e-8)
 
 
+def test_a_dask_frame_with_its_other_arguments_in_memory(client):
+    X, y, *_ = problem(6, n=300)
+    table, target = pd.DataFrame(X, columns=list("abc")), pd.Series(y, name="depth")
+    rows, groups = dd.from_pandas(table, npartitions=3), pd.Series(np.arange(300) // 2).astype(str)
+    local, model = (
+        ELMRegressor(2, 8, random_state=0).fit(A, target, 2, groups) for A in (table, rows)
+    )
+    assert model.target_names_ == ["depth"]
+    assert model.score(rows, y) == pytest.approx(local.score(table, y))
+    quantiles = (model.predict_distribution(A).quantile([0.1, 0.9]) for A in (rows, table))
+    assert_allclose(next(quantiles).compute(), next(quantiles), rtol=1e-5)
+    with pytest.raises(ValueError, match="the training columns"):
+        model.predict(rows[["b", "a", "c"]])
+    with pytest.raises(ValueError, match="but the columns of X are"):
+        model.fit(rows, ["a", "typo"])
+
+
 def test_dask_errors_name_the_partition(client):
     X, y, *_ = problem(7)
     y[45] = np.nan

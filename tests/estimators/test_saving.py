@@ -157,3 +157,8 @@ def test_an_interrupted_save_leaves_the_old_file(saved, failure, monkeypatch):
 def test_an_unfitted_model_cannot_be_saved(tmp_path):
     with pytest.raises(NotFittedError):
         ELMRegressor().save(tmp_path / "m.elm")
+
+
+def test_a_standard_stream_is_not_replaced():
+    with pytest.raises(OSError, match="not a regular file"):
+        ClassicELM(2, 5).fit(X, Y).save("/dev/stdout")

@@ -52,6 +52,7 @@ class BlendedEnsemble:
     family_weights: tuple[float, ...]
     offset: float
     scale: float
+    tuned_leverage: float  # added at every row, for what tuning learnt in the members' stead
     noise: NoiseModel
     inflation: float  # of the noise and bias variances, from calibration
     territory: Territory
@@ -91,6 +92,7 @@ class BlendedEnsemble:
                 leverage[rows] += weight * column_dots(whitened, whitened)
                 if visit:
                     visit(index, cell, rows, whitened)
+        leverage += self.tuned_leverage
         sizes, weights = np.array(self.family_sizes), np.array(self.family_weights)
         return features, Consensus.of(to_host(predictions), to_host(leverage), sizes, weights)
 

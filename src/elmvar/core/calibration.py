@@ -1,15 +1,18 @@
 """The shape of the error distribution, from standardised held-out errors."""
 
 import numpy as np
-from scipy.special import ndtr, stdtrit
+from scipy.optimize import isotonic_regression
+from scipy.special import logsumexp, ndtr, ndtri, stdtrit
 
 from elmvar.core.backend import Array
-from elmvar.core.distribution import ErrorShape
+from elmvar.core.distribution import LOG_STDS, ErrorShape
 
 _SCORES = np.linspace(-4, 4, 81)
 _PRIOR_TAIL_ROWS = 2.0  # a tail needs this many rows to count as much as the assumed shape
 _PRIOR_FREEDOM = 12  # real errors have heavier tails than normal ones
 _PRIOR_MEAN_SIZE = 0.8526  # E|t| with that many degrees of freedom
+_PRIOR_NORMAL_ROWS = 10
+_MASS_ROWS, _MASS_BINS = 60, 24
 
 
 def student_shape(freedom: float) -> ErrorShape:
@@ -17,17 +20,20 @@ def student_shape(freedom: float) -> ErrorShape:
     return ErrorShape(_SCORES, stdtrit(max(freedom, 1), ndtr(_SCORES)))
 
 
-def observed_shape(errors: Array, weight: Array, evidence: float) -> ErrorShape:
+def observed_shape(
+    errors: Array, weight: Array, evidence: float, limit: float = np.inf
+) -> ErrorShape:
     """The errors' own quantiles, each tail by itself, leaning on Student's t where rows run out.
 
     The i-th of n errors stands at i / (n + 1), which makes expected coverage equal the level.
+    Errors beyond ``limit`` are outliers, which say nothing about the scale of the rest.
     """
     order = np.argsort(errors)
     ordered, shares = errors[order], weight[order] / weight.sum()
     positions = (evidence * (np.cumsum(shares) - shares / 2) + 0.5) / (evidence + 1)
     probability = ndtr(_SCORES)
     freedom = max(min(evidence - 1, _PRIOR_FREEDOM), 1)
-    scale = shares @ np.abs(ordered) / _PRIOR_MEAN_SIZE
+    scale = shares @ np.minimum(np.abs(ordered), limit) / _PRIOR_MEAN_SIZE
     assumed = scale * student_shape(freedom).errors
 
     reached = np.clip(probability, positions[0], positions[-1])
@@ -37,3 +43,36 @@ def observed_shape(errors: Array, weight: Array, evidence: float) -> ErrorShape:
     trust = in_tail / (in_tail + _PRIOR_TAIL_ROWS)
     blended = np.sort(trust * observed + (1 - trust) * assumed)
     return ErrorShape(_SCORES, blended + 1e-6 * _SCORES)
+
+
+def tail_shares(errors: Array, weight: Array, evidence: float) -> Array:
+    """log E[exp(s·error)] as a share of a normal error's s²/2, for each s of ``LOG_STDS``.
+
+    The log of a rainfall or a claim has its long tail on the left, which adds little to the mean.
+    A share never passes 1, or one high outlier would set every mean.
+    """
+    shares = weight / weight.sum()
+    exponents = LOG_STDS[:, None] * (errors - shares @ errors)
+    observed = np.minimum(logsumexp(exponents, axis=1, b=shares) / (LOG_STDS**2 / 2), 1)
+    return np.asarray((evidence * observed + _PRIOR_NORMAL_ROWS) / (evidence + _PRIOR_NORMAL_ROWS))
+
+
+def bound_mass(
+    centre: Array, on_bound: Array, weight: Array, evidence: float, rising: bool
+) -> Array | None:
+    """Fitted values, and the normal score of the share of rows there that lie on a bound: (2, k).
+
+    A shifted and scaled error smears such rows, dry days for instance, to both sides of the bound.
+    """
+    shares = weight / weight.sum()
+    if evidence * (shares @ on_bound) < 5:
+        return None
+    order = np.argsort(centre, kind="stable")
+    centre, on_bound, shares = centre[order], on_bound[order], shares[order]
+    n_bins = int(np.clip(evidence / _MASS_ROWS, 1, _MASS_BINS))
+    bins = np.unique(((np.cumsum(shares) - shares / 2) * n_bins).astype(int), return_inverse=True)[
+        1
+    ]
+    sizes, hits, places = (np.bincount(bins, shares * values) for values in (1, on_bound, centre))
+    mass = isotonic_regression(hits / sizes, weights=sizes, increasing=rising).x
+    return np.array([places / sizes, ndtri(mass.clip(1e-12, 1 - 1 / (evidence + 2)))])

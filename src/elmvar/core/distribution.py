@@ -7,6 +7,7 @@ import numpy as np
 from elmvar.core.backend import Array, HostOnly
 
 _MAX_EXPONENT = 150.0  # keeps a log target's values and variances finite far from the data
+LOG_STDS = np.geomspace(0.05, 50, 31)  # where `Outcome.tail_shares` is tabulated
 
 
 def bounded_exp(exponent: Array) -> Array:
@@ -51,6 +52,10 @@ class Outcome(HostOnly):
     smearing: float = 0.0  # corrects the log-normal mean for errors that are not normal
     lower: float | None = None
     upper: float | None = None
+    tail_shares: Array | None = None  # log E[exp(s·error)] over a normal error's, at LOG_STDS
+    lower_mass: Array | None = None  # (2, k) fitted values, and the normal score of P(y = lower)
+    upper_mass: Array | None = None  # the same for P(y = upper)
+    whole: bool = False  # every training target was a whole number
 
     @staticmethod
     def gaussian(evidence: float) -> "Outcome":
@@ -58,7 +63,19 @@ class Outcome(HostOnly):
 
     def true_centre(self, centre: Array, noise: Array) -> Array:
         """The true function on the fitted scale. For a log target that is log E[y]."""
-        return centre + noise / 2 + self.smearing if self.log else centre
+        return centre + self.log_mean(noise) + self.smearing if self.log else centre
+
+    def log_mean(self, noise: Array) -> Array:
+        """log E[exp(error)] for errors of variance ``noise``: half of it, if they are normal."""
+        if self.tail_shares is None:
+            return noise / 2
+        return np.asarray(noise / 2 * np.interp(np.sqrt(noise), LOG_STDS, self.tail_shares))
+
+    def free_scores(self, centre: Array) -> tuple[Array | float, Array | float]:
+        """A new observation whose normal score is outside these two lies on a bound."""
+        low = -np.inf if self.lower_mass is None else np.interp(centre, *self.lower_mass)
+        high = np.inf if self.upper_mass is None else -np.interp(centre, *self.upper_mass)
+        return low, np.maximum(low, high)
 
     def to_units(self, fitted: Array) -> Array:
         values = bounded_exp(fitted) if self.log else fitted

@@ -14,6 +14,9 @@ INDICATOR = 1.5  # a change of category is about as large a step as one in a sta
 RANK_SPAN = 12**0.5  # ranks spread over this width have unit variance
 _CLIP_MARGIN = 1.0  # a signal saturates this many times its range beyond its ends
 _FLAG_MARGIN = 0.05  # so far beyond the ends, a row is still like the training rows
+_DEEPEST_HOLE = 2.0  # in ranges: between the data, doubt stops growing here
+# Multiples of a column's effect. Not knowing a value costs 1, and the effect is itself uncertain.
+UNKNOWN_VALUE, _UNKNOWN_LEVEL = 2.0, 1.5
 
 _YEAR = 365.2425
 CYCLES = {
@@ -37,12 +40,19 @@ class Signal:
     knots: Array  # distinct standardised values, from the lowest to the highest
     ranks: Array  # their ranks, standardised
     gaps: bool  # training had gaps here, so they have an indicator
+    holes: Array  # (k, 2) standardised stretches with no rows, each wider than the data itself
+    gap_doubt: float = UNKNOWN_VALUE  # what a gap adds to the variance, in this signal's effects
 
     def standardised(self, X: Array) -> Array:
         values = X[:, self.column]
         shifted = (CYCLES[self.cycle](values) if self.cycle else values) - self.pivot
         warped = np.arcsinh(shifted / self.width) if self.width else shifted
         return np.asarray((warped - self.centre) / self.spread)
+
+    @property
+    def span(self) -> float:
+        """The range that the data fill. A stray code such as −9999 does not stretch it."""
+        return float(self.knots[-1] - self.knots[0] - np.diff(self.holes).sum()) or 1.0
 
 
 @dataclass(frozen=True)
@@ -53,7 +63,7 @@ class Category:
     levels: Array  # sorted codes; a blank is −1
     rare: Array  # sorted codes of the others that training saw
     stand_in: int  # the indicator for other levels: one after the last, or else the commonest
-    open_ended: bool  # so many rows have rare levels that a new one is nothing unusual
+    open_ended: bool  # so many levels were seen just once that a new one is nothing unusual
 
     @property
     def size(self) -> int:
@@ -77,6 +87,7 @@ class Features:
 class Scaling(HostOnly):
     signals: tuple[Signal, ...]
     categories: tuple[Category, ...]
+    constants: Array  # (k, 2) the numeric columns that were dropped, and their one value or NaN
 
     def owners(self) -> Array:
         """For each feature, the position of its signal or category among them all."""
@@ -97,25 +108,31 @@ class Scaling(HostOnly):
         inputs = np.zeros((len(self.owners()) + 1, n))
         inputs[-1] = 1
         doubt, unfamiliar = np.zeros((count + len(self.categories), n)), np.zeros(n, dtype=bool)
+        for column, value in self.constants:
+            unfamiliar |= ~np.isclose(X[:, int(column)], value, 1e-12, 0, equal_nan=True)
         row = count
         for index, signal in enumerate(self.signals):
-            values, span = signal.standardised(X), signal.knots[-1] - signal.knots[0] or 1.0
+            values, span = signal.standardised(X), signal.span
             gaps = np.isnan(values)
             values[gaps] = np.interp(0, signal.ranks, signal.knots)
             inputs[index] = inside = np.clip(values, signal.knots[0], signal.knots[-1])
             inputs[index - count - 1] = np.interp(inside, signal.knots, signal.ranks)
-            if len(outside := np.flatnonzero(values != inside)):
-                beyond = np.clip((values - inside)[outside] / span, -1e12, 1e12)
-                kept = _CLIP_MARGIN * np.tanh(beyond / _CLIP_MARGIN)
+            beyond = np.clip((values - inside) / span, -1e12, 1e12)
+            if len(outside := np.flatnonzero(beyond)):
+                kept = _CLIP_MARGIN * np.tanh(beyond[outside] / _CLIP_MARGIN)
                 inputs[index, outside] += span * kept
                 inputs[index - count - 1, outside] += RANK_SPAN * kept
-                doubt[index, outside] = (RANK_SPAN * np.log1p(beyond**2)) ** 2
-                unfamiliar[outside] |= np.abs(beyond) > _FLAG_MARGIN
+            for low, high in signal.holes:
+                depth = np.minimum(values - low, high - values) / span
+                beyond += np.clip(depth, 0, _DEEPEST_HOLE) * ~gaps
+            away = np.flatnonzero(beyond)
+            doubt[index, away] = (RANK_SPAN * np.log1p(beyond[away] ** 2)) ** 2
+            unfamiliar[away] |= np.abs(beyond[away]) > _FLAG_MARGIN
+            doubt[index, gaps] = signal.gap_doubt
             if signal.gaps:
                 inputs[row] = INDICATOR * gaps
                 row += 1
             else:
-                doubt[index, gaps] = 2
                 unfamiliar |= gaps
         for index, category in enumerate(self.categories, start=count):
             codes = level_codes(X, category.column)
@@ -123,7 +140,7 @@ class Scaling(HostOnly):
             position = np.where(known, np.searchsorted(category.levels, codes), category.stand_in)
             inputs[row + position, np.arange(n)] = INDICATOR
             new = ~known & ~np.isin(codes, category.rare) & (not category.open_ended)
-            doubt[index] = 1.5 * ~known + 1.5 * new  # a few levels tell little about the next one
+            doubt[index] = _UNKNOWN_LEVEL * (1 + new) * ~known
             unfamiliar |= new
             row += category.size
         return Features(inputs, doubt, unfamiliar)

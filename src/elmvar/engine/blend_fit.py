@@ -16,7 +16,7 @@ from elmvar.core.recipes import Recipe, draw
 from elmvar.core.scaling import Scaling
 from elmvar.engine.families import Family, blend, judge, sample_grams
 from elmvar.engine.memory import require_memory
-from elmvar.engine.noise_fit import Errors, fit_noise
+from elmvar.engine.noise_fit import Errors, fit_noise, with_gap_doubts
 from elmvar.engine.progress import report
 from elmvar.engine.rows import Sampled
 from elmvar.engine.scale_choice import learn_scaling
@@ -24,6 +24,7 @@ from elmvar.engine.sizing import model_bytes, plan_families
 from elmvar.engine.tuning import TUNING_ROWS, Trial, Tuned, pilot, prefers_log, tune
 
 _LANDMARKS = 256
+_SMOOTH_LEVERAGE = 0.1
 _MIN_EFFECT = 0.02  # a column that seemed idle may still matter where training never went
 
 
@@ -118,19 +119,31 @@ def fit_draft(
     weights, sizes = weights[weights > 0], np.array([len(family.layers) for family in families])
 
     predictions = rows.y - np.concatenate([family.errors for family in families])
-    leverage = weights @ [family.leverage for family in families]
+    tuned_leverage = float(weights @ [f.tuned_leverage(rows, n_distinct) for f in families])
+    leverage = weights @ [family.leverage for family in families] + tuned_leverage
     consensus = Consensus.of(predictions, leverage, sizes, weights)
     effects = np.clip(tuned.effects, _MIN_EFFECT, 1)
-    errors = Errors(rows, np.abs(rows.y - consensus.centre), consensus, effects @ features.doubt)
-    base = trial.sparse(ranked=True, odds=tuned.families[1].recipe.odds)
+    size = np.abs(rows.y - consensus.centre)
+    if any(signal.gaps for signal in units.scaling.signals):
+        units = replace(units, scaling=with_gap_doubts(units.scaling, rows, size, effects))
+        features = units.scaling.apply(rows.X)
+    members = tuple(member for family in families for member in family.members())
+    # Beside the inputs, a held-out prediction betrays its row's target by where it leaves the
+    # fitted curve. The curve itself betrays little, unless single rows shape it.
+    if rows.groups is None and rows.mean(leverage * rows.held) < _SMOOTH_LEVERAGE:
+        predictions = np.array([member.predict(features.inputs) for member in members])
+    clues = Consensus.of(predictions, leverage, sizes, weights).clues()
+    errors = Errors(rows, size, consensus, clues, effects @ features.doubt)
+    base = trial.sparse(ranked=True, odds=tuned.odds)
     noise_model, noise = fit_noise(errors, features.inputs, base, plan.noise, rng)
     ensemble = BlendedEnsemble(
         units.scaling,
-        tuple(member for family in families for member in family.members()),
+        members,
         tuple(sizes.tolist()),
         tuple(weights.tolist()),
         units.offset,
         units.scale,
+        tuned_leverage,
         noise_model,
         1.0,
         _territory(features.inputs[units.scaling.view(ranked=False)], effects),
@@ -173,11 +186,12 @@ def _check_memory(planned: Sequence[tuple[Recipe, int]], rows: Sampled, plan: Pl
     copies = (3 + plan.workers) * (1 if rows.groups is None else 3)
     model = sum(count * model_bytes(recipe) for recipe, count in planned) / 8
     paths = 60 * max(count for _, count in planned) + 3 * max(r.width for r, _ in planned)
-    require_memory(
-        copies * model + paths * len(rows),
-        "Fitting so large an ensemble",
-        "Lower n_members or n_neurons, or leave them unset.",
-    )
+    require_ensemble_memory(copies * model + paths * len(rows))
+
+
+def require_ensemble_memory(floats: float) -> None:
+    remedy = "Lower n_members or n_neurons, or leave them unset."
+    require_memory(floats, "Fitting so large an ensemble", remedy)
 
 
 def _territory(inputs: Array, effects: Array) -> Territory:

@@ -45,6 +45,17 @@ class Family:
             return self.members()
         return [replace(m, whitening=m.whitening.astype(np.float32)) for m in self.members()]
 
+    def tuned_leverage(self, rows: Sampled, n_distinct: float) -> float:
+        """What the mean leverage lacks of a linear fit's, where a full metric was learnt.
+
+        The metric can hold a linear fit by itself, and a heavy penalty then hides that cost.
+        """
+        recipe = self.recipe
+        if recipe.metric is None or recipe.metric.ndim == 1:
+            return 0.0
+        linear = len(recipe.odds) / (rows.weight.sum() * n_distinct / len(rows))
+        return max(linear - float(rows.mean(self.leverage)), 0.0)
+
     def freedom(self) -> float:
         """The effective number of neurons in use, per cell."""
         energy = self.spectra[0].energy
@@ -119,7 +130,7 @@ def _choose_penalty(losses: Array, spectrum: Spectrum, alphas: Array, rows: Samp
     left = np.maximum(rows.weight.sum() - used, 1e-3)
     scores = losses * (1 + 2 / left) * np.where(PENALTIES < _PRECISE_PENALTY, 1.05, 1)
     # Of the penalties that the rows cannot tell apart, the lightest hides the least uncertainty.
-    return int(np.argmax(scores <= np.nanmin(scores) * (1 + min(0.5 / rows.evidence, 0.01))))
+    return int(np.argmax(scores <= np.nanmin(scores) * (1 + min(2 / rows.evidence, 0.01))))
 
 
 def _without_each_row(

@@ -6,7 +6,7 @@ import numpy as np
 
 from elmvar.core.backend import Array
 from elmvar.core.blend import BlendedEnsemble
-from elmvar.core.calibration import observed_shape, student_shape
+from elmvar.core.calibration import bound_mass, observed_shape, student_shape, tail_shares
 from elmvar.core.distribution import Outcome
 from elmvar.engine.blend_fit import Draft, Plan, Units, fit_draft
 from elmvar.engine.progress import report, reporting
@@ -47,7 +47,8 @@ def calibrate(
     results = _on_fitted_scale(draft.units, draft.centre, draft.noise, draft.variance / flattery)
     own = HeldOut.of(rows, results, "leave-one-out" if rows.groups is None else "5-fold by group")
     enough = 100 + 12 * n_inputs
-    if not 3 <= evidence < enough:
+    # Where a distinct row stands for many observations, a fold would take all of them away.
+    if not 3 <= evidence < min(enough, 1.5 * len(rows)):
         return _calibrated(draft, [(own, 1.0)], plan), own
     # With few rows the factor varies too much between problems. Refits measure it, noisily.
     refits, trust = _refit(draft, rows, fitted_rows, plan), 0.7 * evidence / enough
@@ -90,18 +91,25 @@ def _calibrated(draft: Draft, parts: list[tuple[HeldOut, float]], plan: Plan) ->
     )
     residuals, scale = (np.log(y) if log else y) - centre, np.sqrt(variance)
     # Outliers that the fit was told to ignore still widen the far quantiles, but not the std.
-    reach = OUTLIER_LIMIT * scale if plan.robust else np.inf
-    clipped = np.clip(residuals, -reach, reach)
-    inflation = _inflation(clipped / scale, variance, weight)
-    ratios = np.minimum(clipped - inflation * noise / 2, 5)  # of y to its log-normal mean
+    limit = OUTLIER_LIMIT if plan.robust else np.inf
+    clipped = np.clip(residuals / scale, -limit, limit)
+    inflation = _inflation(clipped, variance, weight)
+    (lower, upper), unit = plan.bounds, inflation**0.5
     outcome = Outcome(
-        observed_shape(residuals / (scale * inflation**0.5), weight, evidence),
+        observed_shape(residuals / (scale * unit), weight, evidence, limit / unit),
         student_shape(evidence - 1),
         evidence,
         log,
-        float(np.log(weight @ np.exp(ratios))) if log else 0.0,
-        *plan.bounds,
+        lower=lower,
+        upper=upper,
+        lower_mass=bound_mass(centre, y == lower, weight, evidence, rising=False),
+        upper_mass=bound_mass(centre, y == upper, weight, evidence, rising=True),
+        whole=bool(np.all(y == np.round(y))),
     )
+    if log:
+        outcome = replace(outcome, tail_shares=tail_shares(clipped / unit, weight, evidence))
+        ratios = np.minimum(clipped * scale - outcome.log_mean(inflation * noise), 5)
+        outcome = replace(outcome, smearing=float(np.log(weight @ np.exp(ratios))))
     return replace(draft.ensemble, inflation=inflation, outcome=outcome)
 
 

@@ -12,6 +12,7 @@ from elmvar.core.layer import Layer
 from elmvar.core.noise import TINY, Consensus, NoiseModel, confidence_variance
 from elmvar.core.recipes import Recipe, draw
 from elmvar.core.ridge import leave_one_out
+from elmvar.core.scaling import UNKNOWN_VALUE, Scaling
 from elmvar.engine.families import penalty_unit
 from elmvar.engine.rows import Sampled
 
@@ -21,6 +22,7 @@ _MEAN_ABSOLUTE = (2 / np.pi) ** 0.5  # E|t| for a standard normal t
 _CHANCE_GAIN = 2.0  # in log-likelihood, from choosing among a few models of pure noise
 _MIN_ROWS = 30
 _N_CLUES = 3
+_PRIOR_GAPS = 12  # with so many gaps, the assumed cost of one has faded to half
 
 
 @dataclass(frozen=True)
@@ -30,6 +32,7 @@ class Errors:
     rows: Sampled
     size: Array  # |e|
     consensus: Consensus
+    clues: Array  # (3, n) what the noise model may know of the ensemble
     doubt: Array  # variance from values that the scaling could not represent
 
     def parts(self, spread_share: float) -> tuple[Array, Array]:
@@ -43,6 +46,26 @@ class Errors:
         return self.rows.mean(np.log(scale) + self.size / scale)
 
 
+def with_gap_doubts(scaling: Scaling, rows: Sampled, size: Array, effects: Array) -> Scaling:
+    """Measure what each column's gaps add to the held-out errors, whose sizes are ``size``.
+
+    The noise model is too smooth to learn that from a few dozen rows.
+    """
+    gaps = np.isnan(rows.X[:, [signal.column for signal in scaling.signals]])
+    crowding, signals = gaps.sum(axis=1), list(scaling.signals)
+
+    def variance(part: Array) -> float:
+        return float(rows.take(part).mean(size[part]) / _MEAN_ABSOLUTE) ** 2
+
+    for index, gap in enumerate(gaps.T):
+        if gap.any():
+            excess = 0.0 if gap.all() else max(variance(gap) - variance(~gap), 0)
+            measured = excess / crowding[gap].mean() / effects[index]
+            assumed = UNKNOWN_VALUE / (1 + (rows.take(gap).evidence / _PRIOR_GAPS) ** 2)
+            signals[index] = replace(signals[index], gap_doubt=float(np.hypot(measured, assumed)))
+    return replace(scaling, signals=tuple(signals))
+
+
 def fit_noise(
     errors: Errors, features: Array, base: Recipe, mode: str, rng: np.random.Generator
 ) -> tuple[NoiseModel, Array]:
@@ -53,7 +76,7 @@ def fit_noise(
     rows = errors.rows
     share, level = _constant_noise(errors)
     # Among rows with the same inputs, a held-out prediction gives away the row that it left out.
-    clues = np.array([rows.mean_of_replicates(clue) for clue in errors.consensus.clues()])
+    clues = np.array([rows.mean_of_replicates(clue) for clue in errors.clues])
     knots = np.quantile(clues, np.linspace(0, 1, 17), axis=1).T
     knots += 1e-9 * np.arange(17)  # ties would make a rank jump on rounding error
     constant = NoiseModel((), (), level, np.zeros(2), knots, share)

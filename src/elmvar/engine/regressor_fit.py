@@ -47,7 +47,7 @@ class _Clipper:
 
 def fit_regressor(source: Source, survey: Survey, plan: Plan, target: int) -> RegressorResult:
     """Tune on the survey's sample, fit on all rows, and calibrate."""
-    rows, population = sample_rows(survey, target, plan.seed)
+    rows, population = sample_rows(survey, target, plan.text, plan.seed)
     ranges = np.array([survey.lowest, survey.highest])[:, : survey.n_inputs]
     fitted_rows, clipper = _without_outliers(rows, ranges, plan)
     if clipper:
@@ -72,14 +72,16 @@ def fit_regressor(source: Source, survey: Survey, plan: Plan, target: int) -> Re
 
 def _without_outliers(rows: Sampled, ranges: Array, plan: Plan) -> tuple[Sampled, _Clipper | None]:
     """If asked, fit and clip a few times. Each round's fit is less disturbed than the last."""
-    cleaned, clipper = rows, None
-    for noise in ("constant", "constant", plan.noise) if plan.robust else ():
+    if not plan.robust:
+        return rows, None
+    cleaned = rows.with_target(np.clip(rows.y, *rows.fences(3)))  # a code like 9999 ruins any fit
+    for noise in ("constant", "constant", plan.noise):
         draft = fit_draft(cleaned, ranges, replace(plan, noise=noise), len(rows))
         errors = (draft.units.standardise(rows.y) - draft.centre) / np.sqrt(draft.variance)
         deviation = 1.4826 * np.median(np.abs(errors - np.median(errors)))
         clipper = _Clipper(draft, OUTLIER_LIMIT * float(deviation) + abs(np.median(errors)))
         cleaned = rows.with_target(clipper.clip(rows.y, draft.centre, draft.variance))
-    return cleaned, clipper and replace(clipper, draft=replace(clipper.draft, families=()))
+    return cleaned, replace(clipper, draft=replace(clipper.draft, families=()))
 
 
 def _pass_rows(layers: Sequence[Layer], floats_per_row: int) -> int:

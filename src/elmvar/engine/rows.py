@@ -1,5 +1,6 @@
 """The sampled rows that `ELMRegressor` is tuned and calibrated on."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 
@@ -10,6 +11,7 @@ from elmvar.core.hashing import row_hashes
 from elmvar.engine.survey import Survey
 
 N_FOLDS = 5
+_FEW_VALUES = 10
 
 
 @dataclass(frozen=True)
@@ -23,6 +25,7 @@ class Sampled:
     y: Array  # (n,)
     weight: Array  # of all the row's copies
     held: Array  # the part of that weight which is left out together
+    sites: Array  # a number that rows with the same inputs share
     groups: Array | None
 
     def __len__(self) -> int:
@@ -30,7 +33,9 @@ class Sampled:
 
     def take(self, rows: slice | Array) -> "Sampled":
         groups = None if self.groups is None else self.groups[rows]
-        return Sampled(self.X[rows], self.y[rows], self.weight[rows], self.held[rows], groups)
+        parts = (self.X, self.y, self.weight, self.held, self.sites)
+        X, y, weight, held, sites = (part[rows] for part in parts)
+        return Sampled(X, y, weight, held, sites, groups)
 
     def with_target(self, y: Array) -> "Sampled":
         return replace(self, y=y)
@@ -41,14 +46,14 @@ class Sampled:
 
     def mean_of_replicates(self, values: Array) -> Array:
         """For each row, the weighted mean over the rows that have the same inputs."""
-        site = self._sites
-        return np.asarray(np.bincount(site, self.weight * values) / np.bincount(site, self.weight))[
-            site
-        ]
+        sums, weights = (np.bincount(self.sites, self.weight * part) for part in (values, 1))
+        return np.asarray(sums[self.sites] / weights[self.sites])
 
-    @cached_property
-    def _sites(self) -> Array:
-        return _sites(self.X)
+    def fences(self, widths: float) -> tuple[float, float]:
+        """So many times the width of the middle 80% of the targets, beyond its ends."""
+        low, high = np.quantile(self.y, [0.1, 0.9], weights=self.weight, method="inverted_cdf")
+        reach = widths * (high - low) or np.inf
+        return low - reach, high + reach
 
     @cached_property
     def evidence(self) -> float:
@@ -78,34 +83,55 @@ class Population:
     repetition: float  # how much copies add to a variance that treats every row as independent
 
 
-def sample_rows(survey: Survey, target: int, seed: int) -> tuple[Sampled, Population]:
+def sample_rows(
+    survey: Survey, target: int, text: Sequence[int], seed: int
+) -> tuple[Sampled, Population]:
     """One target's view of a survey that was taken with targets."""
     table, sums = survey.sampled_rows()
-    order = np.random.default_rng(seed).permutation(len(table))
-    table, (weight, squares) = table[order], sums[order].T
-    X, last = table[:, : survey.n_inputs], survey.n_inputs + len(survey.target_means)
-    held = _held_out_weight(X, weight)
+    X, y = table[:, : survey.n_inputs], table[:, survey.n_inputs + target]
+    groups = table[:, survey.n_inputs + len(survey.target_means) :]
+    # Rows that differ only in an ID, or in another target, are identical to this fit.
+    ids = [column for column in text if len(np.unique(X[:, column])) == len(X)]
+    sites = _numbered(np.delete(X, ids, axis=1))
+    alike = _numbered(np.column_stack([sites, y, groups]))
+    if not alike.any():
+        alike = np.arange(len(X))
+    kept = np.sort(np.unique(alike, return_index=True)[1])
+    kept = kept[np.random.default_rng(seed).permutation(len(kept))]
+    weight, squares = (np.bincount(alike, column)[alike[kept]] for column in sums.T)
+
+    held = _held_out_weight(sites[kept], y[kept], weight, squares)
     unit = float(weight.sum() / np.sum(weight / held))
-    groups = table[:, last] if table.shape[1] > last else None
-    rows = Sampled(X, table[:, survey.n_inputs + target], weight / unit, held / unit, groups)
+    labels = groups[kept, 0] if groups.size else None
+    rows = Sampled(X[kept], y[kept], weight / unit, held / unit, sites[kept], labels)
     # The sample holds the smallest hashes, so its largest tells what share of the rows it is.
     share = 1.0 if survey.sample.complete else float(survey.sample.hashes[-1]) / 2**64
     repetition = float(weight @ held / squares.sum())
     return rows, Population(survey.sample.complete, len(rows) / share, unit, repetition)
 
 
-def _sites(X: Array) -> Array:
-    """A number for each row, shared by rows with the same inputs."""
-    return np.asarray(np.unique(row_hashes(X), return_inverse=True)[1])
+def _numbered(table: Array) -> Array:
+    """A number for each row, which equal rows share."""
+    return np.asarray(np.unique(row_hashes(table), return_inverse=True)[1])
 
 
-def _held_out_weight(X: Array, weight: Array) -> Array:
+def _held_out_weight(sites: Array, y: Array, weight: Array, squares: Array) -> Array:
     """Identical rows are copies of one observation, and are left out together.
 
-    Where the same inputs also occur with other targets (counts by hour, say), equal targets are
-    mostly coincidence, and the rarest of them shows how often each observation was copied.
+    The exception is a target of few values whose inputs recur with other targets, such as yes or
+    no by region. Equal rows are then coincidences, but for a factor that all the counts share.
     """
-    position = _sites(X)
-    rarest = np.full(position.max() + 1, np.inf)
-    np.minimum.at(rarest, position, weight)
-    return np.asarray(np.minimum(weight, np.maximum(rarest[position], 1)))
+    mixed = np.bincount(sites)[sites] > 1
+    _, value, occurrences = np.unique(y, return_inverse=True, return_counts=True)
+    by_chance = (occurrences[value] > 1) | (mixed & (len(occurrences) <= _FEW_VALUES))
+    if not mixed.any():
+        return weight
+    if np.all(weight == np.round(weight)) and weight.max() < 2**53:
+        copies = np.full(len(y), float(np.gcd.reduce(weight[mixed].astype(np.int64))))
+    else:
+        copies = squares / weight  # the weight of a typical one of the rows that were merged
+    # Were repeats independent, this share of them or so would disagree. Copies never do.
+    expected = 1 - np.sum((np.bincount(value, weight) / weight.sum()) ** 2)
+    if weight[mixed].sum() < 0.3 * expected * weight[mixed | (weight > copies)].sum():
+        by_chance &= mixed
+    return np.where(by_chance, np.minimum(weight, copies), weight)

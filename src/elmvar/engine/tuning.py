@@ -91,6 +91,13 @@ class Tuned:
     effects: Array
 
     @property
+    def odds(self) -> Array:
+        """Those of picking each column, as the sparse family found them."""
+        return next(
+            family.recipe.odds for family in self.families if family.recipe.name == "sparse"
+        )
+
+    @property
     def errors(self) -> Array:
         """The blend's held-out errors."""
         return np.asarray(self.weights @ [family.errors.mean(axis=0) for family in self.families])
@@ -109,6 +116,10 @@ def prefers_log(rows: Sampled, plain: Array, logged: Array, *, slack: float) -> 
     typical = np.exp(rows.mean(np.log(rows.y)))  # the Jacobian of the transform
     clearly = 0.95 - min(rows.evidence**-0.5, 0.2)
     likelier = typical * rows.mean(np.abs(logged)) < clearly * rows.mean(np.abs(plain))
+    # Values near zero give the log a long left tail, and its fit then says little of the mean.
+    spread, ratios = rows.mean(logged**2), np.exp(logged - logged.max())
+    if spread > max(0.5, 2 * (rows.mean(ratios**2) / rows.mean(ratios) ** 2 - 1)):
+        return False
     undone = rows.y * np.expm1(-np.maximum(logged, -50))
     return bool(likelier and rows.mean(np.abs(undone)) < slack * rows.mean(np.abs(plain)))
 
@@ -121,7 +132,7 @@ def tune(trial: Trial, first: Family) -> Tuned:
     steps = replace(trial.sparse(True, odds), name="steps", activation="tanh", slope=4.0)
     rough = replace(smooth.recipe, name="rough", activation="relu", slope=1.0)
     families = [smooth, sparse, trial.run(steps, stream=2), trial.run(rough, stream=3)]
-    if (depth := local_depth(trial.rows.evidence)) > 1:
+    if (depth := local_depth(min(trial.rows.evidence, len(trial.rows)))) > 1:
         local: dict[str, Any] = {"n_neurons": LOCAL_NEURONS, "depth": depth}
         families += [
             _local(trial, replace(steps, name="local steps", **local)),
@@ -151,7 +162,7 @@ def _smooth(trial: Trial, first: Family) -> Family:
     best = latest = trial.run(replace(base, metric=np.ones(size)), stream=1)
     full = trial.rows.evidence >= 15 * size
     for _ in range(_METRIC_ROUNDS * (size > 1)):
-        metric = _metric(trial.gradients(latest), full)
+        metric = _metric(trial.gradients(latest), base.owners, full)
         odds = _odds(trial.effects(latest), 0.5)
         previous, latest = latest, trial.run(replace(base, metric=metric, odds=odds), stream=1)
         best = min(best, latest, key=lambda family: family.loss)
@@ -160,12 +171,18 @@ def _smooth(trial: Trial, first: Family) -> Family:
     return _best_slope(trial, best, stream=1)
 
 
-def _metric(gradients: Array, full: bool) -> Array:
+def _metric(gradients: Array, owners: Array, full: bool) -> Array:
+    """A category's levels share one scale. One each would learn their effects, and hide that."""
     floor = 1e-3 * np.mean(gradients**2) + 1e-30
+    sizes, squares = np.bincount(owners), np.mean(gradients**2, axis=1)
+    levels = sizes[owners] > 2
+    squares[levels] = (np.bincount(owners, squares) / sizes)[owners[levels]]
     if not full:
-        scales = np.sqrt(np.mean(gradients**2, axis=1) + floor)
+        scales = np.sqrt(squares + floor)
         return np.asarray(scales / scales.max())
-    values, vectors = np.linalg.eigh(gradients @ gradients.T / gradients.shape[1])
+    products = gradients @ gradients.T / gradients.shape[1] * np.outer(~levels, ~levels)
+    np.fill_diagonal(products, squares)
+    values, vectors = np.linalg.eigh(products)
     scales = np.sqrt(np.maximum(values, 0) + floor)
     return np.asarray((vectors * scales / scales.max()) @ vectors.T)
 

@@ -9,6 +9,7 @@ from typing import Any, Self, TypeVar
 import numpy as np
 from joblib import effective_n_jobs
 from sklearn.base import BaseEstimator, RegressorMixin
+from sklearn.metrics import r2_score
 from sklearn.utils.validation import check_is_fitted, validate_data
 
 from elmvar.core.backend import Array, check_device, to_device, to_host
@@ -90,6 +91,13 @@ class Estimator(RegressorMixin, BaseEstimator):  # type: ignore[misc]
         one integer ``random_state``, draw i is the same function in every call.
         """
         return across_rows.draws(self, X, n_draws, kind, _seed_from(random_state))
+
+    def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
+        """R², as in scikit-learn."""
+        found = self.predict(X)
+        if is_dask(X):
+            found, y = found.compute(), np.asarray(y)
+        return float(r2_score(y, found, sample_weight=sample_weight))
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write the model to one file, which `elmvar.load` reads. An old file is replaced whole."""

@@ -6,6 +6,7 @@ NaN, a date is days since 1970, and text is a 48-bit hash.
 
 import datetime
 import hashlib
+import re
 from collections.abc import Sequence
 from numbers import Number
 from typing import Any
@@ -20,6 +21,10 @@ NUMBER, TEXT, BOOLEAN, DATE = "number", "text", "boolean", "date"
 
 _DAY = np.timedelta64(1, "D")
 _EPOCH = np.datetime64(0, "s")
+_DISGUISES = {
+    "numbers": re.compile(r"\W*\d[\d,.' ]*[.,]\d+(?:[eE][-+]?\d+)?\W*"),
+    "dates": re.compile(r"\s*\d{1,4}([-/.])\d\d?\1\d{1,4}(?:[T ].*)?"),
+}
 
 
 def column_names(table: Any) -> tuple[str, ...] | None:
@@ -44,6 +49,35 @@ def as_table(X: Any) -> Any:
     return check_array(X, dtype=None, ensure_all_finite=False, input_name="X")
 
 
+def time_zones(table: Any) -> tuple[str | None, ...]:
+    """Each column's time zone, if it has one."""
+    dtypes = [None] * len(table.T) if isinstance(table, np.ndarray) else table.schema.dtypes()
+    return tuple(getattr(dtype, "time_zone", None) for dtype in dtypes)
+
+
+def in_zones(table: Any, zones: Sequence[str | None]) -> Any:
+    """The table with its zoned times on the clocks of ``zones``, as daily cycles were learnt."""
+    if isinstance(table, np.ndarray) or not any(zones):
+        return table
+    for series, own, zone in zip(table.iter_columns(), time_zones(table), zones, strict=True):
+        if own and zone and own != zone:
+            table = table.with_columns(series.dt.convert_time_zone(zone))
+    return table
+
+
+def disguised_as_text(table: Any, index: int) -> str | None:
+    """Whether a text column mostly spells "numbers" or "dates", judged by its first rows."""
+    column = table[:1000, index]
+    if isinstance(column, nw.Series) and column.dtype in (nw.Categorical, nw.Enum):
+        return None
+    items = column.tolist() if isinstance(column, np.ndarray) else column.to_list()
+    texts = {str(item) for item in items if not _is_gap(item)}
+    for what, pattern in _DISGUISES.items():
+        if sum(bool(pattern.fullmatch(text)) for text in texts) > max(0.8 * len(texts), 12):
+            return what
+    return None
+
+
 def encode(table: Any, kinds: Sequence[str] | None = None) -> tuple[Array, tuple[str, ...]]:
     """The coded matrix and each column's kind, read as ``kinds`` if they are given."""
     if isinstance(table, np.ndarray):
@@ -64,9 +98,20 @@ def encode_column(column: Any, expected: str | None, name: object) -> tuple[Arra
     """One column's codes and kind. ``column`` is a narwhals series or a flat array."""
     if isinstance(column, nw.Series):
         if column.dtype in (nw.String, nw.Categorical, nw.Enum) and expected in (None, TEXT):
-            return _hash_text(column.to_list(), column.is_null().to_numpy()), TEXT
+            items, gaps = column.to_list(), column.is_null().to_numpy()
+            # A pandas column of objects passes for text when its first hundred rows are blank.
+            unsure = expected is None and column.dtype == nw.String and not gaps.all()
+            if not unsure or isinstance(items[int(gaps.argmin())], str):
+                return _hash_text(items, gaps), TEXT
         column = _series_values(column, exact=expected == TEXT)
-    values, kind = _typed(column)
+    try:
+        values, kind = _typed(column)
+    except TypeError:
+        found = {type(item).__name__ for item in column[~_gaps(column)]}
+        raise TypeError(
+            f"Column {name!r} holds values of type {', '.join(sorted(found))}. Each argument must "
+            "be a string, a number, a boolean or a date: convert the column, or leave it out."
+        ) from None
     if expected == TEXT or (expected is None and kind == TEXT):
         return _hash_text(column.tolist(), _gaps(column)), TEXT
     if expected in (None, kind) or {expected, kind} == {NUMBER, BOOLEAN} or _gaps(column).all():
@@ -101,11 +146,18 @@ def _typed(column: Array) -> tuple[Array | None, str]:
         return column.astype(float), BOOLEAN if column.dtype.kind == "b" else NUMBER
     present = ~_gaps(column)
     items, values = column[present].astype(object), np.full(len(column), np.nan)
+    if len(items) and hasattr(items[0], "start_time"):  # a pandas period
+        items = np.array([getattr(item, "start_time", item) for item in items], dtype=object)
     types = set(map(type, items))
     if types and all(issubclass(kind, datetime.date | np.datetime64) for kind in types):
         naive = [i.replace(tzinfo=None) if isinstance(i, datetime.datetime) else i for i in items]
         values[present] = (np.array(naive, dtype="datetime64[us]") - _EPOCH) / _DAY
         return values, DATE
+    if types and all(issubclass(kind, datetime.timedelta) for kind in types):
+        values[present] = [item / datetime.timedelta(1) for item in items]
+        return values, NUMBER
+    if any(issubclass(kind, complex | list | tuple | np.ndarray) for kind in types):
+        raise TypeError
     if types == {datetime.time}:
         values[present] = [item.hour + item.minute / 60 + item.second / 3600 for item in items]
         return values, NUMBER

@@ -1,5 +1,6 @@
 """What users give to ``fit`` and ``predict``, checked and turned into blocks."""
 
+import warnings
 from dataclasses import dataclass
 from typing import Any
 
@@ -15,8 +16,11 @@ from elmvar.estimators.columns import (
     TEXT,
     as_table,
     column_names,
+    disguised_as_text,
     encode,
     encode_column,
+    in_zones,
+    time_zones,
 )
 
 MAX_INPUTS = 10_000
@@ -30,6 +34,7 @@ class Layout:
 
     names: tuple[str, ...] | None
     kinds: tuple[str, ...]
+    zones: tuple[str | None, ...]  # each column's time zone
     target_names: tuple[str, ...]
     flat: bool  # y had one dimension
     numeric_only: bool  # ClassicELM: no text, dates or gaps
@@ -39,7 +44,8 @@ class Layout:
         return self.names or tuple(f"x{index}" for index in range(len(self.kinds)))
 
     @staticmethod
-    def of(batch: Batch, numeric_only: bool) -> "Layout":
+    def of(batch: Batch, numeric_only: bool, sniffed: bool = False) -> "Layout":
+        """``sniffed`` says that a file reader has already decided which columns are text."""
         table = as_table(batch.X)
         if table.shape[1] > MAX_INPUTS:
             raise ValueError(
@@ -47,19 +53,25 @@ class Layout:
                 "useful ones, or reduce them first (with PCA, for instance)."
             )
         targets, target_names = _read_targets(batch.y)
-        kinds = encode(table)[1]
-        layout = Layout(column_names(table), kinds, target_names, targets.ndim == 1, numeric_only)
-        for label, kind in zip(layout.labels, kinds, strict=True):
+        names, kinds, flat = column_names(table), encode(table)[1], targets.ndim == 1
+        layout = Layout(names, kinds, time_zones(table), target_names, flat, numeric_only)
+        for index, (label, kind) in enumerate(zip(layout.labels, kinds, strict=True)):
             if numeric_only and kind not in (NUMBER, BOOLEAN):
                 raise ValueError(
                     f"ClassicELM takes only numbers, and column {label!r} is of kind {kind!r}. "
                     "Leave it out, or use ELMRegressor."
                 )
+            if kind == TEXT and not sniffed and (what := disguised_as_text(table, index)):
+                warnings.warn(
+                    f"Column {label!r} is text that looks like {what}, and is read as unordered "
+                    f"categories. Convert it to {what}, or make it categorical if that is meant.",
+                    stacklevel=5,
+                )
         return layout
 
     def inputs(self, table: Any, first_row: int = 0) -> Array:
         """The coded inputs of a table from `as_table`."""
-        X, _ = encode(table, self.kinds)
+        X, _ = encode(in_zones(table, self.zones), self.kinds)
         remedy = "Correct or remove them."
         if self.numeric_only:
             remedy = "Correct or remove them, or use ELMRegressor, which takes gaps."
@@ -85,6 +97,7 @@ def _read_targets(y: Any) -> tuple[Array, tuple[str, ...]]:
     """``y`` as numbers, with one or two dimensions, and the targets' names."""
     if y is None:
         raise ValueError("Fitting requires y to be passed, but the target y is None.")
+    _require_values("y", y)
     wrapped = nw.from_native(y, eager_only=True, allow_series=True, pass_through=True)
     names = column_names(y)
     if isinstance(wrapped, nw.Series):
@@ -107,7 +120,11 @@ def _read_targets(y: Any) -> tuple[Array, tuple[str, ...]]:
 
 
 def _read_weights(weight: Any, n_rows: int, first_row: int) -> Array:
-    values = np.asarray(weight, dtype=float)
+    _require_values("sample_weight", weight)
+    try:
+        values = np.asarray(weight, dtype=float)
+    except (TypeError, ValueError):
+        raise ValueError("sample_weight must hold numbers, one for each row.") from None
     if values.ndim == 0:
         values = np.full(n_rows, values)
     if values.shape != (n_rows,):
@@ -121,6 +138,7 @@ def _read_weights(weight: Any, n_rows: int, first_row: int) -> Array:
 
 
 def _read_groups(groups: Any, n_rows: int, first_row: int) -> Array:
+    _require_values("groups", groups)
     column = nw.from_native(groups, series_only=True, pass_through=True)
     if not isinstance(column, nw.Series) and (column := np.asarray(groups)).ndim != 1:
         raise ValueError(f"groups must hold one label per row, not shape {column.shape}.")
@@ -129,6 +147,14 @@ def _read_groups(groups: Any, n_rows: int, first_row: int) -> Array:
     if (bad := np.isnan(codes)).any():
         raise ValueError(f"groups is blank in {_name_rows(bad, first_row)}. Label every row.")
     return codes
+
+
+def _require_values(name: str, given: Any) -> None:
+    if isinstance(given, str) or hasattr(given, "collect_batches"):
+        raise ValueError(
+            f"{name} may be a column's name, or lazy, only when X is lazy. Give its values, and "
+            "leave that column out of X."
+        )
 
 
 def _require_length(name: str, values: Array, n_rows: int) -> None:

@@ -19,7 +19,7 @@ from elmvar.prediction import _VALUES, KINDS, Kind, Prediction
 
 
 def lazy_mean(model: Any, X: Any) -> Any:
-    check_is_fitted(model)
+    _check_columns(model, X)
     placed = shared(model)
     means = [task(_mean, placed, part) for part in parts(X)]
     return _joined(means, lengths(X), _no_rows(model).mean)
@@ -33,7 +33,7 @@ class LazyPrediction(Prediction):
     _template: Prediction
 
     def __init__(self, model: Any, X: Any) -> None:
-        check_is_fitted(model)
+        _check_columns(model, X)
         placed, template = shared(model), _no_rows(model)
         state = self.__dict__  # the dataclass is frozen
         state["_parts"] = [task(_distribution, placed, part) for part in parts(X)]
@@ -46,6 +46,9 @@ class LazyPrediction(Prediction):
             raise ValueError("With Dask input, threshold must be one number, or one per target.")
         return self._map(methodcaller("exceedance", threshold, kind))
 
+    def _stacked(self, values: list[Any]) -> Any:
+        return require("dask.array", "dask").stack(values, allow_unknown_chunksizes=True)
+
     def to_frame(self) -> Any:
         frames = [task(Prediction.to_frame, part) for part in self._parts]
         return require("dask.dataframe", "dask").from_delayed(frames, self._template.to_frame())
@@ -57,6 +60,15 @@ class LazyPrediction(Prediction):
     def _map(self, compute: Callable[[Prediction], Array]) -> Any:
         pieces = [task(compute, part) for part in self._parts]
         return _joined(pieces, self._lengths, compute(self._template))
+
+
+def _check_columns(model: Any, X: Any) -> None:
+    """Now, and not when the result is computed."""
+    check_is_fitted(model)
+    names, given = model._layout.names, tuple(getattr(X, "columns", ()))
+    if X.ndim != 2 or X.shape[1] != model.n_features_in_ or (names and given and names != given):
+        wanted = list(names) if names else f"{model.n_features_in_} in number"
+        raise ValueError(f"X must have the training columns, which are {wanted}.")
 
 
 def _joined(pieces: list[Any], rows: tuple[float, ...], empty: Array) -> Any:

@@ -35,7 +35,7 @@ def open_source(
 
     if (first := next(filled(), None)) is None:
         raise ValueError("There are no rows to fit.")
-    layout = Layout.of(first, numeric_only)
+    layout = Layout.of(first, numeric_only, sniffed=batches is given.X)
 
     def pieces() -> Iterator[Block]:
         first_row = 0
@@ -91,6 +91,10 @@ def _lazy_batches(given: Batch) -> Batches:
             )
         roles[role] = {name: name for name in names}
         inputs = [name for name in inputs if name not in names]
+    if len(frames) > 1:
+        lengths = [frame.select(pl.len()).collect().item() for frame in frames]
+        if len(set(lengths)) > 1:
+            raise ValueError(f"The lazy frames have {lengths} rows. They must match.")
     joined = pl.concat(frames, how="horizontal")
 
     def batches() -> Iterator[Batch]:

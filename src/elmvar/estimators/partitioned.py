@@ -1,11 +1,12 @@
 """Dask arrays and frames as delayed partitions of rows."""
 
+from itertools import pairwise
 from typing import Any
 
 import numpy as np
 
 from elmvar.engine.batches import Batch
-from elmvar.engine.cluster import task
+from elmvar.engine.cluster import shared, task
 from elmvar.engine.sources import Block
 from elmvar.estimators.data import Layout
 from elmvar.extras import require
@@ -38,6 +39,8 @@ def training_blocks(given: Batch, numeric_only: bool) -> tuple[list[Any], Layout
         names = [value] if isinstance(value, str) else value
         if isinstance(names, list) and names and all(name in columns for name in names):
             others[role], X = given.X[value], X.drop(columns=names)
+        elif role == "y" and isinstance(names, list) and any(isinstance(n, str) for n in names):
+            raise ValueError(f"y is {value!r}, but the columns of X are {columns[:20]}.")
         elif isinstance(value, str):
             raise ValueError(f"{role} is {value!r}, which is not a column of X.")
     aligned = [_aligned(role, value, X) for role, value in others.items()]
@@ -51,16 +54,17 @@ def training_blocks(given: Batch, numeric_only: bool) -> tuple[list[Any], Layout
 def _aligned(role: str, value: Any, X: Any) -> list[Any]:
     """``value`` cut as X is."""
     rows = lengths(X)
-    if value is None:
-        return [None] * len(rows)
-    if not is_dask(value):
-        value = require("dask.array", "dask").from_array(np.asarray(value))
-    if not np.isnan(lengths(value)).any():
+    if value is None or np.isscalar(value):
+        return [value] * len(rows)
+    if not is_dask(value) or not np.isnan(lengths(value)).any():
         if np.isnan(rows).any():
             rows = tuple(require("dask", "dask").compute(*(task(len, part) for part in parts(X))))
         if sum(rows) != len(value):
             raise ValueError(f"X has {sum(rows):,} rows, but {role} has {len(value):,}.")
-        return parts(value.rechunk({0: rows}))
+        if is_dask(value):
+            return parts(value.rechunk({0: rows}))
+        edges, cut = np.cumsum([0, *rows]).tolist(), getattr(value, "iloc", value)
+        return [shared(cut[start:stop]) for start, stop in pairwise(edges)]
     if len(lengths(value)) != len(rows):
         raise ValueError(
             f"X has {len(rows)} partitions, but {role} has {len(lengths(value))}. Take both from "

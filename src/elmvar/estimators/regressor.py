@@ -8,8 +8,7 @@ from scipy.special import ndtri
 
 from elmvar.core.checks import check_choice, check_count, check_number
 from elmvar.engine.batches import Batch
-from elmvar.engine.blend_fit import Plan
-from elmvar.engine.memory import require_memory
+from elmvar.engine.blend_fit import Plan, require_ensemble_memory
 from elmvar.engine.regressor_fit import SAMPLE_ROWS, RegressorResult, fit_regressor
 from elmvar.engine.sizing import MODEL_BYTES
 from elmvar.engine.survey import Survey, survey
@@ -20,6 +19,7 @@ from elmvar.estimators.data import Layout
 from elmvar.prediction import Kind
 
 _FEW_ROWS = 20
+_FAR_OUT = 30  # widths of the middle 80% of the targets
 
 
 class ELMRegressor(Estimator):
@@ -115,7 +115,7 @@ class ELMRegressor(Estimator):
                 ensembles.append(result.ensemble)
                 scores = _held_out_scores(result)
                 targets.append({"held_out": scores, "chosen": _choices(result, layout)})
-                cautions += _cautions(result, name)
+                cautions += _cautions(result, name, scores["r2"], plan.robust)
         summary = self._summary(layout, seen.n_rows, targets, list(dict.fromkeys(cautions)))
         return self._adopt(layout, ensembles, summary)
 
@@ -130,11 +130,7 @@ class ELMRegressor(Estimator):
         check_choice("robust", self.robust, (False, True))
         members = None if self.n_members is None else check_count("n_members", self.n_members, 2)
         neurons = None if self.n_neurons is None else check_count("n_neurons", self.n_neurons)
-        require_memory(
-            4 * (members or 2) * (neurons or 32) * ((neurons or 32) + 128),
-            "Fitting so large an ensemble",
-            "Lower n_members or n_neurons, or leave them unset.",
-        )
+        require_ensemble_memory(4 * (members or 2) * (neurons or 32) * ((neurons or 32) + 128))
         return Plan(
             members,
             neurons,
@@ -172,6 +168,8 @@ class ELMRegressor(Estimator):
                 f"Target {name!r} runs from {least:g} to {most:g}, outside bounds={plan.bounds}. "
                 "Widen the bounds, or correct the data."
             )
+        if 0 < most - least < 1e-100:  # its variance would underflow
+            raise ValueError(f"Target {name!r} spans only {most - least:g}. Use a smaller unit.")
         if plan.log and least <= 0:
             raise ValueError(
                 f"target_transform='log' needs a positive target, and {name!r} goes down to "
@@ -234,21 +232,30 @@ def _choices(result: RegressorResult, layout: Layout) -> dict[str, Any]:
     }
 
 
-def _cautions(result: RegressorResult, name: str) -> list[str]:
+def _cautions(result: RegressorResult, name: str, r2: float, robust: bool) -> list[str]:
     held_out, cautions = result.held_out, []
     rows, evidence = held_out.rows, held_out.rows.evidence
     if evidence < _FEW_ROWS:
         what = "rows" if rows.groups is None else "groups"
+        uneven = rows.groups is None and len(rows) > 2 * evidence
         cautions.append(
-            f"Too few {what} ({evidence:.0f} independent) to calibrate intervals well. They are "
-            f"made wide, and their coverage is uncertain. Aim for {_FEW_ROWS} or more."
+            f"Too few {what} ({evidence:.0f} independent{', as a few weigh so much' * uneven}) to "
+            "calibrate intervals well. They are made wide, and their coverage is uncertain. "
+            f"Aim for {_FEW_ROWS} or more."
         )
     y = np.log(rows.y) if result.ensemble.outcome.log else rows.y
+    low, high = rows.with_target(y).fences(_FAR_OUT)
+    if not robust and np.sum(stray := (y < low) | (y > high)):
+        cautions.append(
+            f"{name!r} has values far from all the rest, such as {rows.y[stray][0]:g}, which pull "
+            "the whole fit. If they are errors or codes, remove them or use the robust setting."
+        )
     # Capped, so that a few outliers which no model could predict do not hide a real fit.
     errors = np.abs([y - held_out.centre, y - rows.mean(y)])
     model, constant = rows.mean(np.minimum(errors, np.quantile(errors[1], 0.98)) ** 2)
-    by_chance = min(0.1, 0.002 + 6 / len(rows))
-    if not np.ptp(y) or model >= (1 - by_chance) * constant > 0:
+    gain = max(1 - model / constant, r2) if constant else 1.0
+    by_chance = min(0.1, 0.002 + 6 / max(len(rows), evidence))
+    if not np.ptp(y) or gain <= by_chance:
         cautions.append(
             f"On held-out rows, the model of {name!r} is no better than a constant. The inputs "
             "may say little about it."

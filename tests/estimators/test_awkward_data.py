@@ -1,0 +1,174 @@
+"""Tables on which `ELMRegressor` could be confidently wrong."""
+
+import warnings
+
+import numpy as np
+import pandas as pd
+import polars as pl
+import pytest
+from cases import observe, wavy
+from numpy.testing import assert_allclose
+
+from elmvar import ELMRegressor
+from elmvar.metrics import coverage
+
+pytestmark = pytest.mark.filterwarnings("ignore:On held-out rows")
+
+
+def fit(X, y, *extras, **settings):
+    return ELMRegressor(random_state=0, **settings).fit(X, y, *extras)
+
+
+def covered(model, X, y, kind="prediction"):
+    return coverage(y, *model.predict_distribution(X).interval(0.9, kind))
+
+
+@pytest.fixture
+def rng():
+    return np.random.default_rng(0)
+
+
+@pytest.mark.parametrize(
+    ("shape", "transform"), [(0.2, "auto"), (0.5, "auto"), (0.7, "log"), (1, "log")]
+)
+def test_a_target_with_values_near_zero_keeps_its_mean_and_std(rng, shape, transform):
+    X = rng.random((2000, 2))
+    truth = np.exp(1.5 * X[:, 0])
+    y = truth * rng.gamma(shape, 1 / shape, 2000)
+    found = fit(X, y, target_transform=transform).predict_distribution(X)
+    assert np.sqrt(np.mean((found.mean / truth - 1) ** 2)) < 0.25
+    assert np.median(found.std / truth) == pytest.approx(shape**-0.5, rel=0.35)
+
+
+@pytest.mark.parametrize("n_gaps", [1, 3, 10, 30, 100])
+def test_gaps_widen_the_interval_however_few_training_had(rng, n_gaps):
+    shares = []
+    for _ in range(3):
+        X = rng.random((1000, 3))
+        y = observe(rng, 4 * X[:, 0] + X[:, 1], 0.1)
+        X[:n_gaps, 0] = X[600:, 0] = np.nan
+        shares.append(covered(fit(X[:600], y[:600]), X[600:], y[600:]))
+    assert np.mean(shares) > 0.85
+
+
+@pytest.mark.parametrize("copies", [1, 3])
+def test_a_yes_or_no_target_by_group_gives_the_rates(rng, copies):
+    arm = np.arange(4000) % 2
+    y = 1.0 * (rng.random(4000) < 0.2 + 0.5 * arm)
+    with warnings.catch_warnings():
+        warnings.simplefilter("error")
+        model = fit(np.tile(arm, copies)[:, None], np.tile(y, copies))
+    found, rates = model.predict_distribution([[0], [1]]), np.bincount(arm, y) / 2000
+    assert_allclose(found.mean, rates, atol=0.005)
+    assert_allclose(found.model_variance**0.5, np.sqrt(rates * (1 - rates) / 2000), rtol=0.35)
+
+
+def test_bands_allow_for_effects_that_the_tuning_found(rng):
+    """Many levels, or many linear inputs, can hide in the learnt metric."""
+    by_level, linear = [], []
+    for _ in range(4):
+        level, X = rng.integers(30, size=2000), rng.normal(size=(1000, 20))
+        table, effect = pl.DataFrame({"level": level.astype(str)}), rng.normal(size=30)[level]
+        by_level.append(covered(fit(table, observe(rng, effect, 2)), table, effect, "confidence"))
+        truth = X @ rng.normal(size=20) / 3
+        linear.append(covered(fit(X, observe(rng, truth, 1)), X, truth, "confidence"))
+    assert min(np.mean(by_level), np.mean(linear)) > 0.85
+
+
+def test_a_stray_code_does_not_pass_for_data(rng):
+    X = rng.random((500, 2))
+    y = observe(rng, 3 * X[:, 0] + X[:, 1], 0.1)
+    X[0, 0] = -9999
+    found = fit(X, y).predict_distribution([[0.5, 0.5], [-1, 0.5], [-500, 0.5], [2, 0.5]])
+    assert found.extrapolating.tolist() == [False, True, True, True]
+    assert found.std[0] < 0.15
+    assert (found.std[1:] > 0.5 * y.std()).all()
+
+
+def test_copies_are_found_under_an_id_or_beside_another_target(rng):
+    X = rng.random((150, 4))
+    X, y = X.repeat(3, axis=0), observe(rng, wavy(X)).repeat(3)
+    alone = fit(X, y).predict(X, True)
+    named = pl.DataFrame(X).with_columns(id=np.arange(450).astype(str))
+    assert_allclose(fit(named, y).predict(named, True), alone, atol=1e-6)
+    both = fit(X, np.column_stack([y, observe(rng, X[:, 0])])).predict(X, True)
+    assert_allclose(np.array(both)[..., 0], alone, atol=1e-6)
+
+
+@pytest.mark.parametrize("code", [9999, -1e9])
+def test_a_code_in_the_target_warns_and_robust_undoes_it(rng, code):
+    X = rng.random((500, 2))
+    y = observe(rng, wavy(X), 0.1)
+    y[:3] = code
+    with pytest.warns(UserWarning, match="far from all the rest"):
+        fit(X, y)
+    model = fit(X, y, robust=True)
+    lower, upper = model.predict_distribution(X).interval(0.9)
+    assert model.summary_["warnings"] == []
+    assert np.median(upper - lower) == pytest.approx(2 * 1.645 * 0.1, rel=0.25)
+    assert np.std(model.predict(X) - wavy(X)) < 0.05
+
+
+def test_another_value_in_a_dropped_column_is_flagged(rng):
+    X = np.column_stack([rng.random(200), np.full(200, 7), np.full(200, np.nan)])
+    rows = [[0.5, 7, np.nan], [0.5, 8, np.nan], [0.5, np.nan, np.nan], [0.5, 7, 0]]
+    found = fit(X, observe(rng, X[:, 0])).predict_distribution(rows)
+    assert found.extrapolating.tolist() == [False, True, True, True]
+    assert np.ptp(found.mean) < 1e-12
+
+
+@pytest.mark.parametrize("sign", [1, -1])
+def test_the_share_of_rows_on_a_bound(rng, sign):
+    X = rng.random((4000, 2))
+    wet = 0.1 + 0.6 * X[:, 0]
+    y = sign * (rng.random(4000) < wet) * rng.lognormal(2, 0.5, 4000)
+    found = fit(X, y, bounds=(0, None) if sign > 0 else (None, 0)).predict_distribution(X)
+    chance = found.exceedance(0) if sign > 0 else 1 - found.exceedance(-1e-9)
+    assert np.mean(np.abs(chance - wet)) < 0.05
+    assert (found.quantile(0.5)[wet < 0.3] == 0).all()
+
+
+def test_a_count_is_above_two_when_it_is_three(rng):
+    X = rng.random((3000, 1))
+    y = rng.poisson(2 + 2 * X[:, 0])
+    found = fit(X, y).predict_distribution(X)
+    assert found.exceedance(2).mean() == pytest.approx(np.mean(y > 2), abs=0.025)
+    assert_allclose(found.exceedance(2), found.exceedance(2.9))
+
+
+def test_an_instant_is_the_same_in_any_time_zone(rng):
+    times = pd.date_range("2020", periods=300, freq="h", tz="Europe/Paris")
+    model = fit(pd.DataFrame({"t": times}), observe(rng, np.sin(np.arange(300) * np.pi / 12)))
+    local, universal = (pd.DataFrame({"t": times.tz_convert(z)}) for z in ("Europe/Paris", "UTC"))
+    assert_allclose(model.predict(universal), model.predict(local))
+
+
+def test_column_kinds_that_are_easy_to_misread(rng):
+    x = rng.random(300)
+    table = pd.DataFrame(
+        {
+            "late": pd.Series([None] * 150 + x[150:].tolist(), dtype=object),
+            "month": pd.period_range("2000", periods=300, freq="M"),
+            "codes": [f"{code:03d}" for code in rng.integers(50, size=300)],
+        }
+    )
+    with warnings.catch_warnings():
+        warnings.simplefilter("error")
+        assert list(fit(table, x).summary_["inputs"].values()) == ["number", "date", "text"]
+    with pytest.warns(UserWarning, match="'c' is text that looks like numbers"):
+        fit(table.assign(c=["n/a", *(f"{value:.3f}" for value in x[1:])]), x)
+    with pytest.warns(UserWarning, match="'c' is text that looks like dates"):
+        fit(table.assign(c=pd.date_range("2020", periods=300).astype(str)), x)
+    with pytest.raises(TypeError, match="'c' holds values of type list"):
+        fit(table.assign(c=[[1, 2]] * 300), x)
+    with pytest.raises(ValueError, match="only when X is lazy"):
+        fit(table, "late")
+    with pytest.raises(ValueError, match="smaller unit"):
+        fit(table, 1e-170 * x)
+
+
+def test_held_out_predictions_do_not_betray_outliers_to_the_noise_model(rng):
+    X = rng.random((2000, 1))
+    y = np.exp(1.5 * X[:, 0]) * rng.gamma(0.2, 5, 2000)
+    found = fit(X, y, target_transform=None).predict_distribution(X)
+    assert np.mean(found.std**2) == pytest.approx(np.mean((y - found.mean) ** 2), rel=0.25)
