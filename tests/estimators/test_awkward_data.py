@@ -10,6 +10,7 @@ from cases import observe, wavy
 from numpy.testing import assert_allclose
 
 from elmvar import ELMRegressor
+from elmvar.estimators import regressor
 from elmvar.metrics import coverage
 
 pytestmark = pytest.mark.filterwarnings("ignore:On held-out rows")
@@ -172,3 +173,12 @@ def test_held_out_predictions_do_not_betray_outliers_to_the_noise_model(rng):
     y = np.exp(1.5 * X[:, 0]) * rng.gamma(0.2, 5, 2000)
     found = fit(X, y, target_transform=None).predict_distribution(X)
     assert np.mean(found.std**2) == pytest.approx(np.mean((y - found.mean) ** 2), rel=0.25)
+
+
+@pytest.mark.parametrize("sample", [300, 20_000], ids=["streamed", "all in the sample"])
+def test_readings_that_share_a_stations_noise_count_as_that_station(rng, sample, monkeypatch):
+    monkeypatch.setattr(regressor, "SAMPLE_ROWS", sample)
+    X, station = rng.random((120, 1)), np.arange(120).repeat(10)
+    y = observe(rng, observe(rng, 2 * X[:, 0], 0.3)[station], 0.03)
+    total = fit(X[station], y, None, station).predict_total(X, 1 / 120)
+    assert total.sampling_variance[0] ** 0.5 == pytest.approx(0.3 / 120**0.5, rel=0.25)

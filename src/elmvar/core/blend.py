@@ -53,6 +53,7 @@ class BlendedEnsemble:
     offset: float
     scale: float
     tuned_leverage: float  # added at every row, for what tuning learnt in the members' stead
+    design_effect: float  # multiplies the leverage; above 1 where groups of rows share noise
     noise: NoiseModel
     inflation: float  # of the noise and bias variances, from calibration
     territory: Territory
@@ -92,7 +93,7 @@ class BlendedEnsemble:
                 leverage[rows] += weight * column_dots(whitened, whitened)
                 if visit:
                     visit(index, cell, rows, whitened)
-        leverage += self.tuned_leverage
+        leverage = self.design_effect * (leverage + self.tuned_leverage)
         sizes, weights = np.array(self.family_sizes), np.array(self.family_weights)
         return features, Consensus.of(to_host(predictions), to_host(leverage), sizes, weights)
 
@@ -149,7 +150,8 @@ class BlendedEnsemble:
 
         features, consensus = self.consult(X, visit)
         noise = self.noise_variance(features, consensus)
-        sampling = self.inflation * self.noise.level * to_host(total.variance())
+        per_noise = total.probed_variance() if self.design_effect > 1 else total.variance()
+        sampling = self.inflation * self.noise.level * to_host(per_noise)
         weight = consensus.weight_variance
         bias = self.confidence_variance(features, consensus, noise) - sampling - weight
         moments = Moments(

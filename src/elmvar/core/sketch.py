@@ -71,3 +71,7 @@ class SamplingSum:
         xp = namespace(self.responses)
         surviving = column_dots(self.responses.T, self.responses.T) / self._probed.clip(1e-36, None)
         return cast(self._exact.clip(0, None) * surviving, xp.float64)
+
+    def probed_variance(self) -> Array:
+        """From the probes alone, for a Σ with correlations that the members' own sums lack."""
+        return cast((self.responses**2).mean(1), namespace(self.responses).float64)

@@ -20,6 +20,7 @@ from elmvar.engine.noise_fit import Errors, fit_noise, with_gap_doubts
 from elmvar.engine.progress import report
 from elmvar.engine.rows import Sampled
 from elmvar.engine.scale_choice import learn_scaling
+from elmvar.engine.shared_noise import SharedNoise
 from elmvar.engine.sizing import model_bytes, plan_families
 from elmvar.engine.tuning import TUNING_ROWS, Trial, Tuned, pilot, prefers_log, tune
 
@@ -77,6 +78,7 @@ class Draft:
     ensemble: BlendedEnsemble
     units: Units
     families: Sequence[Family]
+    shared: SharedNoise
     centre: Array  # standardised, as are the variances
     noise: Array
     variance: Array  # of a new observation
@@ -120,14 +122,23 @@ def fit_draft(
 
     predictions = rows.y - np.concatenate([family.errors for family in families])
     tuned_leverage = float(weights @ [f.tuned_leverage(rows, n_distinct) for f in families])
+    members = tuple(member for family in families for member in family.members())
+    shared = SharedNoise.of(
+        rows,
+        weights @ [family.errors.mean(axis=0) for family in families],
+        [members[last] for last in np.cumsum(sizes) - 1],
+        weights,
+        features.inputs,
+        len(rows) / n_distinct,
+    )
     leverage = weights @ [family.leverage for family in families] + tuned_leverage
+    leverage *= shared.design_effect
     consensus = Consensus.of(predictions, leverage, sizes, weights)
     effects = np.clip(tuned.effects, _MIN_EFFECT, 1)
     size = np.abs(rows.y - consensus.centre)
     if any(signal.gaps for signal in units.scaling.signals):
         units = replace(units, scaling=with_gap_doubts(units.scaling, rows, size, effects))
         features = units.scaling.apply(rows.X)
-    members = tuple(member for family in families for member in family.members())
     # Beside the inputs, a held-out prediction betrays its row's target by where it leaves the
     # fitted curve. The curve itself betrays little, unless single rows shape it.
     if rows.groups is None and rows.mean(leverage * rows.held) < _SMOOTH_LEVERAGE:
@@ -144,13 +155,14 @@ def fit_draft(
         units.offset,
         units.scale,
         tuned_leverage,
+        shared.design_effect,
         noise_model,
         1.0,
         _territory(features.inputs[units.scaling.view(ranked=False)], effects),
         Outcome.gaussian(rows.evidence),
     )
     variance = noise + ensemble.confidence_variance(features, consensus, noise)
-    return Draft(ensemble, units, families, consensus.centre, noise, variance)
+    return Draft(ensemble, units, families, shared, consensus.centre, noise, variance)
 
 
 def _tune_in_best_units(

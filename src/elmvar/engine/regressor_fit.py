@@ -16,6 +16,7 @@ from elmvar.engine.families import Family, fold_grams
 from elmvar.engine.held_out import OUTLIER_LIMIT, HeldOut, calibrate
 from elmvar.engine.memory import block_rows
 from elmvar.engine.rows import Population, Sampled, fold_of, sample_rows
+from elmvar.engine.shared_noise import correlated_probes
 from elmvar.engine.sizing import count_probes
 from elmvar.engine.sources import Block, LocalSource, Source
 from elmvar.engine.survey import Survey
@@ -62,9 +63,9 @@ def fit_regressor(source: Source, survey: Survey, plan: Plan, target: int) -> Re
     gram_pass = None if population.complete else all_rows
     draft = fit_draft(fitted_rows, ranges, plan, population.n_distinct, gram_pass)
     ensemble, held_out = calibrate(draft, rows, fitted_rows, plan)
-    sketches = _sketch(
-        source, ensemble, rows, population, count_probes(draft.families, plan.budget)
-    )
+    n_probes = count_probes(draft.families, plan.budget)
+    correlation = draft.shared.correlation if ensemble.design_effect > 1 else None
+    sketches = _sketch(source, ensemble, rows, population, _Probes(n_probes, correlation, target))
     members = tuple(member for family in draft.families for member in family.compact_members())
     ensemble = replace(ensemble, members=members, sketches=sketches)
     return RegressorResult(ensemble, draft.families, held_out)
@@ -126,28 +127,54 @@ def _summarise_grams(state: _GramState, block: Block) -> list[list[Gram]]:
     return [[replace(g, matrix=g.matrix / reading.unit) for g in parts] for parts in grams]
 
 
+@dataclass(frozen=True)
+class _Probes:
+    count: int | None  # None gives each row a probe of its own, so that nothing is approximate
+    correlation: float | None  # within a group, if the groups share noise
+    target: int
+
+    def of(self, block: Block, ensemble: BlendedEnsemble) -> Array:
+        if self.count is None:
+            return np.eye(len(block), dtype=np.float32)
+        if self.correlation is None or block.groups is None:
+            return random_signs(row_hashes(block.X), self.count)
+        # Readings at one place must differ, and copies must not, whatever the target's units.
+        y = block.y[:, self.target]
+        y = np.log(y.clip(1e-300)) if ensemble.outcome.log else y
+        rows = np.column_stack([block.X, np.round((y - ensemble.offset) / ensemble.scale, 6)])
+        return correlated_probes(rows, block.groups[:, None], self.correlation, self.count)
+
+
 def _sketch(
-    source: Source, ensemble: BlendedEnsemble, rows: Sampled, population: Population, n_probes: int
+    source: Source,
+    ensemble: BlendedEnsemble,
+    rows: Sampled,
+    population: Population,
+    probes: _Probes,
 ) -> tuple[Sketch, ...]:
     """The last pass. A sample that holds every distinct row stands in for the source."""
-    factor = population.repetition**0.5 / population.unit
+    # Copies of one observation share their noise, so their weights add before squaring.
+    # Correlated probes see to that by themselves.
+    plain = probes.correlation is None
+    factor = (population.repetition**0.5 if plain else 1) / population.unit
     if population.complete:
-        # Copies of one observation share their noise, so their weights add before squaring.
-        block = Block(rows.X, rows.y[:, None], np.sqrt(rows.weight * rows.held))
+        weight = np.sqrt(rows.weight * rows.held) if plain else rows.weight
+        block = Block(rows.X, rows.y[:, None], weight, rows.groups)
         source, factor = LocalSource(lambda: iter([block]), source.workers, source.device), 1.0
-    layers = [member.layer for member in ensemble.members]
-    height = _pass_rows(layers, sum(layer.n_neurons for layer in layers) + n_probes)
-    # With no more rows than probes, each row is a probe of its own and nothing is approximate.
-    exact = population.complete and len(rows) <= min(n_probes, height)
-    state = (ensemble, factor, None if exact else n_probes)
+        probes = replace(probes, target=0)
+    layers, count = [member.layer for member in ensemble.members], probes.count or 0
+    height = _pass_rows(layers, sum(layer.n_neurons for layer in layers) + count)
+    if plain and population.complete and len(rows) <= min(count, height):
+        probes = replace(probes, count=None)
+    state = (ensemble, factor, probes)
     sketches = source.reduce("Estimating variance", _summarise_sketches, state, height)
     return tuple(sketch.compact() for sketch in sketches)
 
 
 def _summarise_sketches(
-    state: tuple[BlendedEnsemble, float, int | None], block: Block
+    state: tuple[BlendedEnsemble, float, _Probes], block: Block
 ) -> list[Sketch]:
-    ensemble, factor, n_probes = state
+    ensemble, factor, probes = state
     cells: list[list[tuple[int, Rows, Array]]] = [[] for _ in ensemble.members]
 
     def keep(index: int, cell: int, rows: Rows, whitened: Array) -> None:
@@ -161,10 +188,6 @@ def _summarise_sketches(
     noise_std = factor * beside(np.sqrt(noise), block.X)
     if block.weight is not None:
         noise_std *= block.weight
-    if n_probes:
-        signs = random_signs(row_hashes(to_host(block.X)), n_probes)
-    else:
-        signs = np.eye(len(block), dtype=np.float32)
-    placed = beside(signs, block.X)
+    placed = beside(probes.of(to_host(block), ensemble), block.X)
     pairs = zip(ensemble.members, cells, strict=True)
     return [Sketch.of(member, seen, noise_std, placed) for member, seen in pairs]

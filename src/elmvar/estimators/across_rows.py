@@ -48,7 +48,7 @@ class UnitLoadings:
         if outcome.log:
             model, bias = mean * model, mean * bias
             doubt = bounded_exp(moments.sampling + moments.weight + moments.bias) - 1
-            shared = mean**2 * doubt * cox_factor(moments.noise)
+            shared = mean**2 * doubt * cox_factor(np.log1p(_ratio(noise, mean**2)))
             # What the delta method leaves out counts as bias, correlated as the whole error is.
             whole = np.vstack([model, bias])
             rest = np.maximum(_ratio(shared, column_dots(whole, whole)) - 1, 0)
