@@ -7,28 +7,31 @@ import argparse
 import contextlib
 import io
 import sys
-import time
-from collections.abc import Callable
+import timeit
+from collections import Counter
+from collections.abc import Callable, Iterator
 from functools import partial
 from typing import Any
-from unittest.mock import MagicMock
+from unittest.mock import MagicMock, patch
 
 import numpy as np
 from cases import Array
 from threadpoolctl import threadpool_limits
 
 from elmvar import ClassicELM, ELMRegressor, datasets
+from elmvar.core.factors import Gram
+from elmvar.core.layer import Layer
+from elmvar.core.ridge import Member
+from elmvar.core.sketch import Sketch
+from elmvar.engine import families
 from elmvar.init import Uniform
+
+Shape = tuple[int, int | None, str]
 
 
 def seconds(work: Callable[[], Any], repeats: int = 1) -> float:
-    """The median wall time."""
-    times = []
-    for _ in range(repeats):
-        start = time.perf_counter()
-        work()
-        times.append(time.perf_counter() - start)
-    return float(np.median(times))
+    """The least wall time: a shared machine only ever adds to it."""
+    return min(timeit.repeat(work, number=1, repeat=repeats))
 
 
 def friedman(n: int, d: int = 5, seed: int = 0) -> tuple[Array, Array]:
@@ -70,8 +73,8 @@ def uncelme() -> None:
         fit = seconds(partial(ours.fit, X, y), 3)
         predict = seconds(partial(ours.predict_distribution, X_new), 3)
         peer = ELMEnsemble(n_estimators=20, n_neurons=100, random_state=0)
-        their_fit = seconds(partial(peer.fit, X, y))
-        their_predict = seconds(partial(their_variance, peer, X_new, form))
+        their_fit = seconds(partial(peer.fit, X, y), 3)
+        their_predict = seconds(partial(their_variance, peer, X_new, form), 3)
         row(
             f"{n:,}, {n_new:,}",
             form,
@@ -96,12 +99,13 @@ def hpelm() -> None:
             peer.train(X, y, "r")
 
     ours = ClassicELM(1, 1000, alpha=1.0, variance="homoskedastic", random_state=0)
-    own, other = seconds(partial(ours.fit, X, y), 3), seconds(theirs, 3)
+    turns = [(seconds(partial(ours.fit, X, y)), seconds(theirs)) for _ in range(5)]
+    own, other = map(min, zip(*turns, strict=True))
     header("One ELM, N = 1,000, 200,000 rows", "hpelm (s)", "Ratio", "Ratio to one syrk")
     row(own, other, own / other, own / products(200_000, [(1000, None, "f8")]))
 
 
-def products(n: int, shapes: list[tuple[int, int | None, str]]) -> float:
+def products(n: int, shapes: list[Shape]) -> float:
     """Seconds for bare products over n rows: (p, q) is p × q times q × n, (p, None) a syrk."""
     rng, total, height = np.random.default_rng(0), 0.0, 4096
     for p, q, dtype in set(shapes):
@@ -121,16 +125,45 @@ def blas() -> None:
         bare = products(n, [*member * 20, (2000, None, dtype)])
         row(f"ClassicELM, {form}, {n:,} rows", own, bare, own / bare)
 
-    model = ELMRegressor(random_state=0)
-    own, shapes = seconds(partial(model.fit, X, y)), []
-    ensemble = model._ensembles[0]
-    for fitted, sketch in zip(ensemble.members, ensemble.sketches, strict=True):
-        cells, size, width = fitted.layer.weights.shape
-        dtype = "f8" if cells > 1 else "f4"
-        shapes += [(size, width, "f8")] * 2 + [(size + 1, None, "f8"), (size, size, "f8")]
-        shapes += [(size, None, dtype), (sketch.probes.shape[1], size, dtype)]
-    bare = products(n, shapes)
-    row(f"ELMRegressor, {n:,} rows", own, bare, own / bare)
+    for n in (200_000, 1_000_000):
+        X, y = friedman(n, d=10)
+        with noting_products() as rows_by_shape:
+            own = seconds(partial(ELMRegressor(random_state=0).fit, X, y))
+        bare = sum(products(rows, [shape]) for shape, rows in rows_by_shape.items())
+        row(f"ELMRegressor, {n:,} rows", own, bare, own / bare)
+
+
+@contextlib.contextmanager
+def noting_products() -> Iterator[Counter[Shape]]:
+    """The regressor chooses its own sizes, so count the rows that each product sees."""
+    rows: Counter[Shape] = Counter()
+
+    def noting(owner: Any, name: str, shapes: Callable[..., tuple[int, list[Shape]]]) -> Any:
+        original = getattr(owner, name)
+
+        def noted(*arguments: Any, **options: Any) -> Any:
+            count, seen = shapes(*arguments)
+            for shape in seen:
+                rows[shape] += count
+            return original(*arguments, **options)
+
+        return patch.object(owner, name, noted)
+
+    def sketched(member: Member, cells: Any, _: Array, signs: Array) -> tuple[int, list[Shape]]:
+        dtype = cells[0][2].dtype.str
+        return len(signs), [(member.rank, None, dtype), (signs.shape[1], member.rank, dtype)]
+
+    def square(layer: Layer, inputs: Array) -> tuple[int, list[Shape]]:
+        return inputs.shape[1], [(layer.n_neurons, layer.n_neurons, "f8")]
+
+    with (
+        noting(Layer, "hidden", lambda it, X, *_: (X.shape[1], [(it.n_neurons, len(X), "f8")])),
+        noting(Gram, "of", lambda it, X, *_: (X.shape[1], [(it.n_neurons + 1, None, "f8")])),
+        noting(Member, "trace", lambda it, X: square(it.layer, X)),
+        noting(families, "penalty_path", lambda it, _, __, X: square(it, X)),
+        noting(Sketch, "of", sketched),
+    ):
+        yield rows
 
 
 def threads() -> None:

@@ -274,3 +274,13 @@ def test_more_rows_shrink_the_model_std_but_not_the_noise():
         found.append(model.fit(X, np.sin(X[:, 0]) + rng.normal(0, 0.3, n)).predict_distribution(X))
     assert np.median(found[1].model_variance) < np.median(found[0].model_variance) / 50
     assert np.median(found[1].std) == pytest.approx(0.3, rel=0.03)
+
+
+@pytest.mark.parametrize("form", ["homoskedastic", "bias-reduced", "pooled-homoskedastic"])
+def test_default_tolerance_holds_where_the_matrix_has_low_rank(form):
+    X, y, X_new, *layer = problem(9, n=2000, d=2, members=20, neurons=20)
+    X_new = np.vstack([X_new, 3 * X_new, 100 * X_new])
+    exact, fast = (fitted(X, y, *layer, variance=form, variance_tol=tol) for tol in (0, 1e-3))
+    assert len(fast._ensembles[0].variance.pairs.values) <= 200
+    found, expected = (m.predict_distribution(X_new).sampling_variance for m in (fast, exact))
+    assert_allclose(found**0.5, expected**0.5, rtol=1e-3)

@@ -16,6 +16,8 @@ from elmvar.core.backend import Array, beside, cast, namespace, to_host, zeros
 
 Rows: TypeAlias = slice | Array
 
+_CACHED_VALUES = 2**16
+
 
 def with_ones(X: Array) -> Array:
     """Inputs as a layer takes them, (n, d) -> (d + 1, n). The last row of ones meets the biases."""
@@ -61,12 +63,17 @@ class Layer:
         """Hᵀ = g(W x + b), Dudek's equation (1): (d + 1, n) -> (N, n)."""
         weights = cast(self.weights[cell], inputs.dtype)
         hidden: Array = namespace(inputs).matmul(weights, inputs, out=out)
-        start = 0
+        # An activation takes several sweeps, so it gets a few neurons that stay in cache.
+        on_host = isinstance(hidden, np.ndarray)
+        step, stop = (
+            max(_CACHED_VALUES // max(hidden.shape[1], 1), 1) if on_host else len(hidden),
+            0,
+        )
         with np.errstate(over="ignore"):
             for name, count in self.activations:
-                if name != LINEAR:
-                    ACTIVATIONS[name].apply(hidden[start : start + count])
-                start += count
+                start, stop = stop, stop + count
+                for first in range(start, stop, step) if name != LINEAR else ():
+                    ACTIVATIONS[name].apply(hidden[first : min(first + step, stop)])
         return hidden
 
     def output(self, output_weights: Array, inputs: Array) -> Array:

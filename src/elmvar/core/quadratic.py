@@ -11,7 +11,8 @@ from elmvar.core.backend import Array, beside, cast, column_dots, namespace, zer
 _THIN_SHARE = 0.7  # beyond this width, factoring from the rows' side saves nothing
 _STEP = 96  # eigenvectors applied between checks of the error bound
 _BAND = 200  # rows of a triangle that one product takes
-SINGLE_PRECISION_TOLERANCE = 1e-4  # float32 errs by about 1e-6 here
+_SINGLE_PRECISION_ERROR = 1e-6  # about what float32 errs by here
+SINGLE_PRECISION_TOLERANCE = 1e-4
 
 
 @dataclass(frozen=True)
@@ -29,7 +30,11 @@ class RowSum:
     def of(left: Array, right: Array | None = None) -> "RowSum":
         thin = RowSum(left, right)
         width = left.shape[1] * (1 if right is None else 2)
-        return thin if width <= _THIN_SHARE * len(left) else RowSum(thin._product(), dense=True)
+        return thin if RowSum.is_thin(len(left), width) else RowSum(thin._product(), dense=True)
+
+    @staticmethod
+    def is_thin(size: int, width: int) -> bool:
+        return width <= _THIN_SHARE * size
 
     def __add__(self, other: "RowSum") -> "RowSum":
         if self.dense or other.dense:
@@ -53,12 +58,27 @@ class RowSum:
     def eigenpairs(self) -> tuple[Array, Array]:
         """Eigenvalues (k,) and orthonormal eigenvectors (size, k) that span C."""
         if self.dense:
-            return _symmetric_eigenpairs(self.left)
+            # Only Σ = I is summed in float32, so such a matrix is positive semidefinite.
+            low_rank = self.left.dtype == np.float32 and _low_rank_eigenpairs(self.left)
+            return low_rank or _symmetric_eigenpairs(self.left)
         rows = self.left.shape[1]
         both = self.left if self.right is None else np.hstack([self.left, self.right])
         basis, coordinates = scipy.linalg.qr(both, mode="economic", check_finite=False)
         values, vectors = _symmetric_eigenpairs(coordinates[:, :rows] @ coordinates[:, -rows:].T)
         return values, basis @ vectors
+
+
+def _low_rank_eigenpairs(matrix: Array) -> tuple[Array, Array] | None:
+    """Through a pivoted Cholesky factor that stops at rounding error, if that comes early."""
+    floor = _SINGLE_PRECISION_ERROR * matrix.diagonal().max()
+    packed, pivots, rank, _ = scipy.linalg.lapack.spstrf(matrix.T, tol=floor, lower=True)
+    if not 0 < rank <= len(matrix) // 2:
+        return None
+    factor = np.tril(packed[:, :rank])[np.argsort(pivots)].astype(float)
+    values, rotation = _symmetric_eigenpairs(factor.T @ factor)
+    kept = values > 0.1 * floor
+    vectors = factor @ (rotation[:, kept] / np.sqrt(values[kept]))
+    return values[kept], vectors.astype(np.float32)
 
 
 def _symmetric_eigenpairs(matrix: Array) -> tuple[Array, Array]:

@@ -129,10 +129,7 @@ def variance_sums(
     projected = features @ errors.T if form.member_noise else zeros((0,), inputs)
 
     if form.member_noise:
-        weighted = xp.empty_like(features)
-        for span, diagonal in zip(places, _left_noise(form, errors**2), strict=True):
-            xp.multiply(features[span], diagonal, out=weighted[span])
-        pairs = RowSum.of(weighted, features)
+        pairs = _paired(features, places, _left_noise(form, errors**2))
     else:
         if form.noise == "pooled":
             features *= pooled**0.5
@@ -163,6 +160,24 @@ def _left_noise(form: Form, squares: Array) -> Array:
         return squares
     others: Array = (squares.sum(0) - 2 * squares) / (len(squares) - 2)
     return others
+
+
+def _paired(features: Array, places: Sequence[slice], noise: Array) -> RowSum:
+    """The blocks Q_mᵀ (D_m + D_l)/2 Q_l, from the stacked features and the diagonals D_m."""
+    xp = namespace(features)
+    weighted = xp.empty_like(features)
+    if RowSum.is_thin(len(features), 2 * features.shape[1]):
+        for span, diagonal in zip(places, noise, strict=True):
+            xp.multiply(features[span], diagonal, out=weighted[span])
+        return RowSum(weighted, features)
+    # Only the blocks l ≤ m, with those below the diagonal doubled: half the work of the whole.
+    lower = zeros((len(features), len(features)), features)
+    for m, own in enumerate(places):
+        for other, span in enumerate(places[: m + 1]):
+            diagonal = noise[m] if other == m else noise[m] + noise[other]
+            xp.multiply(features[span], diagonal, out=weighted[span])
+        lower[own, : own.stop] = features[own] @ weighted[: own.stop].T
+    return RowSum(lower, dense=True)
 
 
 def jackknifed(

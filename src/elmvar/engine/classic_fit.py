@@ -129,8 +129,11 @@ def _gram_looks_accurate(survey: Survey, layer: Layer, plan: ClassicPlan) -> boo
     if survey.sample.complete and survey.n_rows <= survey.sample.capacity:
         return False  # so few rows that QR costs no more than this test
     hidden = layer.hidden(with_ones(survey.sample.table))
-    energy = np.linalg.eigvalsh(hidden @ hidden.T) * survey.n_rows / hidden.shape[1]
-    return bool(3 * _EPS * energy[-1] <= _gram_error(plan) * (energy[0] + min(plan.alphas)))
+    growth, allowed = survey.n_rows / hidden.shape[1], _gram_error(plan) / (3 * _EPS)
+    if growth * np.vdot(hidden, hidden) <= allowed * min(plan.alphas):
+        return True  # the penalty suffices, whatever the spectrum
+    energy = growth * np.linalg.eigvalsh(hidden @ hidden.T)
+    return bool(energy[-1] <= allowed * (energy[0] + min(plan.alphas)))
 
 
 def _gram_was_accurate(
