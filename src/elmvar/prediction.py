@@ -53,7 +53,7 @@ class _Target:
         centre, scale, shape = self.law(kind)
         fitted = centre + scale * shape.error_at(score)
         if kind == "prediction":
-            low, high = self.outcome.free_scores(centre)
+            low, high = self.outcome.free_scores(centre, self.moments.noise, scale**2)
             fitted = np.where(score < low, -np.inf, np.where(score > high, np.inf, fitted))
         return self.outcome.to_units(fitted)
 
@@ -65,7 +65,8 @@ class _Target:
         with np.errstate(divide="ignore", invalid="ignore"):
             score = shape.score_at(gap / scale)
         if kind == "prediction":
-            score = np.where(np.isinf(gap), score, np.clip(score, *outcome.free_scores(centre)))
+            free = outcome.free_scores(centre, self.moments.noise, scale**2)
+            score = np.where(np.isinf(gap), score, np.clip(score, *free))
         return np.where(scale > 0, ndtr(-score), gap < 0)
 
     def values(self) -> tuple[Array, ...]:

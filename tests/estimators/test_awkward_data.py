@@ -92,6 +92,8 @@ def test_copies_are_found_under_an_id_or_beside_another_target(rng):
     alone = fit(X, y).predict(X, True)
     named = pl.DataFrame(X).with_columns(id=np.arange(450).astype(str))
     assert_allclose(fit(named, y).predict(named, True), alone, atol=1e-6)
+    named[[0, 200], "id"] = None
+    assert fit(named, y)._ensembles[0].outcome.evidence == pytest.approx(150)
     both = fit(X, np.column_stack([y, observe(rng, X[:, 0])])).predict(X, True)
     assert_allclose(np.array(both)[..., 0], alone, atol=1e-6)
 
@@ -137,11 +139,13 @@ def test_a_count_is_above_two_when_it_is_three(rng):
     assert_allclose(found.exceedance(2), found.exceedance(2.9))
 
 
-def test_an_instant_is_the_same_in_any_time_zone(rng):
-    times = pd.date_range("2020", periods=300, freq="h", tz="Europe/Paris")
+@pytest.mark.parametrize("zone", ["Europe/Paris", "-03:30"])
+def test_an_instant_is_the_same_in_any_time_zone(rng, zone):
+    times = pd.date_range("2020", periods=300, freq="h", tz=zone)
     model = fit(pd.DataFrame({"t": times}), observe(rng, np.sin(np.arange(300) * np.pi / 12)))
-    local, universal = (pd.DataFrame({"t": times.tz_convert(z)}) for z in ("Europe/Paris", "UTC"))
-    assert_allclose(model.predict(universal), model.predict(local))
+    universal = {"t": times.tz_convert("UTC").to_pydatetime().tolist()}
+    for frame in (pd.DataFrame(universal), pl.DataFrame(universal)):
+        assert_allclose(model.predict(frame), model.predict(pd.DataFrame({"t": times})))
 
 
 def test_column_kinds_that_are_easy_to_misread(rng):
@@ -182,3 +186,36 @@ def test_readings_that_share_a_stations_noise_count_as_that_station(rng, sample,
     y = observe(rng, observe(rng, 2 * X[:, 0], 0.3)[station], 0.03)
     total = fit(X[station], y, None, station).predict_total(X, 1 / 120)
     assert total.sampling_variance[0] ** 0.5 == pytest.approx(0.3 / 120**0.5, rel=0.25)
+
+
+@pytest.mark.parametrize("robust", [False, True])
+def test_far_values_that_the_inputs_foretell_are_real(rng, robust):
+    table = pl.DataFrame({"x": rng.random(600), "rare": np.arange(600) < 45})
+    model = fit(table, observe(rng, 400.0 * table["rare"].to_numpy(), 1), robust=robust)
+    assert model.predict(table[:45]).mean() == pytest.approx(400, abs=1)
+    assert model.summary_["warnings"] == []
+
+
+def test_rows_on_a_bound_say_nothing_of_rows_unlike_them(rng):
+    X = rng.random((100, 1))
+    y = np.maximum(observe(rng, 100 * (X[:, 0] - 0.4), 2), 0)
+    found = fit(X, y, bounds=(0, None)).predict_distribution([[0.95], [0.1], [-5]])
+    lower, upper = found.interval(0.9)
+    assert lower[0] > 45
+    assert upper[1] < 3 < 30 < upper[2]
+
+
+def test_weighted_whole_numbers_at_distinct_places_are_copies(rng):
+    X = rng.random((150, 3))
+    X = np.vstack([X, X[:50]])
+    model = fit(X, np.round(observe(rng, wavy(X), 1)), rng.integers(5, 30, 200))
+    assert model._ensembles[0].outcome.evidence < 250
+
+
+def test_missing_values_are_noise_that_rows_do_not_share(rng):
+    x = rng.random(2000)
+    y = observe(rng, 10 * x, 0.2)
+    x[:200] = np.nan
+    found = fit(x[:, None], y).predict_distribution([[np.nan], [0.5]])
+    assert_allclose(found.noise_variance, [100 / 12, 0.04], rtol=0.4)
+    assert found.bias_variance[0] < 0.05 * found.noise_variance[0]

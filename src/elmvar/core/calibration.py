@@ -2,7 +2,7 @@
 
 import numpy as np
 from scipy.optimize import isotonic_regression
-from scipy.special import logsumexp, ndtr, ndtri, stdtrit
+from scipy.special import logsumexp, ndtr, stdtrit
 
 from elmvar.core.backend import Array
 from elmvar.core.distribution import LOG_STDS, ErrorShape
@@ -12,7 +12,6 @@ _PRIOR_TAIL_ROWS = 2.0  # a tail needs this many rows to count as much as the as
 _PRIOR_FREEDOM = 12  # real errors have heavier tails than normal ones
 _PRIOR_MEAN_SIZE = 0.8526  # E|t| with that many degrees of freedom
 _PRIOR_NORMAL_ROWS = 10
-_MASS_ROWS, _MASS_BINS = 60, 24
 
 
 def student_shape(freedom: float) -> ErrorShape:
@@ -60,19 +59,17 @@ def tail_shares(errors: Array, weight: Array, evidence: float) -> Array:
 def bound_mass(
     centre: Array, on_bound: Array, weight: Array, evidence: float, rising: bool
 ) -> Array | None:
-    """Fitted values, and the normal score of the share of rows there that lie on a bound: (2, k).
+    """Fitted values, and the share of rows there that lie on a bound: (2, k).
 
     A shifted and scaled error smears such rows, dry days for instance, to both sides of the bound.
     """
     shares = weight / weight.sum()
     if evidence * (shares @ on_bound) < 5:
         return None
-    order = np.argsort(centre, kind="stable")
-    centre, on_bound, shares = centre[order], on_bound[order], shares[order]
-    n_bins = int(np.clip(evidence / _MASS_ROWS, 1, _MASS_BINS))
-    bins = np.unique(((np.cumsum(shares) - shares / 2) * n_bins).astype(int), return_inverse=True)[
-        1
-    ]
-    sizes, hits, places = (np.bincount(bins, shares * values) for values in (1, on_bound, centre))
-    mass = isotonic_regression(hits / sizes, weights=sizes, increasing=rising).x
-    return np.array([places / sizes, ndtri(mass.clip(1e-12, 1 - 1 / (evidence + 2)))])
+    places, position = np.unique(centre, return_inverse=True)
+    sizes, hits = (evidence * np.bincount(position, shares * part) for part in (1, on_bound))
+    fit = isotonic_regression(hits / sizes, weights=sizes, increasing=rising)
+    starts, stops = fit.blocks[:-1], fit.blocks[1:]
+    # One more row off the bound in each run, so that a short run claims little.
+    mass = np.add.reduceat(hits, starts) / (np.add.reduceat(sizes, starts) + 1)
+    return np.array([places[np.column_stack([starts, stops - 1]).ravel()], mass.repeat(2)])

@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 
 import numpy as np
+from scipy.special import ndtri
 
 from elmvar.core.backend import Array, HostOnly
 
@@ -53,9 +54,10 @@ class Outcome(HostOnly):
     lower: float | None = None
     upper: float | None = None
     tail_shares: Array | None = None  # log E[exp(s·error)] over a normal error's, at LOG_STDS
-    lower_mass: Array | None = None  # (2, k) fitted values, and the normal score of P(y = lower)
+    lower_mass: Array | None = None  # (2, k) fitted values, and P(y = lower) at each
     upper_mass: Array | None = None  # the same for P(y = upper)
-    whole: bool = False  # every training target was a whole number
+    usual_variance: float = 0.0  # of the rows that those shares were learnt from
+    whole: bool = False  # the target is a count, a score or the like
 
     @staticmethod
     def gaussian(evidence: float) -> "Outcome":
@@ -71,11 +73,17 @@ class Outcome(HostOnly):
             return noise / 2
         return np.asarray(noise / 2 * np.interp(np.sqrt(noise), LOG_STDS, self.tail_shares))
 
-    def free_scores(self, centre: Array) -> tuple[Array | float, Array | float]:
-        """A new observation whose normal score is outside these two lies on a bound."""
-        low = -np.inf if self.lower_mass is None else np.interp(centre, *self.lower_mass)
-        high = np.inf if self.upper_mass is None else -np.interp(centre, *self.upper_mass)
-        return low, np.maximum(low, high)
+    def free_scores(self, centre: Array, noise: Array, variance: Array) -> tuple[Array, Array]:
+        """A new observation whose normal score is outside these two lies on a bound.
+
+        The training rows say little of a row whose ``variance`` is large, and mostly not ``noise``.
+        """
+        trust = np.minimum(2 * noise.clip(self.usual_variance) / variance.clip(1e-300), 1)
+        low, high = (
+            np.array(-np.inf) if mass is None else ndtri(trust * np.interp(centre, *mass))
+            for mass in (self.lower_mass, self.upper_mass)
+        )
+        return low, np.maximum(low, -high)
 
     def to_units(self, fitted: Array) -> Array:
         values = bounded_exp(fitted) if self.log else fitted

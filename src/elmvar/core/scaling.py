@@ -41,7 +41,8 @@ class Signal:
     ranks: Array  # their ranks, standardised
     gaps: bool  # training had gaps here, so they have an indicator
     holes: Array  # (k, 2) standardised stretches with no rows, each wider than the data itself
-    gap_doubt: float = UNKNOWN_VALUE  # what a gap adds to the variance, in this signal's effects
+    gap_doubt: float = UNKNOWN_VALUE  # what a gap adds to the bias, in this signal's effects
+    gap_noise: float = 0.0  # and what it adds to the noise of the standardised target
 
     def standardised(self, X: Array) -> Array:
         values = X[:, self.column]
@@ -80,6 +81,7 @@ class Features:
 
     inputs: Array  # (features + 1, n), ones last
     doubt: Array  # (signals + categories, n): multiples of each one's effect to add as variance
+    gap_noise: Array  # (n,) variance from the values that are missing
     unfamiliar: Array  # (n,) a value that training did not cover
 
 
@@ -110,7 +112,7 @@ class Scaling(HostOnly):
         doubt, unfamiliar = np.zeros((count + len(self.categories), n)), np.zeros(n, dtype=bool)
         for column, value in self.constants:
             unfamiliar |= ~np.isclose(X[:, int(column)], value, 1e-12, 0, equal_nan=True)
-        row = count
+        row, gap_noise = count, np.zeros(n)
         for index, signal in enumerate(self.signals):
             values, span = signal.standardised(X), signal.span
             gaps = np.isnan(values)
@@ -129,6 +131,7 @@ class Scaling(HostOnly):
             doubt[index, away] = (RANK_SPAN * np.log1p(beyond[away] ** 2)) ** 2
             unfamiliar[away] |= np.abs(beyond[away]) > _FLAG_MARGIN
             doubt[index, gaps] = signal.gap_doubt
+            gap_noise[gaps] += signal.gap_noise
             if signal.gaps:
                 inputs[row] = INDICATOR * gaps
                 row += 1
@@ -143,4 +146,4 @@ class Scaling(HostOnly):
             doubt[index] = _UNKNOWN_LEVEL * (1 + new) * ~known
             unfamiliar |= new
             row += category.size
-        return Features(inputs, doubt, unfamiliar)
+        return Features(inputs, doubt, gap_noise, unfamiliar)

@@ -16,7 +16,7 @@ from elmvar.core.recipes import Recipe, draw
 from elmvar.core.scaling import Scaling
 from elmvar.engine.families import Family, blend, judge, sample_grams
 from elmvar.engine.memory import require_memory
-from elmvar.engine.noise_fit import Errors, fit_noise, with_gap_doubts
+from elmvar.engine.noise_fit import Errors, fit_noise, with_gap_costs
 from elmvar.engine.progress import report
 from elmvar.engine.rows import Sampled
 from elmvar.engine.scale_choice import learn_scaling
@@ -137,16 +137,17 @@ def fit_draft(
     effects = np.clip(tuned.effects, _MIN_EFFECT, 1)
     size = np.abs(rows.y - consensus.centre)
     if any(signal.gaps for signal in units.scaling.signals):
-        units = replace(units, scaling=with_gap_doubts(units.scaling, rows, size, effects))
+        units = replace(units, scaling=with_gap_costs(units.scaling, rows, size))
         features = units.scaling.apply(rows.X)
     # Beside the inputs, a held-out prediction betrays its row's target by where it leaves the
     # fitted curve. The curve itself betrays little, unless single rows shape it.
     if rows.groups is None and rows.mean(leverage * rows.held) < _SMOOTH_LEVERAGE:
         predictions = np.array([member.predict(features.inputs) for member in members])
     clues = Consensus.of(predictions, leverage, sizes, weights).clues()
-    errors = Errors(rows, size, consensus, clues, effects @ features.doubt)
+    errors = Errors(rows, size, consensus, clues, effects @ features.doubt + features.gap_noise)
     base = trial.sparse(ranked=True, odds=tuned.odds)
     noise_model, noise = fit_noise(errors, features.inputs, base, plan.noise, rng)
+    noise += features.gap_noise
     ensemble = BlendedEnsemble(
         units.scaling,
         members,

@@ -104,13 +104,20 @@ def _calibrated(draft: Draft, parts: list[tuple[HeldOut, float]], plan: Plan) ->
         upper=upper,
         lower_mass=bound_mass(centre, y == lower, weight, evidence, rising=False),
         upper_mass=bound_mass(centre, y == upper, weight, evidence, rising=True),
-        whole=bool(np.all(y == np.round(y))),
+        usual_variance=inflation * float(weight @ variance),
+        whole=_is_count(y, np.expm1(residuals.clip(-9, 9)) * y if log else residuals),
     )
     if log:
         outcome = replace(outcome, tail_shares=tail_shares(clipped / unit, weight, evidence))
         ratios = np.minimum(clipped * scale - outcome.log_mean(inflation * noise), 5)
         outcome = replace(outcome, smearing=float(np.log(weight @ np.exp(ratios))))
     return replace(draft.ensemble, inflation=inflation, outcome=outcome)
+
+
+def _is_count(y: Array, errors: Array) -> bool:
+    """Whole numbers that recur and scatter. A formula's values on a grid may be whole by chance."""
+    whole = np.all(y == np.round(y)) and len(np.unique(y)) <= len(y) / 2
+    return bool(whole and np.mean(np.abs(errors)) > 0.05)
 
 
 def _inflation(errors: Array, variance: Array, weight: Array) -> float:

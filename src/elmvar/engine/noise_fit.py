@@ -46,7 +46,7 @@ class Errors:
         return self.rows.mean(np.log(scale) + self.size / scale)
 
 
-def with_gap_doubts(scaling: Scaling, rows: Sampled, size: Array, effects: Array) -> Scaling:
+def with_gap_costs(scaling: Scaling, rows: Sampled, size: Array) -> Scaling:
     """Measure what each column's gaps add to the held-out errors, whose sizes are ``size``.
 
     The noise model is too smooth to learn that from a few dozen rows.
@@ -60,9 +60,9 @@ def with_gap_doubts(scaling: Scaling, rows: Sampled, size: Array, effects: Array
     for index, gap in enumerate(gaps.T):
         if gap.any():
             excess = 0.0 if gap.all() else max(variance(gap) - variance(~gap), 0)
-            measured = excess / crowding[gap].mean() / effects[index]
+            measured = excess / crowding[gap].mean()
             assumed = UNKNOWN_VALUE / (1 + (rows.take(gap).evidence / _PRIOR_GAPS) ** 2)
-            signals[index] = replace(signals[index], gap_doubt=float(np.hypot(measured, assumed)))
+            signals[index] = replace(signals[index], gap_doubt=assumed, gap_noise=float(measured))
     return replace(scaling, signals=tuple(signals))
 
 

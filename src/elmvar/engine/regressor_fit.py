@@ -75,7 +75,11 @@ def _without_outliers(rows: Sampled, ranges: Array, plan: Plan) -> tuple[Sampled
     """If asked, fit and clip a few times. Each round's fit is less disturbed than the last."""
     if not plan.robust:
         return rows, None
-    cleaned = rows.with_target(np.clip(rows.y, *rows.fences(3)))  # a code like 9999 ruins any fit
+    cleaned = rows.with_target(rows.fenced(3))  # a code like 9999 would ruin the first fit
+    if np.any(cleaned.y != rows.y):  # but far values that the inputs foretell are real
+        pilot = fit_draft(cleaned, ranges, replace(plan, noise="constant", log=False), len(rows))
+        stray = cleaned.surprises(pilot.units.offset + pilot.units.scale * pilot.centre)
+        cleaned = rows.with_target(np.where(stray, cleaned.y, rows.y))
     for noise in ("constant", "constant", plan.noise):
         draft = fit_draft(cleaned, ranges, replace(plan, noise=noise), len(rows))
         errors = (draft.units.standardise(rows.y) - draft.centre) / np.sqrt(draft.variance)
@@ -184,7 +188,8 @@ def _summarise_sketches(
         cells[index].append((cell, rows, kept))
 
     features, consensus = ensemble.consult(block.X, keep)
-    noise = ensemble.noise.variance(features.inputs, consensus) / ensemble.noise.level
+    noise = ensemble.noise_variance(features, consensus)
+    noise /= ensemble.inflation * ensemble.noise.level
     noise_std = factor * beside(np.sqrt(noise), block.X)
     if block.weight is not None:
         noise_std *= block.weight

@@ -11,7 +11,7 @@ from elmvar.core.hashing import row_hashes
 from elmvar.engine.survey import Survey
 
 N_FOLDS = 5
-_FEW_VALUES = 10
+_FEW_VALUES = 12
 
 
 @dataclass(frozen=True)
@@ -49,11 +49,18 @@ class Sampled:
         sums, weights = (np.bincount(self.sites, self.weight * part) for part in (values, 1))
         return np.asarray(sums[self.sites] / weights[self.sites])
 
-    def fences(self, widths: float) -> tuple[float, float]:
-        """So many times the width of the middle 80% of the targets, beyond its ends."""
-        low, high = np.quantile(self.y, [0.1, 0.9], weights=self.weight, method="inverted_cdf")
+    def fenced(self, widths: float) -> Array:
+        """The targets, held within so many widths of their middle 80%, a spike at 0 aside."""
+        spread = self.y[self.y != np.quantile(self.y, 0.5, method="lower")]
+        low, high = np.quantile(spread, [0.1, 0.9], method="nearest") if len(spread) else (0, 0)
         reach = widths * (high - low) or np.inf
-        return low - reach, high + reach
+        middle = np.median(self.y)
+        return np.asarray(self.y.clip(min(low, middle) - reach, max(high, middle) + reach))
+
+    def surprises(self, predicted: Array) -> Array:
+        """The rows whose prediction goes less than a third of the way from the median to them."""
+        middle = np.median(self.y)
+        return np.asarray(np.abs(self.y - predicted) > 2 / 3 * np.abs(self.y - middle))
 
     @cached_property
     def evidence(self) -> float:
@@ -91,7 +98,7 @@ def sample_rows(
     X, y = table[:, : survey.n_inputs], table[:, survey.n_inputs + target]
     groups = table[:, survey.n_inputs + len(survey.target_means) :]
     # Rows that differ only in an ID, or in another target, are identical to this fit.
-    ids = [column for column in text if len(np.unique(X[:, column])) == len(X)]
+    ids = [column for column in text if _is_id(X[:, column])]
     sites = _numbered(np.delete(X, ids, axis=1))
     alike = _numbered(np.column_stack([sites, y, groups]))
     if not alike.any():
@@ -115,23 +122,37 @@ def _numbered(table: Array) -> Array:
     return np.asarray(np.unique(row_hashes(table), return_inverse=True)[1])
 
 
+def _is_id(codes: Array) -> bool:
+    return bool(np.sum(np.unique(codes, return_counts=True)[1] == 1) >= 0.8 * len(codes))
+
+
 def _held_out_weight(sites: Array, y: Array, weight: Array, squares: Array) -> Array:
     """Identical rows are copies of one observation, and are left out together.
 
-    The exception is a target of few values whose inputs recur with other targets, such as yes or
-    no by region. Equal rows are then coincidences, but for a factor that all the counts share.
+    Where the same inputs also occur with other targets (counts by hour, say), equal targets are
+    mostly coincidence, and the rarest of them shows how often each observation was copied.
     """
     mixed = np.bincount(sites)[sites] > 1
     _, value, occurrences = np.unique(y, return_inverse=True, return_counts=True)
-    by_chance = (occurrences[value] > 1) | (mixed & (len(occurrences) <= _FEW_VALUES))
     if not mixed.any():
         return weight
-    if np.all(weight == np.round(weight)) and weight.max() < 2**53:
-        copies = np.full(len(y), float(np.gcd.reduce(weight[mixed].astype(np.int64))))
-    else:
-        copies = squares / weight  # the weight of a typical one of the rows that were merged
-    # Were repeats independent, this share of them or so would disagree. Copies never do.
-    expected = 1 - np.sum((np.bincount(value, weight) / weight.sum()) ** 2)
-    if weight[mixed].sum() < 0.3 * expected * weight[mixed | (weight > copies)].sum():
-        by_chance &= mixed
-    return np.where(by_chance, np.minimum(weight, copies), weight)
+    if len(occurrences) <= _FEW_VALUES:  # as with yes or no by region, even the rarest is common
+        whole = np.all(weight == np.round(weight)) and weight.max() < 2**53
+        copies = _shared_factor(weight[mixed].astype(np.int64)) if whole else squares / weight
+        shares, draws = (
+            np.bincount(value, weight) / weight.sum(),
+            np.bincount(sites, weight / copies),
+        )
+        # Independent draws would disagree at about so many sites. Copies never do.
+        expected = np.sum(1 - np.sum(shares[:, None] ** np.maximum(draws, 1), axis=0))
+        if len(np.unique(sites[mixed])) >= 0.7 * expected:
+            return np.minimum(weight, copies)
+    rarest = np.full(sites.max() + 1, np.inf)
+    np.minimum.at(rarest, sites, weight)
+    return np.where(occurrences[value] > 1, np.minimum(weight, rarest[sites].clip(1)), weight)
+
+
+def _shared_factor(counts: Array) -> int:
+    """The largest number that divides nearly all the counts."""
+    factors = np.unique([1, *np.gcd(counts[1:], counts[:-1]), np.gcd.reduce(counts)])
+    return max(int(factor) for factor in factors if np.mean(counts % factor == 0) >= 0.9)

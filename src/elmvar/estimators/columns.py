@@ -60,7 +60,13 @@ def in_zones(table: Any, zones: Sequence[str | None]) -> Any:
     if isinstance(table, np.ndarray) or not any(zones):
         return table
     for series, own, zone in zip(table.iter_columns(), time_zones(table), zones, strict=True):
-        if own and zone and own != zone:
+        if not (own and zone) or own == zone:
+            continue
+        if fixed := re.fullmatch(r"(?:UTC)?([-+])(\d\d):(\d\d)", zone):  # polars has no such zones
+            minutes = int(fixed[1] + "1") * (60 * int(fixed[2]) + int(fixed[3]))
+            universal = series.dt.convert_time_zone("UTC").dt.replace_time_zone(None)
+            table = table.with_columns(universal.dt.offset_by(f"{minutes}m"))
+        else:
             table = table.with_columns(series.dt.convert_time_zone(zone))
     return table
 

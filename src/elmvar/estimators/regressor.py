@@ -244,8 +244,9 @@ def _cautions(result: RegressorResult, name: str, r2: float, robust: bool) -> li
             f"Aim for {_FEW_ROWS} or more."
         )
     y = np.log(rows.y) if result.ensemble.outcome.log else rows.y
-    low, high = rows.with_target(y).fences(_FAR_OUT)
-    if not robust and np.sum(stray := (y < low) | (y > high)):
+    fitted = rows.with_target(y)
+    stray = fitted.fenced(_FAR_OUT) != y
+    if not robust and stray.any() and fitted.surprises(held_out.centre)[stray].mean() > 0.5:
         cautions.append(
             f"{name!r} has values far from all the rest, such as {rows.y[stray][0]:g}, which pull "
             "the whole fit. If they are errors or codes, remove them or use the robust setting."
