@@ -98,9 +98,8 @@ class BlendedEnsemble:
         return features, Consensus.of(to_host(predictions), to_host(leverage), sizes, weights)
 
     def noise_variance(self, features: Features, consensus: Consensus) -> Array:
-        return self.inflation * (
-            self.noise.variance(features.inputs, consensus) + features.gap_noise
-        )
+        own = self.noise.variance(features.inputs, consensus)
+        return np.asarray(self.inflation * (own + features.gap_noise))
 
     def confidence_variance(self, features: Features, consensus: Consensus, noise: Array) -> Array:
         own = confidence_variance(consensus, noise / self.inflation, self.noise.spread_share)
