@@ -42,6 +42,10 @@ class Gram:
     def __add__(self, other: "Gram") -> "Gram":
         return Gram(self.matrix + other.matrix, self.n_neurons)
 
+    def __iadd__(self, other: "Gram") -> "Gram":
+        self.matrix[...] += other.matrix
+        return self
+
     def spectrum(self) -> Spectrum:
         size = self.n_neurons
         energy, vectors = np.linalg.eigh(self.matrix[:, :size, :size])

@@ -29,16 +29,22 @@ class Sketch:
     ) -> "Sketch":
         """From the whitened features of a block's cells, its Σ^½ (n,) and its probes (n, k)."""
         n_cells, rank = member.layer.n_cells, member.rank
-        like = cells[0][2]
+        like, xp = cells[0][2], namespace(signs)
         own = zeros((n_cells, rank, rank), like)
         probes = zeros((n_cells, signs.shape[1], rank), like)
         for cell, rows, whitened in cells:
             scaled = whitened * cast(noise_std[rows], like.dtype)
-            own[cell], probes[cell] = scaled @ scaled.T, (scaled @ cast(signs[rows], like.dtype)).T
+            xp.matmul(scaled, scaled.T, out=own[cell])
+            xp.matmul(cast(signs[rows], like.dtype).T, scaled.T, out=probes[cell])
         return Sketch(own, probes)
 
     def __add__(self, other: "Sketch") -> "Sketch":
         return Sketch(self.own + other.own, self.probes + other.probes)
+
+    def __iadd__(self, other: "Sketch") -> "Sketch":
+        self.own[...] += other.own
+        self.probes[...] += other.probes
+        return self
 
     def compact(self) -> "Sketch":
         """For keeping. A local member's probes take 8 bits: their rounding errors average out."""

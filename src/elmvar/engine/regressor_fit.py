@@ -56,9 +56,10 @@ def fit_regressor(source: Source, survey: Survey, plan: Plan, target: int) -> Re
     groups = None if rows.groups is None else np.unique(rows.groups)
 
     def all_rows(units: Units, layers: Sequence[Layer]) -> list[list[Gram]]:
-        state = _GramState(units, layers, _Reading(target, population.unit, groups, clipper))
+        state = _GramState(units, layers, _Reading(target, groups, clipper))
         height = _pass_rows(layers, 2 * max(layer.n_neurons for layer in layers))
-        return source.reduce("Fitting", _summarise_grams, state, height)
+        grams = source.reduce("Fitting", _summarise_grams, state, height)
+        return [[replace(g, matrix=g.matrix / population.unit) for g in parts] for parts in grams]
 
     gram_pass = None if population.complete else all_rows
     draft = fit_draft(fitted_rows, ranges, plan, population.n_distinct, gram_pass)
@@ -101,7 +102,6 @@ class _Reading(HostOnly):
     """How a pass reads a block."""
 
     target: int
-    unit: float
     groups: Array | None
     clipper: _Clipper | None
 
@@ -127,8 +127,7 @@ def _summarise_grams(state: _GramState, block: Block) -> list[list[Gram]]:
     folds = None
     if host.groups is not None and reading.groups is not None:
         folds = beside(fold_of(host.groups, reading.groups), block.X)
-    grams = [fold_grams(layer, inputs, y, weight, folds) for layer in state.layers]
-    return [[replace(g, matrix=g.matrix / reading.unit) for g in parts] for parts in grams]
+    return [fold_grams(layer, inputs, y, weight, folds) for layer in state.layers]
 
 
 @dataclass(frozen=True)

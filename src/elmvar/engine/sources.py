@@ -44,11 +44,11 @@ class Block:
             yield self.take(slice(index * len(self) // count, (index + 1) * len(self) // count))
 
 
-def merge(left: Any, right: Any) -> Any:
+def merge(left: Any, right: Any, add: Callable[[Any, Any], Any] = operator.add) -> Any:
     """``left + right``, item by item for lists."""
     if isinstance(left, list):
-        return [merge(a, b) for a, b in zip(left, right, strict=True)]
-    return operator.add(left, right)
+        return [merge(a, b, add) for a, b in zip(left, right, strict=True)]
+    return add(left, right)
 
 
 class Source(Protocol):
@@ -103,7 +103,9 @@ class LocalSource:
         blocks = (block for piece in self.pieces() for block in piece.split(rows))
         done, total = 0, None
         for count, summary in ordered_map(work, blocks, self.workers):
-            total = summary if total is None else merge(total, summary)
+            # The total is ours alone, so a large one may grow in place.
+            total = summary if total is None else merge(total, summary, operator.iadd)
+            del summary  # or it would stay while the next one is made
             done += count
             report(stage, done, self.n_rows)
         if self.n_rows not in (None, done):
