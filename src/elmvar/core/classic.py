@@ -140,6 +140,7 @@ class ClassicEnsemble:
 
 
 def _root(block: Array) -> Array:
+    """The symmetric one. Libraries differ in their eigenvectors' signs, and so would draws."""
     values, vectors = namespace(block).linalg.eigh(block)
-    root: Array = (vectors * values.clip(0, None) ** 0.5).T
+    root: Array = (vectors * values.clip(0, None) ** 0.5) @ vectors.T
     return root
