@@ -1,5 +1,6 @@
 """Every source, reducer and backend, held to the dense oracle and to the in-memory fit."""
 
+import os
 import subprocess
 import sys
 import threading
@@ -13,9 +14,10 @@ import pytest
 from distributed import Client, LocalCluster
 from numpy.testing import assert_allclose, assert_array_equal
 from oracle import CASES, Dense, problem
+from sklearn.base import clone
 from threadpoolctl import threadpool_info
 
-from elmvar import ClassicELM, ELMRegressor, load
+from elmvar import ClassicELM, ELMRegressor, load, suggest
 from elmvar.engine import memory
 from elmvar.engine.batches import Batch, Batches
 from elmvar.engine.progress import reporting
@@ -23,6 +25,7 @@ from elmvar.estimators import regressor
 from elmvar.init import Fixed
 
 pytestmark = pytest.mark.filterwarnings("ignore:(The chosen variance|X does not have valid)")
+TENSORS = os.environ.get("ELMVAR_TEST_DEVICE", "torch-cpu")
 
 
 def start_cluster():
@@ -77,7 +80,7 @@ SOURCES = {
 RUNNERS = [
     pytest.param({}, id="serial"),
     pytest.param({"n_jobs": 2}, id="threads"),
-    pytest.param({"device": "torch-cpu"}, id="torch", marks=pytest.mark.torch),
+    pytest.param({"device": TENSORS}, id="torch", marks=pytest.mark.torch),
 ]
 
 
@@ -91,6 +94,7 @@ def source(request, tmp_path):
 @pytest.mark.parametrize("runner", RUNNERS)
 def test_classic_matches_the_oracle(source, runner, monkeypatch):
     monkeypatch.setattr(memory, "MAX_BLOCK_ROWS", 16)
+    monkeypatch.setattr(memory, "MAX_GPU_GROWTH", 2)
     X, y, X_new, *layer = problem(0, n=100)
     dense = Dense(X, y, *layer)
     for form, jackknife in [("bias-reduced", False), ("pooled-heteroskedastic", False), CASES[-1]]:
@@ -113,9 +117,7 @@ def test_every_form_on_tensors_at_the_default_tolerance(form, jackknife):
         "sine",
         "multiquadric",
     ]
-    host, tensors = (
-        ClassicELM(6, 30, device=d, **settings).fit(X, y) for d in ("cpu", "torch-cpu")
-    )
+    host, tensors = (ClassicELM(6, 30, device=d, **settings).fit(X, y) for d in ("cpu", TENSORS))
     assert_allclose(tensors.predict(X_new, True), host.predict(X_new, True), rtol=1e-3)
     assert_allclose(tensors.variance_terms(X_new), host.variance_terms(X_new), 1e-2, atol=1e-4)
 
@@ -151,16 +153,67 @@ def test_weights_groups_and_totals_on_tensors(monkeypatch):
     extras = {"sample_weight": np.arange(700) % 3, "groups": np.arange(700) // 2}
     host, tensors = (
         ELMRegressor(4, robust=True, device=device, random_state=0).fit(X, np.exp(y), **extras)
-        for device in ("cpu", "torch-cpu")
+        for device in ("cpu", TENSORS)
     )
     assert_allclose(tensors.predict(X_new), host.predict(X_new), rtol=1e-6)
     assert_allclose(tensors.predict_total(X_new).std, host.predict_total(X_new).std, rtol=1e-4)
 
 
 @pytest.mark.torch
+@pytest.mark.parametrize("n", [40, 600])
+@pytest.mark.parametrize(
+    "model",
+    [ClassicELM(5, 12), ClassicELM(5, 12, variance="S1"), ClassicELM(1, 12), ELMRegressor(4)],
+    ids=repr,
+)
+def test_every_method_on_tensors(model, n):
+    X, y, X_new, *_ = problem(12, n=n)
+    host, tensors = (
+        clone(model).set_params(device=device, random_state=0).fit(X, np.c_[y, np.exp(y)])
+        for device in ("cpu", TENSORS)
+    )
+    for method in (
+        lambda fitted: fitted.predict(X_new, True),
+        lambda fitted: fitted.predict_covariance(X_new),
+        lambda fitted: fitted.predict_total(X_new, by=np.arange(len(X_new)) % 2).std,
+    ):
+        assert_allclose(method(tensors), method(host), rtol=1e-3, atol=1e-4)
+    assert_array_equal(suggest(tensors, X, 3), suggest(host, X, 3))
+    draws = [host.set_params(device=d).sample(X_new, 5, random_state=0) for d in ("cpu", TENSORS)]
+    assert_allclose(*draws, rtol=1e-5, atol=1e-4)  # the variances are summed in float32
+
+
+@pytest.mark.parametrize(
+    ("gigabytes", "workers", "rows"), [(0, 1, 100), (4, 1, 400), (4, 8, 100), (80, 1, 1600)]
+)
+def test_blocks_grow_with_the_gpus_memory(gigabytes, workers, rows, monkeypatch):
+    monkeypatch.setattr(memory, "gpu_bytes", lambda device: gigabytes * 2**30)
+    assert memory.rows_on("cuda", 100, workers) == rows
+
+
+@pytest.mark.torch
+@pytest.mark.parametrize("n_jobs", [1, 2])
+def test_a_full_gpu_is_explained_and_the_model_kept(n_jobs, monkeypatch):
+    import torch
+
+    def exhausted(*arguments, **options):
+        raise torch.cuda.OutOfMemoryError
+
+    X, y, *_ = problem(13)
+    model = ClassicELM(2, 5, device=TENSORS, n_jobs=n_jobs).fit(X, y)
+    before = model.predict(X)
+    with monkeypatch.context() as patch:
+        patch.setattr(torch, "matmul", exhausted)
+        for work in (lambda: model.fit(X, -y), lambda: model.predict(X)):
+            with pytest.raises(MemoryError, match="GPU ran out of memory"):
+                work()
+    assert_array_equal(model.predict(X), before)
+
+
+@pytest.mark.torch
 def test_a_model_fitted_on_tensors_loads_without_pytorch(tmp_path):
     X, y, *_ = problem(4)
-    model = ClassicELM(3, 8, device="torch-cpu", random_state=0).fit(X, y)
+    model = ClassicELM(3, 8, device=TENSORS, random_state=0).fit(X, y)
     model.save(tmp_path / "m.elm")
     script = (
         "import sys, elmvar; found = elmvar.load('m.elm').predict([[0, 0, 0]], True); "

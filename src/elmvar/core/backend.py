@@ -6,7 +6,8 @@ kind of array it is handed. Small factorisations always run on the host.
 
 import dataclasses
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from typing import Any, TypeAlias, TypeVar
 
 import numpy as np
@@ -69,6 +70,27 @@ def check_device(device: object) -> None:
     index = device.partition(":")[2] or "0"
     if device != HOST_TENSORS and not (index.isdigit() and int(index) < torch.cuda.device_count()):
         raise ValueError(f"PyTorch finds no GPU for device={device!r}. Use device='cpu'.")
+
+
+def gpu_bytes(device: str) -> int:
+    """The size of the device's own memory: zero if it has none."""
+    if not device.startswith("cuda"):
+        return 0
+    return int(require("torch", "gpu").cuda.get_device_properties(device).total_memory)
+
+
+@contextmanager
+def explaining_a_full_gpu() -> Iterator[None]:
+    """Turn PyTorch's error into a ``MemoryError`` that names the remedy."""
+    try:
+        yield
+    except RuntimeError as error:
+        torch = sys.modules.get("torch")
+        if torch is None or not isinstance(error, torch.cuda.OutOfMemoryError):
+            raise
+        raise MemoryError(
+            "The GPU ran out of memory. Stop other work on it, lower n_jobs, or use device='cpu'."
+        ) from error
 
 
 def to_device(tree: T, device: str) -> T:

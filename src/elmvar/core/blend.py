@@ -135,7 +135,7 @@ class BlendedEnsemble:
                 np.sqrt(self.territory.effects[:, None] * features.doubt),
             ]
         )
-        sampling = _with_variance(responses.T.astype(float), moments.sampling)
+        sampling = _with_variance(to_host(responses).T.astype(float), moments.sampling)
         model = np.vstack([sampling, self.scale * consensus.weight_loadings])
         return Loadings(moments, model, _with_variance(bias, moments.bias))
 
@@ -164,7 +164,7 @@ class BlendedEnsemble:
             extrapolating=self.territory.strange(features),
             replaced=np.zeros(len(X), dtype=bool),
         )
-        return moments, features, consensus, to_host(total.responses)
+        return moments, features, consensus, total.responses
 
 
 def _with_variance(loadings: Array, variance: Array) -> Array:

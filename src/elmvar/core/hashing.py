@@ -32,5 +32,5 @@ def row_hashes(*tables: Array) -> Array:
 def random_signs(hashes: Array, count: int) -> Array:
     """``count`` independent signs for each hash, ``count`` a multiple of 64: (n, count)."""
     words = mix(hashes[:, None] + _GOLDEN * np.arange(1, count // 64 + 1, dtype=np.uint64))
-    signs = np.unpackbits(words.astype("<u8").view(np.uint8), axis=1).astype(np.float32)
-    return np.asarray(2 * signs - 1)
+    bits = np.unpackbits(words.astype("<u8").view(np.uint8), axis=1).view(np.int8)
+    return np.asarray(2 * bits - 1, dtype=np.float32)

@@ -5,9 +5,13 @@ from pathlib import Path
 
 import psutil
 
+from elmvar.core.backend import gpu_bytes
+
 BLOCK_BYTES = 2**26
 MAX_BLOCK_ROWS = 2**15
 MIN_BLOCK_ROWS = 2**6
+MAX_GPU_GROWTH = 16  # the host prepares each block, so its memory grows too
+_GPU_BYTES_PER_GROWTH = 2**30  # about four times what a block of the host's height takes
 
 _CONTAINER_LIMITS = ("/sys/fs/cgroup/memory.max", "/sys/fs/cgroup/memory/memory.limit_in_bytes")
 
@@ -16,6 +20,12 @@ def block_rows(floats_per_row: int, at_most: int = MAX_BLOCK_ROWS) -> int:
     """Rows per block, for work that holds so many float64 values for each row."""
     fitting = max(BLOCK_BYTES // (8 * max(floats_per_row, 1)), MIN_BLOCK_ROWS)
     return min(fitting, at_most, MAX_BLOCK_ROWS)
+
+
+def rows_on(device: str, rows: int, workers: int) -> int:
+    """Rows per block where the host would take ``rows``. A GPU idles on such short blocks."""
+    room = gpu_bytes(device) // (workers * _GPU_BYTES_PER_GROWTH)
+    return rows * min(max(room, 1), MAX_GPU_GROWTH)
 
 
 def usable_bytes() -> int:

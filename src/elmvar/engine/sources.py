@@ -11,7 +11,8 @@ from typing import Any, Protocol, TypeVar
 
 import numpy as np
 
-from elmvar.core.backend import HOST, Array, to_device, to_host
+from elmvar.core.backend import HOST, Array, explaining_a_full_gpu, to_device, to_host
+from elmvar.engine.memory import rows_on
 from elmvar.engine.progress import report
 from elmvar.engine.workers import ordered_map
 
@@ -85,6 +86,7 @@ class LocalSource:
     device: str = HOST
     n_rows: int | None = None
 
+    @explaining_a_full_gpu()
     def reduce(
         self,
         stage: str,
@@ -95,7 +97,7 @@ class LocalSource:
         heavy: bool = True,
     ) -> Summary:
         device = self.device if heavy else HOST
-        placed = to_device(state, device)
+        placed, rows = to_device(state, device), rows_on(device, rows, self.workers)
 
         def work(block: Block) -> tuple[int, Summary]:
             return len(block), to_host(summarise(placed, to_device(block, device)))

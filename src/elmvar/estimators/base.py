@@ -12,11 +12,11 @@ from sklearn.base import BaseEstimator, RegressorMixin
 from sklearn.metrics import r2_score
 from sklearn.utils.validation import check_is_fitted, validate_data
 
-from elmvar.core.backend import Array, check_device, to_device, to_host
+from elmvar.core.backend import Array, check_device, explaining_a_full_gpu, to_device, to_host
 from elmvar.core.checks import check_choice, check_count
 from elmvar.core.moments import Ensemble, Moments
 from elmvar.engine.batches import Batch
-from elmvar.engine.memory import block_rows
+from elmvar.engine.memory import block_rows, rows_on
 from elmvar.engine.sources import Source
 from elmvar.engine.workers import one_blas_thread, ordered_map
 from elmvar.estimators import across_rows, totals
@@ -183,15 +183,16 @@ class Estimator(RegressorMixin, BaseEstimator):  # type: ignore[misc]
     ) -> Iterator[list[T]]:
         check_is_fitted(self)
         check_device(self.device)
-        ensembles = to_device(self._ensembles, self.device)
-        step = block_rows(2 * max(ensemble.floats_per_row for ensemble in ensembles))
+        widest = max(ensemble.floats_per_row for ensemble in self._ensembles)
+        step = rows_on(self.device, block_rows(2 * widest), self._workers())
 
         def run(rows: Array) -> list[T]:
             placed = to_device(np.asarray(rows, dtype=float), self.device)
             return [to_host(work(ensemble, placed)) for ensemble in ensembles]
 
         blocks = (X[start : start + step] for X in pieces for start in range(0, len(X), step))
-        with one_blas_thread():
+        with one_blas_thread(), explaining_a_full_gpu():
+            ensembles = to_device(self._ensembles, self.device)
             yield from ordered_map(run, blocks, self._workers())
 
     def _prediction(self, moments: Sequence[Moments]) -> Prediction:
