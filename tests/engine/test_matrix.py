@@ -4,7 +4,9 @@ import os
 import subprocess
 import sys
 import threading
+from unittest.mock import patch
 
+import dask
 import dask.array as da
 import dask.dataframe as dd
 import numpy as np
@@ -18,6 +20,7 @@ from sklearn.base import clone
 from threadpoolctl import threadpool_info
 
 from elmvar import ClassicELM, ELMRegressor, load, suggest
+from elmvar.core import classic, variance
 from elmvar.engine import memory
 from elmvar.engine.batches import Batch, Batches
 from elmvar.engine.progress import reporting
@@ -189,6 +192,30 @@ def test_every_method_on_tensors(model, n):
 def test_blocks_grow_with_the_gpus_memory(gigabytes, workers, rows, monkeypatch):
     monkeypatch.setattr(memory, "gpu_bytes", lambda device: gigabytes * 2**30)
     assert memory.rows_on("cuda", 100, workers) == rows
+
+
+def test_gpu_blocks_are_tall_unless_shared_or_wide(monkeypatch):
+    monkeypatch.setattr(memory, "gpu_bytes", lambda device: 8 * 2**30)
+    monkeypatch.setattr(memory, "MAX_BLOCK_ROWS", 10)
+    monkeypatch.setattr(os, "cpu_count", lambda: 4)
+    stack = variance.stack
+
+    def heights(work):
+        with (
+            patch.object(variance, "stack", wraps=stack) as spy,
+            patch.object(classic, "stack", spy),
+        ):
+            work()
+        return {call.args[1].shape[1] for call in spy.call_args_list}
+
+    X, y, *_ = problem(14, n=160)
+    model, lazy = ClassicELM(2, 5, random_state=0), da.from_array(X, (80, 3))
+    assert heights(lambda: model.fit(X, y)) == {80}
+    assert heights(lambda: model.predict(X, True)) == {80}
+    assert heights(lambda: model.predict_total(X)) == {10}
+    with dask.config.set(scheduler="threads"):
+        assert heights(lambda: model.fit(lazy, y)) == {20}
+        assert max(heights(lambda: model.predict(lazy, True)[1].compute())) == 20
 
 
 @pytest.mark.torch

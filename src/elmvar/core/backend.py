@@ -89,7 +89,8 @@ def explaining_a_full_gpu() -> Iterator[None]:
         if torch is None or not isinstance(error, torch.cuda.OutOfMemoryError):
             raise
         raise MemoryError(
-            "The GPU ran out of memory. Stop other work on it, lower n_jobs, or use device='cpu'."
+            "The GPU ran out of memory. Stop other work on it, lower n_jobs (or Dask's threads), "
+            "or use device='cpu'."
         ) from error
 
 

@@ -1,5 +1,7 @@
 """Block sizes, and refusal of work that cannot fit in memory."""
 
+import os
+import threading
 from contextlib import suppress
 from pathlib import Path
 
@@ -24,6 +26,9 @@ def block_rows(floats_per_row: int, at_most: int = MAX_BLOCK_ROWS) -> int:
 
 def rows_on(device: str, rows: int, workers: int) -> int:
     """Rows per block where the host would take ``rows``. A GPU idles on such short blocks."""
+    if threading.current_thread() is not threading.main_thread():
+        # In someone else's pool, such as Dask's, every core may be sharing the card.
+        workers = max(workers, os.cpu_count() or 1)
     room = gpu_bytes(device) // (workers * _GPU_BYTES_PER_GROWTH)
     return rows * min(max(room, 1), MAX_GPU_GROWTH)
 

@@ -74,7 +74,7 @@ def known_length(X: Any) -> int | None:
 
 def loadings_by_block(model: "Estimator", pieces: Iterable[Array]) -> Iterator[list[Loadings]]:
     """Each target's loadings on the fitted scale, for one block of coded rows after another."""
-    return model._map_coded(iter(pieces), lambda ensemble, rows: ensemble.loadings(rows))
+    return model._map_coded(iter(pieces), lambda ensemble, rows: ensemble.loadings(rows), wide=True)
 
 
 def unit_loadings_by_block(

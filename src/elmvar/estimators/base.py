@@ -179,12 +179,14 @@ class Estimator(RegressorMixin, BaseEstimator):  # type: ignore[misc]
         return self._map_coded(self._coded(X), work)
 
     def _map_coded(
-        self, pieces: Iterator[Array], work: Callable[[Any, Array], T]
+        self, pieces: Iterator[Array], work: Callable[[Any, Array], T], *, wide: bool = False
     ) -> Iterator[list[T]]:
+        """``wide`` results fill the host's memory, so their blocks stay short even on a GPU."""
         check_is_fitted(self)
         check_device(self.device)
         widest = max(ensemble.floats_per_row for ensemble in self._ensembles)
-        step = rows_on(self.device, block_rows(2 * widest), self._workers())
+        short = block_rows(2 * widest)
+        step = short if wide else rows_on(self.device, short, self._workers())
 
         def run(rows: Array) -> list[T]:
             placed = to_device(np.asarray(rows, dtype=float), self.device)
