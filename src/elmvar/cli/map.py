@@ -191,7 +191,8 @@ class _Job:
         """The windows that have any data."""
         from elmvar.io.raster_writing import Patch
 
-        report("Mapping", done := 0, self._grid.n_cells)  # the first window can take a while
+        done = 0
+        report("Mapping", done, self._grid.n_cells)  # the first window can take a while
         for cells in windows:
             if cells.valid.any():
                 found = self._model.predict_distribution(cells.X)

@@ -63,17 +63,17 @@ class Layer:
         """Hᵀ = g(W x + b), Dudek's equation (1): (d + 1, n) -> (N, n)."""
         weights = cast(self.weights[cell], inputs.dtype)
         hidden: Array = namespace(inputs).matmul(weights, inputs, out=out)
-        # An activation takes several sweeps, so it gets a few neurons that stay in cache.
-        on_host = isinstance(hidden, np.ndarray)
-        step, stop = (
-            max(_CACHED_VALUES // max(hidden.shape[1], 1), 1) if on_host else len(hidden),
-            0,
-        )
+        step, start = len(hidden), 0
+        if isinstance(hidden, np.ndarray):
+            # An activation takes several sweeps, so it gets a few neurons that stay in cache.
+            step = max(_CACHED_VALUES // max(hidden.shape[1], 1), 1)
         with np.errstate(over="ignore"):
             for name, count in self.activations:
-                start, stop = stop, stop + count
-                for first in range(start, stop, step) if name != LINEAR else ():
-                    ACTIVATIONS[name].apply(hidden[first : min(first + step, stop)])
+                run = hidden[start : start + count]
+                start += count
+                if name != LINEAR:
+                    for first in range(0, count, step):
+                        ACTIVATIONS[name].apply(run[first : first + step])
         return hidden
 
     def output(self, output_weights: Array, inputs: Array) -> Array:

@@ -142,8 +142,10 @@ def fit_draft(
     # Beside the inputs, a held-out prediction betrays its row's target by where it leaves the
     # fitted curve. The curve itself betrays little, unless single rows shape it.
     if rows.groups is None and rows.mean(leverage * rows.held) < _SMOOTH_LEVERAGE:
-        predictions = np.array([member.predict(features.inputs) for member in members])
-    clues = Consensus.of(predictions, leverage, sizes, weights).clues()
+        curves = np.array([member.predict(features.inputs) for member in members])
+        clues = Consensus.of(curves, leverage, sizes, weights).clues()
+    else:
+        clues = consensus.clues()
     errors = Errors(rows, size, consensus, clues, effects @ features.doubt + features.gap_noise)
     base = trial.sparse(ranked=True, odds=tuned.odds)
     noise_model, noise = fit_noise(errors, features.inputs, base, plan.noise, rng)

@@ -133,9 +133,9 @@ def _held_out_weight(sites: Array, y: Array, weight: Array, squares: Array) -> A
     mostly coincidence, and the rarest of them shows how often each observation was copied.
     """
     mixed = np.bincount(sites)[sites] > 1
-    _, value, occurrences = np.unique(y, return_inverse=True, return_counts=True)
     if not mixed.any():
         return weight
+    _, value, occurrences = np.unique(y, return_inverse=True, return_counts=True)
     if len(occurrences) <= _FEW_VALUES:  # as with yes or no by region, even the rarest is common
         whole = np.all(weight == np.round(weight)) and weight.max() < 2**53
         copies = _shared_factor(weight[mixed].astype(np.int64)) if whole else squares / weight
