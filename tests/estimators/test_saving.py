@@ -16,7 +16,7 @@ from sklearn.exceptions import NotFittedError
 
 from elmvar import ClassicELM, ELMRegressor, archive, init, load
 
-SAVED = Path(__file__).parent / "saved"
+SAVED = Path(__file__).parents[1] / "compatibility" / "saved"
 X, Y, X_NEW, WEIGHTS, BIASES = problem(0)
 
 
@@ -26,7 +26,11 @@ def results(model, rows):
     return np.array([*parts, found.noise_variance, *found.interval(0.9)])
 
 
-@pytest.mark.parametrize("path", sorted(SAVED.glob("*.elm")), ids=lambda path: path.stem)
+@pytest.mark.parametrize(
+    "path",
+    sorted(set(SAVED.glob("*.elm")) - set(SAVED.glob("*-whole-*"))),
+    ids=lambda path: path.stem,
+)
 def test_files_from_every_release_open_with_the_same_predictions(path):
     """Never rewrite these files. A new format version adds its own."""
     recorded = json.loads(path.with_suffix(".json").read_text())

@@ -1,7 +1,7 @@
 """Fitted estimators to and from the model file.
 
 The registered classes' names and fields are part of the format. A change to one needs a new
-format version and a migration; tests/estimators/saved/ holds files that must keep opening.
+format version and a migration; tests/compatibility/saved/ holds files that must keep opening.
 """
 
 import math

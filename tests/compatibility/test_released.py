@@ -1,0 +1,85 @@
+"""Programs and models of every release keep working. `recording.py` made the files."""
+
+import json
+
+import numpy as np
+import pytest
+from compatibility import recording
+from compatibility.recording import SAVED
+
+from elmvar import ClassicELM, ELMRegressor, load
+from elmvar.cli import main
+
+pytestmark = pytest.mark.filterwarnings("ignore:The chosen variance")
+MODELS = sorted(SAVED.glob("*-whole-*.elm"))
+SURFACES = sorted(SAVED.glob("*-surface.json"))
+
+
+def stem(path):
+    return path.stem
+
+
+@pytest.mark.parametrize("path", MODELS, ids=stem)
+def test_saved_models_answer_as_they_did(path, tmp_path):
+    recorded = json.loads(path.with_suffix(".json").read_text())
+    load(path).save(tmp_path / "again.elm")
+    for model in (load(path), load(tmp_path / "again.elm")):
+        assert model.summary_ == recorded["summary"]
+        for name, (value, std) in recording.answers(model, recording.new_rows(model)).items():
+            assert np.all(np.abs(value - recorded[name]) <= 1e-3 * std), name
+
+
+def test_the_format_1_files_hold_every_family():
+    summaries = [load(path).summary_ for path in MODELS if path.name.startswith("v1")]
+    chosen = [target["chosen"] for summary in summaries for target in summary["targets"]]
+    names = {family["name"] for choices in chosen for family in choices.get("families", ())}
+    assert names == {"smooth", "rough", "sparse", "steps", "local smooth", "local steps"}
+
+
+@pytest.mark.parametrize("path", sorted(SAVED.glob("*-command-line.elm")), ids=stem)
+def test_a_saved_model_reads_files_as_it_read_its_own(path, tmp_path, capsys):
+    rows, recorded = recording.table(12, 1), json.loads(path.with_suffix(".json").read_text())
+    rows.write_csv(tmp_path / "new.csv", separator=";", decimal_comma=True, date_format="%d/%m/%Y")
+    assert main(["predict", str(path), str(tmp_path / "new.csv")]) == 0
+    lines = capsys.readouterr().out.splitlines()[1:]
+    means = [float(line.split(";")[5].replace(",", ".")) for line in lines]
+    assert means == pytest.approx(recorded["mean"], abs=1e-3)
+
+
+@pytest.mark.parametrize("path", SURFACES, ids=stem)
+def test_every_public_name_takes_the_arguments_that_it_took(path):
+    today = recording.python_surface()
+    for name, released in json.loads(path.read_text())["python"].items():
+        assert name in today
+        positional = [argument for argument in released if argument[1] != "KEYWORD_ONLY"]
+        assert today[name][: len(positional)] == positional, name
+        assert all(argument in today[name] for argument in released), name
+        added = [argument for argument in today[name] if argument not in released]
+        assert all(default is not None for _, _, default in added), name
+
+
+@pytest.mark.parametrize("path", SURFACES, ids=stem)
+def test_every_command_has_the_flags_that_it_had(path):
+    today = recording.command_surface()
+    for command, flags in json.loads(path.read_text())["commands"].items():
+        assert set(flags) <= set(today[command])
+
+
+def key_paths(value, path=()):
+    if isinstance(value, list):
+        return {found for item in value for found in key_paths(item, path)}
+    if isinstance(value, dict) and path != ("inputs",):
+        return {found for key, item in value.items() for found in key_paths(item, (*path, key))}
+    return {path}
+
+
+@pytest.mark.parametrize(
+    ("model", "name"), [(ELMRegressor(), "waves"), (ClassicELM(3, 6), "heteroskedastic")]
+)
+def test_a_new_fit_has_the_released_summary_keys(model, name):
+    released = json.loads((SAVED / f"v1-whole-{name}.json").read_text())["summary"]
+    _, _, X, y, _ = next(recording.regressors())
+    summary = model.set_params(random_state=0).fit(X, y).summary_
+    assert key_paths(released) <= key_paths(summary)
+    for family in summary["targets"][0]["chosen"].get("families", ()):
+        assert released["targets"][0]["chosen"]["families"][0].keys() <= family.keys()
