@@ -24,7 +24,7 @@ import psutil
 from speed import friedman, header, row
 
 import elmvar
-from elmvar.engine.sources import LocalSource
+from elmvar.data.sources import LocalSource
 
 
 def measured(command: list[str]) -> tuple[str, float, float]:

@@ -21,12 +21,12 @@ from cases import Array
 from threadpoolctl import threadpool_limits
 
 from elmvar import ClassicELM, ELMRegressor, datasets
-from elmvar.core.factors import Gram
-from elmvar.core.layer import Layer
-from elmvar.core.ridge import Member
-from elmvar.core.sketch import Sketch
-from elmvar.engine import families
 from elmvar.init import Uniform
+from elmvar.linalg.factors import Gram
+from elmvar.linalg.layer import Layer
+from elmvar.linalg.ridge import Member
+from elmvar.linalg.sketch import Sketch
+from elmvar.terms import family as families
 
 Shape = tuple[int, int | None, str]
 

@@ -11,9 +11,9 @@ from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import FunctionTransformer
 
 from elmvar import ClassicELM, ELMRegressor, datasets, init
-from elmvar.core.layer import Layer, Partition
 from elmvar.diagnostics import flat_share, simulation_study, slope_functions
 from elmvar.diagnostics.study import Scores
+from elmvar.linalg.layer import Layer, Partition
 
 LINE = np.linspace(0, 1, 101)[:, None]
 

@@ -9,8 +9,8 @@ from oracle import problem
 from scipy.stats import norm
 
 from elmvar import ClassicELM, ELMRegressor
-from elmvar.core.calibration import observed_shape
 from elmvar.metrics import coverage, crps, interval_score
+from elmvar.uncertainty.shape import observed_shape
 
 X, Y, X_NEW, *_ = problem(0, n=200)
 

@@ -8,8 +8,8 @@ from scipy.spatial.distance import cdist, pdist
 
 import elmvar
 from elmvar import ClassicELM, ELMRegressor
-from elmvar.core.design import Cover, Doubt, Forecast
-from elmvar.engine import memory
+from elmvar.linalg import memory
+from elmvar.linalg.design import Cover, Doubt, Forecast
 
 LINE = np.linspace(0, 1, 501)[:, None]
 GAPS = ((0.15, 0.35), (0.6, 0.85))

@@ -12,8 +12,8 @@ from typing import Any, Literal, TypeAlias
 import numpy as np
 from numpy.typing import ArrayLike
 
-from elmvar.core.backend import Array
-from elmvar.core.checks import check_choice, check_count
+from elmvar.checks import check_choice, check_count
+from elmvar.linalg.backend import Array
 
 __all__ = ["Simulated", "dudek", "experiment_a", "experiment_b", "experiment_c", "simulate", "sinc"]
 

@@ -10,9 +10,9 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
-from elmvar.core.activations import ACTIVATIONS, Activation
-from elmvar.core.backend import Array
-from elmvar.core.checks import check_number
+from elmvar.checks import check_number
+from elmvar.linalg.activations import ACTIVATIONS, Activation
+from elmvar.linalg.backend import Array
 
 __all__ = ["ActivationAware", "EvenlySpaced", "Fixed", "Normal", "Uniform"]
 

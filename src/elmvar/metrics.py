@@ -7,8 +7,8 @@ import numpy as np
 from numpy.typing import ArrayLike
 from scipy.special import ndtr
 
-from elmvar.core.backend import Array
-from elmvar.core.checks import check_probability
+from elmvar.checks import check_probability
+from elmvar.linalg.backend import Array
 from elmvar.prediction import Prediction
 
 __all__ = ["coverage", "crps", "interval_score"]

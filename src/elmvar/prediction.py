@@ -11,10 +11,10 @@ import numpy as np
 from numpy.typing import ArrayLike
 from scipy.special import ndtr, ndtri
 
-from elmvar.core.backend import Array
-from elmvar.core.checks import check_choice, check_probability
-from elmvar.core.distribution import ErrorShape, Outcome, bounded_exp
-from elmvar.core.moments import Moments
+from elmvar.checks import check_choice, check_probability
+from elmvar.linalg.backend import Array
+from elmvar.uncertainty.distribution import ErrorShape, Outcome, bounded_exp
+from elmvar.uncertainty.moments import Moments
 
 __all__ = ["Prediction"]
 

@@ -7,17 +7,17 @@ from typing import Any
 import numpy as np
 from sklearn.utils.validation import check_is_fitted
 
-from elmvar.core.backend import Array, column_dots
-from elmvar.core.blend import BlendedEnsemble
-from elmvar.core.checks import check_count
-from elmvar.core.design import Cover, Doubt, Forecast
-from elmvar.core.hashing import mix, random_signs, row_hashes
-from elmvar.core.moments import Loadings
-from elmvar.engine.memory import require_memory
-from elmvar.engine.progress import report
+from elmvar.checks import check_count
+from elmvar.data.columns import TEXT
 from elmvar.estimators.across_rows import known_length, loadings_by_block
 from elmvar.estimators.base import Estimator, join_moments
-from elmvar.estimators.columns import TEXT
+from elmvar.linalg.backend import Array, column_dots
+from elmvar.linalg.design import Cover, Doubt, Forecast
+from elmvar.linalg.hashing import mix, random_signs, row_hashes
+from elmvar.linalg.memory import require_memory
+from elmvar.models.blend import BlendedEnsemble
+from elmvar.progress import report
+from elmvar.uncertainty.moments import Loadings
 
 __all__ = ["suggest"]
 

@@ -13,10 +13,10 @@ from rasterio import Affine
 
 from elmvar import ClassicELM, ELMRegressor, load
 from elmvar.cli import console, main
-from elmvar.engine.progress import reporting
-from elmvar.io import raster_writing
-from elmvar.io.raster_grid import Grid
-from elmvar.io.raster_overview import Overview
+from elmvar.io.raster import writing as raster_writing
+from elmvar.io.raster.grid import Grid
+from elmvar.io.raster.overview import Overview
+from elmvar.progress import reporting
 
 BANDS = ("prediction", "lower", "upper", "model_std", "noise_std", "extrapolating")
 PLACE = Affine(10, 0, 1000, 0, -10, 2080)

@@ -20,12 +20,13 @@ from sklearn.base import clone
 from threadpoolctl import threadpool_info
 
 from elmvar import ClassicELM, ELMRegressor, load, suggest
-from elmvar.core import classic, variance
-from elmvar.engine import memory
-from elmvar.engine.batches import Batch, Batches
-from elmvar.engine.progress import reporting
+from elmvar.data.batches import Batch, Batches
 from elmvar.estimators import regressor
 from elmvar.init import Fixed
+from elmvar.linalg import memory
+from elmvar.models import classic
+from elmvar.progress import reporting
+from elmvar.uncertainty import variance
 
 pytestmark = pytest.mark.filterwarnings("ignore:(The chosen variance|X does not have valid)")
 TENSORS = os.environ.get("ELMVAR_TEST_DEVICE", "torch-cpu")

@@ -12,7 +12,7 @@ from scipy import stats
 from sklearn.exceptions import NotFittedError
 
 from elmvar import ClassicELM, ELMRegressor, init
-from elmvar.engine import memory
+from elmvar.linalg import memory
 
 FIELDS = ("mean", "sampling_variance", "weight_variance", "bias_variance", "noise_variance", "std")
 NEW = np.random.default_rng(1).random((150, 2))

@@ -9,9 +9,8 @@ from numpy.testing import assert_allclose
 from oracle import ACTIVATIONS, CASES, INDEX_SETS, WITH_ERRORS, Dense, problem
 
 from elmvar import ClassicELM
-from elmvar.core import quadratic
-from elmvar.engine import memory
 from elmvar.init import Fixed, Uniform
+from elmvar.linalg import memory, quadratic
 
 REFERENCE = Path(__file__).parents[3] / "shared" / "reference" / "variance_cases.json"
 every_form = pytest.mark.parametrize(("form", "jackknife"), CASES)

@@ -14,7 +14,8 @@ from numpy.testing import assert_allclose, assert_array_equal
 from oracle import CASES, problem
 from sklearn.exceptions import NotFittedError
 
-from elmvar import ClassicELM, ELMRegressor, archive, init, load
+from elmvar import ClassicELM, ELMRegressor, init, load
+from elmvar.storage import archive
 
 SAVED = Path(__file__).parents[1] / "compatibility" / "saved"
 X, Y, X_NEW, WEIGHTS, BIASES = problem(0)

@@ -10,7 +10,8 @@ import polars as pl
 import pytest
 from polars.testing import assert_frame_equal
 
-from elmvar.io import limits, records, spool, table
+from elmvar.io import limits, spool, table
+from elmvar.io.text import records
 
 CLEAN = "depth,site,y\n1.5,Nörth,10\n2.5,South Bay,20\n4,Nörth,30\n8.25,South Bay,45\n"
 HEADER, BODY = CLEAN.split("\n", 1)

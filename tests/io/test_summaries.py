@@ -2,7 +2,7 @@
 
 import pytest
 
-from elmvar.io import records
+from elmvar.io.text import records
 
 CASES = "kind,x,y\na,1.5,2\na,2.5,3\nb,1,1\nb,2,4\n"
 

@@ -9,8 +9,8 @@ from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from typing import TYPE_CHECKING
 
-from elmvar.engine.progress import reporting
 from elmvar.io.names import printable
+from elmvar.progress import reporting
 
 if TYPE_CHECKING:
     from rich.progress import Progress

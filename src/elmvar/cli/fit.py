@@ -127,7 +127,7 @@ def _check_model_path(output: Path) -> None:
 
 
 def _train(model: Any, rows: "TrainingRows", cluster_width: int | None) -> None:
-    from elmvar.engine.batches import Batches
+    from elmvar.data.batches import Batches
 
     if cluster_width is not None:
         # This process reads the file and sends its pieces out, so the workers need not see it.

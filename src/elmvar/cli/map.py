@@ -10,14 +10,14 @@ from elmvar.cli import console
 from elmvar.cli.models import load_model
 from elmvar.cli.options import MAIN, USUAL_HARDWARE, HardwareFlags, Level, ModelPath
 from elmvar.cli.predict import Kind, Quantiles, Request, Thresholds
-from elmvar.engine.progress import report
 from elmvar.io.names import count, find_name, listing, quote, require_name
+from elmvar.progress import report
 
 if TYPE_CHECKING:
     from elmvar.io.matching import ModelColumns
-    from elmvar.io.raster import BandSource, Cells
-    from elmvar.io.raster_grid import Grid
-    from elmvar.io.raster_writing import Patch
+    from elmvar.io.raster.grid import Grid
+    from elmvar.io.raster.reading import BandSource, Cells
+    from elmvar.io.raster.writing import Patch
 
 _GRID = Group("A grid of your own, when the only inputs are coordinates", sort_key=2)
 _MOST_PICTURED = 6  # targets
@@ -81,9 +81,9 @@ def map_(
         The coordinate system, such as EPSG:28992.
     """
     from elmvar.extras import require
-    from elmvar.io.raster import open_bands, read_cells
-    from elmvar.io.raster_grid import Grid
-    from elmvar.io.raster_writing import write_geotiff
+    from elmvar.io.raster.grid import Grid
+    from elmvar.io.raster.reading import open_bands, read_cells
+    from elmvar.io.raster.writing import write_geotiff
     from elmvar.io.writing import check_output
 
     request = Request.of(level, kind, quantile, above, variance_parts)
@@ -136,7 +136,7 @@ def _assign_inputs(
     columns: "ModelColumns", rasters: Sequence[str], x: str | None, y: str | None
 ) -> tuple[dict[str, "BandSource"], dict[str, int]]:
     """For each of the model's inputs, its raster or its axis."""
-    from elmvar.io.raster import BandSource
+    from elmvar.io.raster.reading import BandSource
 
     names = list(columns.inputs)
     if dates := [name for name in names if columns.inputs[name].kind == "date"]:
@@ -179,7 +179,7 @@ class _Job:
     """Predicts window after window, and keeps what the closing words and the picture need."""
 
     def __init__(self, model: Any, request: Request, grid: "Grid", pictured: bool) -> None:
-        from elmvar.io.raster_overview import Overview
+        from elmvar.io.raster.overview import Overview
 
         self._model, self._request, self._grid = model, request, grid
         self._targets: list[str] = model.target_names_
@@ -189,7 +189,7 @@ class _Job:
 
     def predicted(self, windows: Iterator["Cells"]) -> Iterator["Patch"]:
         """The windows that have any data."""
-        from elmvar.io.raster_writing import Patch
+        from elmvar.io.raster.writing import Patch
 
         done = 0
         report("Mapping", done, self._grid.n_cells)  # the first window can take a while

@@ -20,8 +20,8 @@ from elmvar.cli.options import (
     ModelPath,
     numbers,
 )
-from elmvar.engine.progress import report
 from elmvar.io.names import count
+from elmvar.progress import report
 
 if TYPE_CHECKING:
     import polars as pl
@@ -53,7 +53,7 @@ class Request:
         level: float, kind: Kind, quantile: Quantiles, above: Thresholds, variance_parts: bool
     ) -> "Request":
         """From the flags as they were typed."""
-        from elmvar.core.checks import check_probability
+        from elmvar.checks import check_probability
 
         quantiles = [check_probability("--quantile", q) for q in numbers("--quantile", quantile)]
         return Request(level, kind, tuple(quantiles), tuple(map(_threshold, above)), variance_parts)

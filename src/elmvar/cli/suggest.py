@@ -61,7 +61,7 @@ def suggest(
     import polars as pl
 
     from elmvar import selection
-    from elmvar.core.checks import check_count
+    from elmvar.checks import check_count
     from elmvar.io.matching import open_for_model
     from elmvar.io.writing import check_output, output_format, write_beside
 

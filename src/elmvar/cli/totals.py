@@ -8,8 +8,6 @@ import numpy as np
 import polars as pl
 
 from elmvar.cli import console
-from elmvar.core.backend import Array
-from elmvar.engine.progress import report
 from elmvar.estimators.totals import Totals
 from elmvar.io.categories import category_key
 from elmvar.io.evidence import gather_evidence
@@ -21,6 +19,8 @@ from elmvar.io.sniffing import Conventions, column_kind
 from elmvar.io.summaries import TotalCheck
 from elmvar.io.table import Chunk, Table
 from elmvar.io.writing import Style, free_names, write_frames
+from elmvar.linalg.backend import Array
+from elmvar.progress import report
 
 if TYPE_CHECKING:
     from elmvar.cli.predict import Request

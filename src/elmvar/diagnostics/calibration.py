@@ -6,8 +6,8 @@ from typing import Any
 import numpy as np
 from scipy.stats import binom
 
-from elmvar.core.backend import Array
 from elmvar.diagnostics.sweep import position
+from elmvar.linalg.backend import Array
 from elmvar.prediction import Prediction
 
 

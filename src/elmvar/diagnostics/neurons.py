@@ -7,14 +7,14 @@ from typing import Any
 import numpy as np
 from sklearn.utils.validation import check_is_fitted
 
-from elmvar.core.activations import LINEAR
-from elmvar.core.backend import Array
-from elmvar.core.checks import check_number
-from elmvar.core.classic import ClassicEnsemble
-from elmvar.core.layer import Layer, with_ones
-from elmvar.core.ridge import Member
+from elmvar.checks import check_number
 from elmvar.diagnostics.sweep import Sweep, checked, position
-from elmvar.engine.memory import block_rows
+from elmvar.linalg.activations import LINEAR
+from elmvar.linalg.backend import Array
+from elmvar.linalg.layer import Layer, with_ones
+from elmvar.linalg.memory import block_rows
+from elmvar.linalg.ridge import Member
+from elmvar.models.classic import ClassicEnsemble
 
 
 @dataclass(frozen=True, eq=False)

@@ -8,8 +8,7 @@ from typing import Any, Literal, NamedTuple
 import numpy as np
 from sklearn.pipeline import Pipeline
 
-from elmvar.core.backend import Array
-from elmvar.core.checks import check_choice, check_count
+from elmvar.checks import check_choice, check_count
 from elmvar.diagnostics.truth import (
     Data,
     has_linear_members,
@@ -18,6 +17,7 @@ from elmvar.diagnostics.truth import (
     variance_by_refits,
 )
 from elmvar.estimators.base import Estimator
+from elmvar.linalg.backend import Array
 
 
 @dataclass(frozen=True, eq=False)

@@ -9,10 +9,10 @@ import narwhals as nw
 import numpy as np
 from narwhals.dependencies import is_polars_lazyframe
 
-from elmvar.core.backend import Array
-from elmvar.core.checks import check_choice, check_count
+from elmvar.checks import check_choice, check_count
+from elmvar.data.columns import DATE, NUMBER, as_table
 from elmvar.estimators.base import Estimator, join_moments
-from elmvar.estimators.columns import DATE, NUMBER, as_table
+from elmvar.linalg.backend import Array
 from elmvar.prediction import Prediction
 
 _MICROSECONDS_PER_DAY = 86_400e6

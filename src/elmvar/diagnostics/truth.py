@@ -6,11 +6,11 @@ from typing import Any, Protocol
 import numpy as np
 from sklearn.base import clone
 
-from elmvar.core.backend import Array, column_dots
-from elmvar.core.layer import with_ones
-from elmvar.engine.memory import require_memory
 from elmvar.estimators.classic import ClassicELM
 from elmvar.init import Fixed
+from elmvar.linalg.backend import Array, column_dots
+from elmvar.linalg.layer import with_ones
+from elmvar.linalg.memory import require_memory
 
 
 class Data(Protocol):

@@ -11,13 +11,13 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 from scipy.special import ndtri
 
-from elmvar.core.backend import Array, column_dots
-from elmvar.core.checks import check_choice, check_count
-from elmvar.core.distribution import Outcome, bounded_exp
-from elmvar.core.hashing import mix, row_hashes
-from elmvar.core.moments import Loadings, Moments
-from elmvar.engine.memory import require_memory
+from elmvar.checks import check_choice, check_count
+from elmvar.linalg.backend import Array, column_dots
+from elmvar.linalg.hashing import mix, row_hashes
+from elmvar.linalg.memory import require_memory
 from elmvar.prediction import KINDS, Kind, _Target
+from elmvar.uncertainty.distribution import Outcome, bounded_exp
+from elmvar.uncertainty.moments import Loadings, Moments
 
 if TYPE_CHECKING:
     from elmvar.estimators.base import Estimator

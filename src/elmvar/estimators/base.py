@@ -12,20 +12,20 @@ from sklearn.base import BaseEstimator, RegressorMixin
 from sklearn.metrics import r2_score
 from sklearn.utils.validation import check_is_fitted, validate_data
 
-from elmvar.core.backend import Array, check_device, explaining_a_full_gpu, to_device, to_host
-from elmvar.core.checks import check_choice, check_count
-from elmvar.core.moments import Ensemble, Moments
-from elmvar.engine.batches import Batch
-from elmvar.engine.memory import block_rows, rows_on
-from elmvar.engine.sources import Source
-from elmvar.engine.workers import one_blas_thread, ordered_map
+from elmvar.checks import check_choice, check_count
+from elmvar.data.batches import Batch
+from elmvar.data.columns import column_names
+from elmvar.data.layout import Layout
+from elmvar.data.opening import open_source, tables
+from elmvar.data.partitioned import is_dask
+from elmvar.data.sources import Source
 from elmvar.estimators import across_rows, totals
-from elmvar.estimators.columns import column_names
-from elmvar.estimators.data import Layout
 from elmvar.estimators.lazy import LazyPrediction, lazy_mean
-from elmvar.estimators.opening import open_source, tables
-from elmvar.estimators.partitioned import is_dask
+from elmvar.linalg.backend import Array, check_device, explaining_a_full_gpu, to_device, to_host
+from elmvar.linalg.memory import block_rows, rows_on
+from elmvar.linalg.workers import one_blas_thread, ordered_map
 from elmvar.prediction import KINDS, Kind, Prediction, _Target
+from elmvar.uncertainty.moments import Ensemble, Moments
 
 T = TypeVar("T")
 

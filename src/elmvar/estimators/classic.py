@@ -6,18 +6,18 @@ from typing import Any, NamedTuple, Self
 
 import numpy as np
 
-from elmvar.core.activations import ACTIVATIONS
-from elmvar.core.backend import Array
-from elmvar.core.checks import check_choice, check_count, check_number
-from elmvar.core.layer import Layer
-from elmvar.core.variance import FORMS
-from elmvar.engine.batches import Batch
-from elmvar.engine.classic_fit import ClassicPlan, ClassicResult, check_memory, fit_classic
-from elmvar.engine.survey import Survey, survey
-from elmvar.engine.workers import one_blas_thread
+from elmvar.checks import check_choice, check_count, check_number
+from elmvar.data.batches import Batch
+from elmvar.data.survey import Survey, survey
 from elmvar.estimators.base import Estimator
 from elmvar.init import ActivationAware, Fixed, _Initialiser, _Inputs
+from elmvar.linalg.activations import ACTIVATIONS
+from elmvar.linalg.backend import Array
+from elmvar.linalg.layer import Layer
+from elmvar.linalg.workers import one_blas_thread
+from elmvar.models.classic_fit import ClassicPlan, ClassicResult, check_memory, fit_classic
 from elmvar.prediction import Kind
+from elmvar.uncertainty.variance import FORMS
 
 _MEMBERS, _NEURONS = 20, 100
 

@@ -9,13 +9,13 @@ import numpy as np
 from numpy.typing import ArrayLike
 from sklearn.utils.validation import check_is_fitted
 
-from elmvar.core.backend import Array
-from elmvar.core.checks import check_choice
-from elmvar.core.moments import Moments
-from elmvar.engine.cluster import shared, task
-from elmvar.estimators.partitioned import lengths, parts
+from elmvar.checks import check_choice
+from elmvar.data.cluster import shared, task
+from elmvar.data.partitioned import lengths, parts
 from elmvar.extras import require
+from elmvar.linalg.backend import Array
 from elmvar.prediction import _VALUES, KINDS, Kind, Prediction
+from elmvar.uncertainty.moments import Moments
 
 
 def lazy_mean(model: Any, X: Any) -> Any:

@@ -11,21 +11,22 @@ from typing import Any
 
 import numpy as np
 
-from elmvar import archive, init
-from elmvar.core.backend import HOST, Array
-from elmvar.core.blend import BlendedEnsemble, Territory
-from elmvar.core.classic import ClassicEnsemble, SamplingVariance
-from elmvar.core.distribution import ErrorShape, Outcome
-from elmvar.core.layer import Layer, Partition
-from elmvar.core.noise import NoiseModel
-from elmvar.core.quadratic import QuadraticForm, TriangularForm
-from elmvar.core.ridge import Member
-from elmvar.core.scaling import Category, Scaling, Signal
-from elmvar.core.sketch import Sketch
+from elmvar import init
+from elmvar.data.layout import Layout
+from elmvar.data.scaling import Category, Scaling, Signal
 from elmvar.estimators.base import Estimator
 from elmvar.estimators.classic import ClassicELM
-from elmvar.estimators.data import Layout
 from elmvar.estimators.regressor import ELMRegressor
+from elmvar.linalg.backend import HOST, Array
+from elmvar.linalg.layer import Layer, Partition
+from elmvar.linalg.quadratic import QuadraticForm, TriangularForm
+from elmvar.linalg.ridge import Member
+from elmvar.linalg.sketch import Sketch
+from elmvar.models.blend import BlendedEnsemble, Territory
+from elmvar.models.classic import ClassicEnsemble, SamplingVariance
+from elmvar.storage import archive
+from elmvar.uncertainty.distribution import ErrorShape, Outcome
+from elmvar.uncertainty.noise import NoiseModel
 
 _ESTIMATORS = {kind.__name__: kind for kind in (ClassicELM, ELMRegressor)}
 _RECORDS: dict[str, Any] = {

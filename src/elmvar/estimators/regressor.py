@@ -6,16 +6,16 @@ from typing import Any, Self
 import numpy as np
 from scipy.special import ndtri
 
-from elmvar.core.checks import check_choice, check_count, check_number
-from elmvar.engine.batches import Batch
-from elmvar.engine.blend_fit import Plan, require_ensemble_memory
-from elmvar.engine.regressor_fit import SAMPLE_ROWS, RegressorResult, fit_regressor
-from elmvar.engine.sizing import MODEL_BYTES
-from elmvar.engine.survey import Survey, survey
-from elmvar.engine.workers import one_blas_thread
+from elmvar.checks import check_choice, check_count, check_number
+from elmvar.data.batches import Batch
+from elmvar.data.columns import DATE, TEXT
+from elmvar.data.layout import Layout
+from elmvar.data.survey import Survey, survey
 from elmvar.estimators.base import Estimator
-from elmvar.estimators.columns import DATE, TEXT
-from elmvar.estimators.data import Layout
+from elmvar.linalg.workers import one_blas_thread
+from elmvar.models.blend_fit import Plan, require_ensemble_memory
+from elmvar.models.fit import SAMPLE_ROWS, RegressorResult, fit_regressor
+from elmvar.models.sizing import MODEL_BYTES
 from elmvar.prediction import Kind
 
 _FEW_ROWS = 20

@@ -13,19 +13,19 @@ import numpy as np
 from scipy.sparse import csr_array
 from sklearn.utils.validation import check_is_fitted
 
-from elmvar.core.backend import Array, column_dots
-from elmvar.core.distribution import Outcome
-from elmvar.core.moments import Moments
-from elmvar.engine.memory import require_memory
+from elmvar.data.columns import _gaps
+from elmvar.data.layout import _LARGEST, _name_rows
 from elmvar.estimators.across_rows import (
     UnitLoadings,
     cox_factor,
     known_length,
     unit_loadings_by_block,
 )
-from elmvar.estimators.columns import _gaps
-from elmvar.estimators.data import _LARGEST, _name_rows
+from elmvar.linalg.backend import Array, column_dots
+from elmvar.linalg.memory import require_memory
 from elmvar.prediction import Prediction, _Target
+from elmvar.uncertainty.distribution import Outcome
+from elmvar.uncertainty.moments import Moments
 
 if TYPE_CHECKING:
     from elmvar.estimators.base import Estimator

@@ -9,7 +9,6 @@ from typing import cast
 
 import polars as pl
 
-from elmvar.engine.progress import report
 from elmvar.io import dates, limits, numbers
 from elmvar.io.gaps import NUMBER_GAPS, numbers_without_gaps, without_gaps
 from elmvar.io.options import Decimal
@@ -23,6 +22,7 @@ from elmvar.io.readings import (
     native_numbers,
 )
 from elmvar.io.table import Table
+from elmvar.progress import report
 
 
 @dataclass

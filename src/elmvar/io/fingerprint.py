@@ -8,7 +8,7 @@ import numpy as np
 import polars as pl
 from numpy.typing import NDArray
 
-from elmvar.core.hashing import row_hashes
+from elmvar.linalg.hashing import row_hashes
 
 SIZE = 128
 BITS = 48  # JSON readers hold no more than 53

@@ -13,7 +13,6 @@ from typing import Any
 
 import polars as pl
 
-from elmvar.engine.progress import report
 from elmvar.io.evidence import gather_evidence
 from elmvar.io.fingerprint import Fingerprint
 from elmvar.io.names import count, find_name, hint, listing, quote, require_name
@@ -25,6 +24,7 @@ from elmvar.io.spool import replay
 from elmvar.io.summaries import TotalCheck
 from elmvar.io.table import Chunk, Table, open_table
 from elmvar.io.training import NUMBERS_ONLY
+from elmvar.progress import report
 
 
 @dataclass(frozen=True)

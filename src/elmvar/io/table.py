@@ -12,15 +12,15 @@ from urllib.parse import unquote
 
 import polars as pl
 
-from elmvar.engine.progress import report
-from elmvar.io.encoding import copy_stream, detect_encoding, first_bytes, open_text, unpack
 from elmvar.io.layout import LINE, Layout, check_titles, check_width
 from elmvar.io.names import find_name, listing, printable
 from elmvar.io.options import ReadOptions
-from elmvar.io.records import read_records
-from elmvar.io.separator import detect_separator, parse_separator
 from elmvar.io.spool import Kept, Spool, replay
-from elmvar.io.workbook import read_sheet
+from elmvar.io.text.encoding import copy_stream, detect_encoding, first_bytes, open_text, unpack
+from elmvar.io.text.records import read_records
+from elmvar.io.text.separator import detect_separator, parse_separator
+from elmvar.io.workbook.reading import read_sheet
+from elmvar.progress import report
 
 CHUNK_CELLS = 1_000_000
 

@@ -6,8 +6,7 @@ from dataclasses import dataclass, field, replace
 
 import polars as pl
 
-from elmvar.engine.batches import Batch
-from elmvar.engine.progress import report
+from elmvar.data.batches import Batch
 from elmvar.io.categories import needing_record, spellings_by_category
 from elmvar.io.evidence import Evidence, Labels, count_labels, gather_evidence
 from elmvar.io.fingerprint import Fingerprint
@@ -27,6 +26,7 @@ from elmvar.io.sniffing import Conventions, column_kind, count_numbers
 from elmvar.io.spool import Kept, replay
 from elmvar.io.summaries import TotalCheck
 from elmvar.io.table import Chunk, Table
+from elmvar.progress import report
 
 NUMBERS_ONLY = "ClassicELM takes only numbers, without gaps."
 

@@ -154,7 +154,7 @@ def write_beside(
     """Write pairs of (cells of ``table``, new columns); see `write_frames`."""
     kind = output_format(path)
     if kind == "xlsx":
-        from elmvar.io.workbook_writing import check_row_count
+        from elmvar.io.workbook.writing import check_row_count
 
         check_row_count(table.n_rows)
     types = natural_types(table, decimal_comma) if kind in ("parquet", "xlsx") else {}
@@ -180,7 +180,7 @@ def write_frames(frames: Iterable[pl.DataFrame], path: Path | None, style: Style
         if kind == "parquet":
             _write_parquet(frames, draft)
         elif kind == "xlsx":
-            from elmvar.io.workbook_writing import write_workbook
+            from elmvar.io.workbook.writing import write_workbook
 
             write_workbook(frames, draft, style.unnamed)
         else:

@@ -6,8 +6,8 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from elmvar.core.backend import Array
 from elmvar.extras import require
+from elmvar.linalg.backend import Array
 from elmvar.plot.style import GREY, literal
 
 if TYPE_CHECKING:

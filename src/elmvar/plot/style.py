@@ -4,8 +4,8 @@ from typing import TYPE_CHECKING, Any, cast
 
 import numpy as np
 
-from elmvar.core.backend import Array
 from elmvar.extras import require
+from elmvar.linalg.backend import Array
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes

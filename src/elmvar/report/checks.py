@@ -9,7 +9,7 @@ import numpy as np
 import polars as pl
 from scipy.special import bdtr
 
-from elmvar.core.backend import Array
+from elmvar.linalg.backend import Array
 from elmvar.prediction import Prediction
 from elmvar.report.formats import short_figure
 

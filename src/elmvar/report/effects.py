@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 import polars as pl
 
-from elmvar.core.backend import Array
+from elmvar.linalg.backend import Array
 from elmvar.prediction import Prediction
 from elmvar.report.checks import MOST_CATEGORIES, commonest, of_target
 

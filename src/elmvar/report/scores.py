@@ -7,12 +7,12 @@ import numpy as np
 import polars as pl
 
 from elmvar import metrics
-from elmvar.core.backend import Array
-from elmvar.engine.progress import report
 from elmvar.io.fingerprint import Fingerprint
 from elmvar.io.matching import MatchedTable
 from elmvar.io.names import listing
+from elmvar.linalg.backend import Array
 from elmvar.prediction import Prediction
+from elmvar.progress import report
 
 SAMPLE_ROWS = 20_000
 

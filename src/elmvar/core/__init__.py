@@ -1,1 +1,0 @@
-"""Pure functions of arrays: hidden layers, ridge fits, variance forms, calibration."""

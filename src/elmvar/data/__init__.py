@@ -1,0 +1,1 @@
+"""Chunks of rows, their sources, column kinds, preprocessing and the survey."""

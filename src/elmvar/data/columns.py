@@ -1,0 +1,209 @@
+"""Arrays and frames as one matrix of floats.
+
+The coding needs no knowledge of other rows, so any piece of the data can be coded alone: a gap is
+NaN, a date is days since 1970, and text is a 48-bit hash.
+"""
+
+import datetime
+import hashlib
+import re
+from collections.abc import Sequence
+from numbers import Number
+from typing import Any
+
+import narwhals as nw
+import numpy as np
+from sklearn.utils.validation import check_array
+
+from elmvar.linalg.backend import Array
+
+NUMBER, TEXT, BOOLEAN, DATE = "number", "text", "boolean", "date"
+
+_DAY = np.timedelta64(1, "D")
+_EPOCH = np.datetime64(0, "s")
+_DISGUISES = {
+    "numbers": re.compile(r"\W*\d[\d,.' ]*[.,]\d+(?:[eE][-+]?\d+)?\W*"),
+    "dates": re.compile(r"\s*\d{1,4}([-/.])\d\d?\1\d{1,4}(?:[T ].*)?"),
+}
+
+
+def column_names(table: Any) -> tuple[str, ...] | None:
+    """A frame's column names, if they are all text."""
+    frame = nw.from_native(table, eager_only=True, pass_through=True)
+    if isinstance(frame, nw.DataFrame) and all(isinstance(name, str) for name in frame.columns):
+        return tuple(frame.columns)
+    return None
+
+
+def as_table(X: Any) -> Any:
+    """``X`` as a frame or an array of two dimensions, with no copy of a numeric array."""
+    frame = nw.from_native(X, eager_only=True, pass_through=True)
+    if isinstance(frame, nw.DataFrame):
+        if not all(frame.shape):
+            raise ValueError(f"X has shape {frame.shape}. It needs at least one row and column.")
+        return frame
+    if isinstance(X, np.ma.MaskedArray):
+        X = np.ma.filled(X.astype(float if X.dtype.kind in "biuf" else object), np.nan)
+    if isinstance(X, list | tuple) and np.asarray(X).dtype.kind in "US":
+        X = np.array(X, dtype=object)  # or NumPy would turn the numbers into text too
+    return check_array(X, dtype=None, ensure_all_finite=False, input_name="X")
+
+
+def time_zones(table: Any) -> tuple[str | None, ...]:
+    """Each column's time zone, if it has one."""
+    dtypes = [None] * len(table.T) if isinstance(table, np.ndarray) else table.schema.dtypes()
+    return tuple(getattr(dtype, "time_zone", None) for dtype in dtypes)
+
+
+def in_zones(table: Any, zones: Sequence[str | None]) -> Any:
+    """The table with its zoned times on the clocks of ``zones``, as daily cycles were learnt."""
+    if isinstance(table, np.ndarray) or not any(zones):
+        return table
+    for series, own, zone in zip(table.iter_columns(), time_zones(table), zones, strict=True):
+        if not (own and zone) or own == zone:
+            continue
+        if fixed := re.fullmatch(r"(?:UTC)?([-+])(\d\d):(\d\d)", zone):  # polars has no such zones
+            minutes = int(fixed[1] + "1") * (60 * int(fixed[2]) + int(fixed[3]))
+            universal = series.dt.convert_time_zone("UTC").dt.replace_time_zone(None)
+            table = table.with_columns(universal.dt.offset_by(f"{minutes}m"))
+        else:
+            table = table.with_columns(series.dt.convert_time_zone(zone))
+    return table
+
+
+def disguised_as_text(table: Any, index: int) -> str | None:
+    """Whether a text column mostly spells "numbers" or "dates", judged by its first rows."""
+    column = table[:1000, index]
+    if isinstance(column, nw.Series) and column.dtype in (nw.Categorical, nw.Enum):
+        return None
+    items = column.tolist() if isinstance(column, np.ndarray) else column.to_list()
+    texts = {str(item) for item in items if not _is_gap(item)}
+    for what, pattern in _DISGUISES.items():
+        if sum(bool(pattern.fullmatch(text)) for text in texts) > max(0.8 * len(texts), 12):
+            return what
+    return None
+
+
+def encode(table: Any, kinds: Sequence[str] | None = None) -> tuple[Array, tuple[str, ...]]:
+    """The coded matrix and each column's kind, read as ``kinds`` if they are given."""
+    if isinstance(table, np.ndarray):
+        if table.dtype.kind in "biuf" and not {TEXT, DATE} & set(kinds or ()):
+            own = BOOLEAN if table.dtype.kind == "b" else NUMBER
+            return table, tuple(kinds or [own] * table.shape[1])
+        columns: Any = enumerate(table.T)
+    else:
+        columns = ((series.name, series) for series in table.iter_columns())
+    matrix, found = np.empty(table.shape, order="F"), []
+    for index, (name, column) in enumerate(columns):
+        matrix[:, index], kind = encode_column(column, kinds[index] if kinds else None, name)
+        found.append(kind)
+    return matrix, tuple(found)
+
+
+def encode_column(column: Any, expected: str | None, name: object) -> tuple[Array, str]:
+    """One column's codes and kind. ``column`` is a narwhals series or a flat array."""
+    if isinstance(column, nw.Series):
+        if column.dtype in (nw.String, nw.Categorical, nw.Enum) and expected in (None, TEXT):
+            items, gaps = column.to_list(), column.is_null().to_numpy()
+            # A pandas column of objects passes for text when its first hundred rows are blank.
+            unsure = expected is None and column.dtype == nw.String and not gaps.all()
+            if not unsure or isinstance(items[int(gaps.argmin())], str):
+                return _hash_text(items, gaps), TEXT
+        column = _series_values(column, exact=expected == TEXT)
+    try:
+        values, kind = _typed(column)
+    except TypeError:
+        found = {type(item).__name__ for item in column[~_gaps(column)]}
+        raise TypeError(
+            f"Column {name!r} holds values of type {', '.join(sorted(found))}. Each argument must "
+            "be a string, a number, a boolean or a date: convert the column, or leave it out."
+        ) from None
+    if expected == TEXT or (expected is None and kind == TEXT):
+        return _hash_text(column.tolist(), _gaps(column)), TEXT
+    if expected in (None, kind) or {expected, kind} == {NUMBER, BOOLEAN} or _gaps(column).all():
+        return (np.full(len(column), np.nan) if values is None else values), expected or kind
+    example = column[~_gaps(column)][0] if kind != TEXT else _first_word(column)
+    raise ValueError(
+        f"Column {name!r} was of kind {expected!r} in training, but now holds "
+        f"{str(example)!r}. Give it the same kind of values."
+    )
+
+
+def _series_values(series: nw.Series[Any], exact: bool) -> Array:
+    dtype = series.dtype
+    if isinstance(dtype, nw.Datetime) and dtype.time_zone:
+        return series.dt.replace_time_zone(None).to_numpy()  # daily cycles follow the local clock
+    if (dtype.is_numeric() and not exact) or dtype.is_float():
+        return series.cast(nw.Float64).to_numpy().astype(float)
+    if dtype in (nw.Datetime, nw.Date, nw.Duration):
+        return series.to_numpy()
+    values = np.fromiter(series.to_list(), dtype=object, count=len(series))
+    values[series.is_null().to_numpy()] = None
+    return values
+
+
+def _typed(column: Array) -> tuple[Array | None, str]:
+    """A flat array's kind, and its values as floats unless it is text."""
+    if column.dtype.kind == "M":
+        return (column - _EPOCH) / _DAY, DATE
+    if column.dtype.kind == "m":
+        return column / _DAY, NUMBER
+    if column.dtype.kind in "biuf":
+        return column.astype(float), BOOLEAN if column.dtype.kind == "b" else NUMBER
+    present = ~_gaps(column)
+    items, values = column[present].astype(object), np.full(len(column), np.nan)
+    if len(items) and hasattr(items[0], "start_time"):  # a pandas period
+        items = np.array([getattr(item, "start_time", item) for item in items], dtype=object)
+    types = set(map(type, items))
+    if types and all(issubclass(kind, datetime.date | np.datetime64) for kind in types):
+        naive = [i.replace(tzinfo=None) if isinstance(i, datetime.datetime) else i for i in items]
+        values[present] = (np.array(naive, dtype="datetime64[us]") - _EPOCH) / _DAY
+        return values, DATE
+    if types and all(issubclass(kind, datetime.timedelta) for kind in types):
+        values[present] = [item / datetime.timedelta(1) for item in items]
+        return values, NUMBER
+    if any(issubclass(kind, complex | list | tuple | np.ndarray) for kind in types):
+        raise TypeError
+    if types == {datetime.time}:
+        values[present] = [item.hour + item.minute / 60 + item.second / 3600 for item in items]
+        return values, NUMBER
+    try:
+        values[present] = items.astype(float)
+    except ValueError:
+        return None, TEXT
+    return values, BOOLEAN if types and types <= {bool, np.bool_} else NUMBER
+
+
+def _gaps(column: Array) -> Array:
+    if column.dtype.kind in "biufmM":
+        return np.asarray(column != column)
+    return np.array([_is_gap(item) for item in column.tolist()], dtype=bool)
+
+
+def _is_gap(item: Any) -> bool:
+    if isinstance(item, str):
+        return not item.strip()
+    if isinstance(item, Number | datetime.date | np.datetime64):
+        return bool(item != item)
+    return item is None or type(item).__name__ == "NAType"
+
+
+def _first_word(column: Array) -> Any:
+    return next(item for item in column if _typed(np.array([item], dtype=object))[1] == TEXT)
+
+
+def _hash_text(items: list[Any], gaps: Array) -> Array:
+    present = [item for item, gap in zip(items, gaps.tolist(), strict=True) if not gap]
+    codes = {item: _hash(item) for item in set(present)}
+    hashed = np.full(len(items), np.nan)
+    hashed[~gaps] = [codes[item] for item in present]
+    return hashed
+
+
+def _hash(item: Any) -> float:
+    if isinstance(item, float | np.floating) and float(item).is_integer():
+        item = int(item)  # a gap turns a column of class codes into floats
+    if not (text := str(item)).strip():
+        return np.nan
+    digest = hashlib.blake2b(text.encode(errors="surrogatepass"), digest_size=6).digest()
+    return float(int.from_bytes(digest, "little"))

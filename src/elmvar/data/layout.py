@@ -1,0 +1,181 @@
+"""What users give to ``fit`` and ``predict``, checked and turned into blocks."""
+
+import warnings
+from dataclasses import dataclass
+from typing import Any
+
+import narwhals as nw
+import numpy as np
+
+from elmvar.data.batches import Batch
+from elmvar.data.columns import (
+    BOOLEAN,
+    NUMBER,
+    TEXT,
+    as_table,
+    column_names,
+    disguised_as_text,
+    encode,
+    encode_column,
+    in_zones,
+    time_zones,
+)
+from elmvar.data.sources import Chunk
+from elmvar.linalg.backend import Array
+
+MAX_INPUTS = 10_000
+_LARGEST = 1e100  # squares and their sums must stay finite
+_CHECKED_CELLS = 2**18  # at a time
+
+
+@dataclass(frozen=True)
+class Layout:
+    """The training data's columns."""
+
+    names: tuple[str, ...] | None
+    kinds: tuple[str, ...]
+    zones: tuple[str | None, ...]  # each column's time zone
+    target_names: tuple[str, ...]
+    flat: bool  # y had one dimension
+    numeric_only: bool  # ClassicELM: no text, dates or gaps
+
+    @property
+    def labels(self) -> tuple[str, ...]:
+        return self.names or tuple(f"x{index}" for index in range(len(self.kinds)))
+
+    @staticmethod
+    def of(batch: Batch, numeric_only: bool, sniffed: bool = False) -> "Layout":
+        """``sniffed`` says that a file reader has already decided which columns are text."""
+        table = as_table(batch.X)
+        if table.shape[1] > MAX_INPUTS:
+            raise ValueError(
+                f"X has {table.shape[1]:,} columns, and the limit is {MAX_INPUTS:,}. Select the "
+                "useful ones, or reduce them first (with PCA, for instance)."
+            )
+        targets, target_names = _read_targets(batch.y)
+        names, kinds, flat = column_names(table), encode(table)[1], targets.ndim == 1
+        layout = Layout(names, kinds, time_zones(table), target_names, flat, numeric_only)
+        for index, (label, kind) in enumerate(zip(layout.labels, kinds, strict=True)):
+            if numeric_only and kind not in (NUMBER, BOOLEAN):
+                raise ValueError(
+                    f"ClassicELM takes only numbers, and column {label!r} is of kind {kind!r}. "
+                    "Leave it out, or use ELMRegressor."
+                )
+            if kind == TEXT and not sniffed and (what := disguised_as_text(table, index)):
+                warnings.warn(
+                    f"Column {label!r} is text that looks like {what}, and is read as unordered "
+                    f"categories. Convert it to {what}, or make it categorical if that is meant.",
+                    stacklevel=5,
+                )
+        return layout
+
+    def inputs(self, table: Any, first_row: int = 0) -> Array:
+        """The coded inputs of a table from `as_table`."""
+        X, _ = encode(in_zones(table, self.zones), self.kinds)
+        remedy = "Correct or remove them."
+        if self.numeric_only:
+            remedy = "Correct or remove them, or use ELMRegressor, which takes gaps."
+        _require_usable("X", X, first_row, not self.numeric_only, remedy)
+        return X
+
+    def block(self, batch: Batch, first_row: int = 0) -> Chunk:
+        """The batch, coded and checked. Messages count rows from ``first_row``."""
+        table = as_table(batch.X)
+        if table.shape[1] != len(self.kinds) or column_names(table) != self.names:
+            raise ValueError(f"The columns of X change at row {first_row:,}. Keep them the same.")
+        X = self.inputs(table, first_row)
+        y = _read_targets(batch.y)[0]
+        _require_length("y", y, len(X))
+        y = y.reshape(len(y), -1)
+        _require_usable("y", y, first_row, False, "Leave those rows out.")
+        weight = None if batch.weight is None else _read_weights(batch.weight, len(X), first_row)
+        groups = None if batch.groups is None else _read_groups(batch.groups, len(X), first_row)
+        return Chunk(X, y, weight, groups)
+
+
+def _read_targets(y: Any) -> tuple[Array, tuple[str, ...]]:
+    """``y`` as numbers, with one or two dimensions, and the targets' names."""
+    if y is None:
+        raise ValueError("Fitting requires y to be passed, but the target y is None.")
+    _require_values("y", y)
+    wrapped = nw.from_native(y, eager_only=True, allow_series=True, pass_through=True)
+    names = column_names(y)
+    if isinstance(wrapped, nw.Series):
+        flat, table = True, wrapped.to_frame()
+        names = (wrapped.name,) if wrapped.name and isinstance(wrapped.name, str) else None
+    elif isinstance(wrapped, nw.DataFrame):
+        flat, table = False, wrapped
+    else:
+        values = np.asanyarray(y)
+        if values.ndim not in (1, 2) or not values.size:
+            raise ValueError(f"y must have shape (rows,) or (rows, targets), not {values.shape}.")
+        flat, table = values.ndim == 1, as_table(values.reshape(len(values), -1))
+    count = table.shape[1]
+    names = names or (("y",) if count == 1 else tuple(f"y{index}" for index in range(count)))
+    try:
+        targets, _ = encode(table, [NUMBER] * count)
+    except ValueError:
+        raise ValueError("y must hold numbers: elmvar does regression, not classes.") from None
+    return targets[:, 0] if flat else targets, names
+
+
+def _read_weights(weight: Any, n_rows: int, first_row: int) -> Array:
+    _require_values("sample_weight", weight)
+    try:
+        values = np.asarray(weight, dtype=float)
+    except (TypeError, ValueError):
+        raise ValueError("sample_weight must hold numbers, one for each row.") from None
+    if values.ndim == 0:
+        values = np.full(n_rows, values)
+    if values.shape != (n_rows,):
+        raise ValueError(f"sample_weight must have shape ({n_rows},), not {values.shape}.")
+    if (bad := ~((values >= 0) & (values < _LARGEST))).any():
+        raise ValueError(
+            f"sample_weight is negative, NaN or infinite in {_name_rows(bad, first_row)}. "
+            "Weights are frequencies: zero or more."
+        )
+    return values
+
+
+def _read_groups(groups: Any, n_rows: int, first_row: int) -> Array:
+    _require_values("groups", groups)
+    column = nw.from_native(groups, series_only=True, pass_through=True)
+    if not isinstance(column, nw.Series) and (column := np.asarray(groups)).ndim != 1:
+        raise ValueError(f"groups must hold one label per row, not shape {column.shape}.")
+    codes, _ = encode_column(column, TEXT, "groups")
+    _require_length("groups", codes, n_rows)
+    if (bad := np.isnan(codes)).any():
+        raise ValueError(f"groups is blank in {_name_rows(bad, first_row)}. Label every row.")
+    return codes
+
+
+def _require_values(name: str, given: Any) -> None:
+    if isinstance(given, str) or hasattr(given, "collect_batches"):
+        raise ValueError(
+            f"{name} may be a column's name, or lazy, only when X is lazy. Give its values, and "
+            "leave that column out of X."
+        )
+
+
+def _require_length(name: str, values: Array, n_rows: int) -> None:
+    if len(values) != n_rows:
+        raise ValueError(f"X has {n_rows:,} rows, but {name} has {len(values):,}. They must match.")
+
+
+def _require_usable(name: str, table: Array, first_row: int, gaps: bool, remedy: str) -> None:
+    step = max(_CHECKED_CELLS // table.shape[1], 1)
+    for start in range(0, len(table), step):
+        size = np.abs(table[start : start + step], dtype=float)
+        bad = size > _LARGEST if gaps else ~(size <= _LARGEST)
+        if bad.any():
+            what = "infinity" if gaps else "NaN, infinity"
+            rows = _name_rows(np.asarray(bad.any(axis=1)), first_row + start)
+            raise ValueError(
+                f"{name} has {what} or a value beyond {_LARGEST:g} in {rows}. {remedy}"
+            )
+
+
+def _name_rows(bad: Array, first_row: int) -> str:
+    rows = np.flatnonzero(bad) + first_row
+    listed = ", ".join(map(str, rows[:8])) + (" and more" if len(rows) > 8 else "")
+    return f"row{'s' * (len(rows) > 1)} {listed} (counted from 0)"

@@ -1,0 +1,158 @@
+"""The sampled rows that `ELMRegressor` is tuned and calibrated on."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+
+import numpy as np
+
+from elmvar.data.survey import Survey
+from elmvar.linalg.backend import Array
+from elmvar.linalg.hashing import row_hashes
+
+N_FOLDS = 5
+_FEW_VALUES = 12
+
+
+@dataclass(frozen=True)
+class Sampled:
+    """Distinct rows in random order, so that any first part is a random subsample.
+
+    Weights are scaled so that one independent observation weighs about 1.
+    """
+
+    X: Array  # coded, (n, d)
+    y: Array  # (n,)
+    weight: Array  # of all the row's copies
+    held: Array  # the part of that weight which is left out together
+    sites: Array  # a number that rows with the same inputs share
+    groups: Array | None
+
+    def __len__(self) -> int:
+        return len(self.y)
+
+    def take(self, rows: slice | Array) -> "Sampled":
+        groups = None if self.groups is None else self.groups[rows]
+        parts = (self.X, self.y, self.weight, self.held, self.sites)
+        X, y, weight, held, sites = (part[rows] for part in parts)
+        return Sampled(X, y, weight, held, sites, groups)
+
+    def with_target(self, y: Array) -> "Sampled":
+        return replace(self, y=y)
+
+    def mean(self, values: Array) -> Array:
+        """The weighted mean along the last axis."""
+        return np.asarray(values @ self.weight / self.weight.sum())
+
+    def mean_of_replicates(self, values: Array) -> Array:
+        """For each row, the weighted mean over the rows that have the same inputs."""
+        sums, weights = (np.bincount(self.sites, self.weight * part) for part in (values, 1))
+        return np.asarray(sums[self.sites] / weights[self.sites])
+
+    def fenced(self, widths: float) -> Array:
+        """The targets, held within so many widths of their middle 80%, a spike at 0 aside."""
+        spread = self.y[self.y != np.quantile(self.y, 0.5, method="lower")]
+        low, high = np.quantile(spread, [0.1, 0.9], method="nearest") if len(spread) else (0, 0)
+        reach = widths * (high - low) or np.inf
+        middle = np.median(self.y)
+        return np.asarray(self.y.clip(min(low, middle) - reach, max(high, middle) + reach))
+
+    def surprises(self, predicted: Array) -> Array:
+        """The rows whose prediction goes less than a third of the way from the median to them."""
+        middle = np.median(self.y)
+        return np.asarray(np.abs(self.y - predicted) > 2 / 3 * np.abs(self.y - middle))
+
+    @cached_property
+    def evidence(self) -> float:
+        """The effective number of independent rows, or of groups (Kish's formula)."""
+        if self.groups is None:
+            return float(self.weight.sum() ** 2 / (self.weight @ self.held))
+        return float(len(np.unique(self.groups)))
+
+    def folds(self) -> Array:
+        if self.groups is None:
+            return np.arange(len(self)) % N_FOLDS
+        return fold_of(self.groups, np.unique(self.groups))
+
+
+def fold_of(groups: Array, sampled_groups: Array) -> Array:
+    """The fold of each group code. The sampled groups, sorted, are dealt out evenly."""
+    return np.asarray(np.searchsorted(sampled_groups, groups) % N_FOLDS)
+
+
+@dataclass(frozen=True)
+class Population:
+    """How the sample relates to all the rows."""
+
+    complete: bool  # the sample is the whole of the distinct rows
+    n_distinct: float
+    unit: float  # the raw weight of one independent observation
+    repetition: float  # how much copies add to a variance that treats every row as independent
+
+
+def sample_rows(
+    survey: Survey, target: int, text: Sequence[int], seed: int
+) -> tuple[Sampled, Population]:
+    """One target's view of a survey that was taken with targets."""
+    table, sums = survey.sampled_rows()
+    X, y = table[:, : survey.n_inputs], table[:, survey.n_inputs + target]
+    groups = table[:, survey.n_inputs + len(survey.target_means) :]
+    # Rows that differ only in an ID, or in another target, are identical to this fit.
+    ids = [column for column in text if _is_id(X[:, column])]
+    sites = _numbered(np.delete(X, ids, axis=1))
+    alike = _numbered(np.column_stack([sites, y, groups]))
+    if not alike.any():
+        alike = np.arange(len(X))
+    kept = np.sort(np.unique(alike, return_index=True)[1])
+    kept = kept[np.random.default_rng(seed).permutation(len(kept))]
+    weight, squares = (np.bincount(alike, column)[alike[kept]] for column in sums.T)
+
+    held = _held_out_weight(sites[kept], y[kept], weight, squares)
+    unit = float(weight.sum() / np.sum(weight / held))
+    labels = groups[kept, 0] if groups.size else None
+    rows = Sampled(X[kept], y[kept], weight / unit, held / unit, sites[kept], labels)
+    # The sample holds the smallest hashes, so its largest tells what share of the rows it is.
+    share = 1.0 if survey.sample.complete else float(survey.sample.hashes[-1]) / 2**64
+    repetition = float(weight @ held / squares.sum())
+    return rows, Population(survey.sample.complete, len(rows) / share, unit, repetition)
+
+
+def _numbered(table: Array) -> Array:
+    """A number for each row, which equal rows share."""
+    return np.asarray(np.unique(row_hashes(table), return_inverse=True)[1])
+
+
+def _is_id(codes: Array) -> bool:
+    return bool(np.sum(np.unique(codes, return_counts=True)[1] == 1) >= 0.8 * len(codes))
+
+
+def _held_out_weight(sites: Array, y: Array, weight: Array, squares: Array) -> Array:
+    """Identical rows are copies of one observation, and are left out together.
+
+    Where the same inputs also occur with other targets (counts by hour, say), equal targets are
+    mostly coincidence, and the rarest of them shows how often each observation was copied.
+    """
+    mixed = np.bincount(sites)[sites] > 1
+    if not mixed.any():
+        return weight
+    _, value, occurrences = np.unique(y, return_inverse=True, return_counts=True)
+    if len(occurrences) <= _FEW_VALUES:  # as with yes or no by region, even the rarest is common
+        whole = np.all(weight == np.round(weight)) and weight.max() < 2**53
+        copies = _shared_factor(weight[mixed].astype(np.int64)) if whole else squares / weight
+        shares, draws = (
+            np.bincount(value, weight) / weight.sum(),
+            np.bincount(sites, weight / copies),
+        )
+        # Independent draws would disagree at about so many sites. Copies never do.
+        expected = np.sum(1 - np.sum(shares[:, None] ** np.maximum(draws, 1), axis=0))
+        if len(np.unique(sites[mixed])) >= 0.7 * expected:
+            return np.minimum(weight, copies)
+    rarest = np.full(sites.max() + 1, np.inf)
+    np.minimum.at(rarest, sites, weight)
+    return np.where(occurrences[value] > 1, np.minimum(weight, rarest[sites].clip(1)), weight)
+
+
+def _shared_factor(counts: Array) -> int:
+    """The largest number that divides nearly all the counts."""
+    factors = np.unique([1, *np.gcd(counts[1:], counts[:-1]), np.gcd.reduce(counts)])
+    return max(int(factor) for factor in factors if np.mean(counts % factor == 0) >= 0.9)

@@ -1,0 +1,125 @@
+"""Learn how to scale each column, from the sample."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+
+import numpy as np
+from scipy.special import ndtri
+
+from elmvar.data.scaling import CYCLES, RANK_SPAN, Category, Scaling, Signal, level_codes
+from elmvar.linalg.backend import Array
+
+_RANK_KNOTS = 64
+_MAX_LEVELS = 256  # of one column, and about twice that over all columns
+_HOLE_VALUES = 20  # fewer distinct values are far apart by design, or by chance
+_NO_HOLES = np.zeros((0, 2))
+
+
+def learn_scaling(
+    X: Array, ranges: Array, text: Sequence[int], dates: Sequence[int], warp: bool
+) -> Scaling:
+    """``ranges`` (2, d) holds each column's extremes over all rows. Constant columns are dropped.
+
+    With ``warp``, skewed and heavy-tailed columns are compressed smoothly.
+    """
+    signals, constants = [], []
+    for column in sorted(set(range(X.shape[1])) - set(text)):
+        values = X[:, column]
+        for cycle in [None, *(_cycles(values) if column in dates else [])]:
+            if signal := _signal(X, column, cycle, ranges[:, column], warp):
+                signals.append(signal)
+            elif not cycle:
+                constants.append((column, values[0]))
+    most = min(_MAX_LEVELS, max(2 * _MAX_LEVELS // max(len(text), 1), 8))
+    categories = [found for column in text if (found := _category(X, column, most))]
+    if not signals and not categories:  # one that is always zero leaves just the intercept
+        zero = np.zeros(1)
+        signals = [Signal(0, None, 0.0, 0.0, 0.0, np.inf, zero, zero, True, _NO_HOLES)]
+    return Scaling(tuple(signals), tuple(categories), np.reshape(constants, (-1, 2)))
+
+
+def _cycles(days: Array) -> list[str]:
+    """The cycles that the dates span more than once."""
+    present = days[~np.isnan(days)]
+    span = np.ptp(present) if len(present) else 0
+    needed = {"year sine": 400, "year cosine": 400, "weekday": 14, "hour": 2}
+    return [cycle for cycle in CYCLES if span >= needed[cycle]]
+
+
+def _signal(X: Array, column: int, cycle: str | None, ends: Array, warp: bool) -> Signal | None:
+    values = CYCLES[cycle](X[:, column]) if cycle else X[:, column]
+    present = np.sort(values[~np.isnan(values)])
+    gaps = len(present) < len(values)
+    if not len(present):
+        return None
+    # A column that varies only by rounding error would be blown up into noise.
+    constant = present[-1] - present[0] <= (1e-6 if cycle else 1e-14 * abs(present[0]))
+    if constant and not gaps:
+        return None
+    pivot, width = (
+        _warp_about_holes(present) if warp and not cycle and not constant else (present[0], 0.0)
+    )
+    picks = present[np.linspace(0, len(present) - 1, _RANK_KNOTS).round().astype(int)]
+    knots = np.unique(picks if cycle else np.concatenate([picks, ends]))
+    counts = np.searchsorted(present, knots) + np.searchsorted(present, knots, side="right")
+    ranks = RANK_SPAN * (counts / (2 * len(present)) - 0.5)
+    signal = Signal(0, None, float(pivot), float(width), 0.0, 1.0, knots, ranks, gaps, _NO_HOLES)
+    warped = signal.standardised(present[:, None])
+    size = 1.0 if constant else np.abs(warped).max()  # so that tiny units do not underflow
+    spread = 1.0 if constant else size * (warped / size).std()
+    signal = replace(signal, centre=float(warped.mean()), spread=float(spread))
+    holes = _holes(signal.standardised(np.unique(np.append(present, knots))[:, None]))
+    knots = signal.standardised(knots[:, None])
+    return replace(signal, column=column, cycle=cycle, knots=knots, holes=holes)
+
+
+def _holes(distinct: Array) -> Array:
+    """The steps between sorted values that are wider than all the ordinary steps together."""
+    if len(distinct) < _HOLE_VALUES:
+        return _NO_HOLES
+    steps = np.diff(distinct)
+    wide = steps > max(np.sort(steps)[:-2].sum(), 1e-9 * steps.max())
+    wide &= steps[~wide].sum() > 1e-9 * steps.max()  # or the span would be lost in rounding
+    return np.column_stack([distinct[:-1][wide], distinct[1:][wide]])
+
+
+def _warp_about_holes(ordered: Array) -> tuple[float, float]:
+    """A code such as −9999 is to be drawn in, without bending the values that are real."""
+    holes = _holes(np.unique(ordered))
+    stretch = np.searchsorted(holes[:, 0], ordered)
+    core = ordered[stretch == stretch[len(ordered) // 2]]
+    if not len(holes) or core[0] == core[-1]:
+        return _warp(ordered)
+    pivot, width = _warp(core)
+    return (pivot, width) if width else (float(core[len(core) // 2]), float(core[-1] - core[0]))
+
+
+def _warp(ordered: Array) -> tuple[float, float]:
+    """The pivot and width that bring sorted values nearest to a normal shape, if they need it."""
+    values = ordered[np.linspace(0, len(ordered) - 1, min(len(ordered), 512)).round().astype(int)]
+    straight = float(values[0]), 0.0
+    if len(distinct := np.unique(values)) < 5:
+        return straight
+    core = distinct[3 * len(distinct) // 4] - distinct[len(distinct) // 4]
+    pivots = values[[len(values) // 100, len(values) // 2, -1 - len(values) // 100]]
+    options = [(pivot, core * share) for pivot in pivots for share in (2, 0.5, 0.1, 0.02)]
+    shapes = [(values - values[0]) / core, *(np.arcsinh((values - p) / w) for p, w in options)]
+    normal = ndtri((np.arange(len(values)) + 0.5) / len(values))
+    misfit = 1 - np.corrcoef([normal, *shapes])[0, 1:]
+    # Clear gains only: a small sample of an ordinary column always looks a little skewed.
+    if misfit.min() > min(0.75 * misfit[0], misfit[0] - 0.01 - 1 / len(values)):
+        return straight
+    return options[int(np.argmin(misfit)) - 1]
+
+
+def _category(X: Array, column: int, most: int) -> Category | None:
+    codes, counts = np.unique(level_codes(X, column), return_counts=True)
+    common = np.argsort(-counts, kind="stable")[:most]
+    kept = np.zeros(len(codes), dtype=bool)
+    kept[common[counts[common] >= 2]] = True
+    if not kept.any():
+        return None
+    # An indicator that is never on would let a new level take any value at all.
+    stand_in = common[0] if kept.all() else kept.sum()
+    open_ended = np.sum(counts == 1) > 0.2 * len(X)  # Good and Turing's chance of a new level
+    return Category(column, codes[kept], codes[~kept], int(stand_in), bool(open_ended))

@@ -1,0 +1,149 @@
+"""From coded columns to the features that `ELMRegressor`'s layers take.
+
+The features are, in order: each numeric signal standardised, indicators of categories and gaps,
+and each numeric signal again by rank.
+"""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from elmvar.linalg.backend import Array, HostOnly
+
+INDICATOR = 1.5  # a change of category is about as large a step as one in a standardised number
+RANK_SPAN = 12**0.5  # ranks spread over this width have unit variance
+_CLIP_MARGIN = 1.0  # a signal saturates this many times its range beyond its ends
+_FLAG_MARGIN = 0.05  # so far beyond the ends, a row is still like the training rows
+_DEEPEST_HOLE = 2.0  # in ranges: between the data, doubt stops growing here
+# Multiples of a column's effect. Not knowing a value costs 1, and the effect is itself uncertain.
+UNKNOWN_VALUE, _UNKNOWN_LEVEL = 2.0, 1.5
+
+_YEAR = 365.2425
+CYCLES = {
+    "year sine": lambda days: np.sin(2 * np.pi * days / _YEAR),
+    "year cosine": lambda days: np.cos(2 * np.pi * days / _YEAR),
+    "weekday": lambda days: (np.floor(days) + 3) % 7,  # 1 January 1970 was a Thursday
+    "hour": lambda days: 24 * (days % 1),
+}
+
+
+@dataclass(frozen=True)
+class Signal:
+    """A number read from a column: the column itself, or a cycle of a date."""
+
+    column: int
+    cycle: str | None
+    pivot: float
+    width: float  # values are warped by asinh((x − pivot) / width); 0 leaves them straight
+    centre: float
+    spread: float
+    knots: Array  # distinct standardised values, from the lowest to the highest
+    ranks: Array  # their ranks, standardised
+    gaps: bool  # training had gaps here, so they have an indicator
+    holes: Array  # (k, 2) standardised stretches with no rows, each wider than the data itself
+    gap_doubt: float = UNKNOWN_VALUE  # what a gap adds to the bias, in this signal's effects
+    gap_noise: float = 0.0  # and what it adds to the noise of the standardised target
+
+    def standardised(self, X: Array) -> Array:
+        values = X[:, self.column]
+        shifted = (CYCLES[self.cycle](values) if self.cycle else values) - self.pivot
+        warped = np.arcsinh(shifted / self.width) if self.width else shifted
+        return np.asarray((warped - self.centre) / self.spread)
+
+    @property
+    def span(self) -> float:
+        """The range that the data fill. A stray code such as −9999 does not stretch it."""
+        return float(self.knots[-1] - self.knots[0] - np.diff(self.holes).sum()) or 1.0
+
+
+@dataclass(frozen=True)
+class Category:
+    """A text column. Levels too rare for an indicator of their own share one."""
+
+    column: int
+    levels: Array  # sorted codes; a blank is −1
+    rare: Array  # sorted codes of the others that training saw
+    stand_in: int  # the indicator for other levels: one after the last, or else the commonest
+    open_ended: bool  # so many levels were seen just once that a new one is nothing unusual
+
+    @property
+    def size(self) -> int:
+        return max(len(self.levels), self.stand_in + 1)
+
+
+def level_codes(X: Array, column: int) -> Array:
+    return np.asarray(np.nan_to_num(X[:, column], nan=-1))
+
+
+@dataclass(frozen=True)
+class Features:
+    """Rows as the layers take them, with what the scaling could not represent."""
+
+    inputs: Array  # (features + 1, n), ones last
+    doubt: Array  # (signals + categories, n): multiples of each one's effect to add as variance
+    gap_noise: Array  # (n,) variance from the values that are missing
+    unfamiliar: Array  # (n,) a value that training did not cover
+
+
+@dataclass(frozen=True)
+class Scaling(HostOnly):
+    signals: tuple[Signal, ...]
+    categories: tuple[Category, ...]
+    constants: Array  # (k, 2) the numeric columns that were dropped, and their one value or NaN
+
+    def owners(self) -> Array:
+        """For each feature, the position of its signal or category among them all."""
+        signals = list(range(len(self.signals)))
+        gaps = [index for index, signal in enumerate(self.signals) if signal.gaps]
+        sizes = [category.size for category in self.categories]
+        levels = np.repeat(np.arange(len(sizes)) + len(signals), sizes)
+        return np.concatenate([signals, gaps, levels, signals]).astype(int)
+
+    def view(self, ranked: bool) -> Array:
+        """The features that one member sees: the signals in one form, and the indicators."""
+        first = len(self.signals) * ranked
+        return np.arange(first, first + len(self.owners()) - len(self.signals))
+
+    def apply(self, X: Array) -> Features:
+        """(n, d) coded rows. Values beyond the training range are clipped softly."""
+        count, n = len(self.signals), len(X)
+        inputs = np.zeros((len(self.owners()) + 1, n))
+        inputs[-1] = 1
+        doubt, unfamiliar = np.zeros((count + len(self.categories), n)), np.zeros(n, dtype=bool)
+        for column, value in self.constants:
+            unfamiliar |= ~np.isclose(X[:, int(column)], value, 1e-12, 0, equal_nan=True)
+        row, gap_noise = count, np.zeros(n)
+        for index, signal in enumerate(self.signals):
+            values, span = signal.standardised(X), signal.span
+            gaps = np.isnan(values)
+            values[gaps] = np.interp(0, signal.ranks, signal.knots)
+            inputs[index] = inside = np.clip(values, signal.knots[0], signal.knots[-1])
+            inputs[index - count - 1] = np.interp(inside, signal.knots, signal.ranks)
+            beyond = np.clip((values - inside) / span, -1e12, 1e12)
+            if len(outside := np.flatnonzero(beyond)):
+                kept = _CLIP_MARGIN * np.tanh(beyond[outside] / _CLIP_MARGIN)
+                inputs[index, outside] += span * kept
+                inputs[index - count - 1, outside] += RANK_SPAN * kept
+            for low, high in signal.holes:
+                depth = np.minimum(values - low, high - values) / span
+                beyond += np.clip(depth, 0, _DEEPEST_HOLE) * ~gaps
+            away = np.flatnonzero(beyond)
+            doubt[index, away] = (RANK_SPAN * np.log1p(beyond[away] ** 2)) ** 2
+            unfamiliar[away] |= np.abs(beyond[away]) > _FLAG_MARGIN
+            doubt[index, gaps] = signal.gap_doubt
+            gap_noise[gaps] += signal.gap_noise
+            if signal.gaps:
+                inputs[row] = INDICATOR * gaps
+                row += 1
+            else:
+                unfamiliar |= gaps
+        for index, category in enumerate(self.categories, start=count):
+            codes = level_codes(X, category.column)
+            known = np.isin(codes, category.levels)
+            position = np.where(known, np.searchsorted(category.levels, codes), category.stand_in)
+            inputs[row + position, np.arange(n)] = INDICATOR
+            new = ~known & ~np.isin(codes, category.rare) & (not category.open_ended)
+            doubt[index] = _UNKNOWN_LEVEL * (1 + new) * ~known
+            unfamiliar |= new
+            row += category.size
+        return Features(inputs, doubt, gap_noise, unfamiliar)

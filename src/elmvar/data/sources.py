@@ -1,0 +1,121 @@
+"""Where blocks of rows come from, and who merges their summaries.
+
+A pass is a pure ``summarise(state, block)`` whose results merge with ``+``. Memory, files, threads
+and clusters differ only in the `Source` that runs it.
+"""
+
+import operator
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from typing import Any, Protocol, TypeVar
+
+import numpy as np
+
+from elmvar.linalg.backend import HOST, Array, explaining_a_full_gpu, to_device, to_host
+from elmvar.linalg.memory import rows_on
+from elmvar.linalg.workers import ordered_map
+from elmvar.progress import report
+
+State = TypeVar("State")
+Summary = TypeVar("Summary")
+
+
+@dataclass(frozen=True)
+class Chunk:
+    """Rows coded as floats. A gap is NaN, and text is a hash."""
+
+    X: Array  # (n, d)
+    y: Array  # (n, t)
+    weight: Array | None = None  # (n,)
+    groups: Array | None = None  # (n,)
+
+    def __len__(self) -> int:
+        return len(self.X)
+
+    def take(self, rows: slice | Array) -> "Chunk":
+        """Those rows, in memory and in float64, whatever the whole is held in."""
+        parts: list[Any] = [self.X, self.y, self.weight, self.groups]
+        taken: list[Any] = [p if p is None else np.asarray(p[rows], dtype=float) for p in parts]
+        return Chunk(*taken)
+
+    def split(self, rows: int) -> Iterator["Chunk"]:
+        """Nearly equal blocks of at most ``rows`` rows."""
+        count = -(-len(self) // rows)
+        for index in range(count):
+            yield self.take(slice(index * len(self) // count, (index + 1) * len(self) // count))
+
+
+def merge(left: Any, right: Any, add: Callable[[Any, Any], Any] = operator.add) -> Any:
+    """``left + right``, item by item for lists."""
+    if isinstance(left, list):
+        return [merge(a, b, add) for a, b in zip(left, right, strict=True)]
+    return add(left, right)
+
+
+class Source(Protocol):
+    """Training rows that can be read many times."""
+
+    @property
+    def workers(self) -> int:
+        """The threads that work on this machine may use."""
+
+    @property
+    def device(self) -> str: ...
+
+    def reduce(
+        self,
+        stage: str,
+        summarise: Callable[[State, Chunk], Summary],
+        state: State,
+        rows: int,
+        *,
+        heavy: bool = True,
+    ) -> Summary:
+        """The merged summaries of blocks of at most ``rows`` rows.
+
+        A ``heavy`` pass gets ``state`` and its blocks on the source's device.
+        """
+
+
+@dataclass
+class LocalSource:
+    """Rows that this process reads, in pieces of any size: one piece if they are in memory."""
+
+    pieces: Callable[[], Iterator[Chunk]]
+    workers: int = 1
+    device: str = HOST
+    n_rows: int | None = None
+
+    @explaining_a_full_gpu()
+    def reduce(
+        self,
+        stage: str,
+        summarise: Callable[[State, Chunk], Summary],
+        state: State,
+        rows: int,
+        *,
+        heavy: bool = True,
+    ) -> Summary:
+        device = self.device if heavy else HOST
+        placed, rows = to_device(state, device), rows_on(device, rows, self.workers)
+
+        def work(block: Chunk) -> tuple[int, Summary]:
+            return len(block), to_host(summarise(placed, to_device(block, device)))
+
+        blocks = (block for piece in self.pieces() for block in piece.split(rows))
+        done, total = 0, None
+        for count, summary in ordered_map(work, blocks, self.workers):
+            # The total is ours alone, so a large one may grow in place.
+            total = summary if total is None else merge(total, summary, operator.iadd)
+            del summary  # or it would stay while the next one is made
+            done += count
+            report(stage, done, self.n_rows)
+        if self.n_rows not in (None, done):
+            raise ValueError(
+                f"The data had {self.n_rows:,} rows at first and has {done:,} now. It is read "
+                "several times, and must not change during the fit."
+            )
+        if total is None:
+            raise ValueError("There are no rows to fit.")
+        self.n_rows = done
+        return total

@@ -1,0 +1,105 @@
+"""The first pass: column ranges, and a bounded sample of the distinct rows."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from elmvar.data.sources import Chunk, Source
+from elmvar.linalg.backend import Array
+from elmvar.linalg.hashing import row_hashes
+from elmvar.linalg.memory import block_rows
+
+_SAMPLE_CELLS = 4_000_000  # a wide table gets a shorter sample
+
+
+@dataclass(frozen=True)
+class Sample:
+    """The distinct rows with the smallest hashes.
+
+    They are spread over the whole of a sorted file. All copies of a row share its hash, so its
+    weight here is its weight in the whole data.
+    """
+
+    hashes: Array  # (k,) ascending
+    table: Array  # (k, columns)
+    sums: Array  # (k, 2) the copies' total weight, and total squared weight
+    capacity: int
+    complete: bool  # no distinct row was left out
+
+    @staticmethod
+    def of(hashes: Array, table: Array, sums: Array, capacity: int, complete: bool) -> "Sample":
+        distinct, first, position = np.unique(hashes, return_index=True, return_inverse=True)
+        totals = np.column_stack([np.bincount(position, column) for column in sums.T])
+        complete = complete and len(distinct) <= capacity
+        kept = slice(capacity)
+        return Sample(distinct[kept], table[first[kept]], totals[kept], capacity, complete)
+
+    def __add__(self, other: "Sample") -> "Sample":
+        full = len(self.hashes) == self.capacity
+        able = other.hashes <= self.hashes[-1] if full else np.ones(len(other.hashes), dtype=bool)
+        return Sample.of(
+            np.concatenate([self.hashes, other.hashes[able]]),
+            np.concatenate([self.table, other.table[able]]),
+            np.concatenate([self.sums, other.sums[able]]),
+            self.capacity,
+            self.complete and other.complete and bool(able.all()),
+        )
+
+
+@dataclass(frozen=True)
+class Survey:
+    """Statistics of [X, y] over the rows of positive weight."""
+
+    n_rows: int
+    n_inputs: int
+    lowest: Array  # (d + t,), infinite for a column of gaps
+    highest: Array
+    target_means: Array  # (t,) unweighted
+    target_squares: Array  # (t,) about those means
+    sample: Sample
+
+    def __add__(self, other: "Survey") -> "Survey":
+        n_rows = self.n_rows + other.n_rows
+        share, shift = other.n_rows / max(n_rows, 1), other.target_means - self.target_means
+        return Survey(
+            n_rows,
+            self.n_inputs,
+            np.minimum(self.lowest, other.lowest),
+            np.maximum(self.highest, other.highest),
+            self.target_means + share * shift,
+            self.target_squares + other.target_squares + self.n_rows * share * shift**2,
+            self.sample + other.sample,
+        )
+
+    def sampled_rows(self) -> tuple[Array, Array]:
+        """The sample's table and sums, in an order that a change of units does not alter."""
+        order = np.lexsort(self.sample.table.T[::-1])
+        return self.sample.table[order], self.sample.sums[order]
+
+
+def survey(source: Source, n_columns: int, capacity: int, *, with_targets: bool) -> Survey:
+    """Survey the rows. The sample holds X, then y and the groups if ``with_targets``."""
+    capacity = min(capacity, max(_SAMPLE_CELLS // n_columns, 1000))
+    state = (capacity, with_targets)
+    return source.reduce("Reading", _summarise, state, block_rows(4 * n_columns), heavy=False)
+
+
+def _summarise(state: tuple[int, bool], block: Chunk) -> Survey:
+    capacity, with_targets = state
+    if block.weight is not None:
+        block = block.take(block.weight > 0)
+    weight = np.ones(len(block)) if block.weight is None else block.weight
+    columns = np.hstack([block.X, block.y])
+    table = columns if with_targets else block.X
+    if block.groups is not None:
+        table = np.column_stack([table, block.groups])
+    means = block.y.sum(axis=0) / max(len(block), 1)
+    return Survey(
+        len(block),
+        block.X.shape[1],
+        np.fmin.reduce(columns, axis=0, initial=np.inf),
+        np.fmax.reduce(columns, axis=0, initial=-np.inf),
+        means,
+        np.sum((block.y - means) ** 2, axis=0),
+        Sample.of(row_hashes(table), table, np.column_stack([weight, weight**2]), capacity, True),
+    )

@@ -1,1 +1,0 @@
-"""Where row blocks come from, the passes over them, and tuning."""

@@ -1,0 +1,109 @@
+"""Choose where to measure: covers of a point cloud, and the variance that a measurement removes."""
+
+from dataclasses import dataclass
+
+import numpy as np
+from scipy.spatial.distance import cdist
+
+from elmvar.linalg.backend import Array, column_dots
+
+_JITTER = 1e-6  # keeps a run beside an earlier one from dividing by rounding error
+_ANCHOR = 16  # the cover of this many landmarks sets the scale of the cloud
+_REGION_SHARE = 1 / 3  # of that cover's radius; no denser part of the cloud counts for more
+
+
+@dataclass(frozen=True)
+class Cover:
+    """Cells of about equal width that hold all the points, however unevenly those lie."""
+
+    landmarks: Array  # (k,) the position of each cell's centre
+    cells: Array  # (n,) each point's cell
+    radii: Array  # (k,) how far each landmark is from those before it
+
+    @staticmethod
+    def of(points: Array, size: int) -> "Cover":
+        """By farthest-point traversal of ``points`` (n, d), from the one nearest their middle."""
+        middle = (points.min(axis=0) + points.max(axis=0)) / 2
+        columns = np.ascontiguousarray((points - middle).T)
+        norms = column_dots(columns, columns)
+        nearest, cells = np.full(len(points), np.inf), np.zeros(len(points), dtype=int)
+        landmarks, radii, pick = [], [], int(np.argmin(norms))
+        for cell in range(min(size, len(points))):
+            landmarks.append(pick)
+            radii.append(max(nearest[pick], 0) ** 0.5)
+            squares = norms + (norms[pick] - 2 * columns[:, pick] @ columns)
+            squares[pick] = -np.inf  # it keeps its own cell, even among coincident points
+            closer = np.flatnonzero(squares < nearest)
+            nearest[closer], cells[closer] = squares[closer], cell
+            pick = int(np.argmax(nearest))
+        return Cover(np.array(landmarks), cells, np.array(radii))
+
+    def radius(self, count: int) -> float:
+        """How far a point can be from the first ``count`` landmarks."""
+        return float(self.radii[min(count, len(self.radii) - 1)])
+
+    def members(self) -> Array:
+        """The first point of each cell. Landmarks lean toward the cloud's edge; these less so."""
+        return np.asarray(np.unique(self.cells, return_index=True)[1])
+
+    def shares(self, points: Array) -> Array:
+        """Each cell's share of the region, (k,).
+
+        Once the sparse parts of a cloud have no points left, the cover goes on dividing the dense
+        ones. So cells are gathered into those of a coarser cover, which count equally.
+        """
+        n_coarse = np.sum(self.radii >= _REGION_SHARE * self.radius(_ANCHOR))
+        centres = points[self.landmarks]
+        coarse = cdist(centres, centres[:n_coarse]).argmin(axis=1)
+        shares = 1 / np.bincount(coarse)[coarse]
+        return np.asarray(shares / shares.sum())
+
+
+@dataclass(frozen=True)
+class Doubt:
+    """The covariance of one target's error at some points.
+
+    An ensemble of a dozen members shows correlations between distant points that are only chance.
+    As in an ensemble Kalman filter, they are tapered away with distance.
+    """
+
+    points: Array  # (n, d), in units of the taper's length
+    loadings: Array  # (k, n)
+
+    def covariance(self, rows: Array) -> Array:
+        """Between the points at ``rows`` and all the points, (rows, n)."""
+        distance = 3**0.5 * cdist(self.points[rows], self.points)
+        taper = (1 + distance) * np.exp(-distance)  # Matérn 3/2
+        return np.asarray(taper * (self.loadings[:, rows].T @ self.loadings))
+
+
+class Forecast:
+    """How much of the variance over a region each further measurement would remove.
+
+    Measuring at x lowers the variance at r by cov(r, x)² / var x, whatever value comes out
+    (Cohn's criterion). The gain is the weighted sum of that over the first points, which stand
+    for the region. A run counts as exact: with few rows, the estimated noise is mostly lack of
+    fit, and allowing for it would bunch the picks.
+    """
+
+    def __init__(self, doubt: Doubt, weights: Array, n_runs: int) -> None:
+        self._doubt = doubt
+        self._variance = column_dots(doubt.loadings, doubt.loadings)
+        self._jitter = _JITTER * self._variance
+        # As shares of the variance that there is, so that targets in any units can be added.
+        self._scale = np.sqrt(weights / (weights @ self._variance[: len(weights)]))
+        self._cross = self._scale[:, None] * doubt.covariance(np.arange(len(weights)))
+        self._factor, self._done = np.empty((n_runs, len(self._variance))), 0
+
+    def gains(self) -> Array:
+        return np.asarray(column_dots(self._cross, self._cross) / (self._variance + self._jitter))
+
+    def measure(self, point: int) -> None:
+        """Condition on a run at ``point``: one more step of a Cholesky factorisation."""
+        earlier = self._factor[: self._done]
+        remaining = self._doubt.covariance(np.array([point]))[0] - earlier[:, point] @ earlier
+        step = remaining / np.sqrt(self._variance[point] + self._jitter[point])
+        self._cross -= np.outer(self._scale * step[: len(self._scale)], step)
+        self._variance = np.maximum(self._variance - step**2, 0)
+        self._factor[self._done] = step
+        self._done += 1

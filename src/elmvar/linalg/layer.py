@@ -1,0 +1,103 @@
+"""Random hidden layers.
+
+Throughout the core, matrices hold one row per feature and one column per data row: they are the
+transposes of the papers' X and H. One member's or one activation's share is then contiguous.
+"""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from itertools import pairwise
+from typing import TypeAlias
+
+import numpy as np
+
+from elmvar.linalg.activations import ACTIVATIONS, LINEAR
+from elmvar.linalg.backend import Array, beside, cast, namespace, to_host, zeros
+
+Rows: TypeAlias = slice | Array
+
+_CACHED_VALUES = 2**16
+
+
+def with_ones(X: Array) -> Array:
+    """Inputs as a layer takes them, (n, d) -> (d + 1, n). The last row of ones meets the biases."""
+    inputs = zeros((X.shape[1] + 1, X.shape[0]), X)
+    inputs[:-1] = X.T
+    inputs[-1] = 1
+    return inputs
+
+
+@dataclass(frozen=True)
+class Partition:
+    """A complete binary tree that cuts the input space into cells, stored level by level."""
+
+    features: Array  # (cells − 1,) the input that each node tests
+    thresholds: Array  # (cells − 1,)
+
+    def cells(self, inputs: Array) -> Array:
+        """Each row's cell: (d + 1, n) -> (n,)."""
+        columns = beside(np.arange(inputs.shape[1]), inputs)
+        node: Array = 0 * columns
+        for _ in range(len(self.features).bit_length()):
+            node = 2 * node + 1 + (inputs[self.features[node], columns] > self.thresholds[node])
+        return node - len(self.features)
+
+
+@dataclass(frozen=True)
+class Layer:
+    """One member's neurons. An ordinary member has one cell; a local one has neurons per cell."""
+
+    weights: Array  # (cells, N, d + 1), biases last
+    activations: tuple[tuple[str, int], ...]  # runs of (activation, number of neurons)
+    partition: Partition | None = None
+
+    @property
+    def n_cells(self) -> int:
+        return int(self.weights.shape[0])
+
+    @property
+    def n_neurons(self) -> int:
+        return int(self.weights.shape[1])
+
+    def hidden(self, inputs: Array, cell: int = 0, out: Array | None = None) -> Array:
+        """Hᵀ = g(W x + b), Dudek's equation (1): (d + 1, n) -> (N, n)."""
+        weights = cast(self.weights[cell], inputs.dtype)
+        hidden: Array = namespace(inputs).matmul(weights, inputs, out=out)
+        step, start = len(hidden), 0
+        if isinstance(hidden, np.ndarray):
+            # An activation takes several sweeps, so it gets a few neurons that stay in cache.
+            step = max(_CACHED_VALUES // max(hidden.shape[1], 1), 1)
+        with np.errstate(over="ignore"):
+            for name, count in self.activations:
+                run = hidden[start : start + count]
+                start += count
+                if name != LINEAR:
+                    for first in range(0, count, step):
+                        ACTIVATIONS[name].apply(run[first : first + step])
+        return hidden
+
+    def output(self, output_weights: Array, inputs: Array) -> Array:
+        """h(x)ᵀβ, Dudek's equation (5): (cells, N), (d + 1, n) -> (n,)."""
+        fitted = zeros((inputs.shape[1],), inputs)
+        for cell, rows in self.split(inputs):
+            fitted[rows] = output_weights[cell] @ self.hidden(inputs[:, rows], cell)
+        return fitted
+
+    def slopes(self, inputs: Array, cell: int = 0) -> Array:
+        """g′(W x + b) by central differences, (N, n). Times W, it is the gradient of Hᵀ."""
+        step = np.zeros((1, *self.weights.shape[1:]))
+        step[..., -1] = 1e-4
+        above, below = (Layer(self.weights[cell] + s, self.activations) for s in (step, -step))
+        return np.asarray((above.hidden(inputs) - below.hidden(inputs)) / 2e-4)
+
+    def split(self, inputs: Array) -> Iterator[tuple[int, Rows]]:
+        """Each cell that holds any of the rows, with those rows."""
+        if self.partition is None:
+            yield 0, slice(None)
+            return
+        cells = to_host(self.partition.cells(inputs)).astype(np.uint16)
+        order = beside(np.argsort(cells, kind="stable"), inputs)
+        edges = [0, *np.cumsum(np.bincount(cells)).tolist()]
+        for cell, (start, stop) in enumerate(pairwise(edges)):
+            if stop > start:
+                yield cell, order[start:stop]

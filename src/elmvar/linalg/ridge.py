@@ -1,0 +1,98 @@
+"""Ridge and least-squares fits of one member, for any penalty, from one decomposition.
+
+With HᵀH = V diag(s²) Vᵀ, let T = V diag(s² + α)^(−1/2). The whitened features u = Tᵀh(x) carry
+everything: Q = HT, P = QQᵀ, a row's leverage is ‖u‖², and the weights on the training targets are
+z = Qu.
+"""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+import numpy as np
+
+from elmvar.linalg.backend import Array, cast, zeros
+from elmvar.linalg.layer import Layer, Rows
+
+# Closer than this to leverage 1, a residual is rounding error and says nothing about the noise.
+LEVERAGE_MARGIN = 1e-7
+
+
+@dataclass(frozen=True)
+class Spectrum:
+    """Combinations of a member's neurons that are orthogonal over the training rows."""
+
+    directions: Array  # Vᵀ, (cells, r, N)
+    energy: Array  # s², (cells, r)
+    moments: Array  # VᵀHᵀy, (cells, r, t)
+    penalised: Array  # (r,) the share of α that each direction bears
+
+    def truncated(self, rcond: float) -> "Spectrum":
+        """Without singular values under ``rcond`` times the largest, as in the pseudo-inverse."""
+        keep = self.energy[0] > rcond**2 * self.energy[0].max()
+        return Spectrum(
+            self.directions[:, keep],
+            self.energy[:, keep],
+            self.moments[:, keep],
+            self.penalised[keep],
+        )
+
+
+@dataclass(frozen=True)
+class Member:
+    """One fitted ELM."""
+
+    layer: Layer
+    output_weights: Array  # β, (cells, N)
+    whitening: Array  # Tᵀ, (cells, r, N)
+    shrinkage: Array  # s² / (s² + α), the eigenvalues of P, (cells, r)
+
+    @property
+    def rank(self) -> int:
+        return int(self.whitening.shape[1])
+
+    def predict(self, inputs: Array) -> Array:
+        return self.layer.output(self.output_weights, inputs)
+
+    def trace(self, inputs: Array) -> Iterator[tuple[int, Rows, Array, Array]]:
+        """For each cell: its rows, their predictions, and their whitened features (r, rows)."""
+        for cell, rows in self.layer.split(inputs):
+            hidden = self.layer.hidden(inputs[:, rows], cell)
+            whitened = cast(self.whitening[cell], hidden.dtype) @ hidden
+            yield cell, rows, self.output_weights[cell] @ hidden, whitened
+
+    def degrees_of_freedom(self) -> float:
+        """tr(2P − P²), which is rank(H) without ridge."""
+        return float(np.sum(2 * self.shrinkage - self.shrinkage**2))
+
+
+def solve(layer: Layer, spectrum: Spectrum, alpha: float, target: int = 0) -> Member:
+    """β = (HᵀH + αI)⁻¹Hᵀy."""
+    damped = spectrum.energy + alpha * spectrum.penalised
+    coordinates = spectrum.moments[..., target] / damped
+    return Member(
+        layer,
+        output_weights=(coordinates[:, None, :] @ spectrum.directions)[:, 0],
+        whitening=spectrum.directions / np.sqrt(damped)[..., None],
+        shrinkage=spectrum.energy / damped,
+    )
+
+
+def penalty_path(
+    layer: Layer, spectrum: Spectrum, alphas: Array, inputs: Array, target: int = 0
+) -> tuple[Array, Array]:
+    """Predictions and ‖u‖² at ``inputs`` under every penalty: two arrays of shape (alphas, n)."""
+    fitted = zeros((len(alphas), inputs.shape[1]), inputs)
+    leverage = zeros((len(alphas), inputs.shape[1]), inputs)
+    for cell, rows in layer.split(inputs):
+        scores = spectrum.directions[cell] @ layer.hidden(inputs[:, rows], cell)
+        inverse = 1 / (spectrum.energy[cell] + alphas[:, None] * spectrum.penalised)
+        fitted[:, rows] = (inverse * spectrum.moments[cell, :, target]) @ scores
+        scores *= scores
+        leverage[:, rows] = inverse @ scores
+    return fitted, leverage
+
+
+def leave_one_out(residuals: Array, leverage: Array) -> Array:
+    """e = r / (1 − diag P): each row's residual under the fit without that row."""
+    errors: Array = residuals / (1 - leverage).clip(LEVERAGE_MARGIN, None)
+    return errors

@@ -1,0 +1,83 @@
+"""The paper's sampling variance z̄ᵀΣz̄ for an ensemble whose matrix C is too large to form.
+
+Each member's own variance u_mᵀC_mm u_m is kept exactly. How much of it survives averaging is
+measured with random sign probes E: the member keeps Q_mᵀΣ^½E, so the cost is linear in MN.
+"""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from elmvar.linalg.backend import Array, cast, column_dots, namespace, zeros
+from elmvar.linalg.layer import Rows
+from elmvar.linalg.ridge import Member
+
+MIN_PROBES, MAX_PROBES = 256, 512  # as many as the model has room for
+
+
+@dataclass(frozen=True)
+class Sketch:
+    """One member's sums over the training rows."""
+
+    own: Array  # C_mm, (cells, r, r)
+    probes: Array  # EᵀΣ^½Q_m, (cells, probes, r)
+    steps: Array | None = None  # (cells, r) the size of one step, if the probes are 8-bit counts
+
+    @staticmethod
+    def of(
+        member: Member, cells: list[tuple[int, Rows, Array]], noise_std: Array, signs: Array
+    ) -> "Sketch":
+        """From the whitened features of a block's cells, its Σ^½ (n,) and its probes (n, k)."""
+        n_cells, rank = member.layer.n_cells, member.rank
+        like, xp = cells[0][2], namespace(signs)
+        own = zeros((n_cells, rank, rank), like)
+        probes = zeros((n_cells, signs.shape[1], rank), like)
+        for cell, rows, whitened in cells:
+            scaled = whitened * cast(noise_std[rows], like.dtype)
+            xp.matmul(scaled, scaled.T, out=own[cell])
+            xp.matmul(cast(signs[rows], like.dtype).T, scaled.T, out=probes[cell])
+        return Sketch(own, probes)
+
+    def __add__(self, other: "Sketch") -> "Sketch":
+        return Sketch(self.own + other.own, self.probes + other.probes)
+
+    def __iadd__(self, other: "Sketch") -> "Sketch":
+        self.own[...] += other.own
+        self.probes[...] += other.probes
+        return self
+
+    def compact(self) -> "Sketch":
+        """For keeping. A local member's probes take 8 bits: their rounding errors average out."""
+        own = self.own.astype(np.float32)
+        if len(own) == 1:
+            return Sketch(own, self.probes.astype(np.float32))
+        # An irrational count: sums of signs would often fall exactly halfway between two steps.
+        steps = np.abs(self.probes).max(axis=1) / (126 + 0.5**0.5) + 1e-30
+        counts = np.round(self.probes / steps[:, None]).astype(np.int8)
+        return Sketch(own, counts, steps.astype(np.float32))
+
+
+class SamplingSum:
+    """Adds up members' shares of the sampling variance at n rows."""
+
+    def __init__(self, sketch: Sketch, n: int) -> None:
+        self.responses = zeros((n, sketch.probes.shape[1]), sketch.own)
+        self._exact, self._probed = zeros((n,), sketch.own), zeros((n,), sketch.own)
+
+    def add(self, sketch: Sketch, weight: float, cell: int, rows: Rows, whitened: Array) -> None:
+        features = cast(whitened, sketch.own.dtype)
+        stepped = features if sketch.steps is None else features * sketch.steps[cell][:, None]
+        response = stepped.T @ cast(sketch.probes[cell], features.dtype).T
+        self._exact[rows] += weight * column_dots(features, sketch.own[cell] @ features)
+        self._probed[rows] += weight * column_dots(response.T, response.T)
+        response *= weight
+        self.responses[rows] += response
+
+    def variance(self) -> Array:
+        xp = namespace(self.responses)
+        surviving = column_dots(self.responses.T, self.responses.T) / self._probed.clip(1e-36, None)
+        return cast(self._exact.clip(0, None) * surviving, xp.float64)
+
+    def probed_variance(self) -> Array:
+        """From the probes alone, for a Σ with correlations that the members' own sums lack."""
+        return cast((self.responses**2).mean(1), namespace(self.responses).float64)

@@ -1,0 +1,1 @@
+"""The fitted models, and the fits that put their parts together."""

@@ -1,0 +1,258 @@
+"""The passes that fit the papers' ensemble: factors, the penalty, then the variance matrices."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from elmvar.data.sources import Chunk, Source
+from elmvar.data.survey import Survey
+from elmvar.linalg.backend import Array, zeros
+from elmvar.linalg.factors import Gram, Triangle
+from elmvar.linalg.layer import Layer, with_ones
+from elmvar.linalg.memory import block_rows, require_memory
+from elmvar.linalg.quadratic import SINGLE_PRECISION_TOLERANCE, QuadraticForm, TriangularForm
+from elmvar.linalg.ridge import (
+    LEVERAGE_MARGIN,
+    Member,
+    Spectrum,
+    leave_one_out,
+    penalty_path,
+    solve,
+)
+from elmvar.linalg.workers import ordered_map
+from elmvar.models.classic import ClassicEnsemble, SamplingVariance
+from elmvar.uncertainty.distribution import Outcome
+from elmvar.uncertainty.variance import FORMS, VarianceSums, jackknifed, spans, variance_sums
+
+_EPS = float(np.finfo(float).eps)
+_CACHED_ROWS = 4096  # a member's hidden layer stays in cache at this height
+_EIGEN_ROWS = 3  # with fewer rows than this per row of C, its eigenpairs would be most of the fit
+
+
+@dataclass(frozen=True)
+class ClassicPlan:
+    """`ClassicELM`'s settings, checked."""
+
+    alphas: tuple[float, ...]
+    form: str
+    jackknife: bool
+    tolerance: float
+    rcond: float
+
+
+@dataclass(frozen=True)
+class ClassicResult:
+    """One target's ensemble, and what the fit learnt on the way."""
+
+    ensemble: ClassicEnsemble
+    alpha: float
+    held_out_squares: float | None  # None when no pass computed leave-one-out residuals
+
+
+def check_memory(
+    n_members: int, n_neurons: int, n_rows: int, shape: tuple[int, int], workers: int
+) -> None:
+    """Refuse a size that cannot fit. ``shape`` is the numbers of inputs and targets."""
+    n_inputs, n_targets = shape
+    rank = min(n_neurons, n_rows)
+    stacked = n_members * rank
+    matrix = stacked * min(stacked, 2 * n_rows)
+    members = n_members * n_neurons * (2 * n_inputs + (3 + workers + 2 * n_targets) * rank)
+    require_memory(
+        members + (3 + 2 * workers + n_targets) * matrix,
+        f"Fitting {n_members:,} members of {n_neurons:,} neurons",
+        "Lower n_members or n_neurons: memory grows with the square of their product.",
+    )
+
+
+def fit_classic(
+    source: Source, survey: Survey, layers: Sequence[Layer], plan: ClassicPlan
+) -> list[ClassicResult]:
+    """Fit every target on the same hidden layers."""
+    factors, spectra = _factorise(source, survey, layers, plan)
+    results = []
+    for target in range(len(survey.target_means)):
+        alpha = _choose_alpha(source, layers, spectra, plan, target)
+        members = tuple(
+            solve(layer, _usable(spectrum, alpha, plan), alpha, target)
+            for layer, spectrum in zip(layers, spectra, strict=True)
+        )
+        residual_sums = [
+            factor.residual_sum(member.output_weights[0], target)
+            for factor, member in zip(factors, members, strict=True)
+        ]
+        variance, held_out = _fit_variance(
+            source, members, plan, survey.n_rows, float(np.mean(residual_sums)), target
+        )
+        inputs = slice(survey.n_inputs)
+        ensemble = ClassicEnsemble(
+            members,
+            variance,
+            survey.lowest[inputs],
+            survey.highest[inputs],
+            Outcome.gaussian(survey.n_rows),
+        )
+        results.append(ClassicResult(ensemble, alpha, held_out))
+    return results
+
+
+def _usable(spectrum: Spectrum, alpha: float, plan: ClassicPlan) -> Spectrum:
+    return spectrum if alpha else spectrum.truncated(plan.rcond)
+
+
+def _factorise(
+    source: Source, survey: Survey, layers: Sequence[Layer], plan: ClassicPlan
+) -> tuple[list[Gram | Triangle], list[Spectrum]]:
+    """Each member's factor and spectrum, by the cheapest route that the conditioning allows."""
+    rows = block_rows(layers[0].n_neurons, _CACHED_ROWS)
+
+    def run(kind: type[Gram | Triangle]) -> tuple[list[Gram | Triangle], list[Spectrum]]:
+        factors = source.reduce("Fitting", _summarise_factors, (kind, layers), rows)
+        return factors, list(ordered_map(lambda f: f.spectrum(), factors, source.workers))
+
+    if plan.tolerance and _gram_looks_accurate(survey, layers[0], plan):
+        factors, spectra = run(Gram)
+        if all(map(_gram_was_accurate, layers, factors, spectra, [plan] * len(layers))):
+            return factors, spectra
+    return run(Triangle)
+
+
+def _summarise_factors(
+    state: tuple[type[Gram | Triangle], Sequence[Layer]], block: Chunk
+) -> list[Gram | Triangle]:
+    kind, layers = state
+    inputs = with_ones(block.X)
+    return [kind.of(layer, inputs, block.y.T) for layer in layers]
+
+
+def _gram_error(plan: ClassicPlan) -> float:
+    """The relative rounding error that the Gram route may bring."""
+    return min(plan.tolerance, 1e-3) / 50
+
+
+def _gram_looks_accurate(survey: Survey, layer: Layer, plan: ClassicPlan) -> bool:
+    """A forecast from the sample, to save a wasted pass."""
+    if survey.sample.complete and survey.n_rows <= survey.sample.capacity:
+        return False  # so few rows that QR costs no more than this test
+    hidden = layer.hidden(with_ones(survey.sample.table))
+    growth, allowed = survey.n_rows / hidden.shape[1], _gram_error(plan) / (3 * _EPS)
+    if growth * np.vdot(hidden, hidden) <= allowed * min(plan.alphas):
+        return True  # the penalty suffices, whatever the spectrum
+    energy = growth * np.linalg.eigvalsh(hidden @ hidden.T)
+    return bool(energy[-1] <= allowed * (energy[0] + min(plan.alphas)))
+
+
+def _gram_was_accurate(
+    layer: Layer, gram: Gram | Triangle, spectrum: Spectrum, plan: ClassicPlan
+) -> bool:
+    """Whether both the solution and its residual sum stand clear of the rounding error."""
+    alpha, largest, allowed = min(plan.alphas), spectrum.energy.max(), _gram_error(plan)
+    if not _EPS * largest < allowed * (spectrum.energy.min() + alpha):
+        return False
+    for target in range(spectrum.moments.shape[-1]):
+        weights = solve(layer, spectrum, alpha, target).output_weights[0]
+        cancelled = np.abs(weights) @ np.sqrt(np.diag(gram.matrix[0])[: len(weights)])
+        if _EPS * cancelled**2 > allowed * gram.residual_sum(weights, target):
+            return False
+    return True
+
+
+def _choose_alpha(
+    source: Source,
+    layers: Sequence[Layer],
+    spectra: Sequence[Spectrum],
+    plan: ClassicPlan,
+    target: int,
+) -> float:
+    """The penalty with the least leave-one-out error of the ensemble."""
+    if len(plan.alphas) == 1:
+        return plan.alphas[0]
+    ridge = np.array([alpha for alpha in plan.alphas if alpha])
+    paths = [(ridge, list(spectra))]
+    if len(ridge) < len(plan.alphas):
+        paths.append((np.zeros(1), [_usable(spectrum, 0, plan) for spectrum in spectra]))
+    rows = block_rows(2 * layers[0].n_neurons + 4 * len(plan.alphas), _CACHED_ROWS)
+    errors = source.reduce("Choosing alpha", _summarise_paths, (layers, paths, target), rows)
+    squares, interpolated = np.hstack(errors)
+    # A fit through every row has no residuals to judge it by.
+    squares[interpolated > 0] = np.inf
+    return float(np.concatenate([alphas for alphas, _ in paths])[np.argmin(squares)])
+
+
+def _summarise_paths(
+    state: tuple[Sequence[Layer], list[tuple[Array, list[Spectrum]]], int], block: Chunk
+) -> list[Array]:
+    layers, paths, target = state
+    inputs, sums = with_ones(block.X), []
+    for alphas, spectra in paths:
+        errors = zeros((len(alphas), len(block)), inputs)
+        totals = zeros((2, len(alphas)), inputs)
+        for layer, spectrum in zip(layers, spectra, strict=True):
+            fitted, leverage = penalty_path(layer, spectrum, alphas, inputs, target)
+            errors += leave_one_out(block.y[:, target] - fitted, leverage) / len(layers)
+            totals[1] += (leverage > 1 - LEVERAGE_MARGIN).sum(1) * (alphas == 0)
+        totals[0] = (errors**2).sum(1)
+        sums.append(totals)
+    return sums
+
+
+def _fit_variance(
+    source: Source,
+    members: tuple[Member, ...],
+    plan: ClassicPlan,
+    n: int,
+    residual_sum: float,
+    target: int,
+) -> tuple[SamplingVariance | None, float | None]:
+    """The chosen form's matrices, and the sum of squared leave-one-out residuals."""
+    form, count = FORMS[plan.form], len(members)
+    freedom = n - np.mean([member.degrees_of_freedom() for member in members])
+    if freedom <= 1e-9 * n:
+        return None, None
+    noise = float(residual_sum / freedom)  # section 3.1
+    shrinkages = [member.shrinkage[0] for member in members]
+
+    if count == 1 and form.constant_noise:  # C = QᵀQ is known without a pass
+        known = QuadraticForm(noise * shrinkages[0], np.eye(members[0].rank))
+        return SamplingVariance(plan.form, known, (known.values,), (), noise, 0.0), None
+
+    single = form.constant_noise and plan.tolerance >= SINGLE_PRECISION_TOLERANCE
+    stacked = spans(members)[-1].stop
+    # Each block costs a sweep over C, so blocks must not be much smaller than C.
+    rows = max(block_rows(stacked * (1 + form.member_noise), _CACHED_ROWS), stacked // 4)
+    state = (members, plan.form, noise, single, target)
+    sums = source.reduce("Estimating variance", _summarise_variance, state, rows)
+    matrix, own = jackknifed(sums, members, form, n) if plan.jackknife else (sums.pairs, sums.own)
+    pairs: QuadraticForm | TriangularForm
+    if matrix.dense and not form.semidefinite and n < _EIGEN_ROWS * stacked:
+        pairs = TriangularForm.of(matrix)
+    else:
+        pairs = QuadraticForm.of(matrix, plan.tolerance)
+        if form.noise == "pooled constant":
+            # S = QQᵀ/M has the same nonzero eigenvalues as C/M.
+            trace = np.mean([shrinkage.sum() for shrinkage in shrinkages])
+            pooled_freedom = n - 2 * trace + np.sum((pairs.values / count) ** 2)
+            noise = sums.residual_squares / max(float(pooled_freedom), 1e-9 * n)
+    if form.noise == "pooled":
+        noise = sums.pooled_noise / n
+    shrink = (n - 1) / n if plan.jackknife else 1.0
+    scale = noise if form.constant_noise else shrink
+    diagonal = shrinkages if form.constant_noise else map(matrix.diagonal_block, spans(members))
+    variance = SamplingVariance(
+        plan.form,
+        pairs.scaled(scale),
+        tuple(scale * block for block in diagonal),
+        tuple(shrink * block for block in own),
+        noise,
+        plan.tolerance,
+    )
+    return variance, sums.held_out_squares
+
+
+def _summarise_variance(
+    state: tuple[tuple[Member, ...], str, float, bool, int], block: Chunk
+) -> VarianceSums:
+    members, form, noise, single, target = state
+    inputs = with_ones(block.X)
+    return variance_sums(members, FORMS[form], inputs, block.y[:, target], noise, single)

@@ -1,0 +1,216 @@
+"""Fit the noise model to held-out errors."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+
+import numpy as np
+from scipy.special import softmax
+
+from elmvar.data.sample import Sampled
+from elmvar.data.scaling import UNKNOWN_VALUE, Scaling
+from elmvar.linalg.backend import Array
+from elmvar.linalg.factors import Gram
+from elmvar.linalg.layer import Layer
+from elmvar.linalg.ridge import leave_one_out
+from elmvar.terms.drawing import Recipe, draw
+from elmvar.terms.family import penalty_unit
+from elmvar.uncertainty.noise import TINY, Consensus, NoiseModel, confidence_variance
+
+_SPREAD_SHARES = np.array([0.15, 0.5])
+_PENALTIES = np.logspace(0.5, -5, 12)
+_MEAN_ABSOLUTE = (2 / np.pi) ** 0.5  # E|t| for a standard normal t
+_CHANCE_GAIN = 2.0  # in log-likelihood, from choosing among a few models of pure noise
+_MIN_ROWS = 30
+_N_CLUES = 3
+_PRIOR_GAPS = 12  # with so many gaps, the assumed cost of one has faded to half
+
+
+@dataclass(frozen=True)
+class Errors:
+    """Held-out errors, with what is known of their size before the noise is."""
+
+    rows: Sampled
+    size: Array  # |e|
+    consensus: Consensus
+    clues: Array  # (3, n) what the noise model may know of the ensemble
+    doubt: Array  # variance from values that the scaling could not represent
+
+    def parts(self, spread_share: float) -> tuple[Array, Array]:
+        """(a, b) such that an error's variance is a · noise + b."""
+        rest = confidence_variance(self.consensus, np.zeros(1), spread_share) + self.doubt
+        return 1 + self.consensus.leverage, rest + TINY
+
+    def loss(self, variance: Array) -> Array:
+        """Laplace's negative log-likelihood, which a few large errors do not dominate."""
+        scale = _MEAN_ABSOLUTE * np.sqrt(variance)
+        return self.rows.mean(np.log(scale) + self.size / scale)
+
+
+def with_gap_costs(scaling: Scaling, rows: Sampled, size: Array) -> Scaling:
+    """Measure what each column's gaps add to the held-out errors, whose sizes are ``size``.
+
+    The noise model is too smooth to learn that from a few dozen rows.
+    """
+    gaps = np.isnan(rows.X[:, [signal.column for signal in scaling.signals]])
+    crowding, signals = gaps.sum(axis=1), list(scaling.signals)
+
+    def variance(part: Array) -> float:
+        return float(rows.take(part).mean(size[part]) / _MEAN_ABSOLUTE) ** 2
+
+    for index, gap in enumerate(gaps.T):
+        if gap.any():
+            excess = 0.0 if gap.all() else max(variance(gap) - variance(~gap), 0)
+            measured = excess / crowding[gap].mean()
+            assumed = UNKNOWN_VALUE / (1 + (rows.take(gap).evidence / _PRIOR_GAPS) ** 2)
+            signals[index] = replace(signals[index], gap_doubt=assumed, gap_noise=float(measured))
+    return replace(scaling, signals=tuple(signals))
+
+
+def fit_noise(
+    errors: Errors, features: Array, base: Recipe, mode: str, rng: np.random.Generator
+) -> tuple[NoiseModel, Array]:
+    """The model, and each row's noise variance as if that row had been left out.
+
+    ``base`` is a sparse recipe over ``features``, and ``mode`` is the ``noise`` setting.
+    """
+    rows = errors.rows
+    share, level = _constant_noise(errors)
+    # Among rows with the same inputs, a held-out prediction gives away the row that it left out.
+    clues = np.array([rows.mean_of_replicates(clue) for clue in errors.clues])
+    knots = np.quantile(clues, np.linspace(0, 1, 17), axis=1).T
+    knots += 1e-9 * np.arange(17)  # ties would make a rank jump on rounding error
+    constant = NoiseModel((), (), level, np.zeros(2), knots, share)
+    if mode == "constant" or (mode == "auto" and len(rows) < _MIN_ROWS):
+        return constant, np.full(len(rows), level)
+
+    inputs = constant.inputs(features, clues)
+    layers = [draw(recipe, inputs, rng) for recipe in _recipes(base, rows.evidence)]
+    factor, rest = errors.parts(share)
+    fits = [_fit_log_std(layer, inputs, errors, level * factor, rest) for layer in layers]
+    losses = np.array([fit.loss for fit in fits])
+    shares = softmax(-min(rows.evidence / 2, 100) * losses)
+    kept = [index for index in range(len(fits)) if shares[index] > 0.02]
+    shares /= shares[kept].sum()
+    log_std = sum(shares[index] * fits[index].held_out for index in kept)
+    varied = level * np.exp(2 * log_std) * factor + rest
+    gain = rows.evidence * float(errors.loss(level * factor + rest) - errors.loss(varied))
+    if mode == "auto":
+        if gain <= _CHANCE_GAIN:
+            return constant, np.full(len(rows), level)
+        shares *= 1 - _CHANCE_GAIN / gain  # a pattern that chance might explain is toned down
+    held_out = level * np.exp(2 * sum(shares[index] * fits[index].held_out for index in kept))
+    fitted = sum(shares[index] * fits[index].fitted for index in kept)
+    varying = replace(
+        constant,
+        layers=tuple(layers[index] for index in kept),
+        output_weights=tuple(len(kept) * shares[i] * fits[i].output_weights for i in kept),
+        limits=np.array([np.quantile(fitted, 0.01), np.max(fitted)]),
+    )
+    return varying, np.clip(held_out, *(level * np.exp(2 * varying.limits)))
+
+
+def _constant_noise(errors: Errors) -> tuple[float, float]:
+    """The likeliest share of the spread, and noise variance."""
+    top = max(float(errors.rows.mean(errors.size) / _MEAN_ABSOLUTE) ** 2, TINY)
+    best = (np.inf, 1.0, top)
+    for share in _SPREAD_SHARES:
+        factor, rest = errors.parts(share)
+        centre = top / np.median(factor)
+        for span in (np.logspace(-3, 0.5, 8), np.logspace(-0.3, 0.3, 9)):
+            losses = errors.loss(centre * span[:, None] * factor + rest)
+            centre *= span[np.argmin(losses)]
+        # With few rows to judge by, the cautious choice is the larger share.
+        best = min(best, (losses.min() - 2 * share / errors.rows.evidence, share, centre))
+    return float(best[1]), float(best[2])
+
+
+def _recipes(base: Recipe, evidence: float) -> list[Recipe]:
+    """ELMs on the inputs and the fitted value, on the ensemble's clues, and on both.
+
+    Leverage and spread are jagged, so they are heeded only where enough rows vouch for them.
+    """
+
+    def recipe(clue_odds: list[float], with_inputs: bool, slope: float, size: float) -> Recipe:
+        clues, used = np.arange(len(clue_odds)), slice(None if with_inputs else 0)
+        view = np.concatenate([clues, base.view[used] + _N_CLUES])
+        owners = np.concatenate([clues, base.owners[used] + len(clues)])
+        odds = np.concatenate([clue_odds, base.odds[used] / base.odds.max()])
+        return Recipe("noise", view, owners, odds, None, "tanh", slope, int(size))
+
+    size = np.clip(evidence / 8, 32, 128)
+    recipes = [recipe([1.0], False, 1.0, 12)]
+    recipes += [recipe([len(base.odds) / 4], True, slope, size) for slope in (1.5, 4.0)]
+    if evidence >= 200:
+        recipes.append(recipe([1.5, 0.5, 1], True, 1.5, size))
+    if evidence >= 2000 and len(base.view) <= 64:
+        depth = int(np.log2(evidence / 500))
+        recipes += [replace(recipes[-1], n_neurons=24, depth=depth)] * 2
+    return recipes
+
+
+@dataclass(frozen=True)
+class _LogStd:
+    output_weights: Array
+    fitted: Array
+    held_out: Array
+    loss: float
+
+
+def _fit_log_std(layer: Layer, inputs: Array, errors: Errors, noise: Array, rest: Array) -> _LogStd:
+    """Fit η in: variance = exp(2η) · ``noise`` + ``rest``.
+
+    Penalties are tried from the heaviest down, until the held-out loss turns up.
+    """
+    rows, best = errors.rows, None
+    folds = rows.folds()
+    left_out = [] if rows.groups is None else [folds == fold for fold in np.unique(folds)]
+    weights = [rows.weight, *(rows.weight * ~fold for fold in left_out)]
+    paths = [_scoring_path(layer, inputs, errors, weight, noise, rest) for weight in weights]
+    for (output_weights, fitted, held_out), *others in zip(*paths, strict=True):
+        for fold, (_, without_fold, _) in zip(left_out, others, strict=True):
+            held_out[fold] = without_fold[fold]
+        loss = float(errors.loss(np.exp(2 * held_out) * noise + rest))
+        if best is None or loss < best.loss:
+            best = _LogStd(output_weights, fitted, held_out, loss)
+        elif loss > best.loss + 1 / len(rows) + 0.002:
+            break
+    assert best is not None
+    return best
+
+
+def _scoring_path(
+    layer: Layer, inputs: Array, errors: Errors, weight: Array, noise: Array, rest: Array
+) -> Iterator[tuple[Array, Array, Array]]:
+    """For each penalty: the output weights, η, and η with each row left out.
+
+    Under a log link the curvature barely depends on η, so one decomposition serves every scoring
+    step and every penalty.
+    """
+    rows = errors.rows
+    spectrum = Gram.of(layer, inputs, rows.y[None], weight).centred_spectrum()
+    # Cells side by side, padded to one length with rows that score zero.
+    parts = {cell: np.arange(len(rows))[part] for cell, part in layer.split(inputs)}
+    index = np.full((layer.n_cells, max(map(len, parts.values()))), -1)
+    scores = np.zeros((layer.n_cells, layer.n_neurons, index.shape[1]))
+    for cell, part in parts.items():
+        index[cell, : len(part)] = part
+        hidden = layer.hidden(inputs[:, part], cell)
+        scores[cell, :, : len(part)] = spectrum.directions[cell] @ hidden
+    real, squares = index >= 0, scores**2
+    order = np.argsort(index[real])
+
+    def by_row(coordinates: Array, table: Array) -> Array:
+        return np.asarray((coordinates[:, None] @ table)[:, 0][real][order])
+
+    fitted = np.zeros(len(rows))
+    for alpha in _PENALTIES * penalty_unit(spectrum):
+        inverse = 1 / (spectrum.energy + alpha * spectrum.penalised)
+        for _ in range(3):
+            own = np.exp(2 * fitted) * noise
+            excess = errors.size / (_MEAN_ABSOLUTE * np.sqrt(own + rest)) - 1
+            working = fitted + own / (own + rest) * np.minimum(excess, 8)
+            coordinates = inverse * (scores @ (working * weight)[index][..., None])[..., 0]
+            fitted = by_row(coordinates, scores).clip(-12, 12)
+        leverage = np.minimum(by_row(inverse, squares) * rows.held, 0.9)
+        held_out = working - leave_one_out(working - fitted, leverage)
+        yield (coordinates[:, None] @ spectrum.directions)[:, 0], fitted, held_out.clip(-12, 12)

@@ -1,0 +1,1 @@
+"""Bases, drawn or learnt on the sample, each with a ridge fit on all rows."""

@@ -1,0 +1,1 @@
+"""The papers' variance forms, noise, the errors' shape, totals and draws."""

@@ -1,0 +1,50 @@
+"""What a fitted ensemble says about a block of rows."""
+
+from dataclasses import dataclass
+from typing import Protocol
+
+from elmvar.linalg.backend import Array
+from elmvar.uncertainty.distribution import Outcome
+
+
+@dataclass(frozen=True)
+class Moments:
+    """Arrays of shape (n,). Variances are on the fitted scale: of log y for a log target."""
+
+    centre: Array
+    sampling: Array
+    weight: Array
+    bias: Array
+    noise: Array
+    extrapolating: Array
+    replaced: Array  # the chosen form went negative, and S1 stands in for it
+
+
+@dataclass(frozen=True)
+class Loadings:
+    """Square roots of covariances between rows, on the fitted scale.
+
+    ``model.T @ model`` is the covariance whose diagonal is the model variance, and likewise for
+    ``bias``. Both are (k, n), and a row's column does not depend on the other rows.
+    """
+
+    moments: Moments
+    model: Array
+    bias: Array
+
+
+class Ensemble(Protocol):
+    """One target's fitted model. Its methods take coded rows of shape (n, d)."""
+
+    @property
+    def outcome(self) -> Outcome: ...
+
+    @property
+    def floats_per_row(self) -> int:
+        """The working memory that a row takes."""
+
+    def mean(self, X: Array) -> Array: ...
+
+    def moments(self, X: Array) -> Moments: ...
+
+    def loadings(self, X: Array) -> Loadings: ...

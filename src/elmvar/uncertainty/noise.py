@@ -1,0 +1,78 @@
+"""How far a new observation strays from the ensemble, as a function of where it lies."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from elmvar.linalg.backend import Array, HostOnly
+from elmvar.linalg.layer import Layer
+
+TINY = 1e-24  # a variance below this, for a target of unit variance, is rounding error
+
+
+@dataclass(frozen=True)
+class Consensus:
+    """What the members say at some rows: arrays of shape (n,), for a standardised target."""
+
+    centre: Array
+    leverage: Array  # the members' mean ‖u‖²: ridge posterior variance per unit of noise
+    deviations: Array  # (M, n), whose squares sum to the members' whole spread
+    weight_loadings: Array  # (M, n), whose squares sum to the weight variance
+
+    @staticmethod
+    def of(predictions: Array, leverage: Array, sizes: Array, weights: Array) -> "Consensus":
+        """From predictions (M, n), family after family, and each family's size and weight c_f."""
+        shares = np.repeat(weights / sizes, sizes)
+        centre = shares @ predictions
+        within = [
+            weight * (family - family.mean(axis=0)) / np.sqrt(len(family) * (len(family) - 1))
+            for weight, family in zip(
+                weights, np.split(predictions, np.cumsum(sizes)), strict=False
+            )
+        ]
+        deviations = np.sqrt(shares)[:, None] * (predictions - centre)
+        return Consensus(centre, leverage, deviations, np.concatenate(within))
+
+    @property
+    def spread(self) -> Array:
+        return np.asarray(np.sum(self.deviations**2, axis=0))
+
+    @property
+    def weight_variance(self) -> Array:
+        """Σ_f c_f² · (sample variance within f) / M_f."""
+        return np.asarray(np.sum(self.weight_loadings**2, axis=0))
+
+    def clues(self) -> Array:
+        """What the ensemble itself suggests about the size of its error, (3, n)."""
+        return np.array([self.centre, np.log(self.leverage + TINY), np.log(self.spread + TINY)])
+
+
+@dataclass(frozen=True)
+class NoiseModel(HostOnly):
+    """Small ELMs for the log of the noise's standard deviation. With none, it is constant."""
+
+    layers: tuple[Layer, ...]
+    output_weights: tuple[Array, ...]  # each (cells, N)
+    level: float  # the noise variance where the ELMs give zero
+    limits: Array  # (2,) their range over the training rows
+    clue_knots: Array  # (3, knots) quantiles of the clues, which the ELMs take by rank
+    spread_share: float  # of the members' spread that counts as error
+
+    def inputs(self, features: Array, clues: Array) -> Array:
+        ranks = np.linspace(-(3**0.5), 3**0.5, self.clue_knots.shape[1])
+        pairs = zip(clues, self.clue_knots, strict=True)
+        return np.vstack([[np.interp(clue, knots, ranks) for clue, knots in pairs], features])
+
+    def variance(self, features: Array, consensus: Consensus) -> Array:
+        log_std = np.zeros(features.shape[1])
+        if self.layers:
+            inputs = self.inputs(features, consensus.clues())
+            for layer, weights in zip(self.layers, self.output_weights, strict=True):
+                log_std += layer.output(weights, inputs) / len(self.layers)
+        return np.asarray(self.level * np.exp(2 * np.clip(log_std, *self.limits)))
+
+
+def confidence_variance(consensus: Consensus, noise: Array, spread_share: float) -> Array:
+    """The true function's variance about the prediction: ridge posterior and members' spread."""
+    disagreement = consensus.weight_variance + spread_share * consensus.spread
+    return np.asarray(noise * consensus.leverage + disagreement)
