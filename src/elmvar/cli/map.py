@@ -9,7 +9,7 @@ from cyclopts import Group, Parameter
 from elmvar.cli import console
 from elmvar.cli.models import load_model
 from elmvar.cli.options import MAIN, USUAL_HARDWARE, HardwareFlags, Level, ModelPath
-from elmvar.cli.predict import Kind, Quantiles, Request, Thresholds
+from elmvar.cli.request import Kind, Quantiles, Request, Thresholds
 from elmvar.io.names import count, find_name, listing, quote, require_name
 from elmvar.progress import report
 
@@ -20,7 +20,10 @@ if TYPE_CHECKING:
     from elmvar.io.raster.writing import Patch
 
 _GRID = Group("A grid of your own, when the only inputs are coordinates", sort_key=2)
-_MOST_PICTURED = 6  # targets
+_MOST_PICTURED = 6  # targets: more rows of maps are too small to read
+_NEARLY_ALL = 0.9  # so large a share of extrapolated cells suggests wrong units, not a wide map
+_LEAST_COSINE = 0.1  # of the latitude, so that a polar map is not stretched into a line
+_DOTS_PER_INCH = 110  # a panel then has about as many pixels as the overview has cells
 
 
 def map_(
@@ -206,9 +209,8 @@ class _Job:
 
     def tell(self, output: Path) -> None:
         grid, remarks = self._grid, []
-        console.say(
-            f"Wrote {grid.width:,} × {grid.height:,} cells to {output}, with {self._interval}s."
-        )
+        size = f"{grid.width:,} × {grid.height:,} cells"
+        console.say(f"Wrote {size} to {output}, with {self._request.describe()}s.")
         if empty := grid.n_cells - self._n_valid:
             remarks.append(f"Left {count(empty, 'cell')} empty, where an input has no data.")
         if not grid.crs:
@@ -216,7 +218,7 @@ class _Job:
         if self._n_extrapolating:
             marked = f"Marked {count(self._n_extrapolating, 'cell')} as extrapolating"
             remarks.append(f"{marked}: unlike the training rows.")
-        if self._n_extrapolating > 0.9 * self._n_valid:
+        if self._n_extrapolating > _NEARLY_ALL * self._n_valid:
             remarks.append(
                 "That is nearly all of them. Check that the coordinates, units and class codes "
                 "are those of the training table."
@@ -238,14 +240,10 @@ class _Job:
         ]
         corners, crs, aspect = self._overview.corners(), self._grid.crs, 1.0
         if crs and crs.is_geographic:  # degrees of longitude shorten toward the poles
-            aspect = 1 / max(np.cos(np.radians(corners[1].mean())), 0.1)
+            aspect = 1 / max(np.cos(np.radians(corners[1].mean())), _LEAST_COSINE)
         caption = f"Coordinates in EPSG:{code}." if crs and (code := crs.to_epsg()) else ""
-        figure = side_by_side(surfaces, corners, self._interval, caption, aspect)
+        figure = side_by_side(surfaces, corners, self._request.describe(), caption, aspect)
         with replacing(png) as draft:
-            figure.savefig(draft, format="png", dpi=110, bbox_inches="tight")
+            figure.savefig(draft, format="png", dpi=_DOTS_PER_INCH, bbox_inches="tight")
         if len(surfaces) < len(self._targets):
             console.notes([f"The picture shows the first {len(surfaces)} targets."])
-
-    @property
-    def _interval(self) -> str:
-        return f"{100 * self._request.level:g}% {self._request.kind} interval"

@@ -2,12 +2,13 @@
 
 from collections import Counter
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 import polars as pl
 
 from elmvar.cli import console
+from elmvar.cli.request import Request
 from elmvar.estimators.totals import Totals
 from elmvar.io.categories import category_key
 from elmvar.io.evidence import gather_evidence
@@ -22,14 +23,11 @@ from elmvar.io.writing import Style, free_names, write_frames
 from elmvar.linalg.backend import Array
 from elmvar.progress import report
 
-if TYPE_CHECKING:
-    from elmvar.cli.predict import Request
-
 
 def write_totals(
     model: Any,
     data: MatchedTable,
-    request: "Request",
+    request: Request,
     output: Path | None,
     reading: ReadOptions,
     by: str | None,
@@ -56,8 +54,9 @@ def write_totals(
     console.notes(groups.remarks if groups else [])
     write_frames([frame], output, Style.of(table, data.decimal_comma))
     if output is not None:
-        intervals = f"{100 * request.level:g}% {request.kind} intervals"
-        console.say(f"Wrote {count(frame.height, 'total')} to {output}, with {intervals}.")
+        console.say(
+            f"Wrote {count(frame.height, 'total')} to {output}, with {request.describe()}s."
+        )
     if marked := int(found.extrapolating.sum()):
         reason = "some of the rows are unlike the training rows"
         console.notes([f"Marked {count(marked, 'total')} as extrapolating: {reason}."])
