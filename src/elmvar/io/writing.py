@@ -1,21 +1,22 @@
 """Write the user's rows back with new columns beside them, as CSV, Parquet or xlsx."""
 
+import codecs
 import gzip
 import os
 import sys
 import tempfile
-from collections.abc import Iterable, Iterator, Sequence
-from contextlib import ExitStack, contextmanager
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import IO, cast
+from typing import IO, Any
 
 import polars as pl
 
-from elmvar.atomic import replacing
+from elmvar.atomic import check_writable, replacing
 from elmvar.io.names import printable, quote
 from elmvar.io.readings import as_text
 from elmvar.io.table import Table
+from elmvar.io.workbook.writing import check_row_count, write_workbook
 
 _FORMATS = {
     **dict.fromkeys(("", ".csv", ".txt", ".dat"), "csv"),
@@ -27,6 +28,7 @@ _FORMATS = {
 _INTEGER = r"^(0|-?[1-9][0-9]{0,14})?$"
 _DECIMAL = r"^(-?(0|[1-9][0-9]{0,14})(\.(0|[0-9]*[1-9]))?)?$"
 _DATE = r"^((19|20)[0-9]{2}-[0-9]{2}-[0-9]{2})?$"
+_GZIP_LEVEL = 4  # numbers pack hardly better at higher levels, and much more slowly
 _SAFE_DIGITS = 15  # a float keeps any number of so many digits
 
 
@@ -63,13 +65,7 @@ def check_output(path: Path | None, inputs: Iterable[str | os.PathLike[str] | No
             same = path.exists() and path.samefile(source)
         if same:
             raise ValueError(f"{shown} is an input, and would be replaced. Choose another name.")
-    if path.is_dir():
-        raise IsADirectoryError(f"Cannot write {shown}: it is a folder. Give a file name.")
-    folder = path.resolve().parent
-    if not folder.is_dir():
-        raise FileNotFoundError(f"Cannot write {shown}: its folder does not exist.")
-    if not os.access(folder, os.W_OK):
-        raise PermissionError(f"Cannot write {shown}: you may not write in its folder.")
+    check_writable(path)
 
 
 def is_table_name(path: Path) -> bool:
@@ -154,8 +150,6 @@ def write_beside(
     """Write pairs of (cells of ``table``, new columns); see `write_frames`."""
     kind = output_format(path)
     if kind == "xlsx":
-        from elmvar.io.workbook.writing import check_row_count
-
         check_row_count(table.n_rows)
     types = natural_types(table, decimal_comma) if kind in ("parquet", "xlsx") else {}
     frames = (
@@ -180,23 +174,17 @@ def write_frames(frames: Iterable[pl.DataFrame], path: Path | None, style: Style
         if kind == "parquet":
             _write_parquet(frames, draft)
         elif kind == "xlsx":
-            from elmvar.io.workbook.writing import write_workbook
-
             write_workbook(frames, draft, style.unnamed)
         else:
-            with _open_bytes(draft, packed=path.suffix.lower() == ".gz") as file:
-                file.write(b"\xef\xbb\xbf" if style.byte_order_mark else b"")
+            with draft.open("wb") as plain, _packing(plain, path) as file:
+                file.write(codecs.BOM_UTF8 if style.byte_order_mark else b"")
                 _write_text(frames, file, kind, style)
 
 
-@contextmanager
-def _open_bytes(path: Path, packed: bool) -> Iterator[IO[bytes]]:
-    with ExitStack() as stack:
-        file = stack.enter_context(path.open("wb"))
-        if packed:
-            yield cast(IO[bytes], stack.enter_context(gzip.GzipFile("", "wb", 4, file, mtime=0)))
-        else:
-            yield file
+def _packing(file: IO[bytes], path: Path) -> Any:
+    """With no name or time in the header, so that the same rows give the same bytes."""
+    is_packed = path.suffix.lower() == ".gz"
+    return gzip.GzipFile("", "wb", _GZIP_LEVEL, file, mtime=0) if is_packed else file
 
 
 def _write_text(frames: Iterable[pl.DataFrame], file: IO[bytes], kind: str, style: Style) -> None:

@@ -1,7 +1,7 @@
 """Write frames as one xlsx sheet, row by row. Text stays text: never a formula or a link."""
 
 import tempfile
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Iterable, Sequence
 from datetime import datetime
 from pathlib import Path
 from typing import Any
@@ -14,6 +14,10 @@ from elmvar.io.names import quote
 from elmvar.io.readings import as_text
 
 _MAX_ROWS, _MAX_COLUMNS, _MAX_CHARACTERS = 1_048_575, 16_384, 32_767
+_EXACT_INTEGERS = 1e15  # a sheet keeps 15 digits
+_FIRST_DATE = datetime(1900, 3, 1)  # Excel counts a 29 February 1900, so earlier days are off
+_NUMBER_FORMATS: dict[Any, str] = {pl.Date: "yyyy-mm-dd", pl.Datetime: "yyyy-mm-dd hh:mm:ss"}
+_NARROWEST, _WIDEST = 19, 40  # characters in a column; a date and time takes 19
 _ADVICE = "Write a .csv or .parquet file instead."
 
 
@@ -23,12 +27,19 @@ def check_row_count(n_rows: int) -> None:
 
 
 def write_workbook(frames: Iterable[pl.DataFrame], path: Path, unnamed: Sequence[str]) -> None:
+    """Not polars' ``write_excel``, which holds every cell in memory and runs ``{=...}``."""
     with tempfile.TemporaryDirectory(prefix="elmvar-") as scratch, path.open("wb") as file:
         settings = {"constant_memory": True, "tmpdir": scratch, "use_zip64": True}
         book = xlsxwriter.Workbook(file, settings)
-        sheet = book.add_worksheet()
+        sheet, n_rows = book.add_worksheet(), 0
+        sheet.add_write_handler(str, _write_text)
         try:
-            _fill(book, sheet, frames, unnamed)
+            for index, frame in enumerate(frames):
+                if index == 0:
+                    _write_header(book, sheet, frame.schema, unnamed)
+                check_row_count(n_rows + frame.height)
+                for row in pl.DataFrame([_storable(column) for column in frame]).iter_rows():
+                    sheet.write_row(n_rows := n_rows + 1, 0, row)
             book.close()
         except XlsxFileError as error:
             raise OSError(str(error)) from error
@@ -36,28 +47,14 @@ def write_workbook(frames: Iterable[pl.DataFrame], path: Path, unnamed: Sequence
             sheet.row_data_fh.close()
 
 
-def _fill(book: Any, sheet: Any, frames: Iterable[pl.DataFrame], unnamed: Sequence[str]) -> None:
-    n_rows = 0
-    for index, frame in enumerate(frames):
-        if index == 0:
-            _write_header(book, sheet, ["" if c in unnamed else c for c in frame.columns])
-        check_row_count(n_rows + frame.height)
-        frame = pl.DataFrame([_storable(column) for column in frame])
-        writers = [_writer(book, sheet, dtype) for dtype in frame.dtypes]
-        for row in frame.iter_rows():
-            n_rows += 1
-            for position, (write, value) in enumerate(zip(writers, row, strict=True)):
-                if value is not None and value != "":
-                    write(n_rows, position, value)
-
-
-def _write_header(book: Any, sheet: Any, titles: list[str]) -> None:
-    if len(titles) > _MAX_COLUMNS:
+def _write_header(book: Any, sheet: Any, schema: pl.Schema, unnamed: Sequence[str]) -> None:
+    if len(schema) > _MAX_COLUMNS:
         raise ValueError(f"A sheet holds {_MAX_COLUMNS:,} columns. {_ADVICE}")
-    bold = book.add_format({"bold": True})
-    for position, title in enumerate(titles):
-        sheet.set_column(position, position, min(max(len(title) + 2, 12), 40))
-        _write_text(sheet, 0, position, title, bold)
+    for position, (name, dtype) in enumerate(schema.items()):
+        look = book.add_format({"num_format": _NUMBER_FORMATS.get(dtype.base_type(), "General")})
+        sheet.set_column(position, position, min(max(len(name) + 2, _NARROWEST), _WIDEST), look)
+    titles = ["" if name in unnamed else name for name in schema]
+    sheet.write_row(0, 0, titles, book.add_format({"bold": True}))
     sheet.freeze_panes(1, 0)
 
 
@@ -65,11 +62,11 @@ def _storable(column: pl.Series) -> pl.Series:
     """The column in a type that a sheet holds exactly; failing that, as text."""
     if column.dtype.is_float() and not column.is_infinite().any():
         return column.fill_nan(None)
-    if column.dtype.is_integer() and (column.cast(pl.Float64).abs() < 1e15).all():
+    if column.dtype.is_integer() and (column.cast(pl.Float64).abs() < _EXACT_INTEGERS).all():
         return column
     if column.dtype in (pl.Date, pl.Datetime):
         is_naive = getattr(column.dtype, "time_zone", None) is None
-        if is_naive and (column.cast(pl.Datetime("us")) >= datetime(1900, 3, 1)).all():
+        if is_naive and (column.cast(pl.Datetime("us")) >= _FIRST_DATE).all():
             return column
     if column.dtype == pl.Boolean:
         return column
@@ -82,21 +79,9 @@ def _storable(column: pl.Series) -> pl.Series:
     return text
 
 
-def _writer(book: Any, sheet: Any, dtype: pl.DataType) -> Callable[[int, int, Any], object]:
-    if dtype.is_temporal():
-        look = book.add_format({"num_format": "yyyy-mm-dd" + " hh:mm:ss" * (dtype != pl.Date)})
-        return lambda row, column, value: sheet.write_datetime(row, column, value, look)
-    if dtype == pl.String:
-        return lambda row, column, value: _write_text(sheet, row, column, value)
-    write: Callable[[int, int, Any], object] = (
-        sheet.write_boolean if dtype == pl.Boolean else sheet.write_number
-    )
-    return write
-
-
-def _write_text(sheet: Any, row: int, column: int, text: str, *look: Any) -> None:
+def _write_text(sheet: Any, row: int, column: int, text: str, *look: Any) -> Any:
     if text.startswith("<r>") and text.endswith("</r>"):
         # xlsxwriter would take this for its own markup and copy it into the file unescaped.
-        sheet.write_rich_string(row, column, text[:1], text[1:2], text[2:], *look)
-    else:
-        sheet.write_string(row, column, text, *look)
+        pieces = (text[:1], text[1:2], text[2:], *filter(None, look))
+        return sheet.write_rich_string(row, column, *pieces)
+    return sheet.write_string(row, column, text, *look) if text else 0
