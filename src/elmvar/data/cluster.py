@@ -13,7 +13,7 @@ from elmvar.linalg.backend import HOST
 from elmvar.linalg.workers import one_blas_thread
 from elmvar.progress import report
 
-_FAN_IN = 4
+_FAN_IN = 4  # summaries that one task merges, and so holds in memory at once
 
 
 def task(function: Callable[..., Any], *arguments: Any) -> Any:

@@ -16,6 +16,9 @@ if TYPE_CHECKING:
 
 _PANEL_INCHES = 4.6
 _HATCH = "///"
+_PANEL_SHAPES = (0.35, 1.4)  # height over width: flatter or taller leaves no room for labels
+_COLOURED_QUANTILES = (0.005, 0.995)  # a few extreme cells do not set the scale
+_FEWEST_TO_SCALE_BY = 0.05  # share of the cells; with fewer, the extrapolated ones count too
 
 
 @dataclass(frozen=True)
@@ -37,7 +40,7 @@ def side_by_side(
 ) -> "Figure":
     """A row of two maps for each target. ``corners`` are x and y, each (rows + 1, columns + 1)."""
     x, y = corners
-    shape = float(np.clip(aspect * np.ptp(y) / np.ptp(x), 0.35, 1.4))
+    shape = float(np.clip(aspect * np.ptp(y) / np.ptp(x), *_PANEL_SHAPES))
     size = (2 * _PANEL_INCHES + 2.4, len(surfaces) * (_PANEL_INCHES * shape + 0.7) + 0.4)
     figure: Figure = require("matplotlib.figure", "raster").Figure(size, layout="compressed")
     panels = figure.subplots(len(surfaces), 2, sharex=True, sharey=True, squeeze=False)
@@ -60,8 +63,8 @@ def side_by_side(
 def _colour_range(values: Array, extrapolating: Array) -> Array:
     """Wild cells, far from the data, would otherwise use up the whole scale."""
     for shown in (np.isfinite(values) & ~extrapolating, np.isfinite(values)):
-        if shown.sum() > 0.05 * np.isfinite(values).sum():
-            return np.asarray(np.quantile(values[shown], [0.005, 0.995]))
+        if shown.sum() > _FEWEST_TO_SCALE_BY * np.isfinite(values).sum():
+            return np.asarray(np.quantile(values[shown], _COLOURED_QUANTILES))
     return np.array([0.0, 1.0])
 
 

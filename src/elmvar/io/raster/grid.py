@@ -1,6 +1,7 @@
 """A raster's cells and where they lie."""
 
 import math
+import sys
 from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any
@@ -12,10 +13,11 @@ from elmvar.extras import require
 from elmvar.io.names import quote
 from elmvar.linalg.backend import Array
 
-MAX_CELLS = 2_000_000_000
-TILE = 256
+MAX_CELLS = 2_000_000_000  # beyond it, a slip in --resolution is likelier than days of work
+TILE = 256  # cells a side: GDAL's own default
 
 _TOLERANCE = 1e-3  # of a cell: programs round a grid's corner differently
+_MOST_LONGITUDE, _MOST_LATITUDE = 361, 91  # a global grid's edge lies half a cell past its centres
 
 
 @dataclass(frozen=True)
@@ -59,13 +61,13 @@ class Grid:
             raise ValueError("--extent is XMIN YMIN XMAX YMAX, each minimum below its maximum.")
         size = check_number("--resolution", resolution, above=0)
         system = None if crs is None else _parse_crs(crs)
-        in_degrees = max(-west, east) <= 361 and max(-south, north) <= 91
+        in_degrees = max(-west, east) <= _MOST_LONGITUDE and max(-south, north) <= _MOST_LATITUDE
         if system is not None and system.is_geographic and not in_degrees:
             raise ValueError(
                 f"--crs {quote(crs)} is in degrees, but --extent is not longitudes and latitudes."
             )
         width, height = (
-            max(math.ceil(min(span / size, 1e18) - _TOLERANCE), 1)
+            max(math.ceil(min(span / size, sys.maxsize) - _TOLERANCE), 1)
             for span in (east - west, north - south)
         )
         transform = require("rasterio", "raster").Affine(size, 0, west, 0, -size, north)
