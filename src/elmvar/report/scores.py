@@ -13,6 +13,7 @@ from elmvar.io.names import listing
 from elmvar.linalg.backend import Array
 from elmvar.prediction import Prediction
 from elmvar.progress import report
+from elmvar.uncertainty.skill import skill
 
 SAMPLE_ROWS = 20_000
 
@@ -112,7 +113,6 @@ class _Sums:
         scores = []
         for name, means in zip(names, (self._totals / self.n_rows).tolist(), strict=True):
             squared_error, shift, squared_shift, *interval_scores = means
-            variance = squared_shift - shift**2
-            r2 = 1 - squared_error / variance if variance > 0 else None
+            r2 = skill(squared_error, squared_shift - shift**2)
             scores.append(Scores(name, squared_error**0.5, r2, *interval_scores))
         return scores
