@@ -1,0 +1,1 @@
+"""What a fitted model has learnt: importance, gradients, Shapley values and Sobol indices."""
