@@ -10,7 +10,7 @@ import polars as pl
 import pytest
 from polars.testing import assert_frame_equal
 
-from elmvar.io import limits, spool, table
+from elmvar.io import limits, table
 from elmvar.io.text import records
 
 CLEAN = "depth,site,y\n1.5,Nörth,10\n2.5,South Bay,20\n4,Nörth,30\n8.25,South Bay,45\n"
@@ -87,7 +87,6 @@ def test_saved_forms_give_the_clean_rows(understand, name):
         (b"PAR1\x15\x04 and then nothing", "damaged or incomplete Parquet"),
         (bytes(range(256)) * 4, "is not a table"),
         ('[{"x": 1, "y": 2}]', "is JSON"),
-        (CLEAN.encode() + "5,Nörth,1\n".encode("cp1252"), "mixes UTF-8 with another encoding"),
     ],
 )
 def test_broken_files_are_named(understand, content, message):
@@ -135,6 +134,13 @@ def test_other_scripts_are_detected(understand, encoding, words):
     assert understand(content.encode(encoding)).frame["site"][:2].to_list() == words
 
 
+@pytest.mark.parametrize("words", [("°C", "µg/m³"), ("€", "£"), ("Größe", "Süd"), ("año", "Évora")])
+def test_a_guessed_western_encoding_is_told(understand, words):
+    found = understand("site,y\n{},1\n{},2\n".format(*words).encode("cp1252"))
+    assert tuple(found.frame["site"]) == words
+    assert "read as cp1252. --encoding" in found.remarks
+
+
 def test_encoding_and_separator_can_be_given(understand):
     content = "site:y\nŁódź:1\nŁódź:2\nŁódź:4\n".encode("cp1250")
     assert understand(content, encoding="cp1250", separator=":").frame["site"][0] == "Łódź"
@@ -149,7 +155,7 @@ def test_small_blocks_on_disk_give_the_same_rows_and_lines(understand, monkeypat
     whole = understand(content).frame
     monkeypatch.setattr(records, "BLOCK_CHARACTERS", 311)
     monkeypatch.setattr(table, "CHUNK_CELLS", 900)
-    monkeypatch.setattr(spool, "MEMORY_BYTES", 0)
+    monkeypatch.setattr(table, "MEMORY_BYTES", 1)
     assert whole["y"].to_list() == list(range(400))
     assert_frame_equal(understand(content).frame, whole)
     with pytest.raises(ValueError, match="line 400: 'oops'"):

@@ -1,12 +1,11 @@
 """Arrays and frames as one matrix of floats.
 
 The coding needs no knowledge of other rows, so any piece of the data can be coded alone: a gap is
-NaN, a date is days since 1970, and text is a 48-bit hash.
+NaN, a date is days since 1970, a duration or time of day is hours, and text is a 48-bit hash.
 """
 
 import datetime
 import hashlib
-import re
 from collections.abc import Sequence
 from numbers import Number
 from typing import Any
@@ -15,16 +14,16 @@ import narwhals as nw
 import numpy as np
 from sklearn.utils.validation import check_array
 
+from elmvar.data.kinds import BOOLEAN as BOOLEAN
+from elmvar.data.kinds import DATE as DATE
+from elmvar.data.kinds import MOST, Kind
+from elmvar.data.kinds import NUMBER as NUMBER
+from elmvar.data.kinds import TEXT as TEXT
+from elmvar.data.times import DurationUnit, as_days, on_clock
 from elmvar.linalg.backend import Array
 
-NUMBER, TEXT, BOOLEAN, DATE = "number", "text", "boolean", "date"
-
-_DAY = np.timedelta64(1, "D")
-_EPOCH = np.datetime64(0, "s")
-_DISGUISES = {
-    "numbers": re.compile(r"\W*\d[\d,.' ]*[.,]\d+(?:[eE][-+]?\d+)?\W*"),
-    "dates": re.compile(r"\s*\d{1,4}([-/.])\d\d?\1\d{1,4}(?:[T ].*)?"),
-}
+_SNIFFED_ROWS = 1000
+_FEW_LABELS = 12  # so few may well be classes, however they are spelt
 
 
 def column_names(table: Any) -> tuple[str, ...] | None:
@@ -55,37 +54,48 @@ def time_zones(table: Any) -> tuple[str | None, ...]:
     return tuple(getattr(dtype, "time_zone", None) for dtype in dtypes)
 
 
-def in_zones(table: Any, zones: Sequence[str | None]) -> Any:
-    """The table with its zoned times on the clocks of ``zones``, as daily cycles were learnt."""
-    if isinstance(table, np.ndarray) or not any(zones):
-        return table
-    for series, own, zone in zip(table.iter_columns(), time_zones(table), zones, strict=True):
-        if not (own and zone) or own == zone:
-            continue
-        if fixed := re.fullmatch(r"(?:UTC)?([-+])(\d\d):(\d\d)", zone):  # polars has no such zones
-            minutes = int(fixed[1] + "1") * (60 * int(fixed[2]) + int(fixed[3]))
-            universal = series.dt.convert_time_zone("UTC").dt.replace_time_zone(None)
-            table = table.with_columns(universal.dt.offset_by(f"{minutes}m"))
-        else:
-            table = table.with_columns(series.dt.convert_time_zone(zone))
-    return table
+def native_kind(dtype: nw.dtypes.DType) -> Kind | None:
+    """The kind that a frame's type settles; None for strings, objects and nested types."""
+    if dtype.is_numeric() or dtype in (nw.Duration, nw.Time):
+        return NUMBER
+    if dtype in (nw.Date, nw.Datetime):
+        return DATE
+    if dtype in (nw.Categorical, nw.Enum):
+        return TEXT
+    return BOOLEAN if dtype == nw.Boolean else None
 
 
 def disguised_as_text(table: Any, index: int) -> str | None:
     """Whether a text column mostly spells "numbers" or "dates", judged by its first rows."""
-    column = table[:1000, index]
-    if isinstance(column, nw.Series) and column.dtype in (nw.Categorical, nw.Enum):
+    column = table[:_SNIFFED_ROWS, index]
+    if isinstance(column, nw.Series) and native_kind(column.dtype):
         return None
     items = column.tolist() if isinstance(column, np.ndarray) else column.to_list()
-    texts = {str(item) for item in items if not _is_gap(item)}
-    for what, pattern in _DISGUISES.items():
-        if sum(bool(pattern.fullmatch(text)) for text in texts) > max(0.8 * len(texts), 12):
+    texts = {str(item).strip() for item in items if not _is_gap(item)}
+    if sum(any(map(str.isdigit, text)) for text in texts) <= _FEW_LABELS:
+        return None
+    import polars as pl  # slow to import, and seldom needed
+
+    from elmvar.data import dates, numbers
+
+    cells = pl.Series([text.encode(errors="replace").decode() for text in texts])
+    measured = numbers.read_both_ways(cells).select(pl.coalesce("point", "comma") % 1 != 0)
+    readings = {"dates": dates.read_both_ways(cells)}
+    if measured.to_series().any():  # whole numbers are often codes
+        readings["numbers"] = measured
+    for what, values in readings.items():
+        if values.select(pl.coalesce(pl.all()).count()).item() > MOST * len(texts):
             return what
     return None
 
 
-def encode(table: Any, kinds: Sequence[str] | None = None) -> tuple[Array, tuple[str, ...]]:
-    """The coded matrix and each column's kind, read as ``kinds`` if they are given."""
+def encode(
+    table: Any,
+    kinds: Sequence[str] | None = None,
+    zones: Sequence[str | None] = (),
+    duration_unit: DurationUnit = "h",
+) -> tuple[Array, tuple[str, ...]]:
+    """The coded matrix and each column's kind, read as ``kinds`` and in ``zones`` if given."""
     if isinstance(table, np.ndarray):
         if table.dtype.kind in "biuf" and not {TEXT, DATE} & set(kinds or ()):
             own = BOOLEAN if table.dtype.kind == "b" else NUMBER
@@ -95,12 +105,19 @@ def encode(table: Any, kinds: Sequence[str] | None = None) -> tuple[Array, tuple
         columns = ((series.name, series) for series in table.iter_columns())
     matrix, found = np.empty(table.shape, order="F"), []
     for index, (name, column) in enumerate(columns):
-        matrix[:, index], kind = encode_column(column, kinds[index] if kinds else None, name)
+        expected, zone = kinds[index] if kinds else None, zones[index] if zones else None
+        matrix[:, index], kind = encode_column(column, expected, name, zone, duration_unit)
         found.append(kind)
     return matrix, tuple(found)
 
 
-def encode_column(column: Any, expected: str | None, name: object) -> tuple[Array, str]:
+def encode_column(
+    column: Any,
+    expected: str | None,
+    name: object,
+    zone: str | None = None,
+    duration_unit: DurationUnit = "h",
+) -> tuple[Array, str]:
     """One column's codes and kind. ``column`` is a narwhals series or a flat array."""
     if isinstance(column, nw.Series):
         if column.dtype in (nw.String, nw.Categorical, nw.Enum) and expected in (None, TEXT):
@@ -109,9 +126,9 @@ def encode_column(column: Any, expected: str | None, name: object) -> tuple[Arra
             unsure = expected is None and column.dtype == nw.String and not gaps.all()
             if not unsure or isinstance(items[int(gaps.argmin())], str):
                 return _hash_text(items, gaps), TEXT
-        column = _series_values(column, exact=expected == TEXT)
+        column = _series_values(on_clock(column, zone), exact=expected == TEXT)
     try:
-        values, kind = _typed(column)
+        values, kind = _typed(column, duration_unit)
     except TypeError:
         found = {type(item).__name__ for item in column[~_gaps(column)]}
         raise TypeError(
@@ -131,8 +148,6 @@ def encode_column(column: Any, expected: str | None, name: object) -> tuple[Arra
 
 def _series_values(series: nw.Series[Any], exact: bool) -> Array:
     dtype = series.dtype
-    if isinstance(dtype, nw.Datetime) and dtype.time_zone:
-        return series.dt.replace_time_zone(None).to_numpy()  # daily cycles follow the local clock
     if (dtype.is_numeric() and not exact) or dtype.is_float():
         return series.cast(nw.Float64).to_numpy().astype(float)
     if dtype in (nw.Datetime, nw.Date, nw.Duration):
@@ -142,12 +157,12 @@ def _series_values(series: nw.Series[Any], exact: bool) -> Array:
     return values
 
 
-def _typed(column: Array) -> tuple[Array | None, str]:
+def _typed(column: Array, duration_unit: DurationUnit = "h") -> tuple[Array | None, str]:
     """A flat array's kind, and its values as floats unless it is text."""
     if column.dtype.kind == "M":
-        return (column - _EPOCH) / _DAY, DATE
+        return as_days(column), DATE
     if column.dtype.kind == "m":
-        return column / _DAY, NUMBER
+        return column / np.timedelta64(1, duration_unit), NUMBER
     if column.dtype.kind in "biuf":
         return column.astype(float), BOOLEAN if column.dtype.kind == "b" else NUMBER
     present = ~_gaps(column)
@@ -157,15 +172,16 @@ def _typed(column: Array) -> tuple[Array | None, str]:
     types = set(map(type, items))
     if types and all(issubclass(kind, datetime.date | np.datetime64) for kind in types):
         naive = [i.replace(tzinfo=None) if isinstance(i, datetime.datetime) else i for i in items]
-        values[present] = (np.array(naive, dtype="datetime64[us]") - _EPOCH) / _DAY
+        values[present] = as_days(np.array(naive, dtype="datetime64[us]"))
         return values, DATE
-    if types and all(issubclass(kind, datetime.timedelta) for kind in types):
-        values[present] = [item / datetime.timedelta(1) for item in items]
+    if types and all(issubclass(kind, datetime.timedelta | np.timedelta64) for kind in types):
+        values[present] = items.astype("timedelta64[us]") / np.timedelta64(1, duration_unit)
         return values, NUMBER
     if any(issubclass(kind, complex | list | tuple | np.ndarray) for kind in types):
         raise TypeError
     if types == {datetime.time}:
-        values[present] = [item.hour + item.minute / 60 + item.second / 3600 for item in items]
+        seconds = [60 * (60 * t.hour + t.minute) + t.second + t.microsecond / 1e6 for t in items]
+        values[present] = np.array(seconds) / 3600
         return values, NUMBER
     try:
         values[present] = items.astype(float)

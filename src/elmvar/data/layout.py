@@ -17,10 +17,10 @@ from elmvar.data.columns import (
     disguised_as_text,
     encode,
     encode_column,
-    in_zones,
     time_zones,
 )
 from elmvar.data.sources import Chunk
+from elmvar.data.times import DurationUnit
 from elmvar.linalg.backend import Array
 
 MAX_INPUTS = 10_000
@@ -38,6 +38,7 @@ class Layout:
     target_names: tuple[str, ...]
     flat: bool  # y had one dimension
     numeric_only: bool  # ClassicELM: no text, dates or gaps
+    duration_unit: DurationUnit = "h"
 
     @property
     def labels(self) -> tuple[str, ...]:
@@ -71,7 +72,7 @@ class Layout:
 
     def inputs(self, table: Any, first_row: int = 0) -> Array:
         """The coded inputs of a table from `as_table`."""
-        X, _ = encode(in_zones(table, self.zones), self.kinds)
+        X, _ = encode(table, self.kinds, self.zones, self.duration_unit)
         remedy = "Correct or remove them."
         if self.numeric_only:
             remedy = "Correct or remove them, or use ELMRegressor, which takes gaps."
@@ -84,7 +85,7 @@ class Layout:
         if table.shape[1] != len(self.kinds) or column_names(table) != self.names:
             raise ValueError(f"The columns of X change at row {first_row:,}. Keep them the same.")
         X = self.inputs(table, first_row)
-        y = _read_targets(batch.y)[0]
+        y = _read_targets(batch.y, self.duration_unit)[0]
         _require_length("y", y, len(X))
         y = y.reshape(len(y), -1)
         _require_usable("y", y, first_row, False, "Leave those rows out.")
@@ -93,7 +94,7 @@ class Layout:
         return Chunk(X, y, weight, groups)
 
 
-def _read_targets(y: Any) -> tuple[Array, tuple[str, ...]]:
+def _read_targets(y: Any, duration_unit: DurationUnit = "h") -> tuple[Array, tuple[str, ...]]:
     """``y`` as numbers, with one or two dimensions, and the targets' names."""
     if y is None:
         raise ValueError("Fitting requires y to be passed, but the target y is None.")
@@ -113,7 +114,7 @@ def _read_targets(y: Any) -> tuple[Array, tuple[str, ...]]:
     count = table.shape[1]
     names = names or (("y",) if count == 1 else tuple(f"y{index}" for index in range(count)))
     try:
-        targets, _ = encode(table, [NUMBER] * count)
+        targets, _ = encode(table, [NUMBER] * count, (), duration_unit)
     except ValueError:
         raise ValueError("y must hold numbers: elmvar does regression, not classes.") from None
     return targets[:, 0] if flat else targets, names

@@ -9,18 +9,11 @@ from typing import cast
 
 import polars as pl
 
-from elmvar.io import dates, limits, numbers
+from elmvar.data import dates, numbers
+from elmvar.data.kinds import Decimal, Kind
+from elmvar.io import limits
 from elmvar.io.gaps import NUMBER_GAPS, numbers_without_gaps, without_gaps
-from elmvar.io.options import Decimal
-from elmvar.io.readings import (
-    BOOLEANS,
-    Kind,
-    as_text,
-    is_readable,
-    labels,
-    native_kind,
-    native_numbers,
-)
+from elmvar.io.readings import BOOLEANS, as_text, is_readable, labels, native_kind, native_numbers
 from elmvar.io.table import Table
 from elmvar.progress import report
 

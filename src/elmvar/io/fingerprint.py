@@ -3,12 +3,10 @@
 import zlib
 from collections.abc import Iterable
 from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any
 
-import numpy as np
-import polars as pl
-from numpy.typing import NDArray
-
-from elmvar.linalg.hashing import row_hashes
+if TYPE_CHECKING:
+    import polars as pl
 
 SIZE = 128
 BITS = 48  # JSON readers hold no more than 53
@@ -20,8 +18,12 @@ class Fingerprint:
 
     hashes: tuple[int, ...] = ()
 
-    def adding(self, rows: pl.DataFrame) -> "Fingerprint":
+    def adding(self, rows: "pl.DataFrame") -> "Fingerprint":
         """With these typed rows too: the inputs and then the targets, in the model's order."""
+        import numpy as np  # not at the top, so that reading a model's notes stays quick
+
+        from elmvar.linalg.hashing import row_hashes
+
         values = np.column_stack([_as_floats(column) for column in rows])
         hashes = row_hashes(values) >> np.uint64(64 - BITS)
         if len(self.hashes) == SIZE:
@@ -41,11 +43,13 @@ def _smallest(hashes: Iterable[int]) -> Fingerprint:
     return Fingerprint(tuple(sorted(set(hashes))[:SIZE]))
 
 
-def _as_floats(column: pl.Series) -> NDArray[np.float64]:
+def _as_floats(column: "pl.Series") -> Any:
+    import polars as pl
+
     if column.dtype == pl.String:
         distinct = column.drop_nulls().unique()
         codes = [zlib.crc32(label.encode()) for label in distinct]
         column = column.replace_strict(distinct, codes, default=None, return_dtype=pl.Int64)
     elif column.dtype == pl.Float64:
         column = column.cast(pl.Float32)  # spreadsheets change the last digits
-    return np.asarray(column.to_physical().cast(pl.Float64).to_numpy(), dtype=np.float64)
+    return column.to_physical().cast(pl.Float64).to_numpy()

@@ -13,10 +13,11 @@ from elmvar.io.gaps import NUMBER_GAPS
 from elmvar.io.names import count, fold, listing, quote, skeleton, tidy
 from elmvar.io.subtotals import Subtotals
 
-HEAD_ROWS = 200
+HEAD_ROWS = 200  # the header is sought among so many
 LINE = "\0line"  # no cell holds a NUL, so no column has this name
 
-_FOOT_ROWS = 20
+_FOOT_ROWS = 20  # notes below a table are seldom longer
+_TYPED_ROWS = 30  # enough to tell a column of numbers from one of words
 _FIGURE = re.compile(r"[-+−($€£¥\s]*[.,]?\d[\d\s.,:/'%$€£)-]*(?:[eE][-+]?\d+)?")
 _STARTS_AS_NUMBER = re.compile(r"\W*(?:[A-Z]{3} ?\W*)?\d(?!/|0\^)")  # unlike 1/s and 10^3 m
 _TOTAL = re.compile(r"(grand |sub)?totals?|totale|totaal|sum|summe|somme|suma|gesamt|合计|合計")
@@ -109,7 +110,7 @@ def _is_among_summaries(above: list[Row], below: list[Row]) -> bool:
 def _figure_columns(rows: list[Row]) -> list[int]:
     """The columns that hold mostly numbers or dates."""
     balance: Counter[int] = Counter()
-    for row in rows[:30]:
+    for row in rows[:_TYPED_ROWS]:
         for i, cell in enumerate(row):
             if not _is_gap(cell):
                 balance[i] += 1 if _is_figure(cell) else -1

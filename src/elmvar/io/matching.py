@@ -8,7 +8,7 @@
 import os
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import polars as pl
@@ -16,11 +16,10 @@ import polars as pl
 from elmvar.io.evidence import gather_evidence
 from elmvar.io.fingerprint import Fingerprint
 from elmvar.io.names import count, find_name, hint, listing, quote, require_name
-from elmvar.io.notes import TableNotes
+from elmvar.io.notes import Reading, TableNotes
 from elmvar.io.options import ReadOptions
-from elmvar.io.readings import ColumnReader, Reading
+from elmvar.io.readings import ColumnReader
 from elmvar.io.sniffing import Conventions
-from elmvar.io.spool import replay
 from elmvar.io.summaries import TotalCheck
 from elmvar.io.table import Chunk, Table, open_table
 from elmvar.io.training import NUMBERS_ONLY
@@ -41,9 +40,14 @@ class ModelColumns:
     @staticmethod
     def of(model: Any) -> "ModelColumns":
         notes, summary = TableNotes.from_json(model._notes), model.summary_
+
+        def reading(name: str, kind: Any) -> Reading:
+            noted = notes.readings.get(name, Reading(kind))
+            return replace(noted, duration_unit=model._layout.duration_unit)
+
         return ModelColumns(
-            inputs={n: notes.readings.get(n, Reading(k)) for n, k in summary["inputs"].items()},
-            targets={n: notes.readings.get(n, Reading("number")) for n in model.target_names_},
+            inputs={name: reading(name, kind) for name, kind in summary["inputs"].items()},
+            targets={name: reading(name, "number") for name in model.target_names_},
             named=hasattr(model, "feature_names_in_"),
             numbers_only=summary["estimator"] == "ClassicELM",
             missing=notes.missing,
@@ -151,7 +155,8 @@ class MatchedTable:
         return pl.DataFrame(columns)
 
     def __iter__(self) -> Iterator[Rows]:
-        for chunk, typed in zip(self.table.chunks(), replay(self._kept), strict=True):
+        kept = self.table.spool.replay(self._kept)
+        for chunk, typed in zip(self.table.chunks(), kept, strict=True):
             inputs = typed[list(self.model.inputs)]
             yield Rows(chunk, inputs, typed[list(self._targets)], self.model.for_model(inputs))
 

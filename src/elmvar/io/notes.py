@@ -5,14 +5,41 @@ This is part of the saved format: later releases may add keys, but must go on re
 
 import math
 from dataclasses import dataclass, field
-from typing import Any, get_args
+from typing import Any, Literal, get_args
 
+from elmvar.data.kinds import CLOCK, PERCENT, DateOrder, Decimal, Kind
 from elmvar.io import fingerprint, limits
 from elmvar.io.fingerprint import Fingerprint
-from elmvar.io.options import DateOrder, Decimal
-from elmvar.io.readings import Kind, Reading
+from elmvar.io.names import quote
 
 _STORED = ("decimal", "thousands", "unit", "size", "order", "spellings")
+
+
+@dataclass(frozen=True)
+class Reading:
+    """A column's type and spelling. A cell that needs a convention that is None is an error."""
+
+    kind: Kind
+    decimal: Decimal | None = None
+    thousands: bool = False  # whether thousands separators were seen
+    unit: str = ""
+    size: float | None = None  # mean magnitude, to tell whether a later 25 means 25%
+    order: DateOrder | None = None
+    spellings: tuple[str, ...] | None = None  # None leaves labels as they are
+    scale: float = 1.0
+    duration_unit: Literal["h", "D"] = "h"  # the model's
+
+    def describe(self) -> str:
+        details = {
+            "decimal comma": self.decimal == "comma",
+            "thousands separators": self.thousands,
+            "25% read as 0.25": self.unit == PERCENT,
+            "1:30 read as 1.5": self.unit == CLOCK,
+            f"in {quote(self.unit)}": self.unit not in ("", PERCENT, CLOCK),
+            str(self.order).replace("-", " "): self.order is not None,
+        }
+        kind = {"boolean": "yes/no"}.get(self.kind, self.kind)
+        return ", ".join([kind, *(detail for detail, holds in details.items() if holds)])
 
 
 @dataclass(frozen=True)

@@ -1,10 +1,8 @@
 """What a user can say about a file where it cannot speak for itself."""
 
 from dataclasses import dataclass
-from typing import Literal
 
-Decimal = Literal["point", "comma"]
-DateOrder = Literal["day-first", "month-first", "year-first"]
+from elmvar.data.kinds import DateOrder, Decimal
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -2,72 +2,40 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Literal, NoReturn
+from functools import cache
+from typing import NoReturn
 
+import narwhals as nw
 import polars as pl
 
-from elmvar.io import dates, numbers
+from elmvar.data import columns, dates, numbers
+from elmvar.data.kinds import NUMBER, Kind
+from elmvar.data.numbers import plain_numbers
+from elmvar.data.times import DurationUnit, on_clock
 from elmvar.io.categories import respell
 from elmvar.io.gaps import GAPS, NUMBER_GAPS, numbers_without_gaps, without_gaps
 from elmvar.io.names import quote
-from elmvar.io.numbers import plain_numbers
-from elmvar.io.options import DateOrder, Decimal
+from elmvar.io.notes import Reading as Reading
 from elmvar.io.table import Chunk
-
-Kind = Literal["number", "text", "boolean", "date"]
 
 BOOLEANS = {"true": True, "false": False, "yes": True, "no": False}
 _SHORT_BOOLEANS = {"t": True, "f": False, "y": True, "n": False, "1": True, "0": False}
 
 
-@dataclass(frozen=True)
-class Reading:
-    """A column's type and spelling. A cell that needs a convention that is None is an error."""
-
-    kind: Kind
-    decimal: Decimal | None = None
-    thousands: bool = False  # whether thousands separators were seen
-    unit: str = ""
-    size: float | None = None  # mean magnitude, to tell whether a later 25 means 25%
-    order: DateOrder | None = None
-    spellings: tuple[str, ...] | None = None  # None leaves labels as they are
-    scale: float = 1.0
-
-    def describe(self) -> str:
-        details = {
-            "decimal comma": self.decimal == "comma",
-            "thousands separators": self.thousands,
-            "25% read as 0.25": self.unit == numbers.PERCENT,
-            "1:30 read as 1.5": self.unit == numbers.CLOCK,
-            f"in {quote(self.unit)}": self.unit not in ("", numbers.PERCENT, numbers.CLOCK),
-            str(self.order).replace("-", " "): self.order is not None,
-        }
-        kind = {"boolean": "yes/no"}.get(self.kind, self.kind)
-        return ", ".join([kind, *(detail for detail, holds in details.items() if holds)])
-
-
+@cache
 def native_kind(dtype: pl.DataType) -> Kind | None:
-    """The kind that a Parquet type settles; None for strings and for nested types."""
-    if dtype.is_numeric() or dtype in (pl.Duration, pl.Time):
-        return "number"
-    if dtype in (pl.Date, pl.Datetime):
-        return "date"
-    if dtype in (pl.Categorical, pl.Enum):
-        return "text"
-    return "boolean" if dtype == pl.Boolean else None
+    return columns.native_kind(nw.from_native(pl.Series(dtype=dtype), series_only=True).dtype)
 
 
 def is_readable(dtype: pl.DataType) -> bool:
     return dtype in (pl.String, pl.Null) or native_kind(dtype) is not None
 
 
-def native_numbers(cells: pl.Series) -> pl.Series:
-    """Times and durations are in hours, as they are when written 1:30."""
-    if cells.dtype == pl.Duration:
-        return cells.dt.total_microseconds() / 3.6e9
-    if cells.dtype == pl.Time:
-        return cells.cast(pl.Int64) / 3.6e12
-    return cells.cast(pl.Float64)
+def native_numbers(cells: pl.Series, duration_unit: DurationUnit = "h") -> pl.Series:
+    """A typed column's numbers, just as the estimators would read them."""
+    series = nw.from_native(cells, series_only=True)
+    values, _ = columns.encode_column(series, NUMBER, cells.name, None, duration_unit)
+    return pl.Series(cells.name, values, nan_to_null=True)
 
 
 def as_text(cells: pl.Series) -> pl.Series:
@@ -107,7 +75,7 @@ class ColumnReader:
     def _numbers(self, chunk: Chunk, cells: pl.Series) -> pl.Series:
         reading = self.reading
         if native_kind(cells.dtype) in ("number", "boolean"):
-            return native_numbers(cells)
+            return native_numbers(cells, reading.duration_unit)
         cells = as_text(cells)
         if not reading.unit and (plain := plain_numbers(cells, reading.decimal)) is not None:
             return plain
@@ -148,7 +116,7 @@ class ColumnReader:
 
     def _dates(self, chunk: Chunk, cells: pl.Series) -> pl.Series:
         if native_kind(cells.dtype) == "date":
-            local = cells.dt.replace_time_zone(None) if cells.dtype == pl.Datetime else cells
+            local: pl.Series = on_clock(nw.from_native(cells, series_only=True), None).to_native()
             return local.cast(dates.DATETIME)
         text = without_gaps(as_text(cells), NUMBER_GAPS, self.missing)
         distinct = text.drop_nulls().unique()

@@ -3,6 +3,7 @@
 import re
 from dataclasses import dataclass, fields, replace
 
+from elmvar.data.ids import nearly_all_differ
 from elmvar.io import limits
 from elmvar.io.evidence import Evidence, Labels
 from elmvar.io.names import find_name, fold, quote, require_name
@@ -11,6 +12,7 @@ from elmvar.io.table import Table
 _ID_WORDS = {"id", "uid", "uuid", "key", "index", "idx", "rownames", "rowid", "unnamed", "serial"}
 _ID_NAMES = {"#", "no", "nr", "num", "number", "row", "record", "obs", "case", "sample"}
 _DATE_WORDS = {"date", "datetime", "datum", "fecha"}
+_DATE_NUMBERS = ((10_000, 80_000), (19_000_101, 21_001_231))  # 1927 to 2119; 1900 to 2100
 # A column that counts 1, 2, 3 under one of these names is an axis, not a row number.
 _AXIS_WORDS = {
     *("x", "y", "z", "t", "time", "times", "step", "period", "cycle", "cycles", "epoch", "age"),
@@ -104,14 +106,13 @@ def looks_like_code(name: str, seen: Evidence) -> bool:
 
 def number_is_date(name: str, seen: Evidence) -> bool:
     """Under a name like ``date``, 45322 is a spreadsheet's day count and 20240131 a date."""
-    spans = ((10_000, 80_000), (19_000_101, 21_001_231))
-    in_span = any(low <= seen.lowest <= seen.highest < high for low, high in spans)
+    in_span = any(low <= seen.lowest <= seen.highest < high for low, high in _DATE_NUMBERS)
     return in_span and bool(_DATE_WORDS & {*_words(name)})
 
 
 def text_is_id(labels: Labels) -> bool:
-    share = len(labels.counts) / max(labels.n_counted, 1)
-    return labels.n_counted > 2 and share > (0.5 if labels.overflowed else 0.9)
+    """Labels that are too many to use are let off more lightly: half of them need differ."""
+    return nearly_all_differ(len(labels.counts), labels.n_counted // (1 + labels.overflowed))
 
 
 def check_categories(name: str, labels: Labels) -> None:

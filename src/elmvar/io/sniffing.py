@@ -5,12 +5,14 @@ from collections.abc import Mapping
 from dataclasses import replace
 from typing import TypeVar
 
-from elmvar.io import numbers
+from elmvar.data import numbers
+from elmvar.data.kinds import MOST, PERCENT, DateOrder, Decimal, Kind
 from elmvar.io.evidence import Evidence
 from elmvar.io.names import quote
-from elmvar.io.options import DateOrder, Decimal, ReadOptions
-from elmvar.io.readings import Kind, Reading
+from elmvar.io.notes import Reading
+from elmvar.io.options import ReadOptions
 
+_FEW_STRAYS = 2  # in a tiny table, so many are still slips
 _Way = TypeVar("_Way", Decimal, DateOrder)
 _DECIMALS: tuple[Decimal, Decimal] = ("point", "comma")
 _ORDERS: tuple[DateOrder, DateOrder] = ("day-first", "month-first")
@@ -30,7 +32,7 @@ def column_kind(seen: Evidence) -> Kind:
 
 def _nearly_all(fitting: int, filled: int) -> bool:
     strays = filled - fitting
-    return fitting > 0 and (fitting >= 0.8 * filled or strays <= min(2, fitting))
+    return fitting > 0 and (fitting >= MOST * filled or strays <= min(_FEW_STRAYS, fitting))
 
 
 def count_numbers(seen: Evidence) -> int:
@@ -45,7 +47,7 @@ def column_unit(seen: Evidence) -> str:
     if not units:
         return ""
     unit = units[0][1]
-    is_sign = unit == numbers.PERCENT or numbers.is_currency(unit)
+    is_sign = unit == PERCENT or numbers.is_currency(unit)
     return unit if is_sign or seen.units[unit] > seen.units[""] else ""
 
 
@@ -78,6 +80,7 @@ class Conventions:
             thousands={"point": ",", "comma": ".", None: ""}[decimal] in seen.marks,
             unit=column_unit(seen),
             size=float(f"{size:.2g}") if 0 < size < 1e300 else None,
+            duration_unit=trained.duration_unit if trained else "h",
         )
         return reading if trained is None else _in_trained_unit(reading, trained, column)
 
@@ -132,8 +135,8 @@ def _in_trained_unit(reading: Reading, trained: Reading, column: str) -> Reading
             f"Column {quote(column)} is in {quote(reading.unit)}, but the model learned it in "
             f"{quote(trained.unit)}. Convert it; or, if they are the same, remove the unit."
         )
-    has_percent = reading.unit == numbers.PERCENT
-    if has_percent == (trained.unit == numbers.PERCENT) or not (reading.size and trained.size):
+    has_percent = reading.unit == PERCENT
+    if has_percent == (trained.unit == PERCENT) or not (reading.size and trained.size):
         return reading
     gap = math.log(trained.size / reading.size)
     scales = (1.0, 100.0 if has_percent else 0.01)

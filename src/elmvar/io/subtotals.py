@@ -2,7 +2,7 @@
 
 import polars as pl
 
-from elmvar.io import numbers
+from elmvar.data import numbers
 from elmvar.io.gaps import NUMBER_GAPS, without_gaps
 
 _LABEL_COLUMNS = 5  # a subtotal's label stands near the left

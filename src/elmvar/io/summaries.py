@@ -9,7 +9,10 @@ from elmvar.io.names import quote
 from elmvar.io.table import Chunk
 
 _TOLERANCE = 1e-3  # the rows may be shown rounded
-_FEWEST_PARTS, _BEYOND_CHANCE = 5, 20  # rows that are not zero
+# A row that sums the others gets a note, or else stops the run, beyond so many rows that are not
+# zero, and at so many times the size of the next largest.
+_FEWEST_PARTS, _BEYOND_CHANCE = 5, 20
+_STANDS_OUT, _STANDS_FAR_OUT = 3, 8
 
 
 class TotalCheck:
@@ -36,11 +39,11 @@ class TotalCheck:
         """Raise for a total, or return remarks where a real case may be the sum by chance."""
         remarks = []
         for value, place in self._ends if self._n_nonzero > _FEWEST_PARTS else ():
-            stands_out = abs(value) > 3 * self._largest[0]
+            stands_out = abs(value) > _STANDS_OUT * self._largest[0]
             if not (stands_out and math.isclose(value, self._sum - value, rel_tol=_TOLERANCE)):
                 continue
             finding = f"{place}: {quote(self._column)} is the sum of all the other rows."
-            if self._n_nonzero > _BEYOND_CHANCE and abs(value) > 8 * self._largest[0]:
+            if self._n_nonzero > _BEYOND_CHANCE and abs(value) > _STANDS_FAR_OUT * self._largest[0]:
                 raise ValueError(
                     f"{finding} Delete this total; or, if it is a real case, move it in among the "
                     "others."

@@ -15,10 +15,11 @@ import polars as pl
 from elmvar.io.layout import LINE, Layout, check_titles, check_width
 from elmvar.io.names import find_name, listing, printable
 from elmvar.io.options import ReadOptions
-from elmvar.io.spool import Kept, Spool, replay
-from elmvar.io.text.encoding import copy_stream, detect_encoding, first_bytes, open_text, unpack
+from elmvar.io.spool import MEMORY_BYTES, Place, Spool
+from elmvar.io.text.encoding import detect_encoding, open_text
 from elmvar.io.text.records import read_records
 from elmvar.io.text.separator import detect_separator, parse_separator
+from elmvar.io.unpacking import copy_stream, first_bytes, unpack
 from elmvar.io.workbook.reading import read_sheet
 from elmvar.progress import report
 
@@ -75,8 +76,11 @@ def open_table(
 
     ``expected`` names some of its columns, which helps to find the header and the sheet.
     """
-    with tempfile.TemporaryDirectory(prefix="elmvar-") as folder:
-        opener = _Opener(Path(folder), options, expected)
+    with (
+        tempfile.TemporaryDirectory(prefix="elmvar-") as folder,
+        tempfile.SpooledTemporaryFile(MEMORY_BYTES) as spool,
+    ):
+        opener = _Opener(Path(folder), Spool(spool), options, expected)
         path, name = Path(source), printable(str(source))
         if name == "-":
             if sys.stdin is None or sys.stdin.isatty():
@@ -95,9 +99,11 @@ def open_table(
 
 
 class _Opener:
-    def __init__(self, scratch: Path, options: ReadOptions, expected: Sequence[str]) -> None:
+    def __init__(
+        self, scratch: Path, spool: Spool, options: ReadOptions, expected: Sequence[str]
+    ) -> None:
         self._scratch, self._options, self._expected = scratch, options, expected
-        self._spool = Spool(scratch)
+        self._spool = spool
         self._n_paths = 0
 
     def new_path(self) -> Path:
@@ -152,7 +158,7 @@ class _Opener:
 
     def _from_records(self, records: Iterator[pl.DataFrame], name: str, unit: str) -> Table:
         layout = Layout(records, name, unit, self._expected)
-        kept: list[Kept] = []
+        kept: list[Place] = []
         n_rows, blank = 0, set(layout.unnamed)
         for frame in layout.frames():
             blank = {c for c in blank if not (frame[c].str.strip_chars() != "").any()}
@@ -162,7 +168,7 @@ class _Opener:
         columns = [column for column in layout.columns if column not in blank]
 
         def chunks() -> Iterator[Chunk]:
-            for frame in replay(kept):
+            for frame in self._spool.replay(kept):
                 yield Chunk(frame[columns], frame[LINE], f"{name}, {unit}")
 
         schema = pl.Schema(dict.fromkeys(columns, pl.String()))

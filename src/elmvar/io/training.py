@@ -7,13 +7,14 @@ from dataclasses import dataclass, field, replace
 import polars as pl
 
 from elmvar.data.batches import Batch
+from elmvar.data.kinds import Kind
 from elmvar.io.categories import needing_record, spellings_by_category
 from elmvar.io.evidence import Evidence, Labels, count_labels, gather_evidence
 from elmvar.io.fingerprint import Fingerprint
 from elmvar.io.names import count, listing, quote
-from elmvar.io.notes import TableNotes
+from elmvar.io.notes import Reading, TableNotes
 from elmvar.io.options import ReadOptions
-from elmvar.io.readings import ColumnReader, Kind, Reading
+from elmvar.io.readings import ColumnReader
 from elmvar.io.roles import (
     Roles,
     check_categories,
@@ -23,7 +24,7 @@ from elmvar.io.roles import (
     text_is_id,
 )
 from elmvar.io.sniffing import Conventions, column_kind, count_numbers
-from elmvar.io.spool import Kept, replay
+from elmvar.io.spool import Place
 from elmvar.io.summaries import TotalCheck
 from elmvar.io.table import Chunk, Table
 from elmvar.progress import report
@@ -156,7 +157,8 @@ class TrainingRows:
         self.n_rows = self.n_skipped = 0
         self.gaps: Counter[str] = Counter()
         self.date_spans: dict[str, pl.Series] = {}  # the first and the last
-        self._kept: list[Kept] = []
+        self._kept: list[Place] = []
+        self._spool = table.spool
         self._fingerprint = Fingerprint()
         self._totals = {column: TotalCheck(column) for column in plan.roles.target}
         if numbers_only:
@@ -212,10 +214,10 @@ class TrainingRows:
         return pl.DataFrame(columns)
 
     def batches(self) -> Iterator[Batch]:
-        return map(self._batch, replay(self._kept))
+        return map(self._batch, self._spool.replay(self._kept))
 
     def all_at_once(self) -> Batch:
-        return self._batch(pl.concat(replay(self._kept)))
+        return self._batch(pl.concat(self._spool.replay(self._kept)))
 
     def _batch(self, rows: pl.DataFrame) -> Batch:
         roles = self.plan.roles

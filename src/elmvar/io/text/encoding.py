@@ -1,21 +1,15 @@
 """From a file's bytes to its text: compression and character encoding."""
 
-import bz2
 import codecs
-import gzip
 import io
-import lzma
 import re
-import shutil
-import zipfile
-import zlib
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from typing import IO, TextIO, cast
+from typing import TextIO
 
-from elmvar.io import limits
-from elmvar.io.names import listing, quote
+from elmvar.io.names import quote
+from elmvar.io.unpacking import first_bytes
 
 _BLOCK_BYTES = 1024**2
 # The UTF-32 marks come first, because the little-endian one starts like UTF-16's.
@@ -27,64 +21,6 @@ _BYTE_ORDER_MARKS = {
     codecs.BOM_UTF16_BE: "utf-16",
 }
 _OTHER_SCRIPTS = ["cp1251", "cp1253", "cp1255", "cp1256", "cp932", "cp949", "gb18030", "big5"]
-
-
-def first_bytes(path: Path, size: int = 8) -> bytes:
-    with path.open("rb") as file:
-        return file.read(size)
-
-
-def unpack(path: Path, name: str, destination: Path) -> Path:
-    """The file inside a gzip, bzip2, xz or one-file zip; any other file as it is."""
-    try:
-        with _packed_content(path, name) as packed:
-            if packed is None:
-                return path
-            most = max(limits.FREE_UNPACKED_BYTES, limits.MAX_UNPACK_RATIO * path.stat().st_size)
-            with destination.open("wb") as unpacked:
-                while block := packed.read(_BLOCK_BYTES):
-                    unpacked.write(block)
-                    if unpacked.tell() > most:
-                        raise ValueError(
-                            f"{name} unpacks to more than {limits.MAX_UNPACK_RATIO} times its "
-                            "size. If you trust it, unpack it yourself first."
-                        )
-    except (EOFError, zlib.error, gzip.BadGzipFile, lzma.LZMAError, zipfile.BadZipFile) as error:
-        raise ValueError(f"{name} is damaged or cut short: {error}.") from error
-    return destination
-
-
-@contextmanager
-def _packed_content(path: Path, name: str) -> Iterator[IO[bytes] | None]:
-    start = first_bytes(path, 10)
-    if start.startswith(b"PK\x03\x04"):
-        with zipfile.ZipFile(path) as archive:
-            files = [m for m in archive.namelist() if not m.endswith("/") and "__MACOSX" not in m]
-            if "[Content_Types].xml" in files or "mimetype" in files:
-                yield None  # a workbook
-            elif len(files) != 1 or archive.getinfo(files[0]).flag_bits & 1:
-                raise ValueError(f"{name} is an archive of {listing(files, 4)}. Unpack it first.")
-            else:
-                with archive.open(files[0]) as member:
-                    yield member
-        return
-    for magic, opener in (
-        (rb"\x1f\x8b", gzip.GzipFile),
-        (rb"BZh\d1AY&SY", bz2.BZ2File),
-        (rb"\xfd7zXZ", lzma.LZMAFile),
-    ):
-        if re.match(magic, start):
-            with opener(path) as stream:
-                yield cast(IO[bytes], stream)
-            return
-    yield None
-
-
-def copy_stream(stream: IO[bytes], destination: Path) -> Path:
-    """Save a pipe, which can be read only once, to a file."""
-    with destination.open("wb") as copy:
-        shutil.copyfileobj(stream, copy, _BLOCK_BYTES)
-    return destination
 
 
 def detect_encoding(path: Path, name: str, given: str | None) -> str:

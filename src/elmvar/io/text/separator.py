@@ -16,6 +16,9 @@ from elmvar.io.text.records import WHITESPACE, read_records
 _CANDIDATES = ("\t", ";", "|", ",", WHITESPACE)
 _NAMES = {"tab": "\t", "\\t": "\t", "space": WHITESPACE, "comma": ",", "semicolon": ";"}
 _SAMPLE_CHARACTERS = 200_000
+_CONTROLS = re.compile(r"[\x01-\x08\x0e-\x19]")
+_BINARY_SHARE = 0.02  # of control characters; random bytes have 8%
+_SPACE_HANDICAP = 0.3  # spaces must split this much more of the rows evenly than another does
 
 
 def parse_separator(given: str) -> str:
@@ -33,6 +36,8 @@ def detect_separator(text: TextIO, name: str, expected: Sequence[str]) -> str:
         return declared[1]
     if re.match(r'\s*(\{\s*"|\[\s*[\[{]|<\?xml|<!doctype|<html)', sample, re.IGNORECASE):
         raise ValueError(f"{name} is JSON, XML or a web page. Give a CSV, Parquet or xlsx file.")
+    if re.match("%PDF", sample) or len(_CONTROLS.findall(sample)) > 2 + _BINARY_SHARE * len(sample):
+        raise ValueError(f"{name} is not a table. Give a CSV, text, Parquet or xlsx file.")
     # One that is absent still stands for the reading of the file as a single column.
     present = [c for c in _CANDIDATES if c in sample or (c == WHITESPACE and "\t" in sample)]
     absent = [c for c in _CANDIDATES[:-1] if c not in sample]
@@ -74,7 +79,7 @@ def _score(
     even = (
         sum(len(row) >= width and not any(row[width:]) for row in body) / len(body) if body else 1
     )
-    handicap = 0.3 if separator == WHITESPACE else 0.0
+    handicap = _SPACE_HANDICAP if separator == WHITESPACE else 0.0
     # A comma in the header speaks for itself; a space does so only if the rows agree.
     splits = width > 1 and (separator != WHITESPACE or even > 0.5 or header.matches > 0)
     return header.matches, splits, bool(header.cells), even - handicap

@@ -3,6 +3,7 @@
 import polars as pl
 
 DATETIME = pl.Datetime("us")
+_SPREADSHEET_1970 = 25_569  # its number for 1 January 1970
 # Every date starts so, and few other texts do.
 START = (
     r"^(?:\p{L}{3,10}[-/.,\s]+){0,2}(?:\d{4}|\d\d?(?:\p{L}{1,10}\d*)?|\d{8}T\d+Z?)"
@@ -143,5 +144,5 @@ def from_numbers(text: pl.Series) -> pl.Series:
         "%Y%m%d", time_unit="us", strict=False
     )
     days = text.str.extract(r"^([1-7][0-9]{4}(?:[.,][0-9]+)?)$").str.replace(",", ".")
-    seconds = ((days.cast(pl.Float64) - 25_569) * 86_400).round().cast(pl.Int64)
+    seconds = ((days.cast(pl.Float64) - _SPREADSHEET_1970) * 86_400).round().cast(pl.Int64)
     return compact.fill_null((seconds * 1_000_000).cast(DATETIME))

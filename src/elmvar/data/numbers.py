@@ -2,10 +2,8 @@
 
 import polars as pl
 
-from elmvar.io.options import Decimal
+from elmvar.data.kinds import CLOCK, PERCENT, Decimal
 
-PERCENT = "%"
-CLOCK = "h:mm"
 MARKS: dict[Decimal, str] = {"point": ".", "comma": ","}
 EITHER_WAY = r"^[-+]?[1-9][0-9]{0,2}[.,][0-9]{3}$"  # among plain numbers
 

@@ -1,0 +1,15 @@
+"""The kinds of column, and the conventions that their cells may be written in."""
+
+from typing import Final, Literal
+
+Kind = Literal["number", "text", "boolean", "date"]
+NUMBER: Final = "number"
+TEXT: Final = "text"
+BOOLEAN: Final = "boolean"
+DATE: Final = "date"
+
+Decimal = Literal["point", "comma"]
+DateOrder = Literal["day-first", "month-first", "year-first"]
+PERCENT, CLOCK = "%", "h:mm"  # the two units that change a number's value
+
+MOST = 0.8  # where this share of cells spell numbers or dates, the others are slips or gaps
