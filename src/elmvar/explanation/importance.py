@@ -4,14 +4,13 @@ from typing import Any
 
 import numpy as np
 
-from elmvar.explanation.black_box import means_at
+from elmvar.explanation.background import shuffled
+from elmvar.explanation.black_box import means_at, slices
 from elmvar.linalg.backend import Array
-from elmvar.linalg.hashing import mix, row_hashes
 
 _PAIRS = 512  # of rows for each input, which gives an effect to about a tenth of itself
 _MOST_VALUES = 2**25  # in all the rows predicted, so that a wide table gets fewer pairs
-_FEWEST_PAIRS = 4
-_VALUES_AT_ONCE = 2**20
+_FEWEST_PAIRS = 4  # on the widest tables, where the ranking is then only rough
 
 
 def total_effects(model: Any, rows: Array, n_pairs: int = _PAIRS) -> Array:
@@ -25,12 +24,11 @@ def total_effects(model: Any, rows: Array, n_pairs: int = _PAIRS) -> Array:
     n_pairs = int(np.clip(_MOST_VALUES // n_inputs**2, _FEWEST_PAIRS, n_pairs))
     probes, donors = _pairs(np.asarray(rows, dtype=float), n_pairs)
 
-    def swapped(columns: Array) -> Array:
-        own = columns[:, None, None] == np.arange(n_inputs)
+    def swapped(columns: slice) -> Array:
+        own = np.arange(n_inputs)[columns, None, None] == np.arange(n_inputs)
         return np.where(own, donors, probes).reshape(-1, n_inputs)
 
-    n_pieces = min(n_inputs, 1 + n_inputs * probes.size // _VALUES_AT_ONCE)
-    after = means_at(model, map(swapped, np.array_split(np.arange(n_inputs), n_pieces)))
+    after = means_at(model, map(swapped, slices(n_inputs, probes.size)))
     changes = after.reshape(n_inputs, len(probes), -1) - means_at(model, [probes])
     return np.asarray(np.mean(changes**2, axis=1) / 2)
 
@@ -48,10 +46,6 @@ def importances(effects: Array) -> Array:
 
 def _pairs(rows: Array, n_pairs: int) -> tuple[Array, Array]:
     """Pairs of different rows, with each row used about equally often on either side."""
-    # Copies of a row get different keys, or they would stand together and be paired together.
-    hashes = row_hashes(rows)
-    order = np.argsort(hashes)
-    rows = rows[order[np.argsort(mix(hashes[order] + np.arange(len(rows), dtype=np.uint64)))]]
-    n_rows = len(rows)
+    rows, n_rows = shuffled(rows), len(rows)
     laps, first = np.divmod(np.arange(min(n_pairs, max(n_rows * (n_rows - 1), 1))), n_rows)
     return rows[first], rows[(first + laps + 1) % n_rows]

@@ -1,0 +1,177 @@
+"""Why a model predicts what it does for a row."""
+
+import warnings
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+
+from elmvar.checks import check_count
+from elmvar.explanation.background import keeps_rows, shuffled, training_rows
+from elmvar.explanation.black_box import fitted, like_y, means_at, output_names, slices
+from elmvar.explanation.coalitions import Coalitions, predictions_per_pair
+from elmvar.linalg.backend import Array
+from elmvar.linalg.memory import require_memory
+from elmvar.progress import report
+
+__all__ = ["Explanation", "explain"]
+
+MAX_INPUTS = 1000  # the work for a row grows with the square of the inputs
+
+_FEWEST_DONORS = 16  # so that wide rows still meet interactions at several background values
+_PIVOTS = 4  # rows at which a part of the background is compared with the whole
+
+
+@dataclass(frozen=True, eq=False)
+class Explanation:
+    """Each row's mean, split among the inputs. `explain` makes these.
+
+    Several targets, or a classifier's classes, add a last axis to each array.
+
+    Attributes
+    ----------
+    baseline : float
+        The average prediction over the background rows.
+    contributions : ndarray of shape (n, d)
+        How far each input moves each row's prediction from the baseline, in the target's units.
+    mean : ndarray of shape (n,)
+        The prediction: ``baseline`` plus the row's contributions.
+    names : tuple of str
+        The inputs' names.
+    target_names : tuple of str
+        The targets' names, or the classes'.
+    """
+
+    baseline: Any
+    contributions: Array
+    mean: Array
+    names: tuple[str, ...]
+    target_names: tuple[str, ...]
+    _rows: Array = field(repr=False)  # coded
+    _kinds: tuple[str, ...] = field(repr=False)
+
+
+def explain(
+    model: Any, X: Any, background: Any = None, *, n_predictions: int = 2048
+) -> Explanation:
+    """Split each row's predicted mean among the inputs, by Shapley values.
+
+    An input's contribution is how far the prediction moves, on average, when that input takes the
+    row's value in place of a background row's. A category or a date counts as one input. The
+    contributions describe the model, and need not be causes.
+
+    Parameters
+    ----------
+    model : fitted estimator
+        With at most 1,000 inputs. A classifier's probabilities are explained.
+    X : array or frame of shape (n, d)
+        The rows to explain. A row's result does not depend on the others.
+    background : array or frame of shape (m, d), optional
+        The rows to compare with. The default is a few training rows that the model keeps. Give
+        one row to explain the difference from it.
+    n_predictions : int
+        About how many predictions to spend on each row. The values are exact with m (2ᵈ − 2) or
+        more. With fewer they are sampled, and still add up exactly.
+
+    Returns
+    -------
+    Explanation
+        ``baseline + contributions.sum(axis=1)`` is the mean.
+
+    References
+    ----------
+    E. Štrumbelj and I. Kononenko, "Explaining prediction models and individual predictions with
+    feature contributions", Knowledge and Information Systems 41, 2014.
+
+    Examples
+    --------
+    >>> import numpy as np
+    >>> from elmvar import ELMRegressor, explain
+    >>> X = np.random.default_rng(0).uniform(0, 1, (200, 2))
+    >>> model = ELMRegressor(random_state=0).fit(X, 4 * X[:, 0] - 2 * X[:, 1])
+    >>> explain(model, [[0.75, 0.75]], background=[[0.25, 0.25]]).contributions.round(1)
+    array([[ 2., -1.]])
+    """
+    layout, n_inputs = fitted(model)._layout, model.n_features_in_
+    if n_inputs > MAX_INPUTS:
+        raise ValueError(
+            f"Explanations take at most {MAX_INPUTS:,} inputs, and the model has {n_inputs:,}. "
+            "Fit it to those with the largest importances."
+        )
+    n_predictions = check_count("n_predictions", n_predictions)
+    require_memory(4 * n_predictions * n_inputs, "So many predictions", "Lower n_predictions.")
+    rows = np.concatenate(list(model._coded(X)), dtype=float)
+    whole = shuffled(_background(model, background))
+    part = whole[: max(n_predictions // predictions_per_pair(n_inputs), _FEWEST_DONORS)]
+    mean = means_at(model, [rows])
+    contributions = _shapley_values(model, rows, mean, part, n_predictions)
+    if len(part) < len(whole):
+        contributions += _allowance_for_the_rest(model, part, whole)
+    baseline = like_y(model, means_at(model, [whole]).mean(axis=0))
+    return Explanation(
+        baseline if baseline.ndim else float(baseline),
+        like_y(model, contributions),
+        like_y(model, mean),
+        layout.labels,
+        output_names(model),
+        rows,
+        layout.kinds,
+    )
+
+
+def _background(model: Any, given: Any) -> Array:
+    if given is None:
+        if not keeps_rows(model):
+            warnings.warn(
+                "This model is from a release that kept no training rows, so the baseline rests on "
+                "each column's recorded spread. Fit it again to compare with real rows.",
+                stacklevel=3,
+            )
+        return training_rows(model)
+    try:
+        return np.concatenate(list(model._coded(given)), dtype=float)
+    except ValueError as error:
+        raise ValueError(f"In background: {error}") from None
+
+
+def _shapley_values(
+    model: Any, rows: Array, means: Array, donors: Array, n_predictions: int
+) -> Array:
+    """Of coded rows (n, d) with ``means`` (n, targets), against ``donors``: (n, d, targets)."""
+    n_inputs = rows.shape[1]
+    coalitions = Coalitions.within(n_predictions, n_inputs, len(donors))
+    sizes = coalitions.members.sum(axis=1)
+    empty, full = coalitions.where(sizes == 0), coalitions.where(sizes == n_inputs)
+    mixed = coalitions.where((sizes > 0) & (sizes < n_inputs))
+    values = full.weights.sum(axis=1)[:, None] * means[:, None, :]
+    values += empty.weights @ means_at(model, [donors])[empty.donors]
+    if not len(mixed.donors):
+        return np.asarray(values)
+
+    def mixtures(some: Array) -> Iterator[Array]:
+        for part in slices(len(mixed.donors), some.size):
+            members, others = mixed.members[part, None], donors[mixed.donors[part], None]
+            yield np.where(members, some, others).reshape(-1, n_inputs)
+
+    for part in slices(len(rows), mixed.members.size):
+        changes = mixed.weights @ means_at(model, mixtures(rows[part])).reshape(
+            len(mixed.donors), -1
+        )
+        values[part] += changes.reshape(n_inputs, -1, means.shape[1]).swapaxes(0, 1)
+        report("Explaining", part.stop, len(rows))
+    return np.asarray(values)
+
+
+def _allowance_for_the_rest(model: Any, part: Array, whole: Array) -> Array:
+    """What using the whole background would add to the values from a part of it: (d, targets).
+
+    Where inputs do not interact it is the same for every row, so a few rows can measure it. It
+    adds up to the difference between the two baselines.
+    """
+    pivots = part[:_PIVOTS]
+    means = means_at(model, [pivots])
+    pieces = [whole[some] for some in slices(len(whole), 2 * whole.shape[1] ** 2)]
+    against_whole = sum(len(p) * _shapley_values(model, pivots, means, p, 1) for p in pieces)
+    against_part = _shapley_values(model, pivots, means, part, 1)
+    return np.asarray(np.mean(against_whole / len(whole) - against_part, axis=0))
