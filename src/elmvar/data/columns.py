@@ -14,13 +14,11 @@ import narwhals as nw
 import numpy as np
 from sklearn.utils.validation import check_array
 
-from elmvar.data.kinds import BOOLEAN as BOOLEAN
-from elmvar.data.kinds import DATE as DATE
 from elmvar.data.kinds import MOST, Kind
-from elmvar.data.kinds import NUMBER as NUMBER
-from elmvar.data.kinds import TEXT as TEXT
 from elmvar.data.times import DurationUnit, as_days, on_clock
 from elmvar.linalg.backend import Array
+
+NUMBER, TEXT, BOOLEAN, DATE = "number", "text", "boolean", "date"
 
 _SNIFFED_ROWS = 1000
 _FEW_LABELS = 12  # so few may well be classes, however they are spelt
@@ -57,12 +55,12 @@ def time_zones(table: Any) -> tuple[str | None, ...]:
 def native_kind(dtype: nw.dtypes.DType) -> Kind | None:
     """The kind that a frame's type settles; None for strings, objects and nested types."""
     if dtype.is_numeric() or dtype in (nw.Duration, nw.Time):
-        return NUMBER
+        return "number"
     if dtype in (nw.Date, nw.Datetime):
-        return DATE
+        return "date"
     if dtype in (nw.Categorical, nw.Enum):
-        return TEXT
-    return BOOLEAN if dtype == nw.Boolean else None
+        return "text"
+    return "boolean" if dtype == nw.Boolean else None
 
 
 def disguised_as_text(table: Any, index: int) -> str | None:
@@ -79,14 +77,11 @@ def disguised_as_text(table: Any, index: int) -> str | None:
     from elmvar.data import dates, numbers
 
     cells = pl.Series([text.encode(errors="replace").decode() for text in texts])
-    measured = numbers.read_both_ways(cells).select(pl.coalesce("point", "comma") % 1 != 0)
-    readings = {"dates": dates.read_both_ways(cells)}
-    if measured.to_series().any():  # whole numbers are often codes
-        readings["numbers"] = measured
-    for what, values in readings.items():
-        if values.select(pl.coalesce(pl.all()).count()).item() > MOST * len(texts):
-            return what
-    return None
+    if dates.read_both_ways(cells).select(pl.coalesce(pl.all())).count().item() > MOST * len(cells):
+        return "dates"
+    values = numbers.read_both_ways(cells).select(pl.coalesce("point", "comma")).to_series()
+    # Whole numbers are often codes.
+    return "numbers" if values.count() > MOST * len(cells) and (values % 1 != 0).any() else None
 
 
 def encode(

@@ -1,13 +1,8 @@
 """The kinds of column, and the conventions that their cells may be written in."""
 
-from typing import Final, Literal
+from typing import Literal
 
 Kind = Literal["number", "text", "boolean", "date"]
-NUMBER: Final = "number"
-TEXT: Final = "text"
-BOOLEAN: Final = "boolean"
-DATE: Final = "date"
-
 Decimal = Literal["point", "comma"]
 DateOrder = Literal["day-first", "month-first", "year-first"]
 PERCENT, CLOCK = "%", "h:mm"  # the two units that change a number's value

@@ -1,7 +1,6 @@
 """Recognise the training rows later, even after they were sorted or saved in another format."""
 
 import zlib
-from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
@@ -28,7 +27,7 @@ class Fingerprint:
         hashes = row_hashes(values) >> np.uint64(64 - BITS)
         if len(self.hashes) == SIZE:
             hashes = hashes[hashes < self.hashes[-1]]
-        return _smallest([*self.hashes, *np.unique(hashes)[:SIZE].tolist()])
+        return Fingerprint(tuple(sorted({*self.hashes, *np.unique(hashes)[:SIZE].tolist()})[:SIZE]))
 
     def share_within(self, training: "Fingerprint") -> float | None:
         """Roughly what share of these rows are training rows; None if too few can be checked."""
@@ -37,10 +36,6 @@ class Fingerprint:
         if len(checked) < min(5, len(self.hashes)) or not checked:
             return None
         return len(set(checked) & set(training.hashes)) / len(checked)
-
-
-def _smallest(hashes: Iterable[int]) -> Fingerprint:
-    return Fingerprint(tuple(sorted(set(hashes))[:SIZE]))
 
 
 def _as_floats(column: "pl.Series") -> Any:

@@ -1,6 +1,5 @@
 """The ways in which people and programs write that a value is missing."""
 
-import math
 from collections.abc import Sequence
 
 import polars as pl
@@ -34,5 +33,4 @@ def numbers_without_gaps(numbers: pl.Series, missing: Sequence[str]) -> pl.Serie
 def missing_codes(missing: Sequence[str]) -> list[float]:
     """Those of the user's gap spellings that are numbers: -999 also stands for -999.0."""
     spellings = pl.Series(list(missing), dtype=pl.String).str.strip_chars().str.replace(",", ".")
-    codes = spellings.cast(pl.Float64, strict=False).drop_nulls()
-    return [code for code in codes if not math.isnan(code)]
+    return spellings.cast(pl.Float64, strict=False).drop_nulls().drop_nans().to_list()

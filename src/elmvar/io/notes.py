@@ -3,6 +3,7 @@
 This is part of the saved format: later releases may add keys, but must go on reading these.
 """
 
+import json
 import math
 from dataclasses import dataclass, field
 from typing import Any, Literal, get_args
@@ -73,12 +74,9 @@ class TableNotes:
 
 
 def _reading_to_json(reading: Reading) -> dict[str, Any]:
-    default = Reading(reading.kind)
-    stored = {key: getattr(reading, key) for key in _STORED}
-    stored = {key: value for key, value in stored.items() if value != getattr(default, key)}
-    if reading.spellings is not None:
-        stored["spellings"] = list(reading.spellings)
-    return {"kind": reading.kind, **stored}
+    usual = Reading(reading.kind)
+    stored = {k: v for k, v in vars(reading).items() if k in _STORED and v != getattr(usual, k)}
+    return {"kind": reading.kind, **json.loads(json.dumps(stored))}
 
 
 def _reading_from_json(stored: Any) -> Reading:

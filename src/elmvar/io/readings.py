@@ -3,13 +3,12 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cache
-from typing import NoReturn
 
 import narwhals as nw
 import polars as pl
 
 from elmvar.data import columns, dates, numbers
-from elmvar.data.kinds import NUMBER, Kind
+from elmvar.data.kinds import Kind
 from elmvar.data.numbers import plain_numbers
 from elmvar.data.times import DurationUnit, on_clock
 from elmvar.io.categories import respell
@@ -34,7 +33,7 @@ def is_readable(dtype: pl.DataType) -> bool:
 def native_numbers(cells: pl.Series, duration_unit: DurationUnit = "h") -> pl.Series:
     """A typed column's numbers, just as the estimators would read them."""
     series = nw.from_native(cells, series_only=True)
-    values, _ = columns.encode_column(series, NUMBER, cells.name, None, duration_unit)
+    values, _ = columns.encode_column(series, "number", cells.name, None, duration_unit)
     return pl.Series(cells.name, values, nan_to_null=True)
 
 
@@ -148,10 +147,9 @@ class ColumnReader:
 
     def refuse(self, chunk: Chunk, wrong: pl.Series, problem: str, advice: str = "") -> None:
         """Raise for the first cell that is ``wrong``, if there is one."""
-        if wrong.any():
-            self._fail(chunk, wrong.arg_true()[0], problem, advice)
-
-    def _fail(self, chunk: Chunk, row: int, problem: str, advice: str) -> NoReturn:
+        if not wrong.any():
+            return
+        row = wrong.arg_true()[0]
         cell = (as_text(chunk.cells[self.column][row : row + 1])[0] or "").strip()
         advice = (
             advice or f"Correct it, or add --missing {quote(cell)} if it marks a gap.{self.advice}"

@@ -2,12 +2,15 @@
 
 import os
 import re
+import shutil
 import sys
 import tempfile
+import uuid
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from pathlib import Path
+from typing import IO
 from urllib.parse import unquote
 
 import polars as pl
@@ -19,7 +22,7 @@ from elmvar.io.spool import MEMORY_BYTES, Place, Spool
 from elmvar.io.text.encoding import detect_encoding, open_text
 from elmvar.io.text.records import read_records
 from elmvar.io.text.separator import detect_separator, parse_separator
-from elmvar.io.unpacking import copy_stream, first_bytes, unpack
+from elmvar.io.unpacking import first_bytes, unpack
 from elmvar.io.workbook.reading import read_sheet
 from elmvar.progress import report
 
@@ -85,30 +88,33 @@ def open_table(
         if name == "-":
             if sys.stdin is None or sys.stdin.isatty():
                 raise ValueError("'-' reads standard input, but nothing is piped in.")
-            table = opener.file(copy_stream(sys.stdin.buffer, opener.new_path()), "standard input")
+            yield opener.pipe(sys.stdin.buffer, "standard input")
         elif not path.exists():
             raise FileNotFoundError(f"There is no file {name}.")
         elif path.is_dir():
-            table = opener.folder(path, name)
+            yield opener.folder(path, name)
         elif path.is_file():
-            table = opener.file(path, name)
+            yield opener.file(path, name)
         else:
             with path.open("rb") as pipe:
-                table = opener.file(copy_stream(pipe, opener.new_path()), name)
-        yield table
+                yield opener.pipe(pipe, name)
 
 
+@dataclass
 class _Opener:
-    def __init__(
-        self, scratch: Path, spool: Spool, options: ReadOptions, expected: Sequence[str]
-    ) -> None:
-        self._scratch, self._options, self._expected = scratch, options, expected
-        self._spool = spool
-        self._n_paths = 0
+    _scratch: Path
+    _spool: Spool
+    _options: ReadOptions
+    _expected: Sequence[str]
 
     def new_path(self) -> Path:
-        self._n_paths += 1
-        return self._scratch / f"file-{self._n_paths}"
+        return self._scratch / uuid.uuid4().hex
+
+    def pipe(self, stream: IO[bytes], name: str) -> Table:
+        """A pipe can be read only once, so it is saved first."""
+        with (path := self.new_path()).open("wb") as copy:
+            shutil.copyfileobj(stream, copy)
+        return self.file(path, name)
 
     def file(self, path: Path, name: str) -> Table:
         table = self._by_content(path, name)

@@ -1,14 +1,13 @@
-"""A plain file from a compressed one, or from a pipe."""
+"""A plain file from a compressed one."""
 
 import bz2
 import gzip
 import lzma
 import re
-import shutil
 import zipfile
 import zlib
 from pathlib import Path
-from typing import IO, Any
+from typing import Any
 
 from elmvar.io import limits
 from elmvar.io.names import listing
@@ -19,13 +18,6 @@ BLOCK_BYTES = 1024**2
 def first_bytes(path: Path, size: int = 10) -> bytes:
     with path.open("rb") as file:
         return file.read(size)
-
-
-def copy_stream(stream: IO[bytes], destination: Path) -> Path:
-    """Save a pipe, which can be read only once, to a file."""
-    with destination.open("wb") as copy:
-        shutil.copyfileobj(stream, copy, BLOCK_BYTES)
-    return destination
 
 
 def unpack(path: Path, name: str, destination: Path) -> Path:
