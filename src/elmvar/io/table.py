@@ -147,7 +147,7 @@ class _Opener:
         return self._text(path, name, self._options.encoding)
 
     def _text(self, path: Path, name: str, given_encoding: str | None) -> Table:
-        encoding = detect_encoding(path, name, given_encoding)
+        encoding = detect_encoding(path, given_encoding)
         if self._options.separator is not None:
             separator = parse_separator(self._options.separator)
         else:
