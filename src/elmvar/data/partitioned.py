@@ -1,5 +1,6 @@
 """Dask arrays and frames as delayed partitions of rows."""
 
+import re
 from itertools import pairwise
 from typing import Any
 
@@ -11,17 +12,59 @@ from elmvar.data.layout import Layout
 from elmvar.data.sources import Chunk
 from elmvar.extras import require
 
+# The names of Dask's tasks. A persisted frame keeps the first kind, but not the second.
+_SHUFFLE = re.compile(r"(?:(?:disk|task|simple)shuffle|(?:shuffle|join)-transfer)-\w+")
+_STILL_TO_SHUFFLE = re.compile(r"zpartd|split-(?:task|simple)shuffle|(?:shuffle|join)-transfer")
+
 
 def is_dask(value: Any) -> bool:
     return hasattr(value, "__dask_graph__") and hasattr(value, "to_delayed")
 
 
 def parts(collection: Any) -> list[Any]:
-    """The delayed partitions, each with all the columns."""
+    """The delayed partitions, each with all the columns.
+
+    Dask's optimiser plans each collection by itself. It would join small files into other
+    partitions for X than for y, and shuffle the rows once for each, into two different orders.
+    """
+    is_plain = not shuffles(collection)
     if not hasattr(collection, "chunks"):
-        return list(collection.to_delayed())
+        narrowed = collection.simplify() if is_plain else collection  # reads only what is used
+        return list(narrowed.to_delayed(optimize_graph=False))
     whole_rows = collection.rechunk(dict.fromkeys(range(1, collection.ndim), -1))
-    return list(whole_rows.to_delayed().ravel())
+    return list(whole_rows.to_delayed(optimize_graph=is_plain).ravel())
+
+
+def shuffles(value: Any) -> set[str]:
+    """The shuffles that computing ``value`` takes, as a merge, a sort or ``set_index`` does.
+
+    Dask leaves the order of the rows after a shuffle open: it can differ at each computation.
+    """
+    if not is_dask(value):
+        return set()
+    as_written = value if hasattr(value, "chunks") else value.to_delayed(optimize_graph=False)[0]
+    keys = as_written.__dask_graph__()
+    names = " ".join({str(key[0] if isinstance(key, tuple) else key) for key in keys})
+    return set(_SHUFFLE.findall(names)) if _STILL_TO_SHUFFLE.search(names) else set()
+
+
+def require_fixed_order(X: Any, **columns: Any) -> None:
+    """For work that computes ``X`` and its ``columns`` apart, and pairs their rows by position."""
+    for role, value in columns.items():
+        if _has_rows(value) and (shuffles(X) or shuffles(value)):
+            raise _unpaired(role)
+
+
+def _has_rows(value: Any) -> bool:
+    return value is not None and not np.isscalar(value)
+
+
+def _unpaired(role: str) -> ValueError:
+    return ValueError(
+        f"The rows of X cannot be paired with {role}: Dask merges, sorts or shuffles them, which "
+        "can give another order each time. Keep both in one frame, call frame = frame.persist(), "
+        "and then take both from it."
+    )
 
 
 def lengths(collection: Any) -> tuple[float, ...]:
@@ -43,18 +86,26 @@ def training_blocks(given: Batch, numeric_only: bool) -> tuple[list[Any], Layout
             raise ValueError(f"y is {value!r}, but the columns of X are {columns[:20]}.")
         elif isinstance(value, str):
             raise ValueError(f"{role} is {value!r}, which is not a column of X.")
-    aligned = [_aligned(role, value, X) for role, value in others.items()]
-    batches = list(zip(parts(X), *aligned, strict=True))
+    batches = paired(X, others)
     for batch in batches:
         if layout := task(_layout, numeric_only, *batch).compute():
             return [task(_block, layout, *item) for item in enumerate(batches)], layout
     raise ValueError("There are no rows to fit.")
 
 
+def paired(X: Any, columns: dict[str, Any]) -> list[tuple[Any, ...]]:
+    """For each partition, its rows of ``X`` and of each column. Compute a tuple in one call."""
+    for role, value in columns.items():
+        if _has_rows(value) and shuffles(value) != shuffles(X):
+            raise _unpaired(role)
+    aligned = [_aligned(role, value, X) for role, value in columns.items()]
+    return list(zip(parts(X), *aligned, strict=True))
+
+
 def _aligned(role: str, value: Any, X: Any) -> list[Any]:
     """``value`` cut as X is."""
     rows = lengths(X)
-    if value is None or np.isscalar(value):
+    if not _has_rows(value):
         return [value] * len(rows)
     if not is_dask(value) or not np.isnan(lengths(value)).any():
         if np.isnan(rows).any():

@@ -1,5 +1,6 @@
 """Predictions for Dask input: Dask arrays, computed partition by partition when asked for."""
 
+import warnings
 from collections.abc import Callable
 from functools import partial
 from operator import attrgetter, methodcaller
@@ -11,7 +12,7 @@ from sklearn.utils.validation import check_is_fitted
 
 from elmvar.checks import check_choice
 from elmvar.data.cluster import shared, task
-from elmvar.data.partitioned import lengths, parts
+from elmvar.data.partitioned import lengths, paired, parts, shuffles
 from elmvar.extras import require
 from elmvar.linalg.backend import Array
 from elmvar.prediction import _VALUES, KINDS, Kind, Prediction
@@ -20,9 +21,21 @@ from elmvar.uncertainty.moments import Moments
 
 def lazy_mean(model: Any, X: Any) -> Any:
     _check_columns(model, X)
+    _warn_of_open_order(X)
     placed = shared(model)
     means = [task(_mean, placed, part) for part in parts(X)]
     return _joined(means, lengths(X), _no_rows(model).mean)
+
+
+def observed_and_predicted(model: Any, X: Any, y: Any, weight: Any) -> tuple[Array, Array, Any]:
+    """``y``, the predictions and the weights, in memory, and row for row in one order."""
+    _check_columns(model, X)
+    placed = shared(model)
+    batches = paired(X, {"y": y, "sample_weight": weight})
+    pieces = [(target, task(_mean, placed, rows), weights) for rows, target, weights in batches]
+    observed, predicted, weights = zip(*require("dask", "dask").compute(*pieces), strict=True)
+    weight = np.concatenate(weights) if np.ndim(weights[0]) else None
+    return np.concatenate(observed), np.concatenate(predicted), weight
 
 
 class LazyPrediction(Prediction):
@@ -34,6 +47,7 @@ class LazyPrediction(Prediction):
 
     def __init__(self, model: Any, X: Any) -> None:
         _check_columns(model, X)
+        _warn_of_open_order(X)
         placed, template = shared(model), _no_rows(model)
         state = self.__dict__  # the dataclass is frozen
         state["_parts"] = [task(_distribution, placed, part) for part in parts(X)]
@@ -69,6 +83,15 @@ def _check_columns(model: Any, X: Any) -> None:
     if X.ndim != 2 or X.shape[1] != model.n_features_in_ or (names and given and names != given):
         wanted = list(names) if names else f"{model.n_features_in_} in number"
         raise ValueError(f"X must have the training columns, which are {wanted}.")
+
+
+def _warn_of_open_order(X: Any) -> None:
+    if shuffles(X):
+        warnings.warn(
+            "Dask merges, sorts or shuffles the rows of X, which can give another order each time. "
+            "To match the predictions with their rows, call frame = frame.persist() first.",
+            stacklevel=4,
+        )
 
 
 def _joined(pieces: list[Any], rows: tuple[float, ...], empty: Array) -> Any:

@@ -1,0 +1,112 @@
+"""Rows keep their targets, however Dask or polars plans the work."""
+
+import dask
+import dask.array as da
+import dask.dataframe as dd
+import numpy as np
+import pandas as pd
+import polars as pl
+import pytest
+from distributed import Client
+from numpy.testing import assert_allclose
+
+from elmvar import ClassicELM
+from elmvar.data.partitioned import require_fixed_order
+from elmvar.estimators.lazy import observed_and_predicted
+
+INPUTS = ["a", "b"]
+TABLE = pd.DataFrame(np.random.default_rng(0).random((400, 2)), columns=INPUTS)
+TABLE = TABLE.assign(y=3 * TABLE["a"] + np.sin(4 * TABLE["b"]), key=np.arange(400) % 50)
+KEYS = pd.DataFrame({"key": range(50), "other": range(50)})
+SHUFFLED = {
+    "merge": lambda rows: rows.merge(dd.from_pandas(KEYS, 4), on="key"),
+    "sort": lambda rows: rows.set_index("key"),
+}
+
+
+def fit(X, y):
+    return ClassicELM(2, 10, alpha=1e-3, random_state=0).fit(X, y)
+
+
+def assert_fits_the_table(X, y):
+    expected = fit(TABLE[INPUTS], TABLE["y"]).predict(TABLE[INPUTS])
+    assert_allclose(fit(X, y).predict(TABLE[INPUTS]), expected, atol=1e-6)
+
+
+@pytest.fixture(autouse=True)
+def threads():
+    with dask.config.set(scheduler="threads", num_workers=4):
+        yield
+
+
+@pytest.fixture(params=SHUFFLED)
+def shuffled(request):
+    return SHUFFLED[request.param](dd.from_pandas(TABLE, 8))
+
+
+@pytest.fixture
+def merged():
+    return SHUFFLED["merge"](dd.from_pandas(TABLE, 8))
+
+
+def test_columns_of_one_shuffled_frame_stay_paired(shuffled):
+    assert_fits_the_table(shuffled[INPUTS], shuffled["y"] * 1)
+
+
+def test_so_do_named_columns_and_those_that_are_scored(merged):
+    assert_fits_the_table(merged[[*INPUTS, "y"]], "y")
+    model = fit(TABLE[INPUTS], TABLE["y"])
+    y, found, weight = observed_and_predicted(model, merged[INPUTS], merged["y"], merged["y"] + 5)
+    assert_allclose(found[np.argsort(y)], model.predict(TABLE.sort_values("y")[INPUTS]))
+    assert_allclose(weight, y + 5)
+
+
+@pytest.mark.parametrize("method", ["disk", "tasks", "p2p"])
+def test_targets_in_an_order_of_their_own_are_refused(shuffled, method):
+    with dask.config.set({"dataframe.shuffle.method": method}):
+        X, y = shuffled[INPUTS], shuffled["y"]
+        for pair in [(X, TABLE["y"]), (X.values, y.values), (dd.from_pandas(TABLE[INPUTS], 8), y)]:
+            with pytest.raises(ValueError, match=r"cannot be paired with y.*persist"):
+                fit(*pair)
+        with pytest.raises(ValueError, match="cannot be paired with by"):
+            require_fixed_order(X, weights=2.0, by=y)
+
+
+def test_the_remedy_works(shuffled):
+    fixed = shuffled.persist()
+    assert_fits_the_table(fixed[INPUTS], fixed["y"].compute())
+
+
+def test_a_merge_on_a_cluster():
+    with Client(processes=False, n_workers=1, dashboard_address=None, silence_logs=50):
+        rows = SHUFFLED["merge"](dd.from_pandas(TABLE, 3))
+        assert_fits_the_table(rows[INPUTS], rows["y"])
+
+
+def test_predictions_in_an_open_order_come_with_a_warning(merged):
+    model = fit(TABLE[INPUTS], TABLE["y"])
+    for method in (model.predict, model.predict_distribution):
+        with pytest.warns(UserWarning, match="persist"):
+            method(merged[INPUTS])
+
+
+@pytest.mark.filterwarnings("ignore:X does not have valid")
+def test_a_permuted_array_has_a_fixed_order():
+    order = np.random.default_rng(0).permutation(400)
+    X = da.from_array(TABLE[INPUTS].to_numpy(), (100, 2))[order]
+    expected = fit(TABLE[INPUTS].to_numpy(), TABLE["y"]).predict(X.compute())
+    assert_allclose(fit(X, TABLE["y"].to_numpy()[order]).predict(X), expected, atol=1e-6)
+
+
+def test_small_files_that_dask_would_join_differently_for_each_column(tmp_path):
+    dd.from_pandas(TABLE, 4).to_parquet(tmp_path)
+    rows = dd.read_parquet(tmp_path)
+    for y in (rows["y"], TABLE["y"]):
+        assert_fits_the_table(rows[INPUTS], y)
+    model = fit(TABLE[["a"]], TABLE["y"])
+    assert_allclose(model.predict(rows[["a"]]).compute(), model.predict(TABLE[["a"]]))
+
+
+def test_columns_of_one_unordered_polars_query_stay_paired():
+    rows = pl.LazyFrame(TABLE.to_dict("list")).group_by("a").agg(pl.all().first())
+    assert_fits_the_table(rows.select(INPUTS), rows.select("y"))
