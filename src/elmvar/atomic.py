@@ -5,8 +5,11 @@ import re
 import secrets
 import shutil
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
+
+_WRITABLE, _PRIVATE, _USUAL = 0o222, 0o600, 0o666  # the umask narrows the last
+_NAME_CHARACTERS = 40  # of up to 4 bytes each, so that a draft's name is well under 255 bytes
 
 
 def check_writable(path: str | os.PathLike[str]) -> Path:
@@ -22,20 +25,33 @@ def check_writable(path: str | os.PathLike[str]) -> Path:
         raise OSError(f"Cannot write {path}: it is not a regular file.")
     if not os.access(target.parent, os.W_OK):
         raise PermissionError(f"Cannot write {path}: you may not write in its folder.")
+    # Renaming over a file asks only the folder's permission, and root is never refused.
+    if target.exists() and not (os.access(target, os.W_OK) and target.stat().st_mode & _WRITABLE):
+        raise PermissionError(f"Cannot write {path}: it is read-only. Choose another name.")
     return target
 
 
 @contextmanager
 def replacing(path: str | os.PathLike[str]) -> Iterator[Path]:
-    """Yield a draft path beside ``path``; the draft takes its place when the block succeeds."""
+    """Yield an empty draft beside ``path``; it takes that file's place when the block succeeds."""
     target = check_writable(path)
-    draft = target.with_name(f".{target.name[:100]}.{secrets.token_hex(4)}.part")
+    draft = target.with_name(f".{target.name[:_NAME_CHARACTERS]}.{secrets.token_hex(4)}.part")
     try:
+        draft.touch(_PRIVATE if target.exists() else _USUAL, exist_ok=False)
         yield draft
         with draft.open("rb+") as written:
             os.fsync(written.fileno())
         if target.exists():
-            shutil.copymode(target, draft)
+            _copy_access(target, draft)
         draft.replace(target)
     finally:
         draft.unlink(missing_ok=True)
+
+
+def _copy_access(old: Path, new: Path) -> None:
+    """The same mode under another group would let other people in."""
+    status = old.stat()
+    for owner, group in ((-1, status.st_gid), (status.st_uid, -1)) if os.name == "posix" else ():
+        with suppress(OSError):  # only root may give a file away
+            os.chown(new, owner, group)
+    shutil.copymode(old, new)

@@ -1,6 +1,7 @@
 """How a run starts and ends."""
 
 import errno
+import io
 import os
 import signal
 import subprocess
@@ -60,11 +61,62 @@ def test_an_interrupted_write_leaves_the_old_file(
     assert sorted(map(str, Path().iterdir())) == ["curve.csv", "model.elm", "out.csv"]
 
 
-def test_a_kill_leaves_no_draft(run, fit_curve, monkeypatch):
-    monkeypatch.setattr(os, "fsync", lambda _: signal.raise_signal(signal.SIGTERM))
-    with pytest.raises(SystemExit, match="143"):
+@pytest.mark.parametrize("stop", [signal.SIGTERM, signal.SIGHUP, signal.SIGQUIT, signal.SIGXCPU])
+def test_a_signal_leaves_no_draft(run, fit_curve, monkeypatch, stop):
+    monkeypatch.setattr(os, "fsync", lambda _: signal.raise_signal(stop))
+    before = signal.signal(stop, signal.SIG_DFL)
+    with pytest.raises(SystemExit, match=str(128 + stop)):
         fit_curve()
+    assert signal.signal(stop, before) == signal.SIG_DFL
     assert list(Path().iterdir()) == [Path("curve.csv")]
+
+
+def test_nohup_still_outlives_its_terminal(fit_curve, monkeypatch):
+    monkeypatch.setattr(os, "fsync", lambda _: signal.raise_signal(signal.SIGHUP))
+    before = signal.signal(signal.SIGHUP, signal.SIG_IGN)
+    status = fit_curve().status
+    signal.signal(signal.SIGHUP, before)
+    assert status == 0 and Path("model.elm").exists()
+
+
+def closed_pipe():
+    reading, writing = os.pipe()
+    os.close(reading)
+    return os.fdopen(writing, "w", buffering=1)
+
+
+@pytest.mark.parametrize("stream", [closed_pipe, lambda: None], ids=["pipe", "no stream"])
+def test_files_are_written_although_nobody_reads_the_messages(run, fit_curve, monkeypatch, stream):
+    def unread(command, *arguments):
+        with monkeypatch.context() as patch:
+            patch.setattr(sys, "stdout", stream())
+            patch.setattr(sys, "stderr", stream())
+            return command(*arguments).status
+
+    assert unread(fit_curve) == 0 and Path("model.elm").exists()
+    assert unread(run, "evaluate", "model.elm", "curve.csv", "--json", "--report", "r.html") == 0
+    assert Path("r.html").exists()
+    assert unread(run, "predict", "model.elm", "curve.csv") == 0
+    assert unread(run, "predict", "model.elm", "absent.csv") == 1
+
+
+@pytest.mark.skipif(not Path("/dev/full").exists(), reason="needs a device that is always full")
+@pytest.mark.parametrize("command", [("info", "model.elm"), ("predict", "model.elm", "curve.csv")])
+def test_results_that_do_not_fit_on_the_disk_are_an_error(run, fit_curve, monkeypatch, command):
+    fit_curve()
+    with Path("/dev/full").open("w") as full, monkeypatch.context() as patch:
+        patch.setattr(sys, "stdout", full)
+        result = run(*command)
+    assert (result.status, "No space left" in result.err) == (1, True)
+
+
+@pytest.mark.parametrize("errors", ["strict", "surrogateescape"])
+def test_names_that_the_output_cannot_encode_are_spelt_out(run, curve, monkeypatch, errors):
+    elmvar.ClassicELM(2, 4).fit(curve["a", "b"], curve["y"].alias("収量")).save("model.elm")
+    with monkeypatch.context() as patch:
+        patch.setattr(sys, "stdout", io.TextIOWrapper(raw := io.BytesIO(), "cp1252", errors))
+        assert run("info", "model.elm").status == 0
+        assert rb"\u53ce\u91cf" in raw.getvalue()
 
 
 def test_progress_shows_only_on_a_terminal(fit_curve, monkeypatch):

@@ -2,6 +2,8 @@
 
 import csv
 import gzip
+import os
+import tempfile
 from datetime import date, datetime
 
 import openpyxl
@@ -110,3 +112,39 @@ def test_new_columns_take_free_names():
     assert free_names(wanted, "y", ["x"], always=True) == ["y_lower", "y_upper"]
     assert free_names(wanted, "y", ["Upper"], always=False) == ["y_lower", "y_upper"]
     assert free_names(wanted, "y", ["upper", "y_lower"], always=False) == ["y_lower_2", "y_upper_2"]
+
+
+ONE_ROW = pl.DataFrame({"a": [1.5]})
+
+
+def test_a_read_only_file_is_kept(tmp_path):
+    (path := tmp_path / "out.csv").write_text("old")
+    path.chmod(0o444)
+    for write in (lambda: check_output(path, []), lambda: write_frames([ONE_ROW], path, Style())):
+        with pytest.raises(PermissionError, match=r"out\.csv: it is read-only"):
+            write()
+    assert path.read_text() == "old"
+
+
+@pytest.mark.parametrize("name", ["out.csv", "out.parquet", "out.xlsx"])
+def test_a_draft_is_as_private_as_the_file_that_it_replaces(tmp_path, monkeypatch, name):
+    modes = []
+    monkeypatch.setattr(os, "fsync", lambda file: modes.append(os.fstat(file).st_mode & 0o777))
+    (path := tmp_path / name).touch()
+    usual = path.stat().st_mode & 0o777
+    path.chmod(0o640)
+    write_frames([ONE_ROW], path, Style())
+    assert path.stat().st_mode & 0o777 == 0o640
+    write_frames([ONE_ROW], tmp_path / f"new-{name}", Style())
+    assert modes == [0o600, usual]
+
+
+@pytest.mark.parametrize("suffix", [".csv", ".csv.gz", ".parquet", ".xlsx"])
+def test_long_names_and_folders_that_look_like_patterns(tmp_path, monkeypatch, suffix):
+    (folder := tmp_path / "a=1" / "tmp[1]*?").mkdir(parents=True)
+    monkeypatch.setattr(tempfile, "tempdir", str(folder))
+    path = folder / ("予" * 82 + suffix)
+    write_frames([ONE_ROW, ONE_ROW], path, Style())
+    with open_table(path, ReadOptions(), ["a"]) as table:
+        assert (table.columns, table.n_rows) == (["a"], 2)
+    assert list(folder.iterdir()) == [path]

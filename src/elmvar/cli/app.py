@@ -3,9 +3,8 @@
 import os
 import signal
 import sys
-import threading
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Callable, Sequence
+from contextlib import suppress
 
 from cyclopts import App, CycloptsError, Parameter, UnusedCliTokensError
 
@@ -16,6 +15,7 @@ from elmvar.cli.fit import fit
 from elmvar.cli.info import info
 from elmvar.cli.map import map_
 from elmvar.cli.predict import predict
+from elmvar.cli.process import stopping_cleanly, tolerant_streams
 from elmvar.cli.suggest import suggest
 
 # A command is a function whose signature and docstring give its flags and its help.
@@ -51,10 +51,16 @@ def build_app() -> App:
 
 def main(arguments: Sequence[str] | None = None) -> int:
     """Run one command and return its exit status."""
-    tokens = list(sys.argv[1:] if arguments is None else arguments)
-    console.tolerate_any_locale()
+    with tolerant_streams():
+        status = _run(list(sys.argv[1:] if arguments is None else arguments))
+        with suppress(OSError):  # after a failure, which has been reported
+            sys.stdout.flush()
+    return status
+
+
+def _run(tokens: list[str]) -> int:
     try:
-        with _stopping_cleanly(), console.attending():
+        with stopping_cleanly(), console.attending():
             build_app()(tokens, exit_on_error=False, print_error=False)
             sys.stdout.flush()
     except CycloptsError as error:
@@ -67,9 +73,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
     except KeyboardInterrupt:
         console.say("Stopped.")
         return 128 + signal.SIGINT
-    except BrokenPipeError:
-        # The reader, such as `head`, has had enough. Keep Python from flushing again at exit.
-        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+    except BrokenPipeError:  # the reader of a table, such as `head`, has had enough
         return 0
     except SystemExit:
         raise
@@ -101,16 +105,3 @@ def _explain(error: BaseException) -> str:
         f"Something unexpected went wrong ({type(error).__name__}: {error}). "
         "Please report it; ELMVAR_DEBUG=1 shows where."
     )
-
-
-@contextmanager
-def _stopping_cleanly() -> Iterator[None]:
-    """Unwind on `kill` as on Ctrl-C, so that drafts and temporary files are removed."""
-    if threading.current_thread() is not threading.main_thread():
-        yield
-        return
-    before = signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))
-    try:
-        yield
-    finally:
-        signal.signal(signal.SIGTERM, before)

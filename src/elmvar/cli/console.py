@@ -1,6 +1,5 @@
 """Messages, warnings and progress. All go to standard error, which leaves the output clean."""
 
-import io
 import re
 import sys
 import time
@@ -128,9 +127,3 @@ def attending() -> Iterator[None]:
     # Work done in chunks warns for each of them, with other counts.
     distinct = {re.sub(r"\d[\d,]* of [\d,]+", "", str(w.message)): str(w.message) for w in caught}
     say(*(f"Warning: {with_flags(message)}" for message in distinct.values()))
-
-
-def tolerate_any_locale() -> None:
-    """A column name that the terminal cannot show must not end the run."""
-    if isinstance(sys.stdout, io.TextIOWrapper) and sys.stdout.errors == "strict":
-        sys.stdout.reconfigure(errors="backslashreplace")

@@ -211,7 +211,7 @@ def _write_parquet(frames: Iterable[pl.DataFrame], path: Path) -> None:
     with tempfile.TemporaryDirectory(prefix="elmvar-") as folder:
         parts = []
         for index, frame in enumerate(frames):
-            parts.append(Path(folder, f"{index}.arrow"))
-            frame.write_ipc(parts[-1], compression="lz4")
+            parts.append(Path(folder, f"{index}.parquet"))
+            frame.write_parquet(parts[-1], compression="lz4", statistics=False)
         with path.open("wb") as file:
-            pl.scan_ipc(parts).sink_parquet(file)
+            pl.scan_parquet(parts, glob=False, hive_partitioning=False).sink_parquet(file)

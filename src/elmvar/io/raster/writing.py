@@ -1,5 +1,6 @@
 """Write a tiled, compressed GeoTIFF with named bands."""
 
+import os
 import warnings
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
@@ -86,5 +87,5 @@ def _replace_sidecars(path: Path, draft: Path) -> None:
     for suffix in _SIDECARS:
         if Path(f"{draft}{suffix}").exists():
             Path(f"{draft}{suffix}").replace(f"{path}{suffix}")
-        elif path.exists():
-            Path(f"{path}{suffix}").unlink(missing_ok=True)
+        elif path.exists() and os.path.lexists(stale := f"{path}{suffix}"):  # it may be too long
+            Path(stale).unlink()
