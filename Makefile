@@ -3,7 +3,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 ONE_THREAD := OMP_NUM_THREADS=1 OPENBLAS_NUM_THREADS=1
 
-.PHONY: demo test lint test-torch test-oldest benchmark-setup clean
+.PHONY: demo test lint docs test-torch test-oldest benchmark-setup clean
 
 demo: .venv/installed
 	mkdir -p build/demo
@@ -20,6 +20,10 @@ lint: .venv/installed-dev
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports
+
+# The manual and the API reference, in build/site. A broken link or docstring fails it.
+docs: .venv/installed-docs
+	$(BIN)/mkdocs build
 
 # The GPU code, on CPU tensors. TORCH may name the release that a machine has a CPU build of.
 TORCH ?= torch
@@ -49,4 +53,8 @@ $(BIN)/pip:
 
 .venv/installed-dev: pyproject.toml | $(BIN)/pip
 	$(BIN)/pip install -q -e '.[dev]'
+	touch $@ .venv/installed
+
+.venv/installed-docs: pyproject.toml | $(BIN)/pip
+	$(BIN)/pip install -q -e '.[docs]'
 	touch $@ .venv/installed
