@@ -1,6 +1,6 @@
 """ELMRegressor against the best peer on each real data set, and its time against LightGBM's.
 
-python benchmarks/accuracy.py DATA_FOLDER [--seed 0] [--no-timing]
+python benchmarks/accuracy.py DATA_FOLDER [--effort normal] [--seed 0] [--no-timing] [--only a,b]
 
 The folder holds NAME.csv with the target last, splits/NAME.json with each split's test rows, and
 peer_scores.csv. Only the splits that every peer has are used.
@@ -11,6 +11,7 @@ import json
 import time
 import warnings
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import polars as pl
@@ -21,10 +22,26 @@ from threadpoolctl import threadpool_limits
 from elmvar import ELMRegressor
 from elmvar.metrics import coverage, interval_score
 
-UCI = {"concrete", "energy", "kin8nm", "power", "protein", "wine_red", "yacht"}
+FLOOR = 0.75  # of each ratio in a geometric mean, so that no one set carries the rest
+ONE_HOT_LEVELS = 32  # as the peers were scored: text with more levels is coded by the target's mean
 
 
-def boosting_seconds(X: Array, y: Array, X_new: Array) -> float:
+def as_numbers(X: pl.DataFrame, y: Array, training: Array) -> Array:
+    columns = []
+    for column in X:
+        if column.dtype != pl.String:
+            columns.append(column.to_numpy())
+            continue
+        codes = np.unique(column.fill_null("").to_numpy(), return_inverse=True)[1]
+        if codes.max() < ONE_HOT_LEVELS:
+            columns.append(np.eye(codes.max() + 1)[codes])
+        else:
+            sums, counts = (np.bincount(codes, training * part) for part in (y, 1))
+            columns.append(((sums + y[training].mean()) / (counts + 1))[codes])
+    return np.column_stack(columns)
+
+
+def boosting_seconds(X: Array, y: Array, training: Array) -> float:
     from lightgbm import LGBMRegressor
     from mapie.regression import CrossConformalRegressor
     from sklearn.model_selection import KFold
@@ -33,69 +50,73 @@ def boosting_seconds(X: Array, y: Array, X_new: Array) -> float:
     folds = KFold(5, shuffle=True, random_state=0)
     start = time.process_time()
     peer = CrossConformalRegressor(model, confidence_level=0.9, method="plus", cv=folds)
-    peer.fit_conformalize(X, y).predict_interval(X_new)
+    peer.fit_conformalize(X[training], y[training]).predict_interval(X[~training])
     return time.process_time() - start
 
 
-def run_split(table: Array, test_rows: list[int], seed: int, timing: bool) -> list[float]:
+def run_split(
+    table: pl.DataFrame, test_rows: list[int], settings: dict[str, Any], timing: bool
+) -> list[float]:
     """Interval score, RMSE, coverage, our CPU seconds and LightGBM's."""
-    train, test = np.delete(table, test_rows, axis=0), table[test_rows]
-    X, y, X_new, y_new = train[:, :-1], train[:, -1], test[:, :-1], test[:, -1]
+    X, y = table[:, :-1], table[:, -1].to_numpy().astype(float)
+    training = ~np.isin(np.arange(len(y)), test_rows)
     start = time.process_time()
-    found = ELMRegressor(random_state=seed).fit(X, y).predict_distribution(X_new)
+    model = ELMRegressor(n_jobs=1, **settings).fit(X.filter(training), y[training])
+    found = model.predict_distribution(X.filter(~training))
     bounds = found.interval(0.9)
     seconds = time.process_time() - start
     return [
-        float(interval_score(y_new, *bounds)),
-        float(np.sqrt(np.mean((found.mean - y_new) ** 2))),
-        float(coverage(y_new, *bounds)),
+        float(interval_score(y[~training], *bounds)),
+        float(np.sqrt(np.mean((found.mean - y[~training]) ** 2))),
+        float(coverage(y[~training], *bounds)),
         seconds,
-        boosting_seconds(X, y, X_new) if timing else np.nan,
+        boosting_seconds(as_numbers(X, y, training), y, training) if timing else np.nan,
     ]
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("folder", type=Path)
+    parser.add_argument("--effort")
     parser.add_argument("--seed", type=int, default=0)
     parser.add_argument("--timing", action=argparse.BooleanOptionalAction, default=True)
+    parser.add_argument("--only", help="names of sets, with commas")
     arguments = parser.parse_args()
-    warnings.filterwarnings("ignore", "X does not have valid feature names")
+    warnings.simplefilter("ignore", UserWarning)
+    settings = {"random_state": arguments.seed}
+    if arguments.effort:
+        settings["effort"] = arguments.effort
     peers = pl.read_csv(arguments.folder / "peer_scores.csv")
+    if arguments.only:
+        peers = peers.filter(pl.col("dataset").is_in(arguments.only.split(",")))
     warm_up = np.random.default_rng(0).random((200, 2)).cumsum(axis=1)
-    run_split(warm_up, [0], 0, arguments.timing)
+    run_split(pl.DataFrame(warm_up), [0], settings, arguments.timing)
 
-    print(
-        "| Set | Rows | Interval score | Ratio to best | RMSE | Ratio to best | Coverage ", end=""
-    )
-    print("| CPU s | Ratio to LightGBM |\n" + "|---" * 9 + "|")
-    ratios = {}
+    print("| Set | Rows | Interval score | RMSE | Coverage | CPU s | Ratio to LightGBM |")
+    print("|---" * 7 + "|")
+    ratios = []
     for (name,), scores in sorted(peers.partition_by("dataset", as_dict=True).items()):
         n_splits = scores.group_by("peer").len()["len"].min()
         shared = scores.filter(pl.col("split") < n_splits)
         means = shared.group_by("peer").agg(pl.mean("winkler90", "rmse"))
         best, closest = (means.sort(by).row(0, named=True) for by in ("winkler90", "rmse"))
-        table = pl.read_csv(arguments.folder / f"{name}.csv", infer_schema=False).cast(pl.Float64)
+        table = pl.read_csv(arguments.folder / f"{name}.csv", infer_schema_length=None)
         splits = json.loads((arguments.folder / "splits" / f"{name}.json").read_text())[:n_splits]
-        runs = [run_split(table.to_numpy(), s, arguments.seed, arguments.timing) for s in splits]
+        runs = [run_split(table, rows, settings, arguments.timing) for rows in splits]
         score, error, covered, seconds, theirs = np.mean(runs, axis=0)
-        ratio = ratios[name] = (
-            score / best["winkler90"],
-            error / closest["rmse"],
-            covered,
-            seconds / theirs,
-        )
+        ratio = (score / best["winkler90"], error / closest["rmse"], covered, seconds / theirs)
+        ratios.append(ratio)
         print(
-            f"| {name} | {len(table):,} | {score:.4g} | {ratio[0]:.2f} ({best['peer']}) "
-            f"| {error:.4g} | {ratio[1]:.2f} ({closest['peer']}) | {covered:.3f} "
+            f"| {name} | {len(table):,} | {ratio[0]:.2f} ({best['peer']}) "
+            f"| {ratio[1]:.2f} ({closest['peer']}) | {covered:.3f} "
             f"| {seconds:.2f} | {ratio[3]:.1f} |",
             flush=True,
         )
-    score, error, _, speed = gmean(list(ratios.values()))
-    covered = np.mean([ratio[2] for ratio in ratios.values()])
-    print(f"| Mean | | | {score:.3f} | | {error:.3f} | {covered:.3f} | | {speed:.2f} |")
-    if arguments.timing and ratios.keys() >= UCI:
-        print(f"\nTime on the seven UCI sets: {gmean([ratios[n][3] for n in UCI]):.2f} × LightGBM")
+    score, error, covered, speed = np.transpose(ratios)
+    print(
+        f"| Mean | | {gmean(score.clip(FLOOR)):.3f} | {gmean(error.clip(FLOOR)):.3f} "
+        f"| {covered.mean():.3f} | | {gmean(speed):.2f} |"
+    )
 
 
 if __name__ == "__main__":
