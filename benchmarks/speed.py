@@ -161,7 +161,7 @@ def noting_products() -> Iterator[Counter[Shape]]:
     with (
         noting(Layer, "hidden", lambda it, X, *_: (X.shape[1], [(it.n_neurons, len(X), "f8")])),
         noting(Gram, "of", lambda it, X, *_: (X.shape[1], [(it.n_neurons + 1, None, "f8")])),
-        noting(Member, "trace", lambda it, X: square(it.layer, X)),
+        noting(Member, "by_cell", lambda it, X: square(it.layer, X)),
         noting(families, "penalty_path", lambda it, _, __, X: square(it, X)),
         noting(Sketch, "of", sketched),
     ):

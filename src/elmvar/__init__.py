@@ -9,8 +9,10 @@ from typing import TYPE_CHECKING, Any
 if TYPE_CHECKING:
     from elmvar import datasets, diagnostics, init, metrics
     from elmvar.estimators.classic import ClassicELM
-    from elmvar.estimators.persistence import load
+    from elmvar.estimators.loading import load
     from elmvar.estimators.regressor import ELMRegressor
+    from elmvar.explanation.shapley import Explanation, explain
+    from elmvar.explanation.sobol import Sensitivity, sensitivity
     from elmvar.prediction import Prediction
     from elmvar.selection import suggest
 
@@ -18,12 +20,16 @@ __version__ = "0.1.0"
 __all__ = [
     "ClassicELM",
     "ELMRegressor",
+    "Explanation",
     "Prediction",
+    "Sensitivity",
     "datasets",
     "diagnostics",
+    "explain",
     "init",
     "load",
     "metrics",
+    "sensitivity",
     "suggest",
 ]
 
@@ -31,8 +37,12 @@ __all__ = [
 _HOMES = {
     "ClassicELM": "estimators.classic",
     "ELMRegressor": "estimators.regressor",
+    "Explanation": "explanation.shapley",
     "Prediction": "prediction",
-    "load": "estimators.persistence",
+    "Sensitivity": "explanation.sobol",
+    "explain": "explanation.shapley",
+    "load": "estimators.loading",
+    "sensitivity": "explanation.sobol",
     "suggest": "selection",
 }
 _MODULES = ("datasets", "diagnostics", "init", "metrics", "plot")

@@ -56,3 +56,14 @@ def check_probability(name: str, value: Any) -> float:
         raise ValueError(
             f"{name} must be between 0 and 1, exclusive (0.9 means 90%), not {value!r}."
         ) from None
+
+
+def seed_from(state: Any) -> int:
+    """One number from a ``random_state``. NumPy's global generator is never used."""
+    import numpy as np  # the command line's help must not wait for it
+
+    if isinstance(state, np.random.RandomState):
+        return int(state.randint(2**31))
+    if state is None or isinstance(state, np.random.Generator):
+        return int(np.random.default_rng(state).integers(2**63))
+    return check_count("random_state", state, at_least=0)

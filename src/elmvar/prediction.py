@@ -4,21 +4,20 @@ import warnings
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from importlib.util import find_spec
-from typing import Any, Literal, TypeAlias
+from typing import Any
 
 import narwhals as nw
 import numpy as np
 from numpy.typing import ArrayLike
-from scipy.special import ndtr, ndtri
+from scipy.special import ndtri
 
 from elmvar.checks import check_choice, check_probability
 from elmvar.linalg.backend import Array
-from elmvar.uncertainty.distribution import ErrorShape, Outcome, bounded_exp
-from elmvar.uncertainty.moments import Moments
+from elmvar.uncertainty.predictive import Kind as Kind
+from elmvar.uncertainty.predictive import Predictive
 
 __all__ = ["Prediction"]
 
-Kind: TypeAlias = Literal["prediction", "confidence"]
 KINDS = ("prediction", "confidence")
 
 _VALUES = (
@@ -30,59 +29,6 @@ _VALUES = (
     "noise_variance",
     "std",
 )
-
-
-@dataclass(frozen=True)
-class _Target:
-    """One target's distribution at some rows."""
-
-    name: str
-    moments: Moments
-    outcome: Outcome
-
-    def law(self, kind: Kind) -> tuple[Array, Array, ErrorShape]:
-        """Centre, scale and shape, on the fitted scale."""
-        moments, outcome = self.moments, self.outcome
-        variance = moments.sampling + moments.weight + moments.bias
-        if kind == "prediction":
-            return moments.centre, np.sqrt(variance + moments.noise), outcome.prediction_shape
-        centre = outcome.true_centre(moments.centre, moments.noise)
-        return centre, np.sqrt(variance), outcome.confidence_shape
-
-    def value_at(self, score: Array, kind: Kind) -> Array:
-        centre, scale, shape = self.law(kind)
-        fitted = centre + scale * shape.error_at(score)
-        if kind == "prediction":
-            low, high = self.outcome.free_scores(centre, self.moments.noise, scale**2)
-            fitted = np.where(score < low, -np.inf, np.where(score > high, np.inf, fitted))
-        return self.outcome.to_units(fitted)
-
-    def exceedance(self, threshold: Array, kind: Kind) -> Array:
-        outcome, (centre, scale, shape) = self.outcome, self.law(kind)
-        if kind == "prediction" and outcome.whole:  # a count is above 2 when it is above 2.5
-            threshold = np.floor(threshold) + 0.5
-        gap = outcome.from_units(threshold) - centre
-        with np.errstate(divide="ignore", invalid="ignore"):
-            score = shape.score_at(gap / scale)
-        if kind == "prediction":
-            free = outcome.free_scores(centre, self.moments.noise, scale**2)
-            score = np.where(np.isinf(gap), score, np.clip(score, *free))
-        return np.where(scale > 0, ndtr(-score), gap < 0)
-
-    def values(self) -> tuple[Array, ...]:
-        """The arrays that ``_VALUES`` names, in the target's units."""
-        moments, outcome = self.moments, self.outcome
-        mean = outcome.to_units(outcome.true_centre(moments.centre, moments.noise))
-        parts = [moments.sampling, moments.weight, moments.bias, moments.noise]
-        if outcome.log:
-            # The model's parts by the delta method; the rest makes up the variance of exp(error).
-            spread = outcome.log_mean(4 * moments.noise) - 2 * outcome.log_mean(moments.noise)
-            scatter, model = bounded_exp(spread.clip(0)), moments.sampling + moments.weight
-            bias = np.maximum(scatter * (bounded_exp(model + moments.bias) - 1) - model, 0)
-            parts = [mean**2 * part for part in (*parts[:2], bias, scatter - 1)]
-        sampling, weight, bias, noise = parts
-        model = sampling + weight
-        return mean, sampling, weight, model, bias, noise, np.sqrt(model + bias + noise)
 
 
 @dataclass(frozen=True, eq=False)
@@ -114,11 +60,11 @@ class Prediction:
     std: Array
     extrapolating: Array
     labels: Array | None
-    _targets: tuple[_Target, ...] = field(repr=False)
+    _targets: tuple[Predictive, ...] = field(repr=False)
 
     @classmethod
     def _of(
-        cls, targets: Sequence[_Target], flat: bool, labels: Array | None = None
+        cls, targets: Sequence[Predictive], flat: bool, labels: Array | None = None
     ) -> "Prediction":
         """``flat`` gives arrays of shape (n,) for the only target."""
         values = zip(*(target.values() for target in targets), strict=True)
@@ -185,16 +131,16 @@ class Prediction:
         check_choice("kind", kind, KINDS)
         return self._each(lambda _, target: target.value_at(np.asarray(score), kind))
 
-    def _each(self, compute: Callable[[int, _Target], Array]) -> Array:
+    def _each(self, compute: Callable[[int, Predictive], Array]) -> Array:
         columns = [compute(index, target) for index, target in enumerate(self._targets)]
         return np.column_stack(columns).reshape(self.mean.shape)
 
     def _warn_if_unsupported(self, tail: float, asked: str) -> None:
-        evidence = min(target.outcome.evidence for target in self._targets)
-        if 2 * tail * (evidence + 1) < 1 - 1e-9:
+        effective_n = min(target.outcome.effective_n for target in self._targets)
+        if 2 * tail * (effective_n + 1) < 1 - 1e-9:
             warnings.warn(
-                f"So few independent training rows ({evidence:.0f}) cannot support {asked}: that "
-                f"takes at least {np.ceil(0.5 / tail - 1 - 1e-9):.0f}. The bounds rest on an "
-                "assumed shape of the tails.",
+                f"So few independent training rows ({effective_n:.0f}) cannot support {asked}: "
+                f"that takes at least {np.ceil(0.5 / tail - 1 - 1e-9):.0f}. The bounds rest on "
+                "an assumed shape of the tails.",
                 stacklevel=3,
             )

@@ -93,7 +93,7 @@ def test_copies_are_found_under_an_id_or_beside_another_target(rng):
     named = pl.DataFrame(X).with_columns(id=np.arange(450).astype(str))
     assert_allclose(fit(named, y).predict(named, True), alone, atol=1e-6)
     named[[0, 200], "id"] = None
-    assert fit(named, y)._ensembles[0].outcome.evidence == pytest.approx(150)
+    assert fit(named, y)._ensembles[0].outcome.effective_n == pytest.approx(150)
     both = fit(X, np.column_stack([y, observe(rng, X[:, 0])])).predict(X, True)
     assert_allclose(np.array(both)[..., 0], alone, atol=1e-6)
 
@@ -209,7 +209,7 @@ def test_weighted_whole_numbers_at_distinct_places_are_copies(rng):
     X = rng.random((150, 3))
     X = np.vstack([X, X[:50]])
     model = fit(X, np.round(observe(rng, wavy(X), 1)), rng.integers(5, 30, 200))
-    assert model._ensembles[0].outcome.evidence < 250
+    assert model._ensembles[0].outcome.effective_n < 250
 
 
 def test_missing_values_are_noise_that_rows_do_not_share(rng):

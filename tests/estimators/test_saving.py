@@ -123,9 +123,9 @@ HUGE = {"descr": "<f8", "fortran_order": False, "shape": (10**12,)}
 @pytest.mark.parametrize(
     ("change", "message"),
     [
-        (in_manifest(b'"version": 1', b'"version": 99'), "version 99, from a newer elmvar"),
-        (in_manifest(b'"record": "Member"', b'"record": "Path"'), "KeyError"),
-        (in_manifest(b'"shrinkage"', b'"other"'), "TypeError"),
+        (in_manifest(b'"version": 2', b'"version": 99'), "version 99, from a newer elmvar"),
+        (in_manifest(b'"record": "member"', b'"record": "Path"'), "KeyError"),
+        (in_manifest(b'"shrinkage"', b'"other"'), "KeyError"),
         (in_manifest(b'"sigmoid"', b'"eval"'), "KeyError"),
         (lambda entries: entries.update({"model.json": b"[" * 10**6}), "altered"),
         (lambda entries: entries.pop("1.npy"), "KeyError"),
@@ -152,7 +152,7 @@ def test_an_interrupted_save_leaves_the_old_file(saved, failure, monkeypatch):
         raise failure
 
     before = saved.read_bytes()
-    monkeypatch.setattr(archive.npy, "write_array", fail)
+    monkeypatch.setattr(np.lib.format, "write_array", fail)
     with pytest.raises(failure):
         ClassicELM(3, 5).fit(X, Y).save(saved)
     assert saved.read_bytes() == before

@@ -6,16 +6,16 @@ from functools import cached_property
 
 import numpy as np
 
+from elmvar.data.ids import id_columns
 from elmvar.data.survey import Survey
 from elmvar.linalg.backend import Array
 from elmvar.linalg.hashing import row_hashes
 
-N_FOLDS = 5
 _FEW_VALUES = 12
 
 
 @dataclass(frozen=True)
-class Sampled:
+class SampledRows:
     """Distinct rows in random order, so that any first part is a random subsample.
 
     Weights are scaled so that one independent observation weighs about 1.
@@ -31,13 +31,13 @@ class Sampled:
     def __len__(self) -> int:
         return len(self.y)
 
-    def take(self, rows: slice | Array) -> "Sampled":
+    def take(self, rows: slice | Array) -> "SampledRows":
         groups = None if self.groups is None else self.groups[rows]
         parts = (self.X, self.y, self.weight, self.held, self.sites)
         X, y, weight, held, sites = (part[rows] for part in parts)
-        return Sampled(X, y, weight, held, sites, groups)
+        return SampledRows(X, y, weight, held, sites, groups)
 
-    def with_target(self, y: Array) -> "Sampled":
+    def with_target(self, y: Array) -> "SampledRows":
         return replace(self, y=y)
 
     def mean(self, values: Array) -> Array:
@@ -63,21 +63,11 @@ class Sampled:
         return np.asarray(np.abs(self.y - predicted) > 2 / 3 * np.abs(self.y - middle))
 
     @cached_property
-    def evidence(self) -> float:
+    def effective_n(self) -> float:
         """The effective number of independent rows, or of groups (Kish's formula)."""
         if self.groups is None:
             return float(self.weight.sum() ** 2 / (self.weight @ self.held))
         return float(len(np.unique(self.groups)))
-
-    def folds(self) -> Array:
-        if self.groups is None:
-            return np.arange(len(self)) % N_FOLDS
-        return fold_of(self.groups, np.unique(self.groups))
-
-
-def fold_of(groups: Array, sampled_groups: Array) -> Array:
-    """The fold of each group code. The sampled groups, sorted, are dealt out evenly."""
-    return np.asarray(np.searchsorted(sampled_groups, groups) % N_FOLDS)
 
 
 @dataclass(frozen=True)
@@ -92,13 +82,13 @@ class Population:
 
 def sample_rows(
     survey: Survey, target: int, text: Sequence[int], seed: int
-) -> tuple[Sampled, Population]:
+) -> tuple[SampledRows, Population]:
     """One target's view of a survey that was taken with targets."""
     table, sums = survey.sampled_rows()
     X, y = table[:, : survey.n_inputs], table[:, survey.n_inputs + target]
     groups = table[:, survey.n_inputs + len(survey.target_means) :]
     # Rows that differ only in an ID, or in another target, are identical to this fit.
-    ids = [column for column in text if _is_id(X[:, column])]
+    ids = id_columns(X, y, text)
     sites = _numbered(np.delete(X, ids, axis=1))
     alike = _numbered(np.column_stack([sites, y, groups]))
     if not alike.any():
@@ -110,7 +100,7 @@ def sample_rows(
     held = _held_out_weight(sites[kept], y[kept], weight, squares)
     unit = float(weight.sum() / np.sum(weight / held))
     labels = groups[kept, 0] if groups.size else None
-    rows = Sampled(X[kept], y[kept], weight / unit, held / unit, sites[kept], labels)
+    rows = SampledRows(X[kept], y[kept], weight / unit, held / unit, sites[kept], labels)
     # The sample holds the smallest hashes, so its largest tells what share of the rows it is.
     share = 1.0 if survey.sample.complete else float(survey.sample.hashes[-1]) / 2**64
     repetition = float(weight @ held / squares.sum())
@@ -120,10 +110,6 @@ def sample_rows(
 def _numbered(table: Array) -> Array:
     """A number for each row, which equal rows share."""
     return np.asarray(np.unique(row_hashes(table), return_inverse=True)[1])
-
-
-def _is_id(codes: Array) -> bool:
-    return bool(np.sum(np.unique(codes, return_counts=True)[1] == 1) >= 0.8 * len(codes))
 
 
 def _held_out_weight(sites: Array, y: Array, weight: Array, squares: Array) -> Array:

@@ -14,7 +14,7 @@ INDICATOR = 1.5  # a change of category is about as large a step as one in a sta
 RANK_SPAN = 12**0.5  # ranks spread over this width have unit variance
 _CLIP_MARGIN = 1.0  # a signal saturates this many times its range beyond its ends
 _FLAG_MARGIN = 0.05  # so far beyond the ends, a row is still like the training rows
-_DEEPEST_HOLE = 2.0  # in ranges: between the data, doubt stops growing here
+_DEEPEST_HOLE = 2.0  # in ranges: between the data, novelty stops growing here
 # Multiples of a column's effect. Not knowing a value costs 1, and the effect is itself uncertain.
 UNKNOWN_VALUE, _UNKNOWN_LEVEL = 2.0, 1.5
 
@@ -41,7 +41,7 @@ class Signal:
     ranks: Array  # their ranks, standardised
     gaps: bool  # training had gaps here, so they have an indicator
     holes: Array  # (k, 2) standardised stretches with no rows, each wider than the data itself
-    gap_doubt: float = UNKNOWN_VALUE  # what a gap adds to the bias, in this signal's effects
+    gap_novelty: float = UNKNOWN_VALUE  # what a gap adds to the bias, in this signal's effects
     gap_noise: float = 0.0  # and what it adds to the noise of the standardised target
 
     def standardised(self, X: Array) -> Array:
@@ -80,7 +80,7 @@ class Features:
     """Rows as the layers take them, with what the scaling could not represent."""
 
     inputs: Array  # (features + 1, n), ones last
-    doubt: Array  # (signals + categories, n): multiples of each one's effect to add as variance
+    novelty: Array  # (signals + categories, n): multiples of each one's effect to add as variance
     gap_noise: Array  # (n,) variance from the values that are missing
     unfamiliar: Array  # (n,) a value that training did not cover
 
@@ -109,7 +109,7 @@ class Scaling(HostOnly):
         count, n = len(self.signals), len(X)
         inputs = np.zeros((len(self.owners()) + 1, n))
         inputs[-1] = 1
-        doubt, unfamiliar = np.zeros((count + len(self.categories), n)), np.zeros(n, dtype=bool)
+        novelty, unfamiliar = np.zeros((count + len(self.categories), n)), np.zeros(n, dtype=bool)
         for column, value in self.constants:
             unfamiliar |= ~np.isclose(X[:, int(column)], value, 1e-12, 0, equal_nan=True)
         row, gap_noise = count, np.zeros(n)
@@ -128,9 +128,9 @@ class Scaling(HostOnly):
                 depth = np.minimum(values - low, high - values) / span
                 beyond += np.clip(depth, 0, _DEEPEST_HOLE) * ~gaps
             away = np.flatnonzero(beyond)
-            doubt[index, away] = (RANK_SPAN * np.log1p(beyond[away] ** 2)) ** 2
+            novelty[index, away] = (RANK_SPAN * np.log1p(beyond[away] ** 2)) ** 2
             unfamiliar[away] |= np.abs(beyond[away]) > _FLAG_MARGIN
-            doubt[index, gaps] = signal.gap_doubt
+            novelty[index, gaps] = signal.gap_novelty
             gap_noise[gaps] += signal.gap_noise
             if signal.gaps:
                 inputs[row] = INDICATOR * gaps
@@ -143,7 +143,7 @@ class Scaling(HostOnly):
             position = np.where(known, np.searchsorted(category.levels, codes), category.stand_in)
             inputs[row + position, np.arange(n)] = INDICATOR
             new = ~known & ~np.isin(codes, category.rare) & (not category.open_ended)
-            doubt[index] = _UNKNOWN_LEVEL * (1 + new) * ~known
+            novelty[index] = _UNKNOWN_LEVEL * (1 + new) * ~known
             unfamiliar |= new
             row += category.size
-        return Features(inputs, doubt, gap_noise, unfamiliar)
+        return Features(inputs, novelty, gap_noise, unfamiliar)

@@ -1,14 +1,17 @@
 """The first pass: column ranges, and a bounded sample of the distinct rows."""
 
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
+from scipy.special import ndtri
 
 from elmvar.data.sources import Chunk, Source
 from elmvar.linalg.backend import Array
 from elmvar.linalg.hashing import row_hashes
 from elmvar.linalg.memory import block_rows
 
+_BACKGROUND_ROWS = 128
 _SAMPLE_CELLS = 4_000_000  # a wide table gets a shorter sample
 
 
@@ -70,6 +73,25 @@ class Survey:
             self.target_squares + other.target_squares + self.n_rows * share * shift**2,
             self.sample + other.sample,
         )
+
+    def describe(self, target: int) -> dict[str, Any]:
+        """The constant prediction that a model must beat. Without sampled targets it is normal."""
+        mean = float(self.target_means[target])
+        std = float(np.sqrt(self.target_squares[target] / self.n_rows))
+        if self.sample.table.shape[1] == self.n_inputs:
+            ends = mean + std * ndtri([0.05, 0.95])
+        else:
+            y, weights = self.sample.table[:, self.n_inputs + target], self.sample.sums[:, 0]
+            ends = np.quantile(y, [0.05, 0.95], method="inverted_cdf", weights=weights)
+        return {"mean": mean, "std": std, "quantiles": ends.tolist()}
+
+    def background(self) -> Array:
+        """A few rows, drawn in proportion to their weights, that a model keeps to explain by."""
+        table, sums = self.sampled_rows()
+        order = np.random.default_rng(0).permutation(len(table))
+        reach = np.cumsum(sums[order, 0])
+        places = (np.arange(_BACKGROUND_ROWS) + 0.5) / _BACKGROUND_ROWS * reach[-1]
+        return np.asarray(table[order[np.searchsorted(reach, places)], : self.n_inputs])
 
     def sampled_rows(self) -> tuple[Array, Array]:
         """The sample's table and sums, in an order that a change of units does not alter."""

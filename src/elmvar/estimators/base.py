@@ -12,25 +12,37 @@ from sklearn.base import BaseEstimator, RegressorMixin
 from sklearn.metrics import r2_score
 from sklearn.utils.validation import check_is_fitted, validate_data
 
-from elmvar.checks import check_choice, check_count
+from elmvar.checks import check_choice, seed_from
 from elmvar.data.batches import Batch
 from elmvar.data.columns import column_names
 from elmvar.data.layout import Layout
 from elmvar.data.opening import open_source, tables
 from elmvar.data.partitioned import is_dask
 from elmvar.data.sources import Source
+from elmvar.data.survey import Survey
 from elmvar.estimators import across_rows, totals
-from elmvar.estimators.lazy import LazyPrediction, lazy_mean
-from elmvar.linalg.backend import Array, check_device, explaining_a_full_gpu, to_device, to_host
+from elmvar.estimators.explaining import ExplainingMixin
+from elmvar.estimators.lazy import LazyPrediction, lazy_mean, observed_and_predicted
+from elmvar.linalg.backend import (
+    HOST,
+    Array,
+    check_device,
+    explaining_a_full_gpu,
+    to_device,
+    to_host,
+)
 from elmvar.linalg.memory import block_rows, rows_on
 from elmvar.linalg.workers import one_blas_thread, ordered_map
-from elmvar.prediction import KINDS, Kind, Prediction, _Target
+from elmvar.prediction import KINDS, Kind, Prediction
+from elmvar.storage import archive
+from elmvar.storage.schema import pack
 from elmvar.uncertainty.moments import Ensemble, Moments
+from elmvar.uncertainty.predictive import Predictive
 
 T = TypeVar("T")
 
 
-class Estimator(RegressorMixin, BaseEstimator):  # type: ignore[misc]
+class Estimator(ExplainingMixin, RegressorMixin, BaseEstimator):  # type: ignore[misc]
     """Prediction, saving and the fitted attributes."""
 
     std: Kind
@@ -38,7 +50,9 @@ class Estimator(RegressorMixin, BaseEstimator):  # type: ignore[misc]
     device: str
     random_state: Any
 
+    _stored_as: str  # the estimator's name in a model file
     _layout: Layout
+    _background: Array | None  # a few coded training rows; a format 1 model has none
     _ensembles: tuple[Ensemble, ...]  # one per target
     _notes: dict[str, Any]  # the command line's record of how it read the training file
 
@@ -90,21 +104,39 @@ class Estimator(RegressorMixin, BaseEstimator):  # type: ignore[misc]
         ``kind="confidence"`` draws the true function, and ``"prediction"`` new observations. With
         one integer ``random_state``, draw i is the same function in every call.
         """
-        return across_rows.draws(self, X, n_draws, kind, _seed_from(random_state))
+        return self._draws(list(self._coded(X)), n_draws, kind, seed_from(random_state))
+
+    def _draws(self, pieces: list[Array], n_draws: int, kind: Kind, seed: int) -> Array:
+        return across_rows.draws(self, pieces, n_draws, kind, seed)
 
     def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
         """R², as in scikit-learn."""
-        found = self.predict(X)
         if is_dask(X):
-            found, y = found.compute(), np.asarray(y)
+            y, found, sample_weight = observed_and_predicted(self, X, y, sample_weight)
+        else:
+            found = self.predict(X)
         return float(r2_score(y, found, sample_weight=sample_weight))
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write the model to one file, which `elmvar.load` reads. An old file is replaced whole."""
-        from elmvar.estimators.persistence import save  # it imports the subclasses
-
         check_is_fitted(self)
-        save(self, path)
+        own = next(kind for kind in type(self).__mro__ if "_stored_as" in vars(kind))
+        settings = {name: getattr(self, name) for name in own().get_params() if name != "cv"}
+        settings["device"] = HOST  # so that the file opens without a GPU
+        if not isinstance(self.random_state, int | np.integer):
+            settings["random_state"] = None
+        arrays: dict[str, Array] = {}
+        content = {
+            "estimator": self._stored_as,
+            "settings": {name: pack(value, arrays) for name, value in settings.items()},
+            "columns": pack(self._layout, arrays),
+            "models": pack(self._ensembles, arrays),
+            "background": pack(self._background, arrays),
+            "importances": self.feature_importances_.tolist(),
+            "summary": self.summary_,
+            "notes": self._notes,
+        }
+        archive.write(path, content, arrays)
 
     def __sklearn_is_fitted__(self) -> bool:
         return hasattr(self, "_ensembles")
@@ -129,15 +161,19 @@ class Estimator(RegressorMixin, BaseEstimator):  # type: ignore[misc]
         return int(self.n_jobs if self.n_jobs > 0 else effective_n_jobs(self.n_jobs))
 
     def _seed(self) -> int:
-        """One number that fixes the whole fit. NumPy's global generator is never used."""
-        return _seed_from(self.random_state)
+        """One number that fixes the whole fit."""
+        return seed_from(self.random_state)
 
     def _adopt(
-        self, layout: Layout, ensembles: Sequence[Ensemble], summary: dict[str, Any]
+        self,
+        layout: Layout,
+        ensembles: Sequence[Ensemble],
+        summary: dict[str, Any],
+        background: Array | None,
     ) -> Self:
         """Become fitted, all at once: a fit that fails leaves the earlier one whole."""
         self._layout, self._ensembles, self._notes = layout, tuple(ensembles), {}
-        self.summary_ = summary
+        self.summary_, self._background = summary, background
         self.n_features_in_ = len(layout.kinds)
         self.target_names_ = list(layout.target_names)
         if layout.names is not None:
@@ -147,17 +183,20 @@ class Estimator(RegressorMixin, BaseEstimator):  # type: ignore[misc]
         return self
 
     def _summary(
-        self, layout: Layout, n_rows: int, targets: list[dict[str, Any]], cautions: list[str]
+        self, layout: Layout, seen: Survey, targets: list[dict[str, Any]], cautions: list[str]
     ) -> dict[str, Any]:
         """The content of ``summary_``. Each caution is also raised as a warning."""
         for caution in cautions:
             warnings.warn(caution, stacklevel=3)
-        named = zip(layout.target_names, targets, strict=True)
+        named = enumerate(zip(layout.target_names, targets, strict=True))
         return {
             "estimator": type(self).__name__,
-            "rows": n_rows,
+            "rows": seen.n_rows,
             "inputs": dict(zip(layout.labels, layout.kinds, strict=True)),
-            "targets": [{"name": name, **target} for name, target in named],
+            "targets": [
+                {"name": name, **target, "training": seen.describe(index)}
+                for index, (name, target) in named
+            ],
             "warnings": cautions,
         }
 
@@ -206,19 +245,11 @@ class Estimator(RegressorMixin, BaseEstimator):  # type: ignore[misc]
                 stacklevel=3,
             )
         parts = zip(self._layout.target_names, moments, self._ensembles, strict=True)
-        targets = [_Target(name, part, ensemble.outcome) for name, part, ensemble in parts]
+        targets = [Predictive(name, part, ensemble.outcome) for name, part, ensemble in parts]
         return Prediction._of(targets, self._layout.flat)
 
     def _like_y(self, columns: Sequence[Array]) -> Array:
         return columns[0] if self._layout.flat else np.column_stack(columns)
-
-
-def _seed_from(state: Any) -> int:
-    if isinstance(state, np.random.RandomState):
-        return int(state.randint(2**31))
-    if state is None or isinstance(state, np.random.Generator):
-        return int(np.random.default_rng(state).integers(2**63))
-    return check_count("random_state", state, at_least=0)
 
 
 def join_moments(parts: Sequence[Moments]) -> Moments:

@@ -17,6 +17,7 @@ from elmvar.linalg.layer import Layer
 from elmvar.linalg.workers import one_blas_thread
 from elmvar.models.classic_fit import ClassicPlan, ClassicResult, check_memory, fit_classic
 from elmvar.prediction import Kind
+from elmvar.uncertainty.skill import skill
 from elmvar.uncertainty.variance import FORMS
 
 _MEMBERS, _NEURONS = 20, 100
@@ -84,6 +85,8 @@ class ClassicELM(Estimator):
     True
     """
 
+    _stored_as = "classic"
+
     def __init__(
         self,
         n_members: int = _MEMBERS,
@@ -127,8 +130,10 @@ class ClassicELM(Estimator):
             weights = self._draw(np.random.default_rng(seed), n_members, runs, seen)
             results = fit_classic(source, seen, [Layer(w[None], runs) for w in weights], plan)
         targets = [self._describe(result, seen, index) for index, result in enumerate(results)]
-        summary = self._summary(layout, seen.n_rows, targets, [])
-        return self._adopt(layout, [result.ensemble for result in results], summary)
+        summary = self._summary(layout, seen, targets, [])
+        return self._adopt(
+            layout, [result.ensemble for result in results], summary, seen.background()
+        )
 
     def variance_terms(self, X: Any) -> VarianceTerms:
         """Equation (2)'s terms, which sum to ``model_variance``.
@@ -222,13 +227,15 @@ class ClassicELM(Estimator):
             total = float(seen.target_squares[target])
             held_out = {
                 "rmse": (squares / seen.n_rows) ** 0.5,
-                "r2": 1 - squares / total if total else 0.0,
+                "r2": skill(squares, total) or 0.0,
                 "method": "leave-one-out",
             }
+        layer = members[0].layer
+        assert isinstance(layer, Layer)
         chosen = {
             "members": len(members),
             "neurons": members[0].layer.n_neurons,
-            "activation": ", ".join(name for name, _ in members[0].layer.activations),
+            "activation": ", ".join(name for name, _ in layer.activations),
             "init": repr(self.init or ActivationAware()),
             "alpha": result.alpha,
             "variance": self.variance + " with jackknife" * bool(self.jackknife),

@@ -13,10 +13,12 @@ from elmvar.data.layout import Layout
 from elmvar.data.survey import Survey, survey
 from elmvar.estimators.base import Estimator
 from elmvar.linalg.workers import one_blas_thread
-from elmvar.models.blend_fit import Plan, require_ensemble_memory
 from elmvar.models.fit import SAMPLE_ROWS, RegressorResult, fit_regressor
-from elmvar.models.sizing import MODEL_BYTES
 from elmvar.prediction import Kind
+from elmvar.settings import Settings
+from elmvar.terms.neurons import require_ensemble_memory
+from elmvar.terms.sizing import MODEL_BYTES
+from elmvar.uncertainty.skill import skill
 
 _FEW_ROWS = 20
 _FAR_OUT = 30  # widths of the middle 80% of the targets
@@ -68,6 +70,8 @@ class ELMRegressor(Estimator):
     [False, True]
     """
 
+    _stored_as = "regressor"
+
     def __init__(
         self,
         n_members: int | None = None,
@@ -100,38 +104,38 @@ class ELMRegressor(Estimator):
         rows that belong together, such as one station's; the intervals then hold for a new group.
         """
         source, layout = self._open(Batch(X, y, sample_weight, groups), numeric_only=False)
-        plan, names = self._plan(layout, source.workers), layout.target_names
+        settings, names = self._settings(layout, source.workers), layout.target_names
         bounds = self._bounds(len(names))
         with one_blas_thread():
             seen = survey(source, len(layout.kinds) + len(names), SAMPLE_ROWS, with_targets=True)
             _require_rows(seen)
-            plans = [
-                self._for_target(replace(plan, bounds=bounds[index]), seen, index, name)
+            settingss = [
+                self._for_target(replace(settings, bounds=bounds[index]), seen, index, name)
                 for index, name in enumerate(names)
             ]
             ensembles, targets, cautions = [], [], []
             for index, name in enumerate(names):
-                result = fit_regressor(source, seen, plans[index], index)
+                result = fit_regressor(source, seen, settingss[index], index)
                 ensembles.append(result.ensemble)
                 scores = _held_out_scores(result)
                 targets.append({"held_out": scores, "chosen": _choices(result, layout)})
-                cautions += _cautions(result, name, scores["r2"], plan.robust)
-        summary = self._summary(layout, seen.n_rows, targets, list(dict.fromkeys(cautions)))
-        return self._adopt(layout, ensembles, summary)
+                cautions += _cautions(result, name, scores["r2"], settings.robust)
+        summary = self._summary(layout, seen, targets, list(dict.fromkeys(cautions)))
+        return self._adopt(layout, ensembles, summary, seen.background())
 
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()
         tags.input_tags.allow_nan = True
         return tags
 
-    def _plan(self, layout: Layout, workers: int) -> Plan:
+    def _settings(self, layout: Layout, workers: int) -> Settings:
         check_choice("noise", self.noise, ("auto", "constant", "varying"))
         check_choice("target_transform", self.target_transform, ("auto", None, "log"))
         check_choice("robust", self.robust, (False, True))
         members = None if self.n_members is None else check_count("n_members", self.n_members, 2)
         neurons = None if self.n_neurons is None else check_count("n_neurons", self.n_neurons)
         require_ensemble_memory(4 * (members or 2) * (neurons or 32) * ((neurons or 32) + 128))
-        return Plan(
+        return Settings(
             members,
             neurons,
             self.noise,
@@ -159,23 +163,23 @@ class ELMRegressor(Estimator):
             pairs.append((low, high))
         return pairs
 
-    def _for_target(self, plan: Plan, seen: Survey, index: int, name: str) -> Plan:
-        """The plan, checked against one target's range."""
+    def _for_target(self, settings: Settings, seen: Survey, index: int, name: str) -> Settings:
+        """The settings, checked against one target's range."""
         least, most = seen.lowest[seen.n_inputs + index], seen.highest[seen.n_inputs + index]
-        low, high = plan.bounds
+        low, high = settings.bounds
         if (low is not None and least < low) or (high is not None and most > high):
             raise ValueError(
-                f"Target {name!r} runs from {least:g} to {most:g}, outside bounds={plan.bounds}. "
-                "Widen the bounds, or correct the data."
+                f"Target {name!r} runs from {least:g} to {most:g}, outside "
+                f"bounds={settings.bounds}. Widen the bounds, or correct the data."
             )
         if 0 < most - least < 1e-100:  # its variance would underflow
             raise ValueError(f"Target {name!r} spans only {most - least:g}. Use a smaller unit.")
-        if plan.log and least <= 0:
+        if settings.log and least <= 0:
             raise ValueError(
                 f"target_transform='log' needs a positive target, and {name!r} goes down to "
                 f"{least:g}. For counts with zeros, use bounds=(0, None) instead."
             )
-        return plan if least > 0 else replace(plan, log=False)
+        return settings if least > 0 else replace(settings, log=False)
 
 
 def _require_rows(seen: Survey) -> None:
@@ -200,7 +204,7 @@ def _held_out_scores(result: RegressorResult) -> dict[str, Any]:
     )
     return {
         "rmse": squared**0.5,
-        "r2": 1 - squared / total if np.ptp(rows.y) and total else 0.0,
+        "r2": skill(squared, total * bool(np.ptp(rows.y))) or 0.0,
         "coverage90": float(rows.mean((lower <= rows.y) & (rows.y <= upper))),
         "method": held_out.method,
     }
@@ -216,31 +220,19 @@ def _choices(result: RegressorResult, layout: Layout) -> dict[str, Any]:
         "members": len(ensemble.members),
         "warped_inputs": [labels[signal.column] for signal in scaling.signals if signal.width],
         "unused_inputs": [label for index, label in enumerate(labels) if index not in used],
-        "families": [
-            {
-                "name": family.recipe.name,
-                "weight": weight,
-                "members": len(family.layers),
-                "neurons": family.recipe.n_neurons,
-                "cells": 2**family.recipe.depth,
-                "activation": family.recipe.activation,
-                "slope": family.recipe.slope,
-                "alpha": family.alpha,
-            }
-            for family, weight in zip(result.families, ensemble.family_weights, strict=True)
-        ],
+        "families": result.families,
     }
 
 
 def _cautions(result: RegressorResult, name: str, r2: float, robust: bool) -> list[str]:
     held_out, cautions = result.held_out, []
-    rows, evidence = held_out.rows, held_out.rows.evidence
-    if evidence < _FEW_ROWS:
+    rows, effective_n = held_out.rows, held_out.rows.effective_n
+    if effective_n < _FEW_ROWS:
         what = "rows" if rows.groups is None else "groups"
-        uneven = rows.groups is None and len(rows) > 2 * evidence
+        uneven = rows.groups is None and len(rows) > 2 * effective_n
         cautions.append(
-            f"Too few {what} ({evidence:.0f} independent{', as a few weigh so much' * uneven}) to "
-            "calibrate intervals well. They are made wide, and their coverage is uncertain. "
+            f"Too few {what} ({effective_n:.0f} independent{', as a few weigh so much' * uneven}) "
+            "to calibrate intervals well. They are made wide, and their coverage is uncertain. "
             f"Aim for {_FEW_ROWS} or more."
         )
     y = np.log(rows.y) if result.ensemble.outcome.log else rows.y
@@ -255,7 +247,7 @@ def _cautions(result: RegressorResult, name: str, r2: float, robust: bool) -> li
     errors = np.abs([y - held_out.centre, y - rows.mean(y)])
     model, constant = rows.mean(np.minimum(errors, np.quantile(errors[1], 0.98)) ** 2)
     gain = max(1 - model / constant, r2) if constant else 1.0
-    by_chance = min(0.1, 0.002 + 6 / max(len(rows), evidence))
+    by_chance = min(0.1, 0.002 + 6 / max(len(rows), effective_n))
     if not np.ptp(y) or gain <= by_chance:
         cautions.append(
             f"On held-out rows, the model of {name!r} is no better than a constant. The inputs "

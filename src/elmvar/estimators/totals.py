@@ -1,43 +1,33 @@
-"""Weighted sums of predictions, by group, with no rows × rows matrix.
-
-With loadings L (k, n) and weights w, the sum's variance is wᵀLᵀLw = ‖Lw‖². Lw is a sum over
-rows, so each group needs k numbers however many rows it has.
-"""
+"""``predict_total``: its arguments, and its pass over the rows."""
 
 from collections.abc import Iterable
-from dataclasses import replace
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import narwhals as nw
 import numpy as np
-from scipy.sparse import csr_array
 from sklearn.utils.validation import check_is_fitted
 
 from elmvar.data.columns import _gaps
 from elmvar.data.layout import _LARGEST, _name_rows
+from elmvar.data.partitioned import require_fixed_order
 from elmvar.estimators.across_rows import (
-    UnitLoadings,
-    cox_factor,
+    Predictor,
     known_length,
     unit_loadings_by_block,
 )
-from elmvar.linalg.backend import Array, column_dots
-from elmvar.linalg.memory import require_memory
-from elmvar.prediction import Prediction, _Target
-from elmvar.uncertainty.distribution import Outcome
-from elmvar.uncertainty.moments import Moments
-
-if TYPE_CHECKING:
-    from elmvar.estimators.base import Estimator
+from elmvar.linalg.backend import Array
+from elmvar.prediction import Prediction
+from elmvar.uncertainty.predictive import Predictive
+from elmvar.uncertainty.totals import GroupSums
 
 
 class Totals:
     """Running sums for each target and group. `add` takes rows in any number of parts."""
 
-    def __init__(self, model: "Estimator", labels: Array | None) -> None:
+    def __init__(self, model: Predictor, labels: Array | None) -> None:
         check_is_fitted(model)
         self._model, self._labels = model, labels
-        self._sums: list[_Sums] = []
+        self._sums: list[GroupSums] = []
 
     def add(self, pieces: Iterable[Array], weights: Array, groups: Array) -> None:
         """Coded rows, with each one's weight and position in the labels. One value serves all."""
@@ -47,7 +37,7 @@ class Totals:
             own_weights = _part("weights", weights, start, size)
             own_groups = _part("by", groups, start, size)
             n_groups = 1 if self._labels is None else len(self._labels)
-            self._sums = self._sums or [_Sums(rows, n_groups, len(block)) for rows in block]
+            self._sums = self._sums or [GroupSums(rows, n_groups, len(block)) for rows in block]
             for sums, rows in zip(self._sums, block, strict=True):
                 sums.add(rows, own_weights, own_groups)
             start += size
@@ -57,12 +47,13 @@ class Totals:
     def prediction(self) -> Prediction:
         model = self._model
         parts = zip(model._layout.target_names, self._sums, model._ensembles, strict=True)
-        targets = [_Target(name, *sums.law(ensemble.outcome)) for name, sums, ensemble in parts]
+        targets = [Predictive(name, *sums.law(ensemble.outcome)) for name, sums, ensemble in parts]
         return Prediction._of(targets, model._layout.flat, self._labels)
 
 
-def total(model: "Estimator", X: Any, weights: Any, by: Any) -> Prediction:
+def total(model: Predictor, X: Any, weights: Any, by: Any) -> Prediction:
     """The work of ``predict_total``."""
+    require_fixed_order(X, weights=weights, by=by)
     weights = _read_weights(weights)
     labels, groups = (None, np.array(0)) if by is None else _read_labels(by)
     totals = Totals(model, labels)
@@ -71,73 +62,6 @@ def total(model: "Estimator", X: Any, weights: Any, by: Any) -> Prediction:
         _require_length("by", groups, n_rows)
     totals.add(model._coded(X), weights, groups)
     return totals.prediction()
-
-
-class _Sums:
-    """One target's sums over the rows so far. The first axis is the group."""
-
-    def __init__(self, like: UnitLoadings, n_groups: int, n_targets: int) -> None:
-        widths = [len(like.sampling), len(like.weight), len(like.bias)]
-        require_memory(
-            n_targets * n_groups * sum(widths),
-            f"Keeping the totals of {n_groups:,} groups",
-            "Take the groups in parts.",
-        )
-        self.roots = [np.zeros((n_groups, width)) for width in widths]
-        self.mean, self.noise, self.added, self.subtracted = np.zeros((4, n_groups))
-        self.extrapolating = np.zeros(n_groups, dtype=bool)
-
-    def add(self, rows: UnitLoadings, weights: Array, groups: Array) -> None:
-        present, local = np.unique(groups, return_inverse=True)
-        summing = csr_array((weights, (local, np.arange(len(local)))))
-        for root, part in zip(self.roots, (rows.sampling, rows.weight, rows.bias), strict=True):
-            root[present] += summing @ part.T
-        self.mean[present] += summing @ rows.mean
-        self.noise[present] += np.bincount(local, weights**2 * rows.noise_variance)
-        self.added[present] += np.bincount(local, np.maximum(weights, 0))
-        self.subtracted[present] += np.bincount(local, np.maximum(-weights, 0))
-        self.extrapolating[groups[rows.extrapolating & (weights != 0)]] = True
-
-    def law(self, outcome: Outcome) -> tuple[Moments, Outcome]:
-        """The totals' moments and distribution, given how one row is distributed."""
-        sampling, weight, bias = (column_dots(root.T, root.T) for root in self.roots)
-        never = np.zeros_like(self.extrapolating)
-        moments = Moments(self.mean, sampling, weight, bias, self.noise, self.extrapolating, never)
-        log = outcome.log and not self.subtracted.any()
-        lower, upper = self._bounds(outcome)
-        # Summing washes out the shape of one row's noise, and leaves the doubt about its size.
-        shape = outcome.confidence_shape
-        summed = Outcome(shape, shape, outcome.evidence, log, lower=lower, upper=upper)
-        return _log_normal(moments) if log else moments, summed
-
-    def _bounds(self, outcome: Outcome) -> tuple[Any, Any]:
-        """Each total's least and greatest possible value."""
-        floor = 0.0 if outcome.log else -np.inf
-        low = floor if outcome.lower is None else max(outcome.lower, floor)
-        high = np.inf if outcome.upper is None else outcome.upper
-
-        def times(weight: Array, bound: float) -> Array:
-            return np.asarray(weight * np.where(weight > 0, bound, 0))
-
-        return (
-            times(self.added, low) - times(self.subtracted, high),
-            times(self.added, high) - times(self.subtracted, low),
-        )
-
-
-def _log_normal(moments: Moments) -> Moments:
-    """The moments on the log scale that give this mean, model variance and noise.
-
-    For one row they are that row's own.
-    """
-    size = np.where(moments.centre**2 > 0, moments.centre**2, 1)
-    sampling, weight = moments.sampling / size, moments.weight / size
-    noise = np.log1p(moments.noise / size)
-    whole = np.log1p((sampling + weight + moments.bias / size) / cox_factor(noise))
-    with np.errstate(divide="ignore"):
-        centre = np.log(moments.centre) - noise / 2
-    bias = whole - sampling - weight
-    return replace(moments, centre=centre, sampling=sampling, weight=weight, bias=bias, noise=noise)
 
 
 def _part(name: str, values: Array, start: int, size: int) -> Array:

@@ -5,13 +5,13 @@ from dataclasses import dataclass
 import numpy as np
 
 from elmvar.linalg.backend import Array, namespace, triangular_factor, zeros
-from elmvar.linalg.layer import Layer
+from elmvar.linalg.layer import Basis
 from elmvar.linalg.ridge import Spectrum
 
 _EMPTY_CELL_WEIGHT = 1e-6  # keeps the intercept of a cell without rows finite
 
 
-def _hidden_and_targets(layer: Layer, cell: int, inputs: Array, targets: Array) -> Array:
+def _hidden_and_targets(layer: Basis, cell: int, inputs: Array, targets: Array) -> Array:
     """[H, y]ᵀ, of shape (N + t, n)."""
     shape = (layer.n_neurons + len(targets), inputs.shape[1])
     joined: Array = namespace(inputs).empty(shape, dtype=inputs.dtype, device=inputs.device)
@@ -28,7 +28,7 @@ class Gram:
     n_neurons: int
 
     @staticmethod
-    def of(layer: Layer, inputs: Array, targets: Array, weight: Array | None = None) -> "Gram":
+    def of(layer: Basis, inputs: Array, targets: Array, weight: Array | None = None) -> "Gram":
         """From inputs (d + 1, n), targets (t, n) and row weights (n,)."""
         size = layer.n_neurons + len(targets)
         matrix = zeros((layer.n_cells, size, size), inputs)
@@ -88,7 +88,7 @@ class Triangle:
     n_neurons: int
 
     @staticmethod
-    def of(layer: Layer, inputs: Array, targets: Array) -> "Triangle":
+    def of(layer: Basis, inputs: Array, targets: Array) -> "Triangle":
         joined = _hidden_and_targets(layer, 0, inputs, targets)
         return Triangle(triangular_factor(joined.T), layer.n_neurons)
 

@@ -27,6 +27,36 @@ def with_ones(X: Array) -> Array:
     return inputs
 
 
+class Basis:
+    """Functions h(x) of the inputs, whose output weights are fitted by ridge.
+
+    A subclass gives ``n_neurons`` and `hidden`. In `ELMRegressor`, neuron 0 is the constant 1.
+    """
+
+    @property
+    def n_cells(self) -> int:
+        return 1
+
+    @property
+    def n_neurons(self) -> int:
+        raise NotImplementedError
+
+    def hidden(self, inputs: Array, cell: int = 0, out: Array | None = None) -> Array:
+        """Hᵀ: (d + 1, n) -> (N, n)."""
+        raise NotImplementedError
+
+    def split(self, inputs: Array) -> Iterator[tuple[int, Rows]]:
+        """Each cell that holds any of the rows, with those rows."""
+        yield 0, slice(None)
+
+    def output(self, output_weights: Array, inputs: Array) -> Array:
+        """h(x)ᵀβ, Dudek's equation (5): (cells, N), (d + 1, n) -> (n,)."""
+        fitted = zeros((inputs.shape[1],), inputs)
+        for cell, rows in self.split(inputs):
+            fitted[rows] = output_weights[cell] @ self.hidden(inputs[:, rows], cell)
+        return fitted
+
+
 @dataclass(frozen=True)
 class Partition:
     """A complete binary tree that cuts the input space into cells, stored level by level."""
@@ -44,7 +74,7 @@ class Partition:
 
 
 @dataclass(frozen=True)
-class Layer:
+class Layer(Basis):
     """One member's neurons. An ordinary member has one cell; a local one has neurons per cell."""
 
     weights: Array  # (cells, N, d + 1), biases last
@@ -76,13 +106,6 @@ class Layer:
                         ACTIVATIONS[name].apply(run[first : first + step])
         return hidden
 
-    def output(self, output_weights: Array, inputs: Array) -> Array:
-        """h(x)ᵀβ, Dudek's equation (5): (cells, N), (d + 1, n) -> (n,)."""
-        fitted = zeros((inputs.shape[1],), inputs)
-        for cell, rows in self.split(inputs):
-            fitted[rows] = output_weights[cell] @ self.hidden(inputs[:, rows], cell)
-        return fitted
-
     def slopes(self, inputs: Array, cell: int = 0) -> Array:
         """g′(W x + b) by central differences, (N, n). Times W, it is the gradient of Hᵀ."""
         step = np.zeros((1, *self.weights.shape[1:]))
@@ -91,7 +114,6 @@ class Layer:
         return np.asarray((above.hidden(inputs) - below.hidden(inputs)) / 2e-4)
 
     def split(self, inputs: Array) -> Iterator[tuple[int, Rows]]:
-        """Each cell that holds any of the rows, with those rows."""
         if self.partition is None:
             yield 0, slice(None)
             return

@@ -11,7 +11,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from elmvar.linalg.backend import Array, cast, zeros
-from elmvar.linalg.layer import Layer, Rows
+from elmvar.linalg.layer import Basis, Rows
 
 # Closer than this to leverage 1, a residual is rounding error and says nothing about the noise.
 LEVERAGE_MARGIN = 1e-7
@@ -41,7 +41,7 @@ class Spectrum:
 class Member:
     """One fitted ELM."""
 
-    layer: Layer
+    layer: Basis
     output_weights: Array  # β, (cells, N)
     whitening: Array  # Tᵀ, (cells, r, N)
     shrinkage: Array  # s² / (s² + α), the eigenvalues of P, (cells, r)
@@ -53,7 +53,7 @@ class Member:
     def predict(self, inputs: Array) -> Array:
         return self.layer.output(self.output_weights, inputs)
 
-    def trace(self, inputs: Array) -> Iterator[tuple[int, Rows, Array, Array]]:
+    def by_cell(self, inputs: Array) -> Iterator[tuple[int, Rows, Array, Array]]:
         """For each cell: its rows, their predictions, and their whitened features (r, rows)."""
         for cell, rows in self.layer.split(inputs):
             hidden = self.layer.hidden(inputs[:, rows], cell)
@@ -65,7 +65,12 @@ class Member:
         return float(np.sum(2 * self.shrinkage - self.shrinkage**2))
 
 
-def solve(layer: Layer, spectrum: Spectrum, alpha: float, target: int = 0) -> Member:
+def penalty_unit(spectrum: Spectrum) -> float:
+    """The hidden layer's total variance, without the intercept's, in an average cell."""
+    return float(spectrum.energy[:, 1:].sum(axis=1).mean()) + 1e-6
+
+
+def solve(layer: Basis, spectrum: Spectrum, alpha: float, target: int = 0) -> Member:
     """β = (HᵀH + αI)⁻¹Hᵀy."""
     damped = spectrum.energy + alpha * spectrum.penalised
     coordinates = spectrum.moments[..., target] / damped
@@ -78,7 +83,7 @@ def solve(layer: Layer, spectrum: Spectrum, alpha: float, target: int = 0) -> Me
 
 
 def penalty_path(
-    layer: Layer, spectrum: Spectrum, alphas: Array, inputs: Array, target: int = 0
+    layer: Basis, spectrum: Spectrum, alphas: Array, inputs: Array, target: int = 0
 ) -> tuple[Array, Array]:
     """Predictions and ‖u‖² at ``inputs`` under every penalty: two arrays of shape (alphas, n)."""
     fitted = zeros((len(alphas), inputs.shape[1]), inputs)

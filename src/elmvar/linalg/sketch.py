@@ -4,6 +4,7 @@ Each member's own variance u_mᵀC_mm u_m is kept exactly. How much of it surviv
 measured with random sign probes E: the member keeps Q_mᵀΣ^½E, so the cost is linear in MN.
 """
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -60,11 +61,13 @@ class Sketch:
 class SamplingSum:
     """Adds up members' shares of the sampling variance at n rows."""
 
-    def __init__(self, sketch: Sketch, n: int) -> None:
+    def __init__(self, sketches: Sequence[Sketch], weights: Sequence[float], n: int) -> None:
+        self._sketches, self._weights, sketch = sketches, weights, sketches[0]
         self.responses = zeros((n, sketch.probes.shape[1]), sketch.own)
         self._exact, self._probed = zeros((n,), sketch.own), zeros((n,), sketch.own)
 
-    def add(self, sketch: Sketch, weight: float, cell: int, rows: Rows, whitened: Array) -> None:
+    def add(self, member: int, cell: int, rows: Rows, whitened: Array) -> None:
+        sketch, weight = self._sketches[member], self._weights[member]
         features = cast(whitened, sketch.own.dtype)
         stepped = features if sketch.steps is None else features * sketch.steps[cell][:, None]
         response = stepped.T @ cast(sketch.probes[cell], features.dtype).T

@@ -1,115 +1,119 @@
-"""`ELMRegressor`'s fitted model for one target: weighted families, noise, and bias allowance."""
+"""`ELMRegressor`'s fitted model for one target: weighted terms, noise, and bias allowance."""
 
-from collections.abc import Callable
 from dataclasses import dataclass
-from typing import TypeAlias
+from functools import cached_property
+from typing import Protocol
 
 import numpy as np
 
+from elmvar.data.preprocessor import Preprocessor
 from elmvar.data.scaling import Features, Scaling
-from elmvar.linalg.backend import Array, HostOnly, beside, cast, column_dots, to_host, zeros
+from elmvar.linalg.backend import Array, beside, cast, column_dots, to_host, zeros
 from elmvar.linalg.hashing import mix, random_signs
 from elmvar.linalg.layer import Rows
 from elmvar.linalg.ridge import Member
 from elmvar.linalg.sketch import SamplingSum, Sketch
 from elmvar.uncertainty.distribution import Outcome
+from elmvar.uncertainty.domain import ApplicabilityDomain
 from elmvar.uncertainty.moments import Loadings, Moments
-from elmvar.uncertainty.noise import Consensus, NoiseModel, confidence_variance
-
-Visitor: TypeAlias = Callable[[int, int, Rows, Array], None]
+from elmvar.uncertainty.noise import EnsembleMoments, NoiseModel, confidence_variance
 
 _BIAS_PROBES = 128
 
 
+class FeatureSum(Protocol):
+    """Something that is summed over the members' whitened features u."""
+
+    def add(self, member: int, cell: int, rows: Rows, whitened: Array) -> None: ...
+
+
 @dataclass(frozen=True)
-class Territory(HostOnly):
-    """Where the training rows lie, and what it costs to be elsewhere."""
-
-    landmarks: Array  # (k, v) standardised rows that cover the data
-    radius: float  # farther than this from every landmark, a row is unlike the training rows
-    effects: Array  # about how much variance each signal and category moves
-
-    def squared_distances(self, inputs: Array) -> Array:
-        """From each landmark to each row, (k, n)."""
-        rows = inputs[: self.landmarks.shape[1]]
-        distances = -2 * self.landmarks @ rows
-        distances += np.sum(self.landmarks**2, axis=1)[:, None]
-        distances += np.sum(rows**2, axis=0)
-        return np.asarray(distances)
-
-    def strange(self, features: Features) -> Array:
-        far = self.squared_distances(features.inputs).min(axis=0) > self.radius**2
-        return np.asarray(far | features.unfamiliar)
+class FittedTerm:
+    weight: float  # in the blend
+    members: tuple[Member, ...]
+    sketches: tuple[Sketch, ...] = ()  # one per member, once the last pass has run
 
 
 @dataclass(frozen=True)
 class BlendedEnsemble:
-    """The members predict (y − ``offset``) / ``scale``, where y is logged if the outcome says."""
-
-    scaling: Scaling
-    members: tuple[Member, ...]  # family after family
-    family_sizes: tuple[int, ...]
-    family_weights: tuple[float, ...]
-    offset: float
-    scale: float
+    preprocessor: Preprocessor
+    terms: tuple[FittedTerm, ...]
     tuned_leverage: float  # added at every row, for what tuning learnt in the members' stead
     design_effect: float  # multiplies the leverage; above 1 where groups of rows share noise
     noise: NoiseModel
-    inflation: float  # of the noise and bias variances, from calibration
-    territory: Territory
+    domain: ApplicabilityDomain
     outcome: Outcome
-    sketches: tuple[Sketch, ...] = ()  # one per member, once the last pass has run
+    inflation: float = 1.0  # of the noise and bias variances, from calibration
 
     @property
-    def member_weights(self) -> Array:
-        return np.repeat(np.divide(self.family_weights, self.family_sizes), self.family_sizes)
+    def scaling(self) -> Scaling:
+        return self.preprocessor.scaling
+
+    @cached_property
+    def members(self) -> tuple[Member, ...]:
+        return tuple(member for term in self.terms for member in term.members)
+
+    @cached_property
+    def member_weights(self) -> list[float]:
+        return [term.weight / len(term.members) for term in self.terms for _ in term.members]
 
     @property
     def floats_per_row(self) -> int:
         return max(member.rank for member in self.members) + len(self.scaling.owners()) + 256
 
     def member_inputs(self, X: Array) -> Array:
-        """Coded rows (n, d) as the members' layers take them."""
+        """Coded rows (n, d) as the members' bases take them."""
         return beside(self.scaling.apply(to_host(X)).inputs, X)
 
     def mean(self, X: Array) -> Array:
+        units = self.preprocessor
         if self.outcome.log:  # the mean of a log-normal depends on its noise
-            features, consensus = self.consult(X)
-            noise = self.scale**2 * self.noise_variance(features, consensus)
-            centre = self.outcome.true_centre(self.offset + self.scale * consensus.centre, noise)
-            return self.outcome.to_units(centre)
+            centre, noise, _ = self.standardised_moments(X)
+            fitted = self.outcome.true_centre(units.fitted(centre), units.scale**2 * noise)
+            return self.outcome.to_units(fitted)
         inputs = self.member_inputs(X)
         predictions = np.array([to_host(member.predict(inputs)) for member in self.members])
-        return self.outcome.to_units(self.offset + self.scale * (self.member_weights @ predictions))
+        return self.outcome.to_units(units.fitted(self.member_weights @ predictions))
 
-    def consult(self, X: Array, visit: Visitor | None = None) -> tuple[Features, Consensus]:
-        """Run every member. ``visit(member, cell, rows, u)`` sees the whitened features."""
+    def evaluate(self, X: Array, *sums: FeatureSum) -> tuple[Features, EnsembleMoments]:
+        """Run every member, and add its whitened features to each of ``sums``."""
         features = self.scaling.apply(to_host(X))
         inputs = beside(features.inputs, X)
         predictions, leverage = zeros((len(self.members), len(X)), X), zeros((len(X),), X)
-        for index, weight in enumerate(self.member_weights.tolist()):
-            for cell, rows, fitted, whitened in self.members[index].trace(inputs):
+        for index, weight in enumerate(self.member_weights):
+            for cell, rows, fitted, whitened in self.members[index].by_cell(inputs):
                 predictions[index, rows] = fitted
                 leverage[rows] += weight * column_dots(whitened, whitened)
-                if visit:
-                    visit(index, cell, rows, whitened)
+                for total in sums:
+                    total.add(index, cell, rows, whitened)
         leverage = self.design_effect * (leverage + self.tuned_leverage)
-        sizes, weights = np.array(self.family_sizes), np.array(self.family_weights)
-        return features, Consensus.of(to_host(predictions), to_host(leverage), sizes, weights)
+        ends = np.cumsum([len(term.members) for term in self.terms])
+        by_term = np.split(to_host(predictions), ends[:-1])
+        weights = np.array([term.weight for term in self.terms])
+        return features, EnsembleMoments.of(by_term, to_host(leverage), weights)
 
-    def noise_variance(self, features: Features, consensus: Consensus) -> Array:
-        own = self.noise.variance(features.inputs, consensus)
+    def standardised_moments(self, X: Array) -> tuple[Array, Array, Array]:
+        """The centre, the noise and a new observation's variance, for a standardised target."""
+        features, found = self.evaluate(X)
+        noise = self.noise_variance(features, found)
+        return found.centre, noise, noise + self.confidence_variance(features, found, noise)
+
+    def noise_variance(self, features: Features, found: EnsembleMoments) -> Array:
+        own = self.noise.variance(features.inputs, found)
         return np.asarray(self.inflation * (own + features.gap_noise))
 
-    def confidence_variance(self, features: Features, consensus: Consensus, noise: Array) -> Array:
-        own = confidence_variance(consensus, noise / self.inflation, self.noise.spread_share)
+    def confidence_variance(
+        self, features: Features, found: EnsembleMoments, noise: Array
+    ) -> Array:
+        own = confidence_variance(found, noise / self.inflation, self.noise.spread_share)
         # Between the data, a loose fit's posterior can dwarf the error of knowing nothing at all.
-        ignorance = 1 + consensus.centre**2
-        outside = self.territory.effects @ features.doubt
+        ignorance = 1 + found.centre**2
+        outside = self.domain.variance(features)
         return np.asarray(self.inflation * np.minimum(own, ignorance) + outside)
 
     def moments(self, X: Array) -> Moments:
-        return self._evaluate(X)[0]
+        sampling = self._sampling_sum(len(X))
+        return self._moments(*self.evaluate(X, sampling), sampling)
 
     def loadings(self, X: Array) -> Loadings:
         """Each row's variances are those of `moments`; the probes supply the correlations.
@@ -117,54 +121,57 @@ class BlendedEnsemble:
         The bias is correlated as its sources are: what the penalty shrank away, the members'
         disagreement, and values outside the training data.
         """
-        shrunk = zeros((len(X), _BIAS_PROBES), X)
-        shares = self.member_weights.tolist()
-
-        def visit(index: int, cell: int, rows: Rows, whitened: Array) -> None:
-            member = self.members[index]
-            keys = np.arange(member.rank, dtype=np.uint64) + np.uint64(index << 40 | cell << 20)
-            signs = cast(beside(random_signs(mix(keys), _BIAS_PROBES), X), X.dtype)
-            lost = (1 - member.shrinkage[cell]) * shares[index] / _BIAS_PROBES
-            shrunk[rows] += whitened.T @ (lost[:, None] ** 0.5 * signs)
-
-        moments, features, consensus, responses = self._evaluate(X, visit)
+        sampling, shrunk, scale = self._sampling_sum(len(X)), _Shrunk(self, X), self.scale
+        features, found = self.evaluate(X, sampling, shrunk)
+        moments = self._moments(features, found, sampling)
         bias = np.vstack(
             [
-                to_host(shrunk).T * np.sqrt(moments.noise) / self.scale,
-                consensus.deviations * np.sqrt(self.inflation * self.noise.spread_share),
-                np.sqrt(self.territory.effects[:, None] * features.doubt),
+                to_host(shrunk.responses).T * np.sqrt(moments.noise) / scale,
+                found.deviations * np.sqrt(self.inflation * self.noise.spread_share),
+                np.sqrt(self.domain.effects[:, None] * features.novelty),
             ]
         )
-        sampling = _with_variance(to_host(responses).T.astype(float), moments.sampling)
-        model = np.vstack([sampling, self.scale * consensus.weight_loadings])
+        probed = _with_variance(to_host(sampling.responses).T.astype(float), moments.sampling)
+        model = np.vstack([probed, scale * found.weight_loadings])
         return Loadings(moments, model, _with_variance(bias, moments.bias))
 
-    def _evaluate(
-        self, X: Array, also: Visitor | None = None
-    ) -> tuple[Moments, Features, Consensus, Array]:
-        total, shares = SamplingSum(self.sketches[0], len(X)), self.member_weights.tolist()
+    @property
+    def scale(self) -> float:
+        return self.preprocessor.scale
 
-        def visit(index: int, cell: int, rows: Rows, whitened: Array) -> None:
-            total.add(self.sketches[index], shares[index], cell, rows, whitened)
-            if also:
-                also(index, cell, rows, whitened)
+    def _sampling_sum(self, n: int) -> SamplingSum:
+        sketches = [sketch for term in self.terms for sketch in term.sketches]
+        return SamplingSum(sketches, self.member_weights, n)
 
-        features, consensus = self.consult(X, visit)
-        noise = self.noise_variance(features, consensus)
+    def _moments(self, features: Features, found: EnsembleMoments, total: SamplingSum) -> Moments:
+        noise = self.noise_variance(features, found)
         per_noise = total.probed_variance() if self.design_effect > 1 else total.variance()
         sampling = self.inflation * self.noise.level * to_host(per_noise)
-        weight = consensus.weight_variance
-        bias = self.confidence_variance(features, consensus, noise) - sampling - weight
-        moments = Moments(
-            self.offset + self.scale * consensus.centre,
+        weight = found.weight_variance
+        bias = self.confidence_variance(features, found, noise) - sampling - weight
+        return Moments(
+            self.preprocessor.fitted(found.centre),
             sampling=self.scale**2 * sampling,
             weight=self.scale**2 * weight,
             bias=self.scale**2 * np.maximum(bias, 0),
             noise=self.scale**2 * noise,
-            extrapolating=self.territory.strange(features),
-            replaced=np.zeros(len(X), dtype=bool),
+            extrapolating=self.domain.outside(features),
+            replaced=np.zeros(len(noise), dtype=bool),
         )
-        return moments, features, consensus, total.responses
+
+
+class _Shrunk:
+    """Random probes of the part of the posterior that the penalty shrank away."""
+
+    def __init__(self, ensemble: BlendedEnsemble, X: Array) -> None:
+        self._ensemble, self.responses = ensemble, zeros((len(X), _BIAS_PROBES), X)
+
+    def add(self, member: int, cell: int, rows: Rows, whitened: Array) -> None:
+        shrinkage, like = self._ensemble.members[member].shrinkage[cell], self.responses
+        keys = np.arange(len(shrinkage), dtype=np.uint64) + np.uint64(member << 40 | cell << 20)
+        signs = cast(beside(random_signs(mix(keys), _BIAS_PROBES), like), like.dtype)
+        lost = (1 - shrinkage) * self._ensemble.member_weights[member] / _BIAS_PROBES
+        self.responses[rows] += whitened.T @ (lost[:, None] ** 0.5 * signs)
 
 
 def _with_variance(loadings: Array, variance: Array) -> Array:

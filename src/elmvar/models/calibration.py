@@ -1,88 +1,95 @@
-"""Calibrate a draft on errors that neither its fit nor its tuning could flatter."""
+"""Calibrate a model on errors that neither its fit nor its tuning has seen."""
 
 from dataclasses import dataclass, replace
 
 import numpy as np
 
-from elmvar.data.sample import Sampled
+from elmvar.data.sample import SampledRows
 from elmvar.linalg.backend import Array
 from elmvar.linalg.workers import ordered_map
 from elmvar.models.blend import BlendedEnsemble
-from elmvar.models.blend_fit import Draft, Plan, Units, fit_draft
+from elmvar.models.outliers import OUTLIER_LIMIT
+from elmvar.models.training import TrainingRows
+from elmvar.models.uncalibrated import UncalibratedModel, fit_uncalibrated
 from elmvar.progress import report, reporting
-from elmvar.terms.neurons import TUNING_ROWS
+from elmvar.settings import Settings
+from elmvar.terms.search import TUNING_ROWS
 from elmvar.uncertainty.distribution import Outcome
 from elmvar.uncertainty.shape import bound_mass, observed_shape, student_shape, tail_shares
+from elmvar.validation.splitter import N_FOLDS
 
-OUTLIER_LIMIT = 4.0  # robust standard deviations
+# Tuning saw the rows that leave-one-out is scored on, so those squared errors fall short by about
+# 1 + (a + b·inputs) / rows. This pair is a fit to simulations with 2 to 15 inputs.
+_OPTIMISM = (2, 5)
+# Below a + b·inputs rows that factor varies too much between problems. Refits measure it, noisily.
+_ENOUGH_ROWS = (100, 12)
+_MOST_TRUST = 0.7  # the share that leave-one-out has beside the refits, at that many rows
 
 
 @dataclass(frozen=True)
 class HeldOut:
     """Predictions for sampled rows by fits that did not see them, on the fitted scale."""
 
-    rows: Sampled  # y in its own units
+    rows: SampledRows  # y in its own units
     centre: Array
     noise: Array
     variance: Array
     method: str
 
     @staticmethod
-    def of(rows: Sampled, results: Array, method: str) -> "HeldOut":
+    def of(rows: SampledRows, results: Array, method: str) -> "HeldOut":
         return HeldOut(rows, results[0], results[1], results[2], method)
 
 
 def calibrate(
-    draft: Draft, rows: Sampled, fitted_rows: Sampled, plan: Plan
+    model: UncalibratedModel, rows: SampledRows, training: TrainingRows, settings: Settings
 ) -> tuple[BlendedEnsemble, HeldOut]:
     """The calibrated ensemble, and the most trustworthy held-out predictions.
 
-    ``fitted_rows`` differs from ``rows`` where outliers were clipped.
+    ``rows`` are the sampled rows as they were given, before any outliers were clipped.
     """
-    scaling, evidence = draft.units.scaling, rows.evidence
+    ensemble, effective_n = model.ensemble, rows.effective_n
+    scaling = ensemble.scaling
     n_inputs = float(np.sqrt(np.bincount(scaling.owners()[scaling.view(ranked=False)])).sum())
-    # Tuning saw the rows that leave-one-out is judged on, so those squared errors fall short by
-    # about this factor. It is a fit to simulations with 2 to 15 inputs.
-    flattery = 1 + (2 + 5 * n_inputs) / evidence
-    results = _on_fitted_scale(draft.units, draft.centre, draft.noise, draft.variance / flattery)
-    own = HeldOut.of(rows, results, "leave-one-out" if rows.groups is None else "5-fold by group")
-    enough = 100 + 12 * n_inputs
+    optimism = 1 + np.dot(_OPTIMISM, (1, n_inputs)) / effective_n
+    results = _on_fitted_scale(ensemble, model.centre, model.noise, model.variance / optimism)
+    own = HeldOut.of(rows, results, training.splitter.method)
+    enough = float(np.dot(_ENOUGH_ROWS, (1, n_inputs)))
     # Where a distinct row stands for many observations, a fold would take all of them away.
-    if not 3 <= evidence < min(enough, 1.5 * len(rows)):
-        return _calibrated(draft, [(own, 1.0)], plan), own
-    # With few rows the factor varies too much between problems. Refits measure it, noisily.
-    refits, trust = _refit(draft, rows, fitted_rows, plan), 0.7 * evidence / enough
-    return _calibrated(draft, [(refits, 1 - trust), (own, trust)], plan), refits
+    if not 3 <= effective_n < min(enough, 1.5 * len(rows)):
+        return _calibrated(ensemble, [(own, 1.0)], settings), own
+    refits = _refit(rows, training, replace(settings, log=ensemble.preprocessor.log))
+    trust = _MOST_TRUST * effective_n / enough
+    return _calibrated(ensemble, [(refits, 1 - trust), (own, trust)], settings), refits
 
 
-def _refit(draft: Draft, rows: Sampled, fitted_rows: Sampled, plan: Plan) -> HeldOut:
-    """Five-fold cross-validation of the whole procedure, tuning included."""
-    rows, fitted_rows = rows.take(slice(TUNING_ROWS)), fitted_rows.take(slice(TUNING_ROWS))
-    folds, results = rows.folds(), np.empty((3, len(rows)))
-    again = replace(plan, log=draft.units.log, workers=1)
+def _refit(rows: SampledRows, training: TrainingRows, settings: Settings) -> HeldOut:
+    """Cross-validation of the whole procedure, tuning included."""
+    rows, fitted_rows = rows.take(slice(TUNING_ROWS)), training.rows.take(slice(TUNING_ROWS))
+    splits, results = training.splitter.on(rows).splits(rows), np.empty((3, len(rows)))
 
-    def without(fold: int) -> Array:
-        rest = fitted_rows.take(folds != fold)
-        ranges = np.array([np.fmin.reduce(rest.X), np.fmax.reduce(rest.X)])
+    def refit(split: tuple[Array, Array]) -> Array:
+        rest = training.only(fitted_rows.take(split[0]))
         with reporting(None):
-            other = fit_draft(rest, ranges, again, len(rest))
-        return _on_fitted_scale(other.units, *other.at(rows.X[folds == fold]))
+            other = fit_uncalibrated(rest, replace(settings, workers=1)).ensemble
+        return _on_fitted_scale(other, *other.standardised_moments(rows.X[split[1]]))
 
-    used = np.unique(folds).tolist()
-    for done, found in enumerate(ordered_map(without, used, plan.workers)):
-        results[:, folds == used[done]] = found
-        report("Cross-validating", done + 1, len(used))
-    return HeldOut.of(rows, results, "5-fold refits" + " by group" * (rows.groups is not None))
-
-
-def _on_fitted_scale(units: Units, centre: Array, noise: Array, variance: Array) -> Array:
-    squared = units.scale**2
-    return np.array([units.offset + units.scale * centre, squared * noise, squared * variance])
+    for done, found in enumerate(ordered_map(refit, splits, settings.workers)):
+        results[:, splits[done][1]] = found
+        report("Cross-validating", done + 1, len(splits))
+    return HeldOut.of(rows, results, f"{N_FOLDS}-fold refits{training.splitter.by}")
 
 
-def _calibrated(draft: Draft, parts: list[tuple[HeldOut, float]], plan: Plan) -> BlendedEnsemble:
+def _on_fitted_scale(model: BlendedEnsemble, centre: Array, noise: Array, variance: Array) -> Array:
+    squared = model.scale**2
+    return np.array([model.preprocessor.fitted(centre), squared * noise, squared * variance])
+
+
+def _calibrated(
+    ensemble: BlendedEnsemble, parts: list[tuple[HeldOut, float]], settings: Settings
+) -> BlendedEnsemble:
     """Scale the variances to the pooled errors, and take the intervals' shape from them."""
-    log, evidence = draft.units.log, parts[-1][0].rows.evidence
+    log, effective_n = ensemble.preprocessor.log, parts[-1][0].rows.effective_n
     y, centre, noise, variance, weight = np.hstack(
         [
             [p.rows.y, p.centre, p.noise, p.variance, share * p.rows.weight / p.rows.weight.sum()]
@@ -91,27 +98,27 @@ def _calibrated(draft: Draft, parts: list[tuple[HeldOut, float]], plan: Plan) ->
     )
     residuals, scale = (np.log(y) if log else y) - centre, np.sqrt(variance)
     # Outliers that the fit was told to ignore still widen the far quantiles, but not the std.
-    limit = OUTLIER_LIMIT if plan.robust else np.inf
+    limit = OUTLIER_LIMIT if settings.robust else np.inf
     clipped = np.clip(residuals / scale, -limit, limit)
     inflation = _inflation(clipped, variance, weight)
-    (lower, upper), unit = plan.bounds, inflation**0.5
+    (lower, upper), unit = settings.bounds, inflation**0.5
     outcome = Outcome(
-        observed_shape(residuals / (scale * unit), weight, evidence, limit / unit),
-        student_shape(evidence - 1),
-        evidence,
+        observed_shape(residuals / (scale * unit), weight, effective_n, limit / unit),
+        student_shape(effective_n - 1),
+        effective_n,
         log,
         lower=lower,
         upper=upper,
-        lower_mass=bound_mass(centre, y == lower, weight, evidence, rising=False),
-        upper_mass=bound_mass(centre, y == upper, weight, evidence, rising=True),
+        lower_mass=bound_mass(centre, y == lower, weight, effective_n, rising=False),
+        upper_mass=bound_mass(centre, y == upper, weight, effective_n, rising=True),
         usual_variance=inflation * float(weight @ variance),
         whole=_is_count(y, np.expm1(residuals.clip(-9, 9)) * y if log else residuals),
     )
     if log:
-        outcome = replace(outcome, tail_shares=tail_shares(clipped / unit, weight, evidence))
+        outcome = replace(outcome, tail_shares=tail_shares(clipped / unit, weight, effective_n))
         ratios = np.minimum(clipped * scale - outcome.log_mean(inflation * noise), 5)
         outcome = replace(outcome, smearing=float(np.log(weight @ np.exp(ratios))))
-    return replace(draft.ensemble, inflation=inflation, outcome=outcome)
+    return replace(ensemble, inflation=inflation, outcome=outcome)
 
 
 def _is_count(y: Array, errors: Array) -> bool:

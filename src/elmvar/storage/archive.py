@@ -8,15 +8,16 @@ import os
 import zipfile
 from collections.abc import Mapping
 from pathlib import Path
-from typing import IO, Any
-
-import numpy as np
-from numpy.lib import format as npy
+from typing import IO, TYPE_CHECKING, Any
 
 from elmvar.atomic import replacing
-from elmvar.linalg.backend import Array
+from elmvar.storage import format1
 
-FORMAT_VERSION = 1
+if TYPE_CHECKING:  # `elmvar info` reads the manifest alone, and does not wait for NumPy
+    from elmvar.linalg.backend import Array
+
+FORMAT_VERSION = 2
+MALFORMED = (LookupError, TypeError, ValueError, AttributeError, ArithmeticError, RuntimeError)
 
 _MANIFEST = "model.json"
 _MAX_MANIFEST_BYTES = 2**26
@@ -28,8 +29,11 @@ class _NewerFormatError(ValueError):
     pass
 
 
-def write(path: str | os.PathLike[str], content: Any, arrays: Mapping[str, Array]) -> None:
+def write(path: str | os.PathLike[str], content: Any, arrays: Mapping[str, "Array"]) -> None:
     """Write the file in one step. The same content gives the same bytes."""
+    import numpy as np
+    from numpy.lib import format as npy
+
     manifest = {"format": "elmvar", "version": FORMAT_VERSION, "content": content}
     with replacing(path) as draft, draft.open("w+b") as file:
         with zipfile.ZipFile(file, "w") as archive:
@@ -45,22 +49,17 @@ def write(path: str | os.PathLike[str], content: Any, arrays: Mapping[str, Array
         file.write(digest)
 
 
-def read(path: str | os.PathLike[str]) -> tuple[Any, dict[str, Array]]:
-    """The content and arrays. Nothing in the file is run, or makes more than its own size."""
+def read(path: str | os.PathLike[str], with_arrays: bool = True) -> tuple[Any, dict[str, "Array"]]:
+    """The content, as of the current format, and the arrays.
+
+    Nothing in the file is run, or makes more than its own size.
+    """
     with Path(path).open("rb") as file:
         try:
-            return _read(file)
+            return _read(file, with_arrays)
         except _NewerFormatError as error:
             raise ValueError(f"{path} {error}") from None
-        except (
-            zipfile.BadZipFile,
-            ValueError,
-            LookupError,
-            TypeError,
-            EOFError,
-            OSError,
-            RuntimeError,
-        ) as error:
+        except (*MALFORMED, zipfile.BadZipFile, EOFError, OSError) as error:
             raise damaged(path, error) from error
 
 
@@ -71,7 +70,7 @@ def damaged(path: str | os.PathLike[str], cause: object) -> ValueError:
     )
 
 
-def _read(file: IO[bytes]) -> tuple[Any, dict[str, Array]]:
+def _read(file: IO[bytes], with_arrays: bool) -> tuple[Any, dict[str, "Array"]]:
     size = file.seek(0, io.SEEK_END)
     with zipfile.ZipFile(file) as archive:
         entries = archive.infolist()
@@ -91,14 +90,17 @@ def _read(file: IO[bytes]) -> tuple[Any, dict[str, Array]]:
             )
         if _digest(file) != file.read():
             raise ValueError("its checksum does not match")
-        return manifest["content"], {
+        content = manifest["content"]
+        return format1.migrate(content) if manifest["version"] == 1 else content, {
             entry.filename.removesuffix(".npy"): _read_array(archive, entry)
             for entry in entries
-            if entry.filename != _MANIFEST
+            if with_arrays and entry.filename != _MANIFEST
         }
 
 
-def _read_array(archive: zipfile.ZipFile, entry: zipfile.ZipInfo) -> Array:
+def _read_array(archive: zipfile.ZipFile, entry: zipfile.ZipInfo) -> "Array":
+    from numpy.lib import format as npy
+
     with archive.open(entry) as stream:
         if npy.read_magic(stream) != (1, 0):
             raise ValueError(f"{entry.filename} has an unknown layout")

@@ -48,7 +48,7 @@ class Outcome(HostOnly):
 
     prediction_shape: ErrorShape  # of a new observation
     confidence_shape: ErrorShape  # of the true function
-    evidence: float  # the number of independent rows or groups behind the shapes
+    effective_n: float  # the number of independent rows or groups behind the shapes
     log: bool = False
     smearing: float = 0.0  # corrects the log-normal mean for errors that are not normal
     lower: float | None = None
@@ -60,8 +60,8 @@ class Outcome(HostOnly):
     whole: bool = False  # the target is a count, a score or the like
 
     @staticmethod
-    def gaussian(evidence: float) -> "Outcome":
-        return Outcome(ErrorShape.normal(), ErrorShape.normal(), evidence)
+    def gaussian(effective_n: float) -> "Outcome":
+        return Outcome(ErrorShape.normal(), ErrorShape.normal(), effective_n)
 
     def true_centre(self, centre: Array, noise: Array) -> Array:
         """The true function on the fitted scale. For a log target that is log E[y]."""

@@ -3,6 +3,8 @@
 from dataclasses import dataclass
 from typing import Protocol
 
+import numpy as np
+
 from elmvar.linalg.backend import Array
 from elmvar.uncertainty.distribution import Outcome
 
@@ -48,3 +50,8 @@ class Ensemble(Protocol):
     def moments(self, X: Array) -> Moments: ...
 
     def loadings(self, X: Array) -> Loadings: ...
+
+
+def ratio(above: Array, below: Array) -> Array:
+    """``above / below``, where both may be zero."""
+    return np.asarray(above / np.where(below > 0, below, 1))

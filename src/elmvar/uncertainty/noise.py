@@ -1,5 +1,6 @@
 """How far a new observation strays from the ensemble, as a function of where it lies."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -11,7 +12,7 @@ TINY = 1e-24  # a variance below this, for a target of unit variance, is roundin
 
 
 @dataclass(frozen=True)
-class Consensus:
+class EnsembleMoments:
     """What the members say at some rows: arrays of shape (n,), for a standardised target."""
 
     centre: Array
@@ -20,18 +21,17 @@ class Consensus:
     weight_loadings: Array  # (M, n), whose squares sum to the weight variance
 
     @staticmethod
-    def of(predictions: Array, leverage: Array, sizes: Array, weights: Array) -> "Consensus":
-        """From predictions (M, n), family after family, and each family's size and weight c_f."""
+    def of(by_term: Sequence[Array], leverage: Array, weights: Array) -> "EnsembleMoments":
+        """From each term's predictions (M_f, n), and its weight c_f."""
+        sizes, predictions = [len(own) for own in by_term], np.concatenate(by_term)
         shares = np.repeat(weights / sizes, sizes)
         centre = shares @ predictions
         within = [
-            weight * (family - family.mean(axis=0)) / np.sqrt(len(family) * (len(family) - 1))
-            for weight, family in zip(
-                weights, np.split(predictions, np.cumsum(sizes)), strict=False
-            )
+            weight * (own - own.mean(axis=0)) / np.sqrt(len(own) * max(len(own) - 1, 1))
+            for weight, own in zip(weights, by_term, strict=True)
         ]
         deviations = np.sqrt(shares)[:, None] * (predictions - centre)
-        return Consensus(centre, leverage, deviations, np.concatenate(within))
+        return EnsembleMoments(centre, leverage, deviations, np.concatenate(within))
 
     @property
     def spread(self) -> Array:
@@ -42,7 +42,7 @@ class Consensus:
         """Σ_f c_f² · (sample variance within f) / M_f."""
         return np.asarray(np.sum(self.weight_loadings**2, axis=0))
 
-    def clues(self) -> Array:
+    def noise_features(self) -> Array:
         """What the ensemble itself suggests about the size of its error, (3, n)."""
         return np.array([self.centre, np.log(self.leverage + TINY), np.log(self.spread + TINY)])
 
@@ -55,24 +55,24 @@ class NoiseModel(HostOnly):
     output_weights: tuple[Array, ...]  # each (cells, N)
     level: float  # the noise variance where the ELMs give zero
     limits: Array  # (2,) their range over the training rows
-    clue_knots: Array  # (3, knots) quantiles of the clues, which the ELMs take by rank
+    feature_knots: Array  # (3, knots) quantiles of the noise_features, which the ELMs take by rank
     spread_share: float  # of the members' spread that counts as error
 
-    def inputs(self, features: Array, clues: Array) -> Array:
-        ranks = np.linspace(-(3**0.5), 3**0.5, self.clue_knots.shape[1])
-        pairs = zip(clues, self.clue_knots, strict=True)
-        return np.vstack([[np.interp(clue, knots, ranks) for clue, knots in pairs], features])
+    def inputs(self, features: Array, noise_features: Array) -> Array:
+        ranks = np.linspace(-(3**0.5), 3**0.5, self.feature_knots.shape[1])
+        pairs = zip(noise_features, self.feature_knots, strict=True)
+        return np.vstack([[np.interp(values, knots, ranks) for values, knots in pairs], features])
 
-    def variance(self, features: Array, consensus: Consensus) -> Array:
+    def variance(self, features: Array, moments: EnsembleMoments) -> Array:
         log_std = np.zeros(features.shape[1])
         if self.layers:
-            inputs = self.inputs(features, consensus.clues())
+            inputs = self.inputs(features, moments.noise_features())
             for layer, weights in zip(self.layers, self.output_weights, strict=True):
                 log_std += layer.output(weights, inputs) / len(self.layers)
         return np.asarray(self.level * np.exp(2 * np.clip(log_std, *self.limits)))
 
 
-def confidence_variance(consensus: Consensus, noise: Array, spread_share: float) -> Array:
+def confidence_variance(moments: EnsembleMoments, noise: Array, spread_share: float) -> Array:
     """The true function's variance about the prediction: ridge posterior and members' spread."""
-    disagreement = consensus.weight_variance + spread_share * consensus.spread
-    return np.asarray(noise * consensus.leverage + disagreement)
+    disagreement = moments.weight_variance + spread_share * moments.spread
+    return np.asarray(noise * moments.leverage + disagreement)

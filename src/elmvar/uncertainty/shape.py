@@ -20,7 +20,7 @@ def student_shape(freedom: float) -> ErrorShape:
 
 
 def observed_shape(
-    errors: Array, weight: Array, evidence: float, limit: float = np.inf
+    errors: Array, weight: Array, effective_n: float, limit: float = np.inf
 ) -> ErrorShape:
     """The errors' own quantiles, each tail by itself, leaning on Student's t where rows run out.
 
@@ -29,22 +29,22 @@ def observed_shape(
     """
     order = np.argsort(errors)
     ordered, shares = errors[order], weight[order] / weight.sum()
-    positions = (evidence * (np.cumsum(shares) - shares / 2) + 0.5) / (evidence + 1)
+    positions = (effective_n * (np.cumsum(shares) - shares / 2) + 0.5) / (effective_n + 1)
     probability = ndtr(_SCORES)
-    freedom = max(min(evidence - 1, _PRIOR_FREEDOM), 1)
+    freedom = max(min(effective_n - 1, _PRIOR_FREEDOM), 1)
     scale = shares @ np.minimum(np.abs(ordered), limit) / _PRIOR_MEAN_SIZE
     assumed = scale * student_shape(freedom).errors
 
     reached = np.clip(probability, positions[0], positions[-1])
     beyond = assumed - scale * stdtrit(freedom, reached)
     observed = np.interp(probability, positions, ordered) + beyond
-    in_tail = evidence * np.minimum(reached, 1 - reached)
+    in_tail = effective_n * np.minimum(reached, 1 - reached)
     trust = in_tail / (in_tail + _PRIOR_TAIL_ROWS)
     blended = np.sort(trust * observed + (1 - trust) * assumed)
     return ErrorShape(_SCORES, blended + 1e-6 * _SCORES)
 
 
-def tail_shares(errors: Array, weight: Array, evidence: float) -> Array:
+def tail_shares(errors: Array, weight: Array, effective_n: float) -> Array:
     """log E[exp(s·error)] as a share of a normal error's s²/2, for each s of ``LOG_STDS``.
 
     The log of a rainfall or a claim has its long tail on the left, which adds little to the mean.
@@ -53,21 +53,23 @@ def tail_shares(errors: Array, weight: Array, evidence: float) -> Array:
     shares = weight / weight.sum()
     exponents = LOG_STDS[:, None] * (errors - shares @ errors)
     observed = np.minimum(logsumexp(exponents, axis=1, b=shares) / (LOG_STDS**2 / 2), 1)
-    return np.asarray((evidence * observed + _PRIOR_NORMAL_ROWS) / (evidence + _PRIOR_NORMAL_ROWS))
+    return np.asarray(
+        (effective_n * observed + _PRIOR_NORMAL_ROWS) / (effective_n + _PRIOR_NORMAL_ROWS)
+    )
 
 
 def bound_mass(
-    centre: Array, on_bound: Array, weight: Array, evidence: float, rising: bool
+    centre: Array, on_bound: Array, weight: Array, effective_n: float, rising: bool
 ) -> Array | None:
     """Fitted values, and the share of rows there that lie on a bound: (2, k).
 
     A shifted and scaled error smears such rows, dry days for instance, to both sides of the bound.
     """
     shares = weight / weight.sum()
-    if evidence * (shares @ on_bound) < 5:
+    if effective_n * (shares @ on_bound) < 5:
         return None
     places, position = np.unique(centre, return_inverse=True)
-    sizes, hits = (evidence * np.bincount(position, shares * part) for part in (1, on_bound))
+    sizes, hits = (effective_n * np.bincount(position, shares * part) for part in (1, on_bound))
     fit = isotonic_regression(hits / sizes, weights=sizes, increasing=rising)
     starts, stops = fit.blocks[:-1], fit.blocks[1:]
     # One more row off the bound in each run, so that a short run claims little.

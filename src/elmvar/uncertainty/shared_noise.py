@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 from scipy.sparse import csr_array
 
-from elmvar.data.sample import Sampled
+from elmvar.data.sample import SampledRows
 from elmvar.linalg.backend import Array
 from elmvar.linalg.hashing import random_signs, row_hashes
 from elmvar.linalg.ridge import Member
@@ -19,7 +19,7 @@ class SharedNoise:
 
     @staticmethod
     def of(
-        rows: Sampled,
+        rows: SampledRows,
         errors: Array,
         members: Sequence[Member],
         weights: Array,
@@ -46,7 +46,7 @@ class SharedNoise:
         # Rows of one group add to a prediction's variance as far as they bear on it alike.
         overlaps = []
         for member in members:
-            sums = [over_pairs(whitened, part) for _, part, _, whitened in member.trace(inputs)]
+            sums = [over_pairs(whitened, part) for _, part, _, whitened in member.by_cell(inputs)]
             different, same = np.sum(sums, axis=0)
             overlaps.append(max(different, 0) / (same * sampled_share))
         return SharedNoise(correlation, 1 + correlation * float(weights @ overlaps))

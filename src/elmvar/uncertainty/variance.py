@@ -75,7 +75,7 @@ def stack(members: Sequence[Member], inputs: Array, dtype: Any) -> tuple[Array, 
     features = namespace(inputs).empty((places[-1].stop, n), dtype=dtype, device=inputs.device)
     predictions, leverage = zeros((len(members), n), inputs), zeros((len(members), n), inputs)
     for m, (member, span) in enumerate(zip(members, places, strict=True)):
-        ((_, _, predictions[m], whitened),) = member.trace(inputs)
+        ((_, _, predictions[m], whitened),) = member.by_cell(inputs)
         leverage[m] = column_dots(whitened, whitened)
         features[span] = whitened
     return features, predictions, leverage

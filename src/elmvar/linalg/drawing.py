@@ -17,7 +17,7 @@ _SPLIT_ROWS = 48  # rows per final cell that suffice to place the splits
 
 
 @dataclass(frozen=True)
-class Recipe:
+class LayerSpec:
     """How to draw one family's members.
 
     With a ``metric``, neurons are dense: their weights are normal, times that matrix. Without
@@ -45,21 +45,21 @@ class Recipe:
         return 1 + self.n_linear + self.n_neurons
 
 
-def draw(recipe: Recipe, inputs: Array, rng: np.random.Generator) -> Layer:
+def draw(spec: LayerSpec, inputs: Array, rng: np.random.Generator) -> Layer:
     """One member's layer, placed on the rows of ``inputs`` (features + 1, n)."""
-    n_cells, size = 2**recipe.depth, recipe.n_neurons
+    n_cells, size = 2**spec.depth, spec.n_neurons
     most = max(_SPLIT_ROWS * n_cells, 1024)
     picked = rng.permutation(inputs.shape[1])[:most]
-    rows = inputs[recipe.view][:, picked]
-    partition, cells = _draw_partition(recipe, rows, rng)
+    rows = inputs[spec.view][:, picked]
+    partition, cells = _draw_partition(spec, rows, rng)
     counts, centres, variances = _cell_statistics(rows, cells, n_cells)
 
-    directions = _directions(recipe, (n_cells, size), rng)
+    directions = _directions(spec, (n_cells, size), rng)
     # Slopes are relative to the data's spread: overall along each direction, then in each cell.
     overall = rows.var(axis=1)
-    along = (directions**2 @ overall).mean(axis=1) if recipe.metric is not None else 1.0
+    along = (directions**2 @ overall).mean(axis=1) if spec.metric is not None else 1.0
     zoom = np.sqrt((overall.sum() + 1e-9) / (variances.sum(axis=1) + 0.01 * overall.sum() + 1e-9))
-    steepness = recipe.slope * zoom / np.sqrt(along + 1e-9)
+    steepness = spec.slope * zoom / np.sqrt(along + 1e-9)
     spread = np.exp(_SLOPE_SPREAD * rng.normal(size=(n_cells, size, 1)))
     slopes = directions * spread * steepness[:, None, None]
 
@@ -69,35 +69,35 @@ def draw(recipe: Recipe, inputs: Array, rng: np.random.Generator) -> Layer:
     jitter = 0.3 * rng.normal(size=(n_cells, size))  # parts neurons that share a discrete value
     biases = jitter - np.sum(slopes * rows.T[anchors], axis=-1)
 
-    linear = _linear_terms(recipe)[None] * zoom[:, None, None]
+    linear = _linear_terms(spec)[None] * zoom[:, None, None]
     terms = 1 + linear.shape[1]
-    weights = np.zeros((n_cells, terms + size, len(inputs)), "f4" if recipe.depth else "f8")
+    weights = np.zeros((n_cells, terms + size, len(inputs)), "f4" if spec.depth else "f8")
     weights[:, 0, -1] = 1
-    weights[:, 1:, recipe.view] = np.concatenate([linear, slopes], axis=1)
+    weights[:, 1:, spec.view] = np.concatenate([linear, slopes], axis=1)
     weights[:, 1:, -1] = np.concatenate([-(linear @ centres[..., None])[..., 0], biases], axis=1)
-    return Layer(weights, ((LINEAR, terms), (recipe.activation, size)), partition)
+    return Layer(weights, ((LINEAR, terms), (spec.activation, size)), partition)
 
 
-def _directions(recipe: Recipe, shape: tuple[int, int], rng: np.random.Generator) -> Array:
-    normal = rng.normal(size=(*shape, len(recipe.view)))
-    if recipe.metric is not None:
-        return normal * recipe.metric if recipe.metric.ndim == 1 else normal @ recipe.metric
+def _directions(spec: LayerSpec, shape: tuple[int, int], rng: np.random.Generator) -> Array:
+    normal = rng.normal(size=(*shape, len(spec.view)))
+    if spec.metric is not None:
+        return normal * spec.metric if spec.metric.ndim == 1 else normal @ spec.metric
     # The earliest exponential clocks are a weighted draw without replacement.
-    clocks = rng.exponential(size=(*shape, len(recipe.odds))) / recipe.odds
-    fan_in = rng.integers(min(_MAX_FAN_IN, len(recipe.odds)), size=(*shape, 1))
+    clocks = rng.exponential(size=(*shape, len(spec.odds))) / spec.odds
+    fan_in = rng.integers(min(_MAX_FAN_IN, len(spec.odds)), size=(*shape, 1))
     picked = clocks <= np.take_along_axis(np.sort(clocks, axis=-1), fan_in, axis=-1)
-    sparse = normal * picked[..., recipe.owners]
+    sparse = normal * picked[..., spec.owners]
     # Only one indicator of a category is on at a time, so a column counts once.
-    shares = 1 / np.bincount(recipe.owners)[recipe.owners]
+    shares = 1 / np.bincount(spec.owners)[spec.owners]
     return np.asarray(sparse / np.sqrt(sparse**2 @ shares)[..., None])
 
 
-def _linear_terms(recipe: Recipe) -> Array:
+def _linear_terms(spec: LayerSpec) -> Array:
     """Direct links from the features, weighted so that the penalty favours the relevant ones."""
-    relevance = recipe.odds[recipe.owners]
-    scale = relevance * np.sqrt(0.25 * recipe.n_neurons / np.sum(recipe.odds**2))
-    priority = relevance / np.bincount(recipe.owners)[recipe.owners]
-    kept = np.sort(np.argsort(-priority, kind="stable")[: recipe.n_linear])
+    relevance = spec.odds[spec.owners]
+    scale = relevance * np.sqrt(0.25 * spec.n_neurons / np.sum(spec.odds**2))
+    priority = relevance / np.bincount(spec.owners)[spec.owners]
+    kept = np.sort(np.argsort(-priority, kind="stable")[: spec.n_linear])
     terms = np.zeros((len(kept), len(relevance)))
     terms[np.arange(len(kept)), kept] = scale[kept]
     return terms
@@ -115,13 +115,13 @@ def _cell_statistics(rows: Array, cells: Array, n_cells: int) -> tuple[Array, Ar
 
 
 def _draw_partition(
-    recipe: Recipe, rows: Array, rng: np.random.Generator
+    spec: LayerSpec, rows: Array, rng: np.random.Generator
 ) -> tuple[Partition | None, Array]:
     """Split each cell near a median of a random feature, level by level. Targets play no part."""
     n = rows.shape[1]
     cells, features, thresholds = np.zeros(n, dtype=int), [], []
-    odds = (recipe.odds / np.bincount(recipe.owners))[recipe.owners]
-    for level in range(recipe.depth):
+    odds = (spec.odds / np.bincount(spec.owners))[spec.owners]
+    for level in range(spec.depth):
         n_cells = 2**level
         counts, _, variances = _cell_statistics(rows, cells, n_cells)
         clocks = rng.exponential(size=variances.shape) / (odds * np.sqrt(variances) + 1e-12)
@@ -141,7 +141,7 @@ def _draw_partition(
         threshold = np.full(n_cells, np.inf)
         threshold[cell[best]] = (ordered + step / 2)[best]
         cells = 2 * cells + (values > threshold[cells])
-        features.append(recipe.view[feature])
+        features.append(spec.view[feature])
         thresholds.append(threshold)
     if not features:
         return None, cells

@@ -6,22 +6,23 @@ from dataclasses import dataclass, replace
 import numpy as np
 from scipy.special import softmax
 
-from elmvar.data.sample import Sampled
-from elmvar.data.scaling import UNKNOWN_VALUE, Scaling
+from elmvar.data.preprocessor import Preprocessor
+from elmvar.data.sample import SampledRows
+from elmvar.data.scaling import UNKNOWN_VALUE
 from elmvar.linalg.backend import Array
+from elmvar.linalg.drawing import LayerSpec, draw
 from elmvar.linalg.factors import Gram
 from elmvar.linalg.layer import Layer
-from elmvar.linalg.ridge import leave_one_out
-from elmvar.terms.drawing import Recipe, draw
-from elmvar.terms.family import penalty_unit
-from elmvar.uncertainty.noise import TINY, Consensus, NoiseModel, confidence_variance
+from elmvar.linalg.ridge import leave_one_out, penalty_unit
+from elmvar.uncertainty.noise import TINY, EnsembleMoments, NoiseModel, confidence_variance
+from elmvar.validation.splitter import Splitter
 
 _SPREAD_SHARES = np.array([0.15, 0.5])
 _PENALTIES = np.logspace(0.5, -5, 12)
 _MEAN_ABSOLUTE = (2 / np.pi) ** 0.5  # E|t| for a standard normal t
 _CHANCE_GAIN = 2.0  # in log-likelihood, from choosing among a few models of pure noise
 _MIN_ROWS = 30
-_N_CLUES = 3
+_N_NOISE_FEATURES = 3
 _PRIOR_GAPS = 12  # with so many gaps, the assumed cost of one has faded to half
 
 
@@ -29,16 +30,16 @@ _PRIOR_GAPS = 12  # with so many gaps, the assumed cost of one has faded to half
 class Errors:
     """Held-out errors, with what is known of their size before the noise is."""
 
-    rows: Sampled
+    rows: SampledRows
+    splitter: Splitter
     size: Array  # |e|
-    consensus: Consensus
-    clues: Array  # (3, n) what the noise model may know of the ensemble
-    doubt: Array  # variance from values that the scaling could not represent
+    moments: EnsembleMoments
+    novelty: Array  # variance from values that the scaling could not represent
 
     def parts(self, spread_share: float) -> tuple[Array, Array]:
         """(a, b) such that an error's variance is a · noise + b."""
-        rest = confidence_variance(self.consensus, np.zeros(1), spread_share) + self.doubt
-        return 1 + self.consensus.leverage, rest + TINY
+        rest = confidence_variance(self.moments, np.zeros(1), spread_share) + self.novelty
+        return 1 + self.moments.leverage, rest + TINY
 
     def loss(self, variance: Array) -> Array:
         """Laplace's negative log-likelihood, which a few large errors do not dominate."""
@@ -46,11 +47,12 @@ class Errors:
         return self.rows.mean(np.log(scale) + self.size / scale)
 
 
-def with_gap_costs(scaling: Scaling, rows: Sampled, size: Array) -> Scaling:
+def with_gap_costs(preprocessor: Preprocessor, rows: SampledRows, size: Array) -> Preprocessor:
     """Measure what each column's gaps add to the held-out errors, whose sizes are ``size``.
 
     The noise model is too smooth to learn that from a few dozen rows.
     """
+    scaling = preprocessor.scaling
     gaps = np.isnan(rows.X[:, [signal.column for signal in scaling.signals]])
     crowding, signals = gaps.sum(axis=1), list(scaling.signals)
 
@@ -61,39 +63,44 @@ def with_gap_costs(scaling: Scaling, rows: Sampled, size: Array) -> Scaling:
         if gap.any():
             excess = 0.0 if gap.all() else max(variance(gap) - variance(~gap), 0)
             measured = excess / crowding[gap].mean()
-            assumed = UNKNOWN_VALUE / (1 + (rows.take(gap).evidence / _PRIOR_GAPS) ** 2)
-            signals[index] = replace(signals[index], gap_doubt=assumed, gap_noise=float(measured))
-    return replace(scaling, signals=tuple(signals))
+            assumed = UNKNOWN_VALUE / (1 + (rows.take(gap).effective_n / _PRIOR_GAPS) ** 2)
+            signals[index] = replace(signals[index], gap_novelty=assumed, gap_noise=float(measured))
+    return replace(preprocessor, scaling=replace(scaling, signals=tuple(signals)))
 
 
 def fit_noise(
-    errors: Errors, features: Array, base: Recipe, mode: str, rng: np.random.Generator
+    errors: Errors,
+    features: Array,
+    noise_features: Array,
+    base: LayerSpec,
+    mode: str,
+    rng: np.random.Generator,
 ) -> tuple[NoiseModel, Array]:
     """The model, and each row's noise variance as if that row had been left out.
 
-    ``base`` is a sparse recipe over ``features``, and ``mode`` is the ``noise`` setting.
+    ``base`` is a sparse spec over ``features``, and ``mode`` is the ``noise`` setting.
     """
     rows = errors.rows
     share, level = _constant_noise(errors)
     # Among rows with the same inputs, a held-out prediction gives away the row that it left out.
-    clues = np.array([rows.mean_of_replicates(clue) for clue in errors.clues])
-    knots = np.quantile(clues, np.linspace(0, 1, 17), axis=1).T
+    noise_features = np.array([rows.mean_of_replicates(values) for values in noise_features])
+    knots = np.quantile(noise_features, np.linspace(0, 1, 17), axis=1).T
     knots += 1e-9 * np.arange(17)  # ties would make a rank jump on rounding error
     constant = NoiseModel((), (), level, np.zeros(2), knots, share)
     if mode == "constant" or (mode == "auto" and len(rows) < _MIN_ROWS):
         return constant, np.full(len(rows), level)
 
-    inputs = constant.inputs(features, clues)
-    layers = [draw(recipe, inputs, rng) for recipe in _recipes(base, rows.evidence)]
+    inputs = constant.inputs(features, noise_features)
+    layers = [draw(spec, inputs, rng) for spec in _specs(base, rows.effective_n)]
     factor, rest = errors.parts(share)
     fits = [_fit_log_std(layer, inputs, errors, level * factor, rest) for layer in layers]
     losses = np.array([fit.loss for fit in fits])
-    shares = softmax(-min(rows.evidence / 2, 100) * losses)
+    shares = softmax(-min(rows.effective_n / 2, 100) * losses)
     kept = [index for index in range(len(fits)) if shares[index] > 0.02]
     shares /= shares[kept].sum()
     log_std = sum(shares[index] * fits[index].held_out for index in kept)
     varied = level * np.exp(2 * log_std) * factor + rest
-    gain = rows.evidence * float(errors.loss(level * factor + rest) - errors.loss(varied))
+    gain = rows.effective_n * float(errors.loss(level * factor + rest) - errors.loss(varied))
     if mode == "auto":
         if gain <= _CHANCE_GAIN:
             return constant, np.full(len(rows), level)
@@ -120,32 +127,32 @@ def _constant_noise(errors: Errors) -> tuple[float, float]:
             losses = errors.loss(centre * span[:, None] * factor + rest)
             centre *= span[np.argmin(losses)]
         # With few rows to judge by, the cautious choice is the larger share.
-        best = min(best, (losses.min() - 2 * share / errors.rows.evidence, share, centre))
+        best = min(best, (losses.min() - 2 * share / errors.rows.effective_n, share, centre))
     return float(best[1]), float(best[2])
 
 
-def _recipes(base: Recipe, evidence: float) -> list[Recipe]:
-    """ELMs on the inputs and the fitted value, on the ensemble's clues, and on both.
+def _specs(base: LayerSpec, effective_n: float) -> list[LayerSpec]:
+    """ELMs on the inputs and the fitted value, on the ensemble's noise_features, and on both.
 
     Leverage and spread are jagged, so they are heeded only where enough rows vouch for them.
     """
 
-    def recipe(clue_odds: list[float], with_inputs: bool, slope: float, size: float) -> Recipe:
-        clues, used = np.arange(len(clue_odds)), slice(None if with_inputs else 0)
-        view = np.concatenate([clues, base.view[used] + _N_CLUES])
-        owners = np.concatenate([clues, base.owners[used] + len(clues)])
-        odds = np.concatenate([clue_odds, base.odds[used] / base.odds.max()])
-        return Recipe("noise", view, owners, odds, None, "tanh", slope, int(size))
+    def spec(feature_odds: list[float], with_inputs: bool, slope: float, size: float) -> LayerSpec:
+        noise_features, used = np.arange(len(feature_odds)), slice(None if with_inputs else 0)
+        view = np.concatenate([noise_features, base.view[used] + _N_NOISE_FEATURES])
+        owners = np.concatenate([noise_features, base.owners[used] + len(noise_features)])
+        odds = np.concatenate([feature_odds, base.odds[used] / base.odds.max()])
+        return LayerSpec("noise", view, owners, odds, None, "tanh", slope, int(size))
 
-    size = np.clip(evidence / 8, 32, 128)
-    recipes = [recipe([1.0], False, 1.0, 12)]
-    recipes += [recipe([len(base.odds) / 4], True, slope, size) for slope in (1.5, 4.0)]
-    if evidence >= 200:
-        recipes.append(recipe([1.5, 0.5, 1], True, 1.5, size))
-    if evidence >= 2000 and len(base.view) <= 64:
-        depth = int(np.log2(evidence / 500))
-        recipes += [replace(recipes[-1], n_neurons=24, depth=depth)] * 2
-    return recipes
+    size = np.clip(effective_n / 8, 32, 128)
+    specs = [spec([1.0], False, 1.0, 12)]
+    specs += [spec([len(base.odds) / 4], True, slope, size) for slope in (1.5, 4.0)]
+    if effective_n >= 200:
+        specs.append(spec([1.5, 0.5, 1], True, 1.5, size))
+    if effective_n >= 2000 and len(base.view) <= 64:
+        depth = int(np.log2(effective_n / 500))
+        specs += [replace(specs[-1], n_neurons=24, depth=depth)] * 2
+    return specs
 
 
 @dataclass(frozen=True)
@@ -162,8 +169,7 @@ def _fit_log_std(layer: Layer, inputs: Array, errors: Errors, noise: Array, rest
     Penalties are tried from the heaviest down, until the held-out loss turns up.
     """
     rows, best = errors.rows, None
-    folds = rows.folds()
-    left_out = [] if rows.groups is None else [folds == fold for fold in np.unique(folds)]
+    left_out = [] if errors.splitter.by_row else [test for _, test in errors.splitter.splits(rows)]
     weights = [rows.weight, *(rows.weight * ~fold for fold in left_out)]
     paths = [_scoring_path(layer, inputs, errors, weight, noise, rest) for weight in weights]
     for (output_weights, fitted, held_out), *others in zip(*paths, strict=True):

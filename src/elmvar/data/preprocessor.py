@@ -1,0 +1,36 @@
+"""How coded columns and the target become what the terms see."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from elmvar.data.sample import SampledRows
+from elmvar.data.scaling import Scaling
+from elmvar.linalg.backend import Array, HostOnly
+
+_CONSTANT_SCALE = 1e-6  # the unit of a constant target, as a share of its value
+
+
+@dataclass(frozen=True)
+class Preprocessor(HostOnly):
+    """The terms predict (y − ``offset``) / ``scale``, after taking the log of y if ``log``."""
+
+    scaling: Scaling
+    log: bool
+    offset: float
+    scale: float
+
+    @staticmethod
+    def of(scaling: Scaling, log: bool, rows: SampledRows) -> "Preprocessor":
+        y = np.log(rows.y) if log else rows.y
+        offset = float(y[0] + rows.mean(y - y[0]))
+        size = float(np.abs(y - offset).max())
+        scale = size * float(np.sqrt(rows.mean(((y - offset) / size) ** 2))) if size else 0.0
+        return Preprocessor(scaling, log, offset, scale or _CONSTANT_SCALE * (abs(offset) or 1))
+
+    def standardise(self, y: Array) -> Array:
+        return np.asarray(((np.log(y) if self.log else y) - self.offset) / self.scale)
+
+    def fitted(self, standardised: Array) -> Array:
+        """On the fitted scale: y, or log y."""
+        return self.offset + self.scale * standardised

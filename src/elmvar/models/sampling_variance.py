@@ -1,0 +1,84 @@
+"""The last pass, which sums what the paper's sampling variance z̄ᵀΣz̄ needs of the rows."""
+
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from elmvar.data.sample import Population, SampledRows
+from elmvar.data.sources import Chunk, LocalSource, Source
+from elmvar.linalg.backend import Array, beside, cast, namespace, to_host
+from elmvar.linalg.hashing import random_signs, row_hashes
+from elmvar.linalg.layer import Rows
+from elmvar.linalg.sketch import Sketch
+from elmvar.models.blend import BlendedEnsemble
+from elmvar.models.training import pass_rows
+from elmvar.uncertainty.shared_noise import correlated_probes
+
+
+@dataclass(frozen=True)
+class Probes:
+    count: int | None  # None gives each row a probe of its own, so that nothing is approximate
+    correlation: float | None  # within a group, if the groups share noise
+    target: int
+
+    def of(self, chunk: Chunk, ensemble: BlendedEnsemble) -> Array:
+        if self.count is None:
+            return np.eye(len(chunk), dtype=np.float32)
+        if self.correlation is None or chunk.groups is None:
+            return random_signs(row_hashes(chunk.X), self.count)
+        # Readings at one place must differ, and copies must not, whatever the target's units.
+        y = chunk.y[:, self.target]
+        y = ensemble.preprocessor.standardise(y.clip(1e-300) if ensemble.outcome.log else y)
+        rows = np.column_stack([chunk.X, np.round(y, 6)])
+        return correlated_probes(rows, chunk.groups[:, None], self.correlation, self.count)
+
+
+def sketch_members(
+    source: Source,
+    ensemble: BlendedEnsemble,
+    rows: SampledRows,
+    population: Population,
+    probes: Probes,
+) -> list[Sketch]:
+    """One sketch per member. A sample that holds every distinct row stands in for the source."""
+    # Copies of one observation share their noise, so their weights add before squaring.
+    # Correlated probes see to that by themselves.
+    plain = probes.correlation is None
+    factor = (population.repetition**0.5 if plain else 1) / population.unit
+    if population.complete:
+        weight = np.sqrt(rows.weight * rows.held) if plain else rows.weight
+        chunk = Chunk(rows.X, rows.y[:, None], weight, rows.groups)
+        source, factor = LocalSource(lambda: iter([chunk]), source.workers, source.device), 1.0
+        probes = replace(probes, target=0)
+    bases, count = [member.layer for member in ensemble.members], probes.count or 0
+    height = pass_rows(bases, sum(basis.n_neurons for basis in bases) + count)
+    if plain and population.complete and len(rows) <= min(count, height):
+        probes = replace(probes, count=None)
+    sketches = source.reduce("Estimating variance", _summarise, (ensemble, factor, probes), height)
+    return [sketch.compact() for sketch in sketches]
+
+
+class _Kept:
+    """Every member's whitened features, cell by cell."""
+
+    def __init__(self, ensemble: BlendedEnsemble) -> None:
+        self.cells: list[list[tuple[int, Rows, Array]]] = [[] for _ in ensemble.members]
+        self._local = [member.layer.n_cells > 1 for member in ensemble.members]
+
+    def add(self, member: int, cell: int, rows: Rows, whitened: Array) -> None:
+        # Sums that are later rounded to 8 bits need float64, or chunk sizes would show through.
+        kept = whitened if self._local[member] else cast(whitened, namespace(whitened).float32)
+        self.cells[member].append((cell, rows, kept))
+
+
+def _summarise(state: tuple[BlendedEnsemble, float, Probes], chunk: Chunk) -> list[Sketch]:
+    ensemble, factor, probes = state
+    kept = _Kept(ensemble)
+    noise = ensemble.noise_variance(*ensemble.evaluate(chunk.X, kept))
+    noise /= ensemble.inflation * ensemble.noise.level
+    noise_std = factor * beside(np.sqrt(noise), chunk.X)
+    if chunk.weight is not None:
+        noise_std *= chunk.weight
+    placed = beside(probes.of(to_host(chunk), ensemble), chunk.X)
+    pairs = zip(ensemble.members, kept.cells, strict=True)
+    return [Sketch.of(member, seen, noise_std, placed) for member, seen in pairs]

@@ -1,0 +1,66 @@
+"""From training rows to a model whose variances are not yet calibrated."""
+
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from elmvar.linalg.backend import Array
+from elmvar.models.blend import BlendedEnsemble, FittedTerm
+from elmvar.models.blending import Blend, fit_terms
+from elmvar.models.preprocessing import choose_preprocessing
+from elmvar.models.training import TrainingRows
+from elmvar.progress import report
+from elmvar.settings import Settings
+from elmvar.terms import neurons
+from elmvar.terms.term import TuningData
+from elmvar.uncertainty.distribution import Outcome
+from elmvar.uncertainty.domain import ApplicabilityDomain
+from elmvar.uncertainty.noise_fit import Errors, fit_noise, with_gap_costs
+
+# Each gives its terms, tuned on the sample: none, if it does not suit the data.
+TERMS = (neurons.tune,)
+
+
+@dataclass(frozen=True)
+class UncalibratedModel:
+    """An ensemble, with its held-out results at the sampled rows for a standardised target."""
+
+    ensemble: BlendedEnsemble
+    blend: Blend
+    centre: Array
+    noise: Array
+    variance: Array  # of a new observation
+
+
+def fit_uncalibrated(training: TrainingRows, settings: Settings) -> UncalibratedModel:
+    report("Tuning", 0, None)
+    pilot = choose_preprocessing(training, settings)
+    rows, n_distinct = training.rows, training.population.n_distinct
+    data = TuningData.of(
+        rows, pilot.preprocessor, training.splitter, settings.seed, settings.workers
+    )
+    rng = np.random.default_rng([settings.seed, 100])
+    terms = [term for tune in TERMS for term in tune(data, pilot, settings, n_distinct, rng)]
+    blend = Blend.of(fit_terms(terms, training, data), data, n_distinct)
+
+    size = np.abs(data.rows.y - blend.held_out.centre)
+    data = replace(data, preprocessor=with_gap_costs(data.preprocessor, rows, size))
+    domain = ApplicabilityDomain.of(data.inputs, data.preprocessor.scaling, pilot.effects)
+    known = domain.variance(data.features) + data.features.gap_noise
+    errors = Errors(data.rows, data.splitter, size, blend.held_out, known)
+    noise_model, noise = fit_noise(
+        errors, data.inputs, blend.noise_features(data), pilot.noise_spec, settings.noise, rng
+    )
+    noise += data.features.gap_noise
+
+    ensemble = BlendedEnsemble(
+        data.preprocessor,
+        tuple(map(FittedTerm, blend.weights.tolist(), map(tuple, blend.members))),
+        blend.tuned_leverage,
+        blend.shared.design_effect,
+        noise_model,
+        domain,
+        Outcome.gaussian(rows.effective_n),
+    )
+    variance = noise + ensemble.confidence_variance(data.features, blend.held_out, noise)
+    return UncalibratedModel(ensemble, blend, blend.held_out.centre, noise, variance)

@@ -1,0 +1,82 @@
+"""The migration from format 1, JSON to JSON. Its records were named for that release's classes."""
+
+from itertools import islice
+from typing import Any
+
+_ESTIMATORS = {"ELMRegressor": "regressor", "ClassicELM": "classic"}
+_KINDS = {
+    "ActivationAware": "activation-aware weights",
+    "BlendedEnsemble": "blend",
+    "Category": "category",
+    "ClassicEnsemble": "classic",
+    "ErrorShape": "shape",
+    "EvenlySpaced": "evenly spaced weights",
+    "Fixed": "fixed weights",
+    "Layer": "layer",
+    "Layout": "columns",
+    "Member": "member",
+    "NoiseModel": "noise",
+    "Normal": "normal weights",
+    "Outcome": "outcome",
+    "Partition": "partition",
+    "QuadraticForm": "eigenpairs",
+    "SamplingVariance": "sampling variance",
+    "Scaling": "scaling",
+    "Signal": "signal",
+    "Sketch": "sketch",
+    "Territory": "domain",
+    "TriangularForm": "bands",
+    "Uniform": "uniform weights",
+}
+_KEYS = {
+    "clue_knots": "feature_knots",
+    "evidence": "effective_n",
+    "gap_doubt": "gap_novelty",
+    "layer": "basis",
+    "territory": "domain",
+}
+
+
+def migrate(content: dict[str, Any]) -> dict[str, Any]:
+    # The command line, which leaves notes, read durations in hours. Python read them in days.
+    durations = {"duration_unit": "h" if content["notes"] else "D"}
+    return {
+        "estimator": _ESTIMATORS[content["estimator"]],
+        "settings": {name: _migrated(value) for name, value in content["settings"].items()},
+        "columns": _migrated(content["layout"]) | durations,
+        "models": _migrated(content["ensembles"]),
+        "background": None,
+        "importances": None,
+        "summary": content["summary"],
+        "notes": content["notes"],
+    }
+
+
+def _migrated(value: Any) -> Any:
+    match value:
+        case list():
+            return [_migrated(item) for item in value]
+        case {"tuple": items}:
+            return {"tuple": _migrated(items)}
+        case {"record": name, "fields": fields}:
+            record = {"record": _KINDS[name]}
+            record |= {_KEYS.get(key, key): _migrated(item) for key, item in fields.items()}
+            return _with_terms(record) if name == "BlendedEnsemble" else record
+    return value
+
+
+def _with_terms(blend: dict[str, Any]) -> dict[str, Any]:
+    """Format 1 held all the members in one list, family after family."""
+    keys = ("members", "sketches", "family_sizes", "family_weights")
+    members, sketches, sizes, weights = (blend.pop(key)["tuple"] for key in keys)
+    if not sum(sizes) == len(members) == len(sketches):
+        raise ValueError("its families claim members that it does not have")
+    parts = {"members": iter(members), "sketches": iter(sketches)}
+    terms = [
+        {"record": "term", "weight": weight}
+        | {key: {"tuple": list(islice(items, size))} for key, items in parts.items()}
+        for size, weight in zip(sizes, weights, strict=True)
+    ]
+    preprocessor = {"record": "preprocessor", "log": blend["outcome"]["log"]}
+    preprocessor |= {key: blend.pop(key) for key in ("scaling", "offset", "scale")}
+    return blend | {"terms": {"tuple": terms}, "preprocessor": preprocessor}

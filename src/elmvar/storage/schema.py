@@ -1,0 +1,126 @@
+"""The records of the current format, and the objects that they are read into.
+
+A record's kind and keys are the format; docs/model-file.md says what each means. A class may be
+renamed or moved freely. If an attribute is renamed, write its key as ``key=attribute``.
+"""
+
+import math
+from typing import Any
+
+import numpy as np
+
+from elmvar import init
+from elmvar.data.layout import Layout
+from elmvar.data.preprocessor import Preprocessor
+from elmvar.data.scaling import Category, Scaling, Signal
+from elmvar.linalg.backend import Array
+from elmvar.linalg.layer import Layer, Partition
+from elmvar.linalg.quadratic import QuadraticForm, TriangularForm
+from elmvar.linalg.ridge import Member
+from elmvar.linalg.sketch import Sketch
+from elmvar.models.blend import BlendedEnsemble, FittedTerm
+from elmvar.models.classic import ClassicEnsemble, SamplingVariance
+from elmvar.uncertainty.distribution import ErrorShape, Outcome
+from elmvar.uncertainty.domain import ApplicabilityDomain
+from elmvar.uncertainty.noise import NoiseModel
+
+RECORDS: dict[str, tuple[type, str]] = {
+    "columns": (Layout, "names kinds zones target_names flat numeric_only duration_unit"),
+    "preprocessor": (Preprocessor, "scaling log offset scale"),
+    "scaling": (Scaling, "signals categories constants"),
+    "signal": (
+        Signal,
+        "column cycle pivot width centre spread knots ranks gaps holes gap_novelty gap_noise",
+    ),
+    "category": (Category, "column levels rare stand_in open_ended"),
+    "blend": (
+        BlendedEnsemble,
+        "preprocessor terms tuned_leverage design_effect noise domain outcome inflation",
+    ),
+    "term": (FittedTerm, "weight members sketches"),
+    "member": (Member, "basis=layer output_weights whitening shrinkage"),
+    "layer": (Layer, "weights activations partition"),
+    "partition": (Partition, "features thresholds"),
+    "sketch": (Sketch, "own probes steps"),
+    "noise": (NoiseModel, "layers output_weights level limits feature_knots spread_share"),
+    "domain": (ApplicabilityDomain, "landmarks radius effects"),
+    "outcome": (
+        Outcome,
+        "prediction_shape confidence_shape effective_n log smearing lower upper tail_shares "
+        "lower_mass upper_mass usual_variance whole",
+    ),
+    "shape": (ErrorShape, "scores errors"),
+    "classic": (ClassicEnsemble, "members variance lowest highest outcome"),
+    "sampling variance": (SamplingVariance, "form pairs diagonal own noise tolerance"),
+    "eigenpairs": (QuadraticForm, "values vectors"),
+    "bands": (TriangularForm, "bands scale"),
+    "uniform weights": (init.Uniform, "weights biases"),
+    "normal weights": (init.Normal, "scale"),
+    "activation-aware weights": (init.ActivationAware, "max_slope q"),
+    "evenly spaced weights": (init.EvenlySpaced, "slope"),
+    "fixed weights": (init.Fixed, "weights biases"),
+}
+_KINDS = {record: kind for kind, (record, _) in RECORDS.items()}
+
+
+def attributes(kind: str) -> dict[str, str]:
+    """A record's keys, each with the attribute that holds its value."""
+    return {key.split("=")[0]: key.split("=")[-1] for key in RECORDS[kind][1].split()}
+
+
+def pack(value: Any, arrays: dict[str, Array]) -> Any:
+    """``value`` as JSON, with its arrays added to ``arrays``."""
+    if isinstance(value, np.generic):
+        value = value.item()
+    if isinstance(value, np.ndarray) and value.dtype.kind in "bif":
+        name = str(len(arrays))
+        narrow = value.dtype in (np.float32, np.int8, np.bool_)
+        arrays[name] = value if narrow else value.astype(f"{value.dtype.kind}8", copy=False)
+        return {"array": name}
+    if isinstance(value, tuple):
+        return {"tuple": [pack(item, arrays) for item in value]}
+    if isinstance(value, list | range | np.ndarray) or hasattr(value, "to_list"):
+        return [pack(item, arrays) for item in value]
+    if isinstance(value, float) and not math.isfinite(value):
+        return {"float": str(value)}
+    if kind := _KINDS.get(type(value)):
+        keys = attributes(kind).items()
+        return {"record": kind} | {key: pack(getattr(value, name), arrays) for key, name in keys}
+    return value
+
+
+def unpack(value: Any, arrays: dict[str, Array]) -> Any:
+    """The inverse of `pack`."""
+    match value:
+        case list():
+            return [unpack(item, arrays) for item in value]
+        case {"record": kind, **stored}:
+            names = attributes(kind)
+            record = RECORDS[kind][0](
+                **{names[str(k)]: unpack(v, arrays) for k, v in stored.items()}
+            )
+            _check_counts(record)
+            return record
+        case {"tuple": items}:
+            return tuple(unpack(item, arrays) for item in items)
+        case {"array": name}:
+            return arrays.pop(name)  # each is used once, so a small file cannot claim a huge model
+        case {"float": text}:
+            return float(text)
+        case dict():
+            raise ValueError(f"unknown entry {sorted(value)}")
+    return value
+
+
+def _check_counts(record: Any) -> None:
+    """Numbers that size an array or a loop must agree with the arrays that the file holds."""
+    match record:
+        case Layer():
+            counts = [count for _, count in record.activations]
+            sound = min(counts) >= 0 and sum(counts) == record.n_neurons
+        case Category():
+            sound = 0 <= record.stand_in <= len(record.levels)
+        case _:
+            sound = True
+    if not sound:
+        raise ValueError(f"a {_KINDS[type(record)]} claims a size that it does not have")

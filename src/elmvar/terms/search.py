@@ -1,0 +1,225 @@
+"""The search among kinds of random neurons, on a bounded part of the sample."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+
+from elmvar.data.preprocessor import Preprocessor
+from elmvar.linalg.backend import Array
+from elmvar.linalg.drawing import LayerSpec, draw
+from elmvar.linalg.layer import Layer
+from elmvar.terms.term import Term, TermFit, TuningData, blend_weights
+
+TUNING_ROWS = 3000
+CELL_ROWS = 80  # independent rows that a local member's cell should hold
+LOCAL_NEURONS = 32
+_TRIAL_NEURONS = 112
+_LOCAL_TRIALS = 4  # one local member is erratic; their worth shows in an average
+_METRIC_ROUNDS = 6
+_GRADIENT_ROWS = 768
+_GRADIENT_PENALTY = 1e-6  # a looser fit has wild gradients across collinear inputs
+
+
+def random_term(spec: LayerSpec, count: int, inputs: Array, rng: np.random.Generator) -> Term:
+    """``count`` members, drawn to ``spec`` and placed on ``inputs``."""
+    description = {"name": spec.name, "neurons": spec.n_neurons, "cells": 2**spec.depth}
+    description |= {"activation": spec.activation, "slope": spec.slope}
+    learnt = len(spec.odds) if spec.metric is not None and spec.metric.ndim == 2 else 0
+    return Term([draw(spec, inputs, rng) for _ in range(count)], description, learnt)
+
+
+@dataclass(frozen=True)
+class Trial:
+    spec: LayerSpec
+    fit: TermFit
+
+    @property
+    def loss(self) -> float:
+        return self.fit.loss
+
+    @property
+    def size(self) -> int:
+        return len(self.fit.errors)
+
+
+@dataclass(frozen=True)
+class Pilot:
+    """What the search found, which guides every term."""
+
+    preprocessor: Preprocessor
+    trials: Sequence[Trial]  # the best of each kind
+    weights: Array  # theirs, in a blend
+    effects: Array  # about how much of the target's variance each column moves
+    noise_spec: LayerSpec  # sparse neurons on the columns that matter, for the noise model
+
+    @property
+    def errors(self) -> Array:
+        """The blend's held-out errors."""
+        return np.asarray(self.weights @ [trial.fit.errors.mean(axis=0) for trial in self.trials])
+
+
+@dataclass(frozen=True)
+class Search:
+    data: TuningData
+
+    def first(self) -> Trial:
+        """A quick fit, to compare scalings and transforms by."""
+        return self.trial(self.sparse(), n_members=1 + (len(self.data.rows) < 1000))
+
+    def run(self, first: Trial) -> Pilot:
+        """Try smooth, sparse and local trials, starting from the trial ``first``."""
+        smooth = _smooth(self, first)
+        sparse = _sparse(self, first, smooth)
+        odds = sparse.spec.odds
+        steps = replace(self.sparse(True, odds), name="steps", activation="tanh", slope=4.0)
+        rough = replace(smooth.spec, name="rough", activation="relu", slope=1.0)
+        trials = [smooth, sparse, self.trial(steps, stream=2), self.trial(rough, stream=3)]
+        if (depth := local_depth(min(self.data.rows.effective_n, len(self.data.rows)))) > 1:
+            local: dict[str, Any] = {"n_neurons": LOCAL_NEURONS, "depth": depth}
+            trials += [
+                _local(self, replace(steps, name="local steps", **local)),
+                self.trial(
+                    replace(smooth.spec, name="local smooth", slope=0.7, **local), 3, stream=5
+                ),
+            ]
+        best = min(smooth, sparse, key=lambda trial: trial.loss)
+        effects = self.effects(best)
+        for owner in range(len(self.data.preprocessor.scaling.signals), len(effects)):
+            effects[owner] = self.shuffled_effect(best, owner)
+        weights = blend_weights([trial.fit for trial in trials], self.data.rows)
+        return Pilot(self.data.preprocessor, trials, weights, effects, self.sparse(True, odds))
+
+    def trial(self, spec: LayerSpec, n_members: int = 1, stream: int = 0) -> Trial:
+        """Trials on one ``stream`` share random draws, which steadies their comparison."""
+        rng = np.random.default_rng([self.data.seed, stream])
+        term = random_term(spec, n_members, self.data.inputs, rng)
+        return Trial(spec, term.fit(self.data.grams(term.bases), self.data))
+
+    def improves(self, trial: Trial, on: Trial) -> bool:
+        """Whether the held-out error fell by more than one further parameter gains by chance."""
+        return trial.loss < on.loss * (1 - min(max(3 / self.data.rows.effective_n, 0.004), 0.06))
+
+    def sparse(self, ranked: bool = False, odds: Array | None = None) -> LayerSpec:
+        """The spec that suits most tables, and that the others vary."""
+        view = self.data.preprocessor.scaling.view(ranked)
+        owners = self.data.preprocessor.scaling.owners()[view]
+        size = int(np.clip(0.6 * len(self.data.rows), 32, _TRIAL_NEURONS))
+        even = np.ones(owners.max() + 1)
+        return LayerSpec(
+            "sparse", view, owners, even if odds is None else odds, None, "gaussian", 1.0, size
+        )
+
+    def gradients(self, trial: Trial) -> Array:
+        """The trial's gradient in the features that it sees, (v, rows)."""
+        inputs = self.data.inputs[:, :_GRADIENT_ROWS]
+        total = np.zeros(inputs.shape)
+        for member in trial.fit.members(_GRADIENT_PENALTY):
+            layer = member.layer
+            assert isinstance(layer, Layer)
+            for cell, rows in layer.split(inputs):
+                weighted = layer.weights[cell].T * member.output_weights[cell]
+                total[:, rows] += weighted @ layer.slopes(inputs[:, rows], cell)
+        return np.asarray(total[trial.spec.view] / trial.size)
+
+    def effects(self, trial: Trial) -> Array:
+        """About how much of the target's variance each column moves."""
+        view, owners = trial.spec.view, trial.spec.owners
+        squares = np.mean(self.gradients(trial) ** 2, axis=1) * self.data.inputs[view].var(axis=1)
+        return np.bincount(owners, squares)
+
+    def shuffled_effect(self, trial: Trial, owner: int) -> float:
+        """The same for a category, where a gradient means little: by shuffling its levels."""
+        inputs = self.data.inputs[:, :_GRADIENT_ROWS]
+        shuffled, own = (
+            inputs.copy(),
+            np.flatnonzero(self.data.preprocessor.scaling.owners() == owner),
+        )
+        shuffled[own] = np.roll(inputs[own], 1, axis=1)
+        changes = [
+            member.predict(shuffled) - member.predict(inputs) for member in trial.fit.members()
+        ]
+        return float(np.mean(np.mean(changes, axis=0) ** 2) / 2)
+
+
+def local_depth(effective_n: float) -> int:
+    return max(round(np.log2(effective_n / CELL_ROWS)), 0)
+
+
+def _odds(effects: Array, power: float) -> Array:
+    """Odds of picking each column. The floor leaves a weak column the chance to show its worth."""
+    relative = (effects / max(effects.max(), 1e-30)) ** power
+    return np.asarray(relative + 0.1 / len(effects))
+
+
+def _smooth(search: Search, first: Trial) -> Trial:
+    """Dense neurons under a metric learnt from the outer products of the fit's own gradients."""
+    base = replace(first.spec, name="smooth", slope=0.6)
+    size = len(base.view)
+    best = latest = search.trial(replace(base, metric=np.ones(size)), stream=1)
+    full = search.data.rows.effective_n >= 15 * size
+    for _ in range(_METRIC_ROUNDS * (size > 1)):
+        metric = _metric(search.gradients(latest), base.owners, full)
+        odds = _odds(search.effects(latest), 0.5)
+        previous, latest = latest, search.trial(replace(base, metric=metric, odds=odds), stream=1)
+        best = min(best, latest, key=lambda trial: trial.loss)
+        if not search.improves(latest, previous):
+            break
+    return _best_slope(search, best, stream=1)
+
+
+def _metric(gradients: Array, owners: Array, full: bool) -> Array:
+    """A category's levels share one scale. One each would learn their effects, and hide that."""
+    floor = 1e-3 * np.mean(gradients**2) + 1e-30
+    sizes, squares = np.bincount(owners), np.mean(gradients**2, axis=1)
+    levels = sizes[owners] > 2
+    squares[levels] = (np.bincount(owners, squares) / sizes)[owners[levels]]
+    if not full:
+        scales = np.sqrt(squares + floor)
+        return np.asarray(scales / scales.max())
+    products = gradients @ gradients.T / gradients.shape[1] * np.outer(~levels, ~levels)
+    np.fill_diagonal(products, squares)
+    values, vectors = np.linalg.eigh(products)
+    scales = np.sqrt(np.maximum(values, 0) + floor)
+    return np.asarray((vectors * scales / scales.max()) @ vectors.T)
+
+
+def _sparse(search: Search, first: Trial, smooth: Trial) -> Trial:
+    """Sparse neurons, on the columns that matter if that helps."""
+    best, guide = first, min(first, smooth, key=lambda trial: trial.loss)
+    for _ in range(3 * (len(first.spec.odds) > 3)):
+        focused = replace(first.spec, odds=_odds(search.effects(guide), 0.4))
+        guide = search.trial(focused, first.size)
+        if not search.improves(guide, best):
+            break
+        best = guide
+    return _best_slope(search, best, stream=0)
+
+
+def _local(search: Search, spec: LayerSpec) -> Trial:
+    """Cut most finely along the columns in which the fit's slope changes most."""
+    best = latest = search.trial(spec, _LOCAL_TRIALS, stream=4)
+    for _ in range(3 * (len(spec.odds) > 1 and len(search.data.rows) >= 1500)):
+        changes = search.gradients(latest).var(axis=1) * search.data.inputs[spec.view].var(axis=1)
+        odds = _odds(np.bincount(spec.owners, changes), 1.0)
+        latest = search.trial(replace(spec, odds=odds), _LOCAL_TRIALS, stream=4)
+        if latest.loss > 1.01 * best.loss:
+            break
+        best = min(best, latest, key=lambda trial: trial.loss)
+    return best
+
+
+def _best_slope(search: Search, best: Trial, stream: int) -> Trial:
+    """Walk up, or else down, in factors of about two while the error clearly falls."""
+    start = best
+    for factor, steps in ((2.2, 5), (1 / 2.2, 2)):
+        for _ in range(steps):
+            spec = replace(best.spec, slope=best.spec.slope * factor)
+            tried = search.trial(spec, best.size, stream)
+            if not search.improves(tried, best):
+                break
+            best = tried
+        if best is not start:
+            break
+    return best

@@ -1,0 +1,166 @@
+"""A term: bases that share one ridge penalty, fitted to all rows and scored on held-out ones."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property, reduce
+from operator import add
+from typing import Any
+
+import numpy as np
+from scipy.optimize import nnls
+
+from elmvar.data.preprocessor import Preprocessor
+from elmvar.data.sample import SampledRows
+from elmvar.data.scaling import Features
+from elmvar.linalg.backend import Array
+from elmvar.linalg.factors import Gram
+from elmvar.linalg.layer import Basis
+from elmvar.linalg.ridge import Member, Spectrum, penalty_unit, solve
+from elmvar.linalg.workers import ordered_map
+from elmvar.validation.splitter import Splitter
+
+# Penalties tried, as shares of the hidden layer's total variance. A Gram matrix holds no finer.
+PENALTIES = np.logspace(-12, 1, 27)
+_PRECISE_PENALTY = 0.9e-9  # above it, results hold six digits whatever the order of summing
+_IMPRECISION_COST = 1.05  # so a lighter penalty must win by this factor
+_SINGLE_PRECISION_PENALTY = 1e-5  # above it, float32 is enough for the whitening
+_MIN_WEIGHT = 0.03  # a term that earns less is not worth its time and space
+
+
+@dataclass(frozen=True)
+class TuningData:
+    """Sampled rows as the terms see them. ``rows.y`` is standardised."""
+
+    rows: SampledRows
+    preprocessor: Preprocessor
+    splitter: Splitter
+    seed: int
+    workers: int = 1
+
+    @staticmethod
+    def of(
+        rows: SampledRows, preprocessor: Preprocessor, splitter: Splitter, seed: int, workers: int
+    ) -> "TuningData":
+        standardised = rows.with_target(preprocessor.standardise(rows.y))
+        return TuningData(standardised, preprocessor, splitter.on(rows), seed, workers)
+
+    @cached_property
+    def features(self) -> Features:
+        return self.preprocessor.scaling.apply(self.rows.X)
+
+    @property
+    def inputs(self) -> Array:
+        return self.features.inputs
+
+    def grams(self, bases: Sequence[Basis]) -> list[list[Gram]]:
+        """Each basis's Gram matrices over these rows alone."""
+        rows, inputs, splitter = self.rows, self.inputs, self.splitter
+        folds = splitter.folds(rows.X, rows.groups)
+        weight = None if (rows.weight == 1).all() else rows.weight
+
+        def summarise(basis: Basis) -> list[Gram]:
+            return splitter.grams(basis, inputs, rows.y[None], weight, folds)
+
+        return list(ordered_map(summarise, bases, self.workers))
+
+
+@dataclass(frozen=True)
+class Term:
+    """A tuned term, before the pass over all rows. It has one basis for each member."""
+
+    bases: Sequence[Basis]
+    description: dict[str, Any]  # for ``summary_``: name, neurons, cells, activation and slope
+    learnt_parameters: int = 0  # that tuning fitted, and that the leverage may therefore miss
+
+    def fit(self, grams: Sequence[list[Gram]], data: TuningData) -> "TermFit":
+        """Choose the penalty by the held-out error of the members' average.
+
+        ``grams`` may cover more rows than ``data``: the errors are those of the whole fit.
+        """
+        rows, count = data.rows, len(self.bases)
+        spectra = list(ordered_map(spectrum_of, grams, data.workers))
+        alphas = PENALTIES * penalty_unit(spectra[0])
+
+        def held_out(m: int) -> tuple[Array, Array]:
+            path = data.splitter.held_out_path
+            return path(self.bases[m], grams[m], spectra[m], alphas, rows, data.inputs)
+
+        errors, leverage = zip(*ordered_map(held_out, range(count), data.workers), strict=True)
+        losses = rows.mean((reduce(add, errors) / count) ** 2)
+        best = choose_penalty(losses, spectra[0], alphas, rows)
+        return TermFit(
+            self,
+            spectra,
+            float(alphas[best]),
+            np.array([path[best] for path in errors]),
+            np.mean([path[best] for path in leverage], axis=0),
+            float(losses[best]),
+        )
+
+
+@dataclass(frozen=True)
+class TermFit:
+    """A term under its chosen penalty, with its errors at the sampled rows."""
+
+    term: Term
+    spectra: Sequence[Spectrum]
+    alpha: float
+    errors: Array  # held-out residuals, (members, n)
+    leverage: Array  # the members' mean held-out ‖u‖², (n,)
+    loss: float  # mean squared held-out error of the members' average
+
+    def members(self, min_penalty: float = 0) -> list[Member]:
+        alpha = max(self.alpha, min_penalty * penalty_unit(self.spectra[0]))
+        return [solve(*pair, alpha) for pair in zip(self.term.bases, self.spectra, strict=True)]
+
+    def compact(self, member: Member) -> Member:
+        """One of the members, for keeping."""
+        if self.alpha < _SINGLE_PRECISION_PENALTY * penalty_unit(self.spectra[0]):
+            return member
+        return replace(member, whitening=member.whitening.astype(np.float32))
+
+    def tuned_leverage(self, rows: SampledRows, n_distinct: float) -> float:
+        """What the mean leverage lacks of that of the parameters that tuning learnt.
+
+        A learnt metric can hold a linear fit by itself, and a heavy penalty then hides that cost.
+        """
+        learnt = self.term.learnt_parameters / (rows.weight.sum() * n_distinct / len(rows))
+        return max(learnt - float(rows.mean(self.leverage)), 0.0)
+
+    def freedom(self) -> float:
+        """The effective number of neurons in use, per cell."""
+        energy = self.spectra[0].energy
+        return float(np.mean(np.sum(energy / (energy + self.alpha), axis=1)))
+
+
+def spectrum_of(parts: list[Gram]) -> Spectrum:
+    return reduce(add, parts).centred_spectrum()
+
+
+def choose_penalty(losses: Array, spectrum: Spectrum, alphas: Array, rows: SampledRows) -> int:
+    # A fit that all but passes through the rows claims that there is no noise, and one at the
+    # limit of precision shows rounding error. Either must win clearly.
+    energy = spectrum.energy.ravel()
+    used = np.sum(energy / (energy + alphas[:, None]), axis=1)
+    left = np.maximum(rows.weight.sum() - used, 1e-3)
+    scores = losses * (1 + 2 / left) * np.where(PENALTIES < _PRECISE_PENALTY, _IMPRECISION_COST, 1)
+    # Of the penalties that the rows cannot tell apart, the lightest hides the least uncertainty.
+    return int(np.argmax(scores <= np.nanmin(scores) * (1 + min(2 / rows.effective_n, 0.01))))
+
+
+def blend_weights(fits: Sequence[TermFit], rows: SampledRows) -> Array:
+    """Weights that are non-negative, sum to 1 and minimise the held-out error (stacking).
+
+    A ridge that fades with more rows keeps chance from picking one of several equal terms.
+    """
+    errors = np.array([fit.errors.mean(axis=0) for fit in fits])
+    least = min(fit.loss for fit in fits)
+    if not least > 0:
+        return np.asarray(np.eye(len(fits))[np.argmin([fit.loss for fit in fits])])
+    design = (errors * np.sqrt(rows.weight / (least * rows.weight.sum()))).T
+    ridge = np.sqrt(2 / rows.effective_n) * np.eye(len(fits))
+    # With a zero right-hand side, the scale of the solution is the only thing the last row sets.
+    system = np.vstack([design, ridge, np.ones(len(fits))])
+    weights = nnls(system, np.append(np.zeros(len(system) - 1), 1), maxiter=100 * len(fits))[0]
+    weights[weights < _MIN_WEIGHT * weights.sum()] = 0
+    return np.asarray(weights / weights.sum())

@@ -1,0 +1,52 @@
+"""Where the training rows lie, and what it costs to be elsewhere."""
+
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from elmvar.data.scaling import Features, Scaling
+from elmvar.linalg.backend import Array, HostOnly
+
+_LANDMARKS, _CANDIDATES = 256, 4096
+_MIN_EFFECT = 0.02  # a column that seemed idle may still matter where training never went
+_MIN_RADIUS = 0.1  # in standard deviations, for data on a few repeated points
+_MARGIN = 1.3  # on the radius, so that few new rows from the same source are flagged
+
+
+@dataclass(frozen=True)
+class ApplicabilityDomain(HostOnly):
+    landmarks: Array  # (k, v) standardised rows that cover the data
+    radius: float  # farther than this from every landmark, a row is unlike the training rows
+    effects: Array  # about how much variance each signal and category moves
+
+    @staticmethod
+    def of(inputs: Array, scaling: Scaling, effects: Array) -> "ApplicabilityDomain":
+        """Landmarks by farthest-point traversal, so that thin parts of the data have some too."""
+        rows = inputs[scaling.view(ranked=False), :_CANDIDATES]
+        norms = np.sum(rows**2, axis=0)
+        picks, reach, nearest = [0], 0.0, np.full(rows.shape[1], np.inf)
+        while len(picks) < min(_LANDMARKS, rows.shape[1]):
+            nearest = np.minimum(nearest, norms + norms[picks[-1]] - 2 * rows[:, picks[-1]] @ rows)
+            picks.append(int(np.argmax(nearest.round(9))))
+            reach = float(nearest[picks[-1]])
+        domain = ApplicabilityDomain(rows[:, picks].T.copy(), 0.0, effects.clip(_MIN_EFFECT, 1))
+        # How far a row may be from the others: most landmarks have a neighbour that near.
+        apart = np.sort(domain.squared_distances(rows), axis=1)[:, min(1, rows.shape[1] - 1)]
+        squared = max(reach, float(np.quantile(apart, 0.95)), _MIN_RADIUS**2)
+        return replace(domain, radius=_MARGIN * squared**0.5)
+
+    def squared_distances(self, inputs: Array) -> Array:
+        """From each landmark to each row, (k, n)."""
+        rows = inputs[: self.landmarks.shape[1]]
+        distances = -2 * self.landmarks @ rows
+        distances += np.sum(self.landmarks**2, axis=1)[:, None]
+        distances += np.sum(rows**2, axis=0)
+        return np.asarray(distances)
+
+    def outside(self, features: Features) -> Array:
+        far = self.squared_distances(features.inputs).min(axis=0) > self.radius**2
+        return np.asarray(far | features.unfamiliar)
+
+    def variance(self, features: Features) -> Array:
+        """What values that training did not cover add to the bias, for a standardised target."""
+        return np.asarray(self.effects @ features.novelty)

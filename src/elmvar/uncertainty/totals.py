@@ -1,0 +1,125 @@
+"""Weighted sums of predictions, by group, with no rows × rows matrix.
+
+With loadings L (k, n) and weights w, the sum's variance is wᵀLᵀLw = ‖Lw‖². Lw is a sum over
+rows, so each group needs k numbers however many rows it has.
+"""
+
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+from scipy.sparse import csr_array
+
+from elmvar.linalg.backend import Array, column_dots
+from elmvar.linalg.memory import require_memory
+from elmvar.uncertainty.distribution import Outcome, bounded_exp
+from elmvar.uncertainty.moments import Loadings, Moments, ratio
+from elmvar.uncertainty.predictive import Predictive
+
+
+@dataclass(frozen=True)
+class UnitLoadings:
+    """Some rows of one target, in its own units. Loadings are (k, n), and the rest (n,).
+
+    Each column's squares sum to the `Prediction` field of the same name, except that a log
+    target's bias leaves out what is independent between rows.
+    """
+
+    mean: Array
+    sampling: Array
+    weight: Array
+    bias: Array
+    noise_variance: Array
+    extrapolating: Array
+
+    @staticmethod
+    def of(loadings: Loadings, outcome: Outcome, n_members: int) -> "UnitLoadings":
+        """A log target's loadings are multiplied by its mean, which is the delta method."""
+        moments, model, bias = loadings.moments, loadings.model, loadings.bias
+        mean, *_, noise, _ = Predictive("", moments, outcome).values()
+        if outcome.log:
+            model, bias = mean * model, mean * bias
+            novelty = bounded_exp(moments.sampling + moments.weight + moments.bias) - 1
+            shared = mean**2 * novelty * cox_factor(np.log1p(ratio(noise, mean**2)))
+            # What the delta method leaves out counts as bias, correlated as the whole error is.
+            whole = np.vstack([model, bias])
+            rest = np.maximum(ratio(shared, column_dots(whole, whole)) - 1, 0)
+            bias = np.vstack([bias, whole * np.sqrt(rest)])
+        # The model's loadings end with one for each member, which carry the weight variance.
+        sampling, weight = model[:-n_members], model[-n_members:]
+        return UnitLoadings(mean, sampling, weight, bias, noise, moments.extrapolating)
+
+
+def cox_factor(noise: Array) -> Array:
+    """How much estimating σ² adds to the variance of a log-normal's log mean, μ + σ²/2.
+
+    From n rows that variance is σ²/n + σ⁴/2n (Cox's formula), against σ²/n for μ alone.
+    """
+    return 1 + noise / 2
+
+
+class GroupSums:
+    """One target's sums over the rows so far. The first axis is the group."""
+
+    def __init__(self, like: UnitLoadings, n_groups: int, n_targets: int) -> None:
+        widths = [len(like.sampling), len(like.weight), len(like.bias)]
+        require_memory(
+            n_targets * n_groups * sum(widths),
+            f"Keeping the totals of {n_groups:,} groups",
+            "Take the groups in parts.",
+        )
+        self.roots = [np.zeros((n_groups, width)) for width in widths]
+        self.mean, self.noise, self.added, self.subtracted = np.zeros((4, n_groups))
+        self.extrapolating = np.zeros(n_groups, dtype=bool)
+
+    def add(self, rows: UnitLoadings, weights: Array, groups: Array) -> None:
+        present, local = np.unique(groups, return_inverse=True)
+        summing = csr_array((weights, (local, np.arange(len(local)))))
+        for root, part in zip(self.roots, (rows.sampling, rows.weight, rows.bias), strict=True):
+            root[present] += summing @ part.T
+        self.mean[present] += summing @ rows.mean
+        self.noise[present] += np.bincount(local, weights**2 * rows.noise_variance)
+        self.added[present] += np.bincount(local, np.maximum(weights, 0))
+        self.subtracted[present] += np.bincount(local, np.maximum(-weights, 0))
+        self.extrapolating[groups[rows.extrapolating & (weights != 0)]] = True
+
+    def law(self, outcome: Outcome) -> tuple[Moments, Outcome]:
+        """The totals' moments and distribution, given how one row is distributed."""
+        sampling, weight, bias = (column_dots(root.T, root.T) for root in self.roots)
+        never = np.zeros_like(self.extrapolating)
+        moments = Moments(self.mean, sampling, weight, bias, self.noise, self.extrapolating, never)
+        log = outcome.log and not self.subtracted.any()
+        lower, upper = self._bounds(outcome)
+        # Summing washes out the shape of one row's noise, and leaves the novelty about its size.
+        shape = outcome.confidence_shape
+        summed = Outcome(shape, shape, outcome.effective_n, log, lower=lower, upper=upper)
+        return _log_normal(moments) if log else moments, summed
+
+    def _bounds(self, outcome: Outcome) -> tuple[Any, Any]:
+        """Each total's least and greatest possible value."""
+        floor = 0.0 if outcome.log else -np.inf
+        low = floor if outcome.lower is None else max(outcome.lower, floor)
+        high = np.inf if outcome.upper is None else outcome.upper
+
+        def times(weight: Array, bound: float) -> Array:
+            return np.asarray(weight * np.where(weight > 0, bound, 0))
+
+        return (
+            times(self.added, low) - times(self.subtracted, high),
+            times(self.added, high) - times(self.subtracted, low),
+        )
+
+
+def _log_normal(moments: Moments) -> Moments:
+    """The moments on the log scale that give this mean, model variance and noise.
+
+    For one row they are that row's own.
+    """
+    size = np.where(moments.centre**2 > 0, moments.centre**2, 1)
+    sampling, weight = moments.sampling / size, moments.weight / size
+    noise = np.log1p(moments.noise / size)
+    whole = np.log1p((sampling + weight + moments.bias / size) / cox_factor(noise))
+    with np.errstate(divide="ignore"):
+        centre = np.log(moments.centre) - noise / 2
+    bias = whole - sampling - weight
+    return replace(moments, centre=centre, sampling=sampling, weight=weight, bias=bias, noise=noise)

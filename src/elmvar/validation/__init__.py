@@ -1,0 +1,1 @@
+"""Splitters, which say what is held out together. Tuning, blending and calibration ask them."""

@@ -1,0 +1,70 @@
+"""What every splitter does: deal rows into folds, and give a ridge fit's held-out errors."""
+
+from functools import reduce
+from operator import add
+from typing import Self
+
+import numpy as np
+
+from elmvar.data.sample import SampledRows
+from elmvar.linalg.backend import Array, HostOnly, beside
+from elmvar.linalg.factors import Gram
+from elmvar.linalg.layer import Basis
+from elmvar.linalg.ridge import Spectrum, penalty_path
+
+N_FOLDS = 5
+
+
+class Splitter(HostOnly):
+    """Holds out one fold at a time. A subclass says which rows share a fold."""
+
+    by = ""  # what is held out together, in words, if that is not a row
+    by_row = False  # each row is held out by itself, so one Gram matrix serves all
+
+    @property
+    def method(self) -> str:
+        return f"{N_FOLDS}-fold{self.by}"
+
+    def on(self, rows: SampledRows) -> Self:
+        """The splitter for a part of the sample."""
+        return self
+
+    def folds(self, X: Array, groups: Array | None) -> Array:
+        """Each row's fold, below `N_FOLDS`, whether or not the sample holds the row."""
+        raise NotImplementedError
+
+    def splits(self, rows: SampledRows) -> list[tuple[Array, Array]]:
+        """Masks of the rows to fit and of those to predict."""
+        folds = self.folds(rows.X, rows.groups)
+        return [(folds != fold, folds == fold) for fold in np.unique(folds)]
+
+    def grams(
+        self, basis: Basis, inputs: Array, y: Array, weight: Array | None, folds: Array
+    ) -> list[Gram]:
+        """What `held_out_path` needs of some rows, with targets (t, n): a Gram matrix per fold."""
+        parts = (beside(folds == fold, inputs) for fold in range(N_FOLDS))
+        return [
+            Gram.of(basis, inputs[:, part], y[:, part], None if weight is None else weight[part])
+            for part in parts
+        ]
+
+    def held_out_path(
+        self,
+        basis: Basis,
+        grams: list[Gram],
+        spectrum: Spectrum,
+        alphas: Array,
+        rows: SampledRows,
+        inputs: Array,
+    ) -> tuple[Array, Array]:
+        """Held-out errors and leverages under every penalty: two arrays (alphas, n).
+
+        ``spectrum`` is that of the sum of ``grams``, which may cover more rows than ``rows``.
+        """
+        folds = self.folds(rows.X, rows.groups)
+        fitted, norms = np.empty((2, len(alphas), len(rows)))
+        for fold in np.unique(folds):
+            others = reduce(add, grams[:fold] + grams[fold + 1 :]).centred_spectrum()
+            part = folds == fold
+            fitted[:, part], norms[:, part] = penalty_path(basis, others, alphas, inputs[:, part])
+        return rows.y - fitted, norms
