@@ -1,6 +1,7 @@
 """`ELMRegressor`'s settings, checked, with what it knows of the columns."""
 
 from dataclasses import dataclass
+from typing import Any
 
 
 @dataclass(frozen=True)
@@ -16,3 +17,8 @@ class Settings:
     budget: float  # bytes for one target's model
     workers: int
     seed: int
+    effort: str = "normal"
+    coordinates: tuple[int, ...] = ()  # positions of the columns that place a row
+    lonlat: bool = False
+    time: int | None = None  # position of the column along which the model forecasts
+    cv: Any = None

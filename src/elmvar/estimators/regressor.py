@@ -1,5 +1,6 @@
 """`ELMRegressor`: an ensemble that chooses its own settings and calibrates its intervals."""
 
+from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any, Self
 
@@ -85,6 +86,11 @@ class ELMRegressor(Estimator):
         n_jobs: int | None = None,
         device: str = "cpu",
         random_state: Any = None,
+        effort: str = "normal",
+        coordinates: Sequence[str | int] | None = None,
+        lonlat: bool = False,
+        time: str | int | None = None,
+        cv: Any = None,
     ) -> None:
         self.n_members = n_members
         self.n_neurons = n_neurons
@@ -96,6 +102,11 @@ class ELMRegressor(Estimator):
         self.n_jobs = n_jobs
         self.device = device
         self.random_state = random_state
+        self.effort = effort
+        self.coordinates = coordinates
+        self.lonlat = lonlat
+        self.time = time
+        self.cv = cv
 
     def fit(self, X: Any, y: Any = None, sample_weight: Any = None, groups: Any = None) -> Self:
         """Fit to inputs (n, d) and one target (n,) or several (n, t).
@@ -131,6 +142,7 @@ class ELMRegressor(Estimator):
     def _settings(self, layout: Layout, workers: int) -> Settings:
         check_choice("noise", self.noise, ("auto", "constant", "varying"))
         check_choice("target_transform", self.target_transform, ("auto", None, "log"))
+        check_choice("effort", self.effort, ("quick", "normal", "thorough"))
         check_choice("robust", self.robust, (False, True))
         members = None if self.n_members is None else check_count("n_members", self.n_members, 2)
         neurons = None if self.n_neurons is None else check_count("n_neurons", self.n_neurons)
@@ -147,6 +159,7 @@ class ELMRegressor(Estimator):
             budget=MODEL_BYTES / min(len(layout.target_names), 8),
             workers=workers,
             seed=self._seed(),
+            effort=self.effort,
         )
 
     def _bounds(self, n_targets: int) -> list[tuple[float | None, float | None]]:

@@ -13,6 +13,7 @@ from elmvar.linalg.hashing import mix, random_signs
 from elmvar.linalg.layer import Rows
 from elmvar.linalg.ridge import Member
 from elmvar.linalg.sketch import SamplingSum, Sketch
+from elmvar.terms.residual import ResidualTerm
 from elmvar.uncertainty.distribution import Outcome
 from elmvar.uncertainty.domain import ApplicabilityDomain
 from elmvar.uncertainty.moments import Loadings, Moments
@@ -44,6 +45,7 @@ class BlendedEnsemble:
     domain: ApplicabilityDomain
     outcome: Outcome
     inflation: float = 1.0  # of the noise and bias variances, from calibration
+    residual_terms: tuple[ResidualTerm, ...] = ()
 
     @property
     def scaling(self) -> Scaling:
@@ -71,9 +73,12 @@ class BlendedEnsemble:
             centre, noise, _ = self.standardised_moments(X)
             fitted = self.outcome.true_centre(units.fitted(centre), units.scale**2 * noise)
             return self.outcome.to_units(fitted)
-        inputs = self.member_inputs(X)
+        host = to_host(X)
+        features = self.scaling.apply(host)
+        inputs = beside(features.inputs, X)
         predictions = np.array([to_host(member.predict(inputs)) for member in self.members])
-        return self.outcome.to_units(units.fitted(self.member_weights @ predictions))
+        shift = sum(term.shift(host, features) for term in self.residual_terms)
+        return self.outcome.to_units(units.fitted(self.member_weights @ predictions + shift))
 
     def evaluate(self, X: Array, *sums: FeatureSum) -> tuple[Features, EnsembleMoments]:
         """Run every member, and add its whitened features to each of ``sums``."""
@@ -90,7 +95,11 @@ class BlendedEnsemble:
         ends = np.cumsum([len(term.members) for term in self.terms])
         by_term = np.split(to_host(predictions), ends[:-1])
         weights = np.array([term.weight for term in self.terms])
-        return features, EnsembleMoments.of(by_term, to_host(leverage), weights)
+        found = EnsembleMoments.of(by_term, to_host(leverage), weights)
+        for term in self.residual_terms:
+            correction = term.correction(to_host(X), features)
+            found = found.corrected(correction.shift, correction.variance)
+        return features, found
 
     def standardised_moments(self, X: Array) -> tuple[Array, Array, Array]:
         """The centre, the noise and a new observation's variance, for a standardised target."""
@@ -109,7 +118,9 @@ class BlendedEnsemble:
         # Between the data, a loose fit's posterior can dwarf the error of knowing nothing at all.
         ignorance = 1 + found.centre**2
         outside = self.domain.variance(features)
-        return np.asarray(self.inflation * np.minimum(own, ignorance) + outside)
+        return np.asarray(
+            self.inflation * (np.minimum(own, ignorance) + found.residual_variance) + outside
+        )
 
     def moments(self, X: Array) -> Moments:
         sampling = self._sampling_sum(len(X))
@@ -119,7 +130,7 @@ class BlendedEnsemble:
         """Each row's variances are those of `moments`; the probes supply the correlations.
 
         The bias is correlated as its sources are: what the penalty shrank away, the members'
-        disagreement, and values outside the training data.
+        disagreement, values outside the training data, and the residual terms.
         """
         sampling, shrunk, scale = self._sampling_sum(len(X)), _Shrunk(self, X), self.scale
         features, found = self.evaluate(X, sampling, shrunk)
@@ -129,6 +140,10 @@ class BlendedEnsemble:
                 to_host(shrunk.responses).T * np.sqrt(moments.noise) / scale,
                 found.deviations * np.sqrt(self.inflation * self.noise.spread_share),
                 np.sqrt(self.domain.effects[:, None] * features.novelty),
+                *(
+                    self.inflation**0.5 * t.loadings(to_host(X), features)
+                    for t in self.residual_terms
+                ),
             ]
         )
         probed = _with_variance(to_host(sampling.responses).T.astype(float), moments.sampling)

@@ -50,7 +50,7 @@ class Blend:
         held_out = EnsembleMoments.of([rows.y - fit.errors for fit in fits], leverage, weights)
         return Blend(fits, weights, members, tuned_leverage, shared, held_out)
 
-    def noise_features(self, data: TuningData) -> Array:
+    def noise_features(self, held_out: EnsembleMoments, data: TuningData) -> Array:
         """Leave-one-out predictions leak y into the noise model, beside the inputs.
 
         So the in-sample fit stands in for them when the leverage is low.
@@ -60,6 +60,8 @@ class Blend:
             not data.splitter.by_row
             or data.rows.mean(leverage * data.rows.held) >= _SMOOTH_LEVERAGE
         ):
-            return self.held_out.noise_features()
+            return held_out.noise_features()
         fitted = [np.array([member.predict(data.inputs) for member in own]) for own in self.members]
-        return EnsembleMoments.of(fitted, leverage, self.weights).noise_features()
+        in_sample = EnsembleMoments.of(fitted, leverage, self.weights)
+        shift = held_out.centre - self.held_out.centre
+        return in_sample.corrected(shift, np.zeros(1)).noise_features()

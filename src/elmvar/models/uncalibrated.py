@@ -1,5 +1,6 @@
 """From training rows to a model whose variances are not yet calibrated."""
 
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -12,6 +13,7 @@ from elmvar.models.training import TrainingRows
 from elmvar.progress import report
 from elmvar.settings import Settings
 from elmvar.terms import neurons
+from elmvar.terms.residual import Correction, ResidualTerm
 from elmvar.terms.term import TuningData
 from elmvar.uncertainty.distribution import Outcome
 from elmvar.uncertainty.domain import ApplicabilityDomain
@@ -19,6 +21,8 @@ from elmvar.uncertainty.noise_fit import Errors, fit_noise, with_gap_costs
 
 # Each gives its terms, tuned on the sample: none, if it does not suit the data.
 TERMS = (neurons.tune,)
+# Each is fitted to what the earlier ones leave, and gives its held-out correction, or None.
+RESIDUAL_TERMS: tuple[Callable[..., tuple[ResidualTerm, Correction] | None], ...] = ()
 
 
 @dataclass(frozen=True)
@@ -42,14 +46,24 @@ def fit_uncalibrated(training: TrainingRows, settings: Settings) -> Uncalibrated
     rng = np.random.default_rng([settings.seed, 100])
     terms = [term for tune in TERMS for term in tune(data, pilot, settings, n_distinct, rng)]
     blend = Blend.of(fit_terms(terms, training, data), data, n_distinct)
+    held_out, residual_terms = blend.held_out, []
+    for fit_residual in RESIDUAL_TERMS:
+        if found := fit_residual(data, data.rows.y - held_out.centre, pilot, settings, training):
+            residual_terms.append(found[0])
+            held_out = held_out.corrected(found[1].shift, found[1].variance)
 
-    size = np.abs(data.rows.y - blend.held_out.centre)
+    size = np.abs(data.rows.y - held_out.centre)
     data = replace(data, preprocessor=with_gap_costs(data.preprocessor, rows, size))
     domain = ApplicabilityDomain.of(data.inputs, data.preprocessor.scaling, pilot.effects)
-    known = domain.variance(data.features) + data.features.gap_noise
-    errors = Errors(data.rows, data.splitter, size, blend.held_out, known)
+    known = domain.variance(data.features) + data.features.gap_noise + held_out.residual_variance
+    errors = Errors(data.rows, data.splitter, size, held_out, known)
     noise_model, noise = fit_noise(
-        errors, data.inputs, blend.noise_features(data), pilot.noise_spec, settings.noise, rng
+        errors,
+        data.inputs,
+        blend.noise_features(held_out, data),
+        pilot.noise_spec,
+        settings.noise,
+        rng,
     )
     noise += data.features.gap_noise
 
@@ -61,6 +75,7 @@ def fit_uncalibrated(training: TrainingRows, settings: Settings) -> Uncalibrated
         noise_model,
         domain,
         Outcome.gaussian(rows.effective_n),
+        residual_terms=tuple(residual_terms),
     )
-    variance = noise + ensemble.confidence_variance(data.features, blend.held_out, noise)
-    return UncalibratedModel(ensemble, blend, blend.held_out.centre, noise, variance)
+    variance = noise + ensemble.confidence_variance(data.features, held_out, noise)
+    return UncalibratedModel(ensemble, blend, held_out.centre, noise, variance)

@@ -35,7 +35,8 @@ RECORDS: dict[str, tuple[type, str]] = {
     "category": (Category, "column levels rare stand_in open_ended"),
     "blend": (
         BlendedEnsemble,
-        "preprocessor terms tuned_leverage design_effect noise domain outcome inflation",
+        "preprocessor terms tuned_leverage design_effect noise domain outcome inflation "
+        "residual_terms",
     ),
     "term": (FittedTerm, "weight members sketches"),
     "member": (Member, "basis=layer output_weights whitening shrinkage"),

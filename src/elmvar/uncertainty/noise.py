@@ -1,7 +1,7 @@
 """How far a new observation strays from the ensemble, as a function of where it lies."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -19,6 +19,7 @@ class EnsembleMoments:
     leverage: Array  # the members' mean ‖u‖²: ridge posterior variance per unit of noise
     deviations: Array  # (M, n), whose squares sum to the members' whole spread
     weight_loadings: Array  # (M, n), whose squares sum to the weight variance
+    residual_variance: Array | float = 0.0  # of the residual terms
 
     @staticmethod
     def of(by_term: Sequence[Array], leverage: Array, weights: Array) -> "EnsembleMoments":
@@ -32,6 +33,10 @@ class EnsembleMoments:
         ]
         deviations = np.sqrt(shares)[:, None] * (predictions - centre)
         return EnsembleMoments(centre, leverage, deviations, np.concatenate(within))
+
+    def corrected(self, shift: Array, variance: Array) -> "EnsembleMoments":
+        total = self.residual_variance + variance
+        return replace(self, centre=self.centre + shift, residual_variance=total)
 
     @property
     def spread(self) -> Array:
