@@ -1,7 +1,7 @@
 """Which points to measure next."""
 
 import warnings
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -11,6 +11,7 @@ from elmvar.checks import check_count
 from elmvar.data.columns import TEXT
 from elmvar.estimators.across_rows import known_length, loadings_by_block
 from elmvar.estimators.base import Estimator, join_moments
+from elmvar.explanation.importance import total_effects
 from elmvar.linalg.backend import Array, column_dots
 from elmvar.linalg.design import Cover, Doubt, Forecast
 from elmvar.linalg.hashing import mix, random_signs, row_hashes
@@ -26,7 +27,6 @@ MAX_RUNS = 2000  # suggested and pending together
 _CELLS = 512  # into which the region is divided
 _TAPER = 0.5  # the reach of correlations, as a share of the radius of a four-point cover
 _PROBE_ROWS = 256
-_PROBE_VALUES = 2**24
 _CLEAR_EFFECT = 0.4  # an input with this share of the largest effect counts in full
 _LEAST_RELEVANCE = 0.15  # an input that seems idle may only have been sampled too thinly
 _MAX_DIMENSIONS = 64
@@ -177,22 +177,9 @@ def _points(rows: Array, kinds: Sequence[str], weights: Array, n_spanning: int) 
 
 def _relevance(model: Estimator, rows: Array) -> Array:
     """From how far the predictions move when an input takes another row's value: (d,), to 1."""
-    n_inputs = rows.shape[1]
-    size = int(np.clip(_PROBE_VALUES // n_inputs**2, 2, _PROBE_ROWS))
-    pool = rows[: 16 * size]
-    cover = Cover.of(_points(pool, model._layout.kinds, np.ones(n_inputs), len(pool)), size)
-    probes = pool[np.sort(cover.members())]
-
-    def swapped(column: int) -> Array:
-        changed: Array = probes.copy()
-        changed[:, column] = np.roll(probes[:, column], 1)
-        return changed
-
-    def means(pieces: Iterator[Array]) -> Array:
-        blocks = model._map_coded(pieces, lambda ensemble, block: ensemble.mean(block))
-        return np.asarray(np.hstack(list(blocks)).reshape(len(model._ensembles), -1, len(probes)))
-
-    moves = np.abs(means(map(swapped, range(n_inputs))) - means(iter([probes]))).mean(axis=2)
+    pool, weights = rows[: 16 * _PROBE_ROWS], np.ones(rows.shape[1])
+    cover = Cover.of(_points(pool, model._layout.kinds, weights, len(pool)), _PROBE_ROWS)
+    moves = np.sqrt(total_effects(model, pool[cover.members()], _PROBE_ROWS)).T
     largest = moves.max(axis=1, keepdims=True)
     relative = (moves / np.where(largest > 0, largest, 1)).max(axis=0)
     return np.asarray(np.clip(relative / _CLEAR_EFFECT, _LEAST_RELEVANCE, 1))
