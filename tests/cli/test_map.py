@@ -113,6 +113,67 @@ def test_scale_offset_and_every_way_to_mark_no_data(draw):
         assert np.isnan(raster.nodata)
 
 
+@pytest.mark.parametrize("dtype", ["uint8", "int16", "float32"])
+@pytest.mark.parametrize("nodata", [None, 100])
+def test_transparent_cells_are_empty(draw, dtype, nodata):
+    write("height.tif", np.stack([HEIGHT, ROWS != 3]).astype(dtype), alpha="yes", nodata=nodata)
+    draw()
+    assert_array_equal(np.isnan(read()[0]), (ROWS == 3) | (nodata == HEIGHT))
+
+
+def test_a_mask_does_not_hide_the_no_data_value(draw):
+    write("height.tif", HEIGHT, nodata=100)
+    with rasterio.open("height.tif", "r+") as raster:
+        raster.write_mask(ROWS != 3)
+    draw()
+    assert_array_equal(np.isnan(read()[0]), (ROWS == 3) | (HEIGHT == 100))
+
+
+@pytest.mark.parametrize(
+    ("dtype", "scale", "stored", "flags"),
+    [
+        ("int16", 0.01, -999, ()),  # the code that fit was given
+        ("int16", 0.1, -9990, ()),
+        ("int16", 0.01, -9999, ("--missing", "-99.99")),
+        ("float32", 1.0, -999.9, ("--missing=-999.9",)),
+        ("float32", 0.5, -999.9, ("--missing=-999.9",)),
+    ],
+)
+def test_missing_codes_match_stored_and_scaled_values(draw, dtype, scale, stored, flags):
+    write("height.tif", np.where(ROWS, HEIGHT / scale, stored).astype(dtype), scale=scale)
+    assert draw(*INPUTS, *flags).status == 0
+    assert_array_equal(np.isnan(read()[0]), ROWS == 0)
+
+
+def test_a_constant_is_a_raster_of_one_value(draw):
+    write("height.tif", np.full(HEIGHT.shape, 120.5))
+    write("soil.tif", np.full(SOIL.shape, 2))
+    draw()
+    expected = read()
+    grid = ("--extent", 1000, 2000, 1120, 2080, "--resolution", 10)
+    for arguments in [("height=height.tif", "soil=2"), ("height=120.5", "soil=02", *grid)]:
+        assert "soil = 02" in draw(*arguments, *COORDINATES).err
+        assert_allclose(read(), expected, rtol=1e-6)
+
+
+def test_dates_words_and_yes_or_no_as_constants(run, plots_model):
+    row = {"soil": "clay", "sown": "12 Oct 2024", "irrigated": "yes", "ph": "6.5"}
+    grid = ("--x", "nitrogen", "--y", "rainfall", "--extent", 90, 490, 110, 510, "-o", "out.tif")
+    constants = [f"{name}={value}" for name, value in row.items()]
+    result = run("map", plots_model, *constants, *grid, "--resolution", 20)
+    assert "soil = Clay, sown = 2024-10-12, irrigated = yes, ph = 6.5" in result.err
+    pl.DataFrame(row | {"nitrogen": 100, "rainfall": 500}).write_csv("cell.csv")
+    expected = run("predict", plots_model, "cell.csv").table.select(BANDS).to_numpy()
+    assert_allclose(read().reshape(1, -1), expected, rtol=1e-6)
+    for wrong, message in [("sown=soon", "a date such as"), ("sown=a.tif", "as in sown=2024")]:
+        assert message in run("map", plots_model, wrong, *grid).err
+
+
+@pytest.mark.parametrize(("side", "cells"), [(1, 200), (3.9, 390), (9999, 500), (0.04, 200)])
+def test_cells_have_a_round_size_by_default(side, cells):
+    assert Grid.covering((0, 0, side, side / 2), None, None).width == cells
+
+
 def test_bands_are_chosen_by_number_or_by_name(draw):
     draw()
     expected = read()
@@ -210,7 +271,11 @@ def test_rounding_and_another_spelling_of_the_system_still_align(draw):
         (("height=absent.tif", *INPUTS[1:]), "There is no file absent.tif"),
         (("height=height.tif", "--x", "soil"), "not a coordinate"),
         ((*INPUTS, "--resolution", 5), "takes its grid from the rasters"),
-        (COORDINATES, "--extent, --resolution and --crs"),
+        (("height=120", "soil=1", *COORDINATES), "Give --extent XMIN"),
+        (("height=high", *INPUTS[1:]), "or a number such as 2.5, and 'high' is neither"),
+        (("height=-999", *INPUTS[1:]), "'-999' is neither"),
+        (("height=", *INPUTS[1:]), "not 'height='"),
+        (("height=1", "soil=1", "east=1", "north=1", "--extent", 0, 0, 1, 1), "all the cells"),
         ((*INPUTS, "--png", "map.jpg"), "Call it map.png"),
         ((*INPUTS, "--png", "absent/map.png"), "folder does not exist"),
     ],

@@ -1,6 +1,7 @@
 """`elmvar map`: predictions and their uncertainty on a raster."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
+from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
@@ -10,16 +11,16 @@ from elmvar.cli import console
 from elmvar.cli.models import load_model
 from elmvar.cli.options import MAIN, USUAL_HARDWARE, HardwareFlags, Level, ModelPath
 from elmvar.cli.request import Kind, Quantiles, Request, Thresholds
-from elmvar.io.names import count, find_name, listing, quote, require_name
+from elmvar.io.names import count
 from elmvar.progress import report
 
 if TYPE_CHECKING:
-    from elmvar.io.matching import ModelColumns
+    from elmvar.io.raster.cells import Cells, MapInputs
     from elmvar.io.raster.grid import Grid
-    from elmvar.io.raster.reading import BandSource, Cells
+    from elmvar.io.raster.reading import Band
     from elmvar.io.raster.writing import Patch
 
-_GRID = Group("A grid of your own, when the only inputs are coordinates", sort_key=2)
+_GRID = Group("A grid of your own, when there are no rasters", sort_key=2)
 _MOST_PICTURED = 6  # targets: more rows of maps are too small to read
 _NEARLY_ALL = 0.9  # so large a share of extrapolated cells suggests wrong units, not a wide map
 _LEAST_COSINE = 0.1  # of the latitude, so that a polar map is not stretched into a line
@@ -29,7 +30,7 @@ _DOTS_PER_INCH = 110  # a panel then has about as many pixels as the overview ha
 def map_(
     model: ModelPath,
     /,
-    *rasters: Annotated[str, Parameter(metavar="NAME=FILE.tif")],
+    *inputs: Annotated[str, Parameter(metavar="NAME=FILE.tif|VALUE")],
     output: Annotated[Path, Parameter(alias="-o", group=MAIN)],
     x: Annotated[str | None, Parameter(name="--x", group=MAIN, metavar="COLUMN")] = None,
     y: Annotated[str | None, Parameter(name="--y", group=MAIN, metavar="COLUMN")] = None,
@@ -39,6 +40,9 @@ def map_(
     quantile: Quantiles = (),
     above: Thresholds = (),
     variance_parts: Annotated[bool, Parameter(group=MAIN)] = False,
+    missing: Annotated[
+        tuple[str, ...], Parameter(group=MAIN, metavar="CODE", allow_leading_hyphen=True)
+    ] = (),
     extent: Annotated[
         tuple[float, float, float, float] | None,
         Parameter(group=_GRID, metavar="XMIN YMIN XMAX YMAX"),
@@ -53,19 +57,20 @@ def map_(
     and extrapolating.
 
     For example:
-      elmvar map zinc.elm dist=dist.tif soil=soil.tif --x x --y y -o zinc.tif
-      elmvar map zinc.elm dist=dist.tif --x x --y y -o zinc.tif --png zinc.png
+      elmvar map zinc.elm dist=dist.tif soil=soil.tif -o zinc.tif --png zinc.png
+      elmvar map rain.elm date=2024-06-01 --extent 6 45 11 48 --resolution 0.05 -o rain.tif
 
     Parameters
     ----------
-    rasters
-        One GeoTIFF for each of the model's inputs. NAME=FILE.tif:2 takes band 2.
+    inputs
+        For each of the model's inputs, a GeoTIFF, or one value for the whole map.
+        NAME=FILE.tif:2 takes band 2. The model's coordinates need neither.
     output
         The .tif file to write.
     x
-        The model's input that takes the x of each cell's centre.
+        The model's input that takes the x of each cell's centre, if it has no --coordinates.
     y
-        The model's input that takes the y of each cell's centre.
+        Likewise for y.
     png
         Also draw the prediction and its uncertainty side by side, in this .png file.
     kind
@@ -76,46 +81,51 @@ def map_(
         Add a band with the probability of a value above this one. Repeat it for several.
     variance_parts
         Add the sampling, weight, bias and noise variances.
+    missing
+        A value that marks no data in the rasters, such as -9999. Repeat it for several.
     extent
-        The map's outer edges, in the units of the model's coordinates.
+        The map's outer edges, in the units of the model's coordinates or of --crs.
     resolution
-        The side of a cell, in the same units.
+        The side of a cell, in the same units. By default the map is 200 to 500 cells across.
     crs
         The coordinate system, such as EPSG:28992.
     """
+    from elmvar.cli.map_inputs import assign_inputs
     from elmvar.extras import require
-    from elmvar.io.raster.grid import Grid
-    from elmvar.io.raster.reading import open_bands, read_cells
+    from elmvar.io.raster.cells import read_cells
+    from elmvar.io.raster.reading import open_bands
     from elmvar.io.raster.writing import write_geotiff
     from elmvar.io.writing import check_output
 
     request = Request.of(level, kind, quantile, above, variance_parts)
-    _check_grid_flags(bool(rasters), extent, resolution, crs)
     _check_suffix(output, "The map is a GeoTIFF", ".tif", ".tiff")
     require("rasterio", "raster")
     if png is not None:
         _check_suffix(png, "The picture is a PNG", ".png")
         require("matplotlib", "raster")
     fitted, columns = load_model(model, hardware)
-    sources, axes = _assign_inputs(columns, rasters, x, y)
+    columns = replace(columns, missing=(*columns.missing, *missing))
+    given = assign_inputs(fitted, columns, inputs, x, y)
     for path in (output, png):
-        check_output(path, [model, *(source.path for source in sources.values())])
+        check_output(path, [model, *(source.path for source in given.rasters.values())])
 
-    with open_bands(sources) as bands:
-        if extent is not None and resolution is not None:
-            grid = Grid.covering(extent, resolution, crs)
-        else:
-            first = next(iter(bands.values()))
-            grid = first.grid
-            if axes and grid.transform.is_identity:
-                raise ValueError(f"{first.file} is not georeferenced, so it gives no --x or --y.")
-        job = _Job(fitted, request, grid, pictured=png is not None)
-        patches = job.predicted(read_cells(columns, grid, bands, axes))
-        write_geotiff(output, grid, patches, {"level": f"{level:g}", "kind": kind})
+    with open_bands(given.rasters) as bands:
+        grid = _choose_grid(given, bands, extent, resolution, crs)
+        constants = ", ".join(f"{name} = {_shown(v[0])}" for name, v in given.constants.items())
+        job = _Job(fitted, request, grid, constants, pictured=png is not None)
+        patches = job.predicted(read_cells(columns, grid, given, bands))
+        tags = {"level": f"{level:g}", "kind": kind, "constants": constants}
+        write_geotiff(output, grid, patches, tags)
     job.tell(output)
     if png is not None:
         job.draw(png)
         console.say(f"Wrote {png}")
+
+
+def _shown(value: Any) -> str:
+    if isinstance(value, bool):
+        return "yes" if value else "no"
+    return f"{value:.15g}" if isinstance(value, float) else str(value).removesuffix(" 00:00:00")
 
 
 def _check_suffix(path: Path, what: str, *suffixes: str) -> None:
@@ -123,68 +133,39 @@ def _check_suffix(path: Path, what: str, *suffixes: str) -> None:
         raise ValueError(f"{what}. Call it {path.stem or 'map'}{suffixes[0]}.")
 
 
-def _check_grid_flags(has_rasters: bool, extent: Any, resolution: Any, crs: Any) -> None:
-    if has_rasters and any(flag is not None for flag in (extent, resolution, crs)):
+def _choose_grid(
+    inputs: "MapInputs", bands: dict[str, "Band"], extent: Any, resolution: Any, crs: Any
+) -> "Grid":
+    from elmvar.io.raster.grid import LONLAT, Grid
+
+    if (first := next(iter(bands.values()), None)) is None:
+        if extent is None:
+            raise ValueError(
+                "With no raster, the map needs a grid. Give --extent XMIN YMIN XMAX YMAX, and "
+                "--resolution and --crs if you like."
+            )
+        if not inputs.axes:
+            raise ValueError("Every input is a constant, so all the cells would be the same.")
+        return Grid.covering(extent, resolution, crs or (LONLAT if inputs.lonlat else None))
+    if any(flag is not None for flag in (extent, resolution, crs)):
         raise ValueError(
             "The map takes its grid from the rasters. Leave out --extent, --resolution and --crs."
         )
-    if not has_rasters and (extent is None or resolution is None):
-        raise ValueError(
-            "Give NAME=FILE.tif for each of the model's inputs. If they are only coordinates, "
-            "give --x, --y, --extent, --resolution and --crs."
-        )
-
-
-def _assign_inputs(
-    columns: "ModelColumns", rasters: Sequence[str], x: str | None, y: str | None
-) -> tuple[dict[str, "BandSource"], dict[str, int]]:
-    """For each of the model's inputs, its raster or its axis."""
-    from elmvar.io.raster.reading import BandSource
-
-    names = list(columns.inputs)
-    if dates := [name for name in names if columns.inputs[name].kind == "date"]:
-        raise ValueError(
-            f"The model takes dates in {listing(dates)}, which a raster cannot hold. Fit with "
-            "them as numbers, or give elmvar predict a table of the cells."
-        )
-    given: list[tuple[str, BandSource | int]] = [
-        (name, axis) for axis, name in enumerate((x, y)) if name is not None
-    ]
-    for text in rasters:
-        cuts = [at for at, letter in enumerate(text) if letter == "="]
-        if not cuts or cuts[-1] == len(text) - 1:
-            raise ValueError(
-                f"Give each raster as NAME=FILE.tif, not {quote(text)}. "
-                f"The model's inputs are {listing(names)}."
-            )
-        cut = next((at for at in cuts if find_name(text[:at], names)), cuts[0])
-        given.append((text[:cut], BandSource.parse(text[cut + 1 :])))
-    sources, axes = {}, {}
-    for typed, origin in given:
-        name = require_name(typed, names, "The model", "input")
-        if name in sources or name in axes:
-            raise ValueError(f"The input {quote(name)} is given twice.")
-        if isinstance(origin, BandSource):
-            sources[name] = origin
-        elif columns.inputs[name].kind != "number":
-            raise ValueError(f"{quote(name)} is not a number in the model, so not a coordinate.")
-        else:
-            axes[name] = origin
-    if absent := [name for name in names if name not in sources and name not in axes]:
-        raise ValueError(
-            f"The model also needs {listing(absent)}. Give NAME=FILE.tif for each, or name "
-            "coordinates with --x and --y."
-        )
-    return sources, axes
+    if inputs.axes and first.grid.transform.is_identity:
+        raise ValueError(f"{first.file} is not georeferenced, so it gives no coordinates.")
+    return first.grid
 
 
 class _Job:
     """Predicts window after window, and keeps what the closing words and the picture need."""
 
-    def __init__(self, model: Any, request: Request, grid: "Grid", pictured: bool) -> None:
+    def __init__(
+        self, model: Any, request: Request, grid: "Grid", constants: str, pictured: bool
+    ) -> None:
         from elmvar.io.raster.overview import Overview
 
         self._model, self._request, self._grid = model, request, grid
+        self._constants = f"Everywhere, {constants}." if constants else ""
         self._targets: list[str] = model.target_names_
         self._pictured = self._targets[: _MOST_PICTURED * pictured]
         self._overview = Overview(grid)
@@ -208,7 +189,7 @@ class _Job:
             report("Mapping", done := done + cells.valid.size, self._grid.n_cells)
 
     def tell(self, output: Path) -> None:
-        grid, remarks = self._grid, []
+        grid, remarks = self._grid, [self._constants] if self._constants else []
         size = f"{grid.width:,} × {grid.height:,} cells"
         console.say(f"Wrote {size} to {output}, with {self._request.describe()}s.")
         if empty := grid.n_cells - self._n_valid:
@@ -220,8 +201,8 @@ class _Job:
             remarks.append(f"{marked}: unlike the training rows.")
         if self._n_extrapolating > _NEARLY_ALL * self._n_valid:
             remarks.append(
-                "That is nearly all of them. Check that the coordinates, units and class codes "
-                "are those of the training table."
+                "That is nearly all of them. Check that the coordinates, units, categories and "
+                "dates are like those of the training table."
             )
         console.notes(remarks)
 
@@ -242,7 +223,13 @@ class _Job:
         if crs and crs.is_geographic:  # degrees of longitude shorten toward the poles
             aspect = 1 / max(np.cos(np.radians(corners[1].mean())), _LEAST_COSINE)
         caption = f"Coordinates in EPSG:{code}." if crs and (code := crs.to_epsg()) else ""
-        figure = side_by_side(surfaces, corners, self._request.describe(), caption, aspect)
+        figure = side_by_side(
+            surfaces,
+            corners,
+            self._request.describe(),
+            f"{self._constants} {caption}".strip(),
+            aspect,
+        )
         with replacing(png) as draft:
             figure.savefig(draft, format="png", dpi=_DOTS_PER_INCH, bbox_inches="tight")
         if len(surfaces) < len(self._targets):

@@ -15,7 +15,10 @@ from elmvar.linalg.backend import Array
 
 MAX_CELLS = 2_000_000_000  # beyond it, a slip in --resolution is likelier than days of work
 TILE = 256  # cells a side: GDAL's own default
+LONLAT = "EPSG:4326"
 
+_POLE = 90
+_USUAL_SIDE = 200  # cells, at least, without --resolution: smooth to the eye, and made in seconds
 _TOLERANCE = 1e-3  # of a cell: programs round a grid's corner differently
 _MOST_LONGITUDE, _MOST_LATITUDE = 361, 91  # a global grid's edge lies half a cell past its centres
 
@@ -36,6 +39,11 @@ class Window:
         """As rasterio takes a window."""
         return (self.rows.start, self.rows.stop), (self.columns.start, self.columns.stop)
 
+    def indices(self) -> tuple[Array, Array]:
+        """The row and column of each cell, row by row."""
+        rows, columns = np.indices(self.shape).reshape(2, -1)
+        return rows + self.rows.start, columns + self.columns.start
+
 
 @dataclass(frozen=True)
 class Grid:
@@ -54,17 +62,20 @@ class Grid:
             )
 
     @staticmethod
-    def covering(extent: tuple[float, ...], resolution: float, crs: str | None) -> "Grid":
+    def covering(extent: tuple[float, ...], resolution: float | None, crs: str | None) -> "Grid":
         """Square cells from the extent's top left corner, as many as it takes to cover it."""
         west, south, east, north = (check_number("--extent", edge) for edge in extent)
         if not (west < east and south < north):
             raise ValueError("--extent is XMIN YMIN XMAX YMAX, each minimum below its maximum.")
+        if resolution is None:
+            resolution = _round_size(max(east - west, north - south) / _USUAL_SIDE)
         size = check_number("--resolution", resolution, above=0)
         system = None if crs is None else _parse_crs(crs)
         in_degrees = max(-west, east) <= _MOST_LONGITUDE and max(-south, north) <= _MOST_LATITUDE
         if system is not None and system.is_geographic and not in_degrees:
             raise ValueError(
-                f"--crs {quote(crs)} is in degrees, but --extent is not longitudes and latitudes."
+                f"The map is in degrees ({quote(crs)}), but --extent is not longitudes and "
+                "latitudes. --crs names another system."
             )
         width, height = (
             max(math.ceil(min(span / size, sys.maxsize) - _TOLERANCE), 1)
@@ -88,6 +99,13 @@ class Grid:
         a, b, c, d, e, f = self.transform[:6]
         return a * columns + b * rows + c, d * columns + e * rows + f
 
+    def in_degrees(self, x: Array, y: Array) -> tuple[Array, Array]:
+        """The longitude and latitude of points of this grid; NaN where they are off the globe."""
+        if self.crs and not self.crs.is_geographic:
+            x, y = _unproject(self.crs, x, y)
+        on_globe = np.isfinite(x) & (np.abs(y) <= _POLE)
+        return np.where(on_globe, x, np.nan), np.where(on_globe, y, np.nan)
+
     def differences(self, other: "Grid") -> list[str]:
         """What keeps the two grids from aligning, with this one's value first."""
         found = []
@@ -106,6 +124,23 @@ class Grid:
             if factor * np.abs(ours[pair] - theirs[pair]).max() > slack:
                 found.append(f"{name} {_pair(ours[pair])} against {_pair(theirs[pair])}")
         return found
+
+
+def _round_size(size: float) -> float:
+    """The greatest of 1, 2, 5, 10 and so on that is not above ``size``."""
+    power = 10.0 ** math.floor(math.log10(min(size, sys.float_info.max)))
+    return max(step * power for step in (0.5, 1, 2, 5) if step * power <= size)
+
+
+def _unproject(crs: Any, x: Array, y: Array) -> Array:
+    rasterio, warp = require("rasterio", "raster"), require("rasterio.warp", "raster")
+    try:
+        return np.array(warp.transform(crs, LONLAT, x, y))
+    except rasterio._err.CPLE_BaseError as error:
+        raise ValueError(
+            f"The model takes longitude and latitude, and the map's coordinates in "
+            f"{_crs_name(crs)} cannot all be converted to them: {error}"
+        ) from None
 
 
 def _crs_name(crs: Any) -> str:

@@ -1,25 +1,22 @@
-"""Read GeoTIFFs for a fitted model, one window at a time."""
+"""Read the bands of GeoTIFFs, one window at a time."""
 
 import re
 import warnings
-from collections.abc import Iterator, Mapping
-from contextlib import ExitStack, contextmanager
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 import numpy as np
-import polars as pl
 
 from elmvar.extras import require
-from elmvar.io.matching import ModelColumns
 from elmvar.io.names import find_name, printable, quote
 from elmvar.io.raster.grid import Grid, Window
-from elmvar.io.readings import ColumnReader
-from elmvar.io.table import Chunk
 from elmvar.linalg.backend import Array
 
 _CACHE_BYTES = 2**27  # GDAL would otherwise take a share of the machine's memory
+_SUFFIXES = (".tif", ".tiff")
 _LARGEST = 3e38  # float32's limit marks no-data in many files that do not say so
 
 
@@ -31,12 +28,16 @@ class BandSource:
     number: int | None = None
 
     @staticmethod
-    def parse(text: str) -> "BandSource":
-        """``FILE`` or ``FILE:BAND``."""
+    def parse(text: str) -> "BandSource | None":
+        """``FILE`` or ``FILE:BAND``; None if it is neither a file nor named as a raster is."""
         numbered = re.fullmatch(r"(.+):(\d{1,9})", text)
-        if numbered and not Path(text).exists():
-            return BandSource(Path(numbered[1]).expanduser(), int(numbered[2]))
-        return BandSource(Path(text).expanduser())  # the shell leaves the ~ in NAME=~/FILE
+        options = [(text, None), *([(numbered[1], int(numbered[2]))] if numbered else [])]
+        for name, number in options:
+            with suppress(OSError, RuntimeError):  # a value need not make a legal path
+                path = Path(name).expanduser()  # the shell leaves the ~ in NAME=~/FILE
+                if path.suffix.lower() in _SUFFIXES or path.is_file():
+                    return BandSource(path, number)
+        return None
 
 
 @dataclass(frozen=True)
@@ -52,25 +53,39 @@ class Band:
         dataset = self.dataset
         return Grid(dataset.width, dataset.height, dataset.transform, dataset.crs)
 
-    def read(self, window: Window) -> Array:
-        """The cells row by row, with the band's scale and offset applied, and NaN for no data."""
+    def read(self, window: Window, missing: Sequence[float] = ()) -> Array:
+        """The cells row by row, with the band's scale and offset applied, and NaN for no data.
+
+        A ``missing`` code may be what the file stores, or what that stands for.
+        """
         dataset, index = self.dataset, self.number - 1
+        # GDAL's mask is only one of these: a mask band, else the no-data value, else an alpha
+        # band, and that only if it is the last of two or four bands of whole numbers.
+        alphas = [n for n in _alpha_bands(dataset) if n != self.number]
         try:
             stored = dataset.read(self.number, window=window.spans, masked=True)
+            opaque = [dataset.read(n, window=window.spans) > 0 for n in alphas]
         except OSError as error:
             raise ValueError(f"{self.file} is damaged or incomplete.") from error
-        values = stored.astype(float).filled(np.nan).ravel()
-        values[np.abs(values) > _LARGEST] = np.nan
-        return np.asarray(values * dataset.scales[index] + dataset.offsets[index])
+        numbers = stored.astype(float).filled(np.nan)
+        numbers[np.abs(numbers) > _LARGEST] = np.nan
+        scale, offset = dataset.scales[index], dataset.offsets[index]
+        values = numbers * scale + offset
+        declared = [code for code in [dataset.nodatavals[index]] if code is not None]
+        empty = _is_code(numbers, [*missing, *declared], np.result_type(stored.dtype, np.float32))
+        if (scale, offset) != (1, 0):
+            empty |= _is_code(values, missing, np.float32)  # scaling rounds the last digits
+        return np.where(empty | ~np.all(opaque, axis=0), np.nan, values).ravel()
 
 
-@dataclass(frozen=True)
-class Cells:
-    """The cells of one window that have every input."""
+def _alpha_bands(dataset: Any) -> list[int]:
+    return [n for n, kind in enumerate(dataset.colorinterp, 1) if kind.name == "alpha"]
 
-    window: Window
-    valid: Array  # (rows, columns)
-    X: Any  # one row for each valid cell, ready for the model
+
+def _is_code(values: Array, codes: Sequence[float], precision: Any) -> Array:
+    """-999.9 in a float32 band is not the float64 -999.9."""
+    with np.errstate(over="ignore"):
+        return np.isin(values.astype(precision), np.array(codes, precision))
 
 
 @contextmanager
@@ -113,9 +128,9 @@ def _choose_band(name: str, source: BandSource, dataset: Any) -> Band:
     file, number = printable(str(source.path)), source.number
     if number is None:
         titles = [title or "" for title in dataset.descriptions]
-        filled = [kind.name != "alpha" for kind in dataset.colorinterp]
-        if sum(filled) == 1:
-            number = filled.index(True) + 1
+        filled = [n for n in dataset.indexes if n not in _alpha_bands(dataset)]
+        if len(filled) == 1:
+            number = filled[0]
         elif title := find_name(name, titles):
             number = titles.index(title) + 1
         else:
@@ -128,43 +143,3 @@ def _choose_band(name: str, source: BandSource, dataset: Any) -> Band:
     if dataset.dtypes[number - 1].startswith("complex"):
         raise ValueError(f"{file} holds complex numbers, which a model cannot take.")
     return Band(file, dataset, number)
-
-
-def read_cells(
-    model: ModelColumns, grid: Grid, bands: Mapping[str, Band], axes: Mapping[str, int]
-) -> Iterator[Cells]:
-    """Every window of the grid. ``axes`` gives 0 for the input that is x, and 1 for y."""
-    for window in grid.windows():
-        rows, columns = np.indices(window.shape).reshape(2, -1)
-        rows, columns = rows + window.rows.start, columns + window.columns.start
-        centres = grid.locate(rows + 0.5, columns + 0.5)
-        typed = {}
-        for name, reading in model.inputs.items():
-            values = centres[axes[name]] if name in axes else bands[name].read(window)
-            if reading.kind != "number":
-                _require_codes(name, reading.kind, bands[name].file, values, rows, columns)
-            cells = pl.Series(name, values, nan_to_null=True)
-            cells = cells if reading.kind == "number" else cells.cast(pl.Int64)
-            # Through the tables' own reader, so that class codes are spelt as in training.
-            reader = ColumnReader(name, reading, () if name in axes else model.missing)
-            typed[name] = reader.read(Chunk(cells.to_frame(), pl.Series(rows), "row"))
-        inputs = pl.DataFrame(typed)
-        valid = inputs.select(pl.all_horizontal(pl.all().is_not_null())).to_series()
-        X = model.for_model(inputs.filter(valid))
-        yield Cells(window, valid.to_numpy().reshape(window.shape), X)
-
-
-def _require_codes(
-    name: str, kind: str, file: str, values: Array, rows: Array, columns: Array
-) -> None:
-    if kind == "boolean":
-        fits, need = (values == 0) | (values == 1), "is yes or no, so it needs 1 or 0"
-    else:
-        fits = (values == np.round(values)) & (np.abs(values) < 2**53)
-        need = "is a category, so it needs whole class codes"
-    if (wrong := ~fits & ~np.isnan(values)).any():
-        cell = np.argmax(wrong)
-        raise ValueError(
-            f"{file} has {values[cell]:g} at row {rows[cell]}, column {columns[cell]} (counted "
-            f"from 0), but {quote(name)} {need}. Resample such a raster by nearest neighbour."
-        )

@@ -12,8 +12,8 @@ import polars as pl
 
 from elmvar.atomic import replacing
 from elmvar.extras import require
+from elmvar.io.raster.cells import Cells
 from elmvar.io.raster.grid import TILE, Grid, Window
-from elmvar.io.raster.reading import Cells
 from elmvar.linalg.backend import Array
 
 _LARGEST = float(np.finfo(np.float32).max)
