@@ -147,3 +147,21 @@ def test_mistakes_get_a_short_message_and_change_nothing(run, fit_curve, argumen
     assert result.err.startswith("Error: ")
     assert len(result.err.splitlines()) <= 2
     assert {path: path.read_bytes() for path in Path().iterdir()} == before
+
+
+def test_contributions_add_up_to_each_prediction(run, plots_model, examples):
+    table = run("predict", plots_model, examples / "plots-new.csv", "--explain").table
+    names = [f"contribution_{name}" for name in load(plots_model).feature_names_in_]
+    assert table.columns[-len(names) - 1 :] == ["baseline", *names]
+    assert_allclose(table["baseline", *names].sum_horizontal(), table["prediction"], rtol=1e-5)
+    refused = run("predict", plots_model, "new.csv", "--explain", "--total-by", "soil")
+    assert "--explain is for single rows" in refused.err
+
+
+def test_each_target_has_its_own_contributions(run, curve):
+    ClassicELM(2, 6, random_state=0).fit(curve["a", "b"], curve["y", "z"]).save("two.elm")
+    curve.head(3).write_csv("new.csv")
+    table = run("predict", "two.elm", "new.csv", "--explain").table
+    for y in "yz":
+        parts = table[f"{y}_baseline", f"{y}_contribution_a", f"{y}_contribution_b"]
+        assert_allclose(parts.sum_horizontal(), table[f"{y}_prediction"], rtol=1e-5)

@@ -179,10 +179,10 @@ class _Job:
         report("Mapping", done, self._grid.n_cells)  # the first window can take a while
         for cells in windows:
             if cells.valid.any():
-                found = self._model.predict_distribution(cells.X)
-                self._n_valid += len(found.extrapolating)
-                self._n_extrapolating += int(found.extrapolating.sum())
-                patch = Patch.of(cells, self._request.columns(found, self._targets, []))
+                answer = self._request.answer(self._model, cells.X)
+                self._n_valid += answer.columns.height
+                self._n_extrapolating += answer.n_extrapolating
+                patch = Patch.of(cells, answer.columns)
                 shown = len(patch.names) // len(self._targets) * len(self._pictured)
                 self._overview.keep(patch.window, patch.bands[:shown])
                 yield patch

@@ -1,6 +1,7 @@
 """`elmvar predict`: the user's rows, with predictions and intervals beside them."""
 
 from collections.abc import Iterator
+from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
@@ -41,6 +42,7 @@ def predict(
     quantile: Quantiles = (),
     above: Thresholds = (),
     variance_parts: Annotated[bool, Parameter(group=MAIN)] = False,
+    explain: Annotated[bool, Parameter(group=MAIN)] = False,
     total_by: Annotated[str | None, Parameter(group=MAIN, metavar="COLUMN")] = None,
     total_weight: Annotated[str | None, Parameter(group=MAIN, metavar="COLUMN")] = None,
     reading: FileFlags = USUAL_READING,
@@ -54,6 +56,7 @@ def predict(
     For example:
       elmvar predict plots.elm new.csv -o predictions.xlsx
       elmvar predict plots.elm new.csv --level 0.95 --quantile 0.5 --above 7
+      elmvar predict plots.elm new.csv --explain
       elmvar predict plots.elm new.csv --total-by farm --total-weight area
 
     Parameters
@@ -68,6 +71,8 @@ def predict(
         Add the probability of a value above this one. Repeat it for several.
     variance_parts
         Add the sampling, weight, bias and noise variances.
+    explain
+        Add a baseline and each input's contribution, which add up to the prediction.
     total_by
         Write one row for each label in this column, with the sum of its rows' predictions.
     total_weight
@@ -77,14 +82,17 @@ def predict(
     from elmvar.io.matching import open_for_model
     from elmvar.io.writing import check_output, output_format
 
-    request = Request.of(level, kind, quantile, above, variance_parts)
+    request = replace(Request.of(level, kind, quantile, above, variance_parts), explain=explain)
+    by_row = total_by is None and total_weight is None
+    if explain and not by_row:
+        raise ValueError("--explain is for single rows. Leave out --total-by and --total-weight.")
     output = None if str(output) == "-" else output
     output_format(output)
     check_output(output, [model, data])
     fitted, columns = load_model(model, hardware)
     with open_for_model(data, columns, reading) as table:
         console.notes(table.remarks)
-        if total_by is None and total_weight is None:
+        if by_row:
             _write_predictions(fitted, table, request, output)
         else:
             write_totals(fitted, table, request, output, reading, total_by, total_weight)
@@ -100,14 +108,14 @@ def _write_predictions(
     def predicted() -> Iterator[tuple["pl.DataFrame", "pl.DataFrame"]]:
         nonlocal done, n_extrapolating
         for rows in data:
-            found = model.predict_distribution(rows.X)
+            answer = request.answer(model, rows.X, table.columns)
             done += rows.inputs.height
-            n_extrapolating += int(found.extrapolating.sum())
+            n_extrapolating += answer.n_extrapolating
             if output is None:
                 console.say()  # takes the bar away before rows reach the same terminal
             else:
                 report("Predicting", done, table.n_rows)
-            yield rows.chunk.cells, request.columns(found, model.target_names_, table.columns)
+            yield rows.chunk.cells, answer.columns
 
     write_beside(table, predicted(), output, data.decimal_comma)
     if output is not None:

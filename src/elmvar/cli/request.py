@@ -1,10 +1,12 @@
 """The columns that `predict` and `map` are asked for, and their values."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Annotated, Any, Literal
 
 from cyclopts import Parameter
 
+import elmvar
 from elmvar.cli.options import MAIN, numbers
 
 if TYPE_CHECKING:
@@ -22,6 +24,12 @@ _VARIANCE_PARTS = ("sampling_variance", "weight_variance", "bias_variance", "noi
 
 
 @dataclass(frozen=True)
+class Answer:
+    columns: "pl.DataFrame"
+    n_extrapolating: int
+
+
+@dataclass(frozen=True)
 class Request:
     """The columns that the user asked for."""
 
@@ -30,6 +38,7 @@ class Request:
     quantiles: tuple[float, ...] = ()
     thresholds: tuple[float, ...] = ()
     variance_parts: bool = False
+    explain: bool = False
 
     @staticmethod
     def of(
@@ -44,19 +53,15 @@ class Request:
     def describe(self) -> str:
         return f"{100 * self.level:g}% {self.kind} interval"
 
+    def answer(self, model: Any, X: Any, taken: Sequence[str] = ()) -> Answer:
+        """The new columns for the rows ``X``, under names that are not ``taken``."""
+        found = model.predict_distribution(X)
+        values = self._values(found) | (_contributions(model, X) if self.explain else {})
+        return Answer(_named(values, model.target_names_, taken), int(found.extrapolating.sum()))
+
     def columns(self, found: "Prediction", targets: list[str], taken: list[str]) -> "pl.DataFrame":
-        """The new columns, under names that are not ``taken``."""
-        import polars as pl
-
-        from elmvar.io.writing import free_names
-
-        values = self._values(found)
-        columns: dict[str, Any] = {}
-        for index, target in enumerate(targets):
-            names = free_names(list(values), target, [*taken, *columns], always=len(targets) > 1)
-            for name, value in zip(names, values.values(), strict=True):
-                columns[name] = value if value.ndim == 1 else value[:, index]
-        return pl.DataFrame(columns)
+        """The same, for a prediction that has been made, such as totals."""
+        return _named(self._values(found), targets, taken)
 
     def _values(self, found: "Prediction") -> dict[str, Any]:
         lower, upper = found.interval(self.level, self.kind)
@@ -75,6 +80,28 @@ class Request:
         if self.variance_parts:
             values |= {part: getattr(found, part) for part in _VARIANCE_PARTS}
         return values
+
+
+def _contributions(model: Any, X: Any) -> dict[str, Any]:
+    import numpy as np
+
+    found = elmvar.explain(model, X)
+    parts = {f"contribution_{n}": found.contributions[:, i] for i, n in enumerate(found.names)}
+    return {"baseline": np.broadcast_to(found.baseline, found.mean.shape), **parts}
+
+
+def _named(values: dict[str, Any], targets: list[str], taken: Sequence[str]) -> "pl.DataFrame":
+    """Each target's columns in turn. A value is (rows,), or (rows, targets)."""
+    import polars as pl
+
+    from elmvar.io.writing import free_names
+
+    columns: dict[str, Any] = {}
+    for index, target in enumerate(targets):
+        names = free_names(list(values), target, [*taken, *columns], always=len(targets) > 1)
+        for name, value in zip(names, values.values(), strict=True):
+            columns[name] = value if value.ndim == 1 else value[:, index]
+    return pl.DataFrame(columns)
 
 
 def _threshold(text: str) -> float:
