@@ -24,12 +24,23 @@ def test_help_has_an_example(run, command):
     assert f"  elmvar {command} " in run(command, "--help").out
 
 
-def test_help_imports_nothing_slow():
+def test_help_and_info_import_nothing_slow(plots_model):
+    released = Path(__file__).parents[1] / "compatibility/saved/v1-whole-command-line.elm"
+    commands = [["--help"], ["fit", "--help"], ["info", str(plots_model)], ["info", str(released)]]
     program = (
-        "import sys; from elmvar.cli import main; main(['fit', '--help']);"
+        f"import sys; from elmvar.cli import main; assert not any(map(main, {commands}));"
         "sys.exit(bool({'numpy', 'polars', 'scipy', 'sklearn'} & set(sys.modules)))"
     )
     assert subprocess.run([sys.executable, "-c", program], capture_output=True).returncode == 0
+
+
+def test_info_ranks_the_inputs(run, plots_model):
+    model = elmvar.load(plots_model)
+    shares = dict(zip(model.feature_names_in_, model.feature_importances_, strict=True))
+    ranking = run("info", plots_model).out.split("Importance")[1].split("\n\n")[0]
+    lines = [line.split() for line in ranking.splitlines()[1:]]
+    assert [line[0] for line in lines] == sorted(shares, key=shares.get, reverse=True)
+    assert lines[0][1] == f"{max(shares.values()):.0%}"
 
 
 def test_a_cut_model_file(run, plots_model):
@@ -132,3 +143,16 @@ def test_a_warning_is_one_line_and_comes_once(run, fit_curve, monkeypatch):
     monkeypatch.setattr("elmvar.io.table.CHUNK_CELLS", 500)
     (line,) = run("predict", "model.elm", "curve.csv", "--level", 0.9999).err.splitlines()
     assert line.startswith("Warning: So few")
+
+
+@pytest.mark.parametrize(
+    ("python", "flags"),
+    [
+        ("Set time='date' or noise=\"none\".", "Set --time date or --noise none."),
+        ("coordinates=('x', 'y'), lonlat=True", "--coordinates x,y, --lonlat"),
+        ("time='sown on'", '--time "sown on"'),
+        ("y_std is negative in column 'n_jobs'", "--target-std is negative in column 'n_jobs'"),
+    ],
+)
+def test_messages_name_flags_and_not_settings(python, flags):
+    assert console.with_flags(python) == flags

@@ -25,7 +25,13 @@ _FLAGS = {
     "variance_tol": "--variance-tol",
     "target_transform": "--target-transform",
     "sample_weight": "--weight",
+    "y_std": "--target-std",
 }
+# As messages write them: noise='none', coordinates=('x', 'y'), lonlat=True.
+_SETTING = re.compile(
+    r"\b(variance|noise|device|target_transform|effort|time|coordinates|lonlat|robust|goal)"
+    r"""=(True|'[^']*'|"[^"]*"|\((?:(?:'[^']*'|"[^"]*"),? ?)+\))"""
+)
 
 
 class _Bar:
@@ -97,13 +103,16 @@ def with_flags(message: str) -> str:
     message = message.replace("bounds=(0, None)", "--lower-bound 0").replace(
         "bounds=", "the bounds "
     )
-    message = re.sub(r"\b(variance|noise|device|target_transform)='([\w:-]+)'", _as_flag, message)
+    message = _SETTING.sub(_as_flag, message)
     named = rf"(?<![\w'/-])({'|'.join(_FLAGS)})(?![\w'/]|\.\w)"
     return re.sub(named, lambda match: _FLAGS[match[1]], message)
 
 
 def _as_flag(setting: re.Match[str]) -> str:
-    return f"--{setting[1].replace('_', '-')} {setting[2]}"
+    flag = "--" + setting[1].replace("_", "-")
+    words = [text[1:-1] for text in re.findall(r"""'[^']*'|"[^"]*\"""", setting[2])]
+    value = ",".join(words)
+    return flag if not words else f'{flag} "{value}"' if " " in value else f"{flag} {value}"
 
 
 def aligned(rows: Sequence[Sequence[str]], indent: str = "  ") -> list[str]:

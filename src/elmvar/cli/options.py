@@ -17,12 +17,12 @@ class Hardware:
     Parameters
     ----------
     jobs
-        Threads to use; 1 by default, and -1 for every core.
+        Threads to use; by default, one for each core.
     device
         cpu (the default), or cuda for a GPU.
     """
 
-    jobs: int = 1
+    jobs: int | None = None
     device: str = "cpu"
 
     def settings(self) -> dict[str, Any]:
