@@ -1,9 +1,9 @@
-# `make docs` builds this into build/site. docs/site.py adds the home page and the API reference.
+# `make docs` builds this into build/site. docs/hooks.py adds the home page and the API reference.
 site_name: elmvar
 site_dir: build/site
 strict: true
 use_directory_urls: false # so that the pages open from disk
-hooks: [docs/site.py]
+hooks: [docs/hooks.py]
 exclude_docs: |
   *.py
   __pycache__/
@@ -36,6 +36,7 @@ plugins:
             docstring_options: {warn_missing_types: false}
             filters: ["!^_"]
             inherited_members: true
+            merge_init_into_class: true
             members_order: source
             separate_signature: true
             show_bases: false

@@ -29,11 +29,16 @@ class Simulated:
 
     Attributes
     ----------
-    X : the inputs, (n, d).
-    y : ``truth`` plus noise, (n,).
-    truth : the true function at ``X``, (n,).
-    noise_variance : the noise's variance at ``X``, (n,).
-    function : the true function, for other inputs: (k, d) -> (k,).
+    X : array or frame of shape (n, d)
+        The inputs.
+    y : ndarray of shape (n,)
+        ``truth`` plus noise.
+    truth : ndarray of shape (n,)
+        The true function at ``X``.
+    noise_variance : ndarray of shape (n,)
+        The noise's variance at ``X``.
+    function : callable
+        The true function, for other inputs: (k, d) -> (k,).
     """
 
     X: Any
@@ -44,7 +49,24 @@ class Simulated:
     _noise: Noise = field(repr=False)
 
     def redraw(self, random_state: Seed = None) -> "Simulated":
-        """The same inputs with new noise."""
+        """The same inputs with new noise.
+
+        Parameters
+        ----------
+        random_state : int or NumPy generator, optional
+            Fixes the noise.
+
+        Returns
+        -------
+        Simulated
+            A copy with another ``y``.
+
+        Examples
+        --------
+        >>> data = sinc(10, random_state=0)
+        >>> data.redraw(1).X is data.X
+        True
+        """
         rng, n = _generator(random_state), len(self.truth)
         unit = rng.normal(size=n) if self._noise == "gaussian" else 3**0.5 * rng.uniform(-1, 1, n)
         return replace(self, y=self.truth + np.sqrt(self.noise_variance) * unit)
@@ -60,7 +82,29 @@ def simulate(
 ) -> Simulated:
     """Targets ``function(X)`` plus independent, centred noise.
 
-    ``X`` is an array or a frame. ``noise_variance`` is one number, or one per row.
+    Parameters
+    ----------
+    X : array or frame of shape (n, d)
+        The inputs.
+    function : callable
+        The true function. It gets ``X``, and returns one value for each row.
+    noise_variance : float or array of shape (n,)
+        The noise's variance, at all rows or at each.
+    noise : {"gaussian", "uniform"}
+        The noise's distribution.
+    random_state : int or NumPy generator, optional
+        Fixes the noise.
+
+    Returns
+    -------
+    Simulated
+        The rows, with the truth behind them.
+
+    Examples
+    --------
+    >>> X = np.arange(3.0)[:, None]
+    >>> simulate(X, lambda X: X[:, 0] ** 2, 0.01, random_state=0).truth
+    array([0., 1., 4.])
     """
     check_choice("noise", noise, ("gaussian", "uniform"))
     truth, n = np.asarray(function(X), dtype=float), len(X)
@@ -82,6 +126,27 @@ def experiment_a(n: int = 60, *, random_state: Seed = None) -> Simulated:
     """The variance paper's A: sin x on [0, 2π], with Gaussian noise of variance 0.1.
 
     Inputs have the density (3π − x) / 4π², so they are half as dense at the right end.
+
+    Parameters
+    ----------
+    n : int
+        The number of rows.
+    random_state : int or NumPy generator, optional
+        Fixes the inputs and the noise.
+
+    Returns
+    -------
+    Simulated
+        The rows, with the truth behind them.
+
+    References
+    ----------
+    F. Guignard, M. Laib and M. Kanevski, "Model variance for Extreme Learning Machine", ESANN 2020.
+
+    Examples
+    --------
+    >>> experiment_a(random_state=0).X.shape
+    (60, 1)
     """
     rng = _generator(random_state)
     shares = rng.random((check_count("n", n), 1))
@@ -93,13 +158,56 @@ def experiment_b(n: int = 500, *, random_state: Seed = None) -> Simulated:
     """The variance paper's B: Friedman's function on [0, 1]⁵, with Gaussian noise of variance 0.5.
 
     The function is 10 sin(π x₁ x₂) + 20 (x₃ − 0.5)² + 10 x₄ + 5 x₅.
+
+    Parameters
+    ----------
+    n : int
+        The number of rows.
+    random_state : int or NumPy generator, optional
+        Fixes the inputs and the noise.
+
+    Returns
+    -------
+    Simulated
+        The rows, with the truth behind them.
+
+    References
+    ----------
+    F. Guignard, M. Laib and M. Kanevski, "Model variance for Extreme Learning Machine", ESANN 2020.
+
+    Examples
+    --------
+    >>> experiment_b(random_state=0).X.shape
+    (500, 5)
     """
     rng = _generator(random_state)
     return simulate(rng.random((check_count("n", n), 5)), _friedman, 0.5, random_state=rng)
 
 
 def experiment_c(n: int = 500, *, random_state: Seed = None) -> Simulated:
-    """The variance paper's C: B with the noise variance 0.5 (1 + sin(0.8π ‖x‖ − 0.6π))²."""
+    """The variance paper's C: B with the noise variance 0.5 (1 + sin(0.8π ‖x‖ − 0.6π))².
+
+    Parameters
+    ----------
+    n : int
+        The number of rows.
+    random_state : int or NumPy generator, optional
+        Fixes the inputs and the noise.
+
+    Returns
+    -------
+    Simulated
+        The rows, with the truth behind them.
+
+    References
+    ----------
+    F. Guignard, M. Laib and M. Kanevski, "Model variance for Extreme Learning Machine", ESANN 2020.
+
+    Examples
+    --------
+    >>> experiment_c(random_state=0).X.shape
+    (500, 5)
+    """
     rng = _generator(random_state)
     X = rng.random((check_count("n", n), 5))
     variance = 0.5 * (1 + np.sin(np.pi * (0.8 * np.linalg.norm(X, axis=1) - 0.6))) ** 2
@@ -110,6 +218,28 @@ def dudek(n: int = 5000, *, random_state: Seed = None) -> Simulated:
     """Dudek's equation (6), sin(20 eˣ) x² on [0, 1], with noise uniform on [−0.2, 0.2].
 
     The targets are not rescaled. He maps them to [−1, 1] before he measures errors.
+
+    Parameters
+    ----------
+    n : int
+        The number of rows.
+    random_state : int or NumPy generator, optional
+        Fixes the inputs and the noise.
+
+    Returns
+    -------
+    Simulated
+        The rows, with the truth behind them.
+
+    References
+    ----------
+    G. Dudek, "Extreme Learning Machine as a function approximator: initialization of input weights
+    and biases".
+
+    Examples
+    --------
+    >>> dudek(random_state=0).X.shape
+    (5000, 1)
     """
     rng = _generator(random_state)
     X = rng.random((check_count("n", n), 1))
@@ -117,7 +247,25 @@ def dudek(n: int = 5000, *, random_state: Seed = None) -> Simulated:
 
 
 def sinc(n: int = 5000, *, random_state: Seed = None) -> Simulated:
-    """SinC, sin x / x on [−10, 10], with noise uniform on [−0.2, 0.2]."""
+    """SinC, sin x / x on [−10, 10], with noise uniform on [−0.2, 0.2].
+
+    Parameters
+    ----------
+    n : int
+        The number of rows.
+    random_state : int or NumPy generator, optional
+        Fixes the inputs and the noise.
+
+    Returns
+    -------
+    Simulated
+        The rows, with the truth behind them.
+
+    Examples
+    --------
+    >>> sinc(random_state=0).X.shape
+    (5000, 1)
+    """
     rng = _generator(random_state)
     X = rng.uniform(-10, 10, (check_count("n", n), 1))
     return simulate(X, _sinc, _DUDEK_NOISE, noise="uniform", random_state=rng)

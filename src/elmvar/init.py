@@ -51,7 +51,18 @@ class _Initialiser:
 
 @dataclass(frozen=True)
 class Uniform(_Initialiser):
-    """Uniform weights and biases on the raw inputs, blind to the data: the usual ELM."""
+    """Uniform weights and biases on the raw inputs, blind to the data: the usual ELM.
+
+    Parameters
+    ----------
+    weights, biases : (low, high)
+        The ranges to draw from.
+
+    Examples
+    --------
+    >>> from elmvar import ClassicELM, init
+    >>> model = ClassicELM(init=init.Uniform(weights=(-1, 1), biases=(0, 1)))
+    """
 
     weights: tuple[float, float] = (-1, 1)
     biases: tuple[float, float] = (-1, 1)
@@ -74,7 +85,18 @@ class Uniform(_Initialiser):
 
 @dataclass(frozen=True)
 class Normal(_Initialiser):
-    """Centred normal weights and biases on the raw inputs, with standard deviation ``scale``."""
+    """Centred normal weights and biases on the raw inputs.
+
+    Parameters
+    ----------
+    scale : float
+        Their standard deviation.
+
+    Examples
+    --------
+    >>> from elmvar import ClassicELM, init
+    >>> model = ClassicELM(init=init.Normal(scale=0.5))
+    """
 
     scale: float = 1
 
@@ -101,6 +123,16 @@ class ActivationAware(_Initialiser):
     q : float, from 0.5 up to but not including 1
         For sigmoid and tanh. At 0.5 the inflection lies inside the data; above that it may lie
         ln(q / (1 − q)) outside, measured in the neuron's argument.
+
+    References
+    ----------
+    G. Dudek, "Extreme Learning Machine as a function approximator: initialization of input weights
+    and biases".
+
+    Examples
+    --------
+    >>> from elmvar import ClassicELM, init
+    >>> model = ClassicELM(activation="sine", init=init.ActivationAware(max_slope=30))
     """
 
     max_slope: float | None = None
@@ -144,8 +176,22 @@ class ActivationAware(_Initialiser):
 class EvenlySpaced(_Initialiser):
     """Dudek's variant for one input: one slope, and evenly spaced positions across the data.
 
-    Nothing is random, so all members are alike and one is enough. The default ``slope`` is half
-    the activation's default ``max_slope``. Hard-limit signs alternate.
+    Nothing is random, so all members are alike and one is enough. Hard-limit signs alternate.
+
+    Parameters
+    ----------
+    slope : float, optional
+        Every neuron's slope. The default is half the activation's default ``max_slope``.
+
+    References
+    ----------
+    G. Dudek, "Extreme Learning Machine as a function approximator: initialization of input weights
+    and biases".
+
+    Examples
+    --------
+    >>> from elmvar import ClassicELM, init
+    >>> model = ClassicELM(1, activation="gaussian", init=init.EvenlySpaced(slope=5))
     """
 
     slope: float | None = None
@@ -175,9 +221,19 @@ class EvenlySpaced(_Initialiser):
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Fixed:
-    """Given ``weights`` (M, d, N) and ``biases`` (M, N) on the raw inputs.
+    """Given weights and biases, whose shapes set the numbers of members and neurons.
 
-    Their shapes set the numbers of members and neurons.
+    Parameters
+    ----------
+    weights : array of shape (members, inputs, neurons)
+        For the raw inputs.
+    biases : array of shape (members, neurons)
+        One for each neuron.
+
+    Examples
+    --------
+    >>> from elmvar import ClassicELM, init
+    >>> model = ClassicELM(init=init.Fixed(weights=[[[1.0, -2.0]]], biases=[[0.0, 0.5]]))
     """
 
     weights: ArrayLike

@@ -13,12 +13,26 @@ from elmvar.prediction import Prediction
 
 __all__ = ["coverage", "crps", "interval_score"]
 
-_SCORES = np.linspace(-5, 5, 201)
+_SCORES = np.linspace(-5, 5, 201)  # normal scores at which the CRPS is integrated
 
 
 def coverage(y: ArrayLike, lower: ArrayLike, upper: ArrayLike) -> float | Array:
     """The share of ``y`` that lies within the bounds, ends included.
 
+    Parameters
+    ----------
+    y : array of shape (n,) or (n, targets)
+        The observed values.
+    lower, upper : arrays shaped like y
+        The bounds.
+
+    Returns
+    -------
+    float or ndarray
+        The share, with one value for each target if there are several.
+
+    Examples
+    --------
     >>> coverage([1, 2, 9, 3], [0, 0, 0, 0], [3, 3, 3, 3])
     0.75
     """
@@ -31,6 +45,27 @@ def interval_score(
 ) -> float | Array:
     """Winkler's score: the width, plus 2 / (1 − level) times any miss. Lower is better.
 
+    Parameters
+    ----------
+    y : array of shape (n,) or (n, targets)
+        The observed values.
+    lower, upper : arrays shaped like y
+        The bounds.
+    level : float
+        The share that the intervals were meant to hold.
+
+    Returns
+    -------
+    float or ndarray
+        The mean score, with one value for each target if there are several.
+
+    References
+    ----------
+    T. Gneiting and A. E. Raftery, "Strictly proper scoring rules, prediction, and estimation",
+    Journal of the American Statistical Association 102, 2007.
+
+    Examples
+    --------
     >>> interval_score([4], [0], [3], level=0.5)
     7.0
     """
@@ -44,6 +79,31 @@ def crps(y: ArrayLike, prediction: Prediction) -> float | Array:
     """The continuous ranked probability score, in the target's units. Lower is better.
 
     It is twice the pinball loss, integrated over all quantiles.
+
+    Parameters
+    ----------
+    y : array of shape (n,) or (n, targets)
+        The observed values.
+    prediction : Prediction
+        From ``model.predict_distribution(X)``, for rows in memory.
+
+    Returns
+    -------
+    float or ndarray
+        The mean score, with one value for each target if there are several.
+
+    References
+    ----------
+    T. Gneiting and A. E. Raftery, "Strictly proper scoring rules, prediction, and estimation",
+    Journal of the American Statistical Association 102, 2007.
+
+    Examples
+    --------
+    >>> from elmvar import ClassicELM, datasets
+    >>> train, test = (datasets.experiment_a(500, random_state=seed) for seed in (0, 1))
+    >>> model = ClassicELM(5, 6, random_state=0).fit(train.X, train.y)
+    >>> round(crps(test.y, model.predict_distribution(test.X)), 1)
+    0.2
     """
     if not isinstance(prediction, Prediction):
         raise TypeError("crps needs a Prediction, from model.predict_distribution(X).")

@@ -11,7 +11,7 @@ from elmvar.checks import check_number
 from elmvar.diagnostics.sweep import Sweep, checked, position
 from elmvar.linalg.activations import LINEAR
 from elmvar.linalg.backend import Array
-from elmvar.linalg.layer import Layer, with_ones
+from elmvar.linalg.layer import Basis, Layer, with_ones
 from elmvar.linalg.memory import block_rows
 from elmvar.linalg.ridge import Member
 from elmvar.models.classic import ClassicEnsemble
@@ -23,12 +23,18 @@ class SlopeFunctions:
 
     Attributes
     ----------
-    name : the input that moves.
-    x : its values, (k,).
-    target : equation (7), of the true function; None if none was given.
-    fitted : equation (7), of the model's prediction.
-    activations : equation (8), of the neurons.
-    weighted : equation (9), of the neurons times their output weights.
+    name : str
+        The input that moves.
+    x : ndarray of shape (k,)
+        Its values.
+    target : ndarray of shape (k,) or None
+        Equation (7), of the true function if one was given.
+    fitted : ndarray of shape (k,)
+        Equation (7), of the model's prediction.
+    activations : ndarray of shape (k,)
+        Equation (8), of the neurons.
+    weighted : ndarray of shape (k,)
+        Equation (9), of the neurons times their output weights.
     """
 
     name: str
@@ -56,16 +62,30 @@ def slope_functions(
 
     Parameters
     ----------
-    model : a fitted `ELMRegressor` or `ClassicELM`
-    X : array or frame
-        Rows that give the input its range, and the other inputs their values.
-    along : name or position of a numeric or date input; needed if there are several
+    model : fitted ELMRegressor or ClassicELM
+        The model to look at.
+    X : array or frame of shape (n, d)
+        Rows that give the moving input its range, and the other inputs their values.
+    along : str or int, optional
+        The number or date that moves, by name or position. Needed if there are several inputs.
     function : callable, optional
         The true function. It gets rows of the same type as ``X``, and returns one value for each.
     at : int, optional
         Hold the other inputs at this row of ``X``, not at their medians or commonest classes.
-    target : name or position, for a model of several targets
-    n_points : the number of evenly spaced values
+    target : str or int
+        Which of several targets, by name or position.
+    n_points : int
+        The number of evenly spaced values.
+
+    Returns
+    -------
+    SlopeFunctions
+        The curves, as percentages of their maxima.
+
+    References
+    ----------
+    G. Dudek, "Extreme Learning Machine as a function approximator: initialization of input weights
+    and biases".
 
     Examples
     --------
@@ -109,15 +129,44 @@ def slope_functions(
 
 
 def flat_share(model: Any, X: Any, *, tolerance: float = 0.01, target: int | str = 0) -> float:
-    """The share of the neurons whose output changes by at most ``tolerance`` over the rows of X.
+    """The share of the neurons whose output hardly changes over some rows.
 
-    The tolerance is in the activation's own units: a sigmoid spans 0 to 1. Direct linear terms are
-    not counted. A neuron that serves one region is judged on that region's rows, if it has two.
+    Direct linear terms are not counted. A neuron that serves one region is judged on that region's
+    rows, if it has two.
+
+    Parameters
+    ----------
+    model : fitted ELMRegressor or ClassicELM
+        The model to look at.
+    X : array or frame of shape (n, d)
+        The rows, usually those of training.
+    tolerance : float
+        The most that a flat neuron moves, in the activation's own units: a sigmoid spans 0 to 1.
+    target : str or int
+        Which of several targets, by name or position.
+
+    Returns
+    -------
+    float
+        The share, from 0 to 1.
+
+    References
+    ----------
+    G. Dudek, "Extreme Learning Machine as a function approximator: initialization of input weights
+    and biases".
+
+    Examples
+    --------
+    >>> from elmvar import ClassicELM, datasets, diagnostics
+    >>> data = datasets.experiment_a(random_state=0)
+    >>> model = ClassicELM(5, 6, random_state=0).fit(data.X, data.y)
+    >>> diagnostics.flat_share(model, data.X)
+    0.0
     """
     tolerance = check_number("tolerance", tolerance, at_least=0)
     ensemble = _ensemble(model, target)
     layers = [member.layer for member in ensemble.members]
-    lowest = [np.full(layer.weights.shape[:2], np.inf) for layer in layers]
+    lowest = [np.full((layer.n_cells, layer.n_neurons), np.inf) for layer in layers]
     highest = [-low for low in lowest]
     counts = [np.zeros(layer.n_cells) for layer in layers]
     step = block_rows(ensemble.floats_per_row)
@@ -159,7 +208,7 @@ def basis_functions(sweep: Sweep, target: int | str, member: int | None, weighte
         values = np.full((len(neurons), len(sweep.grid)), np.nan)
         values[:, rows] = chosen.layer.hidden(inputs[:, rows], cell)
         if weighted:
-            values *= getattr(ensemble, "scale", 1.0) * chosen.output_weights[cell][:, None]
+            values *= _target_scale(ensemble) * chosen.output_weights[cell][:, None]
         curves.append(values[neurons])
     return np.concatenate(curves)
 
@@ -176,14 +225,20 @@ def _inputs(ensemble: Any, coded: Array) -> Array:
     return np.asarray(ensemble.member_inputs(coded))
 
 
+def _target_scale(ensemble: Any) -> float:
+    return 1.0 if isinstance(ensemble, ClassicEnsemble) else float(ensemble.preprocessor.scale)
+
+
 def _member_shares(ensemble: Any) -> Array:
     if isinstance(ensemble, ClassicEnsemble):
         return np.full(len(ensemble.members), 1 / len(ensemble.members))
     return np.asarray(ensemble.member_weights)
 
 
-def _neurons(layer: Layer) -> Array:
+def _neurons(layer: Basis) -> Array:
     """Which of the layer's features have an activation, (N,)."""
+    if not isinstance(layer, Layer):  # a learnt basis, which starts with the constant
+        return np.arange(layer.n_neurons) > 0
     names, counts = zip(*layer.activations, strict=True)
     return np.repeat([name != LINEAR for name in names], counts)
 

@@ -88,21 +88,36 @@ def simulation_study(
 
     Parameters
     ----------
-    estimator : a scikit-learn regressor or pipeline, which is left unchanged
+    estimator : scikit-learn regressor or pipeline
         From elmvar's, √``model_variance`` is scored. From others, ``predict(X, return_std=True)``.
+        It is left unchanged.
     generator : callable
         ``generator(n, random_state=rng)`` returns an `elmvar.datasets.Simulated`.
     n_train : int, optional
         Without it, the generator is called with no ``n``.
-    n_test : the number of new rows
-    n_repeats : the number of estimates scored
-    n_truth : the number of draws behind the ground truth
+    n_test : int
+        The number of new rows.
+    n_repeats : int
+        The number of estimates scored.
+    n_truth : int
+        The number of draws behind the ground truth.
     ground_truth : {"auto", "refits"}
         "refits" takes the variance of ``n_truth`` whole fits, as the paper does. "auto" does too,
         except for a `ClassicELM` with random weights and one ``alpha``. There it evaluates equation
         (2) with the true function and noise over ``n_truth`` single members, which is far cheaper.
+    random_state : int or NumPy generator, optional
+        One seed gives every estimator the same inputs and the same noise.
     progress : callable, optional
         Called as ``progress(done, total)`` after every fit.
+
+    Returns
+    -------
+    Study
+        The true and the estimated standard deviations. Print it for a table.
+
+    References
+    ----------
+    F. Guignard, M. Laib and M. Kanevski, "Model variance for Extreme Learning Machine", ESANN 2020.
 
     Examples
     --------

@@ -106,8 +106,8 @@ def variance_by_members(
     total, own, spread = np.zeros(shape), np.zeros(shape[0]), _RunningVariance()
     for _ in range(count):
         (member,) = reseeded(single, rng).fit(train.X, train.truth)._ensembles[0].members
-        ((_, _, _, basis),) = member.trace(fitted_at)
-        ((_, _, noiseless, features),) = member.trace(asked_at)
+        ((_, _, _, basis),) = member.by_cell(fitted_at)
+        ((_, _, noiseless, features),) = member.by_cell(asked_at)
         basis *= noise_std
         total += features.T @ basis  # zᵀ√Σ
         own += column_dots(features, basis @ basis.T @ features)

@@ -27,9 +27,37 @@ def bands(
 ) -> "Axes":
     """The prediction along one input, with its confidence and prediction bands.
 
-    The input ``along``, a name or a position, moves over its range in ``X``. The others are held at
-    their medians or commonest classes, or at row ``at``. With ``y``, the rows are drawn too. Their
-    other inputs are not held, so with several inputs they scatter beyond the bands.
+    Parameters
+    ----------
+    model : fitted ELMRegressor or ClassicELM
+        The model to look at.
+    X : array or frame of shape (n, d)
+        Rows that give the moving input its range, and the other inputs their values.
+    y : array, optional
+        Targets of the rows of ``X``, to draw as points. Their other inputs are not held, so with
+        several inputs they scatter beyond the bands.
+    along : str or int, optional
+        The number or date that moves, by name or position. Needed if there are several inputs.
+    level : float
+        The share that the intervals should hold.
+    at : int, optional
+        Hold the other inputs at this row of ``X``, not at their medians or commonest classes.
+    target : str or int
+        Which of several targets, by name or position.
+    ax : matplotlib Axes, optional
+        Where to draw. The default is a new figure.
+
+    Returns
+    -------
+    matplotlib Axes
+        The axes that were drawn on.
+
+    Examples
+    --------
+    >>> from elmvar import ClassicELM, datasets, plot
+    >>> data = datasets.experiment_a(random_state=0)
+    >>> model = ClassicELM(5, 6, random_state=0).fit(data.X, data.y)
+    >>> ax = plot.bands(model, data.X, data.y)
     """
     sweep = Sweep.of(model, X, along, at, _POINTS)
     every_target = sweep.prediction()
@@ -70,7 +98,34 @@ def variance_parts(
 ) -> "Axes":
     """Each part of the variance along one input, on a log scale.
 
-    The inputs move and are held as in `bands`. A part that is zero throughout is left out.
+    A part that is zero throughout is left out.
+
+    Parameters
+    ----------
+    model : fitted ELMRegressor or ClassicELM
+        The model to look at.
+    X : array or frame of shape (n, d)
+        Rows that give the moving input its range, and the other inputs their values.
+    along : str or int, optional
+        The number or date that moves, by name or position. Needed if there are several inputs.
+    at : int, optional
+        Hold the other inputs at this row of ``X``, not at their medians or commonest classes.
+    target : str or int
+        Which of several targets, by name or position.
+    ax : matplotlib Axes, optional
+        Where to draw. The default is a new figure.
+
+    Returns
+    -------
+    matplotlib Axes
+        The axes that were drawn on.
+
+    Examples
+    --------
+    >>> from elmvar import ClassicELM, datasets, plot
+    >>> data = datasets.experiment_a(random_state=0)
+    >>> model = ClassicELM(5, 6, random_state=0).fit(data.X, data.y)
+    >>> ax = plot.variance_parts(model, data.X)
     """
     sweep = Sweep.of(model, X, along, at, _POINTS)
     found, name = one_target(sweep.prediction(), target)

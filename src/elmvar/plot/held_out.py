@@ -23,6 +23,30 @@ def calibration(
 
     A curve below the diagonal means that the intervals are too narrow. The shading shows how far
     exact intervals would stray by chance, 95% of the time, on this many independent rows.
+
+    Parameters
+    ----------
+    y : array of shape (n,) or (n, targets)
+        The observed values.
+    prediction : Prediction
+        For the same rows, from ``model.predict_distribution(X)``.
+    target : str or int
+        Which of several targets, by name or position.
+    ax : matplotlib Axes, optional
+        Where to draw. The default is a new figure.
+
+    Returns
+    -------
+    matplotlib Axes
+        The axes that were drawn on.
+
+    Examples
+    --------
+    >>> from elmvar import ClassicELM, datasets, plot
+    >>> data = datasets.experiment_a(random_state=0)
+    >>> model = ClassicELM(5, 6, random_state=0).fit(data.X, data.y)
+    >>> new = datasets.experiment_a(random_state=1)
+    >>> ax = plot.calibration(new.y, model.predict_distribution(new.X))
     """
     observed = observations(y, prediction, target, None)
     found, name = one_target(prediction, target)
@@ -53,6 +77,32 @@ def observed_vs_predicted(
     """``y`` against the predicted mean, with the rows outside their prediction interval marked.
 
     Up to 300 rows, each interval is drawn as a bar.
+
+    Parameters
+    ----------
+    y : array of shape (n,) or (n, targets)
+        The observed values.
+    prediction : Prediction
+        For the same rows, from ``model.predict_distribution(X)``.
+    level : float
+        The share that the intervals should hold.
+    target : str or int
+        Which of several targets, by name or position.
+    ax : matplotlib Axes, optional
+        Where to draw. The default is a new figure.
+
+    Returns
+    -------
+    matplotlib Axes
+        The axes that were drawn on.
+
+    Examples
+    --------
+    >>> from elmvar import ClassicELM, datasets, plot
+    >>> data = datasets.experiment_a(random_state=0)
+    >>> model = ClassicELM(5, 6, random_state=0).fit(data.X, data.y)
+    >>> new = datasets.experiment_a(random_state=1)
+    >>> ax = plot.observed_vs_predicted(new.y, model.predict_distribution(new.X))
     """
     observed = observations(y, prediction, target, None)
     found, name = one_target(prediction, target)

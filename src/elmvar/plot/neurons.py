@@ -27,11 +27,45 @@ def basis_functions(
     target: int | str = 0,
     ax: "Axes | None" = None,
 ) -> "Axes":
-    """One member's neurons along one input; if ``weighted``, times their output weights.
+    """One member's neurons along one input.
 
-    The inputs move and are held as in `bands`. ``member`` is a position, and the default is the
-    first of the members with the most weight. Of many neurons, five are drawn darker: if
-    ``weighted``, those that move most.
+    Of many neurons, five are drawn darker: if ``weighted``, those that move most.
+
+    Parameters
+    ----------
+    model : fitted ELMRegressor or ClassicELM
+        The model to look at.
+    X : array or frame of shape (n, d)
+        Rows that give the moving input its range, and the other inputs their values.
+    along : str or int, optional
+        The number or date that moves, by name or position. Needed if there are several inputs.
+    weighted : bool
+        Multiply each neuron by its output weight.
+    member : int, optional
+        The member's position. The default is the first of those with the most weight.
+    at : int, optional
+        Hold the other inputs at this row of ``X``, not at their medians or commonest classes.
+    target : str or int
+        Which of several targets, by name or position.
+    ax : matplotlib Axes, optional
+        Where to draw. The default is a new figure.
+
+    Returns
+    -------
+    matplotlib Axes
+        The axes that were drawn on.
+
+    References
+    ----------
+    G. Dudek, "Extreme Learning Machine as a function approximator: initialization of input weights
+    and biases".
+
+    Examples
+    --------
+    >>> from elmvar import ClassicELM, datasets, plot
+    >>> data = datasets.experiment_a(random_state=0)
+    >>> model = ClassicELM(5, 6, random_state=0).fit(data.X, data.y)
+    >>> ax = plot.basis_functions(model, data.X, weighted=True)
     """
     sweep = Sweep.of(model, X, along, at, _POINTS)
     curves = neurons.basis_functions(sweep, target, member, weighted)
@@ -60,9 +94,45 @@ def slope_functions(
     n_points: int = _POINTS,
     ax: "Axes | None" = None,
 ) -> "Axes":
-    """The curves of `elmvar.diagnostics.slope_functions`, which explains the arguments.
+    """The curves of `elmvar.diagnostics.slope_functions`.
 
     Without the true ``function``, the prediction's slope stands in for the target's.
+
+    Parameters
+    ----------
+    model : fitted ELMRegressor or ClassicELM
+        The model to look at.
+    X : array or frame of shape (n, d)
+        Rows that give the moving input its range, and the other inputs their values.
+    along : str or int, optional
+        The number or date that moves, by name or position. Needed if there are several inputs.
+    function : callable, optional
+        The true function. It gets rows of the same type as ``X``, and returns one value for each.
+    at : int, optional
+        Hold the other inputs at this row of ``X``, not at their medians or commonest classes.
+    target : str or int
+        Which of several targets, by name or position.
+    n_points : int
+        The number of evenly spaced values.
+    ax : matplotlib Axes, optional
+        Where to draw. The default is a new figure.
+
+    Returns
+    -------
+    matplotlib Axes
+        The axes that were drawn on.
+
+    References
+    ----------
+    G. Dudek, "Extreme Learning Machine as a function approximator: initialization of input weights
+    and biases".
+
+    Examples
+    --------
+    >>> from elmvar import ClassicELM, datasets, plot
+    >>> data = datasets.experiment_a(random_state=0)
+    >>> model = ClassicELM(5, 6, random_state=0).fit(data.X, data.y)
+    >>> ax = plot.slope_functions(model, data.X, function=data.function)
     """
     found = neurons.slope_functions(
         model, X, along=along, function=function, at=at, target=target, n_points=n_points
