@@ -7,7 +7,16 @@ import polars as pl
 import pytest
 from matplotlib.figure import Figure
 
-from elmvar import ClassicELM, ELMRegressor, datasets, diagnostics, metrics, plot
+from elmvar import (
+    ClassicELM,
+    ELMRegressor,
+    datasets,
+    diagnostics,
+    explain,
+    metrics,
+    plot,
+    sensitivity,
+)
 
 DATA = datasets.experiment_a(200, random_state=0)
 
@@ -147,3 +156,20 @@ def test_bad_arguments_are_named(model, ax):
         plot.calibration(DATA.y, found.mean, ax=ax)
     with pytest.raises(TypeError, match="one matplotlib Axes"):
         plot.bands(model, DATA.X, ax=Figure().subplots(2))
+
+
+def test_pictures_of_explanations():
+    X = pd.DataFrame(np.random.default_rng(0).random((100, 3)), columns=["a", "b", "c"])
+    model = ClassicELM(2, 20, random_state=0).fit(X, np.column_stack([X.a, 3 * X.c + X.b]))
+    why, axes = explain(model, X[:9]), Figure().subplots(4)
+    plot.importances(model, ax=axes[0])
+    plot.contributions(why, target="y1", ax=axes[1])
+    plot.contributions(why, row=2, target=1, max_inputs=1, ax=axes[2])
+    plot.sensitivity(sensitivity(model, [(0.1, 0.9)] * 3), target=1, ax=axes[3])
+    names = [[label.get_text() for label in ax.get_yticklabels()] for ax in axes]
+    assert (names[0], names[1], names[3]) == (list("acb"), list("cba"), list("cba"))
+    last = axes[2].patches[-1]
+    assert names[2][-1] == "2 more"
+    assert last.get_x() + last.get_width() == pytest.approx(why.mean[2, 1])
+    with pytest.raises(ValueError, match="not among the 9"):
+        plot.contributions(why, row=9)

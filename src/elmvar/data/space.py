@@ -71,8 +71,8 @@ class Space:
     @staticmethod
     def of(space: Any, layout: Layout, *, distributions: bool = False) -> "Space":
         """Check a user's list or dict. A single value holds its input fixed."""
-        entries = zip(_in_order(space, layout.labels), layout.labels, layout.kinds, strict=True)
-        return Space(tuple(_dimension(*entry, distributions) for entry in entries), layout)
+        entries = enumerate(_in_order(space, layout.labels))
+        return Space(tuple(read_dimension(e, layout, i, distributions) for i, e in entries), layout)
 
     def coded(self, unit: Array) -> Array:
         """Points of the unit cube (n, d) as coded rows (n, d)."""
@@ -133,17 +133,21 @@ def _listed(names: Sequence[str], most: int = 8) -> str:
     return ", ".join(map(repr, names[:most])) + " and more" * (len(names) > most)
 
 
-def _dimension(entry: Any, label: str, kind: str, distributions: bool) -> Dimension:
+def read_dimension(
+    entry: Any, layout: Layout, index: int, distributions: bool = False
+) -> Dimension:
+    """One entry of a user's space, for the input at ``index``."""
+    label, kind = layout.labels[index], layout.kinds[index]
     if quantile := getattr(entry, "ppf", None) or getattr(entry, "icdf", None):
         if not distributions or kind in (TEXT, DATE):
             raise ValueError(f"{label!r} needs a range or levels here, and not a distribution.")
         return _distribution(quantile, label)
     if isinstance(entry, tuple):
-        return _range(entry, label, kind)
+        return _range(entry, layout, index)
     if isinstance(entry, set | frozenset):
         entry = sorted(entry, key=str)
     several = np.iterable(entry) and not isinstance(entry, str)
-    values, codes = _coded(list(entry) if several else [entry], label, kind)
+    values, codes = _coded(list(entry) if several else [entry], layout, index)
     if not len(codes):
         raise ValueError(f"The list of levels for {label!r} is empty.")
     return Levels(values, codes)
@@ -159,7 +163,8 @@ def _distribution(quantile: Any, label: str) -> Distribution:
     return Distribution(quantile)
 
 
-def _range(entry: tuple[Any, ...], label: str, kind: str) -> Range | Levels:
+def _range(entry: tuple[Any, ...], layout: Layout, index: int) -> Range | Levels:
+    label, kind = layout.labels[index], layout.kinds[index]
     if kind in (TEXT, BOOLEAN):
         raise ValueError(
             f"{label!r} is of kind {kind!r}, so it has no range. Give its levels, as a list."
@@ -168,7 +173,7 @@ def _range(entry: tuple[Any, ...], label: str, kind: str) -> Range | Levels:
         raise ValueError(
             f"The range of {label!r} must be (low, high), not {entry!r}. Levels go in a list."
         )
-    values, codes = _coded(list(entry), label, kind)
+    values, codes = _coded(list(entry), layout, index)
     low, high = codes.tolist()
     if not low <= high:
         raise ValueError(
@@ -180,15 +185,16 @@ def _range(entry: tuple[Any, ...], label: str, kind: str) -> Range | Levels:
     return Range(low, high, whole_days=kind == DATE and low % 1 == high % 1 == 0)
 
 
-def _coded(items: list[Any], label: str, kind: str) -> tuple[Array, Array]:
+def _coded(items: list[Any], layout: Layout, index: int) -> tuple[Array, Array]:
     """The items as an array, and their codes."""
+    label, kind = layout.labels[index], layout.kinds[index]
     if kind == DATE:
         try:
             items = [np.datetime64(item, "us") if isinstance(item, str) else item for item in items]
         except ValueError:
             raise ValueError(f"{label!r} takes dates such as 2024-01-31, not {items!r}.") from None
     values = np.fromiter(items, dtype=object, count=len(items))
-    codes, _ = encode_column(values, kind, label)
+    codes, _ = encode_column(values, kind, label, layout.zones[index], layout.duration_unit)
     if np.isinf(codes).any():
         raise ValueError(f"The values of {label!r} must be finite, not {items!r}.")
     return _dates(codes) if kind == DATE else values, codes

@@ -18,7 +18,7 @@ def training_rows(model: Any) -> Array:
 
 def keeps_rows(model: Any) -> bool:
     """A model from a format 1 file keeps none."""
-    return getattr(model, "_background", None) is not None
+    return model._background is not None
 
 
 def _stand_in(model: Any) -> Array:

@@ -1,0 +1,110 @@
+"""`elmvar sensitivity`: which inputs matter over a region."""
+
+import json
+from typing import TYPE_CHECKING, Annotated, Any
+
+from cyclopts import Parameter
+
+from elmvar.cli import console
+from elmvar.cli.models import load_model
+from elmvar.cli.options import MAIN, USUAL_HARDWARE, HardwareFlags, JsonFlag, Level, ModelPath
+from elmvar.cli.space import LevelsFlag, RangeFlag, read_space
+from elmvar.io.names import listing
+
+if TYPE_CHECKING:
+    from elmvar.data.space import Space
+    from elmvar.explanation.sobol import Sensitivity
+
+
+def sensitivity(
+    model: ModelPath,
+    /,
+    *,
+    ranges: RangeFlag = (),
+    levels: LevelsFlag = (),
+    level: Level = 0.9,
+    seed: Annotated[int, Parameter(group=MAIN)] = 0,
+    as_json: JsonFlag = False,
+    hardware: HardwareFlags = USUAL_HARDWARE,
+) -> None:
+    """See which inputs matter, by Sobol's indices.
+
+    They are each input's share of the variance of the prediction, alone (first order)
+    and in all (total), when the inputs vary independently. An input without --range
+    or --levels varies as it did in training.
+
+    For example:
+      elmvar sensitivity plots.elm
+      elmvar sensitivity plots.elm --range nitrogen=50:200 --levels soil=Clay,Loam
+
+    Parameters
+    ----------
+    seed
+        Another seed integrates over other points.
+    """
+    from elmvar.explanation.sobol import sobol_indices
+
+    fitted, columns = load_model(model, hardware)
+    given = read_space(columns, ranges, levels)
+    if others := [name for name in columns.inputs if name not in given]:
+        console.notes([f"Varied as in training: {listing(others)}."])
+    found = sobol_indices(fitted, _completed(given, fitted), seed, level)
+    if as_json:
+        print(json.dumps(_as_json(found), indent=2))
+    else:
+        console.output(*_as_text(found))
+
+
+def _completed(given: dict[str, Any], model: Any) -> "Space":
+    """The inputs that were not given take the training rows' values, which are kept coded."""
+    import numpy as np
+
+    from elmvar.data.space import Levels, Space, read_dimension
+    from elmvar.explanation.background import training_rows
+
+    layout, seen = model._layout, np.sort(training_rows(model), axis=0).T
+    dimensions = [
+        read_dimension(given[name], layout, index) if name in given else Levels(codes, codes)
+        for index, (name, codes) in enumerate(zip(layout.labels, seen, strict=True))
+    ]
+    return Space(tuple(dimensions), layout)
+
+
+def _as_json(found: "Sensitivity") -> dict[str, Any]:
+    def of_input(index: int, target: int) -> dict[str, Any]:
+        def pick(values: Any) -> float:
+            return float(values.reshape(len(found.names), -1)[index, target])
+
+        return {
+            "name": found.names[index],
+            "first_order": pick(found.first_order),
+            "first_order_interval": [pick(bound) for bound in found.first_order_interval],
+            "total": pick(found.total),
+            "total_interval": [pick(bound) for bound in found.total_interval],
+        }
+
+    return {
+        "level": found.level,
+        "extrapolating_share": found.extrapolating_share,
+        "targets": [
+            {"name": name, "inputs": [of_input(i, target) for i in range(len(found.names))]}
+            for target, name in enumerate(found.target_names)
+        ],
+    }
+
+
+def _as_text(found: "Sensitivity") -> list[str]:
+    def cells(entry: dict[str, Any], kind: str) -> tuple[str, str]:
+        return f"{entry[kind]:.3f}", "{:.3f} to {:.3f}".format(*entry[f"{kind}_interval"])
+
+    interval, lines = f"{100 * found.level:.10g}% interval", []
+    for target in _as_json(found)["targets"]:
+        entries = sorted(target["inputs"], key=lambda entry: -entry["total"])
+        rows = [(e["name"], *cells(e, "first_order"), *cells(e, "total")) for e in entries]
+        head = ("Input", "First order", interval, "Total", interval)
+        lines += [
+            "",
+            f"Shares of the variance of {target['name']}",
+            *console.aligned([head, *rows]),
+        ]
+    return lines[1:]
