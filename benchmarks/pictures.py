@@ -1,4 +1,4 @@
-"""Draw the README's picture and the gallery of docs/diagnostics.md, from simulated data.
+"""Draw the README's picture and the galleries of the docs, from simulated data.
 
 python benchmarks/pictures.py --output docs/images
 """
@@ -44,6 +44,19 @@ def simulated(n: int, seed: int) -> datasets.Simulated:
     return datasets.simulate(pl.DataFrame({"x": x}), curve, noise_std**2, random_state=rng)
 
 
+def explanations() -> Figure:
+    """Friedman's function, in which x0 and x1 interact."""
+    data = datasets.experiment_b(random_state=0)
+    model = elmvar.ELMRegressor(random_state=0).fit(data.X, data.y)
+    why = elmvar.explain(model, data.X[:200])
+    figure, axes = plt.subplots(2, 2, figsize=(11, 6.6), layout="constrained")
+    plot.importances(model, ax=axes[0, 0])
+    plot.sensitivity(elmvar.sensitivity(model, [(0, 1)] * 5, random_state=0), ax=axes[0, 1])
+    plot.contributions(why, ax=axes[1, 0])
+    plot.contributions(why, row=0, ax=axes[1, 1])
+    return figure
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__.partition("\n")[0])
     parser.add_argument("--output", type=Path, default=OUTPUT, help="folder for the pictures")
@@ -70,6 +83,7 @@ def main() -> None:
     plot.basis_functions(model, train.X, ax=axes[0, 2])
     plot.slope_functions(model, train.X, function=curve, ax=axes[1, 2])
     save(figure, output / "gallery.png")
+    save(explanations(), output / "explanations.png")
 
 
 if __name__ == "__main__":
