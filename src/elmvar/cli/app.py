@@ -16,10 +16,19 @@ from elmvar.cli.info import info
 from elmvar.cli.map import map_
 from elmvar.cli.predict import predict
 from elmvar.cli.process import stopping_cleanly, tolerant_streams
+from elmvar.cli.sensitivity import sensitivity
 from elmvar.cli.suggest import suggest
 
 # A command is a function whose signature and docstring give its flags and its help.
-COMMANDS: tuple[Callable[..., None], ...] = (fit, predict, evaluate, info, suggest, map_)
+COMMANDS: tuple[Callable[..., None], ...] = (
+    fit,
+    predict,
+    evaluate,
+    info,
+    sensitivity,
+    suggest,
+    map_,
+)
 
 _HELP = """Predictions with error bars, from your own table.
 
