@@ -13,6 +13,8 @@ class Batch:
     y: Any
     weight: Any = None
     groups: Any = None
+    y_std: Any = None
+    censored: Any = None
 
 
 @dataclass(frozen=True)

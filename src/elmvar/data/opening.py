@@ -75,7 +75,7 @@ def _lazy_batches(given: Batch) -> Batches:
 
     inputs, frames = given.X.collect_schema().names(), [given.X]
     roles: dict[str, dict[str, str]] = {}
-    for role in ("y", "weight", "groups"):
+    for role in ("y", "weight", "groups", "y_std", "censored"):
         if (value := getattr(given, role)) is None:
             continue
         if is_polars_lazyframe(value):

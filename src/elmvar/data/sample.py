@@ -1,8 +1,9 @@
 """The sampled rows that `ELMRegressor` is tuned and calibrated on."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, fields, replace
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 
@@ -27,15 +28,16 @@ class SampledRows:
     held: Array  # the part of that weight which is left out together
     sites: Array  # a number that rows with the same inputs share
     groups: Array | None
+    positions: Array | None = None  # of each row's first copy in the data
+    y_std: Array | None = None  # known measurement errors, in the target's own units
+    censored: Array | None = None  # −1 where the truth is below y, +1 above, 0 exact
 
     def __len__(self) -> int:
         return len(self.y)
 
     def take(self, rows: slice | Array) -> "SampledRows":
-        groups = None if self.groups is None else self.groups[rows]
-        parts = (self.X, self.y, self.weight, self.held, self.sites)
-        X, y, weight, held, sites = (part[rows] for part in parts)
-        return SampledRows(X, y, weight, held, sites, groups)
+        parts = {field.name: getattr(self, field.name) for field in fields(self)}
+        return replace(self, **{name: p[rows] for name, p in parts.items() if p is not None})
 
     def with_target(self, y: Array) -> "SampledRows":
         return replace(self, y=y)
@@ -84,13 +86,13 @@ def sample_rows(
     survey: Survey, target: int, text: Sequence[int], seed: int
 ) -> tuple[SampledRows, Population]:
     """One target's view of a survey that was taken with targets."""
-    table, sums = survey.sampled_rows()
+    table, sums, positions = survey.sampled_rows()
     X, y = table[:, : survey.n_inputs], table[:, survey.n_inputs + target]
-    groups = table[:, survey.n_inputs + len(survey.target_means) :]
+    extras: dict[str, Any] = {name: survey.extra(name, table, target) for name in survey.extras}
     # Rows that differ only in an ID, or in another target, are identical to this fit.
     ids = id_columns(X, y, text)
     sites = _numbered(np.delete(X, ids, axis=1))
-    alike = _numbered(np.column_stack([sites, y, groups]))
+    alike = _numbered(np.column_stack([sites, y, *extras.values()]))
     if not alike.any():
         alike = np.arange(len(X))
     kept = np.sort(np.unique(alike, return_index=True)[1])
@@ -99,8 +101,8 @@ def sample_rows(
 
     held = _held_out_weight(sites[kept], y[kept], weight, squares)
     unit = float(weight.sum() / np.sum(weight / held))
-    labels = groups[kept, 0] if groups.size else None
-    rows = SampledRows(X[kept], y[kept], weight / unit, held / unit, sites[kept], labels)
+    rows = SampledRows(X[kept], y[kept], weight / unit, held / unit, sites[kept], None)
+    rows = replace(rows, positions=positions[kept], **{n: v[kept] for n, v in extras.items()})
     # The sample holds the smallest hashes, so its largest tells what share of the rows it is.
     share = 1.0 if survey.sample.complete else float(survey.sample.hashes[-1]) / 2**64
     repetition = float(weight @ held / squares.sum())

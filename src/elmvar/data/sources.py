@@ -28,13 +28,15 @@ class Chunk:
     y: Array  # (n, t)
     weight: Array | None = None  # (n,)
     groups: Array | None = None  # (n,)
+    y_std: Array | None = None  # (n, t) each target's known measurement error
+    censored: Array | None = None  # (n, t) −1 where the truth is below y, +1 above, 0 exact
 
     def __len__(self) -> int:
         return len(self.X)
 
     def take(self, rows: slice | Array) -> "Chunk":
         """Those rows, in memory and in float64, whatever the whole is held in."""
-        parts: list[Any] = [self.X, self.y, self.weight, self.groups]
+        parts: list[Any] = [self.X, self.y, self.weight, self.groups, self.y_std, self.censored]
         taken: list[Any] = [p if p is None else np.asarray(p[rows], dtype=float) for p in parts]
         return Chunk(*taken)
 

@@ -1,6 +1,6 @@
 """The first pass: column ranges, and a bounded sample of the distinct rows."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -12,6 +12,7 @@ from elmvar.linalg.hashing import row_hashes
 from elmvar.linalg.memory import block_rows
 
 _BACKGROUND_ROWS = 128
+_EXTRAS = ("y_std", "censored", "groups")
 _SAMPLE_CELLS = 4_000_000  # a wide table gets a shorter sample
 
 
@@ -28,14 +29,19 @@ class Sample:
     sums: Array  # (k, 2) the copies' total weight, and total squared weight
     capacity: int
     complete: bool  # no distinct row was left out
+    positions: Array  # (k,) of each row's first copy in the data
 
     @staticmethod
-    def of(hashes: Array, table: Array, sums: Array, capacity: int, complete: bool) -> "Sample":
+    def of(
+        hashes: Array, table: Array, sums: Array, capacity: int, complete: bool, positions: Array
+    ) -> "Sample":
         distinct, first, position = np.unique(hashes, return_index=True, return_inverse=True)
         totals = np.column_stack([np.bincount(position, column) for column in sums.T])
         complete = complete and len(distinct) <= capacity
-        kept = slice(capacity)
-        return Sample(distinct[kept], table[first[kept]], totals[kept], capacity, complete)
+        kept, first = slice(capacity), first[:capacity]
+        return Sample(
+            distinct[kept], table[first], totals[kept], capacity, complete, positions[first]
+        )
 
     def __add__(self, other: "Sample") -> "Sample":
         full = len(self.hashes) == self.capacity
@@ -46,6 +52,7 @@ class Sample:
             np.concatenate([self.sums, other.sums[able]]),
             self.capacity,
             self.complete and other.complete and bool(able.all()),
+            np.concatenate([self.positions, other.positions[able]]),
         )
 
 
@@ -60,6 +67,8 @@ class Survey:
     target_means: Array  # (t,) unweighted
     target_squares: Array  # (t,) about those means
     sample: Sample
+    n_read: int = 0  # rows of no weight included
+    extras: tuple[str, ...] = ()  # the `Chunk` fields that follow X and y in the sample's table
 
     def __add__(self, other: "Survey") -> "Survey":
         n_rows = self.n_rows + other.n_rows
@@ -71,8 +80,17 @@ class Survey:
             np.maximum(self.highest, other.highest),
             self.target_means + share * shift,
             self.target_squares + other.target_squares + self.n_rows * share * shift**2,
-            self.sample + other.sample,
+            self.sample + replace(other.sample, positions=other.sample.positions + self.n_read),
+            self.n_read + other.n_read,
+            self.extras,
         )
+
+    def extra(self, name: str, table: Array, target: int = 0) -> Array | None:
+        """One target's column of a field in `extras`, from rows of the sample's table."""
+        if name not in self.extras:
+            return None
+        start = self.n_inputs + len(self.target_means) * (1 + self.extras.index(name))
+        return table[:, -1 if name == "groups" else start + target]
 
     def describe(self, target: int) -> dict[str, Any]:
         """The constant prediction that a model must beat. Without sampled targets it is normal."""
@@ -87,20 +105,20 @@ class Survey:
 
     def background(self) -> Array:
         """A few rows, drawn in proportion to their weights, that a model keeps to explain by."""
-        table, sums = self.sampled_rows()
+        table, sums, _ = self.sampled_rows()
         order = np.random.default_rng(0).permutation(len(table))
         reach = np.cumsum(sums[order, 0])
         places = (np.arange(_BACKGROUND_ROWS) + 0.5) / _BACKGROUND_ROWS * reach[-1]
         return np.asarray(table[order[np.searchsorted(reach, places)], : self.n_inputs])
 
-    def sampled_rows(self) -> tuple[Array, Array]:
-        """The sample's table and sums, in an order that a change of units does not alter."""
+    def sampled_rows(self) -> tuple[Array, Array, Array]:
+        """The sample's table, sums and positions, in an order that no change of units alters."""
         order = np.lexsort(self.sample.table.T[::-1])
-        return self.sample.table[order], self.sample.sums[order]
+        return self.sample.table[order], self.sample.sums[order], self.sample.positions[order]
 
 
 def survey(source: Source, n_columns: int, capacity: int, *, with_targets: bool) -> Survey:
-    """Survey the rows. The sample holds X, then y and the groups if ``with_targets``."""
+    """Survey the rows. The sample holds X, then y and the `extras` if ``with_targets``."""
     capacity = min(capacity, max(_SAMPLE_CELLS // n_columns, 1000))
     state = (capacity, with_targets)
     return source.reduce("Reading", _summarise, state, block_rows(4 * n_columns), heavy=False)
@@ -108,13 +126,17 @@ def survey(source: Source, n_columns: int, capacity: int, *, with_targets: bool)
 
 def _summarise(state: tuple[int, bool], block: Chunk) -> Survey:
     capacity, with_targets = state
+    n_read, positions = len(block), np.arange(len(block))
     if block.weight is not None:
-        block = block.take(block.weight > 0)
+        positions = positions[block.weight > 0]
+        block = block.take(positions)
     weight = np.ones(len(block)) if block.weight is None else block.weight
     columns = np.hstack([block.X, block.y])
+    extras = tuple(name for name in _EXTRAS if getattr(block, name) is not None)
     table = columns if with_targets else block.X
-    if block.groups is not None:
-        table = np.column_stack([table, block.groups])
+    if extras:
+        table = np.column_stack([table, *(getattr(block, name) for name in extras)])
+    sums = np.column_stack([weight, weight**2])
     means = block.y.sum(axis=0) / max(len(block), 1)
     return Survey(
         len(block),
@@ -123,5 +145,7 @@ def _summarise(state: tuple[int, bool], block: Chunk) -> Survey:
         np.fmax.reduce(columns, axis=0, initial=-np.inf),
         means,
         np.sum((block.y - means) ** 2, axis=0),
-        Sample.of(row_hashes(table), table, np.column_stack([weight, weight**2]), capacity, True),
+        Sample.of(row_hashes(table), table, sums, capacity, True, positions),
+        n_read,
+        extras,
     )
