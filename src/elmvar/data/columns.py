@@ -6,7 +6,7 @@ NaN, a date is days since 1970, a duration or time of day is hours, and text is 
 
 import datetime
 import hashlib
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from numbers import Number
 from typing import Any
 
@@ -15,7 +15,7 @@ import numpy as np
 from sklearn.utils.validation import check_array
 
 from elmvar.data.kinds import MOST, Kind
-from elmvar.data.times import DurationUnit, as_days, on_clock
+from elmvar.data.times import DurationUnit, as_days, item_on_clock, on_clock, zone_info, zones_of
 from elmvar.linalg.backend import Array
 
 NUMBER, TEXT, BOOLEAN, DATE = "number", "text", "boolean", "date"
@@ -46,10 +46,14 @@ def as_table(X: Any) -> Any:
     return check_array(X, dtype=None, ensure_all_finite=False, input_name="X")
 
 
-def time_zones(table: Any) -> tuple[str | None, ...]:
-    """Each column's time zone, if it has one."""
-    dtypes = [None] * len(table.T) if isinstance(table, np.ndarray) else table.schema.dtypes()
-    return tuple(getattr(dtype, "time_zone", None) for dtype in dtypes)
+def time_zones(table: Any, index: int) -> list[str]:
+    """The zones that a column's times are in, commonest first."""
+    column = table[:, index]
+    if isinstance(column, np.ndarray):
+        return zones_of(column) if column.dtype == object else []
+    if zone := getattr(column.dtype, "time_zone", None):
+        return [zone]
+    return [] if native_kind(column.dtype) else zones_of(column.to_list())
 
 
 def native_kind(dtype: nw.dtypes.DType) -> Kind | None:
@@ -89,8 +93,12 @@ def encode(
     kinds: Sequence[str] | None = None,
     zones: Sequence[str | None] = (),
     duration_unit: DurationUnit = "h",
+    untyped: Collection[int] = (),
 ) -> tuple[Array, tuple[str, ...]]:
-    """The coded matrix and each column's kind, read as ``kinds`` and in ``zones`` if given."""
+    """The coded matrix and each column's kind, read as ``kinds`` and in ``zones`` if given.
+
+    In the ``untyped`` columns, values of another kind are gaps and not an error.
+    """
     if isinstance(table, np.ndarray):
         if table.dtype.kind in "biuf" and not {TEXT, DATE} & set(kinds or ()):
             own = BOOLEAN if table.dtype.kind == "b" else NUMBER
@@ -101,7 +109,12 @@ def encode(
     matrix, found = np.empty(table.shape, order="F"), []
     for index, (name, column) in enumerate(columns):
         expected, zone = kinds[index] if kinds else None, zones[index] if zones else None
-        matrix[:, index], kind = encode_column(column, expected, name, zone, duration_unit)
+        try:
+            matrix[:, index], kind = encode_column(column, expected, name, zone, duration_unit)
+        except ValueError:
+            if index not in untyped:
+                raise
+            matrix[:, index], kind = np.nan, str(expected)
         found.append(kind)
     return matrix, tuple(found)
 
@@ -123,7 +136,7 @@ def encode_column(
                 return _hash_text(items, gaps), TEXT
         column = _series_values(on_clock(column, zone), exact=expected == TEXT)
     try:
-        values, kind = _typed(column, duration_unit)
+        values, kind = _typed(column, zone, duration_unit)
     except TypeError:
         found = {type(item).__name__ for item in column[~_gaps(column)]}
         raise TypeError(
@@ -152,7 +165,9 @@ def _series_values(series: nw.Series[Any], exact: bool) -> Array:
     return values
 
 
-def _typed(column: Array, duration_unit: DurationUnit = "h") -> tuple[Array | None, str]:
+def _typed(
+    column: Array, zone: str | None = None, duration_unit: DurationUnit = "h"
+) -> tuple[Array | None, str]:
     """A flat array's kind, and its values as floats unless it is text."""
     if column.dtype.kind == "M":
         return as_days(column), DATE
@@ -166,7 +181,8 @@ def _typed(column: Array, duration_unit: DurationUnit = "h") -> tuple[Array | No
         items = np.array([getattr(item, "start_time", item) for item in items], dtype=object)
     types = set(map(type, items))
     if types and all(issubclass(kind, datetime.date | np.datetime64) for kind in types):
-        naive = [i.replace(tzinfo=None) if isinstance(i, datetime.datetime) else i for i in items]
+        clock = zone_info(zone) if zone else None
+        naive = [item_on_clock(item, clock) for item in items]
         values[present] = as_days(np.array(naive, dtype="datetime64[us]"))
         return values, DATE
     if types and all(issubclass(kind, datetime.timedelta | np.timedelta64) for kind in types):

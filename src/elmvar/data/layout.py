@@ -1,7 +1,7 @@
 """What users give to ``fit`` and ``predict``, checked and turned into blocks."""
 
 import warnings
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import narwhals as nw
@@ -10,6 +10,7 @@ import numpy as np
 from elmvar.data.batches import Batch
 from elmvar.data.columns import (
     BOOLEAN,
+    DATE,
     NUMBER,
     TEXT,
     as_table,
@@ -39,6 +40,7 @@ class Layout:
     flat: bool  # y had one dimension
     numeric_only: bool  # ClassicELM: no text, dates or gaps
     duration_unit: DurationUnit = "h"
+    untyped: tuple[int, ...] = ()  # columns whose first batch was blank, so their kind is a guess
 
     @property
     def labels(self) -> tuple[str, ...]:
@@ -54,8 +56,11 @@ class Layout:
                 "useful ones, or reduce them first (with PCA, for instance)."
             )
         targets, target_names = _read_targets(batch.y)
-        names, kinds, flat = column_names(table), encode(table)[1], targets.ndim == 1
-        layout = Layout(names, kinds, time_zones(table), target_names, flat, numeric_only)
+        names, (X, kinds), flat = column_names(table), encode(table), targets.ndim == 1
+        zones = [time_zones(table, i) if kind == DATE else [] for i, kind in enumerate(kinds)]
+        clocks = tuple(found[0] if found else None for found in zones)
+        blank = [int(i) for i in np.flatnonzero(np.isnan(X[0])) if np.isnan(X[:, i]).all()]
+        layout = Layout(names, kinds, clocks, target_names, flat, numeric_only, "h", tuple(blank))
         for index, (label, kind) in enumerate(zip(layout.labels, kinds, strict=True)):
             if numeric_only and kind not in (NUMBER, BOOLEAN):
                 raise ValueError(
@@ -68,11 +73,26 @@ class Layout:
                     f"categories. Convert it to {what}, or make it categorical if that is meant.",
                     stacklevel=5,
                 )
+            if len(zones[index]) > 1:
+                warnings.warn(
+                    f"Column {label!r} has times in the zones {', '.join(zones[index][:5])}, and "
+                    "all are put on the clock of the first. Remove the zones if each row's local "
+                    "clock is what matters.",
+                    stacklevel=5,
+                )
         return layout
 
     def inputs(self, table: Any, first_row: int = 0) -> Array:
         """The coded inputs of a table from `as_table`."""
-        X, _ = encode(table, self.kinds, self.zones, self.duration_unit)
+        X, _ = encode(table, self.kinds, self.zones, self.duration_unit, self.untyped)
+        for index, (kind, zone) in enumerate(zip(self.kinds, self.zones, strict=True)):
+            if kind == DATE and not zone and (found := time_zones(table, index)):
+                warnings.warn(
+                    f"Column {self.labels[index]!r} is in the time zone {found[0]}, and the model "
+                    "knows none, so the local clock is used. Convert the times if the training "
+                    "data followed another clock.",
+                    stacklevel=2,
+                )
         remedy = "Correct or remove them."
         if self.numeric_only:
             remedy = "Correct or remove them, or use ELMRegressor, which takes gaps."
@@ -84,7 +104,7 @@ class Layout:
         table = as_table(batch.X)
         if table.shape[1] != len(self.kinds) or column_names(table) != self.names:
             raise ValueError(f"The columns of X change at row {first_row:,}. Keep them the same.")
-        X = self.inputs(table, first_row)
+        X = replace(self, untyped=()).inputs(table, first_row)
         y = _read_targets(batch.y, self.duration_unit)[0]
         _require_length("y", y, len(X))
         y = y.reshape(len(y), -1)

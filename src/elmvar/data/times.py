@@ -2,7 +2,10 @@
 
 import datetime
 import re
+from collections import Counter
+from collections.abc import Iterable
 from typing import Any, Literal
+from zoneinfo import ZoneInfo
 
 import narwhals as nw
 import numpy as np
@@ -18,10 +21,43 @@ def as_days(instants: Array) -> Array:
     return np.asarray((instants - np.datetime64(0, "s")) / np.timedelta64(1, "D"))
 
 
+def zone_info(zone: str) -> datetime.tzinfo:
+    """The zone with a name such as ``Europe/Paris``, or at an offset such as ``+05:30``."""
+    if fixed := _FIXED_ZONE.fullmatch(zone):
+        return datetime.datetime.strptime(fixed[1], "%z").tzinfo or datetime.UTC
+    try:
+        return datetime.UTC if zone == "UTC" else ZoneInfo(zone)
+    except (LookupError, OSError, ValueError):
+        raise ValueError(
+            f"The time zone {zone!r} is not known. Name one as in Europe/Paris, UTC or +05:30."
+        ) from None
+
+
+def offset_name(minutes: int) -> str:
+    return f"{'-' if minutes < 0 else '+'}{abs(minutes) // 60:02}:{abs(minutes) % 60:02}"
+
+
+def zones_of(items: Iterable[Any]) -> list[str]:
+    """The zones of those items that are times with one, commonest first."""
+    names = Counter(
+        getattr(item.tzinfo, "key", None) or offset_name(int(item.utcoffset().total_seconds() / 60))
+        for item in items
+        if getattr(item, "tzinfo", None)
+    )
+    return [name for name, _ in names.most_common()]
+
+
+def item_on_clock(item: Any, zone: datetime.tzinfo | None) -> Any:
+    """`on_clock` for one date or time."""
+    if not getattr(item, "tzinfo", None):
+        return item
+    return (item.astimezone(zone) if zone else item).replace(tzinfo=None)
+
+
 def on_clock(times: nw.Series[Any], zone: str | None) -> nw.Series[Any]:
     """Zoned times as the clocks of ``zone`` show them, or as their own do. Daily cycles need it."""
     own = getattr(times.dtype, "time_zone", None)
-    if own and (fixed := _FIXED_ZONE.fullmatch(zone or own)):  # polars has no such zones
-        offset = datetime.datetime.strptime(fixed[1], "%z").utcoffset()
+    if own and _FIXED_ZONE.fullmatch(zone or own):  # polars has no such zones
+        offset = zone_info(zone or own).utcoffset(None)
         return times.dt.convert_time_zone("UTC").dt.replace_time_zone(None) + offset
     return times.dt.convert_time_zone(zone or own).dt.replace_time_zone(None) if own else times
