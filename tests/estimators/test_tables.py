@@ -10,6 +10,7 @@ import pytest
 from numpy.testing import assert_allclose
 from oracle import problem
 
+import elmvar
 from elmvar import ClassicELM, ELMRegressor, init
 
 
@@ -191,3 +192,33 @@ def test_fitting_memory_does_not_grow_with_the_rows():
         for n in (100_000, 1_000_000)
     )
     assert large < small + 20e6
+
+
+def test_a_column_that_was_blank_may_hold_anything_later(tmp_path):
+    frame = pd.DataFrame({"a": X[:, 0], "extra": np.nan})
+    ELMRegressor(2, 8, random_state=0).fit(frame, Y).save(tmp_path / "m.elm")
+    fitted = elmvar.load(tmp_path / "m.elm")
+    for value in ("wet", datetime.date(2024, 1, 1), 3.5):
+        assert_allclose(fitted.predict(frame.assign(extra=value)), fitted.predict(frame))
+
+
+def test_one_instant_gives_one_prediction():
+    times = pd.Series(pd.date_range("2024-03-01", periods=120, freq="h", tz="+05:30"))
+    daily = np.sin(2 * np.pi * times.dt.hour / 24)
+    fitted = ELMRegressor(2, 8, random_state=0).fit(times.astype(object).to_frame("t"), daily)
+    expected, tokyo = fitted.predict(times.to_frame("t")), times.dt.tz_convert("Asia/Tokyo")
+    for frame in (
+        tokyo.to_frame("t"),
+        tokyo.astype(object).to_frame("t"),
+        pl.DataFrame({"t": tokyo}),
+    ):
+        assert_allclose(fitted.predict(frame), expected)
+    assert_allclose(fitted.predict(times.dt.tz_localize(None).to_frame("t")), expected)
+    fitted.fit(times.dt.tz_localize(None).to_frame("t"), daily)
+    with pytest.warns(UserWarning, match="time zone Asia/Tokyo, and the model knows none"):
+        fitted.predict(tokyo.to_frame("t"))
+
+
+def test_a_code_for_gaps_is_pointed_out():
+    with pytest.warns(UserWarning, match="-9999 in 'x0', 'x1', 'x2', 'y' .* --missing=-9999"):
+        ELMRegressor(2, 8, robust=True).fit(spoilt(X, -9999), spoilt(Y, -9999))
