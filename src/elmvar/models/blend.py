@@ -1,7 +1,9 @@
 """`ELMRegressor`'s fitted model for one target: weighted terms, noise, and bias allowance."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, reduce
+from operator import or_
 from typing import Protocol
 
 import numpy as np
@@ -77,8 +79,10 @@ class BlendedEnsemble:
         features = self.scaling.apply(host)
         inputs = beside(features.inputs, X)
         predictions = np.array([to_host(member.predict(inputs)) for member in self.members])
-        shift = sum(term.shift(host, features) for term in self.residual_terms)
-        return self.outcome.to_units(units.fitted(self.member_weights @ predictions + shift))
+        centre = self.member_weights @ predictions
+        for term in self.residual_terms:
+            centre += term.shift(host, features, centre)
+        return self.outcome.to_units(units.fitted(centre))
 
     def evaluate(self, X: Array, *sums: FeatureSum) -> tuple[Features, EnsembleMoments]:
         """Run every member, and add its whitened features to each of ``sums``."""
@@ -97,8 +101,7 @@ class BlendedEnsemble:
         weights = np.array([term.weight for term in self.terms])
         found = EnsembleMoments.of(by_term, to_host(leverage), weights)
         for term in self.residual_terms:
-            correction = term.correction(to_host(X), features)
-            found = found.corrected(correction.shift, correction.variance)
+            found = found.corrected(term.correction(to_host(X), features, found.centre))
         return features, found
 
     def standardised_moments(self, X: Array) -> tuple[Array, Array, Array]:
@@ -117,10 +120,8 @@ class BlendedEnsemble:
         own = confidence_variance(found, noise / self.inflation, self.noise.spread_share)
         # Between the data, a loose fit's posterior can dwarf the error of knowing nothing at all.
         ignorance = 1 + found.centre**2
-        outside = self.domain.variance(features)
-        return np.asarray(
-            self.inflation * (np.minimum(own, ignorance) + found.residual_variance) + outside
-        )
+        own = np.minimum(own, ignorance) + found.residual_variance(noise / self.inflation)
+        return np.asarray(self.inflation * own + self.domain.variance(features))
 
     def moments(self, X: Array) -> Moments:
         sampling = self._sampling_sum(len(X))
@@ -140,10 +141,7 @@ class BlendedEnsemble:
                 to_host(shrunk.responses).T * np.sqrt(moments.noise) / scale,
                 found.deviations * np.sqrt(self.inflation * self.noise.spread_share),
                 np.sqrt(self.domain.effects[:, None] * features.novelty),
-                *(
-                    self.inflation**0.5 * t.loadings(to_host(X), features)
-                    for t in self.residual_terms
-                ),
+                *self._residual_loadings(to_host(X), features, found, moments.noise / scale**2),
             ]
         )
         probed = _with_variance(to_host(sampling.responses).T.astype(float), moments.sampling)
@@ -153,6 +151,15 @@ class BlendedEnsemble:
     @property
     def scale(self) -> float:
         return self.preprocessor.scale
+
+    def _residual_loadings(
+        self, X: Array, features: Features, found: EnsembleMoments, noise: Array
+    ) -> Iterator[Array]:
+        centre = found.centre - sum(correction.shift for correction in found.corrections)
+        for term, correction in zip(self.residual_terms, found.corrections, strict=True):
+            variance = self.inflation * correction.variance + noise * correction.leverage
+            yield _with_variance(term.loadings(X, features, centre), variance)
+            centre = centre + correction.shift
 
     def _sampling_sum(self, n: int) -> SamplingSum:
         sketches = [sketch for term in self.terms for sketch in term.sketches]
@@ -170,7 +177,9 @@ class BlendedEnsemble:
             weight=self.scale**2 * weight,
             bias=self.scale**2 * np.maximum(bias, 0),
             noise=self.scale**2 * noise,
-            extrapolating=self.domain.outside(features),
+            extrapolating=reduce(
+                or_, (c.outside for c in found.corrections), self.domain.outside(features)
+            ),
             replaced=np.zeros(len(noise), dtype=bool),
         )
 

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import reduce
 
 import numpy as np
 
@@ -63,5 +64,4 @@ class Blend:
             return held_out.noise_features()
         fitted = [np.array([member.predict(data.inputs) for member in own]) for own in self.members]
         in_sample = EnsembleMoments.of(fitted, leverage, self.weights)
-        shift = held_out.centre - self.held_out.centre
-        return in_sample.corrected(shift, np.zeros(1)).noise_features()
+        return reduce(EnsembleMoments.corrected, held_out.corrections, in_sample).noise_features()

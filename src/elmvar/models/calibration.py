@@ -72,7 +72,9 @@ def _refit(rows: SampledRows, training: TrainingRows, settings: Settings) -> Hel
         rest = training.only(fitted_rows.take(split[0]))
         with reporting(None):
             other = fit_uncalibrated(rest, replace(settings, workers=1)).ensemble
-        return _on_fitted_scale(other, *other.standardised_moments(rows.X[split[1]]))
+        centre, noise, variance = other.standardised_moments(rows.X[split[1]])
+        variance += other.preprocessor.known_variance(rows.take(split[1]))
+        return _on_fitted_scale(other, centre, noise, variance)
 
     for done, found in enumerate(ordered_map(refit, splits, settings.workers)):
         results[:, splits[done][1]] = found

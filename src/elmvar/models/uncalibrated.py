@@ -50,12 +50,13 @@ def fit_uncalibrated(training: TrainingRows, settings: Settings) -> Uncalibrated
     for fit_residual in RESIDUAL_TERMS:
         if found := fit_residual(data, data.rows.y - held_out.centre, pilot, settings, training):
             residual_terms.append(found[0])
-            held_out = held_out.corrected(found[1].shift, found[1].variance)
+            held_out = held_out.corrected(found[1])
 
     size = np.abs(data.rows.y - held_out.centre)
     data = replace(data, preprocessor=with_gap_costs(data.preprocessor, rows, size))
     domain = ApplicabilityDomain.of(data.inputs, data.preprocessor.scaling, pilot.effects)
-    known = domain.variance(data.features) + data.features.gap_noise + held_out.residual_variance
+    measured = data.preprocessor.known_variance(rows)
+    known = domain.variance(data.features) + data.features.gap_noise + measured
     errors = Errors(data.rows, data.splitter, size, held_out, known)
     noise_model, noise = fit_noise(
         errors,
@@ -77,5 +78,5 @@ def fit_uncalibrated(training: TrainingRows, settings: Settings) -> Uncalibrated
         Outcome.gaussian(rows.effective_n),
         residual_terms=tuple(residual_terms),
     )
-    variance = noise + ensemble.confidence_variance(data.features, held_out, noise)
+    variance = noise + measured + ensemble.confidence_variance(data.features, held_out, noise)
     return UncalibratedModel(ensemble, blend, held_out.centre, noise, variance)

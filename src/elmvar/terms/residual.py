@@ -1,28 +1,27 @@
 """Terms that are added to the blend, and fitted to what it leaves of the held-out rows."""
 
-from dataclasses import dataclass
+from typing import Self
 
 from elmvar.data.scaling import Features
 from elmvar.linalg.backend import Array, HostOnly
-
-
-@dataclass(frozen=True)
-class Correction:
-    """What a residual term says at some rows, for a standardised target: arrays (n,)."""
-
-    shift: Array  # added to the centre
-    variance: Array  # of the term's true value about that shift
+from elmvar.uncertainty.moments import Correction as Correction
 
 
 class ResidualTerm(HostOnly):
-    """Its methods take coded rows (n, d), and the same rows' features."""
+    """Its methods take coded rows (n, d), their features, and the centre so far (n,)."""
 
-    def correction(self, X: Array, features: Features) -> Correction:
+    def correction(self, X: Array, features: Features, centre: Array) -> Correction:
         raise NotImplementedError
 
-    def shift(self, X: Array, features: Features) -> Array:
-        return self.correction(X, features).shift
+    def shift(self, X: Array, features: Features, centre: Array) -> Array:
+        return self.correction(X, features, centre).shift
 
-    def loadings(self, X: Array, features: Features) -> Array:
-        """(k, n), whose squares sum to about the variance, and whose products are covariances."""
+    def loadings(self, X: Array, features: Features, centre: Array) -> Array:
+        """(k, n), with the rows' correlations. Each column is rescaled to its row's variance."""
         raise NotImplementedError
+
+    def updated(
+        self, X: Array, features: Features, errors: Array, weight: Array, noise: Array
+    ) -> Self:
+        """After more rows, with the whole model's errors there. Its size stays bounded."""
+        return self

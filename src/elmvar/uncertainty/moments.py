@@ -35,6 +35,16 @@ class Loadings:
     bias: Array
 
 
+@dataclass(frozen=True)
+class Correction:
+    """What a residual term says at some rows, for a standardised target: arrays (n,)."""
+
+    shift: Array  # added to the centre
+    variance: Array  # of the term's true value about that shift
+    leverage: Array | float = 0.0  # more such variance, for each unit of noise
+    outside: Array | bool = False  # the row is unlike those that the term learnt from
+
+
 class Ensemble(Protocol):
     """One target's fitted model. Its methods take coded rows of shape (n, d)."""
 

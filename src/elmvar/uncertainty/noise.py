@@ -7,6 +7,7 @@ import numpy as np
 
 from elmvar.linalg.backend import Array, HostOnly
 from elmvar.linalg.layer import Layer
+from elmvar.uncertainty.moments import Correction
 
 TINY = 1e-24  # a variance below this, for a target of unit variance, is rounding error
 
@@ -19,7 +20,7 @@ class EnsembleMoments:
     leverage: Array  # the members' mean ‖u‖²: ridge posterior variance per unit of noise
     deviations: Array  # (M, n), whose squares sum to the members' whole spread
     weight_loadings: Array  # (M, n), whose squares sum to the weight variance
-    residual_variance: Array | float = 0.0  # of the residual terms
+    corrections: tuple[Correction, ...] = ()  # by the residual terms, and counted in the centre
 
     @staticmethod
     def of(by_term: Sequence[Array], leverage: Array, weights: Array) -> "EnsembleMoments":
@@ -34,9 +35,13 @@ class EnsembleMoments:
         deviations = np.sqrt(shares)[:, None] * (predictions - centre)
         return EnsembleMoments(centre, leverage, deviations, np.concatenate(within))
 
-    def corrected(self, shift: Array, variance: Array) -> "EnsembleMoments":
-        total = self.residual_variance + variance
-        return replace(self, centre=self.centre + shift, residual_variance=total)
+    def corrected(self, correction: Correction) -> "EnsembleMoments":
+        corrections = (*self.corrections, correction)
+        return replace(self, centre=self.centre + correction.shift, corrections=corrections)
+
+    def residual_variance(self, noise: Array | float) -> Array:
+        """Of the residual terms' true values, where the noise has that variance."""
+        return np.asarray(sum(c.variance + noise * c.leverage for c in self.corrections))
 
     @property
     def spread(self) -> Array:
@@ -49,7 +54,8 @@ class EnsembleMoments:
 
     def noise_features(self) -> Array:
         """What the ensemble itself suggests about the size of its error, (3, n)."""
-        return np.array([self.centre, np.log(self.leverage + TINY), np.log(self.spread + TINY)])
+        leverage = self.leverage + sum(correction.leverage for correction in self.corrections)
+        return np.array([self.centre, np.log(leverage + TINY), np.log(self.spread + TINY)])
 
 
 @dataclass(frozen=True)

@@ -39,7 +39,8 @@ class Errors:
     def parts(self, spread_share: float) -> tuple[Array, Array]:
         """(a, b) such that an error's variance is a · noise + b."""
         rest = confidence_variance(self.moments, np.zeros(1), spread_share) + self.novelty
-        return 1 + self.moments.leverage, rest + TINY
+        fixed, scaled = self.moments.residual_variance(0), self.moments.residual_variance(1)
+        return 1 + self.moments.leverage + scaled - fixed, rest + fixed + TINY
 
     def loss(self, variance: Array) -> Array:
         """Laplace's negative log-likelihood, which a few large errors do not dominate."""
