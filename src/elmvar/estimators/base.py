@@ -1,4 +1,4 @@
-"""What the two estimators share: everything but how they fit."""
+"""What the estimators share: everything but how they fit."""
 
 import os
 import warnings
@@ -42,10 +42,9 @@ from elmvar.uncertainty.predictive import Predictive
 T = TypeVar("T")
 
 
-class Estimator(ExplainingMixin, RegressorMixin, BaseEstimator):  # type: ignore[misc]
-    """Prediction, saving and the fitted attributes."""
+class Model(ExplainingMixin, BaseEstimator):  # type: ignore[misc]
+    """Columns, blocks of rows, saving and the fitted attributes."""
 
-    std: Kind
     n_jobs: int | None
     device: str
     random_state: Any
@@ -53,69 +52,8 @@ class Estimator(ExplainingMixin, RegressorMixin, BaseEstimator):  # type: ignore
     _stored_as: str  # the estimator's name in a model file
     _layout: Layout
     _background: Array | None  # a few coded training rows; a format 1 model has none
-    _ensembles: tuple[Ensemble, ...]  # one per target
+    _ensembles: tuple[Any, ...]  # one per target
     _notes: dict[str, Any]  # the command line's record of how it read the training file
-
-    def predict(self, X: Any, return_std: bool = False) -> Any:
-        """The predicted mean, shaped like ``y``.
-
-        With ``return_std``, also a standard deviation: of a new observation, or of the true
-        function if the model's ``std`` setting is ``"confidence"``. Dask input gives Dask arrays.
-        """
-        if is_dask(X) and not return_std:
-            return lazy_mean(self, X)
-        if not return_std:
-            blocks = self._map_blocks(X, lambda ensemble, rows: ensemble.mean(rows))
-            return self._like_y([np.concatenate(parts) for parts in zip(*blocks, strict=True)])
-        check_choice("std", self.std, KINDS)
-        found = self.predict_distribution(X)
-        if self.std == "prediction":
-            return found.mean, found.std
-        return found.mean, np.sqrt(found.model_variance + found.bias_variance)
-
-    def predict_distribution(self, X: Any) -> Prediction:
-        """Predictions with their variance parts, intervals, quantiles and probabilities."""
-        if is_dask(X):
-            return LazyPrediction(self, X)
-        blocks = self._map_blocks(X, lambda ensemble, rows: ensemble.moments(rows))
-        return self._prediction([join_moments(parts) for parts in zip(*blocks, strict=True)])
-
-    def predict_covariance(self, X: Any) -> Array:
-        """The model's covariance between the rows, (n, n). Its diagonal is ``model_variance``.
-
-        Several targets add a last axis. Bias and noise are left out.
-        """
-        return across_rows.covariance(self, X)
-
-    def predict_total(self, X: Any, weights: Any = None, by: Any = None) -> Prediction:
-        """The weighted sum over the rows, allowing for the errors that they share.
-
-        ``weights`` is one number, or one per row: 1/n gives a mean, and mixed signs a difference.
-        ``by`` labels each row, and gives one total per label, in the order of the result's
-        ``labels``. Bias and noise are included, and memory does not grow with the rows.
-        """
-        return totals.total(self, X, weights, by)
-
-    def sample(
-        self, X: Any, n_draws: int, kind: Kind = "confidence", random_state: Any = None
-    ) -> Array:
-        """Plausible values at all the rows together: (n_draws, n), or (n_draws, n, targets).
-
-        ``kind="confidence"`` draws the true function, and ``"prediction"`` new observations. With
-        one integer ``random_state``, draw i is the same function in every call.
-        """
-        return self._draws(list(self._coded(X)), n_draws, kind, seed_from(random_state))
-
-    def _draws(self, pieces: list[Array], n_draws: int, kind: Kind, seed: int) -> Array:
-        return across_rows.draws(self, pieces, n_draws, kind, seed)
-
-    def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
-        """R², as in scikit-learn."""
-        if is_dask(X):
-            y, found, sample_weight = observed_and_predicted(self, X, y, sample_weight)
-        else:
-            found = self.predict(X)
-        return float(r2_score(y, found, sample_weight=sample_weight))
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write the model to one file, which `elmvar.load` reads. An old file is replaced whole."""
@@ -141,13 +79,7 @@ class Estimator(ExplainingMixin, RegressorMixin, BaseEstimator):  # type: ignore
     def __sklearn_is_fitted__(self) -> bool:
         return hasattr(self, "_ensembles")
 
-    def __sklearn_tags__(self) -> Any:
-        tags = super().__sklearn_tags__()
-        tags.target_tags.multi_output = True
-        return tags
-
     def _open(self, given: Batch, numeric_only: bool) -> tuple[Source, Layout]:
-        check_choice("std", self.std, KINDS)
         check_device(self.device)
         return open_source(given, numeric_only, self._workers(), self.device)
 
@@ -167,7 +99,7 @@ class Estimator(ExplainingMixin, RegressorMixin, BaseEstimator):  # type: ignore
     def _adopt(
         self,
         layout: Layout,
-        ensembles: Sequence[Ensemble],
+        ensembles: Sequence[Any],
         summary: dict[str, Any],
         background: Array | None,
     ) -> Self:
@@ -235,6 +167,83 @@ class Estimator(ExplainingMixin, RegressorMixin, BaseEstimator):  # type: ignore
         with one_blas_thread(), explaining_a_full_gpu():
             ensembles = to_device(self._ensembles, self.device)
             yield from ordered_map(run, blocks, self._workers())
+
+
+class Estimator(RegressorMixin, Model):  # type: ignore[misc]
+    """A model of numeric targets, with their distributions."""
+
+    std: Kind
+    _ensembles: tuple[Ensemble, ...]
+
+    def predict(self, X: Any, return_std: bool = False) -> Any:
+        """The predicted mean, shaped like ``y``.
+
+        With ``return_std``, also a standard deviation: of a new observation, or of the true
+        function if the model's ``std`` setting is ``"confidence"``. Dask input gives Dask arrays.
+        """
+        if is_dask(X) and not return_std:
+            return lazy_mean(self, X)
+        if not return_std:
+            blocks = self._map_blocks(X, lambda ensemble, rows: ensemble.mean(rows))
+            return self._like_y([np.concatenate(parts) for parts in zip(*blocks, strict=True)])
+        check_choice("std", self.std, KINDS)
+        found = self.predict_distribution(X)
+        if self.std == "prediction":
+            return found.mean, found.std
+        return found.mean, np.sqrt(found.model_variance + found.bias_variance)
+
+    def predict_distribution(self, X: Any) -> Prediction:
+        """Predictions with their variance parts, intervals, quantiles and probabilities."""
+        if is_dask(X):
+            return LazyPrediction(self, X)
+        blocks = self._map_blocks(X, lambda ensemble, rows: ensemble.moments(rows))
+        return self._prediction([join_moments(parts) for parts in zip(*blocks, strict=True)])
+
+    def predict_covariance(self, X: Any) -> Array:
+        """The model's covariance between the rows, (n, n). Its diagonal is ``model_variance``.
+
+        Several targets add a last axis. Bias and noise are left out.
+        """
+        return across_rows.covariance(self, X)
+
+    def predict_total(self, X: Any, weights: Any = None, by: Any = None) -> Prediction:
+        """The weighted sum over the rows, allowing for the errors that they share.
+
+        ``weights`` is one number, or one per row: 1/n gives a mean, and mixed signs a difference.
+        ``by`` labels each row, and gives one total per label, in the order of the result's
+        ``labels``. Bias and noise are included, and memory does not grow with the rows.
+        """
+        return totals.total(self, X, weights, by)
+
+    def sample(
+        self, X: Any, n_draws: int, kind: Kind = "confidence", random_state: Any = None
+    ) -> Array:
+        """Plausible values at all the rows together: (n_draws, n), or (n_draws, n, targets).
+
+        ``kind="confidence"`` draws the true function, and ``"prediction"`` new observations. With
+        one integer ``random_state``, draw i is the same function in every call.
+        """
+        return self._draws(list(self._coded(X)), n_draws, kind, seed_from(random_state))
+
+    def _draws(self, pieces: list[Array], n_draws: int, kind: Kind, seed: int) -> Array:
+        return across_rows.draws(self, pieces, n_draws, kind, seed)
+
+    def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
+        """R², as in scikit-learn."""
+        if is_dask(X):
+            y, found, sample_weight = observed_and_predicted(self, X, y, sample_weight)
+        else:
+            found = self.predict(X)
+        return float(r2_score(y, found, sample_weight=sample_weight))
+
+    def __sklearn_tags__(self) -> Any:
+        tags = super().__sklearn_tags__()
+        tags.target_tags.multi_output = True
+        return tags
+
+    def _open(self, given: Batch, numeric_only: bool) -> tuple[Source, Layout]:
+        check_choice("std", self.std, KINDS)
+        return super()._open(given, numeric_only)
 
     def _prediction(self, moments: Sequence[Moments]) -> Prediction:
         if replaced := int(np.any([part.replaced for part in moments], axis=0).sum()):

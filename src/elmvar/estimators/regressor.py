@@ -12,6 +12,7 @@ from elmvar.data.batches import Batch
 from elmvar.data.columns import DATE, TEXT
 from elmvar.data.layout import Layout
 from elmvar.data.survey import Survey, survey
+from elmvar.data.suspects import suspicious_values
 from elmvar.estimators.base import Estimator
 from elmvar.linalg.workers import one_blas_thread
 from elmvar.models.fit import SAMPLE_ROWS, RegressorResult, fit_regressor
@@ -108,13 +109,25 @@ class ELMRegressor(Estimator):
         self.time = time
         self.cv = cv
 
-    def fit(self, X: Any, y: Any = None, sample_weight: Any = None, groups: Any = None) -> Self:
+    def fit(
+        self,
+        X: Any,
+        y: Any = None,
+        sample_weight: Any = None,
+        groups: Any = None,
+        *,
+        y_std: Any = None,
+        censored: Any = None,
+    ) -> Self:
         """Fit to inputs (n, d) and one target (n,) or several (n, t).
 
         ``sample_weight`` holds frequencies: weight 3 is three identical rows. ``groups`` labels
         rows that belong together, such as one station's; the intervals then hold for a new group.
+        ``y_std`` is each row's known measurement error, as a standard deviation. ``censored`` is
+        −1 where the truth is below y, +1 where it is above, and 0 where y is exact.
         """
-        source, layout = self._open(Batch(X, y, sample_weight, groups), numeric_only=False)
+        given = Batch(X, y, sample_weight, groups, y_std, censored)
+        source, layout = self._open(given, numeric_only=False)
         settings, names = self._settings(layout, source.workers), layout.target_names
         bounds = self._bounds(len(names))
         with one_blas_thread():
@@ -131,6 +144,10 @@ class ELMRegressor(Estimator):
                 scores = _held_out_scores(result)
                 targets.append({"held_out": scores, "chosen": _choices(result, layout)})
                 cautions += _cautions(result, name, scores["r2"], settings.robust)
+                sampled = np.split(seen.sample.table, [seen.n_inputs], axis=1)
+                cautions += suspicious_values(
+                    sampled[0], sampled[1][:, index], layout.labels, layout.kinds, name
+                )
         summary = self._summary(layout, seen, targets, list(dict.fromkeys(cautions)))
         return self._adopt(layout, ensembles, summary, seen.background())
 
@@ -201,7 +218,7 @@ def _require_rows(seen: Survey) -> None:
     table = seen.sample.table
     if len(table) < 2:
         raise ValueError("There is only 1 sample (one distinct row). Errors need at least 2.")
-    if table.shape[1] > len(seen.lowest) and len(np.unique(table[:, -1])) < 2:
+    if "groups" in seen.extras and len(np.unique(table[:, -1])) < 2:
         raise ValueError("groups has only one group. Give at least 2, or leave it out.")
 
 

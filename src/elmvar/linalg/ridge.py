@@ -83,15 +83,19 @@ def solve(layer: Basis, spectrum: Spectrum, alpha: float, target: int = 0) -> Me
 
 
 def penalty_path(
-    layer: Basis, spectrum: Spectrum, alphas: Array, inputs: Array, target: int = 0
+    layer: Basis, spectrum: Spectrum, alphas: Array, inputs: Array, target: int | slice = 0
 ) -> tuple[Array, Array]:
-    """Predictions and ‖u‖² at ``inputs`` under every penalty: two arrays of shape (alphas, n)."""
-    fitted = zeros((len(alphas), inputs.shape[1]), inputs)
+    """Predictions and ‖u‖² at ``inputs`` under every penalty: two arrays of shape (alphas, n).
+
+    A slice of targets adds a first axis to the predictions.
+    """
+    moments = spectrum.moments.mT[:, target, None]
+    fitted = zeros((*moments.shape[1:-2], len(alphas), inputs.shape[1]), inputs)
     leverage = zeros((len(alphas), inputs.shape[1]), inputs)
     for cell, rows in layer.split(inputs):
         scores = spectrum.directions[cell] @ layer.hidden(inputs[:, rows], cell)
         inverse = 1 / (spectrum.energy[cell] + alphas[:, None] * spectrum.penalised)
-        fitted[:, rows] = (inverse * spectrum.moments[cell, :, target]) @ scores
+        fitted[..., rows] = (inverse * moments[cell]) @ scores
         scores *= scores
         leverage[:, rows] = inverse @ scores
     return fitted, leverage

@@ -25,7 +25,7 @@ from elmvar.uncertainty.domain import ApplicabilityDomain
 from elmvar.uncertainty.noise import NoiseModel
 
 RECORDS: dict[str, tuple[type, str]] = {
-    "columns": (Layout, "names kinds zones target_names flat numeric_only duration_unit"),
+    "columns": (Layout, "names kinds zones target_names flat numeric_only duration_unit untyped"),
     "preprocessor": (Preprocessor, "scaling log offset scale"),
     "scaling": (Scaling, "signals categories constants"),
     "signal": (

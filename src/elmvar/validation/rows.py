@@ -7,7 +7,7 @@ from elmvar.linalg.backend import Array
 from elmvar.linalg.factors import Gram
 from elmvar.linalg.layer import Basis
 from elmvar.linalg.ridge import Spectrum, leave_one_out, penalty_path
-from elmvar.validation.splitter import N_FOLDS, Splitter
+from elmvar.validation.splitter import N_FOLDS, Splitter, path_targets
 
 _LEVERAGE_LIMIT = 1 - 1e-5  # beyond it, leave-one-out residuals are rounding error
 
@@ -35,9 +35,10 @@ class LeaveOneOut(Splitter):
         rows: SampledRows,
         inputs: Array,
     ) -> tuple[Array, Array]:
-        fitted, norms = penalty_path(basis, spectrum, alphas, inputs)
+        y, target = path_targets(rows)
+        fitted, norms = penalty_path(basis, spectrum, alphas, inputs, target)
         leverage = norms * rows.held
         inflation = leave_one_out(np.ones(1), leverage)
-        errors = (rows.y - fitted) * inflation
-        errors[:-1][leverage[:-1].max(axis=1) > _LEVERAGE_LIMIT] = np.nan
+        errors = (y - fitted) * inflation
+        errors[..., :-1, :][..., leverage[:-1].max(axis=1) > _LEVERAGE_LIMIT, :] = np.nan
         return errors, norms * inflation

@@ -60,11 +60,20 @@ class Splitter(HostOnly):
         """Held-out errors and leverages under every penalty: two arrays (alphas, n).
 
         ``spectrum`` is that of the sum of ``grams``, which may cover more rows than ``rows``.
+        If ``rows.y`` is (n, t), the errors are (t, alphas, n).
         """
         folds = self.folds(rows.X, rows.groups)
-        fitted, norms = np.empty((2, len(alphas), len(rows)))
+        y, target = path_targets(rows)
+        norms = np.empty((len(alphas), len(rows)))
+        fitted = np.empty(y.shape[:-2] + norms.shape)
         for fold in np.unique(folds):
             others = reduce(add, grams[:fold] + grams[fold + 1 :]).centred_spectrum()
             part = folds == fold
-            fitted[:, part], norms[:, part] = penalty_path(basis, others, alphas, inputs[:, part])
-        return rows.y - fitted, norms
+            found = penalty_path(basis, others, alphas, inputs[:, part], target)
+            fitted[..., part], norms[:, part] = found
+        return y - fitted, norms
+
+
+def path_targets(rows: SampledRows) -> tuple[Array, int | slice]:
+    """``rows.y`` in the shape of `penalty_path`'s predictions, and the ``target`` that it takes."""
+    return rows.y.T[..., None, :], 0 if rows.y.ndim == 1 else slice(None)
