@@ -52,13 +52,17 @@ class _Heedless:
                 raise  # such as a full disk
 
 
+def _closed_stream() -> TextIO:
+    """Python gives None for a stream that was closed from the start. Writing to this one fails."""
+    return os.fdopen(os.open(os.devnull, os.O_RDONLY), "w", errors="replace")
+
+
 @contextmanager
 def tolerant_streams() -> Iterator[None]:
     """Let a command print whatever its terminal can show, and whether or not anyone reads it."""
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")
-    # Python gives None for a stream that was closed from the start.
-    out, err = (stream or io.TextIOWrapper(io.BytesIO()) for stream in (sys.stdout, sys.stderr))
+    out, err = (stream or _closed_stream() for stream in (sys.stdout, sys.stderr))
     results: Any = _Heedless(out, holds_results=True)
     messages: Any = _Heedless(err, holds_results=False)
     with redirect_stdout(results), redirect_stderr(messages):
