@@ -107,6 +107,16 @@ def test_small_files_that_dask_would_join_differently_for_each_column(tmp_path):
     assert_allclose(model.predict(rows[["a"]]).compute(), model.predict(TABLE[["a"]]))
 
 
+@pytest.mark.parametrize("filesystem", ["fsspec", "arrow"])
+def test_a_filter_that_skips_whole_files(tmp_path, filesystem):
+    both = pd.concat([TABLE.assign(key=-1), TABLE], ignore_index=True)
+    dd.from_pandas(both, 4).to_parquet(tmp_path)
+    rows = dd.read_parquet(str(tmp_path), filesystem=filesystem)
+    rows = rows[rows["key"] >= 0]
+    assert_fits_the_table(rows[INPUTS], rows["y"])
+    assert_fits_the_table(rows[INPUTS], TABLE["y"])
+
+
 def test_columns_of_one_unordered_polars_query_stay_paired():
     rows = pl.LazyFrame(TABLE.to_dict("list")).group_by("a").agg(pl.all().first())
     assert_fits_the_table(rows.select(INPUTS), rows.select("y"))

@@ -71,7 +71,7 @@ def lengths(collection: Any) -> tuple[float, ...]:
     """Each partition's number of rows, NaN where only computing would tell."""
     if hasattr(collection, "chunks"):
         return tuple(collection.chunks[0])
-    return (np.nan,) * int(collection.npartitions)
+    return (np.nan,) * len(parts(collection))  # not npartitions: a filter can skip whole files
 
 
 def training_blocks(given: Batch, numeric_only: bool) -> tuple[list[Any], Layout]:
