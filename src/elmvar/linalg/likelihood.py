@@ -14,7 +14,7 @@ Gilmour, Thompson and Cullis (1995), Average information REML, Biometrics 51, 14
 
 import math
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Protocol
 
 import numpy as np
@@ -66,6 +66,7 @@ class Estimate:
     variance: float  # σ², over the target's variance
     log_posterior: float
     kriging: Kriging  # of the target over its standard deviation
+    n_effective: float = 0.0  # at a mode, how many hyperparameters the data decide
 
 
 class Posterior:
@@ -98,8 +99,12 @@ class Posterior:
         return np.append(logs, np.log(others + [variance] * (self.known is not None)))
 
     def cold_starts(self) -> list[Array]:
-        is_length = np.pad(self.correlations.is_length, (0, len(self.centre) - self.size))
-        return [self.centre + math.log(share) * is_length for share in _FIRST_LENGTHS]
+        return self.shortened(self.centre)
+
+    def shortened(self, logs: Array) -> list[Array]:
+        """``logs``, and the same with shorter length scales."""
+        is_length = np.pad(self.correlations.is_length, (0, len(logs) - self.size))
+        return [logs + math.log(share) * is_length for share in _FIRST_LENGTHS]
 
     def at(self, logs: Array, smoothness: float) -> Estimate:
         """−½ (log|C| + log|FC⁻¹Fᵀ| + (n − p) log σ² + yᵀPy/σ²), plus the log prior."""
@@ -145,8 +150,10 @@ class Posterior:
     ) -> Estimate:
         """The mode that is reached from the likeliest of ``starts``."""
         point = max((self.at(logs, smoothness) for logs in starts), key=_height)
+        by_prior = 0.0
         for _ in range(max_steps):
             gradient, information = self.derivatives(point)
+            by_prior = float(np.trace(np.linalg.solve(information, self.prior_precision)))
             step = _bounded_step(gradient, information)
             if gradient @ step < _TOLERANCE:
                 break
@@ -157,7 +164,7 @@ class Posterior:
                     break
             if gain < _TOLERANCE:
                 break
-        return point
+        return replace(point, n_effective=len(point.logs) - by_prior)
 
     def ladder(
         self, starts: Iterable[Array], smoothness: Sequence[float], first: int, max_steps: int
@@ -166,7 +173,9 @@ class Posterior:
         found = [best := self.climb(starts, smoothness[first], max_steps)]
         for others in (smoothness[first + 1 :], smoothness[:first][::-1]):
             for other in others:
-                found.append(self.climb([best.logs], other, max_steps))
+                # A smoother kernel needs shorter lengths, or it settles for calling detail noise.
+                starts = self.shortened(best.logs) if other > best.smoothness else [best.logs]
+                found.append(self.climb(starts, other, max_steps))
                 if found[-1].log_posterior <= best.log_posterior + _TOLERANCE:
                     break
                 best = found[-1]

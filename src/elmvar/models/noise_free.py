@@ -1,0 +1,49 @@
+"""Whether what a model takes for noise is only its own lack of fit."""
+
+import numpy as np
+
+from elmvar.linalg.anova import AnovaCorrelations
+from elmvar.linalg.backend import Array
+from elmvar.linalg.kriging import JITTER
+from elmvar.linalg.likelihood import MAX_STEPS, Correlations, Estimate, Posterior
+from elmvar.linalg.matern import SMOOTHNESS, RadialCorrelations
+
+_ROWS = 250
+_MAX_ANOVA_GROUPS = 12  # beyond them, so few rows cannot resolve a function down to its noise
+_LARGEST_NOISE = 0.05  # of the target's variance: no test on so few rows could rule out more
+_RULED_OUT = 0.5  # the share of the claimed noise that the rows must speak against
+_LOG_RATIO = 3.0  # of likelihoods, which chance passes in under 1% of such tests
+
+
+def true_noise_share(inputs: Array, owners: Array, y: Array, claimed: float) -> float:
+    """The share of the ``claimed`` noise variance that is noise: 1, unless that is clearly wrong.
+
+    A Gaussian process learns its nugget on the first rows of ``inputs`` (features, n), which are
+    in random order. That nugget is believed if half the claimed noise is far less likely.
+    """
+    inputs, y = inputs[:, :_ROWS], y[:_ROWS]
+    if not 0 < claimed < _LARGEST_NOISE * np.var(y):
+        return 1.0
+    forms: list[Correlations] = [RadialCorrelations(inputs, owners)]
+    if 1 < owners.max() + 1 <= _MAX_ANOVA_GROUPS:
+        forms.append(AnovaCorrelations(inputs, owners))
+    form, free = max(((f, _with_nugget(f, y)) for f in forms), key=lambda p: p[1].log_posterior)
+    found = free.nugget * free.variance * float(np.var(y))
+    if found >= _RULED_OUT * claimed:
+        return 1.0
+    little, half = (
+        _log_posterior_given(noise, form, y, free) for noise in (found, _RULED_OUT * claimed)
+    )
+    return found / claimed if little > half + _LOG_RATIO else 1.0
+
+
+def _with_nugget(form: Correlations, y: Array) -> Estimate:
+    posterior = Posterior(form, y, nugget=None)
+    return posterior.ladder(posterior.cold_starts(), SMOOTHNESS, 2, MAX_STEPS)[0]
+
+
+def _log_posterior_given(noise: float, form: Correlations, y: Array, start: Estimate) -> float:
+    """The best that the other hyperparameters can do at that noise variance."""
+    posterior = Posterior(form, y, JITTER, known_variance=np.full(len(y), noise))
+    logs = posterior.pack(start.logs[: posterior.size], JITTER, start.variance)
+    return posterior.climb([logs], start.smoothness).log_posterior
