@@ -15,6 +15,8 @@ from elmvar.data.survey import Survey, survey
 from elmvar.data.suspects import suspicious_values
 from elmvar.estimators.base import Estimator
 from elmvar.linalg.workers import one_blas_thread
+from elmvar.models.exact import ExactEnsemble
+from elmvar.models.exact_fit import fit_exact
 from elmvar.models.fit import SAMPLE_ROWS, RegressorResult, fit_regressor
 from elmvar.prediction import Kind
 from elmvar.settings import Settings
@@ -39,8 +41,9 @@ class ELMRegressor(Estimator):
         The number of ELMs to fit, at least 2. Those of a family that proves useless are dropped.
     n_neurons : int, optional
         Hidden neurons in each member, or in each cell of a local member.
-    noise : {"auto", "constant", "varying"}
+    noise : {"auto", "constant", "varying", "none"}
         Whether the noise may vary with the inputs. "auto" lets it if the held-out errors do.
+        "none" is for exact runs of a simulator: the model passes through them.
     target_transform : {"auto", None, "log"}
         "log" fits log y, which must be positive. Results are always in the original units.
     bounds : (low, high), optional
@@ -139,7 +142,10 @@ class ELMRegressor(Estimator):
             ]
             ensembles, targets, cautions = [], [], []
             for index, name in enumerate(names):
-                result = fit_regressor(source, seen, settingss[index], index)
+                if settings.noise == "none":
+                    result = fit_exact(seen, settingss[index], index, layout)
+                else:
+                    result = fit_regressor(source, seen, settingss[index], index)
                 ensembles.append(result.ensemble)
                 scores = _held_out_scores(result)
                 targets.append({"held_out": scores, "chosen": _choices(result, layout)})
@@ -157,7 +163,7 @@ class ELMRegressor(Estimator):
         return tags
 
     def _settings(self, layout: Layout, workers: int) -> Settings:
-        check_choice("noise", self.noise, ("auto", "constant", "varying"))
+        check_choice("noise", self.noise, ("auto", "constant", "varying", "none"))
         check_choice("target_transform", self.target_transform, ("auto", None, "log"))
         check_choice("effort", self.effort, ("quick", "normal", "thorough"))
         check_choice("robust", self.robust, (False, True))
@@ -209,7 +215,7 @@ class ELMRegressor(Estimator):
                 f"target_transform='log' needs a positive target, and {name!r} goes down to "
                 f"{least:g}. For counts with zeros, use bounds=(0, None) instead."
             )
-        return settings if least > 0 else replace(settings, log=False)
+        return settings if least > 0 or settings.noise == "none" else replace(settings, log=False)
 
 
 def _require_rows(seen: Survey) -> None:
@@ -244,9 +250,12 @@ def _choices(result: RegressorResult, layout: Layout) -> dict[str, Any]:
     ensemble = result.ensemble
     scaling, labels = ensemble.scaling, layout.labels
     used = {s.column for s in scaling.signals} | {c.column for c in scaling.categories}
+    noise = "none"
+    if not isinstance(ensemble, ExactEnsemble):
+        noise = "varying" if ensemble.noise.layers else "constant"
     return {
         "target_transform": "log" if ensemble.outcome.log else None,
-        "noise": "varying" if ensemble.noise.layers else "constant",
+        "noise": noise,
         "members": len(ensemble.members),
         "warped_inputs": [labels[signal.column] for signal in scaling.signals if signal.width],
         "unused_inputs": [label for index, label in enumerate(labels) if index not in used],

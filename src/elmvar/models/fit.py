@@ -8,6 +8,7 @@ from elmvar.data.sources import Source
 from elmvar.data.survey import Survey
 from elmvar.models.blend import BlendedEnsemble, FittedTerm
 from elmvar.models.calibration import HeldOut, calibrate
+from elmvar.models.exact import ExactEnsemble
 from elmvar.models.outliers import without_outliers
 from elmvar.models.sampling_variance import Probes, sketch_members
 from elmvar.models.training import TrainingRows
@@ -20,7 +21,7 @@ SAMPLE_ROWS = 20_000  # the noise and the blend learn little from more
 
 @dataclass(frozen=True)
 class RegressorResult:
-    ensemble: BlendedEnsemble
+    ensemble: BlendedEnsemble | ExactEnsemble
     families: list[dict[str, Any]]  # what ``summary_`` says of each term
     held_out: HeldOut
 

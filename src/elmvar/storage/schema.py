@@ -20,6 +20,8 @@ from elmvar.linalg.ridge import Member
 from elmvar.linalg.sketch import Sketch
 from elmvar.models.blend import BlendedEnsemble, FittedTerm
 from elmvar.models.classic import ClassicEnsemble, SamplingVariance
+from elmvar.models.exact import ExactEnsemble, Runs
+from elmvar.models.interpolant import Covariance, Interpolant, Patch, Warp
 from elmvar.uncertainty.distribution import ErrorShape, Outcome
 from elmvar.uncertainty.domain import ApplicabilityDomain
 from elmvar.uncertainty.noise import NoiseModel
@@ -51,6 +53,15 @@ RECORDS: dict[str, tuple[type, str]] = {
         "lower_mass upper_mass usual_variance whole",
     ),
     "shape": (ErrorShape, "scores errors"),
+    "exact": (
+        ExactEnsemble,
+        "preprocessor runs patches members member_weights lengths inflation domain outcome",
+    ),
+    "runs": (Runs, "inputs y gaps reaches surprises"),
+    "patch": (Patch, "rows ramps"),
+    "interpolant": (Interpolant, "kernel warp nugget"),
+    "covariance": (Covariance, "rotation lengths smoothness owners shares"),
+    "warp": (Warp, "origin sign log top"),
     "classic": (ClassicEnsemble, "members variance lowest highest outcome"),
     "sampling variance": (SamplingVariance, "form pairs diagonal own noise tolerance"),
     "eigenpairs": (QuadraticForm, "values vectors"),
@@ -121,6 +132,8 @@ def _check_counts(record: Any) -> None:
             sound = min(counts) >= 0 and sum(counts) == record.n_neurons
         case Category():
             sound = 0 <= record.stand_in <= len(record.levels)
+        case Covariance():
+            sound = 0 <= record.owners.min() <= record.owners.max() < len(record.lengths)
         case _:
             sound = True
     if not sound:
