@@ -74,7 +74,9 @@ def lengths(collection: Any) -> tuple[float, ...]:
     return (np.nan,) * len(parts(collection))  # not npartitions: a filter can skip whole files
 
 
-def training_blocks(given: Batch, numeric_only: bool) -> tuple[list[Any], Layout]:
+def training_blocks(
+    given: Batch, numeric_only: bool, known: Layout | None
+) -> tuple[list[Any], Layout]:
     """Delayed blocks, and their layout. No rows come to this process."""
     X, others = given.X, {"y": given.y, "sample_weight": given.weight, "groups": given.groups}
     others |= {"y_std": given.y_std, "censored": given.censored}  # all in the order of `Batch`
@@ -89,7 +91,7 @@ def training_blocks(given: Batch, numeric_only: bool) -> tuple[list[Any], Layout
             raise ValueError(f"{role} is {value!r}, which is not a column of X.")
     batches = paired(X, others)
     for batch in batches:
-        if layout := task(_layout, numeric_only, *batch).compute():
+        if layout := known or task(_layout, numeric_only, *batch).compute():
             return [task(_block, layout, *item) for item in enumerate(batches)], layout
     raise ValueError("There are no rows to fit.")
 
