@@ -20,7 +20,7 @@ from elmvar.cli.sensitivity import sensitivity
 from elmvar.cli.suggest import suggest
 
 # A command is a function whose signature and docstring give its flags and its help.
-COMMANDS: tuple[Callable[..., None], ...] = (
+COMMANDS: tuple[Callable[..., int | None], ...] = (
     fit,
     predict,
     evaluate,
@@ -70,7 +70,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
 def _run(tokens: list[str]) -> int:
     try:
         with stopping_cleanly(), console.attending():
-            build_app()(tokens, exit_on_error=False, print_error=False)
+            status = build_app()(tokens, exit_on_error=False, print_error=False)
             sys.stdout.flush()
     except CycloptsError as error:
         names = {command.__name__.rstrip("_") for command in COMMANDS}
@@ -91,7 +91,7 @@ def _run(tokens: list[str]) -> int:
             raise
         console.say(f"Error: {_explain(error)}")
         return _MISTAKE
-    return 0
+    return int(status or 0)
 
 
 def _explain_usage(error: CycloptsError) -> str:
