@@ -75,9 +75,9 @@ def lengths(collection: Any) -> tuple[float, ...]:
 
 
 def training_blocks(
-    given: Batch, numeric_only: bool, known: Layout | None
+    given: Batch, numeric_only: bool, known: Layout | None = None
 ) -> tuple[list[Any], Layout]:
-    """Delayed blocks, and their layout. No rows come to this process."""
+    """Delayed blocks, and their layout, unless it is ``known``. No rows come to this process."""
     X, others = given.X, {"y": given.y, "sample_weight": given.weight, "groups": given.groups}
     others |= {"y_std": given.y_std, "censored": given.censored}  # all in the order of `Batch`
     columns = list(getattr(X, "columns", ()))
