@@ -1,0 +1,367 @@
+"""`ELMClassifier`: calibrated probabilities of classes, and sets that hold the true one."""
+
+import warnings
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from functools import partial
+from typing import Any, Self
+
+import numpy as np
+from sklearn.base import ClassifierMixin
+from sklearn.utils.validation import check_is_fitted
+
+from elmvar.checks import check_choice, check_probability
+from elmvar.data.batches import Batch
+from elmvar.data.cluster import shared, task
+from elmvar.data.columns import DATE, TEXT
+from elmvar.data.labels import Labelled, read_labels, sorted_classes
+from elmvar.data.layout import Layout
+from elmvar.data.partitioned import is_dask, lengths, parts
+from elmvar.data.survey import Survey, survey
+from elmvar.estimators import lazy
+from elmvar.estimators.regressor import _require_rows
+from elmvar.estimators.updating import Updatable
+from elmvar.linalg.backend import Array
+from elmvar.linalg.workers import one_blas_thread
+from elmvar.models.classifier import ClassEnsemble
+from elmvar.models.classifier_fit import (
+    fit_classifier,
+    recalibrate_classifier,
+    update_classifier,
+)
+from elmvar.models.fit import SAMPLE_ROWS
+from elmvar.settings import Settings
+from elmvar.terms.sizing import MODEL_BYTES
+from elmvar.uncertainty.probabilities import HeldOutScores, Link
+
+_FEW_ROWS = 20
+_RARE_CLASS = 5  # rows: with fewer, held-out rows cannot check a class's probabilities
+
+
+@dataclass(frozen=True)
+class Classification:
+    """All that a classifier says of some rows."""
+
+    probabilities: Array  # (n, K)
+    extrapolating: Array  # (n,)
+    classes: Array
+    link: Link
+
+    @property
+    def labels(self) -> Array:
+        return np.asarray(self.classes[self.probabilities.argmax(axis=1)])
+
+    def sets(self, level: float) -> Array:
+        if (1 - check_probability("level", level)) * (self.link.effective_n + 1) < 1 - 1e-9:
+            warnings.warn(
+                f"So few independent rows ({self.link.effective_n:.0f}) cannot support level "
+                f"{level:g}, so each set holds every class.",
+                stacklevel=3,
+            )
+        return self.link.sets(self.probabilities, level)
+
+
+class ELMClassifier(ClassifierMixin, Updatable):  # type: ignore[misc]
+    """Classification with calibrated probabilities, and nothing to tune.
+
+    It takes the same inputs as `ELMRegressor`. Its terms are blended, and their probabilities
+    calibrated, on rows that they did not learn from.
+
+    Parameters
+    ----------
+    effort : {"normal", "quick", "thorough"}
+        How much time to spend for accuracy.
+    coordinates : two or three column names or positions, optional
+        The columns that place a row. The probabilities are then calibrated for new places.
+    lonlat : bool
+        The first two coordinates are degrees of longitude and latitude.
+    cv : scikit-learn splitter, optional
+        Says which rows are held out together, for rows in memory. It is not saved.
+    n_jobs : int, optional
+        Threads, as in `ELMRegressor`.
+    device : str
+        "cpu", or "cuda" for a GPU through PyTorch.
+    random_state : int or NumPy generator, optional
+
+    Attributes
+    ----------
+    classes_ : ndarray of shape (K,)
+        The labels, sorted. It is the order of the columns of probabilities and sets.
+    summary_ : dict
+        Rows, columns, warnings, held-out scores and what was chosen, as plain JSON values.
+
+    Examples
+    --------
+    >>> import numpy as np
+    >>> X = np.random.default_rng(0).normal(size=(200, 2))
+    >>> y = np.where(np.hypot(*X.T) < 1.2, "inside", "outside")
+    >>> model = ELMClassifier(random_state=0).fit(X, y)
+    >>> model.predict([[0, 0], [2, 0]]).tolist()
+    ['inside', 'outside']
+    >>> model.predict_set([[0, 0]], level=0.9).tolist()
+    [[True, False]]
+    """
+
+    _stored_as = "classifier"
+    _ensembles: tuple[ClassEnsemble]
+
+    def __init__(
+        self,
+        *,
+        effort: str = "normal",
+        coordinates: Sequence[str | int] | None = None,
+        lonlat: bool = False,
+        cv: Any = None,
+        n_jobs: int | None = None,
+        device: str = "cpu",
+        random_state: Any = None,
+    ) -> None:
+        self.effort = effort
+        self.coordinates = coordinates
+        self.lonlat = lonlat
+        self.cv = cv
+        self.n_jobs = n_jobs
+        self.device = device
+        self.random_state = random_state
+
+    @property
+    def classes_(self) -> Array:
+        check_is_fitted(self)
+        return np.array(self._ensembles[0].classes)
+
+    def fit(self, X: Any, y: Any = None, sample_weight: Any = None, groups: Any = None) -> Self:
+        """Fit to inputs (n, d) and labels (n,): text, booleans or whole numbers.
+
+        ``sample_weight`` holds frequencies: weight 3 is three identical rows. ``groups`` labels
+        rows that belong together; the probabilities and sets then hold for a new group.
+        """
+        given = Labelled(Batch(X, y, sample_weight, groups))
+        return self._fit(given, given.classes())
+
+    def partial_fit(
+        self,
+        X: Any,
+        y: Any = None,
+        classes: Any = None,
+        sample_weight: Any = None,
+        groups: Any = None,
+    ) -> Self:
+        """Learn more rows, without the earlier ones. The first call is a `fit`.
+
+        The rows are classified before they are learnt, and those results update the calibration.
+
+        Parameters
+        ----------
+        X, y, sample_weight, groups
+            As for `fit`.
+        classes : list, optional
+            Every class that will occur. The first call needs it if its ``y`` lacks some.
+
+        Returns
+        -------
+        ELMClassifier
+            This model.
+
+        Examples
+        --------
+        >>> import numpy as np
+        >>> X = np.random.default_rng(0).normal(size=(300, 2))
+        >>> model = ELMClassifier(random_state=0).fit(X[:150], X[:150, 0] > 0)
+        >>> model.partial_fit(X[150:], X[150:, 0] > 0).summary_["rows"]
+        300
+        """
+        given = Labelled(Batch(X, y, sample_weight, groups))
+        listed = None if classes is None else sorted_classes([set(read_labels(classes).tolist())])
+        if not self.__sklearn_is_fitted__():
+            return self._fit(given, listed or given.classes())
+        (old,) = self._ensembles
+        if listed not in (None, old.classes):
+            raise ValueError(
+                f"classes is {list(listed or ())}, but the model has {list(old.classes)}."
+            )
+        with one_blas_thread():
+            source, seen = self._survey_more(given.coded(old.classes))
+            rows, population = self._sampled(seen, 0)
+            new, scores = update_classifier(old, source, rows, population, self._tested_by_row())
+        entries = {"latest": _scores(old.link, scores), "training": _training(new)}
+        return self._adopt_update([new], seen, [entries], self._outgrown(seen))
+
+    def recalibrate(
+        self, X: Any, y: Any = None, sample_weight: Any = None, groups: Any = None
+    ) -> Self:
+        """Keep the fit, and correct its probabilities and sets on recent rows.
+
+        Parameters
+        ----------
+        X, y, sample_weight, groups
+            As for `fit`: at least 20 rows that the model has not learnt.
+
+        Returns
+        -------
+        ELMClassifier
+            This model.
+
+        Examples
+        --------
+        >>> import numpy as np
+        >>> X = np.random.default_rng(0).normal(size=(400, 2))
+        >>> model = ELMClassifier(random_state=0).fit(X[:200], X[:200, 0] > 0)
+        >>> model.recalibrate(X[200:], X[200:, 0] > 1).predict([[0.3, 0]]).tolist()
+        [False]
+        """
+        check_is_fitted(self)
+        (old,) = self._ensembles
+        with one_blas_thread():
+            given = Labelled(Batch(X, y, sample_weight, groups)).coded(old.classes)
+            seen = self._survey_more(given)[1]
+            new, scores = recalibrate_classifier(old, self._rows_to_calibrate(seen, 0))
+        entries = {"latest": _scores(old.link, scores)}
+        return self._adopt_update([new], seen, [entries], learnt=False)
+
+    def predict(self, X: Any) -> Any:
+        """Each row's likeliest class. Dask input gives a Dask array, here as in the others."""
+        return self._answer(X, _labels)
+
+    def predict_proba(self, X: Any) -> Any:
+        """Each class's probability, (n, K), in the order of ``classes_``."""
+        return self._answer(X, _probabilities)
+
+    def predict_set(self, X: Any, level: float = 0.9) -> Any:
+        """The smallest sets of classes that hold the true one in a share ``level`` of the rows.
+
+        A set always holds the likeliest class, so where that alone is right more often than
+        ``level``, so are the sets.
+
+        Parameters
+        ----------
+        X : array or frame of shape (n, d)
+        level : float
+            Between 0 and 1.
+
+        Returns
+        -------
+        ndarray of bool, of shape (n, K)
+            True where a class of ``classes_`` is in the row's set.
+
+        References
+        ----------
+        Sadinle, Lei and Wasserman (2019), Least ambiguous set-valued classifiers with bounded
+        error levels.
+        """
+        level = check_probability("level", level)
+        return self._answer(X, partial(Classification.sets, level=level))
+
+    def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
+        """The share of rows that are classified rightly, as in scikit-learn."""
+        if not is_dask(X):
+            return float(super().score(X, y, sample_weight))
+        y, found, sample_weight = lazy.observed_and_predicted(self, X, y, sample_weight)
+        return float(np.average(y == found, weights=sample_weight))
+
+    def __sklearn_tags__(self) -> Any:
+        tags = super().__sklearn_tags__()
+        tags.input_tags.allow_nan = True
+        return tags
+
+    def _classify(self, X: Any) -> Classification:
+        blocks = [own for (own,) in self._map_blocks(X, ClassEnsemble.classify)]
+        probabilities, outside = map(np.concatenate, zip(*blocks, strict=True))
+        return Classification(probabilities, outside, self.classes_, self._ensembles[0].link)
+
+    def _answer(self, X: Any, read: Any) -> Any:
+        if not is_dask(X):
+            return read(self._classify(X))
+        lazy._check_columns(self, X)
+        lazy._warn_of_open_order(X)
+        placed = shared(self)
+        pieces = [task(_answer_part, placed, part, read) for part in parts(X)]
+        return lazy._joined(pieces, lengths(X), _answer_part(self, (), read))
+
+    def _fit(self, given: Labelled, classes: tuple[Any, ...]) -> Self:
+        source, layout = self._open(given.coded(classes), numeric_only=False)
+        layout = replace(layout, target_names=(given.name,))
+        settings = self._settings(layout, source.workers)
+        with one_blas_thread():
+            seen = survey(source, len(layout.kinds) + 1, SAMPLE_ROWS, with_targets=True)
+            _require_rows(seen)
+            if len(classes) < 2:
+                raise ValueError(f"y has only one class, {classes[0]!r}. It needs at least 2.")
+            result = fit_classifier(source, seen, settings, classes)
+        ensemble = result.ensemble
+        scores = _scores(ensemble.link, result.held_out) | {"method": result.method}
+        chosen = {"members": sum(len(term.members) for term in ensemble.terms)}
+        target = {"held_out": scores, "chosen": chosen | {"families": result.families}}
+        summary = self._summary(layout, seen, [target], _cautions(ensemble, seen, scores))
+        summary["targets"][0]["training"] = _training(ensemble)
+        return self._adopt(layout, [ensemble], summary, seen.background())
+
+    def _settings(self, layout: Layout, workers: int) -> Settings:
+        check_choice("effort", self.effort, ("quick", "normal", "thorough"))
+        return Settings(
+            None,
+            None,
+            "constant",
+            log=False,
+            bounds=(None, None),
+            robust=False,
+            text=tuple(index for index, kind in enumerate(layout.kinds) if kind == TEXT),
+            dates=tuple(index for index, kind in enumerate(layout.kinds) if kind == DATE),
+            budget=MODEL_BYTES,
+            workers=workers,
+            seed=self._seed(),
+            effort=self.effort,
+        )
+
+
+def _labels(found: Classification) -> Array:
+    return found.labels
+
+
+def _probabilities(found: Classification) -> Array:
+    return found.probabilities
+
+
+def _answer_part(model: ELMClassifier, rows: Any, read: Any) -> Any:
+    if len(rows):
+        return read(model._classify(rows))
+    classes, link = model.classes_, model._ensembles[0].link
+    return read(Classification(np.empty((0, len(classes))), np.empty(0, bool), classes, link))
+
+
+def _training(ensemble: ClassEnsemble) -> dict[str, Any]:
+    return {"classes": list(ensemble.classes), "shares": ensemble.shares.tolist()}
+
+
+def _scores(link: Link, held_out: HeldOutScores) -> dict[str, Any]:
+    probabilities, labels = link.probabilities(held_out.scores), held_out.labels
+    sets, true = link.sets(probabilities, 0.9), (np.arange(len(labels)), labels)
+    by_row = {
+        "log_loss": -np.log(probabilities[true]),
+        "accuracy": probabilities.argmax(axis=1) == labels,
+        "coverage90": sets[true],
+        "set_size90": sets.sum(axis=1),
+    }
+    return {name: float(np.average(own, weights=held_out.weight)) for name, own in by_row.items()}
+
+
+def _cautions(ensemble: ClassEnsemble, seen: Survey, scores: dict[str, Any]) -> list[str]:
+    cautions, effective_n, shares = [], ensemble.link.effective_n, ensemble.shares
+    if effective_n < _FEW_ROWS:
+        what = "groups" if "groups" in seen.extras else "rows"
+        cautions.append(
+            f"Too few {what} ({effective_n:.0f} independent) to calibrate probabilities well. "
+            f"Aim for {_FEW_ROWS} or more."
+        )
+    counts = zip(ensemble.classes, ensemble.counts, strict=True)
+    if rare := [repr(label) for label, count in counts if 0 < count < _RARE_CLASS - 1e-9]:
+        cautions.append(
+            f"Too few rows (under {_RARE_CLASS}) have the class {', '.join(rare[:5])}"
+            f"{' and others' * (len(rare) > 5)}. It will seldom be predicted, or be in a set."
+        )
+    entropy = -float(shares[shares > 0] @ np.log(shares[shares > 0]))
+    if scores["log_loss"] >= entropy - min(0.1 * entropy, 3 / effective_n):
+        cautions.append(
+            "On held-out rows, the model is no better than the classes' overall shares. The "
+            "inputs may say little about them."
+        )
+    return cautions

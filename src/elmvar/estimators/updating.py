@@ -1,0 +1,130 @@
+"""What every estimator's ``partial_fit`` and ``recalibrate`` share."""
+
+import copy
+import warnings
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import Any, Self
+
+import numpy as np
+from narwhals.dependencies import is_polars_lazyframe
+
+from elmvar.data.batches import Batch, Batches
+from elmvar.data.columns import TEXT, as_table, column_names
+from elmvar.data.opening import open_source
+from elmvar.data.partitioned import is_dask
+from elmvar.data.sample import Population, SampledRows, sample_rows
+from elmvar.data.sources import Source
+from elmvar.data.survey import Survey, survey
+from elmvar.estimators.base import Model
+from elmvar.linalg.backend import Array, check_device
+from elmvar.models.fit import SAMPLE_ROWS
+
+# Tuning learns little from more rows than this. With fewer, so many times more would change it.
+_WELL_TUNED_ROWS, _OUTGROWN = 1000, 10
+_CALIBRATION_ROWS = 20  # fewer cannot place even the ends of a 90% interval
+_ROW_METHODS = ("leave-one-out", "5-fold refits")
+
+
+class Updatable(Model):
+    """Nothing about the model changes until `_adopt_update`, so a failed update leaves it whole."""
+
+    def _survey_more(self, given: Batch) -> tuple[Source, Survey]:
+        """New rows, coded as the training rows were."""
+        layout, X = self._layout, given.X
+        check_device(self.device)
+        if not (isinstance(X, Batches) or is_dask(X) or is_polars_lazyframe(X)):
+            next(self._coded(X))  # scikit-learn's own errors and warnings about the columns
+            layout = replace(layout, names=column_names(as_table(X)))
+        names, known = column_names(given.y), layout.target_names
+        if names and names != known and set(names) == set(known):
+            raise ValueError(f"The columns of y must be in the order {list(known)}.")
+        source, _ = open_source(given, layout.numeric_only, self._workers(), self.device, layout)
+        seen = survey(source, len(layout.kinds) + len(known), SAMPLE_ROWS, with_targets=True)
+        if (count := len(seen.target_means)) != len(known):
+            raise ValueError(f"y has {count} targets, but the model has {len(known)}.")
+        if not seen.n_rows:
+            raise ValueError("Every sample weight is zero, so there is nothing to learn from.")
+        return source, seen
+
+    def _rows_to_calibrate(self, seen: Survey, target: int) -> SampledRows:
+        rows = self._sampled(seen, target)[0]
+        if (count := replace(rows, groups=None).effective_n) < _CALIBRATION_ROWS - 0.5:
+            raise ValueError(
+                f"Recalibrating takes at least {_CALIBRATION_ROWS} independent rows, and these "
+                f"are {count:.0f}. Wait for more; a few hundred do it well."
+            )
+        return rows
+
+    def _sampled(self, seen: Survey, target: int) -> tuple[SampledRows, Population]:
+        text = [index for index, kind in enumerate(self._layout.kinds) if kind == TEXT]
+        return sample_rows(seen, target, text, seed=0)
+
+    def _tested_by_row(self) -> bool:
+        """Whether any new row is as hard as those that the model is calibrated for.
+
+        It is not in a model for new groups, places or times: the row may be from a known one.
+        """
+        return all(t["held_out"].get("method") in _ROW_METHODS for t in self.summary_["targets"])
+
+    def _outgrown(self, seen: Survey) -> list[str]:
+        """A caution, once, when the rows come to dwarf those that the model was tuned on."""
+        before = self.summary_["rows"]
+        tuned = self.summary_.get("updates", {}).get("first_rows", before)
+        if tuned >= _WELL_TUNED_ROWS or not before < _OUTGROWN * tuned <= before + seen.n_rows:
+            return []
+        return [
+            f"The model's neurons were chosen for its first {tuned:,} rows, and it has now learnt "
+            f"{before + seen.n_rows:,}. A full refit would probably do better."
+        ]
+
+    def _adopt_update(
+        self,
+        ensembles: Sequence[Any],
+        seen: Survey,
+        targets: Sequence[dict[str, Any]],
+        cautions: Sequence[str] = (),
+        *,
+        learnt: bool = True,
+    ) -> Self:
+        """Become the updated model. ``targets`` holds the new entries of each one's summary."""
+        for caution in cautions:
+            warnings.warn(caution, stacklevel=3)
+        summary, background, notes = copy.deepcopy(self.summary_), self._background, self._notes
+        updates = summary.setdefault("updates", {"first_rows": summary["rows"], "count": 0})
+        if learnt:
+            summary["rows"] += seen.n_rows
+            updates["count"] += 1
+            background = _mixed(background, seen, summary["rows"])
+        else:
+            updates["recalibrated_rows"] = seen.n_rows
+        summary["warnings"] = list(dict.fromkeys([*summary["warnings"], *cautions]))[-10:]
+        for target, entries in zip(summary["targets"], targets, strict=True):
+            target |= entries
+        self._adopt(self._layout, ensembles, summary, background)
+        self._notes = notes
+        return self
+
+    def _pooled_training(self, seen: Survey, target: int) -> dict[str, Any]:
+        """The summary's entry on a numeric target, with the new rows. Its quantiles are rough."""
+        old, new = self.summary_["targets"][target].get("training"), seen.describe(target)
+        if old is None:
+            return {}
+        share = seen.n_rows / (seen.n_rows + self.summary_["rows"])
+        shift = new["mean"] - old["mean"]
+        variance = (1 - share) * (old["std"] ** 2 + share * shift**2) + share * new["std"] ** 2
+        mean, std = old["mean"] + share * shift, variance**0.5
+        larger = new if share > 0.5 or not old["std"] else old
+        ends = [
+            mean + (q - larger["mean"]) * std / (larger["std"] or 1) for q in larger["quantiles"]
+        ]
+        return {"training": {"mean": mean, "std": std, "quantiles": ends}}
+
+
+def _mixed(background: Array | None, seen: Survey, n_rows: int) -> Array | None:
+    """The rows that explanations start from, with the new rows in their due share."""
+    if background is None:
+        return None
+    rng = np.random.default_rng(n_rows)
+    swapped = rng.random((len(background), 1)) < seen.n_rows / n_rows
+    return np.where(swapped, seen.background(), background)

@@ -1,0 +1,84 @@
+"""Multinomial logistic fits. Arrays of logits have the classes second to last: (..., K, n)."""
+
+from collections.abc import Callable, Iterator
+
+import numpy as np
+from scipy.optimize import minimize
+
+from elmvar.linalg.backend import Array, namespace
+from elmvar.linalg.ridge import Spectrum
+
+_USUAL_CURVATURE = 0.1  # p(1 − p) in an average row; it only sets how fast the search converges
+_MAX_STEP = 2.0  # in logits: the most that one row's residual asks of a Newton step
+_EVALUATIONS = 100
+
+
+def log_softmax(logits: Array) -> Array:
+    xp = namespace(logits)
+    shifted = logits - xp.amax(logits, -2)[..., None, :]
+    logs: Array = shifted - xp.log(xp.exp(shifted).sum(-2))[..., None, :]
+    return logs
+
+
+def cross_entropy(logits: Array, targets: Array) -> tuple[Array, Array]:
+    """Each row's loss against the shares ``targets``, and its gradient in the logits."""
+    logs = log_softmax(logits)
+    return -(targets * logs).sum(-2), np.exp(logs) - targets
+
+
+def working_residuals(logits: Array, targets: Array) -> tuple[Array, Array]:
+    """Residuals (K, n) and row weights (n,) whose ridge fit is a cautious Newton step.
+
+    2·max p(1 − p) bounds a row's curvature in every direction (by Gershgorin's theorem), and is
+    exact for two classes. With one weight for a row, the classes share one factorisation.
+    """
+    xp = namespace(logits)
+    shares = xp.exp(log_softmax(logits))
+    bound = xp.maximum(2 * shares * (1 - shares), abs(targets - shares) / _MAX_STEP)
+    curvature = xp.amax(bound, 0) + 1e-12
+    return (targets - shares) / curvature, curvature
+
+
+def minimised(
+    objective: Callable[[Array], tuple[float, Array]], start: Array, lowest: Array | None = None
+) -> Array:
+    """Where a smooth convex ``objective``, which also gives its gradient, is least."""
+
+    def flat(point: Array) -> tuple[float, Array]:
+        value, gradient = objective(point.reshape(start.shape))
+        return value, gradient.ravel()
+
+    bounds = None if lowest is None else [(low, None) for low in lowest]
+    options = {"maxfun": _EVALUATIONS, "ftol": 1e-7}
+    found = minimize(
+        flat, start.ravel(), jac=True, method="L-BFGS-B", bounds=bounds, options=options
+    )
+    return np.asarray(found.x.reshape(start.shape))
+
+
+def softmax_path(
+    hidden: Array, spectrum: Spectrum, targets: Array, weights: Array, alphas: Array
+) -> Iterator[Array]:
+    """Penalised fits to ``targets`` (K, n), one for each row of ``weights`` (fits, n).
+
+    ``spectrum`` is that of ``hidden`` (N, n), and is the preconditioner for all the classes. Each
+    penalty yields output weights (fits, K, N), and starts from the last one's.
+    """
+    directions, energy = spectrum.directions[0], spectrum.energy[0]
+    scores = directions @ hidden
+    coordinates = np.zeros((len(weights), len(targets), len(energy)))
+    for alpha in alphas:
+        # The slight penalty on the intercept keeps that of a class without rows finite.
+        penalty = np.maximum(alpha * spectrum.penalised, 0.1)
+        unit = (_USUAL_CURVATURE * energy + penalty) ** -0.5
+
+        def objective(
+            point: Array, unit: Array = unit, penalty: Array = penalty
+        ) -> tuple[float, Array]:
+            own = unit * point
+            losses, gradient = cross_entropy(own @ scores, targets)
+            value = np.vdot(losses, weights) + np.sum(penalty * own**2) / 2
+            return float(value), unit * ((gradient * weights[:, None]) @ scores.T + penalty * own)
+
+        coordinates = unit * minimised(objective, coordinates / unit)
+        yield coordinates @ directions

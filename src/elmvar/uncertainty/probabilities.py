@@ -1,0 +1,103 @@
+"""From the terms' scores to calibrated probabilities of classes, and to sets of classes."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from elmvar.linalg.backend import Array, HostOnly
+from elmvar.linalg.softmax import cross_entropy, log_softmax, minimised
+
+_KEPT_VALUES = 100_000  # of held-out scores, which a model keeps for its next update
+_KEPT_ROWS = (200, 2000)
+_SET_KNOTS = 2000
+# Prior precisions, in rows' worth of log-likelihood. They matter only where the rows are few.
+_GAIN_PRIOR, _BIAS_PRIOR = 1.0, 4.0
+
+
+@dataclass(frozen=True)
+class HeldOutScores:
+    """Scores at rows that the terms had not learnt. The newest rows come first."""
+
+    scores: Array  # (F, K, n): each of F kinds of score suggests logits for the K classes
+    labels: Array  # (n,) positions of the true classes
+    weight: Array  # (n,), about 1 for an independent row
+
+    def before(self, older: "HeldOutScores") -> "HeldOutScores":
+        pairs = zip(vars(self).values(), vars(older).values(), strict=True)
+        return HeldOutScores(*(np.concatenate(pair, axis=-1) for pair in pairs))
+
+    def newest(self) -> "HeldOutScores":
+        """As many as a model keeps."""
+        kept = slice(int(np.clip(_KEPT_VALUES // self.scores[..., 0].size, *_KEPT_ROWS)))
+        scores = self.scores[..., kept].astype(np.float32)
+        return HeldOutScores(scores, self.labels[kept].copy(), self.weight[kept].copy())
+
+
+@dataclass(frozen=True)
+class Link(HostOnly):
+    """p = softmax(Σ_f gain_f · score_f + bias), which both blends and calibrates the terms."""
+
+    gains: Array  # (F,), not negative
+    bias: Array  # (K,)
+    floor: float  # the share of each row's probability that is spread evenly
+    thresholds: Array  # ascending: what held-out rows needed for a set to hold their class
+    effective_n: float
+
+    @staticmethod
+    def of(held_out: HeldOutScores, effective_n: float, gains: Array, bias: Array) -> "Link":
+        """The likeliest link near the given ``gains`` and ``bias``.
+
+        As in Platt's scaling, one row's worth of doubt is mixed into the labels. So rows that are
+        all classified rightly do not give certainty.
+        """
+        scores, (count, n_classes, _) = held_out.scores.astype(float), held_out.scores.shape
+        scores -= scores.mean(axis=1, keepdims=True)
+        weight = held_out.weight * effective_n / held_out.weight.sum()
+        floor = 1 / (effective_n + 2)
+        targets = (1 - floor) * np.eye(n_classes)[:, held_out.labels] + floor / n_classes
+        prior = np.concatenate([gains, bias])
+        precision = np.repeat([_GAIN_PRIOR, _BIAS_PRIOR], [count, n_classes])
+
+        def objective(point: Array) -> tuple[float, Array]:
+            losses, slopes = cross_entropy(_logits(point[:count], point[count:], scores), targets)
+            slopes *= weight
+            gradient = np.concatenate([np.tensordot(scores, slopes), slopes.sum(axis=1)])
+            pull = precision * (point - prior)
+            return float(losses @ weight + pull @ (point - prior) / 2), gradient + pull
+
+        best = minimised(objective, prior, np.repeat([0, -np.inf], [count, n_classes]))
+        link = Link(best[:count], best[count:], floor, np.ones(1), effective_n)
+        thresholds = _thresholds(link.probabilities(scores), held_out)
+        return Link(link.gains, link.bias, floor, thresholds, effective_n)
+
+    def probabilities(self, scores: Array) -> Array:
+        """(F, K, n) -> (n, K)."""
+        shares = np.exp(log_softmax(_logits(self.gains, self.bias, scores))).T
+        return np.asarray((1 - self.floor) * shares + self.floor / len(self.bias))
+
+    def sets(self, probabilities: Array, level: float) -> Array:
+        """The likeliest class, and all others whose probability reaches one threshold: (n, K).
+
+        One threshold for all rows gives the smallest sets on average (Sadinle, Lei and Wasserman,
+        2019). It is the split-conformal one, so too few rows for the level give every class.
+        """
+        n = self.effective_n
+        missed = np.floor((1 - level) * (n + 1) + 1e-9)
+        place = min(int((missed - 0.5) / n * len(self.thresholds)), len(self.thresholds) - 1)
+        threshold = self.thresholds[place] if missed else 0.0
+        return np.asarray(
+            probabilities >= probabilities.max(axis=1, keepdims=True).clip(0, threshold)
+        )
+
+
+def _logits(gains: Array, bias: Array, scores: Array) -> Array:
+    return np.asarray(np.tensordot(gains, scores, 1) + bias[:, None])
+
+
+def _thresholds(probabilities: Array, held_out: HeldOutScores) -> Array:
+    """Quantiles of the true class's probability, taken as 1 where that class is the likeliest."""
+    true = probabilities[np.arange(len(probabilities)), held_out.labels]
+    needed = np.where(true < probabilities.max(axis=1), true, 1.0)
+    count = min(len(needed), _SET_KNOTS)
+    shares = (np.arange(count) + 0.5) / count
+    return np.asarray(np.quantile(needed, shares, method="inverted_cdf", weights=held_out.weight))
