@@ -7,9 +7,10 @@ import pytest
 from elmvar.io.matching import ModelColumns, open_for_model
 from elmvar.io.notes import TableNotes
 from elmvar.io.options import ReadOptions
+from elmvar.io.planning import Plan, plan_reading
 from elmvar.io.roles import Roles
 from elmvar.io.table import open_table
-from elmvar.io.training import Plan, TrainingRows, plan_reading
+from elmvar.io.training import TrainingRows
 
 
 @dataclass
@@ -46,11 +47,11 @@ def save(tmp_path_factory):
 def understand(save):
     """Read a table as `fit` does."""
 
-    def understand(content, target="y", case_sensitive=False, **flags):
+    def understand(content, target="y", case_sensitive=False, classify=False, **flags):
         named = {k: (flags.pop(k),) for k in list(flags) if k in Roles.__dataclass_fields__}
         roles, options = Roles((target,), **named), ReadOptions(**flags)
         with open_table(save(content), options, roles.named()) as table:
-            plan = plan_reading(table, roles, options, case_sensitive)
+            plan = plan_reading(table, roles, options, case_sensitive, classify)
             rows = TrainingRows(table, plan)
             batch = rows.all_at_once()
         remarks = " ".join([*table.remarks, *plan.remarks])

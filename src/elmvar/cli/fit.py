@@ -84,9 +84,10 @@ def fit(
     scheduler
         A Dask scheduler, such as tcp://host:8786, whose workers make the passes over the rows.
     """
+    from elmvar.io.planning import plan_reading
     from elmvar.io.roles import Roles
     from elmvar.io.table import open_table
-    from elmvar.io.training import TrainingRows, plan_reading
+    from elmvar.io.training import TrainingRows
     from elmvar.io.writing import check_output
 
     if classic:

@@ -81,7 +81,9 @@ def disguised_as_text(table: Any, index: int) -> str | None:
     from elmvar.data import dates, numbers
 
     cells = pl.Series([text.encode(errors="replace").decode() for text in texts])
-    if dates.read_both_ways(cells).select(pl.coalesce(pl.all())).count().item() > MOST * len(cells):
+    if dates.read_both_ways(cells).select(pl.coalesce(dates.ORDERS)).count().item() > MOST * len(
+        cells
+    ):
         return "dates"
     values = numbers.read_both_ways(cells).select(pl.coalesce("point", "comma")).to_series()
     # Whole numbers are often codes.

@@ -6,10 +6,12 @@ DATETIME = pl.Datetime("us")
 _SPREADSHEET_1970 = 25_569  # its number for 1 January 1970
 # Every date starts so, and few other texts do.
 START = (
-    r"^(?:\p{L}{3,10}[-/.,\s]+){0,2}(?:\d{4}|\d\d?(?:\p{L}{1,10}\d*)?|\d{8}T\d+Z?)"
-    r"(?:$|[-/.,:\s年])"
+    r"^(?:\p{L}{3,10}[-/.,\s]+){0,2}(?:\d{4}(?:[QM]\d\d?)?|\d\d?(?:\p{L}{1,10}\d*)?|\d{8}[T_]?\d*Z?)"
+    r"(?:$|[-+/.,:\s年])"
 )
 SHORT = r"^([0-9]{2})[-/.]([0-9]{1,2})[-/.]([0-9]{2})(?:$|[^0-9])"  # either end may be the year
+NAMED_MONTH = r"^(\p{L}{3,10})\.?-([0-9]{2})$"  # Jan-15: the number may be a year or a day
+ORDERS = ("day-first", "month-first", "year-first")
 
 _MONTH_NAMES = (
     "jan january januar janv janvier ene enero",
@@ -27,17 +29,34 @@ _MONTH_NAMES = (
 )
 _MONTHS = {name: str(i) for i, names in enumerate(_MONTH_NAMES, 1) for name in names.split()}
 
+# Hours ahead of UTC. Names that stand for several zones, such as IST, are left out.
+_ZONES = {
+    **dict.fromkeys(("z", "ut", "utc", "gmt", "wet"), 0.0),
+    **{"west": 1, "bst": 1, "cet": 1, "cest": 2, "eet": 2, "sast": 2, "eest": 3, "jst": 9},
+    **{"kst": 9, "awst": 8, "acst": 9.5, "acdt": 10.5, "aest": 10, "aedt": 11, "nzst": 12},
+    **{"nzdt": 13, "edt": -4, "est": -5, "cdt": -5, "cst": -6, "mdt": -6, "mst": -7, "pdt": -7},
+    **{"pst": -8, "akdt": -8, "akst": -9, "hst": -10},
+}
+
 _WEEKDAY = r"^(?:mon|tue|wed|thu|fri|sat|sun)[a-z]*\.?,? "
 _TIME = (
-    r"^(?P<date>.+?)(?:(?:t|:|,? |, ?| at )(?P<hour>[0-9]{1,2}):(?P<minute>[0-9]{2})"
-    r"(?::(?P<second>[0-9]{2}(?:[.,][0-9]+)?))? ?(?P<half>am|pm)?"
-    r" ?(?:z|utc|[a-z]{1,3}t)?(?:[-+][0-9]{1,2}:?(?:[0-9]{2})?)?)?$"
+    r"^(?P<date>.+?)(?:(?:[t:_]|,? |, ?| at )(?P<hour>[0-9]{1,2}):(?P<minute>[0-9]{2})"
+    r"(?::(?P<second>[0-9]{2}(?:[.,][0-9]+)?))? ?(?P<half>am|pm)? ?(?P<zone>z|utc|[a-z]{1,3}t)?"
+    r"(?:(?P<sign>[-+])(?P<ahead>[0-9]{1,2})(?::?(?P<ahead_minutes>[0-9]{2}))?)?)?$"
 )
-# Spellings that are put into a usual order first: 20240131T093000, and the Unix date command's.
-_REORDERED = (
-    (r"^([12][0-9]{3})([0-9]{2})([0-9]{2})t([0-9]{2})([0-9]{2})([0-9]{2})", "$1-$2-$3 $4:$5:$6"),
-    (r"^(\p{L}{3} [0-9]{1,2}) ([0-9:]{8})(?: [a-z]{3,4}| [-+][0-9]{4})? ([0-9]{4})$", "$1 $3 $2"),
-    (r"^([0-9]{1,2}\.[0-9]{1,2}\.[0-9]{4}) ([0-9]{1,2})\.([0-9]{2})$", "$1 $2:$3"),
+_WHOLE_DATE = r"(?:[0-9]{4}[-/.][0-9]{1,2}[-/.][0-9]{1,2}|[0-9]{1,2}[-/.][0-9]{1,2}[-/.][0-9]{2,4})"
+# Spellings that are put into a usual form first, in this order.
+_REWRITTEN = (
+    # 20240131T0930 and 20240131:0930, and a camera's 2024:01:31
+    (r"^([12][0-9]{3}):?([0-9]{2}):?([0-9]{2})[-t:_ ]?([0-9]{2})", "$1-$2-$3 $4"),
+    # 093000, 09.30.00 and 9h30 after a date, and an hour alone
+    (rf"^({_WHOLE_DATE})[t_ ]([0-9]{{1,2}})[-.h]?([0-9]{{2}})[-.]?([0-9]{{2}})", "$1 $2:$3:$4"),
+    (rf"^({_WHOLE_DATE})[t_ ]([0-9]{{1,2}})[.h]?([0-9]{{2}})($|[-+ a-z])", "$1 $2:$3$4"),
+    (rf"^({_WHOLE_DATE})[t_ ]([0-9]{{1,2}})h?($|[+ apzu])", "$1 $2:00$3"),
+    # The Unix date command's
+    (r"^(\p{L}{3} [0-9]{1,2}) ([0-9:]{8}(?: [a-z]{3,4}| [-+][0-9]{4})?) ([0-9]{4})$", "$1 $3 $2"),
+    (r"^([12][0-9]{3})m([0-9]{2})$", "$1-$2"),
+    *((rf"^([12][0-9]{{3}})[- ]?q{q + 1}$", f"$1-{3 * q + 1:02}") for q in range(4)),
 )
 _DAY, _YEAR = r"(?P<day>[0-9]{1,2})", r"(?P<year>[12][0-9]{3}|[0-9]{2})"
 _MONTH, _FULL_YEAR = r"(?P<month>[0-9]{1,2})", r"(?P<year>[12][0-9]{3})"
@@ -71,8 +90,8 @@ _COMMON_TIMES = (
 def read_both_ways(text: pl.Series) -> pl.DataFrame:
     """Columns ``day-first``, ``month-first`` and ``year-first``: the time in that order, or null.
 
-    An offset from UTC is dropped: daily cycles follow the local clock. ``text`` is stripped, and
-    its gaps are null.
+    The times are on the local clock, and ``offset`` is its minutes ahead of UTC, where the cell
+    says. ``text`` is stripped, and its gaps are null.
     """
     for shape, *spellings in _COMMON:
         for time_shape, time in _COMMON_TIMES:
@@ -83,11 +102,11 @@ def read_both_ways(text: pl.Series) -> pl.DataFrame:
                 )
                 times = pl.DataFrame({"day-first": day_first, "month-first": month_first})
                 agreed = pl.when(pl.col("day-first") == pl.col("month-first")).then("day-first")
-                return times.with_columns(agreed.alias("year-first"))
+                return times.with_columns(agreed.alias("year-first"), offset=pl.lit(None, pl.Int64))
 
     cell = text.str.normalize("NFKC").str.to_lowercase().str.replace_all(r"\s+", " ")
     cell = cell.str.replace(_WEEKDAY, "").str.replace(r"([ap])\. ?m\.", "${1}m")
-    for pattern, usual in _REORDERED:
+    for pattern, usual in _REWRITTEN:
         cell = cell.str.replace(pattern, usual)
     parts = cell.str.extract_groups(_TIME).struct.unnest()
     date = pl.col("date")
@@ -100,14 +119,27 @@ def read_both_ways(text: pl.Series) -> pl.DataFrame:
     year, second, first = fields(_EITHER_ORDER)
     short = [date.str.extract(SHORT, group) for group in (1, 2, 3)]
     days = parts.with_columns(plain=plain, since_midnight=_time_of_day())
-    return days.select(
-        (midnight + pl.col("since_midnight")).alias(order)
-        for order, midnight in (
-            ("day-first", pl.coalesce("plain", _midnight(year, second, first))),
-            ("month-first", pl.coalesce("plain", _midnight(year, first, second))),
-            ("year-first", pl.coalesce(_midnight(*short), "plain")),
-        )
+    midnights = (
+        pl.coalesce("plain", _midnight(year, second, first)),
+        pl.coalesce("plain", _midnight(year, first, second)),
+        pl.when(short[0].is_null()).then("plain").otherwise(_midnight(*short)),
     )
+    local = (midnight + pl.col("since_midnight") for midnight in midnights)
+    return days.select(**dict(zip(ORDERS, local, strict=True)), offset=_offset())
+
+
+def _offset() -> pl.Expr:
+    minutes = 60 * pl.col("ahead").cast(int) + pl.col("ahead_minutes").cast(int).fill_null(0)
+    written = pl.when(pl.col("sign") == "-").then(-minutes).otherwise(minutes)
+    named = {name: int(60 * hours) for name, hours in _ZONES.items()}
+    offset = written.fill_null(
+        pl.col("zone").replace_strict(named, default=None, return_dtype=pl.Int64)
+    )
+    return pl.when(offset.abs() < 24 * 60).then(offset)
+
+
+def as_utc(local: pl.Series, offset: pl.Series) -> pl.Series:
+    return (local - (offset * 60_000_000).cast(pl.Duration("us"))).dt.replace_time_zone("UTC")
 
 
 def _midnight(year: pl.Expr, month: pl.Expr, day: pl.Expr) -> pl.Expr:
@@ -138,11 +170,20 @@ def is_season(text: pl.Series) -> pl.Series:
     return ((start.cast(pl.Int64) + 1) % 100 == end.cast(pl.Int64)).fill_null(False)
 
 
-def from_numbers(text: pl.Series) -> pl.Series:
-    """Dates that lost their look: 20240131, or a spreadsheet's days since 1899-12-30."""
-    compact = text.str.extract("^([12][0-9]{7})$").str.to_datetime(
-        "%Y%m%d", time_unit="us", strict=False
+def from_digits(text: pl.Series) -> pl.Series:
+    """20240131, with or without hours, minutes and seconds; the month 202401; the day 2024031."""
+    digits = text.str.extract(r"^((?:19|20)[0-9]{4,12})(?:\.0+)?$")
+    length = digits.str.len_bytes()
+    whole = digits.zip_with(length > 6, digits + "01").str.pad_end(14, "0")
+    times = whole.set((length % 2 == 1).fill_null(False), None)
+    ordinal = digits.set((length != 7).fill_null(False), None)
+    return times.str.to_datetime("%Y%m%d%H%M%S", time_unit="us", strict=False).fill_null(
+        ordinal.str.to_date("%Y%j", strict=False).cast(DATETIME)
     )
+
+
+def from_serial(text: pl.Series) -> pl.Series:
+    """A spreadsheet's days since 30 December 1899."""
     days = text.str.extract(r"^([1-7][0-9]{4}(?:[.,][0-9]+)?)$").str.replace(",", ".")
     seconds = ((days.cast(pl.Float64) - _SPREADSHEET_1970) * 86_400).round().cast(pl.Int64)
-    return compact.fill_null((seconds * 1_000_000).cast(DATETIME))
+    return (seconds * 1_000_000).cast(DATETIME)

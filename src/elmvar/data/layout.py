@@ -111,7 +111,9 @@ class Layout:
         _require_usable("y", y, first_row, False, "Leave those rows out.")
         weight = None if batch.weight is None else _read_weights(batch.weight, len(X), first_row)
         groups = None if batch.groups is None else _read_groups(batch.groups, len(X), first_row)
-        return Chunk(X, y, weight, groups)
+        y_std = None if batch.y_std is None else _read_errors(batch.y_std, y.shape, first_row)
+        sides = None if batch.censored is None else _read_sides(batch.censored, y.shape, first_row)
+        return Chunk(X, y, weight, groups, y_std, sides)
 
 
 def _read_targets(y: Any, duration_unit: DurationUnit = "h") -> tuple[Array, tuple[str, ...]]:
@@ -155,6 +157,39 @@ def _read_weights(weight: Any, n_rows: int, first_row: int) -> Array:
             f"sample_weight is negative, NaN or infinite in {_name_rows(bad, first_row)}. "
             "Weights are frequencies: zero or more."
         )
+    return values
+
+
+def _like_targets(name: str, given: Any, shape: tuple[int, ...]) -> Array:
+    """One number, one for each row, or one for each row and target, as floats (n, t)."""
+    _require_values(name, given)
+    try:
+        values = np.asarray(given, dtype=float)
+    except (TypeError, ValueError):
+        raise ValueError(f"{name} must hold numbers, one for each row.") from None
+    if values.shape not in ((), shape[:1], (shape[0], 1), shape):
+        wanted = f"({shape[0]},)" + f" or {shape}" * (shape[1] > 1)
+        raise ValueError(f"{name} must have shape {wanted}, not {values.shape}.")
+    return np.array(np.broadcast_to(values[:, None] if values.ndim == 1 else values, shape))
+
+
+def _read_errors(y_std: Any, shape: tuple[int, ...], first_row: int) -> Array:
+    values = _like_targets("y_std", y_std, shape)
+    if (bad := np.asarray(~((values >= 0) & (values < _LARGEST)).all(axis=1))).any():
+        raise ValueError(
+            f"y_std is negative, NaN or infinite in {_name_rows(bad, first_row)}. Give each row's "
+            "standard error, or 0 where none is known."
+        )
+    return values
+
+
+def _read_sides(censored: Any, shape: tuple[int, ...], first_row: int) -> Array:
+    meaning = "Give -1 where the truth is below y, 1 where it is above, and 0 where y is exact."
+    values = _like_targets("censored", censored, shape)
+    if np.asarray(censored).dtype == bool:
+        raise ValueError(f"censored holds booleans, and True does not say which side. {meaning}")
+    if (bad := np.asarray(~np.isin(values, (-1, 0, 1)).all(axis=1))).any():
+        raise ValueError(f"censored has other values in {_name_rows(bad, first_row)}. {meaning}")
     return values
 
 

@@ -14,6 +14,20 @@ _PARTS = (
     rf"^(?P<sign>[-+]?) ?(?P<before>{_CURRENCY})? ?(?P<inner>[-(]?) ?(?P<digits>{_DIGITS})"
     rf"(?P<closing>[-)]?) ?(?P<after>{_CURRENCY}|{_UNIT})??(?P<last>\)?)$"
 )
+# Agencies mark a value as estimated, provisional or from another instrument.
+MARK = r"(?: ?[#*†‡^~!?]{1,3}| ?\([a-zA-Z]\)| ?\[[a-zA-Z]\])"
+MARKED = rf"^(?:[*~≈] ?([-+−]?[.,]?[0-9].*)|(.*[0-9%]){MARK})$"
+LIMIT = (
+    r"^(?i:n\.?d\.?|b?dl|lo[dq]|mdl)? ?\(?(?P<side>[<>≤≥＜＞])=? ?(?P<limit>[^()]*[0-9][^()]*)\)?$"
+)
+DOTTED_TIME = r"^([01]?[0-9]|2[0-4])\.([0-5][0-9])\.([0-5][0-9])$"  # or else a date
+
+_AMOUNT = r"([0-9]+(?:\.[0-9]+)?)"
+# Each has the groups sign, days, hours, minutes and seconds.
+_ISO_DURATION = rf"^(-?)P(?:{_AMOUNT}D)?(?:T(?:{_AMOUNT}H)?(?:{_AMOUNT}M)?(?:{_AMOUNT}S)?)?$"
+_DAYS_AND_CLOCK = r"^()(-?[0-9]+) days?,? \+?([0-9]{1,2}):([0-5][0-9]):([0-5][0-9](?:\.[0-9]+)?)$"
+_CLOCK = r"^(-?)()([0-9]{1,5}):([0-5][0-9])(?::([0-5][0-9](?:[.,][0-9]+)?))? ?(?i:[ap]m)?$"
+DURATION = f"{_ISO_DURATION}|{_DAYS_AND_CLOCK}"  # unlike a clock's, these cannot be times of day
 _BARE = r"^[-+]?[0-9.,]+(?:[eE][-+]?[0-9]+)?$"
 
 
@@ -41,7 +55,7 @@ def read_both_ways(text: pl.Series) -> pl.DataFrame:
     Also ``unit``, which is "" for none, and ``mark``, the first point or comma in the cell.
     ``text`` is stripped, and its gaps are null.
     """
-    if text.str.contains(_BARE).all():
+    if text.str.contains(_BARE).all() and not text.str.contains(DOTTED_TIME).any():
         parts = pl.DataFrame({"digits": text}).with_columns(unit=pl.lit(""), factor=pl.lit(1.0))
     else:
         parts = _take_apart(text)
@@ -82,6 +96,11 @@ def _take_apart(text: pl.Series) -> pl.DataFrame:
         .str.normalize("NFKC")
         .str.replace_many({"−": "-", "–": "-", "’": "'", "\u200b": "", "\u200e": ""})
         .str.replace(r"""^(?:="(.*)"|'(.*))$""", "${1}${2}")  # ways to keep Excel from converting
+        .str.replace(MARKED, "${1}${2}")
+        .str.replace(DOTTED_TIME, "$1:$2:$3")
+        .str.replace(r"^([0-9]{1,2}) ?h ?([0-5][0-9])$", "$1:$2")
+        .str.replace(r"^([0-9:]{1,8}) ?(?i:([ap])\.? ?m\.?)$", "$1 ${2}m")
+        .str.replace(r"^([0-9]{1,2}) ((?i:[ap])m)$", "$1:00 $2")
         .str.replace(r"([0-9])[dD]([-+][0-9]+)$", "${1}e${2}")  # Fortran's exponent
         .str.replace(r"^\((.*)\)$", "-${1}")
         .str.replace(rf"^(?:({_CURRENCY}) *-|- +({_CURRENCY}))$", "0 ${1}${2}")  # accountants' zero
@@ -93,17 +112,11 @@ def _take_apart(text: pl.Series) -> pl.DataFrame:
     unit = pl.coalesce("before", "after", pl.lit(""))
     well_formed = signs.is_in(["", "+", "-", "()"]) & ~unit.is_in(["st", "nd", "rd", "th"])
     well_formed &= ~pl.col("hyphenated")
-    clock = pl.col("cell").str.extract_groups(
-        r"^([0-9]{1,5}):([0-5][0-9])(?::([0-5][0-9](?:\.[0-9]+)?))? ?(?i:([ap])m)?$"
-    )
-    hour, minute, second = (clock.struct.field(i).cast(pl.Float64) for i in "123")
-    is_pm = clock.struct.field("4").str.to_lowercase() == "p"
-    hour = (hour % 12 + 12 * is_pm.cast(pl.Float64)).fill_null(hour)
     return (
         cells.select(
             candidate.str.extract_groups(_PARTS).alias("parts"),
             hyphenated=pl.col("cell").str.contains(r"[0-9]-\p{L}"),  # 4-door is not minus four
-            hours=hour + minute / 60 + second.fill_null(0) / 3600,
+            hours=_hours(cells["cell"]),
         )
         .unnest("parts")
         .select(
@@ -113,3 +126,20 @@ def _take_apart(text: pl.Series) -> pl.DataFrame:
             factor=pl.when(signs.is_in(["-", "()"])).then(-1.0).otherwise(1.0),
         )
     )
+
+
+def _hours(cells: pl.Series) -> pl.Series:
+    """Times of day and durations: 13:30, 1:30 PM, PT13H30M, and pandas' 0 days 13:30:00."""
+    hours = pl.repeat(None, len(cells), dtype=pl.Float64, eager=True)
+    for pattern in (_CLOCK, _ISO_DURATION, _DAYS_AND_CLOCK):
+        if (fits := cells.str.contains(pattern) & cells.str.contains("[0-9]")).any():
+            sign, *parts = cells.str.extract_groups(pattern).struct.unnest()
+            day, hour, minute, second = (
+                part.str.replace(",", ".").cast(pl.Float64, strict=False).fill_null(0)
+                for part in parts
+            )
+            is_pm = cells.str.extract("(?i)([ap])m$").str.to_lowercase() == "p"
+            hour = (hour % 12 + 12 * is_pm.cast(pl.Float64)).fill_null(hour)
+            total = 24 * day + hour + minute / 60 + second / 3600
+            hours = total.zip_with(sign == "", -total).zip_with(fits.fill_null(False), hours)
+    return hours

@@ -4,7 +4,6 @@ import math
 from collections import Counter
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass, field
-from datetime import date
 from typing import cast
 
 import polars as pl
@@ -12,46 +11,22 @@ import polars as pl
 from elmvar.data import dates, numbers
 from elmvar.data.kinds import Decimal, Kind
 from elmvar.io import limits
+from elmvar.io.date_evidence import DateEvidence
 from elmvar.io.gaps import NUMBER_GAPS, numbers_without_gaps, without_gaps
-from elmvar.io.readings import BOOLEANS, as_text, is_readable, labels, native_kind, native_numbers
+from elmvar.io.readings import (
+    BOOLEANS,
+    as_text,
+    is_readable,
+    labels,
+    native_kind,
+    native_numbers,
+    split_limits,
+)
 from elmvar.io.table import Table
 from elmvar.progress import report
 
-
-@dataclass
-class ShortDates:
-    """Dates such as 24-01-15, which may have the year at either end."""
-
-    starts: set[str] = field(default_factory=set)
-    ends: set[str] = field(default_factory=set)
-    year_first_fails: bool = False
-    only_year_first: bool = False
-
-    def add(self, cells: pl.Series, times: pl.DataFrame) -> None:
-        starts, _, ends = cells.str.extract_groups(dates.SHORT).struct.unnest()
-        as_usual = times["day-first"].is_not_null() | times["month-first"].is_not_null()
-        year_first = times["year-first"].is_not_null()
-        self.starts.update(starts.drop_nulls().unique())
-        self.ends.update(ends.drop_nulls().unique())
-        self.year_first_fails |= (as_usual & ~year_first).any()
-        self.only_year_first |= (year_first & ~as_usual).any()
-
-    @property
-    def may_be_year_first(self) -> bool:
-        return bool(self.starts) and not self.year_first_fails
-
-    @property
-    def look_year_first(self) -> bool:
-        """Days vary more than years do, unless all are a month's first or last."""
-        if not self.may_be_year_first:
-            return False
-        if self.only_year_first:
-            return True
-        # Month ends would be the years 2028 to 2031, and records are of the past.
-        if self.starts == {"01"} or max(self.starts) > f"{date.today():%y}":
-            return False
-        monthly = self.ends == {"01"} and min(self.starts) > "12"
-        return monthly or len(self.ends) > max(2, len(self.starts))
+ENOUGH_DATES = 13  # more than the months of one year, which could be a run of serial numbers
+_FIRST_MONTH = 190_001
 
 
 @dataclass
@@ -69,7 +44,11 @@ class Evidence:
     # Cells that make sense in two ways: numbers by the mark they hold, and "date".
     doubts: Counter[str] = field(default_factory=Counter)
     marks: set[str] = field(default_factory=set)  # that may be thousands separators
-    short_dates: ShortDates = field(default_factory=ShortDates)
+    calendar: DateEvidence = field(default_factory=DateEvidence)
+    digit_dates: set[float] | None = field(default_factory=set)  # some, if all are like 20240131
+    marked: Counter[str] = field(default_factory=Counter)  # numbers such as 44.6#, by an example
+    limits: int = 0  # cells such as <2
+    word: str = ""  # the first cell that is neither number nor date
     hundreds: bool = False  # three digits and no mark, as 987 is beside 1.234
     padded: bool = False  # leading zeros, as in a postcode
     magnitude: float = 0.0  # the sum of the numbers' sizes
@@ -86,6 +65,8 @@ class Evidence:
             self._add_plain(numbers_without_gaps(native_numbers(cells), missing))
         elif self.native in ("boolean", "date"):
             self.filled += cells.count()
+            if zone := getattr(cells.dtype, "time_zone", None):
+                self.calendar.zones[zone] += cells.count()
         elif not self._try_plain(cells := as_text(cells), missing):
             text = without_gaps(cells, NUMBER_GAPS, missing)
             if not self._try_plain(text, missing):
@@ -120,7 +101,16 @@ class Evidence:
         if len(present):
             self.lowest = min(self.lowest, cast(float, present.min()))
             self.highest = max(self.highest, cast(float, present.max()))
+            self._watch_digit_dates(present)
         self._follow(values)
+
+    def _watch_digit_dates(self, values: pl.Series) -> None:
+        if self.digit_dates is None:
+            return
+        if self.lowest < _FIRST_MONTH or dates.from_digits(values.cast(pl.String)).has_nulls():
+            self.digit_dates = None
+        else:
+            self.digit_dates.update(values.unique().head(ENOUGH_DATES))
 
     def _follow(self, values: pl.Series) -> None:
         """Watch for the marks of an identifier."""
@@ -138,21 +128,26 @@ class Evidence:
     def _add_spelled(self, text: pl.Series) -> None:
         self.filled += len(text)
         self.distinct = self.counting = False
-        tally = text.alias("cell").value_counts(name="n")
+        tally = text.to_frame("cell").group_by("cell", maintain_order=True).len("n")
         tally = tally.hstack(numbers.read_both_ways(tally["cell"]))
         is_number = pl.col("point").is_not_null() | pl.col("comma").is_not_null()
         self._add_numbers(tally.filter(is_number))
-        rest = tally.filter(~is_number)
+        marked = tally.filter(is_number & pl.col("cell").str.contains(numbers.MARKED))
+        if marked.height:
+            self.marked[next(iter(self.marked), marked["cell"][0])] += int(marked["n"].sum())
+        rest = tally.filter(~is_number | pl.col("cell").str.contains(numbers.DOTTED_TIME))
+        self.word = self.word or next(iter(tally.filter(~is_number)["cell"]), "")
+        self.limits += _total(rest, pl.col("cell").str.contains(numbers.LIMIT))
         words = rest["cell"].str.normalize("NFKC").str.to_lowercase()
         self.booleans += int(rest["n"].filter(words.is_in(list(BOOLEANS))).sum())
         rest = rest.filter(pl.col("cell").str.contains(dates.START))
         if rest.height:
             self.seasons += int(rest["n"].filter(dates.is_season(rest["cell"])).sum())
             both = dates.read_both_ways(rest["cell"]).with_columns(n=rest["n"])
-            self.dates += _total(both, pl.any_horizontal(pl.exclude("n").is_not_null()))
+            self.dates += _total(both, pl.coalesce(dates.ORDERS).is_not_null())
             self._add_proofs(both, "day-first", "month-first")
             self.doubts["date"] += _total(both, pl.col("day-first") != pl.col("month-first"))
-            self.short_dates.add(rest["cell"], both)
+            self.calendar.add(rest["cell"], both)
 
     def _add_numbers(self, tally: pl.DataFrame) -> None:
         if not tally.height:
@@ -179,15 +174,21 @@ def _total(tally: pl.DataFrame, where: pl.Expr) -> int:
 
 
 def gather_evidence(
-    table: Table, needed: Collection[str], missing: Sequence[str]
+    table: Table, needed: Collection[str], missing: Sequence[str], censored: Collection[str] = ()
 ) -> dict[str, Evidence]:
-    """For every readable column. Of those not ``needed``, the first rows show the file's style."""
+    """For every readable column. Of those not ``needed``, the first rows show the file's style.
+
+    In the ``censored`` columns, a cell such as <2 counts as its limit.
+    """
     found = {column: Evidence() for column, dtype in table.schema.items() if is_readable(dtype)}
     done = 0
     for chunk in table.chunks():
         for column, evidence in found.items():
             if column in needed or not done:
-                evidence.add(chunk.cells[column], missing)
+                cells = chunk.cells[column]
+                evidence.add(
+                    split_limits(cells, missing)[0] if column in censored else cells, missing
+                )
         done += chunk.cells.height
         report("Working out the columns", done, table.n_rows)
     return found

@@ -6,7 +6,8 @@ import polars as pl
 
 GAPS = frozenset(
     {"", "na", "n/a", "#n/a", "#na", "<na>", "?", "null", "#null!", "nan", "-nan", "nat", "\\n"}
-    | {"#div/0!", "#value!", "#ref!", "#name?", "#num!", "#nv", "#wert!"}
+    | {"#div/0!", "#value!", "#ref!", "#name?", "#num!", "#spill!", "#calc!", "#field!"}
+    | {"#nv", "#wert!", "#bezug!", "#zahl!", "#valeur!", "#n/d", "#¡valor!", "#¡div/0!"}
 )
 # Among categories these may be one of them: "none" is a treatment, and "-" a test result.
 NUMBER_GAPS = GAPS | {"none", "missing", "n.a.", "-", "--", "---", "–", "—", "."}
@@ -18,7 +19,7 @@ def without_gaps(cells: pl.Series, gaps: frozenset[str], missing: Sequence[str])
     spellings = sorted(gaps | {word.strip().lower() for word in missing})
     is_gap = text.str.to_lowercase().is_in(spellings)
     if codes := missing_codes(missing):
-        is_gap |= text.str.replace(",", ".").cast(pl.Float64, strict=False).is_in(codes)
+        is_gap |= _is_code(text.str.replace(",", ".").cast(pl.Float64, strict=False), codes)
     return text.set(is_gap.fill_null(False), None)
 
 
@@ -26,8 +27,15 @@ def numbers_without_gaps(numbers: pl.Series, missing: Sequence[str]) -> pl.Serie
     """Floats with null for NaN and for the user's ``missing`` codes."""
     numbers = numbers.fill_nan(None)
     if codes := missing_codes(missing):
-        return numbers.set(numbers.is_in(codes).fill_null(False), None)
+        return numbers.set(_is_code(numbers, codes).fill_null(False), None)
     return numbers
+
+
+def _is_code(numbers: pl.Series, codes: list[float]) -> pl.Series:
+    """A code such as -999.9 has other last digits once it has been held in single precision."""
+    single = pl.Series([code for code in codes if code % 1 or abs(code) > 2**53], dtype=pl.Float32)
+    single = single.filter(single.is_finite() & (single != 0))
+    return numbers.is_in(codes) | numbers.cast(pl.Float32).is_in(single.implode())
 
 
 def missing_codes(missing: Sequence[str]) -> list[float]:

@@ -3,132 +3,28 @@
 import re
 from collections import Counter
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
 from itertools import chain
 
 import polars as pl
 
 from elmvar.io import limits
 from elmvar.io.gaps import NUMBER_GAPS
-from elmvar.io.names import count, fold, listing, quote, skeleton, tidy
+from elmvar.io.names import count, listing, quote, tidy
 from elmvar.io.subtotals import Subtotals
+from elmvar.io.surroundings import FIGURE, Row, Shape, count_unit_rows, figure_columns, find_header
 
-HEAD_ROWS = 200  # the header is sought among so many
+HEAD_ROWS = 400  # the header is sought among so many
 LINE = "\0line"  # no cell holds a NUL, so no column has this name
 
-_FOOT_ROWS = 20  # notes below a table are seldom longer
-_TYPED_ROWS = 30  # enough to tell a column of numbers from one of words
-_FIGURE = re.compile(r"[-+−($€£¥\s]*[.,]?\d[\d\s.,:/'%$€£)-]*(?:[eE][-+]?\d+)?")
-_STARTS_AS_NUMBER = re.compile(r"\W*(?:[A-Z]{3} ?\W*)?\d(?!/|0\^)")  # unlike 1/s and 10^3 m
-_TOTAL = re.compile(r"(grand |sub)?totals?|totale|totaal|sum|summe|somme|suma|gesamt|合计|合計")
-_AVERAGE = re.compile(r"average|mean|median")
-# Alone, one of these may be a case: Max is a name, and SD a state.
-_STATISTIC = re.compile(
-    r"(min|max)(imum)?|s\.?[de]\.?m?|st(d|andard)?\.? ?(dev(iation)?|err(or)?)?\.?|var(iance)?"
-    r"|avg|mode|range|count|n|cv|mittelwert|moyenne"
-)
-
-Row = list[str]
-
-
-@dataclass(frozen=True)
-class Header:
-    """Where a table starts among the first rows of a file."""
-
-    position: int  # of the header, or of the first data row when there is no header
-    cells: Row  # empty when there is no header
-    matches: int  # how many of the expected names it holds
-
-    @property
-    def body(self) -> int:
-        return self.position + bool(self.cells)
+_FOOT_ROWS = 100  # a legend below a table is seldom longer
+_FEWEST_ROWS, _STUDIED_CELLS = 12, 50_000  # of a wide table, fewer rows are studied one by one
+_MOST_TOLD = 3  # rows below the table that get a remark each
 
 
 def head_rows(records: pl.DataFrame) -> list[Row]:
-    return [[cell.strip() for cell in row] for row in records["cells"].head(HEAD_ROWS).to_list()]
-
-
-def find_header(rows: list[Row], expected: Sequence[str]) -> Header:
-    """The row with most of the ``expected`` names, or else the first that is as full as the data.
-
-    ``rows`` has at least one row, and none that is blank.
-    """
-    wanted = {skeleton(name) for name in expected}
-    words = [{cell for cell in row if cell and not _is_figure(cell)} for row in rows]
-    # A number can be a column's name, such as a wavelength, but alone it shows nothing.
-    scores = [
-        (len(wanted & {skeleton(cell) for cell in row if cell}), len(row_words))
-        if row_words
-        else (0, 0)
-        for row, row_words in zip(rows, words, strict=True)
-    ]
-    best = scores.index(max(scores))
-    if scores[best][0]:
-        return Header(best, rows[best], scores[best][0])
-
-    filled = [sum(map(bool, row)) for row in rows]
-    usual = max(Counter(filled).items(), key=lambda item: (item[1], item[0]))[0]
-    first = next(i for i, n in enumerate(filled) if n >= usual or (n == usual - 1 and n > 1))
-    row, below = rows[first], rows[first + 1 :]
-    numbered = row == [str(i) for i in range(len(row))] and len(row) > 2
-    figures = _figure_columns(below) if below else range(len(row))
-    like_data = [_is_figure(row[i]) or _is_gap(row[i]) for i in figures if i < len(row)]
-    if like_data and all(like_data) and not numbered:
-        return Header(first, [], 0)
-    return Header(first, row, len(wanted & set(row)))
-
-
-def _is_figure(cell: str) -> bool:
-    return _FIGURE.fullmatch(cell) is not None
-
-
-def _is_gap(cell: str) -> bool:
-    return cell.lower() in NUMBER_GAPS
-
-
-def _is_value(cell: str) -> bool:
-    return _is_figure(cell) or _is_gap(cell)
-
-
-def _label(row: Row) -> str:
-    return fold(next(filter(None, row), "")).partition("(")[0].rstrip(": ")
-
-
-def _is_among_summaries(above: list[Row], below: list[Row]) -> bool:
-    """Whether the rows round one show that its label, such as SD, is a statistic's.
-
-    Codes do not vouch for each other, since N and SE are also directions. Nor does a total below:
-    the last case stands above it.
-    """
-    before, after = [_label(row) for row in above[-3:]], [_label(row) for row in below[:3]]
-    return any(map(_TOTAL.fullmatch, before)) or any(
-        _AVERAGE.fullmatch(label) or (len(label) > 2 and _STATISTIC.fullmatch(label))
-        for label in before + after
-    )
-
-
-def _figure_columns(rows: list[Row]) -> list[int]:
-    """The columns that hold mostly numbers or dates."""
-    balance: Counter[int] = Counter()
-    for row in rows[:_TYPED_ROWS]:
-        for i, cell in enumerate(row):
-            if not _is_gap(cell):
-                balance[i] += 1 if _is_figure(cell) else -1
-    return [i for i, lead in balance.items() if lead > 0]
-
-
-def _is_units_row(row: Row, below: list[Row]) -> bool:
-    """Words above every column of numbers, and nothing that the other columns hold."""
-    figures = _figure_columns(below)
-    above = [row[i] for i in figures if i < len(row)]
-    words = [cell for cell in above if not _is_gap(cell)]
-    seen_below = any(
-        not _is_gap(cell) and any(other[i : i + 1] == [cell] for other in below)
-        for i, cell in enumerate(row)
-    )
-    if not words or seen_below or any(map(_STARTS_AS_NUMBER.match, above)):
-        return False
-    return len(words) > 1 or words[0][0] in "([" or sum(not _is_gap(c) for c in row) == 1 < len(row)
+    cells = records["cells"].head(HEAD_ROWS)
+    n_rows = max(_FEWEST_ROWS, int((cells.list.len().cum_sum() <= _STUDIED_CELLS).sum()))
+    return [[cell.strip() for cell in row] for row in cells.head(n_rows).to_list()]
 
 
 def drop_blank(records: pl.DataFrame) -> pl.DataFrame:
@@ -160,7 +56,7 @@ class Layout:
         body = header.body
         if header.position:
             self.remarks.append(f"Skipped {count(header.position, unit)} above the table.")
-        if header.cells and len(rows) > body + 2 and _is_units_row(rows[body], rows[body + 1 :]):
+        for _ in range(count_unit_rows(rows[body:]) if header.cells else 0):
             units = listing(filter(None, rows[body]), 4)
             self.remarks.append(f"Skipped {unit} {head['line'][body]}, taken for units: {units}.")
             body += 1
@@ -168,6 +64,12 @@ class Layout:
         self._subtotals = Subtotals()
         self._header = _aligned(header.cells, rows[body:])
         self._name_columns(len(self._header or rows[body]))
+        figures = figure_columns(rows[body:])
+        self._shape = Shape(len(self.columns), self._needed, len(self.unnamed), figures)
+        self._told_remarks = False
+        written = {cell.strip(): cell for cell in head["cells"][header.position]}
+        titles = zip(self.columns, self._header, strict=False)
+        self.headings = {c: heading for c, t in titles if (heading := written.get(t, t)) != c}
 
     def _name_columns(self, width: int) -> None:
         titles = [tidy(cell) for cell in self._header] or [""] * width
@@ -200,54 +102,38 @@ class Layout:
 
     def _drop_footer(self, records: pl.DataFrame) -> pl.DataFrame:
         """Drop totals and notes from below the table."""
-        tail = records.tail(HEAD_ROWS)
-        rows, lines = head_rows(tail), tail["line"].to_list()
-        end = len(rows)
-        while end > max(1, len(rows) - _FOOT_ROWS):
-            if not self._is_footer(rows[:end], lines[:end], rows[end:]):
+        n_rows = len(head_rows(records.tail(HEAD_ROWS).reverse()))
+        tail = records.tail(n_rows)
+        rows = [[cell.strip() for cell in row] for row in tail["cells"].to_list()]
+        lines, end = tail["line"].to_list(), n_rows
+        while end > max(1, n_rows - _FOOT_ROWS):
+            if not self._shape.is_footer(rows[:end], lines[:end], rows[end:]):
                 break
             end -= 1
-        for row, line in zip(rows[end:], lines[end:], strict=True):
+        for row, line in list(zip(rows[end:], lines[end:], strict=True))[:_MOST_TOLD]:
             label = quote(next(filter(None, row)), 30)
             self.remarks.append(f"Skipped {self._unit} {line} below the table: {label}.")
-        return records.head(records.height - len(rows) + end)
-
-    def _is_footer(self, rows: list[Row], lines: list[int], below: list[Row]) -> bool:
-        """Whether the last of ``rows`` is a total, or a note by itself."""
-        *above, row = rows
-        filled = [(i, cell) for i, cell in enumerate(row) if cell]
-        column, label = filled[0]
-        word = _label(row)
-        is_statistic = _STATISTIC.fullmatch(word) and _is_among_summaries(above, below)
-        if is_statistic or _TOTAL.fullmatch(word) or _AVERAGE.fullmatch(word):
-            others = [other[column] for other in above if len(other) > column]
-            # Where the rest of the row names things too, "total" is just one of the categories.
-            figures_only = all(_is_value(cell) for _, cell in filled[1:])
-            return figures_only and label not in others
-        if len(filled) > 1 or _is_figure(label) or _is_gap(label) or self._needed == 1:
-            return False
-        if len(row) < self._needed:
-            return " " in label or label.startswith("#") or lines[-1] > lines[-2] + 1
-        lone = [sum(map(bool, other)) == 1 for other in rows]
-        first_lone = len(lone) - lone[::-1].index(False) if False in lone else 0
-        set_apart = first_lone > 0 and lines[first_lone] > lines[first_lone - 1] + 1
-        return set_apart and self._needed - len(self.unnamed) > 2
+        if (n_more := n_rows - end - _MOST_TOLD) > 0:
+            self.remarks.append(f"Skipped {count(n_more, f'more {self._unit}')} after that.")
+        return records.head(records.height - n_rows + end)
 
     def _to_columns(self, records: pl.DataFrame) -> pl.DataFrame:
         width, cells = len(self.columns), pl.col("cells")
         if (records["cells"].list.len() != width).any():
             records = records.filter(self._is_whole_row(records))
+        self._check_cell_length(records)
         table = records.select(
             pl.col("line").alias(LINE),
             *(cells.list.get(i, null_on_oob=True).alias(c) for i, c in enumerate(self.columns)),
         )
-        self._check_cell_length(table)
         return self._drop_subtotals(self._drop_repeated_headers(table))
 
     def _is_whole_row(self, records: pl.DataFrame) -> pl.Series:
         """False for comments; a row of data with too many or too few cells is an error."""
         cells, width = records["cells"], len(self.columns)
         beyond = cells.list.slice(width).list.join("").str.strip_chars() != ""
+        if beyond.any():
+            beyond &= ~self._ends_in_remark(records, beyond)
         ragged = beyond | (cells.list.len() < self._needed)
         comment = ragged & cells.list.first().str.contains(r"^\s*#(\s|$)")
         if (ragged & ~comment).any():
@@ -263,14 +149,39 @@ class Layout:
             )
         return ~comment
 
-    def _check_cell_length(self, table: pl.DataFrame) -> None:
-        for column in table.drop(LINE):
-            if (column.str.len_bytes() > limits.MAX_CELL_CHARACTERS).any():
-                for line in table[LINE].filter(column.str.len_chars() > limits.MAX_CELL_CHARACTERS):
-                    raise ValueError(
-                        f"{self._name}, {self._unit} {line}: a cell of {quote(column.name)} has "
-                        f"more than {limits.MAX_CELL_CHARACTERS:,} characters."
-                    )
+    def _ends_in_remark(self, records: pl.DataFrame, too_long: pl.Series) -> pl.Series:
+        """Rows with words after a last number. A stray separator would push that number along."""
+        cells, width = records["cells"], len(self.columns)
+
+        def cell(index: int) -> pl.Series:
+            return cells.list.get(index, null_on_oob=True).str.strip_chars()
+
+        remarked = too_long & cell(width).str.contains(r"^[(\[#*]? ?(?:\p{L}|$)")
+        remarked &= ~cell(width).str.to_lowercase().is_in(NUMBER_GAPS)
+        remarked &= width - 1 in self._shape.figures
+        for index in self._shape.figures:
+            is_gap = cell(index).str.to_lowercase().is_in(NUMBER_GAPS)
+            remarked &= is_gap | cell(index).str.contains(f"^{FIGURE}$")
+        remarked = remarked.fill_null(False)
+        if remarked.any() and not self._told_remarks:
+            line, row = records.filter(remarked).row(0)
+            self._told_remarks = True
+            self.remarks.append(
+                f"Skipped remarks after the last column, such as {quote(' '.join(row[width:]))} "
+                f"in {self._unit} {line}."
+            )
+        return remarked
+
+    def _check_cell_length(self, records: pl.DataFrame) -> None:
+        lengths = records["cells"].list.eval(pl.element().str.len_chars())
+        for line, row in records.filter(
+            lengths.list.max() > limits.MAX_CELL_CHARACTERS
+        ).iter_rows():
+            column = max(zip(map(len, row), self.columns, strict=False))[1]
+            raise ValueError(
+                f"{self._name}, {self._unit} {line}: a cell of {quote(column)} has more than "
+                f"{limits.MAX_CELL_CHARACTERS:,} characters."
+            )
 
     def _drop_repeated_headers(self, table: pl.DataFrame) -> pl.DataFrame:
         """Files that were joined end to end repeat their header."""

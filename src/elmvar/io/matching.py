@@ -6,7 +6,7 @@
 """
 
 import os
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from typing import Any
@@ -15,14 +15,17 @@ import polars as pl
 
 from elmvar.io.evidence import gather_evidence
 from elmvar.io.fingerprint import Fingerprint
-from elmvar.io.names import count, find_name, hint, listing, quote, require_name
+from elmvar.io.names import count, find_names, hint, listing, quote, require_name
 from elmvar.io.notes import Reading, TableNotes
 from elmvar.io.options import ReadOptions
+from elmvar.io.planning import Plan, plan_other_roles
 from elmvar.io.readings import ColumnReader
-from elmvar.io.sniffing import Conventions
+from elmvar.io.remarks import remarks_on_cells
+from elmvar.io.roles import Roles, is_stored_index
+from elmvar.io.sniffing import Conventions, column_kind
 from elmvar.io.summaries import TotalCheck
 from elmvar.io.table import Chunk, Table, open_table
-from elmvar.io.training import NUMBERS_ONLY
+from elmvar.io.training import NUMBERS_ONLY, TrainingRows
 from elmvar.progress import report
 
 
@@ -36,28 +39,44 @@ class ModelColumns:
     numbers_only: bool
     missing: tuple[str, ...]
     fingerprint: Fingerprint | None
+    classify: bool = False
 
     @staticmethod
     def of(model: Any) -> "ModelColumns":
-        notes, summary = TableNotes.from_json(model._notes), model.summary_
+        notes = TableNotes.from_json(model._notes)
+        layout, classes = model._layout, getattr(model, "classes_", None)
 
-        def reading(name: str, kind: Any) -> Reading:
-            noted = notes.readings.get(name, Reading(kind))
-            return replace(noted, duration_unit=model._layout.duration_unit)
+        def reading(name: str, usual: Reading, **known: Any) -> Reading:
+            noted = notes.readings.get(name, usual)
+            return replace(noted, duration_unit=layout.duration_unit, **known)
 
+        inputs = {
+            name: reading(name, Reading(kind), zone=zone, untyped=index in layout.untyped)
+            for index, (name, kind, zone) in enumerate(
+                zip(layout.labels, layout.kinds, layout.zones, strict=True)
+            )
+        }
+        target = Reading("number") if classes is None else _class_reading(classes.tolist())
         return ModelColumns(
-            inputs={name: reading(name, kind) for name, kind in summary["inputs"].items()},
-            targets={name: reading(name, "number") for name in model.target_names_},
-            named=hasattr(model, "feature_names_in_"),
-            numbers_only=summary["estimator"] == "ClassicELM",
+            inputs=inputs,
+            targets={name: reading(name, target) for name in layout.target_names},
+            named=layout.names is not None,
+            numbers_only=layout.numeric_only,
             missing=notes.missing,
             fingerprint=notes.fingerprint,
+            classify=classes is not None,
         )
 
     def for_model(self, inputs: pl.DataFrame) -> Any:
         """Typed inputs in the form that the model was fitted on."""
         inputs = inputs.cast(pl.Float64) if self.numbers_only else inputs
         return inputs if self.named else inputs.to_numpy()
+
+
+def _class_reading(classes: list[Any]) -> Reading:
+    if isinstance(classes[0], str):
+        return Reading("text", spellings=tuple(classes))
+    return Reading("boolean" if isinstance(classes[0], bool) else "number")
 
 
 @dataclass(frozen=True)
@@ -70,8 +89,8 @@ class Rows:
     X: Any  # ``inputs``, ready for the model
 
 
-class MatchedTable:
-    """A table whose every needed cell has been read and checked. Iterate over it for `Rows`."""
+class Matching:
+    """Which of a table's columns are the model's, and how to read them."""
 
     def __init__(
         self,
@@ -79,51 +98,49 @@ class MatchedTable:
         model: ModelColumns,
         options: ReadOptions,
         targets: Sequence[str] | None = None,
+        others: Collection[str] = (),
     ) -> None:
+        """``others`` are columns with another part, such as weights."""
         self.table, self.model = table, model
         self.remarks = list(table.remarks)
         self._targets = _match_targets(table, model, targets) if targets is not None else {}
-        self.sources = self._match_inputs() | self._targets  # the file's column for each name
+        self.sources = self._match_inputs(others) | self._targets  # the file's column for each name
         missing = (*model.missing, *options.missing)
-        evidence = gather_evidence(table, {*self.sources.values()}, missing)
+        needed, censored = (
+            {*self.sources.values()},
+            () if model.classify else self._targets.values(),
+        )
+        self.evidence = evidence = gather_evidence(table, {*needed, *others}, missing, censored)
         if odd := [column for column in self.sources.values() if column not in evidence]:
             raise ValueError(f"In {table.name}, {listing(odd)} holds no numbers, text or dates.")
-        conventions = Conventions(evidence, table.separator, options)
+        self.conventions = conventions = Conventions(evidence, table.separator, options)
         self.readers: dict[str, ColumnReader] = {}
         for name, trained in (model.inputs | model.targets).items():
             if column := self.sources.get(name):
+                seen = evidence[column]
                 reading = conventions.reading(column, trained.kind, trained)
+                if trained.untyped and column_kind(seen) != trained.kind:
+                    reading = trained
                 self.readers[name] = ColumnReader(column, reading, missing)
-                if reading.scale != 1:
-                    example = "25% as 25" if reading.scale > 1 else "25 as 25%"
-                    self.remarks.append(f"In {quote(column)}, read {example}, to match training.")
-                if table.n_rows > 1 and not evidence[column].filled and name in model.inputs:
+                self.remarks += remarks_on_cells(column, seen, reading, later=True)
+                if table.n_rows > 1 and not seen.filled and name in model.inputs:
                     self.remarks.append(f"Column {quote(column)} is empty.")
         decimals = {conventions.decimal, *(r.reading.decimal for r in self.readers.values())}
         self.decimal_comma = "comma" in decimals and "point" not in decimals
-        self._kept = []
-        done = 0
-        totals = {name: TotalCheck(column) for name, column in self._targets.items()}
-        for chunk in table.chunks():
-            typed = self._typed(chunk)
-            self._kept.append(table.spool.keep(typed))
-            for name, check in totals.items():
-                check.add(chunk, typed[name])
-            done += chunk.cells.height
-            report("Checking the cells", done, table.n_rows)
-        for check in totals.values():
-            self.remarks += check.finish()
 
-    def _match_inputs(self) -> dict[str, str]:
+    def _match_inputs(self, others: Collection[str]) -> dict[str, str]:
         table, names = self.table, list(self.model.inputs)
-        free = [column for column in table.columns if column not in self._targets.values()]
+        taken = {*self._targets.values(), *({*others} - {*names})}
+        free = dict.fromkeys(column for column in table.columns if column not in taken)
         # A column that is exactly one input's name cannot also stand in for another's.
         spare = [column for column in free if column not in self.model.inputs]
-        found = {n: n if n in free else find_name(n, spare) for n in names}
+        unsure = [name for name in names if name not in free]
+        found = {n: n for n in names} | dict(zip(unsure, find_names(unsure, spare), strict=True))
         absent = [name for name, column in found.items() if column is None]
         if not absent and len(set(found.values())) == len(found):
             return {name: str(column) for name, column in found.items()}
         if not self.model.named:
+            free = dict.fromkeys(column for column in free if not is_stored_index(column))
             if len(free) != len(names):
                 raise ValueError(
                     f"The model was fitted on {count(len(names), 'unnamed column')}, and "
@@ -133,7 +150,7 @@ class MatchedTable:
             self.remarks.append("The model has no column names, so columns go by position.")
             return dict(zip(names, free, strict=True))
         absent = absent or [name for name, column in found.items() if column != name]
-        unused = [column for column in spare if column not in found.values()]
+        unused = sorted(dict.fromkeys(spare).keys() - found.values())
         suggestion = hint(absent[0], unused) if unused else ""
         if not suggestion.startswith("Did"):
             suggestion = f"Its columns are {listing(table.columns)}."
@@ -144,13 +161,46 @@ class MatchedTable:
             f"{table.name} lacks the {noun} {listing(absent)}, which the model needs. {suggestion}"
         )
 
+
+class MatchedTable(Matching):
+    """A table whose every needed cell has been read and checked. Iterate over it for `Rows`."""
+
+    def __init__(
+        self,
+        table: Table,
+        model: ModelColumns,
+        options: ReadOptions,
+        targets: Sequence[str] | None = None,
+    ) -> None:
+        super().__init__(table, model, options, targets)
+        self._kept = []
+        self._n_censored = done = 0
+        totals = {} if model.classify else {n: TotalCheck(c) for n, c in self._targets.items()}
+        for chunk in table.chunks():
+            typed = self._typed(chunk)
+            self._kept.append(table.spool.keep(typed))
+            for name, check in totals.items():
+                check.add(chunk, typed[name])
+            done += chunk.cells.height
+            report("Checking the cells", done, table.n_rows)
+        for check in totals.values():
+            self.remarks += check.finish()
+        if self._n_censored:
+            self.remarks.append(
+                f"Left out {count(self._n_censored, 'observed value')} given only as a limit, such "
+                "as <2. The rest lack those extremes, so even a sound model will seem biased."
+            )
+
     def _typed(self, chunk: Chunk) -> pl.DataFrame:
         columns = {}
         for name, reader in self.readers.items():
-            values = columns[name] = reader.read(chunk)
             if name in self._targets:
-                columns[name] = values.cast(pl.Float64)
-            elif self.model.numbers_only:
+                values, side = reader.read_target(chunk, self.model.classify, censored=True)
+                columns[name] = values.set(side != 0, None)
+                self._n_censored += int((side != 0).sum())
+                continue
+            values = columns[name] = reader.read(chunk)
+            if self.model.numbers_only:
                 reader.refuse(chunk, values.is_null(), "is a gap", f"{NUMBERS_ONLY} Fill it in.")
         return pl.DataFrame(columns)
 
@@ -189,3 +239,26 @@ def open_for_model(
     with open_table(source, options, expected) as table:
         table.require_rows()
         yield MatchedTable(table, model, options, targets)
+
+
+@contextmanager
+def open_for_update(
+    source: str | os.PathLike[str], model: ModelColumns, roles: Roles, options: ReadOptions
+) -> Iterator[TrainingRows]:
+    """More training rows for ``model``, whose batches have its names and its readings.
+
+    Of the ``roles``, ``target`` may be empty, and ``weight``, ``group`` and ``target_std`` count.
+    """
+    with open_table(source, options, [*model.inputs, *model.targets, *roles.named()]) as table:
+        table.require_rows()
+        targets = _match_targets(table, model, roles.target)
+        roles = replace(roles, target=tuple(targets.values())).resolved(table)
+        others = (*roles.weight, *roles.group, *roles.target_std)
+        found = Matching(table, model, options, roles.target, others)
+        plan = Plan(roles, (*model.missing, *options.missing), model.classify)
+        for name, reader in found.readers.items():
+            (plan.inputs if name in model.inputs else plan.others)[reader.column] = reader.reading
+            plan.renamed[reader.column] = name
+        plan.remarks, plan.as_array = found.remarks, not model.named
+        plan_other_roles(plan, found.evidence, found.conventions, case_sensitive=False)
+        yield TrainingRows(table, plan, model.numbers_only)

@@ -3,7 +3,9 @@
 import difflib
 import re
 import unicodedata
+from collections import defaultdict
 from collections.abc import Callable, Iterable, Sequence
+from functools import cache
 
 _COLOUR_CODE = re.compile(r"\x1b\[[0-9;]*m")
 _INVISIBLE = re.compile("[\u200b\ufeff\x00]")
@@ -25,19 +27,30 @@ def skeleton(name: str) -> str:
     return re.sub(r"(?<!\d)\.|[\s_#]|(?<=\w)-", "", fold(name)) or fold(name)
 
 
+def find_names(wanted: Iterable[str], names: Sequence[str]) -> list[str | None]:
+    """The one of ``names`` that each of ``wanted`` means, preferring the closest kind of match."""
+
+    @cache
+    def index(form: Callable[[str], str]) -> dict[str, list[str]]:
+        by_key = defaultdict(list)
+        for name in names:
+            by_key[form(name)].append(name)
+        return by_key
+
+    def find(one: str) -> str | None:
+        for form in (str, tidy, fold, skeleton):
+            matches = index(form).get(form(one), [])
+            if len(set(matches)) > 1:
+                raise ValueError(f"{quote(one)} could mean any of {listing(matches)}.")
+            if matches:
+                return matches[0]
+        return None
+
+    return [find(one) for one in wanted]
+
+
 def find_name(wanted: str, names: Sequence[str]) -> str | None:
-    """The one of ``names`` that ``wanted`` means, preferring the closest kind of match."""
-    if wanted in names:
-        return wanted
-    forms: tuple[Callable[[str], str], ...] = (tidy, fold, skeleton)
-    for form in forms:
-        key = form(wanted)
-        matches = [name for name in names if form(name) == key]
-        if len(matches) > 1:
-            raise ValueError(f"{quote(wanted)} could mean any of {listing(matches)}.")
-        if matches:
-            return matches[0]
-    return None
+    return wanted if wanted in names else find_names([wanted], names)[0]
 
 
 def require_name(wanted: str, names: Sequence[str], owner: str, what: str = "column") -> str:

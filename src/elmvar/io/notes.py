@@ -13,7 +13,7 @@ from elmvar.io import fingerprint, limits
 from elmvar.io.fingerprint import Fingerprint
 from elmvar.io.names import quote
 
-_STORED = ("decimal", "thousands", "unit", "size", "order", "spellings")
+_STORED = ("decimal", "thousands", "unit", "size", "order", "spellings", "zone")
 
 
 @dataclass(frozen=True)
@@ -27,8 +27,10 @@ class Reading:
     size: float | None = None  # mean magnitude, to tell whether a later 25 means 25%
     order: DateOrder | None = None
     spellings: tuple[str, ...] | None = None  # None leaves labels as they are
+    zone: str | None = None  # whose clock zoned times are put on; None leaves each on its own
     scale: float = 1.0
     duration_unit: Literal["h", "D"] = "h"  # the model's
+    untyped: bool = False  # the column was blank in training, so its cells need not fit
 
     def describe(self) -> str:
         details = {
@@ -38,6 +40,7 @@ class Reading:
             "1:30 read as 1.5": self.unit == CLOCK,
             f"in {quote(self.unit)}": self.unit not in ("", PERCENT, CLOCK),
             str(self.order).replace("-", " "): self.order is not None,
+            f"zone {self.zone}": self.zone is not None,
         }
         kind = {"boolean": "yes/no"}.get(self.kind, self.kind)
         return ", ".join([kind, *(detail for detail, holds in details.items() if holds)])
@@ -88,6 +91,7 @@ def _reading_from_json(stored: Any) -> Reading:
     _check(reading.decimal in (None, *get_args(Decimal)))
     _check(reading.order in (None, *get_args(DateOrder)))
     _check(isinstance(reading.thousands, bool) and isinstance(reading.unit, str))
+    _check(isinstance(reading.zone, str | None))
     size = reading.size
     _check(size is None or (isinstance(size, float) and 0 < size < math.inf))
     return reading

@@ -23,6 +23,8 @@ class ReadOptions:
         The order of dates such as 03/04/2025 or 24-01-15 that can be read in several ways.
     missing
         One more spelling of a gap, such as -999 or n.d. Repeat it for several.
+    time_zone
+        The clock, such as Europe/Paris, on which to read times that have a zone or an offset.
     """
 
     sheet: str | None = None
@@ -31,3 +33,4 @@ class ReadOptions:
     decimal: Decimal | None = None
     dates: DateOrder | None = None
     missing: tuple[str, ...] = ()
+    time_zone: str | None = None

@@ -1,7 +1,7 @@
 """How one column is read: from cells to typed values, with every failure named by its line."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cache
 
 import narwhals as nw
@@ -19,6 +19,9 @@ from elmvar.io.table import Chunk
 
 BOOLEANS = {"true": True, "false": False, "yes": True, "no": False}
 _SHORT_BOOLEANS = {"t": True, "f": False, "y": True, "n": False, "1": True, "0": False}
+_UNDETECTED = (
+    rf"{numbers.LIMIT}|(?i)^(?:[<>].*|n\.?d\.?|bdl|b?lo[dq]|trace|tr|non-?detect|not detected)$"
+)
 
 
 @cache
@@ -57,6 +60,8 @@ class ColumnReader:
 
     def read(self, chunk: Chunk) -> pl.Series:
         cells, kind = chunk.cells[self.column], self.reading.kind
+        if self.reading.untyped and kind != "text":
+            cells = cells.clear(len(cells))
         if kind == "number":
             values = numbers_without_gaps(self._numbers(chunk, cells), self.missing)
             self.refuse(chunk, values.is_infinite(), "is not a finite number")
@@ -110,13 +115,42 @@ class ColumnReader:
                 f"is not in {quote(reading.unit)}, as the rest of the column is",
                 f"Use one unit throughout.{self.advice}",
             )
-        self.refuse(chunk, text.is_not_null() & (values.is_null() | ~same_unit), "is not a number")
+        if (unread := text.is_not_null() & (values.is_null() | ~same_unit)).any():
+            self._refuse_unread(chunk, text, unread)
+        if reading.duration_unit == "D":
+            values = (values / 24).zip_with(text.str.contains(numbers.DURATION), values)
         return values
+
+    def _refuse_unread(self, chunk: Chunk, text: pl.Series, unread: pl.Series) -> None:
+        first = text.filter(unread).head(1)
+        if first.str.contains(_UNDETECTED).item():
+            advice = (
+                "To treat such cells as gaps would bias the fit. Put a number such as half the "
+                "limit; or, in the target of a fit without --classic, write the limit as in <2."
+            )
+            self.refuse(chunk, unread, "marks a value beyond a detection limit", advice)
+        self.refuse(chunk, unread, "is not a number")
+
+    def read_target(
+        self, chunk: Chunk, classify: bool, censored: bool
+    ) -> tuple[pl.Series, pl.Series]:
+        """A target's values, with the limit for a cell such as <2; and -1, 0 or 1 for its side."""
+        cells = chunk.cells[self.column]
+        side = pl.zeros(len(cells), pl.Int8, eager=True)
+        if classify:
+            values = self.read(chunk)
+            if self.reading.kind != "number":
+                return values, side
+            is_odd = (values % 1 != 0) | (values.abs() > 2**53)
+            self.refuse(chunk, is_odd, "is no class code", "Give each class a whole number.")
+            return values.cast(pl.Int64), side
+        if censored:
+            cells, side = split_limits(cells, self.missing)
+        return self.read(replace(chunk, cells=cells.to_frame(self.column))).cast(pl.Float64), side
 
     def _dates(self, chunk: Chunk, cells: pl.Series) -> pl.Series:
         if native_kind(cells.dtype) == "date":
-            local: pl.Series = on_clock(nw.from_native(cells, series_only=True), None).to_native()
-            return local.cast(dates.DATETIME)
+            return self._on_clock(cells)
         text = without_gaps(as_text(cells), NUMBER_GAPS, self.missing)
         distinct = text.drop_nulls().unique()
         both = dates.read_both_ways(distinct)
@@ -130,12 +164,21 @@ class ColumnReader:
                 "Add --dates day-first or --dates month-first.",
             )
         times = both[order] if order else both["day-first"].fill_null(both["month-first"])
-        times = times.fill_null(dates.from_numbers(distinct))
+        if self.reading.zone and both["offset"].count():
+            times = self._on_clock(dates.as_utc(times, both["offset"])).fill_null(times)
+        if times.has_nulls():
+            times = times.fill_null(
+                dates.from_digits(distinct).fill_null(dates.from_serial(distinct))
+            )
         values = text.replace_strict(distinct, times, default=None, return_dtype=dates.DATETIME)
         values = values.cast(dates.DATETIME)
         problem = f"is not a {order} date" if order else "is not a date"
         self.refuse(chunk, text.is_not_null() & values.is_null(), problem)
         return values
+
+    def _on_clock(self, times: pl.Series) -> pl.Series:
+        local = on_clock(nw.from_native(times, series_only=True), self.reading.zone)
+        return pl.Series(local.to_native()).cast(dates.DATETIME)
 
     def _booleans(self, chunk: Chunk, cells: pl.Series) -> pl.Series:
         text = without_gaps(as_text(cells), NUMBER_GAPS, self.missing)
@@ -163,3 +206,13 @@ class ColumnReader:
 def labels(cells: pl.Series, missing: Sequence[str]) -> pl.Series:
     """A column as category labels, with null for gaps."""
     return without_gaps(as_text(cells), GAPS, missing)
+
+
+def split_limits(cells: pl.Series, missing: Sequence[str]) -> tuple[pl.Series, pl.Series]:
+    """The cells with <2 as 2, and for each -1 if the truth is below that, 1 if above, or else 0."""
+    if cells.dtype != pl.String or not cells.str.contains("[<>≤≥＜＞]").any():
+        return cells, pl.zeros(len(cells), pl.Int8, eager=True)
+    text = without_gaps(cells, GAPS, missing)
+    sign, limit = text.str.extract_groups(numbers.LIMIT).struct.unnest()
+    side = 1 - 2 * sign.str.contains("[<≤＜]").cast(pl.Int8)
+    return limit.fill_null(text).alias(cells.name), side.fill_null(0)

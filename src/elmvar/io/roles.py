@@ -1,18 +1,21 @@
 """Which column is what: the targets, the inputs, and those that are left out."""
 
+import math
 import re
 from dataclasses import dataclass, fields, replace
 
 from elmvar.data.ids import nearly_all_differ
 from elmvar.io import limits
-from elmvar.io.evidence import Evidence, Labels
+from elmvar.io.evidence import ENOUGH_DATES, Evidence, Labels
 from elmvar.io.names import find_name, fold, quote, require_name
 from elmvar.io.table import Table
 
 _ID_WORDS = {"id", "uid", "uuid", "key", "index", "idx", "rownames", "rowid", "unnamed", "serial"}
 _ID_NAMES = {"#", "no", "nr", "num", "number", "row", "record", "obs", "case", "sample"}
-_DATE_WORDS = {"date", "datetime", "datum", "fecha"}
-_DATE_NUMBERS = ((10_000, 80_000), (19_000_101, 21_001_231))  # 1927 to 2119; 1900 to 2100
+_DATE_WORDS = {"date", "datetime", "datum", "fecha", "timestamp", "ymd"}
+_DATE_FORMAT = re.compile("(yy|aa|jj)+(mm|dd)")
+_SERIAL_DAYS = (10_000, 80_000)  # 1927 to 2119
+_FEW_DATES = 4
 # A column that counts 1, 2, 3 under one of these names is an axis, not a row number.
 _AXIS_WORDS = {
     *("x", "y", "z", "t", "time", "times", "step", "period", "cycle", "cycles", "epoch", "age"),
@@ -31,6 +34,14 @@ class Roles:
     ignore: tuple[str, ...] = ()
     categorical: tuple[str, ...] = ()
     keep: tuple[str, ...] = ()
+    target_std: tuple[str, ...] = ()
+    coordinates: tuple[str, ...] = ()
+    time: tuple[str, ...] = ()
+
+    @property
+    def wanted(self) -> set[str]:
+        """The columns that are inputs, whatever they look like."""
+        return {*self.keep, *self.coordinates, *self.time}
 
     def named(self) -> list[str]:
         """Every name that may be a column's."""
@@ -46,12 +57,20 @@ class Roles:
                 other = taken.setdefault(column, role)
                 if other != role and {other, role} not in _COMPATIBLE:
                     raise ValueError(
-                        f"Column {quote(column)} is given to both --{other} and --{role}."
+                        f"Column {quote(column)} is given to both {flag(other)} and {flag(role)}."
                     )
-        for role in ("weight", "group"):
+        for role in ("weight", "group", "time"):
             if len(found[role]) > 1:
                 raise ValueError(f"--{role} takes one column.")
+        if len(found["coordinates"]) not in (0, 2, 3):
+            raise ValueError("--coordinates takes two or three columns, as in --coordinates x,y.")
+        if len(found["target_std"]) not in (0, len(found["target"])):
+            raise ValueError("Give --target-std one column for each target, in the same order.")
         return replace(self, **found)
+
+
+def flag(role: str) -> str:
+    return "--" + role.replace("_", "-")
 
 
 _COMPATIBLE = (
@@ -59,6 +78,9 @@ _COMPATIBLE = (
     {"group", "keep"},
     {"group", "categorical"},
     {"group", "ignore"},
+    {"group", "time"},
+    {"keep", "time"},
+    {"keep", "coordinates"},
 )
 
 
@@ -104,10 +126,32 @@ def looks_like_code(name: str, seen: Evidence) -> bool:
     return named_like_id(name) or seen.padded or (runs_on and seen.lowest > 99 and not are_years)
 
 
+def named_like_date(name: str) -> bool:
+    return any(word in _DATE_WORDS or _DATE_FORMAT.match(word) for word in _words(name))
+
+
 def number_is_date(name: str, seen: Evidence) -> bool:
-    """Under a name like ``date``, 45322 is a spreadsheet's day count and 20240131 a date."""
-    in_span = any(low <= seen.lowest <= seen.highest < high for low, high in _DATE_NUMBERS)
-    return in_span and bool(_DATE_WORDS & {*_words(name)})
+    """20240131 and its like are dates; and so is 45322, a spreadsheet's, under a name like date."""
+    if not seen.filled or seen.lowest > seen.highest:
+        return False
+    if not seen.digit_dates:
+        return (
+            named_like_date(name)
+            and _SERIAL_DAYS[0] <= seen.lowest <= seen.highest < _SERIAL_DAYS[1]
+        )
+    if named_like_date(name) or _AXIS_WORDS & {*_words(name)} - {"x", "y", "z"}:
+        return True
+    # By chance, one number in 27 of eight digits is a date, one in 8 of six and one in 3 of seven.
+    enough = {6: ENOUGH_DATES, 7: math.inf}.get(len(str(int(seen.lowest))), _FEW_DATES)
+    return len(seen.digit_dates) >= enough and not named_like_id(name)
+
+
+def is_stored_index(name: str) -> bool:
+    """What pandas and Dask call a frame's unnamed index, when they write it or read it back."""
+    return (
+        re.fullmatch(r"__index_level_\d+__|__null_dask_index__|Unnamed: 0(\.\d+)?", name)
+        is not None
+    )
 
 
 def text_is_id(labels: Labels) -> bool:

@@ -6,7 +6,8 @@ from dataclasses import replace
 from typing import TypeVar
 
 from elmvar.data import numbers
-from elmvar.data.kinds import MOST, PERCENT, DateOrder, Decimal, Kind
+from elmvar.data.kinds import CLOCK, MOST, PERCENT, DateOrder, Decimal, Kind
+from elmvar.data.times import zone_info
 from elmvar.io.evidence import Evidence
 from elmvar.io.names import quote
 from elmvar.io.notes import Reading
@@ -24,7 +25,9 @@ def column_kind(seen: Evidence) -> Kind:
         return seen.native
     if seen.filled and seen.booleans == seen.filled:
         return "boolean"
-    if _nearly_all(seen.dates, seen.filled) and seen.seasons < seen.filled:
+    # Times such as 10.10.30 are dates too, but not all of them are.
+    are_times = seen.units[CLOCK] > seen.dates + _FEW_STRAYS
+    if _nearly_all(seen.dates, seen.filled) and seen.seasons < seen.filled and not are_times:
         return "date"
     measured = seen.fractional and 2 * seen.units.total() >= seen.filled
     return "number" if measured or _nearly_all(count_numbers(seen), seen.filled) else "text"
@@ -62,6 +65,8 @@ class Conventions:
         self, evidence: Mapping[str, Evidence], separator: str | None, options: ReadOptions
     ) -> None:
         self._evidence, self._separator, self._options = evidence, separator, options
+        if options.time_zone is not None:
+            zone_info(options.time_zone)
         kinds = [(column_kind(seen), seen) for seen in evidence.values()]
         self.decimal = _shared([seen for kind, seen in kinds if kind == "number"], _DECIMALS)
         self._order = _shared([seen for kind, seen in kinds if kind == "date"], _ORDERS)
@@ -69,7 +74,8 @@ class Conventions:
     def reading(self, column: str, kind: Kind, trained: Reading | None = None) -> Reading:
         seen = self._evidence[column]
         if kind == "date":
-            return Reading(kind, order=self._date_order(column, trained))
+            zone = self._options.time_zone or (trained.zone if trained else seen.calendar.zone)
+            return Reading(kind, order=self._date_order(column, trained), zone=zone)
         if kind != "number":
             return trained or Reading(kind)
         decimal = self._decimal_mark(seen, trained)
@@ -87,12 +93,17 @@ class Conventions:
     def _date_order(self, column: str, trained: Reading | None) -> DateOrder | None:
         seen = self._evidence[column]
         given, learned = self._options.dates, trained.order if trained else None
-        if seen.short_dates.may_be_year_first and (given or learned) == "year-first":
+        if seen.calendar.short.may_be_year_first and (given or learned) == "year-first":
             return "year-first"
-        if seen.short_dates.look_year_first and not (given or learned):
+        if seen.calendar.short.look_year_first and not (given or learned):
             raise ValueError(
                 f"The dates in column {quote(column)} may have the year first, as in 24-01-15. "
                 "Add --dates year-first, --dates day-first or --dates month-first."
+            )
+        if seen.calendar.named_months.look_like_days and not trained:
+            raise ValueError(
+                f"In column {quote(column)}, {quote(seen.word)} may be a day without a year, or a "
+                "month and a year. Write the year in full, or give the column to --ignore."
             )
         if (proven := _proven(seen, _ORDERS)) or not seen.doubts["date"]:
             return proven

@@ -6,17 +6,18 @@ import shutil
 import sys
 import tempfile
 import uuid
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import IO
 from urllib.parse import unquote
 
 import polars as pl
 
+from elmvar.data.times import zone_info
 from elmvar.io.layout import LINE, Layout, check_titles, check_width
-from elmvar.io.names import find_name, listing, printable
+from elmvar.io.names import find_name, find_names, listing, printable
 from elmvar.io.options import ReadOptions
 from elmvar.io.spool import MEMORY_BYTES, Place, Spool
 from elmvar.io.text.encoding import detect_encoding, open_text
@@ -61,6 +62,8 @@ class Table:
     typed: bool = False  # the file states each column's type, as Parquet does
     unnamed: Sequence[str] = ()  # columns whose heading is blank, by their stand-in names
     remarks: Sequence[str] = ()
+    headings: Mapping[str, str] = field(default_factory=dict)  # as written, where names differ
+    verbatim: bool = False  # every cell is as a text file held it
 
     @property
     def columns(self) -> list[str]:
@@ -84,20 +87,13 @@ def open_table(
         tempfile.SpooledTemporaryFile(MEMORY_BYTES) as spool,
     ):
         opener = _Opener(Path(folder), Spool(spool), options, expected)
-        path, name = Path(source), printable(str(source))
-        if name == "-":
-            if sys.stdin is None or sys.stdin.isatty():
-                raise ValueError("'-' reads standard input, but nothing is piped in.")
-            yield opener.pipe(sys.stdin.buffer, "standard input")
-        elif not path.exists():
-            raise FileNotFoundError(f"There is no file {name}.")
-        elif path.is_dir():
-            yield opener.folder(path, name)
-        elif path.is_file():
-            yield opener.file(path, name)
-        else:
-            with path.open("rb") as pipe:
-                yield opener.pipe(pipe, name)
+        table = opener.source(Path(source), printable(str(source)))
+        try:
+            yield table
+        except ValueError as error:
+            if opener.cautions:
+                raise ValueError(f"{error} {opener.cautions[0]}") from error
+            raise
 
 
 @dataclass
@@ -106,9 +102,24 @@ class _Opener:
     _spool: Spool
     _options: ReadOptions
     _expected: Sequence[str]
+    cautions: list[str] = field(default_factory=list)  # that may explain a later error
 
     def new_path(self) -> Path:
         return self._scratch / uuid.uuid4().hex
+
+    def source(self, path: Path, name: str) -> Table:
+        if name == "-":
+            if sys.stdin is None or sys.stdin.isatty():
+                raise ValueError("'-' reads standard input, but nothing is piped in.")
+            return self.pipe(sys.stdin.buffer, "standard input")
+        if not path.exists():
+            raise FileNotFoundError(f"There is no file {name}.")
+        if path.is_dir():
+            return self.folder(path, name)
+        if path.is_file():
+            return self.file(path, name)
+        with path.open("rb") as pipe:
+            return self.pipe(pipe, name)
 
     def pipe(self, stream: IO[bytes], name: str) -> Table:
         """A pipe can be read only once, so it is saved first."""
@@ -130,16 +141,17 @@ class _Opener:
             text.write(table.columns[0] + "\n")
             for chunk in table.chunks():
                 text.writelines(f"{line}\n" for line in chunk.cells.to_series())
-        return self._text(path, table.name, "utf-8")
+        return replace(self._text(path, table.name, "utf-8"), verbatim=table.verbatim)
 
     def _by_content(self, path: Path, name: str) -> Table:
         """Files are told apart by their content, since extensions are often wrong."""
         path = unpack(path, name, self.new_path())
         start = first_bytes(path)
         if start.startswith((b"PK\x03\x04", b"\xd0\xcf\x11\xe0")):
-            records, remarks = read_sheet(path, name, self._options.sheet, self._expected)
+            records, remarks, cautions = read_sheet(path, name, self._options.sheet, self._expected)
             table = self._from_records(iter([records]), name, "row")
-            return replace(table, remarks=[*remarks, *table.remarks])
+            self.cautions += cautions
+            return replace(table, remarks=[*cautions, *remarks, *table.remarks])
         if self._options.sheet is not None:
             raise ValueError(f"--sheet is for workbooks, and {name} is not one.")
         if start.startswith(b"PAR1") and not start[4:5].isalnum() and start[4:5] not in b",;\t _|":
@@ -160,7 +172,9 @@ class _Opener:
         remarks = list(table.remarks)
         if given_encoding is None and not encoding.startswith("utf"):
             remarks.insert(0, f"It is not UTF-8; read as {encoding}. --encoding names another.")
-        return replace(table, separator=separator, encoding=encoding, remarks=remarks)
+        return replace(
+            table, separator=separator, encoding=encoding, remarks=remarks, verbatim=True
+        )
 
     def _from_records(self, records: Iterator[pl.DataFrame], name: str, unit: str) -> Table:
         layout = Layout(records, name, unit, self._expected)
@@ -180,12 +194,22 @@ class _Opener:
         schema = pl.Schema(dict.fromkeys(columns, pl.String()))
         unnamed = [column for column in layout.unnamed if column not in blank]
         return Table(
-            name, schema, n_rows, chunks, self._spool, unnamed=unnamed, remarks=layout.remarks
+            name,
+            schema,
+            n_rows,
+            chunks,
+            self._spool,
+            unnamed=unnamed,
+            remarks=layout.remarks,
+            headings=layout.headings,
         )
 
     def _parquet(self, path: Path, name: str) -> Table:
+        # Or polars panics at a zone such as +05:30, which pandas writes.
+        os.environ.setdefault("POLARS_IGNORE_TIMEZONE_PARSE_ERROR", "1")
         with _parquet_errors(name):
             scan = pl.scan_parquet(path.resolve(), glob=False, hive_partitioning=False)
+            scan = scan.with_columns(_offsets_as_text(scan.collect_schema()))
             schema = scan.collect_schema()
             n_rows = scan.select(pl.len()).collect().item()
         check_width(len(schema), name)
@@ -240,6 +264,14 @@ def _parquet_errors(name: str) -> Iterator[None]:
         raise ValueError(f"{name} is a damaged or incomplete Parquet file.") from error
 
 
+def _offsets_as_text(schema: pl.Schema) -> Iterator[pl.Expr]:
+    """Polars cannot work with a zone that is a bare offset, so such times are spelt out."""
+    for position, dtype in enumerate(schema.dtypes()):
+        if (zone := getattr(dtype, "time_zone", None) or "").startswith(("+", "-")):
+            utc = pl.nth(position).to_physical().cast(pl.Datetime(dtype.time_unit))  # type: ignore[attr-defined]
+            yield (utc + zone_info(zone).utcoffset(None)).dt.to_string("%F %T%.f") + zone
+
+
 def _partition_values(path: Path) -> dict[str, str | None]:
     """Partitioned data sets keep a column in folder names such as ``year=2024``."""
     pairs = (unquote(part).split("=", 1) for part in path.parts[:-1] if "=" in part)
@@ -261,9 +293,9 @@ def _stack(parts: list[Table], name: str) -> Table:
     first = parts[0]
     selections = []
     for part in parts:
-        found = [find_name(column, part.columns) for column in first.columns]
+        found = find_names(first.columns, part.columns)
         odd = [c for c, match in zip(first.columns, found, strict=True) if match is None]
-        odd += [c for c in part.columns if c not in found]
+        odd += sorted({*part.columns} - {*found})
         if odd:
             raise ValueError(
                 f"{part.name} and {first.name} differ in their columns: {listing(odd, 5)}. "
@@ -287,4 +319,5 @@ def _stack(parts: list[Table], name: str) -> Table:
         remarks[5:] = [f"There are {len(remarks) - 5:,} more such remarks."]
     n_rows = sum(part.n_rows for part in parts)
     whole = replace(first, name=name, schema=schema, n_rows=n_rows, chunks=chunks)
-    return replace(whole, typed=any(part.typed for part in parts), remarks=remarks)
+    typed, verbatim = any(part.typed for part in parts), all(part.verbatim for part in parts)
+    return replace(whole, typed=typed, verbatim=verbatim, remarks=remarks)

@@ -8,8 +8,9 @@ from typing import TextIO
 import polars as pl
 
 from elmvar.io import limits
-from elmvar.io.layout import HEAD_ROWS, check_width, drop_blank, find_header, head_rows
+from elmvar.io.layout import HEAD_ROWS, check_width, drop_blank, head_rows
 from elmvar.io.names import quote
+from elmvar.io.surroundings import find_header
 from elmvar.io.text.records import WHITESPACE, read_records
 
 # In order of preference: a comma may be a decimal mark, and a space part of any text.

@@ -1,36 +1,41 @@
 """Read a spreadsheet's cells as the same records that delimited text gives."""
 
-import re
 import zipfile
 import zlib
 from collections.abc import Sequence
 from pathlib import Path
+from xml.parsers.expat import ExpatError
 
 import fastexcel
 import polars as pl
 
-from elmvar.io import limits
-from elmvar.io.layout import HEAD_ROWS, drop_blank, find_header, head_rows
+from elmvar.io.layout import HEAD_ROWS, drop_blank, head_rows
 from elmvar.io.names import find_name, listing, quote, require_name
+from elmvar.io.surroundings import find_header
+from elmvar.io.workbook.inspection import inspect_workbook
 
-_FILLED_CELL = re.compile(rb'<(?:\w+:)?c r="([A-Z]{1,3})(\d+)"[^>]*(?<!/)>')
+_DAMAGE = (fastexcel.FastExcelError, zipfile.BadZipFile, zlib.error, EOFError, ExpatError)
 
 
 def read_sheet(
     path: Path, name: str, sheet: str | None, expected: Sequence[str]
-) -> tuple[pl.DataFrame, list[str]]:
-    """The records of the chosen sheet, or of the one with the ``expected`` names; and remarks."""
+) -> tuple[pl.DataFrame, list[str], list[str]]:
+    """The records of the chosen sheet, or of the one with the ``expected`` names.
+
+    With them come remarks, and cautions about cells that may not hold what the user sees.
+    """
     try:
-        if zipfile.is_zipfile(path):
-            _check_size(path, name)
-        book = fastexcel.read_excel(path.read_bytes())
+        is_zip = zipfile.is_zipfile(path)
+        content, cautions = inspect_workbook(path, name) if is_zip else (path.read_bytes(), {})
+        book, remarks = fastexcel.read_excel(content), []
         if sheet is not None:
-            return _records(book, _sheet_name(sheet, book.sheet_names, name)), []
-        chosen = _best_sheet(book, name, expected)
-        others = [title for title in book.sheet_names if title != chosen]
-        remark = f"Read the sheet {quote(chosen)}; --sheet chooses among {listing(others, 5)}."
-        return _records(book, chosen), [remark] if others else []
-    except (fastexcel.FastExcelError, zipfile.BadZipFile, zlib.error, EOFError) as error:
+            chosen = _sheet_name(sheet, book.sheet_names, name)
+        else:
+            chosen = _best_sheet(book, name, expected)
+            if others := listing((title for title in book.sheet_names if title != chosen), 5):
+                remarks = [f"Read the sheet {quote(chosen)}; --sheet chooses among {others}."]
+        return _records(book, chosen), remarks, [cautions[chosen]] if chosen in cautions else []
+    except _DAMAGE as error:
         raise ValueError(
             f"{name} cannot be read as a workbook: it is damaged, has a password, "
             "or is another kind of document."
@@ -77,7 +82,10 @@ def _cell_text(text: pl.Series, number: pl.Series) -> pl.Series:
     """The reader rounds numbers to nine decimals as text, and gives every date a time."""
     rounded = (text.cast(pl.Float64, strict=False) != number).fill_null(False)
     exact = number.cast(pl.String).zip_with(rounded, text).alias(text.name)
-    times_alone = exact.str.replace(r"^1899-12-3[01] (\d\d:)", "$1")
+    # A time alone falls on day 0, which in the other date system is also a real day.
+    days = text.str.extract(r"^(\d{4}-\d\d-\d\d) \d\d:").drop_nulls()
+    day_zero = "1904-01-01" if (days == "1904-01-01").all() else "1899-12-3[01]"
+    times_alone = exact.str.replace(rf"^{day_zero} (\d\d:)", "$1")
     return times_alone.str.replace(r"^(\d{4}-\d\d-\d\d) 00:00:00$", "$1")
 
 
@@ -105,36 +113,3 @@ def _as_records(cells: pl.DataFrame) -> pl.DataFrame:
         line=pl.int_range(1, pl.len() + 1, dtype=pl.Int64),
         cells=pl.concat_list(pl.all().cast(pl.String).fill_null("")),
     )
-
-
-def _check_size(path: Path, name: str) -> None:
-    """Refuse before the reader allocates: it needs room for every cell up to the farthest."""
-    with zipfile.ZipFile(path) as archive:
-        if sum(member.file_size for member in archive.infolist()) > limits.MAX_WORKBOOK_BYTES:
-            raise ValueError(
-                f"{name} unpacks to more than {limits.MAX_WORKBOOK_BYTES // 1024**3} GB. "
-                "Save the sheet as CSV, which has no such limit."
-            )
-        for member in archive.namelist():
-            if member.startswith("xl/worksheets/") and member.endswith(".xml"):
-                letters, last_row = _extent(archive, member)
-                n_columns = sum((c - 64) * 26**i for i, c in enumerate(reversed(letters)))
-                if n_columns * last_row > limits.MAX_WORKBOOK_CELLS:
-                    raise ValueError(
-                        f"A sheet of {name} reaches to {letters.decode()}{last_row}, which spans "
-                        f"more than {limits.MAX_WORKBOOK_CELLS:,} cells. Delete stray cells far "
-                        "from the table, or save it as CSV."
-                    )
-
-
-def _extent(archive: zipfile.ZipFile, member: str) -> tuple[bytes, int]:
-    """The last column and row with content. The size a sheet declares counts formatting too."""
-    last_column, last_row, overlap = b"", 0, b""
-    with archive.open(member) as xml:
-        while block := xml.read(1024**2):
-            if cells := _FILLED_CELL.findall(overlap + block):
-                columns, rows = zip(*cells, strict=True)
-                last_column = max(last_column, *set(columns), key=lambda c: (len(c), c))
-                last_row = max(last_row, *map(int, set(rows)))
-            overlap = block[-200:]
-    return last_column, last_row

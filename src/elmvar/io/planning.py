@@ -1,0 +1,241 @@
+"""Decide what part each column of a training table plays, and how it is read."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, field, replace
+
+import polars as pl
+
+from elmvar.data import numbers
+from elmvar.data.kinds import Kind
+from elmvar.data.layout import MAX_INPUTS
+from elmvar.io.categories import needing_record, spellings_by_category
+from elmvar.io.evidence import Evidence, Labels, count_labels, gather_evidence
+from elmvar.io.names import listing, quote
+from elmvar.io.notes import Reading
+from elmvar.io.options import ReadOptions
+from elmvar.io.remarks import remarks_on_cells
+from elmvar.io.roles import (
+    Roles,
+    check_categories,
+    is_stored_index,
+    looks_like_code,
+    named_like_date,
+    named_like_id,
+    number_is_date,
+    number_is_id,
+    text_is_id,
+)
+from elmvar.io.sniffing import Conventions, column_kind, count_numbers
+from elmvar.io.table import Table
+
+_SOME_NUMBERS = 0.2  # a text column with this share of numbers may be numbers with odd gaps
+
+
+@dataclass
+class Plan:
+    """How a table is to be read for training."""
+
+    roles: Roles
+    missing: tuple[str, ...]
+    classify: bool = False
+    inputs: dict[str, Reading] = field(default_factory=dict)
+    others: dict[str, Reading] = field(default_factory=dict)  # targets, their errors, weight, group
+    left_out: dict[str, str] = field(default_factory=dict)  # with the reason
+    n_categories: dict[str, int] = field(default_factory=dict)
+    remarks: list[str] = field(default_factory=list)
+    renamed: dict[str, str] = field(default_factory=dict)  # a fitted model's names for the columns
+    as_array: bool = False  # that model was fitted on an array
+
+
+def plan_reading(
+    table: Table,
+    roles: Roles,
+    options: ReadOptions,
+    case_sensitive: bool = False,
+    classify: bool = False,
+) -> Plan:
+    """Decide each column's part and type."""
+    table.require_rows()
+    plan = Plan(roles.resolved(table), options.missing, classify)
+    roles = plan.roles
+    unused = {*roles.ignore, *roles.group} - roles.wanted
+    spoken_for = {*unused, *roles.target, *roles.weight, *roles.target_std}
+    candidates = [column for column in table.columns if column not in spoken_for]
+    _check_input_count(table, candidates)
+    censored = () if classify else roles.target
+    evidence = gather_evidence(table, {*table.columns} - unused, options.missing, censored)
+    conventions = Conventions(evidence, table.separator, options)
+    for column in roles.target:
+        seen = evidence.get(column)
+        kind = _class_kind(column, seen) if classify else _numeric_kind(column, seen, "target")
+        plan.others[column] = conventions.reading(column, kind)
+    plan_other_roles(plan, evidence, conventions, case_sensitive)
+
+    wanted = {*roles.wanted, *roles.categorical}
+    for column in candidates:
+        seen = evidence.get(column)
+        if not (reason := _useless(column, seen, table, column in wanted, len(candidates) == 1)):
+            kind = _input_kind(column, evidence[column], roles)
+            plan.inputs[column] = conventions.reading(column, kind)
+        elif column in (*roles.coordinates, *roles.time):
+            raise ValueError(f"Column {quote(column)} cannot place the rows: it is {reason}.")
+        else:
+            plan.left_out[column] = reason
+
+    classes = [column for column in roles.target if plan.others[column].kind == "text"]
+    texts = [column for column, reading in plan.inputs.items() if reading.kind == "text"]
+    for column, labels in count_labels(table, texts + classes, options.missing).items():
+        if column not in wanted and column in plan.inputs and text_is_id(labels):
+            del plan.inputs[column]
+            plan.left_out[column] = "an ID or free text: nearly every row differs"
+            if named_like_date(column):
+                plan.left_out[column] += "; if it holds dates, write them as in 2024-01-31 09:30"
+        else:
+            _plan_categories(plan, column, labels, case_sensitive)
+    plan.remarks += _remarks(plan, evidence)
+    if not plan.inputs:
+        reasons = "".join(f" {quote(c)} is {why}." for c, why in list(plan.left_out.items())[:5])
+        advice = " --keep uses a column all the same." if reasons else ""
+        raise ValueError(f"{table.name} has no column left to predict from.{reasons}{advice}")
+    return plan
+
+
+def plan_other_roles(
+    plan: Plan, evidence: dict[str, Evidence], conventions: Conventions, case_sensitive: bool
+) -> None:
+    """Add the readings of the weights, the targets' known errors and the groups."""
+    for role, columns in (("weight", plan.roles.weight), ("target's error", plan.roles.target_std)):
+        for column in columns:
+            kind = _numeric_kind(column, evidence.get(column), role)
+            plan.others[column] = conventions.reading(column, kind)
+    for column in plan.roles.group:
+        plan.others[column] = Reading("text", spellings=None if case_sensitive else ())
+
+
+def _check_input_count(table: Table, candidates: list[str]) -> None:
+    """Refuse before each column is studied, if the first rows show too many that would be used."""
+    if len(candidates) <= MAX_INPUTS:
+        return
+    head = next(table.chunks()).cells.head(2)[candidates]
+    n_used = 0
+    for column, cells in zip(candidates, zip(*head.rows(), strict=True), strict=True):
+        start = [str(cell).strip() for cell in cells]
+        may_count_rows = start in (["0", "1"], ["1", "2"])
+        is_number = start[0].lstrip("-+.")[:1].isdigit()
+        n_used += is_number and not (may_count_rows or named_like_id(column))
+    if n_used > MAX_INPUTS:
+        raise ValueError(
+            f"{table.name} has {len(candidates):,} columns to learn from, and the limit is "
+            f"{MAX_INPUTS:,}. Select the useful ones, or reduce them first, as by PCA."
+        )
+
+
+def _input_kind(column: str, seen: Evidence, roles: Roles) -> Kind:
+    if column in roles.categorical:
+        return "text"
+    kind = column_kind(seen)
+    if column in roles.coordinates:
+        return "number"
+    if kind == "number":
+        return "date" if number_is_date(column, seen) else kind
+    return "date" if column in roles.time else kind
+
+
+def _numeric_kind(column: str, seen: Evidence | None, role: str) -> Kind:
+    if seen is not None and not seen.filled:
+        raise ValueError(f"The {role} column {quote(column)} is empty.")
+    kind = "lists" if seen is None else column_kind(seen)
+    if seen is None or kind == "date" or (kind == "text" and not count_numbers(seen)):
+        held = "dates" if kind == "date" else kind
+        hint = " If these are classes, add --classify." * (kind == "text" and role == "target")
+        raise ValueError(
+            f"The {role} must be a number, but column {quote(column)} holds {held}.{hint}"
+        )
+    return "boolean" if kind == "boolean" else "number"
+
+
+def _class_kind(column: str, seen: Evidence | None) -> Kind:
+    """Classes are text, so that they come back as they were written; or else plain codes."""
+    if seen is None or not seen.filled:
+        raise ValueError(f"The target column {quote(column)} holds no classes.")
+    if column_kind(seen) == "number" and seen.fractional:
+        raise ValueError(
+            f"The target column {quote(column)} holds measurements, not classes. Leave out "
+            "--classify, or give each class a name or a whole number."
+        )
+    if seen.native == "boolean":
+        return "boolean"
+    return "number" if seen.units[""] == seen.filled and not seen.padded else "text"
+
+
+def _useless(
+    column: str, seen: Evidence | None, table: Table, wanted: bool, only_input: bool
+) -> str | None:
+    """Why nothing should be learned from a column, short of counting its labels."""
+    if seen is None:
+        return "neither numbers, text nor dates"
+    if not seen.filled:
+        return "empty"
+    if wanted:
+        return None
+    if is_stored_index(column):
+        return "the stored index of a data frame"
+    is_id = number_is_id(column, seen, only_input) if column_kind(seen) == "number" else None
+    return is_id or ("without a name" if column in table.unnamed else None)
+
+
+def _plan_categories(plan: Plan, column: str, labels: Labels, case_sensitive: bool) -> None:
+    check_categories(column, labels)
+    categories = spellings_by_category(labels.counts, case_sensitive)
+    spellings = needing_record(category[0] for category in categories)
+    readings = plan.inputs if column in plan.inputs else plan.others
+    readings[column] = replace(readings[column], spellings=spellings)
+    plan.n_categories[column] = len(categories)
+    if merged := [category for category in categories if len(category) > 1]:
+        plan.remarks.append(
+            f"In {quote(column)}, {listing(merged[0], 3)} are one category. "
+            "--case-sensitive keeps such spellings apart."
+        )
+
+
+def _remarks(plan: Plan, evidence: dict[str, Evidence]) -> Iterator[str]:
+    roles = plan.roles
+    for column in roles.target:
+        yield from remarks_on_cells(column, evidence[column], plan.others[column], later=False)
+        if plan.others[column].kind == "boolean" and not plan.classify:
+            yield (
+                f"{quote(column)} is yes or no, and is fitted as 1 or 0. --classify gives "
+                "probabilities that stay between them."
+            )
+    spellings = pl.Series(plan.missing, dtype=pl.String)
+    if limits := spellings.filter(spellings.str.contains(numbers.LIMIT)).to_list():
+        yield (
+            f"{listing(limits)} looks like a detection limit. As a gap in the target it drops just "
+            "the extreme rows, which biases the fit. Without --missing they are used as limits."
+        )
+    for column, reading in plan.inputs.items():
+        yield from remarks_on_cells(column, evidence[column], reading, later=False)
+        if column not in (*roles.categorical, *roles.wanted):
+            yield from _doubts(column, evidence[column], reading.kind)
+
+
+def _doubts(column: str, seen: Evidence, kind: Kind) -> Iterator[str]:
+    name = quote(column)
+    if kind == "text" and not seen.native and count_numbers(seen) >= _SOME_NUMBERS * seen.filled:
+        odd = seen.word or next((f"5 {unit}" for unit in seen.units if unit), "")
+        remedy = "If the words mark gaps, name them with --missing."
+        if seen.limits:
+            remedy = "Replace cells beyond a detection limit with numbers, such as half the limit."
+        yield (
+            f"{name} mixes numbers and words such as {quote(odd)}, and is read as categories. "
+            + remedy
+        )
+    elif kind == "text" and named_like_date(column):
+        yield f"{name} is read as categories. If it holds dates, write them as in 2024-01-31."
+    elif kind == "number" and named_like_date(column):
+        yield f"{name} is used as a quantity. If it holds dates, write them as in 2024-01-31."
+    elif kind == "number" and looks_like_code(column, seen):
+        yield (
+            f"{name} is used as a quantity. If it is a code, give it to --categorical, --group "
+            "or --ignore."
+        )

@@ -1,0 +1,48 @@
+"""What a user should be told about how a column's cells were understood."""
+
+from collections.abc import Iterator
+
+from elmvar.data.kinds import CLOCK
+from elmvar.io.evidence import Evidence
+from elmvar.io.names import count, quote
+from elmvar.io.notes import Reading
+
+
+def remarks_on_cells(column: str, seen: Evidence, reading: Reading, later: bool) -> Iterator[str]:
+    """``later`` says that the file is read for a model which is already fitted."""
+    name = quote(column)
+    if reading.kind == "number":
+        for example, n in seen.marked.items():
+            yield f"In {name}, ignored a mark on {count(n, 'number')}, as in {quote(example)}."
+        if reading.scale != 1:
+            example = "25% as 25" if reading.scale > 1 else "25 as 25%"
+            yield f"In {name}, read {example}, to match training."
+        if reading.unit == CLOCK and reading.duration_unit == "D" and not seen.native:
+            yield (
+                f"In {name}, 6:30 is read as a time of day. If the model learned durations, "
+                "write them as PT6H30M, or give a Parquet file."
+            )
+    if reading.kind == "date" and seen.filled:
+        if seen.calendar.late_years:
+            yield f"In {name}, two-digit years up to 68 are read as 20xx. If not, write all four."
+        if seen.calendar.named_months.may_be_days:
+            yield f"In {name}, a cell such as Jan-15 is read as January 2015."
+        yield from _on_zones(name, sorted(seen.calendar.zones), reading.zone, later)
+
+
+def _on_zones(name: str, found: list[str], zone: str | None, later: bool) -> Iterator[str]:
+    listed = ", ".join(found[:5]) + " and more" * (len(found) > 5)
+    if not found:
+        if zone and later:
+            yield f"The times in {name} have no zone, and are read in {zone}, as in training."
+    elif zone is None:
+        yield (
+            f"The times in {name} are in the zone {listed}, but the model knows no zone, so their "
+            "local clock is used. If training followed another clock, name it with --time-zone."
+        )
+    elif found != [zone]:
+        yield (
+            f"The times in {name} are in the zone {listed}, and are put on the clock of {zone}"
+            f"{', as in training' * later}. --time-zone names another; if each row's local clock "
+            "is what matters, remove the offsets."
+        )

@@ -1,0 +1,146 @@
+"""A look through an xlsx file's XML, for what the reader would crash on or pass over silently."""
+
+import io
+import re
+import zipfile
+from collections import defaultdict
+from functools import cache
+from pathlib import Path, PurePosixPath
+from typing import IO
+from xml.parsers import expat
+
+from xlsxwriter.utility import xl_rowcol_to_cell
+
+from elmvar.io import limits
+from elmvar.io.names import count, quote
+
+_READABLE_ERRORS = {"#DIV/0!", "#N/A", "#NAME?", "#NULL!", "#NUM!", "#REF!", "#VALUE!"}
+_REFERENCE = re.compile(r"([A-Za-z]*)(\d*)")
+
+
+class Part:
+    """What one XML part holds. Cells are placed as the reader does, with or without ``r``."""
+
+    def __init__(self, xml: IO[bytes]) -> None:
+        self.n_rows = self.n_columns = 0  # up to the farthest cell with content
+        self.odd_errors: set[str] = set()
+        self.n_formulas = 0
+        self.formulas_by_value: dict[str, list[tuple[int, int]]] = {"": [], "0": []}
+        self.elements: dict[str, list[dict[str, str]]] = defaultdict(list)
+        self._row = self._column = 0
+        self._type = self._tag = self._value = ""
+        self._is_formula = False
+        parser = expat.ParserCreate()
+        parser.StartElementHandler, parser.EndElementHandler = self._start, self._end
+        parser.CharacterDataHandler, parser.buffer_text = self._text, True
+        parser.ParseFile(xml)
+
+    def _start(self, tag: str, attributes: dict[str, str]) -> None:
+        self._tag = tag = tag.rpartition(":")[2]
+        if tag in ("c", "row"):
+            letters, digits = _REFERENCE.search(attributes.get("r", "")).groups()  # type: ignore[union-attr]
+            self._row = int(digits[:20] or self._row + (tag == "row"))
+            self._column = _column_number(letters[:9]) or (self._column + 1) * (tag == "c")
+            self._type, self._value, self._is_formula = attributes.get("t", ""), "", False
+        elif tag in ("v", "is", "f"):
+            self._is_formula |= tag == "f"
+            self.n_rows, self.n_columns = (
+                max(self.n_rows, self._row),
+                max(self.n_columns, self._column),
+            )
+        elif tag in ("sheet", "Relationship", "calcPr"):
+            self.elements[tag].append({k.rpartition(":")[2]: v for k, v in attributes.items()})
+
+    def _text(self, text: str) -> None:
+        if self._tag == "v":
+            self._value += text.strip()
+
+    def _end(self, tag: str) -> None:
+        if not (self._is_formula or self._type == "e") or tag.rpartition(":")[2] != "c":
+            return
+        if self._type == "e" and self._value and self._value not in _READABLE_ERRORS:
+            self.odd_errors.add(self._value)
+        self.n_formulas += self._is_formula
+        if self._is_formula and self._type != "str" and self._value in self.formulas_by_value:
+            self.formulas_by_value[self._value].append((self._row, self._column))
+
+
+@cache
+def _column_number(letters: str) -> int:
+    number = 0
+    for letter in letters.upper():
+        number = 26 * number + ord(letter) - ord("@")
+    return number
+
+
+def inspect_workbook(path: Path, name: str) -> tuple[bytes, dict[str, str]]:
+    """The file in a form that the reader takes, and a caution for each sheet that needs one.
+
+    The reader makes room for every cell up to the farthest, so a vast sheet is refused first.
+    """
+    with zipfile.ZipFile(path) as archive:
+        if sum(member.file_size for member in archive.infolist()) > limits.MAX_WORKBOOK_BYTES:
+            raise ValueError(
+                f"{name} unpacks to more than {limits.MAX_WORKBOOK_BYTES // 1024**3} GB. "
+                "Save the sheet as CSV, which has no such limit."
+            )
+        members = {PurePosixPath(member).name.lower(): member for member in archive.namelist()}
+        if not {"workbook.xml", "workbook.xml.rels"} <= members.keys():
+            return path.read_bytes(), {}  # another kind of workbook
+
+        def part(member: str) -> Part:
+            with archive.open(member) as xml:
+                return Part(xml)
+
+        book = part(members["workbook.xml"]).elements
+        links = part(members["workbook.xml.rels"]).elements["Relationship"]
+        targets = {link.get("Id"): PurePosixPath(link.get("Target", "")).name for link in links}
+        titles = {targets.get(s.get("id"), "").lower(): s.get("name", "") for s in book["sheet"]}
+        is_stale = any(entry.get("fullCalcOnLoad") in ("1", "true") for entry in book["calcPr"])
+        cautions, odd_errors = {}, set()
+        for member in archive.namelist():
+            if (title := titles.get(PurePosixPath(member).name.lower())) is not None:
+                sheet = part(member)
+                _check_extent(sheet, name)
+                odd_errors |= sheet.odd_errors
+                if caution := _on_formulas(sheet, title, is_stale):
+                    cautions[title] = caution
+        return _with_plain_errors(
+            archive, odd_errors
+        ) if odd_errors else path.read_bytes(), cautions
+
+
+def _check_extent(sheet: Part, name: str) -> None:
+    if sheet.n_rows * sheet.n_columns > limits.MAX_WORKBOOK_CELLS:
+        raise ValueError(
+            f"A sheet of {name} reaches to {_cell_name(sheet.n_rows, sheet.n_columns)}, which "
+            f"spans more than {limits.MAX_WORKBOOK_CELLS:,} cells. Delete stray cells far "
+            "from the table, or save it as CSV."
+        )
+
+
+def _on_formulas(sheet: Part, title: str, is_stale: bool) -> str | None:
+    """Programs that write formulas do not work them out. They store nothing, or 0 for each."""
+    cells, read_as = sheet.formulas_by_value[""], "gaps"
+    if is_stale and len(sheet.formulas_by_value["0"]) == sheet.n_formulas:
+        cells, read_as = sheet.formulas_by_value["0"], "0"
+    if not cells:
+        return None
+    return (
+        f"The sheet {quote(title)} has {count(len(cells), 'formula')} with no stored value, the "
+        f"first in {_cell_name(*cells[0])}. Such formulas are read as {read_as}. Open the workbook "
+        "in a spreadsheet and save it, which stores their values."
+    )
+
+
+def _cell_name(row: int, column: int) -> str:
+    return str(xl_rowcol_to_cell(max(row - 1, 0), max(column - 1, 0)))
+
+
+def _with_plain_errors(archive: zipfile.ZipFile, errors: set[str]) -> bytes:
+    """The reader gives up on a sheet with a new error such as #SPILL!, but reads #N/A as a gap."""
+    pattern = re.compile(rf"(?<=v>)(?:{'|'.join(map(re.escape, errors))})(?=<)".encode())
+    with zipfile.ZipFile(copy := io.BytesIO(), "w") as repaired:
+        for member in archive.namelist():
+            repaired.writestr(member, pattern.sub(b"#N/A", archive.read(member)))
+    return copy.getvalue()

@@ -1,0 +1,131 @@
+"""Compact dates, short years, times of day, durations and time zones."""
+
+from dataclasses import replace
+from datetime import UTC, datetime, timedelta, timezone
+from zoneinfo import ZoneInfo
+
+import pytest
+
+from elmvar.io.matching import open_for_model
+from elmvar.io.options import ReadOptions
+
+
+def table(cells, name="x"):
+    return f"{name};y\n" + "".join(f"{cell};{i % 7}\n" for i, cell in enumerate(cells))
+
+
+def spelt(times, spelling):
+    return table(f"{time:{spelling}}" for time in times)
+
+
+HOURS = [datetime(2018, 1, 1) + timedelta(hours=31 * i) for i in range(30)]
+MONTHS = [datetime(year, month, 1) for year in range(2013, 2020) for month in range(1, 13)]
+
+
+@pytest.mark.parametrize(
+    "spelling",
+    [
+        *("%Y%m%d%H", "%Y%m%d%H%M", "%Y%m%d%H%M%S", "%Y%m%d:%H%M", "%Y%m%d %H%M", "%Y%m%d_%H%M%S"),
+        *("%Y%m%dT%H%M", "%Y%m%d %H:%M", "%Y%m%d%H:%M", "%Y-%m-%d_%H:%M:%S", "%Y-%m-%d %H%M"),
+        *("%Y-%m-%dT%H", "%d/%m/%Y %H.%M.%S", "%Y:%m:%d %H:%M:%S", "%d/%m/%Y %Hh%M"),
+        "%m/%d/%Y %I %p",
+    ],
+)
+def test_compact_times(understand, spelling):
+    assert understand(spelt(HOURS, spelling)).frame["x"].to_list() == HOURS
+
+
+@pytest.mark.parametrize("spelling", ["%Y%m%d", "%Y%m", "%YM%m", "%b-%y", "%d/%m/%y"])
+def test_compact_months(understand, spelling):
+    found = understand(spelt(MONTHS, spelling), dates="day-first")
+    assert found.frame["x"].to_list() == MONTHS
+
+
+def test_quarters_and_days_of_the_year(understand):
+    found = understand(table(["2018Q1", "2018-Q4"])).frame["x"].to_list()
+    assert found == [datetime(2018, 1, 1), datetime(2018, 10, 1)]
+    assert understand(table([2018001, 2018032], "date")).frame["date"][1] == datetime(2018, 2, 1)
+
+
+def test_numbers_that_are_not_all_dates_stay_numbers(understand):
+    cells = [20180101, 20180102, 20180103, 20180104, 20180145]
+    assert understand(table(cells)).frame["x"].to_list() == cells
+    assert "If it holds dates" in understand(table([180101, 180301], "date")).remarks
+
+
+@pytest.mark.parametrize(
+    ("cells", "hours"),
+    [
+        (["18.00.00", "10.10.30", "0.30.00", "6.45.00"], [18, 10.175, 0.5, 6.75]),
+        (["18h30", "6 PM", "1:30 a.m.", "-0:30"], [18.5, 18, 1.5, -0.5]),
+        (["PT6H30M", "P1DT1800S", "-PT1H", "PT0S"], [6.5, 24.5, -1, 0]),
+        (["0 days 06:30:00", "1 day, 0:30:00", "-1 days +23:00:00"], [6.5, 24.5, -1]),
+    ],
+)
+def test_times_of_day_and_durations(understand, cells, hours):
+    assert understand(table(cells)).frame["x"].to_list() == pytest.approx(hours)
+
+
+@pytest.mark.parametrize(
+    "times",
+    [
+        [month.replace(day=15) for month in MONTHS],
+        [month.replace(day=15) for month in MONTHS[::5] + MONTHS[1::5] + MONTHS[2::5]],
+        [month - timedelta(1) for month in MONTHS],
+        [month.replace(year=month.year - 10) for month in MONTHS],
+        [datetime(2029, 3, 1) + timedelta(day) for day in range(90)],
+        [datetime(2001, 1, 1) + timedelta(97 * i) for i in range(90)],
+    ],
+)
+def test_a_year_that_comes_first_is_never_taken_for_a_day(understand, times):
+    for mark in "-/":
+        with pytest.raises(ValueError, match="--dates year-first"):
+            understand(spelt(times, f"%y{mark}%m{mark}%d"))
+    assert understand(spelt(times, "%y-%m-%d"), dates="year-first").frame["x"].to_list() == times
+
+
+@pytest.mark.parametrize(("first", "step"), [(2024, 1), (2001, 23), (2029, 3)])
+def test_a_year_that_comes_last_needs_no_flag(understand, first, step):
+    times = [datetime(first, 1, 1) + timedelta(step * i) for i in range(300)]
+    assert understand(spelt(times, "%d-%m-%y")).frame["x"].to_list() == times
+
+
+def test_one_later_date_with_a_short_year_is_not_guessed(understand, read_later):
+    with pytest.raises(ValueError, match="--dates year-first"):
+        read_later(understand(spelt(HOURS, "%F")), "x\n18-01-25\n")
+
+
+def test_days_without_a_year_are_not_taken_for_years(understand):
+    with pytest.raises(ValueError, match="'Jan-01' may be a day without a year"):
+        understand(spelt(HOURS, "%b-%d"))
+    assert "read as January 2015" in understand(spelt(MONTHS, "%b-%y")).remarks
+    assert "two-digit years" in understand(table(["13/01/55", "14/01/99"])).remarks
+
+
+def zoned(times, zone):
+    return table(time.replace(tzinfo=UTC).astimezone(zone).isoformat() for time in times)
+
+
+@pytest.mark.parametrize(
+    "later", ["T12:00:00Z", " 21:00+09:00", " 17:30:00+0530", " 13:00 CET", " 07:00", "T04:00-08"]
+)
+def test_one_instant_is_read_on_the_training_clock(understand, read_later, later):
+    trained = understand(zoned(HOURS, timezone(timedelta(hours=-5))))
+    assert read_later(trained, f"x;z\n2018-01-01{later};1\n").item() == datetime(2018, 1, 1, 7)
+
+
+def test_summer_time_keeps_the_local_clock(understand, read_later):
+    times, zone = [month + timedelta(hours=12) for month in MONTHS], ZoneInfo("Europe/Berlin")
+    trained = understand(zoned(times, zone))
+    assert trained.frame["x"].dt.hour()[[0, 6]].to_list() == [13, 14]
+    assert "+01:00, +02:00" in trained.remarks
+    assert read_later(trained, zoned(times, UTC))["x"].equals(trained.frame["x"])
+    assert understand(zoned(times, zone), time_zone="UTC").frame["x"].to_list() == times
+
+
+def test_a_model_that_knows_no_zone_keeps_the_local_clock(understand, save):
+    columns = understand(zoned(HOURS, UTC)).columns()
+    columns.inputs["x"] = replace(columns.inputs["x"], zone=None)  # as the first release wrote it
+    with open_for_model(save("x\n2018-01-01 21:00+09:00\n"), columns, ReadOptions()) as data:
+        assert next(iter(data)).inputs.item() == datetime(2018, 1, 1, 21)
+        assert "zone +09:00, but the model knows no zone" in data.remarks[0]
