@@ -6,12 +6,13 @@ import pytest
 from scipy.stats import binomtest
 
 from elmvar import ClassicELM
-from elmvar.report.checks import Held, check_target
+from elmvar.report.checks import Held, check_target, weak_spots
 from elmvar.report.effects import effects_by_target
+from elmvar.report.findings import gravest_first, of_coverage
 from elmvar.report.formats import figure, percent
-from elmvar.report.scores import Evaluation, Scores
+from elmvar.report.scores import Evaluation
 from elmvar.report.svg import Axis
-from elmvar.report.verdict import findings, judge_intervals, what_would_help
+from elmvar.report.verdict import what_would_help
 
 
 def simulate(seed, n=1200):
@@ -30,22 +31,24 @@ def model():
 def test_the_noisy_range_is_the_one_weak_spot(model):
     inputs, y = simulate(1)
     checks = check_target(model.predict_distribution(inputs), inputs, y[:, None], 0, 0.9)
-    assert checks.weak_spots(0.9) == [("a", checks.along["a"][-1])]
+    assert weak_spots(checks.along, 0.9) == [("a", checks.along["a"][-1])]
     assert [held.rows for held in checks.along["a"]] == [200] * 6
     assert checks.shares["noise"] > 0.97
     assert sum(checks.shares.values()) == pytest.approx(1)
+
+
+def evaluation_of(n_rows, training_share=0):
+    return Evaluation("f", 0.9, n_rows, 0, 0, training_share, None, None)
 
 
 def test_ranges_that_only_share_an_overall_failure_are_not_named(model):
     inputs, y = simulate(1)
     y = y + 10 * (inputs["a"].to_numpy() > 0.75)
     checks = check_target(model.predict_distribution(inputs), inputs, y[:, None], 0, 0.9)
-    scores = Scores("y", 1, 0.5, checks.inside.mean(), 1, 1, 1)
-    evaluation = Evaluation("f", 0.9, len(y), 0, 0, [scores], 0, None, None)
-    places = [line for line in findings(evaluation, scores, checks) if line.startswith("Where")]
-    assert "b" in dict(checks.weak_spots(0.9))
-    assert [line.split()[1] for line in places] == ["a", "a"]
-    assert places[0].endswith("held none of 200 rows.")
+    spots, _ = of_coverage(evaluation_of(len(y)), checks.inside.mean(), checks.along)
+    assert "b" in dict(weak_spots(checks.along, 0.9))
+    assert [place["input"] for place in spots.figures["places"]] == ["a", "a"]
+    assert "held none of 200 rows." in spots.detail
 
 
 def test_every_row_is_in_one_range(model):
@@ -64,10 +67,9 @@ def test_every_row_is_in_one_range(model):
 
 
 def test_effects_follow_the_true_function(model):
-    (effects,) = effects_by_target(model.predict_distribution, simulate(1)[0], 0.9, 1)
-    assert [effect.values.name for effect in effects] == ["a", "b"]
-    np.testing.assert_allclose(effects[0].mean, 4 * effects[0].values.to_numpy(), atol=0.15)
-    assert effects[1].reach < 0.15
+    ((b, a),) = effects_by_target(model.predict_distribution, simulate(1)[0], 0.9, 1)
+    np.testing.assert_allclose(a.mean, 4 * a.values.to_numpy(), atol=0.15)
+    assert np.ptp(b.mean) < 0.15
 
 
 @pytest.mark.parametrize(
@@ -79,15 +81,15 @@ def test_effects_follow_the_true_function(model):
         (0.84, 500, 0, 0, "too narrow"),
         (0.2, 10, 0, 0, "too narrow"),
         (0.99, 500, 0, 0, "wider than they need"),
-        (0.9, 500, 0, 1, "not everywhere"),
+        (0.9, 500, 0, 1, "do not hold everywhere"),
         (0.9, 10, 0, 0, "too few rows"),
         (0.9, 500, 1, 0, "not a fair test"),
     ],
 )
 def test_verdicts(coverage, n_rows, training_share, n_weak, words):
-    scores = Scores("y", 1, 0.5, coverage, 1, 1, 1)
-    evaluation = Evaluation("f", 0.9, n_rows, 0, 0, [scores], training_share, None, None)
-    assert words in judge_intervals(evaluation, scores, n_weak).headline
+    along = {"a": [Held("high", 10, 50)] * n_weak}
+    findings = of_coverage(evaluation_of(n_rows, training_share), coverage, along)
+    assert words in gravest_first(findings)[0].headline
 
 
 def test_advice_follows_the_variance_parts():

@@ -2,7 +2,7 @@
 
 import json
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import TYPE_CHECKING, Annotated
 
 from cyclopts import Parameter
 
@@ -22,7 +22,9 @@ from elmvar.cli.options import (
 from elmvar.io.names import count
 
 if TYPE_CHECKING:
-    from elmvar.report.scores import Evaluation
+    from elmvar.report.judgement import Judgement
+
+_FAILED_CHECK = 3  # 1 is an error, and 2 a mistake in the flags
 
 
 def evaluate(
@@ -32,11 +34,12 @@ def evaluate(
     *,
     report: Annotated[Path | None, Parameter(group=MAIN)] = None,
     as_json: JsonFlag = False,
+    check: Annotated[bool, Parameter(group=MAIN)] = False,
     level: Level = 0.9,
     target: Annotated[tuple[str, ...], Parameter(group=MAIN, metavar="COLUMN")] = (),
     reading: FileFlags = USUAL_READING,
     hardware: HardwareFlags = USUAL_HARDWARE,
-) -> None:
+) -> int:
     """See whether to believe a model, on rows it has not seen.
 
     For example:
@@ -47,15 +50,16 @@ def evaluate(
     ----------
     report
         Also write this web page, with a verdict in plain words and charts.
+    check
+        Exit with status 3 if a check fails, as when a constant would do better.
     target
         The column of observed values, if its name differs from that in training.
     """
     from elmvar.atomic import replacing
     from elmvar.io.matching import open_for_model
     from elmvar.io.writing import check_output
-    from elmvar.report.page import render_page
-    from elmvar.report.scores import evaluate_table
-    from elmvar.report.verdict import overlap_warning
+    from elmvar.report.findings import overlap_warning
+    from elmvar.report.judgement import judge
 
     if report is not None and report.suffix.lower() not in (".html", ".htm"):
         raise ValueError(f"The report is a web page. Call it {report.stem or 'report'}.html.")
@@ -63,40 +67,52 @@ def evaluate(
     fitted, columns = load_model(model, hardware)
     with open_for_model(data, columns, reading, targets=target) as table:
         console.notes(table.remarks)
-        evaluation = evaluate_table(fitted, table, level)
-    if as_json:
-        print(json.dumps(_as_json(evaluation), indent=2))
-    else:
-        console.output(*_as_text(evaluation))
-    if warning := overlap_warning(evaluation):
-        console.say(f"Warning: {warning}")
+        judgement = judge(fitted, table, level)
+    # The page comes first, so that it is written even if the scores' reader has gone.
     if report is not None:
-        page = render_page(fitted, columns, evaluation, model.name)
+        page = judgement.page(model.name)
         with replacing(report) as draft:
             draft.write_text(page, encoding="utf-8", errors="replace")
+    console.output(*(_as_json(judgement) if as_json else _as_text(judgement)))
+    if warning := overlap_warning(judgement.evaluation):
+        console.say(f"Warning: {warning}")
+    if report is not None:
         console.say(f"Wrote {report}")
+    return _FAILED_CHECK if check and not judgement.passed else 0
 
 
-def _as_json(evaluation: "Evaluation") -> dict[str, Any]:
-    return {
+def _as_json(judgement: "Judgement") -> list[str]:
+    evaluation = judgement.evaluation
+    content = {
         "rows": evaluation.n_rows,
         "skipped": evaluation.n_skipped,
         "extrapolating": evaluation.n_extrapolating,
         "level": evaluation.level,
         "training_data": evaluation.is_training_data,
-        "targets": [vars(scores) for scores in evaluation.scores],
+        "targets": [target.scores for target in judgement.targets],
+        "passed": judgement.passed,
+        "findings": [
+            {"target": target.name, **vars(finding)}
+            for target in judgement.targets
+            for finding in target.findings
+        ],
     }
+    return json.dumps(content, indent=2).splitlines()
 
 
-def _as_text(evaluation: "Evaluation") -> list[str]:
-    from elmvar.report.verdict import judge_intervals, score_rows
-
+def _as_text(judgement: "Judgement") -> list[str]:
+    evaluation = judgement.evaluation
     skipped = f"; skipped {evaluation.n_skipped:,} without a target" if evaluation.n_skipped else ""
     outside = (
         f"; {evaluation.n_extrapolating:,} extrapolating" if evaluation.n_extrapolating else ""
     )
-    lines = [f"Scored {count(evaluation.n_rows, 'row')} of {evaluation.source}{skipped}{outside}"]
-    for scores in evaluation.scores:
-        lines += ["", scores.name, *console.aligned(score_rows(scores, evaluation.level))]
-        lines += ["", "  " + judge_intervals(evaluation, scores).headline]
+    lines = [f"{t.name}: {t.findings[0].headline}" for t in judgement.targets if t.is_worse]
+    lines += [f"Scored {count(evaluation.n_rows, 'row')} of {evaluation.source}{skipped}{outside}"]
+    for target in judgement.targets:
+        lines += ["", target.name, *console.aligned(target.rows), ""]
+        for place, finding in enumerate(target.findings):
+            # Standard error carries the warning about training rows.
+            detail = [f"    {finding.detail}"] * (finding.check != "training_rows")
+            if place == 0 or finding.status != "passed" or finding.check == "constant":
+                lines += [f"  {finding.headline}", *detail]
     return lines

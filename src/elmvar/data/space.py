@@ -42,7 +42,7 @@ class Levels:
     codes: Array
 
     def positions(self, unit: Array) -> Array:
-        return np.clip((unit * len(self.codes)).astype(int), 0, len(self.codes) - 1)
+        return np.asarray(np.clip(unit * len(self.codes), 0, len(self.codes) - 1), dtype=int)
 
     def coded(self, unit: Array) -> Array:
         return np.asarray(self.codes[self.positions(unit)])
@@ -155,7 +155,7 @@ def read_dimension(
 
 def _distribution(quantile: Any, label: str) -> Distribution:
     try:
-        usable = np.isfinite(Distribution(quantile).coded(np.array([0, 0.5, 1]))).all()
+        usable = all(np.isfinite(Distribution(quantile).coded(np.array([0, 0.5, 1]))))
     except (TypeError, ValueError):
         usable = False
     if not usable:

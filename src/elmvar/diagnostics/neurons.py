@@ -215,7 +215,10 @@ def basis_functions(sweep: Sweep, target: int | str, member: int | None, weighte
 
 def _ensemble(model: Any, target: int | str) -> Any:
     check_is_fitted(checked(model))
-    return model._ensembles[position("target", target, model.target_names_)]
+    ensemble = model._ensembles[position("target", target, model.target_names_)]
+    if not getattr(ensemble, "members", None):
+        raise ValueError("This model has no hidden neurons to look at: it is made of kernels.")
+    return ensemble
 
 
 def _inputs(ensemble: Any, coded: Array) -> Array:

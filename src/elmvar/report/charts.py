@@ -16,7 +16,7 @@ from elmvar.report.svg import Axis, Chart, clipped
 
 MOST_DOTS = 2_000
 
-_LARGE, _SMALL = (440, 380), (300, 190)
+LARGE, SMALL = (440, 380), (300, 190)
 
 
 class _Bar(NamedTuple):
@@ -30,15 +30,15 @@ class _Bar(NamedTuple):
     tip: str
 
 
-def _percent_axis(low: float, title: str = "", n_ticks: int = 6) -> Axis:
+def percent_axis(low: float, title: str = "", n_ticks: int = 6) -> Axis:
     return Axis.around(low, 1, title, n_ticks, label=lambda share: f"{share:.0%}")
 
 
 def calibration_chart(checks: Checks) -> str:
     chart = Chart(
-        _percent_axis(0, "Share that the interval should hold"),
-        _percent_axis(0, "Share that it held"),
-        _LARGE,
+        percent_axis(0, "Share that the interval should hold"),
+        percent_axis(0, "Share that it held"),
+        LARGE,
         "Coverage against the level of the interval",
     )
     n_rows, levels = len(checks.observed), np.linspace(0.001, 0.999, 51)
@@ -51,6 +51,18 @@ def calibration_chart(checks: Checks) -> str:
     return chart.render()
 
 
+def reliability_chart(bins: Sequence[tuple[float, Held]]) -> str:
+    lowest = min(min(stated, held.limits()[0]) for stated, held in bins)
+    x = percent_axis(lowest, "Probability given to the likeliest class")
+    chart = Chart(x, percent_axis(lowest, "Share that was right"), LARGE, "Reliability")
+    chart.line([lowest, 1], [lowest, 1], "ideal")
+    for stated, held in bins:
+        chart.line([stated, stated], held.limits(), "whisker")
+        tip = f"{percent(held.share)} of {count(held.rows, 'row')}"
+        chart.dot(stated, held.share, "mark", tip=tip)
+    return chart.render()
+
+
 def scatter_chart(checks: Checks) -> str:
     shown = np.random.default_rng(0).permutation(len(checks.mean))[:MOST_DOTS]
     shown = shown[np.argsort(~checks.inside[shown], kind="stable")]  # misses on top
@@ -60,7 +72,7 @@ def scatter_chart(checks: Checks) -> str:
     both = np.append(observed, np.clip(mean, observed.min() - reach, observed.max() + reach))
     low, high = float(both.min()), float(both.max())
     x, y = Axis.around(low, high, "Predicted", 6), Axis.around(low, high, "Observed", 6)
-    chart = Chart(x, y, _LARGE, "Observed against predicted values")
+    chart = Chart(x, y, LARGE, "Observed against predicted values")
     chart.line([x.low, x.high], [x.low, x.high], "ideal")
     radius = 3 if len(shown) < 400 else 2
     for across, up, inside in zip(mean, observed, checks.inside[shown], strict=True):
@@ -81,7 +93,7 @@ def coverage_chart(
         )
         for held in ranges
     ]
-    return _bars_chart(bars, _percent_axis(lowest, n_ticks=4), f"Coverage along {name}", level)
+    return _bars_chart(bars, percent_axis(lowest, n_ticks=4), f"Coverage along {name}", level)
 
 
 def effect_chart(effect: Effect, low: float, high: float) -> str:
@@ -92,8 +104,8 @@ def effect_chart(effect: Effect, low: float, high: float) -> str:
         bars = [_Bar(*row, style="", tip=f"{row[0]}: {figure(row[1])}") for row in rows]
         return _bars_chart(bars, Axis.around(low, high, n_ticks=4), description)
     xs = values.to_physical().cast(pl.Float64).to_list()
-    x = Axis.around(xs[0], xs[-1]) if values.dtype == pl.Float64 else _time_axis(xs[0], xs[-1])
-    chart = Chart(x, Axis.around(low, high, n_ticks=6), _SMALL, description)
+    x = Axis.around(xs[0], xs[-1]) if values.dtype == pl.Float64 else time_axis(xs[0], xs[-1])
+    chart = Chart(x, Axis.around(low, high, n_ticks=6), SMALL, description)
     chart.band(xs, effect.lower.tolist(), effect.upper.tolist(), "band")
     outside = effect.extrapolating[1:] | effect.extrapolating[:-1]
     for run in np.split(np.arange(len(outside)), np.flatnonzero(np.diff(outside)) + 1):
@@ -102,7 +114,7 @@ def effect_chart(effect: Effect, low: float, high: float) -> str:
     return chart.render()
 
 
-def _time_axis(low: float, high: float) -> Axis:
+def time_axis(low: float, high: float) -> Axis:
     """For microseconds since 1970."""
     spelling = "%Y-%m-%d" if high - low > 3 * 86_400e6 else "%d %b %H:%M"
     ticks = [low + share * (high - low) for share in (0.1, 0.5, 0.9)]
@@ -115,7 +127,7 @@ def _time_axis(low: float, high: float) -> Axis:
 def _bars_chart(bars: list[_Bar], x: Axis, description: str, goal: float | None = None) -> str:
     y = Axis(len(bars) - 0.5, -0.5, [(i, clipped(bar.label, 24)) for i, bar in enumerate(bars)])
     height = 34 + 22 * len(bars)
-    chart = Chart(x, y, (_SMALL[0], height if goal else max(height, _SMALL[1])), description)
+    chart = Chart(x, y, (SMALL[0], height if goal else max(height, SMALL[1])), description)
     if goal is not None:
         chart.line([goal, goal], [y.low, y.high], "ideal")
     for i, bar in enumerate(bars):

@@ -7,8 +7,9 @@ from typing import Any
 
 import numpy as np
 import polars as pl
-from scipy.special import bdtr
+from scipy.special import bdtr, kolmogi
 
+from elmvar.data.columns import DATE
 from elmvar.linalg.backend import Array
 from elmvar.prediction import Prediction
 from elmvar.report.formats import short_figure
@@ -19,6 +20,11 @@ MOST_CATEGORIES = 8
 GAP = "(gap)"
 
 _MOST_RANGES, _ROWS_PER_RANGE = 6, 30
+_Z_95 = 1.96  # the normal quantile of a 95% interval
+_FALSE_ALARMS = 0.05  # the chance that an honest model is told of any weak spot
+_WEAK_BY = 0.07  # a smaller shortfall within one range is not worth a warning
+_SHIFTED_BY = 0.25  # between two distribution functions; a normal moved by 0.64 of its spread
+_SHIFT_BY_CHANCE = 0.001  # the chance that rows like the training rows are told of any shift
 
 
 @dataclass(frozen=True)
@@ -29,21 +35,25 @@ class Held:
     inside: int
     rows: int
 
+    @staticmethod
+    def of(label: str, inside: Array) -> "Held":
+        return Held(label, int(inside.sum()), len(inside))
+
     @property
     def share(self) -> float:
         return self.inside / self.rows
 
     def limits(self) -> tuple[float, float]:
         """Wilson's 95% interval for the share."""
-        pull = 1.96**2 / self.rows
+        pull = _Z_95**2 / self.rows
         centre = (self.share + pull / 2) / (1 + pull)
         reach = (pull * (self.share * (1 - self.share) + pull / 4)) ** 0.5 / (1 + pull)
         return max(centre - reach, 0), min(centre + reach, 1)
 
     def falls_short(self, level: float, n_looks: int) -> bool:
         """By enough to matter, and by more than chance gives in any of ``n_looks`` places."""
-        unlikely = bdtr(self.inside, self.rows, level) < 0.05 / n_looks
-        return bool(unlikely and self.share < level - 0.07)
+        unlikely = bdtr(self.inside, self.rows, level) < _FALSE_ALARMS / n_looks
+        return bool(unlikely and self.share < level - _WEAK_BY)
 
 
 @dataclass(frozen=True)
@@ -53,16 +63,48 @@ class Checks:
     observed: Array
     mean: Array
     inside: Array
+    widths: Array
     calibration: list[Held]  # at each of LEVELS
     along: dict[str, list[Held]]  # by input
     shares: dict[str, float]  # of the variance, by part, averaged over rows
     extrapolating: Held | None
 
-    def weak_spots(self, level: float) -> list[tuple[str, Held]]:
-        """The inputs' ranges in which the intervals clearly fail, worst first."""
-        places = [(name, held) for name, ranges in self.along.items() for held in ranges]
-        weak = [place for place in places if place[1].falls_short(level, len(places))]
-        return sorted(weak, key=lambda place: place[1].limits()[1])
+    @property
+    def errors(self) -> Array:
+        return self.mean - self.observed
+
+
+def weak_spots(along: dict[str, list[Held]], level: float) -> list[tuple[str, Held]]:
+    """The inputs' ranges in which the intervals clearly fail, worst first."""
+    places = [(name, held) for name, ranges in along.items() for held in ranges]
+    weak = [place for place in places if place[1].falls_short(level, len(places))]
+    return sorted(weak, key=lambda place: place[1].limits()[1])
+
+
+def held_along(inputs: pl.DataFrame, inside: Array) -> dict[str, list[Held]]:
+    return {c.name: [Held.of(label, inside[rows]) for label, rows in _ranges(c)] for c in inputs}
+
+
+def shifted_inputs(model: Any, coded: Array) -> list[str]:
+    """The inputs whose values differ from those of the kept training rows, the farthest first.
+
+    This is Kolmogorov and Smirnov's test. A label's code orders it as well as any other way. Dates
+    are left out, since they are expected to move on.
+    """
+    if model._background is None:
+        return []
+    layout, gaps = model._layout, {}
+    samples = [
+        np.sort(np.nan_to_num(rows, nan=np.inf), axis=0) for rows in (coded, model._background)
+    ]
+    rows = 1 / sum(1 / len(sample) for sample in samples)
+    by_chance = kolmogi(_SHIFT_BY_CHANCE / len(layout.kinds)) / rows**0.5
+    for index in np.flatnonzero(np.array(layout.kinds) != DATE):
+        values = np.concatenate([sample[:, index] for sample in samples])
+        new, old = (np.searchsorted(s[:, index], values, "right") / len(s) for s in samples)
+        gaps[layout.labels[index]] = np.abs(new - old).max()
+    moved = [name for name, gap in gaps.items() if gap > max(_SHIFTED_BY, by_chance)]
+    return sorted(moved, key=lambda name: -gaps[name])
 
 
 def of_target(values: Array, target: int) -> Array:
@@ -74,10 +116,12 @@ def check_target(
 ) -> Checks:
     y = observed[:, target]
 
+    def bounds_at(share: float) -> list[Array]:
+        with warnings.catch_warnings(action="ignore"):  # about levels that were not asked for
+            return [of_target(bound, target) for bound in found.interval(share)]
+
     def inside_at(share: float) -> Array:
-        with warnings.catch_warnings():
-            warnings.simplefilter("ignore")  # about levels that the user did not ask for
-            lower, upper = (of_target(bound, target) for bound in found.interval(share))
+        lower, upper = bounds_at(share)
         return np.asarray((lower <= y) & (y <= upper))
 
     inside = inside_at(level)
@@ -88,18 +132,12 @@ def check_target(
         observed=y,
         mean=of_target(found.mean, target),
         inside=inside,
-        calibration=[_held(str(share), inside_at(share)) for share in LEVELS],
-        along={
-            column.name: [_held(label, inside[rows]) for label, rows in _ranges(column)]
-            for column in inputs
-        },
+        widths=np.ptp(bounds_at(level), axis=0),
+        calibration=[Held.of(str(share), inside_at(share)) for share in LEVELS],
+        along=held_along(inputs, inside),
         shares=dict(zip(PARTS, shares.tolist(), strict=True)),
-        extrapolating=_held("extrapolating", inside[flagged]) if flagged.any() else None,
+        extrapolating=Held.of("extrapolating", inside[flagged]) if flagged.any() else None,
     )
-
-
-def _held(label: str, inside: Array) -> Held:
-    return Held(label, int(inside.sum()), len(inside))
 
 
 def _ranges(column: pl.Series) -> list[tuple[str, Array]]:
@@ -112,10 +150,14 @@ def _ranges(column: pl.Series) -> list[tuple[str, Array]]:
         sets.append(("(others)", present & ~np.any([rows for _, rows in sets], axis=0)))
     else:
         n_ranges = int(np.clip(present.sum() // _ROWS_PER_RANGE, 2, _MOST_RANGES))
-        # Tied values share a rank, and so stay in one range.
-        place = (column.rank("average").to_numpy() - 0.5) * n_ranges // present.sum()
-        sets = [(_span(column.filter(place == i)), place == i) for i in np.unique(place[present])]
+        sets = [(_span(column.filter(rows)), rows) for rows in equal_ranges(column, n_ranges)]
     return [(label, rows) for label, rows in (*sets, (GAP, ~present)) if rows.any()]
+
+
+def equal_ranges(column: pl.Series, count: int) -> list[Array]:
+    """The rows of up to ``count`` ranges, from low to high. Tied values stay in one range."""
+    place = (column.rank("average").to_numpy() - 0.5) * count // max(column.count(), 1)
+    return [place == index for index in np.unique(place[~np.isnan(place)])]
 
 
 def commonest(column: pl.Series, most: int) -> list[Any]:

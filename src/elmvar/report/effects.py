@@ -11,7 +11,9 @@ from elmvar.prediction import Prediction
 from elmvar.report.checks import MOST_CATEGORIES, commonest, of_target
 
 _GRID_POINTS = 40
-_GRID_CELLS = 200_000_000
+_GRID_CELLS = 200_000_000  # in all the rows predicted, so that a wide table gets fewer points
+_INPUTS_AT_ONCE = 100
+_OTHER_LABEL = 0.25  # as far from the middle as a number at its quartile
 
 
 @dataclass(frozen=True)
@@ -24,17 +26,13 @@ class Effect:
     upper: Array
     extrapolating: Array
 
-    @property
-    def reach(self) -> float:
-        return float(np.ptp(self.mean))
-
 
 def typical_row(inputs: pl.DataFrame) -> pl.DataFrame:
     """The real row nearest the middle. Each column's own middle may make a row that cannot be."""
     distance = np.zeros(inputs.height)
     for column in inputs:
         if column.dtype in (pl.String, pl.Boolean):
-            off = 0.25 * ~column.is_in(commonest(column, 1)).fill_null(False).to_numpy()
+            off = _OTHER_LABEL * ~column.is_in(commonest(column, 1)).fill_null(False).to_numpy()
         else:
             off = np.abs(column.rank().to_numpy() / max(column.count(), 1) - 0.5)
         distance += np.where(column.is_null().to_numpy(), 1, off) ** 2
@@ -47,13 +45,13 @@ def effects_by_target(
     level: float,
     n_targets: int,
 ) -> list[list[Effect]]:
-    """For each target, the effects of the inputs that vary, the largest first."""
+    """For each target, the effects of the inputs that vary."""
     row = typical_row(inputs)
     n_points = int(np.clip(_GRID_CELLS // inputs.width**2, 3, _GRID_POINTS))
     grids = [grid for column in inputs if len(grid := _grid(column, n_points)) > 1]
     effects: list[list[Effect]] = [[] for _ in range(n_targets)]
-    for start in range(0, len(grids), 100):
-        some = grids[start : start + 100]
+    for start in range(0, len(grids), _INPUTS_AT_ONCE):
+        some = grids[start : start + _INPUTS_AT_ONCE]
         found = predict(_moved(row, some))
         curves = (found.mean, *found.interval(level, kind="confidence"))
         ends = np.cumsum([len(grid) for grid in some])
@@ -62,7 +60,7 @@ def effects_by_target(
             for target, of_one in enumerate(effects):
                 mean, lower, upper = (of_target(curve, target)[rows] for curve in curves)
                 of_one.append(Effect(grid, mean, lower, upper, found.extrapolating[rows]))
-    return [sorted(of_one, key=lambda effect: -effect.reach) for of_one in effects]
+    return effects
 
 
 def _moved(row: pl.DataFrame, grids: list[pl.Series]) -> pl.DataFrame:

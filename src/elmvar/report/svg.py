@@ -11,6 +11,7 @@ from elmvar.report.formats import short_figure
 Tick = tuple[float, str]
 
 _LETTER_WIDTH = 7.0  # a digit's, in a wide font
+_MARGIN = 0.04  # of an axis's range, at each end
 
 
 def safe(text: object) -> str:
@@ -39,12 +40,16 @@ class Axis:
     ) -> "Axis":
         """A little wider than ``low`` to ``high``, with ticks at round numbers."""
         size = max(abs(low), abs(high))
-        margin = 0.04 * (high - low) if high - low > 1e-9 * size else 0.1 * size or 1
+        margin = _MARGIN * (high - low) if high - low > 1e-9 * size else 0.1 * size or 1
         low, high = low - margin, high + margin
         power = 10.0 ** math.floor(math.log10((high - low) / n_ticks))
         step = next(m * power for m in (1, 2, 2.5, 5, 10, 20) if m * power * n_ticks >= high - low)
         values = [i * step for i in range(math.ceil(low / step), math.floor(high / step) + 1)]
         return Axis(low, high, [(value, label(value)) for value in values], title)
+
+    def widened(self, span: float) -> "Axis":
+        middle, reach = (self.low + self.high) / 2, span / 2 / (1 + 2 * _MARGIN)
+        return Axis.around(middle - reach, middle + reach, self.title)
 
     def share(self, value: float) -> float:
         return min(max((value - self.low) / (self.high - self.low), 0), 1)
@@ -60,6 +65,18 @@ class Chart:
         self._right, self._top = size[0] - 16, 8
         self._bottom = size[1] - 22 - 18 * bool(x.title)
         self._marks: list[str] = []
+
+    @staticmethod
+    def to_scale(
+        x: Axis, y: Axis, stretch: float, size: tuple[int, int], description: str
+    ) -> "Chart":
+        """A map: one axis is widened until a unit of y is ``stretch`` times as long as one of x."""
+        for _ in range(2):  # the new ticks may change the margin
+            chart = Chart(x, y, size, description)
+            width, height = chart._right - chart._left, (chart._bottom - chart._top) / stretch
+            per_pixel = max((x.high - x.low) / width, (y.high - y.low) / height)
+            x, y = x.widened(per_pixel * width), y.widened(per_pixel * height)
+        return Chart(x, y, size, description)
 
     def _at(self, x: float, y: float) -> tuple[float, float]:
         across = self._left + self._x.share(x) * (self._right - self._left)

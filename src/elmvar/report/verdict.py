@@ -1,33 +1,84 @@
-"""What the scores mean, in plain words."""
+"""What a regressor's scores mean, in plain words."""
 
-from dataclasses import dataclass
-from typing import Literal
+from dataclasses import asdict, dataclass
+from typing import Any
 
-from elmvar.io.names import count
-from elmvar.report.checks import Checks, Held
+import numpy as np
+
+from elmvar.linalg.backend import Array
+from elmvar.report.checks import Checks, check_target, shifted_inputs
+from elmvar.report.findings import (
+    BEYOND_CHANCE,
+    FEWEST_ROWS,
+    Finding,
+    Status,
+    against_constant,
+    gravest_first,
+    of_coverage,
+    of_extrapolation,
+    of_shift,
+)
 from elmvar.report.formats import figure, level_percent, percent
-from elmvar.report.scores import Evaluation, Scores
+from elmvar.report.scores import Comparison, Evaluation, RunningScores, Scores
+from elmvar.report.structure import Lag, Sites, Timeline
 
-_FEWEST_ROWS = 30
-_SLACK = 0.02  # a smaller miss in coverage changes no decision, however certain it is
 _WORTHWHILE = 0.05  # narrowing of the intervals
+_NOTABLE_BIAS = 0.25  # of the RMSE; a smaller one adds under 3% to it
+_HARMFUL_BIAS = 0.25  # of a 90% interval's width; it brings normal errors' coverage down to 79%
+_CLEARLY_WORSE = 1.1  # times the constant's interval score, which a few misses can move
+_NOTABLE_SHIFT = 0.5  # training standard deviations, in the target's average
+_ALIKE = 0.7  # of the errors' variance: a lower semivariance is a correlation above 0.3
 
 
 @dataclass(frozen=True)
-class Verdict:
-    tone: Literal["good", "caution", "bad"]
-    headline: str
-    reason: str
+class Assessment:
+    """All that is known of one target."""
+
+    scores: Scores
+    checks: Checks
+    timeline: Timeline | None
+    sites: Sites | None
+    variogram: list[Lag]
+    findings: list[Finding]  # the verdict first
+
+
+def assess(model: Any, X: Any, evaluation: Evaluation, totals: RunningScores) -> list[Assessment]:
+    """Each target's assessment. ``X`` is the evaluation's sample, as the model takes it."""
+    found, coded = model.predict_distribution(X), np.concatenate(list(model._coded(X)), dtype=float)
+    moved, assessments = shifted_inputs(model, coded), []
+    for target in range(len(model.target_names_)):
+        scores, comparison = totals.of_target(target)
+        checks = check_target(
+            found, evaluation.inputs, evaluation.observed, target, evaluation.level
+        )
+        timeline = Timeline.of(model, coded, checks.observed)
+        sites = Sites.of(model, coded, checks.errors)
+        variogram = sites.variogram() if sites else []
+        coverage = of_coverage(evaluation, scores.coverage, checks.along)
+        findings = [
+            of_accuracy(scores, comparison, evaluation.n_rows),
+            *(
+                of_intervals(comparison, evaluation.n_rows)
+                if coverage[-1].status != "failed"
+                else []
+            ),
+            *coverage,
+            of_bias(scores, comparison, evaluation.n_rows),
+            *(of_drift(timeline, checks, comparison.width) if timeline else []),
+            *_of_shift(scores.name, comparison, moved, evaluation.n_rows),
+            *of_extrapolation(evaluation, checks.extrapolating, "intervals"),
+            *([of_neighbours(sites, variogram)] if sites and variogram else []),
+        ]
+        assessments.append(
+            Assessment(scores, checks, timeline, sites, variogram, gravest_first(findings))
+        )
+    return assessments
 
 
 def score_rows(scores: Scores, level: float) -> list[tuple[str, str, str]]:
     """Each score's name, value and meaning."""
     r2 = (
-        "none"
-        if scores.r2 is None
-        else f"{scores.r2:.3f}"
-        if scores.r2 > -99
-        else figure(scores.r2)
+        "none" if scores.r2 is None else figure(scores.r2) if scores.r2 < -1 else f"{scores.r2:.3f}"
     )
     return [
         ("RMSE", figure(scores.rmse), "typical error"),
@@ -39,84 +90,122 @@ def score_rows(scores: Scores, level: float) -> list[tuple[str, str, str]]:
     ]
 
 
-def overlap_warning(evaluation: Evaluation) -> str | None:
-    if not evaluation.is_training_data or evaluation.training_share is None:
-        return None
-    rows = "These are the training rows"
-    if evaluation.training_share < 1:
-        rows = f"About {percent(round(evaluation.training_share, 1))} of these are training rows"
-    return (
-        f"{rows}, so the scores flatter the model. Evaluate it on rows that it has not seen, or "
-        "go by the held-out error that fit and info print."
+def of_accuracy(scores: Scores, comparison: Comparison, n_rows: int) -> Finding:
+    theirs, whose = comparison.constant_rmse, "the training average"
+    if comparison.training is None:
+        whose = "these rows' average"
+        if not theirs:
+            headline = "There is no constant prediction to compare with."
+            return Finding("constant", "note", headline, "The observed values are all the same.")
+    detail = (
+        f"A prediction is typically off by {figure(scores.rmse)}, and always guessing {whose}, "
+        f"{figure(comparison.constant)}, is off by {figure(theirs)}."
     )
+    if comparison.training is None:
+        detail += " The model's file is too old to hold its training average."
+    elif scores.r2 is not None and scores.r2 < 0 and scores.rmse <= theirs:
+        detail += " R² is negative, though: the errors are larger than these rows' own spread."
+    figures = {"constant": comparison.constant, "rmse": scores.rmse, "constant_rmse": theirs}
+    return against_constant(scores.rmse**2, theirs**2, n_rows, detail, figures)
 
 
-def judge_intervals(evaluation: Evaluation, scores: Scores, n_weak_spots: int = 0) -> Verdict:
-    level, n_rows = evaluation.level, evaluation.n_rows
-    low, high = Held("", round(scores.coverage * n_rows), n_rows).limits()
-    slack = min(_SLACK, (1 - level) / 4)
-    tally = f"{percent(scores.coverage)} of {count(n_rows, 'row')}"
-    held = f"The {level_percent(level)} intervals held {tally}"
-    if high < level and scores.coverage < level - slack:
-        return Verdict(
-            "bad",
-            "The intervals are too narrow.",
-            f"{held}, which is fewer than chance explains. Expect more surprises than they admit.",
+def of_intervals(comparison: Comparison, n_rows: int) -> list[Finding]:
+    """Intervals can hold their share by being absurdly wide."""
+    ours, theirs = comparison.interval_score, comparison.constant_interval_score
+    if theirs is None:
+        return []
+    worse = ours > _CLEARLY_WORSE * theirs
+    return [
+        Finding(
+            "constant_interval",
+            "passed" if not worse else "failed" if n_rows >= FEWEST_ROWS else "caution",
+            f"The intervals {'are worse than' if worse else 'match or beat'} a constant one.",
+            f"The 90% intervals score {figure(ours)}, and always giving the middle 90% of the "
+            f"training values scores {figure(theirs)}; lower is better.",
+            {"interval_score": ours, "constant_interval_score": theirs},
         )
-    if warning := overlap_warning(evaluation):
-        return Verdict(
-            "caution", "This is not a fair test: the model has seen these rows.", warning
+    ]
+
+
+def _gravity(offset: float, standard_error: float, rmse: float, width: float) -> Status:
+    """Of an error that many rows share."""
+    if abs(offset) <= max(BEYOND_CHANCE * standard_error, _NOTABLE_BIAS * rmse):
+        return "passed"
+    return "failed" if abs(offset) > _HARMFUL_BIAS * width else "caution"
+
+
+def of_bias(scores: Scores, comparison: Comparison, n_rows: int) -> Finding:
+    bias = comparison.bias
+    scatter = max(scores.rmse**2 - bias**2, 0) ** 0.5 if n_rows >= FEWEST_ROWS else scores.rmse
+    status = _gravity(bias, scatter / n_rows**0.5, scores.rmse, comparison.width)
+    side = "high" if bias > 0 else "low"
+    detail = f"The predictions are {figure(abs(bias))} too {side} on average"
+    if status == "passed":
+        headline, rest = "There is no clear bias.", ", which is no clear bias."
+    else:
+        headline = f"The predictions are biased: they run {side}."
+        rest = (
+            f", a bias that makes {percent(min(bias**2 / scores.rmse**2, 1))} of the squared error."
         )
-    if n_rows < _FEWEST_ROWS:
-        return Verdict(
-            "caution",
-            "There are too few rows to judge the intervals.",
-            f"{held}; the true rate could be anywhere from {percent(low)} to {percent(high)}.",
-        )
-    if n_weak_spots:
-        return Verdict("caution", "The intervals hold on average, but not everywhere.", f"{held}.")
-    if low > level and scores.coverage > level + 2 * slack:
-        return Verdict(
-            "caution",
-            "The intervals are safe, but wider than they need to be.",
-            f"{held}, which is more than chance explains.",
-        )
-    sure = low > level - 0.1
-    return Verdict(
-        "good" if sure else "caution",
-        "The intervals hold on these rows."
-        if sure
-        else "The intervals may hold; more rows would tell.",
-        f"{held}, so the true rate is probably from {percent(low)} to {percent(high)}.",
+    return Finding("bias", status, headline, detail + rest, {"bias": bias})
+
+
+def of_drift(timeline: Timeline, checks: Checks, width: float) -> list[Finding]:
+    """Whether the average error differs between the first third of the rows and the last."""
+    thirds = timeline.stretches(3)
+    figures: dict[str, Any] = {"along": timeline.column}
+    if timeline.is_lead:
+        figures["by_lead_time"] = [asdict(period) for period in timeline.periods(checks)]
+    if len(thirds) < 2 or sum(rows.sum() for rows in thirds) < FEWEST_ROWS:
+        return []
+    early, late = checks.errors[thirds[0]], checks.errors[thirds[-1]]
+    change, rmse = float(late.mean() - early.mean()), _root_mean_square(checks.errors)
+    scatter = _root_mean_square(np.concatenate([early - early.mean(), late - late.mean()]))
+    standard_error = scatter * (1 / len(early) + 1 / len(late)) ** 0.5
+    # Each end lies half the change from the middle.
+    status = _gravity(change / 2, standard_error / 2, rmse, width)
+    along = f"over {timeline.column}" if timeline.column else "down the file"
+    if status == "failed" and not timeline.column:  # the order need not be that of time
+        status = "caution"
+    headline = "The errors do not drift" if status == "passed" else "The errors drift"
+    detail = (
+        f"{'There is no clear drift' if status == 'passed' else 'There is a drift'} {along}: the "
+        f"average error is {figure(early.mean())} in the first rows and {figure(late.mean())} in "
+        "the last."
     )
+    return [Finding("drift", status, f"{headline} {along}.", detail, {"change": change, **figures})]
 
 
-def findings(evaluation: Evaluation, scores: Scores, checks: Checks) -> list[str]:
-    """The sentences under the headline."""
-    sentences = [_accuracy(scores)]
-    # Where the intervals fail overall, only a range that is worse still is worth naming.
-    fail = judge_intervals(evaluation, scores).tone == "bad"
-    for name, held in checks.weak_spots(scores.coverage if fail else evaluation.level)[:3]:
-        share = f"only {percent(held.share)}" if held.inside else "none"
-        sentences.append(
-            f"Where {name} is {held.label}, the intervals held {share} of "
-            f"{count(held.rows, 'row')}."
-        )
-    if outside := checks.extrapolating:
-        sentences.append(
-            f"The model is extrapolating in {count(evaluation.n_extrapolating, 'row')}, "
-            f"of which the intervals held {percent(outside.share)}."
-        )
-    return [*sentences, what_would_help(checks.shares)]
+def _root_mean_square(values: Array) -> float:
+    return float(np.mean(values**2) ** 0.5)
 
 
-def _accuracy(scores: Scores) -> str:
-    error = f"A prediction is typically off by {figure(scores.rmse)}"
-    if scores.r2 is None:
-        return f"{error}."
-    if scores.r2 <= 0.01:
-        return f"{error}, which is no better than always guessing these rows' average."
-    return f"{error}. The model explains {percent(scores.r2)} of the variation in {scores.name}."
+def _of_shift(name: str, comparison: Comparison, moved: list[str], n_rows: int) -> list[Finding]:
+    if not (training := comparison.training):
+        return []
+    shift = comparison.observed_mean - training["mean"]
+    clear = abs(shift) > training["std"] * max(_NOTABLE_SHIFT, BEYOND_CHANCE / n_rows**0.5)
+    sentence = (
+        f"The average {name} has moved by {figure(shift)}, from {figure(training['mean'])} in "
+        "training."
+    )
+    return [of_shift([sentence] * clear, moved, {"target_shift": shift})]
+
+
+def of_neighbours(sites: Sites, variogram: list[Lag]) -> Finding:
+    nearest, variance = variogram[0], float(sites.errors.var())
+    apart = (
+        f"Sites about {figure(nearest.distance, 2)}{' km' * sites.lonlat} apart have errors that"
+    )
+    figures = {"variance": variance, "variogram": [asdict(lag) for lag in variogram]}
+    if nearest.semivariance >= _ALIKE * variance:
+        detail = f"{apart} are little more alike than any others."
+        return Finding("neighbours", "passed", "The errors form no patches.", detail, figures)
+    detail = (
+        f"{apart} are alike (correlation {1 - nearest.semivariance / variance:.2f}). Samples in "
+        "the patches would help, and these scores are less sure than the number of rows suggests."
+    )
+    return Finding("neighbours", "note", "The errors form patches.", detail, figures)
 
 
 def what_would_help(shares: dict[str, float]) -> str:

@@ -1,0 +1,166 @@
+"""What a check found, and the checks that hold for intervals and for sets of classes alike."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from typing import Any, Literal, TypeAlias
+
+from elmvar.io.names import count, listing
+from elmvar.report.checks import Held, weak_spots
+from elmvar.report.formats import level_percent, percent
+from elmvar.report.scores import Evaluation
+
+Status: TypeAlias = Literal["failed", "caution", "note", "passed"]
+
+FEWEST_ROWS = 30  # with fewer, a 90% interval's coverage is not known to within ten points
+BEYOND_CHANCE = 3  # standard errors; more than the usual two, as errors are seldom independent
+
+_SLACK = 0.02  # a smaller miss in coverage changes no decision, however certain it is
+_SURE_WITHIN = 0.1  # of the level: the lower limit of the coverage must reach this, to pass
+_MOST_SPOTS = 3
+_MUCH_EXTRAPOLATION = 0.1  # of the rows; a shuffle of the training rows has a few per cent
+_WORSE_BY_CHANCE = 4  # times the constant's loss, which a handful of rows can give a good model
+_LEAST_SKILL = 0.02  # below it, the model's gain over a constant changes no decision
+
+
+@dataclass(frozen=True)
+class Finding:
+    """One check's result. Its fields are keys of ``evaluate --json``."""
+
+    check: str
+    status: Status
+    headline: str
+    detail: str
+    figures: dict[str, Any] = field(default_factory=dict)
+
+
+def gravest_first(findings: Sequence[Finding]) -> list[Finding]:
+    """The first is the verdict. A model that loses to a constant is told so before all else."""
+
+    def rank(finding: Finding) -> int:
+        if finding.figures.get("worse"):
+            return 0
+        if finding.check == "coverage" and finding.status == "passed":
+            return 3
+        return {"failed": 1, "caution": 2}.get(finding.status, 4)
+
+    return sorted(findings, key=rank)
+
+
+def against_constant(
+    loss: float, constant_loss: float, n_rows: int, detail: str, figures: dict[str, Any]
+) -> Finding:
+    """The losses are squared errors, or log losses."""
+    status: Status
+    worse = loss > constant_loss
+    if worse and n_rows < FEWEST_ROWS and loss < _WORSE_BY_CHANCE * constant_loss:
+        status, how = "caution", "worse than a constant prediction, on too few rows to be sure"
+    elif worse:
+        status, how = "failed", "worse than a constant prediction"
+    elif loss >= (1 - _LEAST_SKILL) * constant_loss:
+        status, how = "caution", "hardly better than a constant prediction"
+    else:
+        status, how = "passed", "better than a constant prediction"
+    return Finding("constant", status, f"The model is {how}.", detail, {"worse": worse, **figures})
+
+
+def overlap_warning(evaluation: Evaluation) -> str | None:
+    if not evaluation.is_training_data or evaluation.training_share is None:
+        return None
+    rows = "These are the training rows"
+    if evaluation.training_share < 1:
+        rows = f"About {percent(round(evaluation.training_share, 1))} of these are training rows"
+    return (
+        f"{rows}, so the scores flatter the model. Evaluate it on rows that it has not seen, or "
+        "go by the held-out error that fit and info print."
+    )
+
+
+def of_coverage(
+    evaluation: Evaluation, coverage: float, along: dict[str, list[Held]], sets: bool = False
+) -> list[Finding]:
+    """Whether the test is fair, and the intervals or ``sets`` hold: overall and by input."""
+    what = "sets" if sets else "intervals"
+    overall = _overall(coverage, evaluation.n_rows, evaluation.level, sets)
+    findings = []
+    if warning := overlap_warning(evaluation):
+        headline = "This is not a fair test: the model has seen these rows."
+        findings.append(Finding("training_rows", "caution", headline, warning))
+    # Where they fail overall, only a range that is worse still is worth naming.
+    weak = weak_spots(along, coverage if overall.status == "failed" else evaluation.level)
+    if weak := weak[:_MOST_SPOTS]:
+        sentences = [
+            f"Where {name} is {held.label}, the {what} held "
+            f"{'only ' + percent(held.share) if held.inside else 'none'} "
+            f"of {count(held.rows, 'row')}."
+            for name, held in weak
+        ]
+        places = [
+            {"input": name, "range": held.label, "rows": held.rows, "coverage": held.share}
+            for name, held in weak
+        ]
+        headline = f"The {what} do not hold everywhere."
+        findings.append(
+            Finding("weak_spots", "caution", headline, " ".join(sentences), {"places": places})
+        )
+    return [*findings, overall]
+
+
+def _overall(coverage: float, n_rows: int, level: float, sets: bool) -> Finding:
+    low, high = Held("", round(coverage * n_rows), n_rows).limits()
+    slack, what = min(_SLACK, (1 - level) / 4), "sets" if sets else "intervals"
+    held = f"The {level_percent(level)} {what} held {percent(coverage)} of {count(n_rows, 'row')}"
+    limits = f"from {percent(low)} to {percent(high)}"
+
+    def finding(status: Status, headline: str, rest: str) -> Finding:
+        figures = {"coverage": coverage, "limits": [low, high]}
+        return Finding("coverage", status, headline, held + rest, figures)
+
+    if high < level and coverage < level - slack:
+        return finding(
+            "failed",
+            f"The {what} are too {'small' if sets else 'narrow'}.",
+            ", which is fewer than chance explains. Expect more surprises than they admit.",
+        )
+    if n_rows < FEWEST_ROWS:
+        headline = f"There are too few rows to judge the {what}."
+        return finding("caution", headline, f"; the true rate could be anywhere {limits}.")
+    # A set holds at least one class, so an accurate classifier's sets exceed their level.
+    if low > level and coverage > level + 2 * slack and not sets:
+        headline = "The intervals are wider than they need to be."
+        return finding("caution", headline, ", which is more than chance explains.")
+    rest = f", so the true rate is probably {limits}."
+    if low > level - _SURE_WITHIN:
+        return finding("passed", f"The {what} hold on these rows.", rest)
+    return finding("caution", f"The {what} may hold; more rows would tell.", rest)
+
+
+def of_extrapolation(evaluation: Evaluation, held: Held | None, what: str) -> list[Finding]:
+    if held is None:
+        return []
+    share = evaluation.n_extrapolating / evaluation.n_rows
+    many = share > _MUCH_EXTRAPOLATION
+    return [
+        Finding(
+            "extrapolation",
+            "note" if many else "passed",
+            f"{'Many' if many else 'Few'} rows are unlike the training rows.",
+            f"The model is extrapolating in {count(evaluation.n_extrapolating, 'row')}, of which "
+            f"the {what} held {percent(held.share)}.",
+            {"share": share, "coverage": held.share},
+        )
+    ]
+
+
+def of_shift(sentences: list[str], moved: list[str], figures: dict[str, Any]) -> Finding:
+    """Whether these rows differ from the training rows, which alone is no fault of the model.
+
+    The ``sentences`` tell of the target, and ``moved`` names inputs.
+    """
+    if moved:
+        sentences = [*sentences, f"The values of {listing(moved, 5)} differ from training's."]
+    figures = {**figures, "inputs": moved}
+    if not sentences:
+        same = "These rows resemble the training rows."
+        return Finding("shift", "passed", same, same, figures)
+    headline = "The data have drifted since training."
+    return Finding("shift", "note", headline, " ".join(sentences), figures)
