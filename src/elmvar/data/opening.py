@@ -12,21 +12,22 @@ from elmvar.data.cluster import ClusterSource, shared
 from elmvar.data.columns import as_table
 from elmvar.data.layout import Layout
 from elmvar.data.partitioned import is_dask
+from elmvar.data.rereading import unchanging
 from elmvar.data.sources import Chunk, LocalSource, Source
 
 _PIECE_CELLS = 2**21
 
 
 def open_source(
-    given: Batch, numeric_only: bool, workers: int, device: str
+    given: Batch, numeric_only: bool, workers: int, device: str, known: Layout | None = None
 ) -> tuple[Source, Layout]:
-    """A source of blocks for the arguments of ``fit``."""
+    """A source of blocks for the arguments of ``fit``. An update gives the ``known`` columns."""
     if is_dask(given.X):
-        blocks, layout = partitioned.training_blocks(given, numeric_only)
+        blocks, layout = partitioned.training_blocks(given, numeric_only, known)
         return ClusterSource(lambda: iter([blocks]), workers, device), layout
     batches = _lazy_batches(given) if is_polars_lazyframe(given.X) else given.X
     if not isinstance(batches, Batches):
-        layout = Layout.of(given, numeric_only)
+        layout = known or Layout.of(given, numeric_only)
         block = layout.block(given)
         return LocalSource(lambda: iter([block]), workers, device, len(block)), layout
 
@@ -35,7 +36,7 @@ def open_source(
 
     if (first := next(filled(), None)) is None:
         raise ValueError("There are no rows to fit.")
-    layout = Layout.of(first, numeric_only, sniffed=batches is given.X)
+    layout = known or Layout.of(first, numeric_only, sniffed=batches is given.X)
 
     def pieces() -> Iterator[Chunk]:
         first_row = 0
@@ -50,7 +51,9 @@ def open_source(
 
     if batches.cluster_width:
         return ClusterSource(waves, workers, device), layout
-    return LocalSource(pieces, workers, device), layout
+    # A file's batches wait in a spool, but a query is run again for each pass.
+    read = pieces if batches is given.X else unchanging(pieces)
+    return LocalSource(read, workers, device), layout
 
 
 def tables(X: Any) -> Iterator[Any]:
