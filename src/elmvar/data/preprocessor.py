@@ -34,3 +34,8 @@ class Preprocessor(HostOnly):
     def fitted(self, standardised: Array) -> Array:
         """On the fitted scale: y, or log y."""
         return self.offset + self.scale * standardised
+
+    def known_variance(self, rows: SampledRows) -> Array:
+        """What the rows' known measurement errors add to the noise of the standardised target."""
+        excess = np.zeros(len(rows)) if rows.excess_variance is None else rows.excess_variance
+        return excess / self.scale**2

@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from elmvar.data.ids import id_columns
+from elmvar.data.sources import Chunk
 from elmvar.data.survey import Survey
 from elmvar.linalg.backend import Array
 from elmvar.linalg.hashing import row_hashes
@@ -31,6 +32,7 @@ class SampledRows:
     positions: Array | None = None  # of each row's first copy in the data
     y_std: Array | None = None  # known measurement errors, in the target's own units
     censored: Array | None = None  # −1 where the truth is below y, +1 above, 0 exact
+    excess_variance: Array | None = None  # beyond a precise row's, on the fitted scale
 
     def __len__(self) -> int:
         return len(self.y)
@@ -41,6 +43,10 @@ class SampledRows:
 
     def with_target(self, y: Array) -> "SampledRows":
         return replace(self, y=y)
+
+    def as_chunk(self) -> Chunk:
+        y_std, censored = (p if p is None else p[:, None] for p in (self.y_std, self.censored))
+        return Chunk(self.X, self.y[:, None], self.weight, self.groups, y_std, censored)
 
     def mean(self, values: Array) -> Array:
         """The weighted mean along the last axis."""

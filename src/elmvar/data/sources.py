@@ -40,6 +40,11 @@ class Chunk:
         taken: list[Any] = [p if p is None else np.asarray(p[rows], dtype=float) for p in parts]
         return Chunk(*taken)
 
+    def of_target(self, target: int) -> "Chunk":
+        parts: list[Any] = [self.y, self.y_std, self.censored]
+        y, y_std, censored = (part if part is None else part[:, [target]] for part in parts)
+        return Chunk(self.X, y, self.weight, self.groups, y_std, censored)
+
     def split(self, rows: int) -> Iterator["Chunk"]:
         """Nearly equal blocks of at most ``rows`` rows."""
         count = -(-len(self) // rows)
