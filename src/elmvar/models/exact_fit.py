@@ -88,6 +88,7 @@ def fit_exact(survey: Survey, settings: Settings, target: int, layout: Layout) -
         inflation=(optimism * size) ** 2,
         domain=ApplicabilityDomain.of(features.inputs, scaling, _effects(inputs, owners, lengths)),
         outcome=Outcome(shape, shape, len(y), preprocessor.log, lower=lower, upper=upper),
+        coded=np.column_stack([rows.X, rows.y]),
     )
     families = [_described(members[index]) | {"weight": float(weights[index])} for index in order]
     held_out = HeldOut(rows, centre, np.zeros(len(y)), std**2, "leave-one-out")
