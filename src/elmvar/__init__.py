@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any
 if TYPE_CHECKING:
     from elmvar import datasets, diagnostics, init, metrics
     from elmvar.estimators.classic import ClassicELM
+    from elmvar.estimators.classifier import ELMClassifier
     from elmvar.estimators.loading import load
     from elmvar.estimators.regressor import ELMRegressor
     from elmvar.explanation.shapley import Explanation, explain
@@ -19,6 +20,7 @@ if TYPE_CHECKING:
 __version__ = "0.1.0"
 __all__ = [
     "ClassicELM",
+    "ELMClassifier",
     "ELMRegressor",
     "Explanation",
     "Prediction",
@@ -36,6 +38,7 @@ __all__ = [
 # Imported on first use, so that `elmvar --help` does not wait for scikit-learn.
 _HOMES = {
     "ClassicELM": "estimators.classic",
+    "ELMClassifier": "estimators.classifier",
     "ELMRegressor": "estimators.regressor",
     "Explanation": "explanation.shapley",
     "Prediction": "prediction",

@@ -6,11 +6,14 @@ from typing import Any
 import numpy as np
 
 from elmvar.estimators.classic import ClassicELM
+from elmvar.estimators.classifier import ELMClassifier
 from elmvar.estimators.regressor import ELMRegressor
 from elmvar.storage import archive
 from elmvar.storage.schema import unpack
 
-_ESTIMATORS = {estimator._stored_as: estimator for estimator in (ClassicELM, ELMRegressor)}
+_ESTIMATORS = {
+    estimator._stored_as: estimator for estimator in (ClassicELM, ELMClassifier, ELMRegressor)
+}
 
 
 def load(path: str | os.PathLike[str]) -> Any:

@@ -57,6 +57,10 @@ class Sketch:
         counts = np.round(self.probes / steps[:, None]).astype(np.int8)
         return Sketch(own, counts, steps.astype(np.float32))
 
+    def expanded(self) -> "Sketch":
+        """The inverse of `compact`, but for its rounding."""
+        return self if self.steps is None else Sketch(self.own, self.probes * self.steps[:, None])
+
 
 class SamplingSum:
     """Adds up members' shares of the sampling variance at n rows."""

@@ -20,11 +20,14 @@ from elmvar.linalg.ridge import Member
 from elmvar.linalg.sketch import Sketch
 from elmvar.models.blend import BlendedEnsemble, FittedTerm
 from elmvar.models.classic import ClassicEnsemble, SamplingVariance
+from elmvar.models.classifier import ClassEnsemble
 from elmvar.models.exact import ExactEnsemble, Runs
 from elmvar.models.interpolant import Covariance, Interpolant, Patch, Warp
+from elmvar.terms.classes import ClassTerm
 from elmvar.uncertainty.distribution import ErrorShape, Outcome
 from elmvar.uncertainty.domain import ApplicabilityDomain
 from elmvar.uncertainty.noise import NoiseModel
+from elmvar.uncertainty.probabilities import HeldOutScores, Link
 
 RECORDS: dict[str, tuple[type, str]] = {
     "columns": (Layout, "names kinds zones target_names flat numeric_only duration_unit untyped"),
@@ -55,7 +58,7 @@ RECORDS: dict[str, tuple[type, str]] = {
     "shape": (ErrorShape, "scores errors"),
     "exact": (
         ExactEnsemble,
-        "preprocessor runs patches members member_weights lengths inflation domain outcome",
+        "preprocessor runs patches members member_weights lengths inflation domain outcome coded",
     ),
     "runs": (Runs, "inputs y gaps reaches surprises"),
     "patch": (Patch, "rows ramps"),
@@ -66,6 +69,13 @@ RECORDS: dict[str, tuple[type, str]] = {
     "sampling variance": (SamplingVariance, "form pairs diagonal own noise tolerance"),
     "eigenpairs": (QuadraticForm, "values vectors"),
     "bands": (TriangularForm, "bands scale"),
+    "classifier": (
+        ClassEnsemble,
+        "classes counts scaling terms link domain held_out weight_unit",
+    ),
+    "class term": (ClassTerm, "members logistic"),
+    "link": (Link, "gains bias floor thresholds effective_n"),
+    "held-out scores": (HeldOutScores, "scores labels weight"),
     "uniform weights": (init.Uniform, "weights biases"),
     "normal weights": (init.Normal, "scale"),
     "activation-aware weights": (init.ActivationAware, "max_slope q"),
