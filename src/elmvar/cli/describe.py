@@ -8,6 +8,7 @@ from elmvar.io.names import count
 from elmvar.report.formats import figure, percent, short_figure
 
 if TYPE_CHECKING:
+    from elmvar.io.notes import Reading
     from elmvar.io.table import Table
     from elmvar.io.training import TrainingRows
 
@@ -18,23 +19,33 @@ def describe_table(table: "Table", rows: "TrainingRows") -> list[str]:
     """Rows used and skipped, and each column's part and type."""
     plan = rows.plan
     skipped = f"; skipped {rows.n_skipped:,} without a target" if rows.n_skipped else ""
-    lines = [(c, "target", plan.others[c].describe()) for c in plan.roles.target]
-    lines += [(c, "weight", plan.others[c].describe()) for c in plan.roles.weight]
-    lines += [(c, "group", "") for c in plan.roles.group]
-    inputs = []
-    for column, reading in plan.inputs.items():
-        details = [reading.describe()]
-        if column in plan.n_categories:
-            details.append(count(plan.n_categories[column], "category"))
-        if column in rows.date_spans:  # a year that was taken for a day shows here
-            details.append(" to ".join(rows.date_spans[column].drop_nulls().dt.to_string("%F")))
-        if rows.gaps[column]:
-            details.append(count(rows.gaps[column], "gap"))
-        inputs.append((column, "input", ", ".join(filter(None, details))))
+    roles = plan.roles
+    lines = [(c, "target", _details(c, plan.others[c], rows)) for c in roles.target]
+    lines += [(c, "known error", plan.others[c].describe()) for c in roles.target_std]
+    lines += [(c, "weight", plan.others[c].describe()) for c in roles.weight]
+    lines += [(c, "group", "") for c in roles.group]
+    parts = dict.fromkeys(roles.coordinates, "coordinate") | dict.fromkeys(roles.time, "time")
+    inputs = [(c, parts.get(c, "input"), _details(c, r, rows)) for c, r in plan.inputs.items()]
+    lines += [line for line in inputs if line[0] in parts]
+    inputs = [line for line in inputs if line[0] not in parts]
     lines += shortened(inputs)
     lines += [(column, "left out", reason) for column, reason in plan.left_out.items()]
     lines += [(column, "left out", "as you asked") for column in plan.roles.ignore]
     return [f"Read {table.name}: using {count(rows.n_rows, 'row')}{skipped}", *aligned(lines)]
+
+
+def _details(column: str, reading: "Reading", rows: "TrainingRows") -> str:
+    details = [reading.describe()]
+    if column in rows.plan.n_categories:
+        details.append(count(rows.plan.n_categories[column], "category"))
+    if column in rows.date_spans:  # a year that was taken for a day shows here
+        details.append(" to ".join(rows.date_spans[column].drop_nulls().dt.to_string("%F")))
+    if rows.gaps[column]:
+        details.append(count(rows.gaps[column], "gap"))
+    for side, word in ((-1, "below"), (1, "above")):
+        if rows.censored[column, side]:
+            details.append(f"{rows.censored[column, side]:,} {word} a limit")
+    return ", ".join(filter(None, details))
 
 
 def shortened(inputs: list[tuple[str, str, str]]) -> list[tuple[str, str, str]]:
@@ -54,9 +65,16 @@ def describe_fit(summary: dict[str, Any]) -> list[str]:
         if "rmse" in held_out:
             error = f"RMSE {figure(held_out['rmse'])}, R² {held_out['r2']:.3f}"
             rows.append(("Held-out error", f"{error} ({held_out['method']})"))
+        elif "log_loss" in held_out:
+            scores = f"{percent(held_out['accuracy'])} right, log loss {held_out['log_loss']:.3f}"
+            rows.append(("Held-out error", f"{scores} ({held_out['method']})"))
         else:
             rows.append(("Held-out error", "not available; run evaluate on other rows"))
-        if "coverage90" in held_out:
+        if "set_size90" in held_out:
+            held, size = percent(held_out["coverage90"]), held_out["set_size90"]
+            rows.append(("Calibration", f"90% sets hold {held} of these rows' classes"))
+            rows.append(("", f"they have {size:.2f} classes on average; evaluate tests them"))
+        elif "coverage90" in held_out:
             held = percent(held_out["coverage90"])
             rows.append(("Calibration", f"90% intervals set from these errors hold {held} of them"))
             rows.append(("", "that is no test: run evaluate on other rows"))
@@ -76,11 +94,13 @@ def _capital(label: str) -> str:
 
 def _family(family: dict[str, Any]) -> str:
     """What matters most; ``info --json`` has the rest."""
-    try:
-        layer = f"{family['neurons']} {family['activation']} neurons"
-        return f"{percent(family['weight']):>4} {family['name']}: {family['members']} × {layer}"
-    except KeyError:
+    if not {"weight", "name"} <= family.keys():
         return ", ".join(f"{name} {_setting(item)}" for name, item in family.items())
+    line = f"{percent(family['weight']):>4} {family['name']}"
+    if {"members", "neurons", "activation"} <= family.keys():
+        return f"{line}: {family['members']} × {family['neurons']} {family['activation']} neurons"
+    rest = {name: item for name, item in family.items() if name not in ("weight", "name")}
+    return f"{line}: {_family(rest)}" if rest else line
 
 
 def _setting(value: Any) -> str:

@@ -1,7 +1,8 @@
 """`elmvar fit`: from a table to a model file."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
@@ -19,11 +20,13 @@ from elmvar.cli.options import (
     FileFlags,
     HardwareFlags,
 )
-from elmvar.cli.settings import Automatic, Classic, Size, flags_given
+from elmvar.cli.settings import Automatic, Classic, Size, Tuned, flags_given
+from elmvar.io.names import count
 
 if TYPE_CHECKING:
     from elmvar.io.training import TrainingRows
 
+HELD_OUT_LEVEL = 0.9  # of the intervals in the --held-out table, as in predict
 IN_MEMORY_CELLS = 5_000_000  # a larger table is streamed
 SCHEDULER_SECONDS = 5.0  # to wait for its answer
 
@@ -31,7 +34,8 @@ _COLUMNS = Group("Columns", sort_key=2)
 _MODEL = Group("Model", sort_key=3)
 _CLASSIC = Group("The papers' estimator (with --classic)", sort_key=4)
 _Columns = Annotated[tuple[str, ...], Parameter(group=_COLUMNS, metavar="COLUMN")]
-_USUAL_SIZE, _USUAL_AUTOMATIC, _USUAL_CLASSIC = Size(), Automatic(), Classic()
+_USUAL_SIZE, _USUAL_TUNED = Size(), Tuned()
+_USUAL_AUTOMATIC, _USUAL_CLASSIC = Automatic(), Classic()
 
 
 def fit(
@@ -40,12 +44,18 @@ def fit(
     *,
     target: Annotated[tuple[str, ...], Parameter(group=MAIN, metavar="COLUMN")],
     output: Annotated[Path, Parameter(alias="-o", group=MAIN)],
+    classify: Annotated[bool, Parameter(group=MAIN)] = False,
+    held_out: Annotated[Path | None, Parameter(group=MAIN, metavar="FILE")] = None,
     ignore: _Columns = (),
     categorical: _Columns = (),
     keep: _Columns = (),
     group: _Columns = (),
     weight: _Columns = (),
+    coordinates: _Columns = (),
+    time: _Columns = (),
+    target_std: _Columns = (),
     case_sensitive: Annotated[bool, Parameter(group=_COLUMNS)] = False,
+    tuned: Annotated[Tuned, Parameter(name="*", group=_MODEL)] = _USUAL_TUNED,
     size: Annotated[Size, Parameter(name="*", group=_MODEL)] = _USUAL_SIZE,
     automatic: Annotated[Automatic, Parameter(name="*", group=_MODEL)] = _USUAL_AUTOMATIC,
     classic: Annotated[bool, Parameter(group=_CLASSIC)] = False,
@@ -59,14 +69,21 @@ def fit(
     For example:
       elmvar fit plots.csv --target yield -o plots.elm
       elmvar fit soil.xlsx --target zinc --group site -o zinc.elm
+      elmvar fit soil.csv --target zinc --coordinates x,y -o zinc.elm
+      elmvar fit station.csv --target flow --time date -o flow.elm
+      elmvar fit plots.csv --target soil --classify -o soil.elm
       elmvar fit plots.csv --target yield --classic --neurons 50 -o classic.elm
 
     Parameters
     ----------
     target
-        The column to predict. Repeat it for several.
+        The column to predict. Repeat it for several. A cell such as <2 or >100 is a limit.
     output
         The model file to write.
+    classify
+        The target names classes: predict their probabilities.
+    held_out
+        Also write this table: training rows, each with a prediction made without it.
     ignore
         A column not to learn from. Repeat these flags, or list columns with commas.
     categorical
@@ -77,6 +94,12 @@ def fit(
         The column that marks related rows, such as a site. Intervals then hold for a new one.
     weight
         The column that says how many rows each row stands for.
+    coordinates
+        The two or three columns that place a row, such as x,y. The model is then for new places.
+    time
+        The column of dates or numbers that orders the rows. The model is then for later times.
+    target_std
+        The column of each row's known measurement error, as a standard deviation.
     case_sensitive
         Keep apart categories that differ only in letter case.
     classic
@@ -88,58 +111,104 @@ def fit(
     from elmvar.io.roles import Roles
     from elmvar.io.table import open_table
     from elmvar.io.training import TrainingRows
-    from elmvar.io.writing import check_output
 
+    roles = Roles(target, weight, group, ignore, categorical, keep, target_std, coordinates, time)
+    regression_only = flags_given(automatic) + _flags(
+        target_std=target_std, time=time, held_out=held_out
+    )
     if classic:
-        columns = {"--group": group, "--weight": weight, "--categorical": categorical}
-        unusable = flags_given(automatic) + [flag for flag, given in columns.items() if given]
-        _refuse_flags(unusable, "with")
+        unusable = _flags(group=group, weight=weight, categorical=categorical, classify=classify)
+        unusable += flags_given(tuned) + _flags(coordinates=coordinates) + regression_only
+        _refuse_flags(unusable, "with --classic")
     else:
-        _refuse_flags(flags_given(papers), "without")
-    settings = (papers if classic else automatic).settings() | size.settings()
-    _check_model_path(output)
-    check_output(output, [data])
+        _refuse_flags(flags_given(papers), "without --classic")
+    if classify:
+        sizes = _flags(members=size.members is not None, neurons=size.neurons is not None)
+        _refuse_flags(regression_only + sizes, "with --classify")
+    if not coordinates:
+        _refuse_flags(_flags(lonlat=tuned.lonlat), "without --coordinates")
+    settings = papers.settings() if classic else tuned.settings() | automatic.settings()
+    settings |= size.settings() | hardware.settings()
+    _check_outputs(output, held_out, data)
 
-    roles = Roles(target, weight, group, ignore, categorical, keep)
     with _cluster(scheduler) as cluster_width, open_table(data, reading, roles.named()) as table:
-        plan = plan_reading(table, roles, reading, case_sensitive)
+        plan = plan_reading(table, roles, reading, case_sensitive, classify)
         rows = TrainingRows(table, plan, numbers_only=classic)
         console.say(*describe_table(table, rows))
         console.notes([*table.remarks, *plan.remarks])
-        estimator = elmvar.ClassicELM if classic else elmvar.ELMRegressor
-        model = estimator(**settings, **hardware.settings())
-        _train(model, rows, cluster_width)
-    model._notes = rows.notes().to_json()
-    model.save(output)
-    console.say("", *describe_fit(model.summary_), "", f"Saved {output}")
+        if plan.roles.coordinates:
+            settings["coordinates"] = plan.roles.coordinates
+        if plan.roles.time:
+            settings["time"] = plan.roles.time[0]
+        name = "ClassicELM" if classic else "ELMClassifier" if classify else "ELMRegressor"
+        model = getattr(elmvar, name)(**settings)
+        learn(model.fit, rows, cluster_width)
+        # The reader has put times on one clock. Later frames in Python must be put on it too.
+        zones = tuple(reading.zone for reading in plan.inputs.values())
+        model._layout, model._notes = replace(model._layout, zones=zones), rows.notes().to_json()
+        model.save(output)
+        console.say("", *describe_fit(model.summary_), "", f"Saved {output}")
+        if held_out is not None:
+            _write_held_out(model, rows, held_out)
 
 
-def _refuse_flags(flags: list[str], preposition: str) -> None:
+def _flags(**given: Any) -> list[str]:
+    return ["--" + name.replace("_", "-") for name, value in given.items() if value]
+
+
+def _refuse_flags(flags: list[str], where: str) -> None:
     if flags:
-        raise ValueError(f"{' and '.join(flags)} cannot be used {preposition} --classic.")
+        raise ValueError(f"{' and '.join(flags)} cannot be used {where}.")
 
 
-def _check_model_path(output: Path) -> None:
+def _check_outputs(output: Path, held_out: Path | None, data: Path) -> None:
     """A slip such as ``-o new.csv`` must not turn a table into a model."""
-    from elmvar.io.writing import is_table_name
+    from elmvar.io.writing import check_output, is_table_name, output_format
 
     if str(output) == "-" or is_table_name(output):
         raise ValueError(f"fit writes a model, not a table. Call it {output.stem or 'model'}.elm.")
+    check_output(output, [data])
+    if held_out is not None:
+        output_format(held_out)
+        check_output(held_out, [data])
+        if held_out.resolve() == output.resolve():
+            raise ValueError("--held-out and --output name the same file.")
 
 
-def _train(model: Any, rows: "TrainingRows", cluster_width: int | None) -> None:
+def learn(
+    method: Callable[..., Any], rows: "TrainingRows", cluster_width: int | None = None
+) -> None:
+    """Give the rows to an estimator's ``fit`` or its like: all at once, or else in pieces."""
     from elmvar.data.batches import Batches
 
     if cluster_width is not None:
         # This process reads the file and sends its pieces out, so the workers need not see it.
-        model.fit(Batches(rows.batches, cluster_width=cluster_width))
-        return
-    if rows.n_rows * len(rows.plan.inputs) > IN_MEMORY_CELLS:
-        model.fit(Batches(rows.batches))
-        return
-    batch = rows.all_at_once()
-    extras = {"sample_weight": batch.weight, "groups": batch.groups}
-    model.fit(batch.X, batch.y, **{name: v for name, v in extras.items() if v is not None})
+        method(Batches(rows.batches, cluster_width=cluster_width))
+    elif rows.n_rows * len(rows.plan.inputs) > IN_MEMORY_CELLS:
+        method(Batches(rows.batches))
+    else:
+        batch = rows.all_at_once()
+        extras = {"sample_weight": batch.weight, "groups": batch.groups}
+        extras |= {"y_std": batch.y_std, "censored": batch.censored}
+        method(batch.X, batch.y, **{name: v for name, v in extras.items() if v is not None})
+
+
+def _write_held_out(model: Any, rows: "TrainingRows", path: Path) -> None:
+    from elmvar.cli.request import Request
+    from elmvar.io.writing import write_beside
+
+    positions, found = model.held_out_
+    added = Request(HELD_OUT_LEVEL).columns(found, model.target_names_, rows.table.columns)
+
+    def pairs() -> Iterator[tuple[Any, Any]]:
+        done = 0
+        for cells in rows.cells_at(positions):
+            yield cells, added.slice(done, cells.height)
+            done += cells.height
+
+    decimals = {reading.decimal for reading in rows.notes().readings.values()} - {None}
+    write_beside(replace(rows.table, n_rows=len(positions)), pairs(), path, decimals == {"comma"})
+    console.say(f"Wrote {count(len(positions), 'row')} with held-out predictions to {path}")
 
 
 @contextmanager

@@ -19,7 +19,7 @@ Variance = Literal[
 
 @dataclass(frozen=True, kw_only=True)
 class Size:
-    """Settings of both estimators.
+    """Settings of every estimator.
 
     Parameters
     ----------
@@ -40,13 +40,33 @@ class Size:
 
 
 @dataclass(frozen=True, kw_only=True)
+class Tuned:
+    """Settings of `ELMRegressor` and `ELMClassifier`.
+
+    Parameters
+    ----------
+    effort
+        How much time to spend for accuracy; normal by default.
+    lonlat
+        The first two coordinates are longitude and latitude, in degrees.
+    """
+
+    effort: Literal["quick", "normal", "thorough"] | None = None
+    lonlat: bool | None = None
+
+    def settings(self) -> dict[str, Any]:
+        return _given(effort=self.effort, lonlat=self.lonlat)
+
+
+@dataclass(frozen=True, kw_only=True)
 class Automatic:
     """Settings of `ELMRegressor`.
 
     Parameters
     ----------
     noise
-        Whether the scatter is the same everywhere.
+        Whether the scatter is the same everywhere. With none, the rows are exact, as a
+        simulator's runs are, and the model passes through them.
     target_transform
         Whether to model the logarithm of the target.
     lower_bound
@@ -57,7 +77,7 @@ class Automatic:
         Resist gross errors in the target.
     """
 
-    noise: Literal["auto", "constant", "varying"] | None = None
+    noise: Literal["auto", "constant", "varying", "none"] | None = None
     target_transform: Literal["auto", "none", "log"] | None = None
     lower_bound: float | None = None
     upper_bound: float | None = None
@@ -134,7 +154,7 @@ class Classic:
         return init.Uniform() if self.init == "uniform" else init.Normal()
 
 
-def flags_given(settings: Automatic | Classic) -> list[str]:
+def flags_given(settings: Tuned | Automatic | Classic) -> list[str]:
     names = [field.name for field in fields(settings) if getattr(settings, field.name) is not None]
     return ["--" + name.replace("_", "-") for name in names]
 

@@ -58,6 +58,8 @@ def plan_reading(
     table.require_rows()
     plan = Plan(roles.resolved(table), options.missing, classify)
     roles = plan.roles
+    if classify and len(roles.target) > 1:
+        raise ValueError("--classify takes one target. Fit a model for each.")
     unused = {*roles.ignore, *roles.group} - roles.wanted
     spoken_for = {*unused, *roles.target, *roles.weight, *roles.target_std}
     candidates = [column for column in table.columns if column not in spoken_for]
