@@ -10,7 +10,7 @@ import polars as pl
 import pytest
 
 from elmvar import ClassicELM, ELMRegressor, init, load
-from elmvar.io import spool, table
+from elmvar.io import table
 
 
 def test_classic_flags_give_the_librarys_model(fit_curve, curve):
@@ -96,7 +96,7 @@ def test_a_streamed_folder_gives_the_model_of_one_file(run, curve, monkeypatch, 
     flags = ("--target", "y", "--members", 2, "--neurons", 8, *classic)
     assert run("fit", "whole.csv", "-o", "whole.elm", *flags).status == 0
     monkeypatch.setattr(import_module("elmvar.cli.fit"), "IN_MEMORY_CELLS", 0)
-    monkeypatch.setattr(spool, "MEMORY_BYTES", 0)
+    monkeypatch.setattr(table, "MEMORY_BYTES", 1)
     monkeypatch.setattr(table, "CHUNK_CELLS", 400)
     assert run("fit", "parts", "-o", "parts.elm", *flags).status == 0
     streamed, whole = run("predict", "parts.elm", "parts"), run("predict", "whole.elm", "whole.csv")

@@ -222,3 +222,17 @@ def test_one_instant_gives_one_prediction():
 def test_a_code_for_gaps_is_pointed_out():
     with pytest.warns(UserWarning, match="-9999 in 'x0', 'x1', 'x2', 'y' .* --missing=-9999"):
         ELMRegressor(2, 8, robust=True).fit(spoilt(X, -9999), spoilt(Y, -9999))
+
+
+@pytest.mark.parametrize(
+    ("arguments", "message"),
+    [
+        ({"y_std": spoilt(Y * 0, -1)}, "y_std is negative.* rows 3, 17"),
+        ({"y_std": [1, 2]}, r"y_std must have shape \(80,\)"),
+        ({"censored": Y > 0}, "True does not say which side"),
+        ({"censored": spoilt(Y * 0, 2)}, "censored has other values in rows 3, 17"),
+    ],
+)
+def test_bad_errors_and_limits_are_named(arguments, message):
+    with pytest.raises(ValueError, match=message):
+        ELMRegressor().fit(X, Y, **arguments)

@@ -209,3 +209,43 @@ def test_rows_without_a_target_are_skipped_and_counted(understand):
 def test_mistakes_in_naming_columns(understand, flags, message):
     with pytest.raises(ValueError, match=message):
         understand("fly ash,site,w,Yield\n1.5,a,1,2\n2.5,a,-1,3\n3.5,,1,5\n", **flags)
+
+
+def test_a_target_beyond_a_limit_is_the_limit_and_a_side(understand):
+    cells = ["<2,5", "ND<10", "7,25", "> 100", "≤ 3", "", "nd (<0,5)"]
+    content = "x;y\n" + "".join(f"{i},5;{cell}\n" for i, cell in enumerate(cells))
+    batch = understand(content).rows.all_at_once()
+    assert batch.y.to_list() == [2.5, 10, 7.25, 100, 3, 0.5]
+    assert batch.censored.to_list() == [-1, -1, 0, 1, -1, -1]
+    assert understand("x,y\n1.5,1\n2.5,2\n").rows.all_at_once().censored is None
+    dropped = understand(content, missing=("ND<10",))
+    assert (dropped.rows.n_skipped, "biases the fit" in dropped.remarks) == (2, True)
+
+
+@pytest.mark.parametrize("rows", ["1.5,ND\n", "1.5,<LOD\n", "<0.5,3\n"])
+def test_a_detection_limit_is_never_advised_as_a_gap(understand, rows):
+    with pytest.raises(ValueError, match=r"line 2: .* detection limit.*bias") as raised:
+        understand(f"x,y\n{rows}2.5,4\n3.5,5\n")
+    assert "--missing" not in str(raised.value)
+
+
+@pytest.mark.parametrize(
+    ("cells", "classes"),
+    [
+        (["Oak", "oak ", "Ash", "", "Oak"], ["Oak", "Oak", "Ash", "Oak"]),
+        (["yes", "no", "NA"], ["yes", "no"]),
+        (["10", "2", "2.0"], [10, 2, 2]),
+        (["007", "012"], ["007", "012"]),
+    ],
+)
+def test_classes_come_as_they_are_written(understand, cells, classes):
+    content = "x,y\n" + "".join(f"{i}.5,{cell}\n" for i, cell in enumerate(cells))
+    assert understand(content, classify=True).frame["y"].to_list() == classes
+
+
+def test_a_target_of_the_other_sort_gets_a_hint(understand):
+    with pytest.raises(ValueError, match=r"holds text\. If these are classes, add --classify"):
+        understand("x,y\n1.5,a\n2.5,b\n")
+    with pytest.raises(ValueError, match="measurements, not classes"):
+        understand("x,y\n1.5,0.5\n2.5,1\n", classify=True)
+    assert "--classify gives" in understand("x,y\n1.5,yes\n2.5,no\n").remarks

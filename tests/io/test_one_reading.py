@@ -1,6 +1,6 @@
 """Python and the command line read one value in one way, whichever of them fitted the model."""
 
-from datetime import timedelta
+from datetime import datetime, timedelta
 from pathlib import Path
 
 import numpy as np
@@ -30,3 +30,33 @@ def test_durations(tmp_path, fitted):
     WAITS.write_parquet(data := tmp_path / "waits.parquet")
     assert_allclose(elmvar.load(path).predict(WAITS[["wait"]]), 2 * HOURS, atol=0.2)
     assert_allclose(by_command(path, data, tmp_path), 2 * HOURS, atol=0.2)
+    written = pl.read_csv(tmp_path / "out.csv")[["wait"]]
+    written.write_csv(again := tmp_path / "again.csv")
+    assert_allclose(by_command(path, again, tmp_path), 2 * HOURS, atol=0.2)
+
+
+@pytest.mark.parametrize("fitted", ["python", "command-line"])
+def test_instants(tmp_path, fitted):
+    times = pl.datetime_range(
+        datetime(2024, 3, 1), datetime(2024, 3, 5), "1h", time_zone="Asia/Tokyo", eager=True
+    )
+    rows = pl.DataFrame({"t": times, "y": (times.dt.hour() * np.pi / 12).sin()})
+    path, data = tmp_path / "m.elm", tmp_path / "times.csv"
+    if fitted == "python":
+        elmvar.ELMRegressor(2, 8, random_state=0).fit(rows[["t"]], rows["y"]).save(path)
+    else:
+        rows.write_csv(data)
+        assert main(f"fit {data} --target y --members 2 --neurons 8 -o {path}".split()) == 0
+    expected = elmvar.load(path).predict(rows[["t"]])
+    elsewhere = times.dt.convert_time_zone("America/Chicago").to_frame("t")
+    elsewhere.write_csv(data)
+    assert_allclose(elmvar.load(path).predict(elsewhere), expected)
+    assert_allclose(by_command(path, data, tmp_path), expected)
+
+
+def test_a_column_that_was_blank_in_python(tmp_path):
+    rows = pl.DataFrame({"a": HOURS, "extra": np.nan})
+    model = elmvar.ELMRegressor(2, 8, random_state=0).fit(rows, 2 * HOURS)
+    model.save(path := tmp_path / "m.elm")
+    rows.with_columns(extra=pl.lit("wet")).write_csv(data := tmp_path / "wet.csv")
+    assert_allclose(by_command(path, data, tmp_path), model.predict(rows))

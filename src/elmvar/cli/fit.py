@@ -118,8 +118,8 @@ def fit(
     )
     if classic:
         unusable = _flags(group=group, weight=weight, categorical=categorical, classify=classify)
-        unusable += flags_given(tuned) + _flags(coordinates=coordinates) + regression_only
-        _refuse_flags(unusable, "with --classic")
+        unusable += flags_given(tuned) + _flags(coordinates=coordinates)
+        _refuse_flags(regression_only + unusable, "with --classic")
     else:
         _refuse_flags(flags_given(papers), "without --classic")
     if classify:
