@@ -4,6 +4,7 @@ from itertools import count
 import polars as pl
 import pytest
 
+from elmvar.data.batches import Batch
 from elmvar.io.matching import ModelColumns, open_for_model
 from elmvar.io.notes import TableNotes
 from elmvar.io.options import ReadOptions
@@ -19,6 +20,7 @@ class Understood:
     plan: Plan
     rows: TrainingRows
     remarks: str
+    batch: Batch
 
     def columns(self):
         """What a model fitted on these rows would ask of later files."""
@@ -55,7 +57,7 @@ def understand(save):
             rows = TrainingRows(table, plan)
             batch = rows.all_at_once()
         remarks = " ".join([*table.remarks, *plan.remarks])
-        return Understood(batch.X.with_columns(batch.y), plan, rows, remarks)
+        return Understood(batch.X.with_columns(batch.y), plan, rows, remarks, batch)
 
     return understand
 

@@ -214,10 +214,10 @@ def test_mistakes_in_naming_columns(understand, flags, message):
 def test_a_target_beyond_a_limit_is_the_limit_and_a_side(understand):
     cells = ["<2,5", "ND<10", "7,25", "> 100", "≤ 3", "", "nd (<0,5)"]
     content = "x;y\n" + "".join(f"{i},5;{cell}\n" for i, cell in enumerate(cells))
-    batch = understand(content).rows.all_at_once()
+    batch = understand(content).batch
     assert batch.y.to_list() == [2.5, 10, 7.25, 100, 3, 0.5]
     assert batch.censored.to_list() == [-1, -1, 0, 1, -1, -1]
-    assert understand("x,y\n1.5,1\n2.5,2\n").rows.all_at_once().censored is None
+    assert understand("x,y\n1.5,1\n2.5,2\n").batch.censored is None
     dropped = understand(content, missing=("ND<10",))
     assert (dropped.rows.n_skipped, "biases the fit" in dropped.remarks) == (2, True)
 
