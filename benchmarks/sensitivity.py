@@ -73,7 +73,7 @@ def trial(simulator: Simulator, n_runs: int, noise: float, seed: int) -> list[fl
     X = qmc.LatinHypercube(n_inputs, seed=rng).random(n_runs)
     y = simulator.function(X)
     y = y + noise * y.std() * rng.normal(size=n_runs)
-    model = ELMRegressor(random_state=seed).fit(X, y)
+    model = ELMRegressor(noise="auto" if noise else "none", random_state=seed).fit(X, y)
     found = sensitivity(model, [(0, 1)] * n_inputs, random_state=seed)
     truth = simulator.indices
     lower, upper = np.stack([found.first_order_interval, found.total_interval], axis=1)
