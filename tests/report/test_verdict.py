@@ -61,6 +61,12 @@ def test_worse_than_a_constant_is_said_first(evaluate, tmp_path):
     assert evaluate(reversed_rows, "--check")[0] == 3
 
 
+def test_a_negative_r2_never_passes(evaluate):
+    corner = rows(1, low=2.5).with_columns(y=3.15 + pl.col("y") / 100)
+    finding = evaluate(corner, "--json")[1]["constant"]
+    assert (finding["status"], finding["figures"]["worse"]) == ("caution", False)
+
+
 def test_an_old_model_is_compared_with_the_rows_own_average(evaluate, model, tmp_path):
     old = load(model)
     old._background = None

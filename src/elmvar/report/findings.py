@@ -99,8 +99,10 @@ def of_coverage(
             for name, held in weak
         ]
         headline = f"The {what} do not hold everywhere."
+        # The smallest sets promise their level only on average, and fall short between classes.
+        status: Status = "note" if sets else "caution"
         findings.append(
-            Finding("weak_spots", "caution", headline, " ".join(sentences), {"places": places})
+            Finding("weak_spots", status, headline, " ".join(sentences), {"places": places})
         )
     return [*findings, overall]
 

@@ -1,6 +1,6 @@
 """What a regressor's scores mean, in plain words."""
 
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -103,10 +103,12 @@ def of_accuracy(scores: Scores, comparison: Comparison, n_rows: int) -> Finding:
     )
     if comparison.training is None:
         detail += " The model's file is too old to hold its training average."
-    elif scores.r2 is not None and scores.r2 < 0 and scores.rmse <= theirs:
-        detail += " R² is negative, though: the errors are larger than these rows' own spread."
     figures = {"constant": comparison.constant, "rmse": scores.rmse, "constant_rmse": theirs}
-    return against_constant(scores.rmse**2, theirs**2, n_rows, detail, figures)
+    finding = against_constant(scores.rmse**2, theirs**2, n_rows, detail, figures)
+    if finding.status == "passed" and n_rows >= FEWEST_ROWS and (scores.r2 or 0) < 0:
+        headline = "The model beats a constant, but its errors exceed these rows' own spread."
+        return replace(finding, status="caution", headline=headline)
+    return finding
 
 
 def of_intervals(comparison: Comparison, n_rows: int) -> list[Finding]:
@@ -139,15 +141,16 @@ def of_bias(scores: Scores, comparison: Comparison, n_rows: int) -> Finding:
     scatter = max(scores.rmse**2 - bias**2, 0) ** 0.5 if n_rows >= FEWEST_ROWS else scores.rmse
     status = _gravity(bias, scatter / n_rows**0.5, scores.rmse, comparison.width)
     side = "high" if bias > 0 else "low"
-    detail = f"The predictions are {figure(abs(bias))} too {side} on average"
     if status == "passed":
-        headline, rest = "There is no clear bias.", ", which is no clear bias."
+        headline = "There is no clear bias."
+        detail = f"There is no clear bias: the average error is {figure(bias)}."
     else:
         headline = f"The predictions are biased: they run {side}."
-        rest = (
-            f", a bias that makes {percent(min(bias**2 / scores.rmse**2, 1))} of the squared error."
+        share = percent(min(bias**2 / scores.rmse**2, 1))
+        detail = (
+            f"They are {figure(abs(bias))} too {side} on average: {share} of the squared error."
         )
-    return Finding("bias", status, headline, detail + rest, {"bias": bias})
+    return Finding("bias", status, headline, detail, {"bias": bias})
 
 
 def of_drift(timeline: Timeline, checks: Checks, width: float) -> list[Finding]:
