@@ -1,5 +1,6 @@
 """What a check found, and the checks that hold for intervals and for sets of classes alike."""
 
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Any, Literal, TypeAlias
@@ -39,9 +40,11 @@ def gravest_first(findings: Sequence[Finding]) -> list[Finding]:
     def rank(finding: Finding) -> int:
         if finding.figures.get("worse"):
             return 0
+        if finding.check == "training_rows":  # which puts every other finding in doubt
+            return 1
         if finding.check == "coverage" and finding.status == "passed":
-            return 3
-        return {"failed": 1, "caution": 2}.get(finding.status, 4)
+            return 4
+        return {"failed": 2, "caution": 3}.get(finding.status, 5)
 
     return sorted(findings, key=rank)
 
@@ -51,13 +54,13 @@ def against_constant(
 ) -> Finding:
     """The losses are squared errors, or log losses."""
     status: Status
-    worse = loss > constant_loss
+    worse = loss > constant_loss and not math.isclose(loss, constant_loss)
     if worse and n_rows < FEWEST_ROWS and loss < _WORSE_BY_CHANCE * constant_loss:
         status, how = "caution", "worse than a constant prediction, on too few rows to be sure"
     elif worse:
         status, how = "failed", "worse than a constant prediction"
     elif loss >= (1 - _LEAST_SKILL) * constant_loss:
-        status, how = "caution", "hardly better than a constant prediction"
+        status, how = "caution", "little or no better than a constant prediction"
     else:
         status, how = "passed", "better than a constant prediction"
     return Finding("constant", status, f"The model is {how}.", detail, {"worse": worse, **figures})

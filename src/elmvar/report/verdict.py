@@ -147,9 +147,7 @@ def of_bias(scores: Scores, comparison: Comparison, n_rows: int) -> Finding:
     else:
         headline = f"The predictions are biased: they run {side}."
         share = percent(min(bias**2 / scores.rmse**2, 1))
-        detail = (
-            f"They are {figure(abs(bias))} too {side} on average: {share} of the squared error."
-        )
+        detail = f"A bias of {figure(abs(bias))} (too {side}) makes {share} of the squared error."
     return Finding("bias", status, headline, detail, {"bias": bias})
 
 
