@@ -1,5 +1,6 @@
 """Users' cells come through unchanged, and nothing is lost on the way."""
 
+import codecs
 import csv
 import gzip
 import os
@@ -148,3 +149,60 @@ def test_long_names_and_folders_that_look_like_patterns(tmp_path, monkeypatch, s
     with open_table(path, ReadOptions(), ["a"]) as table:
         assert (table.columns, table.n_rows) == (["a"], 2)
     assert list(folder.iterdir()) == [path]
+
+
+RUN = ["=1+1", "+A1", "-2+3", "@SUM(A1)", " \t=1", "-cmd|' /c calc'!A0", "＝1+1", "-1*B2"]
+SHOWN = ["-3.5", "+1e-5", "-", "--", "-4,5 %", "-12 °C", "a=b", "'=1", "Zürich"]
+
+
+def saved_as(path, columns):
+    if path.suffix == ".parquet":
+        pl.DataFrame(columns).write_parquet(path)
+    else:
+        write_frames([pl.DataFrame(columns)], path, Style(verbatim=list(columns)))
+    return path
+
+
+def cells_of(path, encoding="utf-8-sig"):
+    with path.open(newline="", encoding=encoding) as file:
+        return list(csv.reader(file))
+
+
+@pytest.mark.parametrize("source", ["in.xlsx", "in.parquet"])
+def test_typed_text_stays_text_in_a_csv(copy_to, tmp_path, source):
+    texts = [*RUN, *SHOWN]
+    path = saved_as(tmp_path / source, {"code": [-1.5] * len(texts), "=note": texts})
+    with pytest.warns(UserWarning, match=f"apostrophe before {len(RUN) + 1} text cells") as said:
+        written = cells_of(copy_to("out.csv", path))
+    assert len(said) == 1
+    assert [row[1] for row in written] == ["'=note", *("'" + text for text in RUN), *SHOWN]
+    assert {row[0] for row in written[1:]} == {"-1.5"}
+
+
+@pytest.mark.filterwarnings("error")
+def test_a_csv_goes_back_as_it_came(copy_to, tmp_path):
+    path = saved_as(tmp_path / "in.csv", {"code": range(len(RUN)), "=note": RUN})
+    assert [row[1] for row in cells_of(copy_to("out.csv", path))] == ["=note", *RUN]
+
+
+@pytest.mark.parametrize("source", ["in.xlsx", "in.parquet", "in.csv"])
+@pytest.mark.parametrize(("title", "cell"), [("town", "Zürich"), ("Höhe", "low"), ("town", "Bern")])
+def test_a_mark_tells_excel_of_utf8_where_it_matters(copy_to, tmp_path, source, title, cell):
+    path = saved_as(tmp_path / source, {"code": [1, 2], title: ["Basel", cell]})
+    is_marked = copy_to("out.csv", path).read_bytes().startswith(codecs.BOM_UTF8)
+    assert is_marked == (source != "in.csv" and cell != "Bern")
+
+
+def test_headings_come_back_unchanged(copy_to, tmp_path):
+    titles = ["code", "depth\n(cm)", " two  spaces ", "", "^a$", "*", "Zu\u0308rich"]
+    with (source := tmp_path / "in.csv").open("w", newline="", encoding="utf-8") as file:
+        csv.writer(file).writerows([titles, range(7), range(7, 14)])
+    assert cells_of(copy_to("out.csv", source))[0] == [*titles, "new"]
+    sheet = openpyxl.load_workbook(copy_to("out.xlsx", source)).active
+    assert [cell.value or "" for cell in sheet[1]] == [*titles, "new"]
+    assert set(pl.read_parquet(copy_to("out.parquet", source)).columns) > set(titles) - {""}
+
+
+def test_float32_cells_show_their_own_digits_in_a_sheet(tmp_path):
+    path = saved_as(tmp_path / "a.xlsx", {"a": pl.Series([0.1], dtype=pl.Float32)})
+    assert openpyxl.load_workbook(path).active["A2"].value == 0.1

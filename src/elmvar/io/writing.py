@@ -5,15 +5,17 @@ import gzip
 import os
 import sys
 import tempfile
-from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
+import warnings
+from collections import Counter
+from collections.abc import Collection, Iterable, Mapping, Sequence
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import IO, Any
 
 import polars as pl
 
 from elmvar.atomic import check_writable, replacing
-from elmvar.io.names import printable, quote
+from elmvar.io.names import count, printable, quote
 from elmvar.io.readings import as_text
 from elmvar.io.table import Table
 from elmvar.io.workbook.writing import check_row_count, write_workbook
@@ -30,6 +32,9 @@ _DECIMAL = r"^(-?(0|[1-9][0-9]{0,14})(\.(0|[0-9]*[1-9]))?)?$"
 _DATE = r"^((19|20)[0-9]{2}-[0-9]{2}-[0-9]{2})?$"
 _GZIP_LEVEL = 4  # numbers pack hardly better at higher levels, and much more slowly
 _SAFE_DIGITS = 15  # a float keeps any number of so many digits
+_STARTS_A_FORMULA = r"^\s*[=+\-@＝＋－＠]\s*\S"
+# A sign and a number, perhaps with a unit, or only dashes: there is nothing to compute or call.
+_HARMLESS = r"^\s*(-+|[+\-]\p{Sc}?[\d.,: ]*\d([eE][+\-]?\d+)? ?[\p{L}\p{Sc}%°²³]*)\s*$"
 
 
 def output_format(path: Path | None) -> str:
@@ -95,16 +100,27 @@ class Style:
     """How the source was written, so that the result opens in the same spreadsheet."""
 
     decimal_comma: bool = False
-    byte_order_mark: bool = False
-    unnamed: Sequence[str] = ()
+    byte_order_mark: bool = False  # without it, Excel takes UTF-8 for the legacy encoding
+    headings: Mapping[str, str] = field(default_factory=dict)  # where not the columns' names
+    verbatim: Collection[str] = ()  # the columns that came from delimited text, and go back so
 
     @staticmethod
     def of(table: Table, decimal_comma: bool) -> "Style":
-        is_text = table.separator is not None
-        # Without the mark, Excel takes UTF-8 for the legacy encoding.
-        return Style(
-            decimal_comma and is_text, is_text and table.encoding != "utf-8", table.unnamed
-        )
+        if table.verbatim:
+            return Style(decimal_comma, table.encoding != "utf-8", table.headings, {*table.columns})
+        return Style(False, _beyond_ascii(table), table.headings)
+
+    def titles(self, names: Iterable[str]) -> list[str]:
+        return [self.headings.get(name, name) for name in names]
+
+
+def _beyond_ascii(table: Table) -> bool:
+    worded = [c for c, dtype in table.schema.items() if not dtype.is_numeric()]
+    texts = (
+        as_text(chunk.cells[c]) for chunk in (table.chunks() if worded else ()) for c in worded
+    )
+    titles = "".join([*table.columns, *table.headings.values()])
+    return not titles.isascii() or any(text.str.contains("[[:^ascii:]]").any() for text in texts)
 
 
 def natural_types(table: Table, decimal_comma: bool) -> dict[str, pl.DataType]:
@@ -167,18 +183,18 @@ def write_frames(frames: Iterable[pl.DataFrame], path: Path | None, style: Style
     kind = output_format(path)
     if path is None:
         sys.stdout.flush()
-        _write_text(frames, sys.stdout.buffer, kind, style)
+        _write_text(frames, sys.stdout.buffer, False, style)
         sys.stdout.buffer.flush()
         return
     with replacing(path) as draft:
         if kind == "parquet":
-            _write_parquet(frames, draft)
+            _write_parquet((_with_headings(frame, style) for frame in frames), draft)
         elif kind == "xlsx":
-            write_workbook(frames, draft, style.unnamed)
+            write_workbook(frames, draft, style.headings)
         else:
             with draft.open("wb") as plain, _packing(plain, path) as file:
                 file.write(codecs.BOM_UTF8 if style.byte_order_mark else b"")
-                _write_text(frames, file, kind, style)
+                _write_text(frames, file, kind == "tsv", style)
 
 
 def _packing(file: IO[bytes], path: Path) -> Any:
@@ -187,24 +203,45 @@ def _packing(file: IO[bytes], path: Path) -> Any:
     return gzip.GzipFile("", "wb", _GZIP_LEVEL, file, mtime=0) if is_packed else file
 
 
-def _write_text(frames: Iterable[pl.DataFrame], file: IO[bytes], kind: str, style: Style) -> None:
-    separator = "\t" if kind == "tsv" else ";" if style.decimal_comma else ","
+def _write_text(frames: Iterable[pl.DataFrame], file: IO[bytes], tabs: bool, style: Style) -> None:
+    """Text that a spreadsheet would run gets an apostrophe, unless it is ``style.verbatim``."""
+    separator = "\t" if tabs else ";" if style.decimal_comma else ","
+    guarded: dict[str, int] = {}
+
+    def cell_text(column: pl.Series) -> pl.Series:
+        text = as_text(column)
+        if column.dtype.is_numeric():
+            return text.str.replace(".", ",", literal=True) if style.decimal_comma else text
+        if column.name not in style.verbatim and not column.dtype.is_temporal():
+            runs = text.str.contains(_STARTS_A_FORMULA) & ~text.str.contains(_HARMLESS)
+            if n_runs := int(runs.sum()):
+                guarded[column.name] = guarded.get(column.name, 0) + n_runs
+                text = ("'" + text).zip_with(runs, text).alias(column.name)
+        return text.replace("", None)  # or a blank would be written as ""
 
     def write(frame: pl.DataFrame) -> None:
-        cells = pl.DataFrame([_cell_text(column, style.decimal_comma) for column in frame])
+        cells = pl.DataFrame([cell_text(column) for column in frame])
         file.write(cells.write_csv(include_header=False, separator=separator).encode())
 
     for index, frame in enumerate(frames):
         if index == 0:
-            write(pl.DataFrame({c: ["" if c in style.unnamed else c] for c in frame.columns}))
+            write(pl.DataFrame([style.titles(frame.columns)], frame.columns, orient="row"))
         write(frame)
+    if guarded:
+        warnings.warn(
+            f"Put an apostrophe before {count(sum(guarded.values()), 'text cell')} that a "
+            f"spreadsheet would run as a formula, the first in {quote(next(iter(guarded)))}. "
+            "An .xlsx or .parquet file keeps such text unchanged.",
+            stacklevel=2,
+        )
 
 
-def _cell_text(column: pl.Series, decimal_comma: bool) -> pl.Series:
-    text = as_text(column)
-    if column.dtype.is_float():
-        return text.str.replace(".", ",", literal=True) if decimal_comma else text
-    return text.replace("", None)  # or a blank would be written as ""
+def _with_headings(frame: pl.DataFrame, style: Style) -> pl.DataFrame:
+    """Parquet takes no blank or repeated heading, so those keep their stand-in names."""
+    titles = style.titles(frame.columns)
+    uses = Counter([*titles, *frame.columns])
+    pairs = zip(frame, titles, strict=True)
+    return pl.DataFrame([c.alias(title) if title and uses[title] == 1 else c for c, title in pairs])
 
 
 def _write_parquet(frames: Iterable[pl.DataFrame], path: Path) -> None:

@@ -1,7 +1,7 @@
 """Write frames as one xlsx sheet, row by row. Text stays text: never a formula or a link."""
 
 import tempfile
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping
 from datetime import datetime
 from pathlib import Path
 from typing import Any
@@ -26,7 +26,7 @@ def check_row_count(n_rows: int) -> None:
         raise ValueError(f"A sheet holds {_MAX_ROWS:,} rows, and there are {n_rows:,}. {_ADVICE}")
 
 
-def write_workbook(frames: Iterable[pl.DataFrame], path: Path, unnamed: Sequence[str]) -> None:
+def write_workbook(frames: Iterable[pl.DataFrame], path: Path, headings: Mapping[str, str]) -> None:
     """Not polars' ``write_excel``, which holds every cell in memory and runs ``{=...}``."""
     with tempfile.TemporaryDirectory(prefix="elmvar-") as scratch, path.open("wb") as file:
         settings = {"constant_memory": True, "tmpdir": scratch, "use_zip64": True}
@@ -36,7 +36,7 @@ def write_workbook(frames: Iterable[pl.DataFrame], path: Path, unnamed: Sequence
         try:
             for index, frame in enumerate(frames):
                 if index == 0:
-                    _write_header(book, sheet, frame.schema, unnamed)
+                    _write_header(book, sheet, frame.schema, headings)
                 check_row_count(n_rows + frame.height)
                 for row in pl.DataFrame([_storable(column) for column in frame]).iter_rows():
                     sheet.write_row(n_rows := n_rows + 1, 0, row)
@@ -47,13 +47,13 @@ def write_workbook(frames: Iterable[pl.DataFrame], path: Path, unnamed: Sequence
             sheet.row_data_fh.close()
 
 
-def _write_header(book: Any, sheet: Any, schema: pl.Schema, unnamed: Sequence[str]) -> None:
+def _write_header(book: Any, sheet: Any, schema: pl.Schema, headings: Mapping[str, str]) -> None:
     if len(schema) > _MAX_COLUMNS:
         raise ValueError(f"A sheet holds {_MAX_COLUMNS:,} columns. {_ADVICE}")
     for position, (name, dtype) in enumerate(schema.items()):
         look = book.add_format({"num_format": _NUMBER_FORMATS.get(dtype.base_type(), "General")})
         sheet.set_column(position, position, min(max(len(name) + 2, _NARROWEST), _WIDEST), look)
-    titles = ["" if name in unnamed else name for name in schema]
+    titles = [headings.get(name, name) for name in schema]
     sheet.write_row(0, 0, titles, book.add_format({"bold": True}))
     sheet.freeze_panes(1, 0)
 
@@ -61,7 +61,8 @@ def _write_header(book: Any, sheet: Any, schema: pl.Schema, unnamed: Sequence[st
 def _storable(column: pl.Series) -> pl.Series:
     """The column in a type that a sheet holds exactly; failing that, as text."""
     if column.dtype.is_float() and not column.is_infinite().any():
-        return column.fill_nan(None)
+        short = column if column.dtype == pl.Float64 else column.cast(pl.String).cast(pl.Float64)
+        return short.fill_nan(None)  # a float32 0.1 is not to show as 0.100000001
     if column.dtype.is_integer() and (column.cast(pl.Float64).abs() < _EXACT_INTEGERS).all():
         return column
     if column.dtype in (pl.Date, pl.Datetime):
