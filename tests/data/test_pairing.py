@@ -120,3 +120,13 @@ def test_a_filter_that_skips_whole_files(tmp_path, filesystem):
 def test_columns_of_one_unordered_polars_query_stay_paired():
     rows = pl.LazyFrame(TABLE.to_dict("list")).group_by("a").agg(pl.all().first())
     assert_fits_the_table(rows.select(INPUTS), rows.select("y"))
+
+
+def test_a_polars_query_that_shuffles_needs_a_seed():
+    def shuffled(seed):
+        rows = pl.LazyFrame(TABLE.to_dict("list")).sort(pl.int_range(pl.len()).shuffle(seed))
+        return rows.select(INPUTS), rows.select("y")
+
+    with pytest.raises(ValueError, match="give that step a seed"):
+        fit(*shuffled(None))
+    assert_fits_the_table(*shuffled(1))
