@@ -1,5 +1,6 @@
 """`elmvar map`, on small simulated rasters."""
 
+import os
 import sys
 from pathlib import Path
 
@@ -344,6 +345,59 @@ def test_a_failure_keeps_the_old_map_and_a_success_drops_its_stale_sidecar(draw,
     assert Path("out.tif").read_text() == "old" and len(list(Path().iterdir())) == 4
     assert draw().status == 0
     assert not Path("out.tif.aux.xml").exists()
+
+
+def test_odd_and_long_names_and_a_private_map(run, draw, model, monkeypatch):
+    modes = []
+    monkeypatch.setattr(os, "fsync", lambda file: modes.append(os.fstat(file).st_mode & 0o777))
+    (folder := Path("a[1]#?!*")).mkdir()
+    Path("height.tif").rename(folder / "zip:height.tif")
+    (output := folder / ("予" * 83 + ".tif")).touch(0o640)
+    result = run("map", model, f"height={folder}/zip:height.tif", *INPUTS[1:], "-o", output)
+    assert result.status == 0, result.err
+    assert np.isfinite(read(output)).all() and len(list(folder.iterdir())) == 2
+    assert modes == [0o600]
+
+
+@pytest.fixture(scope="module")
+def globe(tmp_path_factory):
+    """Longitude, latitude and depth, of an array and so by position."""
+    X = np.random.default_rng(0).uniform((0, 45, 6), (30, 48, 11), (80, 3))
+    fitted = ELMRegressor(2, 8, coordinates=(2, 1, 0), lonlat=True, random_state=0)
+    path = tmp_path_factory.mktemp("map") / "globe.elm"
+    fitted.fit(X, np.sin(X[:, 2]) + X[:, 1] + X[:, 0] / 10).save(path)
+    return path
+
+
+def test_coordinates_come_from_the_model_in_degrees(run, globe):
+    def predicted(lon, lat):
+        return load(globe).predict([[5, lat, lon]])
+
+    assert "also needs 'x0'" in run("map", globe, "-o", "out.tif").err
+    run("map", globe, "x0=5", "--extent", 7, 46, 8, 47, "--resolution", 1, "-o", "out.tif")
+    with rasterio.open("out.tif") as raster:
+        assert (raster.crs.to_epsg(), raster.tags()["constants"]) == (4326, "x0 = 5")
+    assert_allclose(read()[0, 0], predicted(7.5, 46.5), rtol=1e-6)
+
+    # UTM zone 32 has its false easting on the ninth meridian.
+    cell = Affine(10, 0, 499_995, 0, -10, 5_205_169)
+    write("depth.tif", np.array([[5.0]]), cell, "EPSG:32632")
+    run("map", globe, "x0=depth.tif", "-o", "out.tif")
+    assert_allclose(read()[0, 0], predicted(9, 47), rtol=1e-5)
+
+    section = ("--y", "x0", "x1=47", "--extent", 8, 4, 10, 6, "--resolution", 2)
+    assert "no coordinate system" in run("map", globe, *section, "-o", "out.tif").err
+    assert_allclose(read()[0, 0], predicted(9, 47), rtol=1e-6)
+
+
+def test_cells_off_the_globe(run, globe):
+    run("map", globe, "x0=5", "--extent", 0, -90, 70, 90, "--resolution", 80, "-o", "out.tif")
+    assert_array_equal(np.isnan(read()[0, :, 0]), [False, False, True])
+    world = Affine(3e7, 0, -1.5e7, 0, -10, 5e6)
+    write("depth.tif", np.array([[5, np.nan]]), world, "ESRI:54009")
+    assert run("map", globe, "x0=depth.tif", "-o", "out.tif").status == 0
+    write("depth.tif", np.array([[5.0, 5.0]]), world, "ESRI:54009")
+    assert "cannot all be converted" in run("map", globe, "x0=depth.tif", "-o", "out.tif").err
 
 
 def test_without_the_extra_it_says_how_to_install_it(draw, monkeypatch):

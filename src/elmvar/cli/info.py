@@ -8,7 +8,7 @@ from elmvar.cli import console
 from elmvar.cli.describe import describe_fit, shortened
 from elmvar.cli.models import expecting_a_model
 from elmvar.cli.options import JsonFlag, ModelPath
-from elmvar.io.names import count
+from elmvar.io.names import count, listing
 from elmvar.report.formats import percent
 
 _MOST_RANKED = 12  # inputs; the rest share a line
@@ -41,12 +41,15 @@ def _describe(path: Path, content: dict[str, Any]) -> list[str]:
     summary, readings = content["summary"], TableNotes.from_json(content["notes"]).readings
     names, roles = list(summary["inputs"]), _roles(content["settings"], list(summary["inputs"]))
 
-    def line(name: str, role: str, kind: Any) -> tuple[str, str, str]:
+    def described(name: str, kind: Any) -> str:
         details = [readings.get(name, Reading(kind)).describe(), roles.get(name)]
-        return name, role, ", ".join(filter(None, details))
+        return ", ".join(filter(None, details))
 
-    targets = [line(target["name"], "target", "number") for target in summary["targets"]]
-    inputs = [line(name, "input", kind) for name, kind in summary["inputs"].items()]
+    targets = [
+        (target["name"], "target", _classes(target) or described(target["name"], "number"))
+        for target in summary["targets"]
+    ]
+    inputs = [(name, "input", described(name, kind)) for name, kind in summary["inputs"].items()]
     return [
         f"{path}: fitted on {count(summary['rows'], 'row')}",
         *console.aligned(targets + shortened(inputs)),
@@ -55,6 +58,11 @@ def _describe(path: Path, content: dict[str, Any]) -> list[str]:
         *describe_fit(summary),
         *(f"Warning: {console.with_flags(warning)}" for warning in summary["warnings"]),
     ]
+
+
+def _classes(target: dict[str, Any]) -> str:
+    classes = target.get("training", {}).get("classes")
+    return f"{len(classes):,} classes: {listing(classes)}" if classes else ""
 
 
 def _roles(settings: dict[str, Any], names: list[str]) -> dict[str, str]:

@@ -26,6 +26,7 @@ from elmvar.progress import report
 if TYPE_CHECKING:
     import polars as pl
 
+    from elmvar.cli.classes import ClassRequest
     from elmvar.io.matching import MatchedTable
 
 
@@ -51,7 +52,9 @@ def predict(
     """Add predictions and intervals to a table.
 
     Every row and column is kept. The new columns are prediction, lower, upper,
-    model_std, noise_std and extrapolating.
+    model_std, noise_std and extrapolating. For classes they are prediction, its
+    probability, the set that holds the true class at --level, and each class's
+    probability.
 
     For example:
       elmvar predict plots.elm new.csv -o predictions.xlsx
@@ -78,6 +81,7 @@ def predict(
     total_weight
         Multiply each row by this column, such as its area. Alone, it gives one grand total.
     """
+    from elmvar.cli.classes import is_classifier, suited
     from elmvar.cli.totals import write_totals
     from elmvar.io.matching import open_for_model
     from elmvar.io.writing import check_output, output_format
@@ -90,16 +94,19 @@ def predict(
     output_format(output)
     check_output(output, [model, data])
     fitted, columns = load_model(model, hardware)
+    asked = suited(request, fitted)
+    if is_classifier(fitted) and not by_row:
+        raise ValueError("The model predicts classes, which have no totals.")
     with open_for_model(data, columns, reading) as table:
         console.notes(table.remarks)
         if by_row:
-            _write_predictions(fitted, table, request, output)
+            _write_predictions(fitted, table, asked, output)
         else:
             write_totals(fitted, table, request, output, reading, total_by, total_weight)
 
 
 def _write_predictions(
-    model: Any, data: "MatchedTable", request: Request, output: Path | None
+    model: Any, data: "MatchedTable", request: "Request | ClassRequest", output: Path | None
 ) -> None:
     from elmvar.io.writing import write_beside
 

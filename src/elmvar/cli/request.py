@@ -57,11 +57,13 @@ class Request:
         """The new columns for the rows ``X``, under names that are not ``taken``."""
         found = model.predict_distribution(X)
         values = self._values(found) | (_contributions(model, X) if self.explain else {})
-        return Answer(_named(values, model.target_names_, taken), int(found.extrapolating.sum()))
+        return Answer(
+            named_columns(values, model.target_names_, taken), int(found.extrapolating.sum())
+        )
 
     def columns(self, found: "Prediction", targets: list[str], taken: list[str]) -> "pl.DataFrame":
         """The same, for a prediction that has been made, such as totals."""
-        return _named(self._values(found), targets, taken)
+        return named_columns(self._values(found), targets, taken)
 
     def _values(self, found: "Prediction") -> dict[str, Any]:
         lower, upper = found.interval(self.level, self.kind)
@@ -90,7 +92,9 @@ def _contributions(model: Any, X: Any) -> dict[str, Any]:
     return {"baseline": np.broadcast_to(found.baseline, found.mean.shape), **parts}
 
 
-def _named(values: dict[str, Any], targets: list[str], taken: Sequence[str]) -> "pl.DataFrame":
+def named_columns(
+    values: dict[str, Any], targets: list[str], taken: Sequence[str]
+) -> "pl.DataFrame":
     """Each target's columns in turn. A value is (rows,), or (rows, targets)."""
     import polars as pl
 
@@ -100,7 +104,7 @@ def _named(values: dict[str, Any], targets: list[str], taken: Sequence[str]) -> 
     for index, target in enumerate(targets):
         names = free_names(list(values), target, [*taken, *columns], always=len(targets) > 1)
         for name, value in zip(names, values.values(), strict=True):
-            columns[name] = value if value.ndim == 1 else value[:, index]
+            columns[name] = value if len(value.shape) == 1 else value[:, index]
     return pl.DataFrame(columns)
 
 

@@ -1,6 +1,6 @@
 """A map's prediction and uncertainty, side by side."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
@@ -15,6 +15,7 @@ if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
 _PANEL_INCHES = 4.6
+_MOST_LABELS, _LABEL_CHARACTERS = 20, 24  # of classes, to fit beside a panel
 _HATCH = "///"
 _PANEL_SHAPES = (0.35, 1.4)  # height over width: flatter or taller leaves no room for labels
 _COLOURED_QUANTILES = (0.005, 0.995)  # a few extreme cells do not set the scale
@@ -27,14 +28,15 @@ class Surface:
 
     name: str
     prediction: Array
-    half_width: Array
+    uncertainty: Array
+    measure: str  # what the uncertainty is, in words
     extrapolating: Array
+    classes: Mapping[int, str] | None = None  # by their codes in ``prediction``
 
 
 def side_by_side(
     surfaces: Sequence[Surface],
     corners: tuple[Array, Array],
-    interval: str,
     caption: str,
     aspect: float = 1.0,
 ) -> "Figure":
@@ -46,17 +48,23 @@ def side_by_side(
     panels = figure.subplots(len(surfaces), 2, sharex=True, sharey=True, squeeze=False)
     for surface, (left, right) in zip(surfaces, panels, strict=True):
         marked = surface.extrapolating == 1
-        for ax, values, colours, title in (
-            (left, surface.prediction, "viridis", f"Predicted {literal(surface.name)}"),
-            (right, surface.half_width, "YlOrRd", f"Uncertainty: half the {interval}"),
-        ):
-            _paint(ax, corners, values, colours, _colour_range(values, marked))
+        if surface.classes:
+            _paint_classes(left, corners, surface.prediction, surface.classes)
+        else:
+            _paint(left, corners, surface.prediction, "viridis", marked)
+        _paint(right, corners, surface.uncertainty, "YlOrRd", marked)
+        titles = f"Predicted {literal(surface.name)}", f"Uncertainty: {surface.measure}"
+        for ax, title in zip((left, right), titles, strict=True):
+            ax.set_facecolor("#e4e4e4")
+            ax.ticklabel_format(useOffset=False, style="plain")
+            ax.locator_params(nbins=5)
+            ax.tick_params(labelsize="small")
             _hatch(ax, corners, marked)
             ax.set_title(title, fontsize="medium")
             ax.set_aspect(aspect)
     if any((surface.extrapolating == 1).any() for surface in surfaces):
         caption = f"Hatched cells are unlike the training rows. {caption}"
-    figure.supxlabel(literal(caption), fontsize="small")
+    figure.supxlabel(literal(caption), fontsize="small", wrap=True)
     return figure
 
 
@@ -69,15 +77,30 @@ def _colour_range(values: Array, extrapolating: Array) -> Array:
 
 
 def _paint(
-    ax: "Axes", corners: tuple[Array, Array], values: Array, colours: str, limits: Array
+    ax: "Axes", corners: tuple[Array, Array], values: Array, colours: str, extrapolating: Array
 ) -> None:
-    mesh = ax.pcolormesh(*corners, values, cmap=colours, vmin=limits[0], vmax=limits[1])
-    bar = ax.figure.colorbar(mesh, ax=ax, extend="both", pad=0.03)
-    ax.set_facecolor("#e4e4e4")
-    ax.ticklabel_format(useOffset=False, style="plain")
-    ax.locator_params(nbins=5)
-    for labelled in (ax, bar.ax):
-        labelled.tick_params(labelsize="small")
+    low, high = _colour_range(values, extrapolating)
+    mesh = ax.pcolormesh(*corners, values, cmap=colours, vmin=low, vmax=high)
+    ax.figure.colorbar(mesh, ax=ax, extend="both", pad=0.03).ax.tick_params(labelsize="small")
+
+
+def _paint_classes(
+    ax: "Axes", corners: tuple[Array, Array], codes: Array, classes: Mapping[int, str]
+) -> None:
+    """One colour for each class that is on the map."""
+    present = np.unique(codes[np.isfinite(codes)]).astype(int)
+    places = np.where(np.isfinite(codes), np.searchsorted(present, codes), np.nan)
+    matplotlib, count = require("matplotlib", "raster"), max(len(present), 1)
+    distinct = matplotlib.colormaps["tab10"].colors
+    colours = (
+        matplotlib.colors.ListedColormap(distinct[:count])
+        if count <= len(distinct)
+        else matplotlib.colormaps["turbo"].resampled(count)
+    )
+    mesh = ax.pcolormesh(*corners, places, cmap=colours, vmin=-0.5, vmax=count - 0.5)
+    labelled = range(0, len(present), -(-count // _MOST_LABELS))
+    names = [literal(classes[present[place]][:_LABEL_CHARACTERS]) for place in labelled]
+    ax.figure.colorbar(mesh, ax=ax, pad=0.03).set_ticks(labelled, labels=names, fontsize="small")
 
 
 def _hatch(ax: "Axes", corners: tuple[Array, Array], marked: Array) -> None:
