@@ -194,7 +194,7 @@ def test_a_mark_tells_excel_of_utf8_where_it_matters(copy_to, tmp_path, source, 
 
 
 def test_headings_come_back_unchanged(copy_to, tmp_path):
-    titles = ["code", "depth\n(cm)", " two  spaces ", "", "^a$", "*", "Zu\u0308rich"]
+    titles = ["code", "depth\n(cm)", " two  spaces ", "", "a  b", "[c]", "Zu\u0308rich"]
     with (source := tmp_path / "in.csv").open("w", newline="", encoding="utf-8") as file:
         csv.writer(file).writerows([titles, range(7), range(7, 14)])
     assert cells_of(copy_to("out.csv", source))[0] == [*titles, "new"]
