@@ -1,6 +1,7 @@
 """`elmvar info`: what a model file holds. It reads only the manifest, and so starts at once."""
 
 import json
+from itertools import zip_longest
 from pathlib import Path
 from typing import Any
 
@@ -42,14 +43,15 @@ def _describe(path: Path, content: dict[str, Any]) -> list[str]:
     names, roles = list(summary["inputs"]), _roles(content["settings"], list(summary["inputs"]))
 
     def described(name: str, kind: Any) -> str:
-        details = [readings.get(name, Reading(kind)).describe(), roles.get(name)]
-        return ", ".join(filter(None, details))
+        return readings.get(name, Reading(kind)).describe()
 
     targets = [
         (target["name"], "target", _classes(target) or described(target["name"], "number"))
         for target in summary["targets"]
     ]
-    inputs = [(name, "input", described(name, kind)) for name, kind in summary["inputs"].items()]
+    inputs = [
+        (n, roles.get(n, "input"), described(n, kind)) for n, kind in summary["inputs"].items()
+    ]
     return [
         f"{path}: fitted on {count(summary['rows'], 'row')}",
         *console.aligned(targets + shortened(inputs)),
@@ -69,8 +71,8 @@ def _roles(settings: dict[str, Any], names: list[str]) -> dict[str, str]:
     """The inputs that place a row in space or time, which settings give by name or position."""
     place = settings.get("coordinates") or []
     place = place["tuple"] if isinstance(place, dict) else place
-    axes = ("longitude", "latitude") if settings.get("lonlat") else ("x of a map", "y of a map")
-    roles = [*zip(place, (*axes, "third coordinate"), strict=False), (settings.get("time"), "time")]
+    axes = ["longitude", "latitude"] if settings.get("lonlat") else []
+    roles = [*zip_longest(place, axes, fillvalue="coordinate"), (settings.get("time"), "time")]
     return {names[c] if isinstance(c, int) else c: role for c, role in roles if c is not None}
 
 
