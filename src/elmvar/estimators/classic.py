@@ -9,13 +9,15 @@ import numpy as np
 from elmvar.checks import check_choice, check_count, check_number
 from elmvar.data.batches import Batch
 from elmvar.data.survey import Survey, survey
-from elmvar.estimators.base import Estimator
+from elmvar.estimators.recalibrating import Recalibratable
 from elmvar.init import ActivationAware, Fixed, _Initialiser, _Inputs
 from elmvar.linalg.activations import ACTIVATIONS
 from elmvar.linalg.backend import Array
 from elmvar.linalg.layer import Layer
 from elmvar.linalg.workers import one_blas_thread
+from elmvar.models.classic import ClassicEnsemble
 from elmvar.models.classic_fit import ClassicPlan, ClassicResult, check_memory, fit_classic
+from elmvar.models.classic_update import check_updatable, update_classic
 from elmvar.prediction import Kind
 from elmvar.uncertainty.skill import skill
 from elmvar.uncertainty.variance import FORMS
@@ -31,7 +33,7 @@ class VarianceTerms(NamedTuple):
     weights: Array
 
 
-class ClassicELM(Estimator):
+class ClassicELM(Recalibratable):
     """An ensemble of Extreme Learning Machines with the variance estimators of Guignard et al.
 
     Inputs are numeric, there is no intercept, and nothing is tuned unasked. For a model that
@@ -86,6 +88,7 @@ class ClassicELM(Estimator):
     """
 
     _stored_as = "classic"
+    _ensembles: tuple[ClassicEnsemble, ...]
 
     def __init__(
         self,
@@ -129,11 +132,70 @@ class ClassicELM(Estimator):
             check_memory(n_members, n_neurons, seen.n_rows, shape, source.workers)
             weights = self._draw(np.random.default_rng(seed), n_members, runs, seen)
             results = fit_classic(source, seen, [Layer(w[None], runs) for w in weights], plan)
-        targets = [self._describe(result, seen, index) for index, result in enumerate(results)]
+        targets = [
+            {"held_out": _held_out(result, squares), "chosen": self._chosen(result)}
+            for result, squares in zip(results, seen.target_squares, strict=True)
+        ]
         summary = self._summary(layout, seen, targets, [])
         return self._adopt(
             layout, [result.ensemble for result in results], summary, seen.background()
         )
+
+    def partial_fit(self, X: Any, y: Any = None) -> Self:
+        """Learn more rows, without the earlier ones. The first call is a `fit`.
+
+        That call draws the hidden layers and chooses ``alpha``. The mean then always equals that
+        of one fit to all the rows with those layers, and a `recalibrate` is undone.
+
+        The variance is exact for "homoskedastic", "pooled-homoskedastic" and "bias-reduced". With
+        "pooled-heteroskedastic", each row keeps the noise that was estimated when it was learnt.
+        The other forms need every row's residuals again, and are refused.
+
+        Parameters
+        ----------
+        X, y
+            As for `fit`, with the same columns in each call.
+
+        Returns
+        -------
+        ClassicELM
+            This model.
+
+        References
+        ----------
+        Liang, Huang, Saratchandran and Sundararajan (2006), A fast and accurate online sequential
+        learning algorithm for feedforward networks.
+
+        Examples
+        --------
+        >>> import numpy as np
+        >>> from elmvar import init
+        >>> X = np.random.default_rng(0).uniform(-1, 1, (200, 3))
+        >>> y = X.prod(axis=1)
+        >>> settings = dict(n_neurons=10, init=init.Uniform(), random_state=0)
+        >>> in_steps = ClassicELM(**settings).fit(X[:50], y[:50]).partial_fit(X[50:], y[50:])
+        >>> np.allclose(in_steps.predict(X), ClassicELM(**settings).fit(X, y).predict(X))
+        True
+        """
+        plan = self._plan(self._size()[0])
+        check_updatable(plan, getattr(self, "_ensembles", ()))
+        if not self.__sklearn_is_fitted__():
+            return self.fit(X, y)
+        with one_blas_thread():
+            source, seen = self._survey_more(Batch(X, y))
+            n_rows, shape = (
+                self.summary_["rows"] + seen.n_rows,
+                (seen.n_inputs, len(self._ensembles)),
+            )
+            check_memory(*self._size(), n_rows, shape, source.workers)
+            old = list(map(ClassicResult, self._ensembles, np.ravel(self.alpha_).tolist()))
+            results = update_classic(old, source, seen, plan)
+        targets = []
+        for index, result in enumerate(results):
+            entries = self._pooled_training(seen, index)
+            total_squares = n_rows * entries["training"]["std"] ** 2
+            targets.append(entries | {"held_out": _held_out(result, total_squares)})
+        return self._adopt_update([result.ensemble for result in results], seen, targets)
 
     def variance_terms(self, X: Any) -> VarianceTerms:
         """Equation (2)'s terms, which sum to ``model_variance``.
@@ -221,18 +283,11 @@ class ClassicELM(Estimator):
         parts = [init._draw(rng, (n_members, count), name, inputs) for name, count in runs]
         return np.concatenate(parts, axis=1)
 
-    def _describe(self, result: ClassicResult, seen: Survey, target: int) -> dict[str, Any]:
-        members, held_out = result.ensemble.members, {}
-        if (squares := result.held_out_squares) is not None:
-            total = float(seen.target_squares[target])
-            held_out = {
-                "rmse": (squares / seen.n_rows) ** 0.5,
-                "r2": skill(squares, total) or 0.0,
-                "method": "leave-one-out",
-            }
+    def _chosen(self, result: ClassicResult) -> dict[str, Any]:
+        members = result.ensemble.members
         layer = members[0].layer
         assert isinstance(layer, Layer)
-        chosen = {
+        return {
             "members": len(members),
             "neurons": members[0].layer.n_neurons,
             "activation": ", ".join(name for name, _ in layer.activations),
@@ -240,4 +295,14 @@ class ClassicELM(Estimator):
             "alpha": result.alpha,
             "variance": self.variance + " with jackknife" * bool(self.jackknife),
         }
-        return {"held_out": held_out, "chosen": chosen}
+
+
+def _held_out(result: ClassicResult, total_squares: float) -> dict[str, Any]:
+    history = result.ensemble.history
+    if history is None or (squares := history.held_out_squares) is None:
+        return {}
+    return {
+        "rmse": (squares / history.n_rows) ** 0.5,
+        "r2": skill(squares, float(total_squares)) or 0.0,
+        "method": "leave-one-out",
+    }

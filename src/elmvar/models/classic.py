@@ -1,14 +1,16 @@
 """A fitted ensemble of the papers: its prediction and the variance of that prediction."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
-from elmvar.linalg.backend import Array, cast, column_dots, namespace, zeros
+from elmvar.linalg.backend import Array, HostOnly, cast, column_dots, namespace, zeros
+from elmvar.linalg.factors import Triangle
 from elmvar.linalg.layer import with_ones
 from elmvar.linalg.quadratic import QuadraticForm, TriangularForm
 from elmvar.linalg.ridge import Member
 from elmvar.uncertainty.distribution import Outcome
 from elmvar.uncertainty.moments import Loadings, Moments
+from elmvar.uncertainty.recalibration import NO_BIAS, Bias
 from elmvar.uncertainty.variance import FORMS, spans, stack, weight_variance
 
 
@@ -23,6 +25,28 @@ class SamplingVariance:
     noise: float  # σ²
     tolerance: float  # relative error allowed in a standard deviation
 
+    def scaled(self, factor: float) -> "SamplingVariance":
+        return replace(
+            self,
+            pairs=self.pairs.scaled(factor),
+            diagonal=tuple(factor * block for block in self.diagonal),
+            own=tuple(factor * block for block in self.own),
+            noise=factor * self.noise,
+        )
+
+
+@dataclass(frozen=True)
+class ClassicHistory(HostOnly):
+    """What an update needs of the rows that were learnt, beside the members and their variance."""
+
+    factors: tuple[Triangle, ...]  # of each member's [H, y]
+    n_rows: int
+    form: str
+    noise: float = 0.0  # σ² as it was fitted, before any recalibration
+    residual_squares: float = 0.0  # ‖r̄‖²
+    held_out_squares: float | None = None  # None when no pass computed leave-one-out residuals
+    unscaled: QuadraticForm | None = None  # QᵀQ, while the rows have shown no noise to scale it by
+
 
 @dataclass(frozen=True)
 class ClassicEnsemble:
@@ -33,6 +57,8 @@ class ClassicEnsemble:
     lowest: Array  # each input's training range, (d,)
     highest: Array
     outcome: Outcome
+    history: ClassicHistory | None = None  # a format 1 model has none
+    bias: Bias = NO_BIAS
 
     @property
     def floats_per_row(self) -> int:
@@ -41,8 +67,7 @@ class ClassicEnsemble:
     def mean(self, X: Array) -> Array:
         inputs = with_ones(X)
         predictions = [member.predict(inputs) for member in self.members]
-        mean: Array = namespace(X).stack(predictions).mean(0)
-        return mean
+        return self.bias.corrected(namespace(X).stack(predictions).mean(0))
 
     def moments(self, X: Array) -> Moments:
         return self._moments(X, *self._stack(X))
@@ -82,7 +107,8 @@ class ClassicEnsemble:
         else:
             roots = [variance.pairs.root(features) / count]
         spread = (predictions - moments.centre) / (count * max(count - 1, 1)) ** 0.5
-        return Loadings(moments, xp.concat([*roots, spread]), zeros((0, len(X)), X))
+        shared = moments.bias[None][: int(self.bias.variance > 0)] ** 0.5
+        return Loadings(moments, xp.concat([*roots, spread]), shared)
 
     def _variance(self) -> SamplingVariance:
         if self.variance is None:
@@ -94,7 +120,7 @@ class ClassicEnsemble:
 
     def _stack(self, X: Array) -> tuple[Array, Array]:
         features, predictions, _ = stack(self.members, with_ones(X), self._variance().pairs.dtype)
-        return features, predictions
+        return features, self.bias.corrected(predictions)
 
     def _moments(self, X: Array, features: Array, predictions: Array) -> Moments:
         variance, count = self._variance(), len(self.members)
@@ -115,7 +141,7 @@ class ClassicEnsemble:
             centre=predictions.mean(0),
             sampling=sampling.clip(0, None),  # what is left below zero is rounding
             weight=weight_variance(predictions),
-            bias=nothing,
+            bias=nothing + self.bias.variance,
             noise=nothing + variance.noise,
             extrapolating=outside.any(1),
             replaced=replaced,

@@ -1,15 +1,16 @@
 """The passes that fit the papers' ensemble: factors, the penalty, then the variance matrices."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
 
 import numpy as np
+from scipy.linalg import lapack
 
 from elmvar.data.sources import Chunk, Source
 from elmvar.data.survey import Survey
 from elmvar.linalg.backend import Array, zeros
 from elmvar.linalg.factors import Gram, Triangle
-from elmvar.linalg.layer import Layer, with_ones
+from elmvar.linalg.layer import Basis, Layer, with_ones
 from elmvar.linalg.memory import block_rows, require_memory
 from elmvar.linalg.quadratic import SINGLE_PRECISION_TOLERANCE, QuadraticForm, TriangularForm
 from elmvar.linalg.ridge import (
@@ -21,12 +22,12 @@ from elmvar.linalg.ridge import (
     solve,
 )
 from elmvar.linalg.workers import ordered_map
-from elmvar.models.classic import ClassicEnsemble, SamplingVariance
+from elmvar.models.classic import ClassicEnsemble, ClassicHistory, SamplingVariance
 from elmvar.uncertainty.distribution import Outcome
-from elmvar.uncertainty.variance import FORMS, VarianceSums, jackknifed, spans, variance_sums
+from elmvar.uncertainty.variance import FORMS, Form, VarianceSums, jackknifed, spans, variance_sums
 
 _EPS = float(np.finfo(float).eps)
-_CACHED_ROWS = 4096  # a member's hidden layer stays in cache at this height
+CACHED_ROWS = 4096  # a member's hidden layer stays in cache at this height
 _EIGEN_ROWS = 3  # with fewer rows than this per row of C, its eigenpairs would be most of the fit
 
 
@@ -43,11 +44,8 @@ class ClassicPlan:
 
 @dataclass(frozen=True)
 class ClassicResult:
-    """One target's ensemble, and what the fit learnt on the way."""
-
     ensemble: ClassicEnsemble
     alpha: float
-    held_out_squares: float | None  # None when no pass computed leave-one-out residuals
 
 
 def check_memory(
@@ -71,30 +69,43 @@ def fit_classic(
 ) -> list[ClassicResult]:
     """Fit every target on the same hidden layers."""
     factors, spectra = _factorise(source, survey, layers, plan)
+    triangles = list(ordered_map(_as_triangle, factors, source.workers))
+    ranges = np.array([survey.lowest, survey.highest])[:, : survey.n_inputs]
     results = []
     for target in range(len(survey.target_means)):
         alpha = _choose_alpha(source, layers, spectra, plan, target)
-        members = tuple(
-            solve(layer, _usable(spectrum, alpha, plan), alpha, target)
-            for layer, spectrum in zip(layers, spectra, strict=True)
-        )
-        residual_sums = [
-            factor.residual_sum(member.output_weights[0], target)
-            for factor, member in zip(factors, members, strict=True)
-        ]
-        variance, held_out = _fit_variance(
-            source, members, plan, survey.n_rows, float(np.mean(residual_sums)), target
-        )
-        inputs = slice(survey.n_inputs)
-        ensemble = ClassicEnsemble(
-            members,
-            variance,
-            survey.lowest[inputs],
-            survey.highest[inputs],
-            Outcome.gaussian(survey.n_rows),
-        )
-        results.append(ClassicResult(ensemble, alpha, held_out))
+        members = solve_members(layers, spectra, alpha, plan, target)
+        own = tuple(for_target(triangle, target) for triangle in triangles)
+        ensemble = with_variance(source, members, own, plan, survey.n_rows, ranges, target)
+        results.append(ClassicResult(ensemble, alpha))
     return results
+
+
+def solve_members(
+    layers: Sequence[Basis],
+    spectra: Sequence[Spectrum],
+    alpha: float,
+    plan: ClassicPlan,
+    target: int,
+) -> tuple[Member, ...]:
+    pairs = zip(layers, spectra, strict=True)
+    return tuple(solve(layer, _usable(own, alpha, plan), alpha, target) for layer, own in pairs)
+
+
+def for_target(factor: Triangle, target: int) -> Triangle:
+    """The factor of H and one column of y."""
+    size = factor.n_neurons
+    return Triangle(factor.matrix[:, [*range(size), size + target]], size)
+
+
+def _as_triangle(factor: Gram | Triangle) -> Triangle:
+    """A Gram matrix's root, by a pivoted Cholesky factorisation that stops at rounding error."""
+    if isinstance(factor, Triangle):
+        return factor
+    matrix = factor.matrix[0]
+    sizes = np.sqrt(matrix.diagonal()) + np.finfo(float).tiny ** 0.25
+    packed, pivots, rank, _ = lapack.dpstrf(matrix / sizes / sizes[:, None], tol=_EPS)
+    return Triangle(np.triu(packed[:rank])[:, np.argsort(pivots)] * sizes, factor.n_neurons)
 
 
 def _usable(spectrum: Spectrum, alpha: float, plan: ClassicPlan) -> Spectrum:
@@ -105,10 +116,10 @@ def _factorise(
     source: Source, survey: Survey, layers: Sequence[Layer], plan: ClassicPlan
 ) -> tuple[list[Gram | Triangle], list[Spectrum]]:
     """Each member's factor and spectrum, by the cheapest route that the conditioning allows."""
-    rows = block_rows(layers[0].n_neurons, _CACHED_ROWS)
+    rows = block_rows(layers[0].n_neurons, CACHED_ROWS)
 
     def run(kind: type[Gram | Triangle]) -> tuple[list[Gram | Triangle], list[Spectrum]]:
-        factors = source.reduce("Fitting", _summarise_factors, (kind, layers), rows)
+        factors = source.reduce("Fitting", summarise_factors, (kind, layers), rows)
         return factors, list(ordered_map(lambda f: f.spectrum(), factors, source.workers))
 
     if plan.tolerance and _gram_looks_accurate(survey, layers[0], plan):
@@ -118,8 +129,8 @@ def _factorise(
     return run(Triangle)
 
 
-def _summarise_factors(
-    state: tuple[type[Gram | Triangle], Sequence[Layer]], block: Chunk
+def summarise_factors(
+    state: tuple[type[Gram | Triangle], Sequence[Basis]], block: Chunk
 ) -> list[Gram | Triangle]:
     kind, layers = state
     inputs = with_ones(block.X)
@@ -172,7 +183,7 @@ def _choose_alpha(
     paths = [(ridge, list(spectra))]
     if len(ridge) < len(plan.alphas):
         paths.append((np.zeros(1), [_usable(spectrum, 0, plan) for spectrum in spectra]))
-    rows = block_rows(2 * layers[0].n_neurons + 4 * len(plan.alphas), _CACHED_ROWS)
+    rows = block_rows(2 * layers[0].n_neurons + 4 * len(plan.alphas), CACHED_ROWS)
     errors = source.reduce("Choosing alpha", _summarise_paths, (layers, paths, target), rows)
     squares, interpolated = np.hstack(errors)
     # A fit through every row has no residuals to judge it by.
@@ -197,32 +208,59 @@ def _summarise_paths(
     return sums
 
 
-def _fit_variance(
+def with_variance(
     source: Source,
     members: tuple[Member, ...],
+    factors: tuple[Triangle, ...],
     plan: ClassicPlan,
     n: int,
-    residual_sum: float,
+    ranges: Array,
     target: int,
-) -> tuple[SamplingVariance | None, float | None]:
-    """The chosen form's matrices, and the sum of squared leave-one-out residuals."""
+    earlier: Callable[[Form, float], VarianceSums] | None = None,
+) -> ClassicEnsemble:
+    """The ensemble of ``n`` rows, with the chosen form's matrices.
+
+    In an update the source has only the new rows, and ``earlier(form, σ²)`` gives the others' sums.
+    """
     form, count = FORMS[plan.form], len(members)
     freedom = n - np.mean([member.degrees_of_freedom() for member in members])
-    if freedom <= 1e-9 * n:
-        return None, None
-    noise = float(residual_sum / freedom)  # section 3.1
-    shrinkages = [member.shrinkage[0] for member in members]
+    pairs = zip(factors, members, strict=True)
+    residual_sum = np.mean([own.residual_sum(m.output_weights[0], 0) for own, m in pairs])
+    measurable = bool(freedom > 1e-9 * n)
+    noise = float(residual_sum / freedom) if measurable else 0.0  # section 3.1
 
+    def summed(name: str, noise: float) -> VarianceSums:
+        own = FORMS[name]
+        single = own.constant_noise and plan.tolerance >= SINGLE_PRECISION_TOLERANCE
+        stacked = spans(members)[-1].stop
+        # Each block costs a sweep over C, so blocks must not be much smaller than C.
+        rows = max(block_rows(stacked * (1 + own.member_noise), CACHED_ROWS), stacked // 4)
+        state = (members, name, noise, single, target)
+        sums = source.reduce("Estimating variance", _summarise_variance, state, rows)
+        return sums if earlier is None else earlier(own, noise) + sums
+
+    variance, history = None, ClassicHistory(factors, n, plan.form)
     if count == 1 and form.constant_noise:  # C = QᵀQ is known without a pass
-        known = QuadraticForm(noise * shrinkages[0], np.eye(members[0].rank))
-        return SamplingVariance(plan.form, known, (known.values,), (), noise, 0.0), None
+        known = QuadraticForm(noise * members[0].shrinkage[0], np.eye(members[0].rank))
+        if measurable:
+            variance = SamplingVariance(plan.form, known, (known.values,), (), noise, 0.0)
+        return ClassicEnsemble(members, variance, *ranges, Outcome.gaussian(n), history)
+    if measurable:
+        sums = summed(plan.form, noise)
+        variance = _variance_from(sums, members, plan, n, noise)
+        squares = sums.residual_squares, sums.held_out_squares
+        history = ClassicHistory(factors, n, plan.form, variance.noise, *squares)
+    if not history.noise and not form.member_noise:
+        unit = summed("homoskedastic", 1.0).pairs
+        history = replace(history, unscaled=QuadraticForm.of(unit, plan.tolerance))
+    return ClassicEnsemble(members, variance, *ranges, Outcome.gaussian(n), history)
 
-    single = form.constant_noise and plan.tolerance >= SINGLE_PRECISION_TOLERANCE
-    stacked = spans(members)[-1].stop
-    # Each block costs a sweep over C, so blocks must not be much smaller than C.
-    rows = max(block_rows(stacked * (1 + form.member_noise), _CACHED_ROWS), stacked // 4)
-    state = (members, plan.form, noise, single, target)
-    sums = source.reduce("Estimating variance", _summarise_variance, state, rows)
+
+def _variance_from(
+    sums: VarianceSums, members: tuple[Member, ...], plan: ClassicPlan, n: int, noise: float
+) -> SamplingVariance:
+    form, count, stacked = FORMS[plan.form], len(members), spans(members)[-1].stop
+    shrinkages = [member.shrinkage[0] for member in members]
     matrix, own = jackknifed(sums, members, form, n) if plan.jackknife else (sums.pairs, sums.own)
     pairs: QuadraticForm | TriangularForm
     if matrix.dense and not form.semidefinite and n < _EIGEN_ROWS * stacked:
@@ -239,7 +277,7 @@ def _fit_variance(
     shrink = (n - 1) / n if plan.jackknife else 1.0
     scale = noise if form.constant_noise else shrink
     diagonal = shrinkages if form.constant_noise else map(matrix.diagonal_block, spans(members))
-    variance = SamplingVariance(
+    return SamplingVariance(
         plan.form,
         pairs.scaled(scale),
         tuple(scale * block for block in diagonal),
@@ -247,7 +285,6 @@ def _fit_variance(
         noise,
         plan.tolerance,
     )
-    return variance, sums.held_out_squares
 
 
 def _summarise_variance(

@@ -1,0 +1,148 @@
+"""`ELMRegressor.partial_fit`, and its advice on when to fit again."""
+
+from dataclasses import replace
+from typing import Any, Self
+
+import numpy as np
+
+from elmvar.data.batches import Batch
+from elmvar.data.preprocessor import Preprocessor
+from elmvar.data.sample import SampledRows
+from elmvar.data.sources import Chunk, LocalSource
+from elmvar.data.survey import Survey
+from elmvar.estimators.recalibrating import Recalibratable
+from elmvar.linalg.workers import one_blas_thread
+from elmvar.models.blend import BlendedEnsemble
+from elmvar.models.exact import ExactEnsemble
+from elmvar.models.recalibration import Trial
+from elmvar.models.update import NewRows, update_regressor
+from elmvar.terms.search import TUNING_ROWS, Search
+from elmvar.terms.term import TuningData
+from elmvar.validation.rows import LeaveOneOut
+
+_JUDGED_ROWS = 50  # fewer say too little about the model
+_CLEAR_GAIN = 0.25  # of the squared error, which a refit must promise
+_LOW_COVERAGE = 0.75  # of the 90% intervals: over three standard errors short, in so many rows
+
+
+class Continuable(Recalibratable):
+    robust: bool
+    _ensembles: tuple[Any, ...]
+
+    def partial_fit(
+        self,
+        X: Any,
+        y: Any = None,
+        sample_weight: Any = None,
+        groups: Any = None,
+        *,
+        y_std: Any = None,
+        censored: Any = None,
+    ) -> Self:
+        """Learn more rows, without the earlier ones. The first call is a `fit`.
+
+        The rows are predicted before they are learnt, and those errors keep the intervals
+        calibrated. New categories and wider ranges are learnt too. The neurons stay those of the
+        first fit, and a warning says when a full refit would clearly do better.
+
+        Parameters
+        ----------
+        X, y, sample_weight, groups, y_std, censored
+            As for `fit`, with the same columns in each call. Give each row once only.
+
+        Returns
+        -------
+        ELMRegressor
+            This model. ``summary_["targets"][0]["latest"]`` says how it did on the rows before it
+            learnt them.
+
+        Examples
+        --------
+        >>> import numpy as np
+        >>> from elmvar import ELMRegressor
+        >>> X = np.linspace(0, 12, 400)[:, None]
+        >>> y = np.sin(X[:, 0]) + np.random.default_rng(0).normal(0, 0.1, 400)
+        >>> model = ELMRegressor(random_state=0).fit(X[:200], y[:200]).partial_fit(X[200:], y[200:])
+        >>> model.predict_distribution([[9.0], [30.0]]).extrapolating.tolist()
+        [False, True]
+        """
+        extras = {"y_std": y_std, "censored": censored}
+        if not self.__sklearn_is_fitted__():
+            fitted: Self = self.fit(X, y, sample_weight, groups, **extras)
+            return fitted
+        ensembles, targets, cautions = [], [], []
+        with one_blas_thread():
+            source, seen = self._survey_more(Batch(X, y, sample_weight, groups, **extras))
+            if isinstance(self._ensembles[0], ExactEnsemble):
+                return self._with_more_runs(seen)
+            for index, (name, old) in enumerate(
+                zip(self.target_names_, self._ensembles, strict=True)
+            ):
+                unit = self._weight_unit(old, seen)
+                rows = NewRows.of(
+                    source, self._sampled(seen, index), unit, index, bool(self.robust)
+                )
+                new, before = update_regressor(old, rows, self._tested_by_row())
+                ensembles.append(replace(new, weight_unit=unit))
+                targets.append({"latest": before.describe()} | self._pooled_training(seen, index))
+                cautions += _cautions(name, before, new, self._tested_by_row())
+        return self._adopt_update(ensembles, seen, targets, cautions or self._outgrown(seen))
+
+    def _weight_unit(self, ensemble: BlendedEnsemble, seen: Survey) -> float:
+        """Format 1 did not keep it. A new row then weighs as much as an average old one."""
+        if ensemble.weight_unit is not None:
+            return ensemble.weight_unit
+        weights, squares = seen.sample.sums.T
+        if not np.array_equal(weights, squares):
+            raise ValueError(
+                "This model was saved in format 1, which lacks the scale of its weights. Update "
+                "it without weights, or fit it again."
+            )
+        # The first whitened feature is the intercept's: 1 over the root of a cell's total weight.
+        intercepts = ensemble.members[0].whitening[:, 0, 0].astype(float)
+        return float(self.summary_["rows"] / np.sum(intercepts**-2))
+
+    def _with_more_runs(self, seen: Survey) -> Self:
+        """A model of exact runs keeps them all, so it is fitted again."""
+        if seen.extras:
+            raise ValueError(f"noise='none' takes no {seen.extras[0]}: every run is exact.")
+        d, notes = seen.n_inputs, self._notes
+        kept = [own.coded[np.lexsort(own.coded[:, :d].T)] for own in self._ensembles]
+        old = np.column_stack([kept[0][:, :d], *(runs[:, d] for runs in kept)])
+        runs = Chunk(*np.split(np.vstack([old, seen.sample.table]), [d], axis=1))
+        self._fit(LocalSource(lambda: iter([runs]), self._workers()), self._layout)
+        self._notes = notes
+        return self
+
+
+def _cautions(name: str, before: Trial, ensemble: BlendedEnsemble, by_row: bool) -> list[str]:
+    rows = before.rows.take(slice(TUNING_ROWS))
+    if rows.effective_n < _JUDGED_ROWS:
+        return []
+    cautions, familiar = [], before.take(~before.moments.extrapolating)
+    if (
+        len(familiar.rows) >= _JUDGED_ROWS
+        and (held := familiar.describe()["coverage90"]) < _LOW_COVERAGE
+    ):
+        cautions.append(
+            f"The 90% intervals held only {held:.0%} of the new values of {name!r}. If the process "
+            "has changed, the old rows now mislead: recalibrate, or refit on recent rows."
+        )
+    if by_row and (gain := _left_to_learn(ensemble, rows)) > _CLEAR_GAIN:
+        cautions.append(
+            f"Even after the update, fresh neurons explain {gain:.0%} of the squared errors of "
+            f"{name!r} in the new rows. A full refit would do better."
+        )
+    return cautions
+
+
+def _left_to_learn(ensemble: BlendedEnsemble, rows: SampledRows) -> float:
+    """The share of the model's squared errors that a quick fit predicts, on held-out rows."""
+    errors = Trial.of(ensemble, rows).errors
+    total = float(rows.mean(errors**2))
+    if total < (1e-3 * ensemble.scale) ** 2:  # what is left is too small to matter
+        return 0.0
+    rows = replace(rows, y=errors, groups=None)
+    units = Preprocessor.of(ensemble.scaling, False, rows)
+    quick = Search(TuningData.of(rows, units, LeaveOneOut(), 0, 1)).first()
+    return 1 - quick.loss * units.scale**2 / total

@@ -1,0 +1,86 @@
+"""``recalibrate``, for the estimators of numeric targets."""
+
+from typing import Any, Self
+
+import numpy as np
+from sklearn.utils.validation import check_is_fitted
+
+from elmvar.data.batches import Batch
+from elmvar.data.sources import Source
+from elmvar.data.survey import Survey
+from elmvar.estimators.base import Estimator
+from elmvar.estimators.updating import Updatable
+from elmvar.linalg.workers import one_blas_thread
+from elmvar.models.outliers import OUTLIER_LIMIT
+from elmvar.models.recalibration import recalibrate
+
+
+class Recalibratable(Estimator, Updatable):
+    def recalibrate(
+        self,
+        X: Any,
+        y: Any = None,
+        sample_weight: Any = None,
+        groups: Any = None,
+        *,
+        y_std: Any = None,
+        censored: Any = None,
+    ) -> Self:
+        """Keep the fit, and correct its bias and intervals on recent rows.
+
+        The predictions are shifted, and rescaled if the rows clearly call for it. The intervals
+        then take the size and shape of the errors that are left.
+
+        Parameters
+        ----------
+        X, y, sample_weight, groups, y_std, censored
+            As for `ELMRegressor.fit`: rows that the model has not learnt. It takes 20 at least,
+            and a few hundred to do well.
+
+        Returns
+        -------
+        estimator
+            This model. ``summary_["targets"][0]["latest"]`` says how it did on the rows before.
+
+        Examples
+        --------
+        >>> import numpy as np
+        >>> from elmvar import ELMRegressor
+        >>> rng = np.random.default_rng(0)
+        >>> X = rng.uniform(0, 1, (400, 1))
+        >>> y = X[:, 0] + rng.normal(0, 0.05, 400)
+        >>> model = ELMRegressor(random_state=0).fit(X[:200], y[:200])
+        >>> model.recalibrate(X[200:], y[200:] + 3).predict([[0.5]]).round(1)
+        array([3.5])
+        """
+        check_is_fitted(self)
+        limit = OUTLIER_LIMIT if getattr(self, "robust", False) else np.inf
+        ensembles, targets = [], []
+        with one_blas_thread():
+            seen = self._survey_more(Batch(X, y, sample_weight, groups, y_std, censored))[1]
+            for index, old in enumerate(self._ensembles):
+                new, before = recalibrate(old, self._rows_to_calibrate(seen, index), limit)
+                ensembles.append(new)
+                targets.append({"latest": before.describe()})
+        return self._adopt_update(ensembles, seen, targets, learnt=False)
+
+    def _survey_more(self, given: Batch) -> tuple[Source, Survey]:
+        source, seen = super()._survey_more(given)
+        ranges = np.array([seen.lowest, seen.highest])[:, seen.n_inputs :].T
+        for name, ensemble, (least, most) in zip(
+            self.target_names_, self._ensembles, ranges, strict=True
+        ):
+            outcome = ensemble.outcome
+            low, high = outcome.lower, outcome.upper
+            limits = -np.inf if low is None else low, np.inf if high is None else high
+            if outcome.log and least <= 0:
+                raise ValueError(
+                    f"The model fits the log of {name!r}, which now goes down to {least:g}. "
+                    "Correct those rows, or fit again on all the rows."
+                )
+            if not np.array_equal(np.clip([least, most], *limits), [least, most]):
+                raise ValueError(
+                    f"Target {name!r} runs from {least:g} to {most:g}, outside the model's bounds "
+                    f"{low, high}. Correct those rows, or fit again."
+                )
+        return source, seen

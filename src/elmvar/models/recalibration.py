@@ -1,0 +1,174 @@
+"""Test a fitted model on rows that it has not learnt, and correct its bias and intervals."""
+
+from dataclasses import dataclass, fields, replace
+from typing import Any, TypeVar
+
+import numpy as np
+from scipy.special import log_ndtr, ndtri, ndtri_exp
+
+from elmvar.data.sample import SampledRows
+from elmvar.linalg.backend import Array
+from elmvar.linalg.hashing import row_hashes
+from elmvar.linalg.memory import block_rows
+from elmvar.models.blend import BlendedEnsemble
+from elmvar.models.calibration import _inflation
+from elmvar.models.classic import ClassicEnsemble
+from elmvar.models.exact import ExactEnsemble
+from elmvar.uncertainty.distribution import Outcome
+from elmvar.uncertainty.moments import Moments
+from elmvar.uncertainty.predictive import Predictive
+from elmvar.uncertainty.recalibration import KEPT_ERRORS, Bias, TrackRecord, score_warp, warped
+from elmvar.uncertainty.shape import bound_mass
+from elmvar.uncertainty.skill import skill
+
+Fitted = TypeVar("Fitted", BlendedEnsemble, ClassicEnsemble, ExactEnsemble)
+
+_SCALE_MEMORY = KEPT_ERRORS / 2  # rows: the most that the present variances count for, in an update
+_LARGEST_ERROR = 1e6  # standard deviations, where a model claims to be exact and is not
+
+
+def known_variance(y: Array, y_std: Array, log: bool) -> Array:
+    """A known measurement error's variance, on the fitted scale."""
+    return np.asarray(np.log1p((y_std / y) ** 2) if log else y_std**2)
+
+
+@dataclass(frozen=True)
+class Trial:
+    """A model's predictions at sampled rows that it has not learnt."""
+
+    rows: SampledRows
+    moments: Moments
+    outcome: Outcome
+
+    @staticmethod
+    def of(ensemble: Any, rows: SampledRows) -> "Trial":
+        step = block_rows(2 * ensemble.floats_per_row)
+        parts = [ensemble.moments(rows.X[at : at + step]) for at in range(0, len(rows), step)]
+        joined = (np.concatenate([getattr(p, f.name) for p in parts]) for f in fields(Moments))
+        return Trial(rows, Moments(*joined), ensemble.outcome)
+
+    def take(self, part: Array) -> "Trial":
+        moments = Moments(*(getattr(self.moments, field.name)[part] for field in fields(Moments)))
+        return Trial(self.rows.take(part), moments, self.outcome)
+
+    @property
+    def predictive(self) -> Predictive:
+        return Predictive("", self.moments, self.outcome)
+
+    @property
+    def errors(self) -> Array:
+        """On the fitted scale."""
+        rows, (centre, _, shape) = self.rows, self.predictive.law("prediction")
+        errors = (np.log(rows.y) if self.outcome.log else rows.y) - centre
+        if rows.censored is None:
+            return np.asarray(errors)
+        # A limit's value is drawn from what the model expects beyond it, by a hash of the row.
+        side, std = rows.censored, np.sqrt(self.variance)
+        share = (row_hashes(rows.X) / 2**64).clip(1e-9)
+        beyond = np.log(share) + log_ndtr(-side * shape.score_at(errors / std))
+        return np.where(
+            side, std * shape.error_at(-side * ndtri_exp(beyond.clip(None, -1e-12))), errors
+        )
+
+    @property
+    def variance(self) -> Array:
+        rows, scale = self.rows, self.predictive.law("prediction")[1]
+        known = 0 if rows.y_std is None else known_variance(rows.y, rows.y_std, self.outcome.log)
+        return np.asarray(scale**2 + known).clip(1e-300)
+
+    def standardised(self, limit: float = _LARGEST_ERROR) -> Array:
+        limit = min(limit, _LARGEST_ERROR)
+        return np.asarray(np.clip(self.errors / np.sqrt(self.variance), -limit, limit))
+
+    def excess(self, limit: float) -> float:
+        """The factor that the variances lack."""
+        shares = self.rows.weight / self.rows.weight.sum()
+        return _inflation(self.standardised(limit), self.variance, shares)
+
+    def scores(self, factor: float = 1.0) -> Array:
+        """The errors' normal scores, were the variances ``factor`` times as large."""
+        shape = self.predictive.law("prediction")[2]
+        return shape.score_at(self.standardised() / factor**0.5)
+
+    def describe(self) -> dict[str, Any]:
+        """For ``summary_``."""
+        rows, predictive = self.rows, self.predictive
+        y = rows.y
+        if rows.censored is not None or rows.y_std is not None:  # as a plain row would have been
+            scale = predictive.law("prediction")[1]
+            y = self.outcome.to_units(self.moments.centre + scale * self.standardised())
+        errors = y - predictive.values()[0]
+        lower, upper = (predictive.value_at(ndtri(np.array(q)), "prediction") for q in (0.05, 0.95))
+        squared = float(rows.mean(errors**2))
+        return {
+            "rmse": squared**0.5,
+            "r2": skill(squared, float(rows.mean((y - rows.mean(y)) ** 2))) or 0.0,
+            "bias": -float(rows.mean(errors)),
+            "coverage90": float(rows.mean((lower <= y) & (y <= upper))),
+        }
+
+
+def recalibrate(ensemble: Fitted, rows: SampledRows, limit: float) -> tuple[Fitted, Trial]:
+    """Correct the bias, then the variances, then their shape. Also gives the trial before that.
+
+    Errors beyond ``limit`` robust standard deviations do not count in the variances.
+    """
+    trial = before = Trial.of(ensemble, rows)
+    n = rows.effective_n
+    if not isinstance(ensemble, ExactEnsemble):  # whose mean must still pass through its runs
+        bias = Bias.of(trial.moments.centre, trial.errors, trial.variance, rows.weight, n)
+        ensemble = _unbiased(ensemble, bias)
+        trial = Trial.of(ensemble, rows)
+    typical = max(float(np.median(np.abs(trial.standardised())) / ndtri(0.75)), 1.0)
+    ensemble = _inflated(ensemble, trial.excess(limit * typical))
+    trial = Trial.of(ensemble, rows)
+    outcome = warped(ensemble.outcome, score_warp(trial.scores(), rows.weight, n), n)
+    ensemble = replace(ensemble, outcome=_with_bound_masses(outcome, trial))
+    return replace(ensemble, track=None) if isinstance(
+        ensemble, BlendedEnsemble
+    ) else ensemble, before
+
+
+def tracking(
+    ensemble: BlendedEnsemble, trial: Trial, limit: float, may_narrow: bool
+) -> BlendedEnsemble:
+    """The variances and their shape, moved towards the trial's by its share of the evidence."""
+    known, n = ensemble.outcome.effective_n, trial.rows.effective_n
+    factor = 1 + (trial.excess(limit) - 1) * n / (n + min(known, _SCALE_MEMORY))
+    if not may_narrow:
+        return _inflated(ensemble, max(factor, 1))
+    record = ensemble.track or TrackRecord(ensemble.outcome, np.zeros(0), np.zeros(0))
+    scores = replace(trial, outcome=record.outcome).scores(factor)
+    record = record.rescaled(factor**0.5).adding(scores, trial.rows.weight)
+    ensemble = replace(ensemble, track=record, outcome=record.pooled(known + n))
+    return _inflated(ensemble, factor)
+
+
+def _unbiased(ensemble: Any, bias: Bias) -> Any:
+    if isinstance(ensemble, ClassicEnsemble):
+        return replace(ensemble, bias=bias.after(ensemble.bias))
+    units = ensemble.preprocessor
+    units = replace(units, offset=bias.corrected(units.offset), scale=bias.gain * units.scale)
+    # The doubt in the new level is shared by every row, as is that in what tuning learnt.
+    noise = ensemble.inflation * ensemble.noise.level * ensemble.scale**2
+    leverage = max(ensemble.tuned_leverage, min(bias.variance / noise, 1))
+    inflation = ensemble.inflation / bias.gain**2
+    return replace(ensemble, preprocessor=units, tuned_leverage=leverage, inflation=inflation)
+
+
+def _inflated(ensemble: Any, factor: float) -> Any:
+    if not isinstance(ensemble, ClassicEnsemble):
+        return replace(ensemble, inflation=factor * ensemble.inflation)
+    assert ensemble.variance is not None
+    return replace(ensemble, variance=ensemble.variance.scaled(factor))
+
+
+def _with_bound_masses(outcome: Outcome, trial: Trial) -> Outcome:
+    """The shares of rows on a bound, such as dry days, as the trial found them."""
+    rows, centre = trial.rows, trial.moments.centre
+    lower, upper = (
+        bound_mass(centre, rows.y == bound, rows.weight, rows.effective_n, rising)
+        for bound, rising in ((outcome.lower, False), (outcome.upper, True))
+    )
+    usual = float(rows.mean(trial.variance))
+    return replace(outcome, lower_mass=lower, upper_mass=upper, usual_variance=usual)

@@ -1,0 +1,108 @@
+"""Corrections to a fitted model, from its errors at rows that it has not learnt."""
+
+from dataclasses import dataclass, replace
+
+import numpy as np
+from scipy.special import ndtr
+
+from elmvar.linalg.backend import Array, HostOnly
+from elmvar.uncertainty.distribution import ErrorShape, Outcome
+from elmvar.uncertainty.shape import observed_shape, student_shape
+
+KEPT_ERRORS = 1000  # enough to place a 90% interval's coverage within 0.01, and few enough to adapt
+_MEAN_ABSOLUTE = (2 / np.pi) ** 0.5  # of a standard normal score
+_PRIOR_TAIL_ROWS = 5  # a tail needs this many new rows to count as much as its earlier shape
+_CHANCE = np.array([1.0, 4.0])  # squared standard errors of a level and a slope that go unheeded
+_HUBER = 3.0  # standard deviations, beyond which an error pulls the line no harder
+
+
+@dataclass(frozen=True)
+class Bias(HostOnly):
+    """The corrected centre is ``offset`` + ``gain`` · centre, with ``variance`` as its doubt."""
+
+    offset: float
+    gain: float
+    variance: float
+
+    @staticmethod
+    def of(centre: Array, errors: Array, variance: Array, weight: Array, n: float) -> "Bias":
+        """The line through the errors of ``n`` independent rows, less what chance might explain."""
+        # No row may count for more than ten typical ones, however quiet its place is said to be.
+        precision = weight / np.maximum(variance, np.median(variance) / 10).clip(1e-300)
+        precision /= precision.sum()
+        middle = precision @ centre
+        design = np.array([np.ones(len(centre)), centre - middle])
+        sizes = design**2 @ precision
+        sizes[sizes <= (1e-9 * middle) ** 2] = np.inf  # a constant fit has no slope to correct
+        line = np.array([np.median(errors), 0.0])
+        for _ in range(5):
+            left = errors - line @ design
+            reach = _HUBER * (precision @ np.abs(left)) / _MEAN_ABSOLUTE
+            left = left.clip(-reach, reach)
+            line += design @ (precision * left) / sizes
+        doubt = (design * left / sizes[:, None]) ** 2 @ precision**2 * len(centre) / n
+        level, slope = line * (1 - _CHANCE * doubt / (line**2).clip(1e-300)).clip(0)
+        slope = max(slope, -0.99)  # the model keeps its sense of high and low
+        return Bias(float(level - slope * middle), float(1 + slope), float(doubt[0]))
+
+    def corrected(self, centre: Array) -> Array:
+        return self.offset + self.gain * centre
+
+    def after(self, earlier: "Bias") -> "Bias":
+        return Bias(
+            self.offset + self.gain * earlier.offset, self.gain * earlier.gain, self.variance
+        )
+
+
+NO_BIAS = Bias(0.0, 1.0, 0.0)
+
+
+def score_warp(scores: Array, weight: Array, effective_n: float) -> ErrorShape:
+    """The quantiles of normal scores that should have been standard, as a function of the score.
+
+    Where a tail has few rows, the scores are taken to have the right shape and the wrong scale.
+    """
+    observed, assumed = observed_shape(scores, weight, effective_n), student_shape(effective_n - 1)
+    scale = np.average(np.abs(scores), weights=weight) / _MEAN_ABSOLUTE
+    in_tail = effective_n * ndtr(-np.abs(observed.scores))
+    trust = in_tail / (in_tail + _PRIOR_TAIL_ROWS)
+    warped = trust * observed.errors + (1 - trust) * scale * assumed.errors
+    return ErrorShape(observed.scores, np.sort(warped) + 1e-6 * observed.scores)
+
+
+def warped(outcome: Outcome, warp: ErrorShape, effective_n: float) -> Outcome:
+    """The outcome whose quantile at each score is the old one's at the warped score."""
+    shape = ErrorShape(warp.scores, outcome.prediction_shape.error_at(warp.errors))
+    confidence = student_shape(effective_n - 1)
+    return replace(
+        outcome, prediction_shape=shape, confidence_shape=confidence, effective_n=effective_n
+    )
+
+
+@dataclass(frozen=True)
+class TrackRecord(HostOnly):
+    """The latest rows' errors, from before they were learnt. The newest come first."""
+
+    outcome: Outcome  # as the fit, or a recalibration, left it
+    scores: Array  # each error's normal score under that outcome and the present variances
+    weight: Array
+
+    def adding(self, scores: Array, weight: Array) -> "TrackRecord":
+        kept = slice(KEPT_ERRORS)
+        joined = (np.append(*pair)[kept] for pair in ((scores, self.scores), (weight, self.weight)))
+        return TrackRecord(self.outcome, *joined)
+
+    def rescaled(self, factor: float) -> "TrackRecord":
+        """The record once the standard deviations have grown by ``factor``."""
+        shape = self.outcome.prediction_shape
+        return replace(self, scores=shape.score_at(shape.error_at(self.scores) / factor))
+
+    def pooled(self, effective_n: float) -> Outcome:
+        """The outcome that these errors bear out. The fit's own errors fill the record up."""
+        count = float(self.weight.sum() ** 2 / (self.weight @ self.weight))
+        if count < 2 * _PRIOR_TAIL_ROWS:
+            return replace(self.outcome, effective_n=effective_n)
+        share = count / (count + min(self.outcome.effective_n, KEPT_ERRORS - len(self.scores)))
+        warp = score_warp(self.scores, self.weight, count)
+        warp = replace(warp, errors=share * warp.errors + (1 - share) * warp.scores)
+        return warped(self.outcome, warp, effective_n)
