@@ -5,6 +5,28 @@ from typing import Any
 
 
 @dataclass(frozen=True)
+class Budget:
+    """What one level of ``effort`` may spend."""
+
+    search_rows: int  # on which kinds of random neurons are compared
+    neurons: int  # random ones, over all members
+    member_neurons: int  # the most in one member
+    networks: int  # of refined neurons, for each fold
+    width: int  # of each of their layers
+    training: float  # their steps, as a multiple of the usual number
+    kernels: int
+    kernel_rows: int  # the most for which there are kernels
+    metric_rows: int  # on which a kernel's length scales are learnt
+
+
+EFFORTS = {
+    "quick": Budget(1500, 600, 192, 1, 32, 0.6, 1, 1500, 150),
+    "normal": Budget(2000, 1200, 320, 1, 64, 1.0, 2, 3000, 250),
+    "thorough": Budget(3000, 2400, 512, 2, 96, 2.0, 2, 4000, 500),
+}
+
+
+@dataclass(frozen=True)
 class Settings:
     n_members: int | None
     n_neurons: int | None
@@ -22,3 +44,7 @@ class Settings:
     lonlat: bool = False
     time: int | None = None  # position of the column along which the model forecasts
     cv: Any = None
+
+    @property
+    def budgets(self) -> Budget:
+        return EFFORTS[self.effort]

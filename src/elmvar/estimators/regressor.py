@@ -19,7 +19,7 @@ from elmvar.models.exact import ExactEnsemble
 from elmvar.models.exact_fit import fit_exact
 from elmvar.models.fit import SAMPLE_ROWS, RegressorResult, fit_regressor
 from elmvar.prediction import Kind
-from elmvar.settings import Settings
+from elmvar.settings import EFFORTS, Settings
 from elmvar.terms.neurons import require_ensemble_memory
 from elmvar.terms.sizing import MODEL_BYTES
 from elmvar.uncertainty.skill import skill
@@ -136,16 +136,16 @@ class ELMRegressor(Estimator):
         with one_blas_thread():
             seen = survey(source, len(layout.kinds) + len(names), SAMPLE_ROWS, with_targets=True)
             _require_rows(seen)
-            settingss = [
+            each = [
                 self._for_target(replace(settings, bounds=bounds[index]), seen, index, name)
                 for index, name in enumerate(names)
             ]
             ensembles, targets, cautions = [], [], []
             for index, name in enumerate(names):
                 if settings.noise == "none":
-                    result = fit_exact(seen, settingss[index], index, layout)
+                    result = fit_exact(seen, each[index], index, layout)
                 else:
-                    result = fit_regressor(source, seen, settingss[index], index)
+                    result = fit_regressor(source, seen, each[index], index)
                 ensembles.append(result.ensemble)
                 scores = _held_out_scores(result)
                 targets.append({"held_out": scores, "chosen": _choices(result, layout)})
@@ -165,7 +165,7 @@ class ELMRegressor(Estimator):
     def _settings(self, layout: Layout, workers: int) -> Settings:
         check_choice("noise", self.noise, ("auto", "constant", "varying", "none"))
         check_choice("target_transform", self.target_transform, ("auto", None, "log"))
-        check_choice("effort", self.effort, ("quick", "normal", "thorough"))
+        check_choice("effort", self.effort, EFFORTS)
         check_choice("robust", self.robust, (False, True))
         members = None if self.n_members is None else check_count("n_members", self.n_members, 2)
         neurons = None if self.n_neurons is None else check_count("n_neurons", self.n_neurons)

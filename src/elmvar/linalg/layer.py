@@ -45,6 +45,10 @@ class Basis:
         """Hᵀ: (d + 1, n) -> (N, n)."""
         raise NotImplementedError
 
+    def leverage(self, hidden: Array) -> Array | None:
+        """A row's leverage from its Hᵀ, if that is more than its whitened features hold."""
+        return None
+
     def split(self, inputs: Array) -> Iterator[tuple[int, Rows]]:
         """Each cell that holds any of the rows, with those rows."""
         yield 0, slice(None)
@@ -75,7 +79,7 @@ class Partition:
 
 @dataclass(frozen=True)
 class Layer(Basis):
-    """One member's neurons. An ordinary member has one cell; a local one has neurons per cell."""
+    """One member's neurons. Format 1 files hold local members, with neurons for each cell."""
 
     weights: Array  # (cells, N, d + 1), biases last
     activations: tuple[tuple[str, int], ...]  # runs of (activation, number of neurons)

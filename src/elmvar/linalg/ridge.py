@@ -57,8 +57,12 @@ class Member:
         """For each cell: its rows, their predictions, and their whitened features (r, rows)."""
         for cell, rows in self.layer.split(inputs):
             hidden = self.layer.hidden(inputs[:, rows], cell)
-            whitened = cast(self.whitening[cell], hidden.dtype) @ hidden
-            yield cell, rows, self.output_weights[cell] @ hidden, whitened
+            yield cell, rows, self.output_weights[cell] @ hidden, self.whiten(hidden, cell)
+
+    def whiten(self, hidden: Array, cell: int = 0) -> Array:
+        """u = Tᵀh: (N, n) -> (r, n)."""
+        whitened: Array = cast(self.whitening[cell], hidden.dtype) @ hidden
+        return whitened
 
     def degrees_of_freedom(self) -> float:
         """tr(2P − P²), which is rank(H) without ridge."""

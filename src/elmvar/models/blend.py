@@ -1,7 +1,7 @@
 """`ELMRegressor`'s fitted model for one target: weighted terms, noise, and bias allowance."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property, reduce
 from operator import or_
 from typing import Protocol
@@ -35,6 +35,7 @@ class FittedTerm:
     weight: float  # in the blend
     members: tuple[Member, ...]
     sketches: tuple[Sketch, ...] = ()  # one per member, once the last pass has run
+    leverage_weight: float = field(kw_only=True)  # its weight in the blend of leverages
 
 
 @dataclass(frozen=True)
@@ -63,7 +64,11 @@ class BlendedEnsemble:
 
     @property
     def floats_per_row(self) -> int:
-        return max(member.rank for member in self.members) + len(self.scaling.owners()) + 256
+        return (
+            2 * max(member.layer.n_neurons for member in self.members)
+            + len(self.scaling.owners())
+            + 256
+        )
 
     def member_inputs(self, X: Array) -> Array:
         """Coded rows (n, d) as the members' bases take them."""
@@ -89,10 +94,15 @@ class BlendedEnsemble:
         features = self.scaling.apply(to_host(X))
         inputs = beside(features.inputs, X)
         predictions, leverage = zeros((len(self.members), len(X)), X), zeros((len(X),), X)
-        for index, weight in enumerate(self.member_weights):
-            for cell, rows, fitted, whitened in self.members[index].by_cell(inputs):
-                predictions[index, rows] = fitted
-                leverage[rows] += weight * column_dots(whitened, whitened)
+        shares = [t.leverage_weight / len(t.members) for t in self.terms for _ in t.members]
+        for index, (member, share) in enumerate(zip(self.members, shares, strict=True)):
+            for cell, rows in member.layer.split(inputs):
+                hidden = member.layer.hidden(inputs[:, rows], cell)
+                predictions[index, rows] = member.output_weights[cell] @ hidden
+                own = member.layer.leverage(hidden)
+                if sums or own is None:
+                    whitened = member.whiten(hidden, cell)
+                leverage[rows] += share * (column_dots(whitened, whitened) if own is None else own)
                 for total in sums:
                     total.add(index, cell, rows, whitened)
         leverage = self.design_effect * (leverage + self.tuned_leverage)

@@ -6,24 +6,27 @@ from functools import reduce
 
 import numpy as np
 
+from elmvar.data.sample import SampledRows
 from elmvar.linalg.backend import Array
 from elmvar.linalg.ridge import Member
 from elmvar.models.training import TrainingRows
 from elmvar.progress import report
 from elmvar.terms.term import Term, TermFit, TuningData, blend_weights
-from elmvar.uncertainty.noise import EnsembleMoments
+from elmvar.uncertainty.noise import TINY, EnsembleMoments
 from elmvar.uncertainty.shared_noise import SharedNoise
 
+_CHOICES = 1  # parameters that the penalty and the scaling count for, beside the weights
 _SMOOTH_LEVERAGE = 0.1  # below this mean, no single row shapes the fit
 
 
 def fit_terms(terms: Sequence[Term], training: TrainingRows, data: TuningData) -> list[TermFit]:
-    grams = training.grams([basis for term in terms for basis in term.bases], data)
+    bases = [basis for term in terms if term.needs_grams for basis in term.bases]
+    grams, fits = training.grams(bases, data), []
     report("Calibrating", 0, None)
-    fits = []
     for term in terms:
-        fits.append(term.fit(grams[: len(term.bases)], data))
-        del grams[: len(term.bases)]
+        count = len(term.bases) * term.needs_grams
+        fits.append(term.fit(grams[:count], data))
+        del grams[:count]
     return fits
 
 
@@ -33,6 +36,7 @@ class Blend:
 
     fits: Sequence[TermFit]
     weights: Array
+    leverage_weights: Array
     members: Sequence[Sequence[Member]]  # of each term
     tuned_leverage: float
     shared: SharedNoise
@@ -43,13 +47,27 @@ class Blend:
         rows, weights = data.rows, blend_weights(fits, data.rows)
         fits = [fit for fit, weight in zip(fits, weights, strict=True) if weight]
         weights, members = weights[weights > 0], [fit.members() for fit in fits]
-        tuned_leverage = float(weights @ [fit.tuned_leverage(rows, n_distinct) for fit in fits])
+        # A leverage is a variance for each unit of noise, and each term has its own idea of that.
+        shares = weights * [fit.loss / (1 + np.median(fit.leverage)) + TINY for fit in fits]
+        shares /= shares.sum()
+        tuned_leverage = float(shares @ [fit.tuned_leverage(rows, n_distinct) for fit in fits])
         errors = weights @ [fit.errors.mean(axis=0) for fit in fits]
         last = [own[-1] for own in members]
         shared = SharedNoise.of(rows, errors, last, weights, data.inputs, len(rows) / n_distinct)
-        leverage = shared.design_effect * (weights @ [f.leverage for f in fits] + tuned_leverage)
+        leverage = shared.design_effect * (shares @ [f.leverage for f in fits] + tuned_leverage)
         held_out = EnsembleMoments.of([rows.y - fit.errors for fit in fits], leverage, weights)
-        return Blend(fits, weights, members, tuned_leverage, shared, held_out)
+        return Blend(fits, weights, shares, members, tuned_leverage, shared, held_out)
+
+    def optimism(self, rows: SampledRows) -> float:
+        """A new row's squared error over a held-out one's.
+
+        What a term overfits counts by its weight, and what its averaging gains by the square.
+        """
+        excess = np.array([fit.optimism - 1 for fit in self.fits])
+        losses = np.array([fit.loss for fit in self.fits]) + TINY
+        shares = self.weights**2 * losses / (self.weights @ losses)
+        own = np.where(excess > 0, self.weights, shares) @ excess
+        return float(1 + own + (_CHOICES + len(self.fits)) / rows.effective_n)
 
     def noise_features(self, held_out: EnsembleMoments, data: TuningData) -> Array:
         """Leave-one-out predictions leak y into the noise model, beside the inputs.
@@ -62,6 +80,11 @@ class Blend:
             or data.rows.mean(leverage * data.rows.held) >= _SMOOTH_LEVERAGE
         ):
             return held_out.noise_features()
-        fitted = [np.array([member.predict(data.inputs) for member in own]) for own in self.members]
+        fitted = [
+            np.array([member.predict(data.inputs) for member in own])
+            if fit.term.optimism > 1
+            else data.rows.y - fit.errors
+            for fit, own in zip(self.fits, self.members, strict=True)
+        ]
         in_sample = EnsembleMoments.of(fitted, leverage, self.weights)
         return reduce(EnsembleMoments.corrected, held_out.corrections, in_sample).noise_features()

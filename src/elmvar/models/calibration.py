@@ -13,17 +13,9 @@ from elmvar.models.training import TrainingRows
 from elmvar.models.uncalibrated import UncalibratedModel, fit_uncalibrated
 from elmvar.progress import report, reporting
 from elmvar.settings import Settings
-from elmvar.terms.search import TUNING_ROWS
 from elmvar.uncertainty.distribution import Outcome
 from elmvar.uncertainty.shape import bound_mass, observed_shape, student_shape, tail_shares
 from elmvar.validation.splitter import N_FOLDS
-
-# Tuning saw the rows that leave-one-out is scored on, so those squared errors fall short by about
-# 1 + (a + b·inputs) / rows. This pair is a fit to simulations with 2 to 15 inputs.
-_OPTIMISM = (2, 5)
-# Below a + b·inputs rows that factor varies too much between problems. Refits measure it, noisily.
-_ENOUGH_ROWS = (100, 12)
-_MOST_TRUST = 0.7  # the share that leave-one-out has beside the refits, at that many rows
 
 
 @dataclass(frozen=True)
@@ -48,24 +40,15 @@ def calibrate(
 
     ``rows`` are the sampled rows as they were given, before any outliers were clipped.
     """
-    ensemble, effective_n = model.ensemble, rows.effective_n
-    scaling = ensemble.scaling
-    n_inputs = float(np.sqrt(np.bincount(scaling.owners()[scaling.view(ranked=False)])).sum())
-    optimism = 1 + np.dot(_OPTIMISM, (1, n_inputs)) / effective_n
+    ensemble, optimism = model.ensemble, model.blend.optimism(rows)
     results = _on_fitted_scale(ensemble, model.centre, model.noise, model.variance / optimism)
     own = HeldOut.of(rows, results, training.splitter.method)
-    enough = float(np.dot(_ENOUGH_ROWS, (1, n_inputs)))
-    # Where a distinct row stands for many observations, a fold would take all of them away.
-    if not 3 <= effective_n < min(enough, 1.5 * len(rows)):
-        return _calibrated(ensemble, [(own, 1.0)], settings), own
-    refits = _refit(rows, training, replace(settings, log=ensemble.preprocessor.log))
-    trust = _MOST_TRUST * effective_n / enough
-    return _calibrated(ensemble, [(refits, 1 - trust), (own, trust)], settings), refits
+    return _calibrated(ensemble, [(own, 1.0)], settings), own
 
 
 def _refit(rows: SampledRows, training: TrainingRows, settings: Settings) -> HeldOut:
     """Cross-validation of the whole procedure, tuning included."""
-    rows, fitted_rows = rows.take(slice(TUNING_ROWS)), training.rows.take(slice(TUNING_ROWS))
+    rows, fitted_rows = rows, training.rows
     splits, results = training.splitter.on(rows).splits(rows), np.empty((3, len(rows)))
 
     def refit(split: tuple[Array, Array]) -> Array:

@@ -6,7 +6,8 @@ from typing import Any
 
 from elmvar.data.sources import Source
 from elmvar.data.survey import Survey
-from elmvar.models.blend import BlendedEnsemble, FittedTerm
+from elmvar.linalg.sketch import PROBES
+from elmvar.models.blend import BlendedEnsemble
 from elmvar.models.calibration import HeldOut, calibrate
 from elmvar.models.exact import ExactEnsemble
 from elmvar.models.outliers import without_outliers
@@ -14,7 +15,6 @@ from elmvar.models.sampling_variance import Probes, sketch_members
 from elmvar.models.training import TrainingRows
 from elmvar.models.uncalibrated import fit_uncalibrated
 from elmvar.settings import Settings
-from elmvar.terms.sizing import count_probes
 
 SAMPLE_ROWS = 20_000  # the noise and the blend learn little from more
 
@@ -39,12 +39,12 @@ def fit_regressor(
 
     blend = model.blend
     correlation = blend.shared.correlation if ensemble.design_effect > 1 else None
-    probes = Probes(count_probes(ensemble.members, settings.budget), correlation, target)
+    probes = Probes(PROBES, correlation, target)
     sketches = iter(sketch_members(source, ensemble, rows, training.population, probes))
     terms, families = [], []
     for fit, term in zip(blend.fits, ensemble.terms, strict=True):
         members, count = tuple(map(fit.compact, term.members)), len(term.members)
-        terms.append(FittedTerm(term.weight, members, tuple(islice(sketches, count))))
+        terms.append(replace(term, members=members, sketches=tuple(islice(sketches, count))))
         sizes = {"weight": term.weight, "members": count, "alpha": fit.alpha}
         families.append(fit.term.description | sizes)
     return RegressorResult(replace(ensemble, terms=tuple(terms)), families, held_out)

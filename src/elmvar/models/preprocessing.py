@@ -8,7 +8,7 @@ from elmvar.data.scale_choice import learn_scaling
 from elmvar.linalg.backend import Array
 from elmvar.models.training import TrainingRows
 from elmvar.settings import Settings
-from elmvar.terms.search import TUNING_ROWS, Pilot, Search, Trial
+from elmvar.terms.search import Pilot, Search, Trial
 from elmvar.terms.term import TuningData
 
 _STRAIGHT_GAIN = 0.95  # warping is the safer outside the bulk of the data, so it wins a close call
@@ -19,7 +19,7 @@ _FIRST_SLACK, _FINAL_SLACK = 1.5, 1.05  # how much worse a log fit may predict y
 def choose_preprocessing(training: TrainingRows, settings: Settings) -> Pilot:
     """The search among random neurons, under the preprocessor that suits them best."""
     rows, text, dates = training.rows, settings.text, settings.dates
-    subsample = rows.take(slice(TUNING_ROWS))
+    subsample = rows.take(slice(settings.budgets.search_rows))
     scalings = [learn_scaling(rows.X, training.ranges, text, dates, warp=True)]
     if any(signal.width for signal in scalings[0].signals):
         scalings.append(learn_scaling(rows.X, training.ranges, text, dates, warp=False))

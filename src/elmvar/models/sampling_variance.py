@@ -6,7 +6,7 @@ import numpy as np
 
 from elmvar.data.sample import Population, SampledRows
 from elmvar.data.sources import Chunk, LocalSource, Source
-from elmvar.linalg.backend import Array, beside, cast, namespace, to_host
+from elmvar.linalg.backend import Array, beside, to_host
 from elmvar.linalg.hashing import random_signs, row_hashes
 from elmvar.linalg.layer import Rows
 from elmvar.linalg.sketch import Sketch
@@ -63,12 +63,9 @@ class _Kept:
 
     def __init__(self, ensemble: BlendedEnsemble) -> None:
         self.cells: list[list[tuple[int, Rows, Array]]] = [[] for _ in ensemble.members]
-        self._local = [member.layer.n_cells > 1 for member in ensemble.members]
 
     def add(self, member: int, cell: int, rows: Rows, whitened: Array) -> None:
-        # Sums that are later rounded to 8 bits need float64, or chunk sizes would show through.
-        kept = whitened if self._local[member] else cast(whitened, namespace(whitened).float32)
-        self.cells[member].append((cell, rows, kept))
+        self.cells[member].append((cell, rows, whitened))
 
 
 def _summarise(state: tuple[BlendedEnsemble, float, Probes], chunk: Chunk) -> list[Sketch]:

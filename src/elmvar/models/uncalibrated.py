@@ -12,7 +12,7 @@ from elmvar.models.preprocessing import choose_preprocessing
 from elmvar.models.training import TrainingRows
 from elmvar.progress import report
 from elmvar.settings import Settings
-from elmvar.terms import neurons
+from elmvar.terms import kernel, neighbours, neurons, refined
 from elmvar.terms.residual import Correction, ResidualTerm
 from elmvar.terms.term import TuningData
 from elmvar.uncertainty.distribution import Outcome
@@ -20,9 +20,11 @@ from elmvar.uncertainty.domain import ApplicabilityDomain
 from elmvar.uncertainty.noise_fit import Errors, fit_noise, with_gap_costs
 
 # Each gives its terms, tuned on the sample: none, if it does not suit the data.
-TERMS = (neurons.tune,)
+TERMS = (neurons.tune, refined.tune, kernel.tune)
 # Each is fitted to what the earlier ones leave, and gives its held-out correction, or None.
-RESIDUAL_TERMS: tuple[Callable[..., tuple[ResidualTerm, Correction] | None], ...] = ()
+RESIDUAL_TERMS: tuple[Callable[..., tuple[ResidualTerm, Correction] | None], ...] = (
+    neighbours.fit,
+)
 
 
 @dataclass(frozen=True)
@@ -70,7 +72,12 @@ def fit_uncalibrated(training: TrainingRows, settings: Settings) -> Uncalibrated
 
     ensemble = BlendedEnsemble(
         data.preprocessor,
-        tuple(map(FittedTerm, blend.weights.tolist(), map(tuple, blend.members))),
+        tuple(
+            FittedTerm(float(weight), tuple(members), leverage_weight=float(share))
+            for weight, members, share in zip(
+                blend.weights, blend.members, blend.leverage_weights, strict=True
+            )
+        ),
         blend.tuned_leverage,
         blend.shared.design_effect,
         noise_model,

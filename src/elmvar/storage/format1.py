@@ -73,7 +73,7 @@ def _with_terms(blend: dict[str, Any]) -> dict[str, Any]:
         raise ValueError("its families claim members that it does not have")
     parts = {"members": iter(members), "sketches": iter(sketches)}
     terms = [
-        {"record": "term", "weight": weight}
+        {"record": "term", "weight": weight, "leverage_weight": weight}
         | {key: {"tuple": list(islice(items, size))} for key, items in parts.items()}
         for size, weight in zip(sizes, weights, strict=True)
     ]

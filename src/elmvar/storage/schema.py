@@ -15,6 +15,7 @@ from elmvar.data.preprocessor import Preprocessor
 from elmvar.data.scaling import Category, Scaling, Signal
 from elmvar.linalg.backend import Array
 from elmvar.linalg.layer import Layer, Partition
+from elmvar.linalg.network import Embedding, Network
 from elmvar.linalg.quadratic import QuadraticForm, TriangularForm
 from elmvar.linalg.ridge import Member
 from elmvar.linalg.sketch import Sketch
@@ -24,6 +25,8 @@ from elmvar.models.classifier import ClassEnsemble
 from elmvar.models.exact import ExactEnsemble, Runs
 from elmvar.models.interpolant import Covariance, Interpolant, Patch, Warp
 from elmvar.terms.classes import ClassTerm
+from elmvar.terms.kernel import Kernel
+from elmvar.terms.neighbours import Neighbours
 from elmvar.uncertainty.distribution import ErrorShape, Outcome
 from elmvar.uncertainty.domain import ApplicabilityDomain
 from elmvar.uncertainty.noise import NoiseModel
@@ -43,9 +46,13 @@ RECORDS: dict[str, tuple[type, str]] = {
         "preprocessor terms tuned_leverage design_effect noise domain outcome inflation "
         "residual_terms",
     ),
-    "term": (FittedTerm, "weight members sketches"),
+    "term": (FittedTerm, "weight members sketches leverage_weight"),
     "member": (Member, "basis=layer output_weights whitening shrinkage"),
     "layer": (Layer, "weights activations partition"),
+    "network": (Network, "embedding layers"),
+    "embedding": (Embedding, "view waves frequencies"),
+    "kernel": (Kernel, "view lengths centres smoothness nugget weight"),
+    "neighbours": (Neighbours, "view gains points residuals softening penalty"),
     "partition": (Partition, "features thresholds"),
     "sketch": (Sketch, "own probes steps"),
     "noise": (NoiseModel, "layers output_weights level limits feature_knots spread_share"),

@@ -2,7 +2,6 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from typing import Any
 
 import numpy as np
 
@@ -12,11 +11,7 @@ from elmvar.linalg.drawing import LayerSpec, draw
 from elmvar.linalg.layer import Layer
 from elmvar.terms.term import Term, TermFit, TuningData, blend_weights
 
-TUNING_ROWS = 3000
-CELL_ROWS = 80  # independent rows that a local member's cell should hold
-LOCAL_NEURONS = 32
 _TRIAL_NEURONS = 112
-_LOCAL_TRIALS = 4  # one local member is erratic; their worth shows in an average
 _METRIC_ROUNDS = 6
 _GRADIENT_ROWS = 768
 _GRADIENT_PENALTY = 1e-6  # a looser fit has wild gradients across collinear inputs
@@ -24,7 +19,7 @@ _GRADIENT_PENALTY = 1e-6  # a looser fit has wild gradients across collinear inp
 
 def random_term(spec: LayerSpec, count: int, inputs: Array, rng: np.random.Generator) -> Term:
     """``count`` members, drawn to ``spec`` and placed on ``inputs``."""
-    description = {"name": spec.name, "neurons": spec.n_neurons, "cells": 2**spec.depth}
+    description = {"name": spec.name, "neurons": spec.n_neurons, "cells": 1}
     description |= {"activation": spec.activation, "slope": spec.slope}
     learnt = len(spec.odds) if spec.metric is not None and spec.metric.ndim == 2 else 0
     return Term([draw(spec, inputs, rng) for _ in range(count)], description, learnt)
@@ -69,25 +64,16 @@ class Search:
         return self.trial(self.sparse(), n_members=1 + (len(self.data.rows) < 1000))
 
     def run(self, first: Trial) -> Pilot:
-        """Try smooth, sparse and local trials, starting from the trial ``first``."""
+        """Try smooth, sparse, stepped and rough neurons, starting from the trial ``first``."""
         smooth = _smooth(self, first)
         sparse = _sparse(self, first, smooth)
         odds = sparse.spec.odds
         steps = replace(self.sparse(True, odds), name="steps", activation="tanh", slope=4.0)
         rough = replace(smooth.spec, name="rough", activation="relu", slope=1.0)
         trials = [smooth, sparse, self.trial(steps, stream=2), self.trial(rough, stream=3)]
-        if (depth := local_depth(min(self.data.rows.effective_n, len(self.data.rows)))) > 1:
-            local: dict[str, Any] = {"n_neurons": LOCAL_NEURONS, "depth": depth}
-            trials += [
-                _local(self, replace(steps, name="local steps", **local)),
-                self.trial(
-                    replace(smooth.spec, name="local smooth", slope=0.7, **local), 3, stream=5
-                ),
-            ]
         best = min(smooth, sparse, key=lambda trial: trial.loss)
         effects = self.effects(best)
-        for owner in range(len(self.data.preprocessor.scaling.signals), len(effects)):
-            effects[owner] = self.shuffled_effect(best, owner)
+        effects[len(self.data.preprocessor.scaling.signals) :] = self.shuffled_effects(best)
         weights = blend_weights([trial.fit for trial in trials], self.data.rows)
         return Pilot(self.data.preprocessor, trials, weights, effects, self.sparse(True, odds))
 
@@ -118,9 +104,7 @@ class Search:
         for member in trial.fit.members(_GRADIENT_PENALTY):
             layer = member.layer
             assert isinstance(layer, Layer)
-            for cell, rows in layer.split(inputs):
-                weighted = layer.weights[cell].T * member.output_weights[cell]
-                total[:, rows] += weighted @ layer.slopes(inputs[:, rows], cell)
+            total += (layer.weights[0].T * member.output_weights[0]) @ layer.slopes(inputs)
         return np.asarray(total[trial.spec.view] / trial.size)
 
     def effects(self, trial: Trial) -> Array:
@@ -129,22 +113,17 @@ class Search:
         squares = np.mean(self.gradients(trial) ** 2, axis=1) * self.data.inputs[view].var(axis=1)
         return np.bincount(owners, squares)
 
-    def shuffled_effect(self, trial: Trial, owner: int) -> float:
-        """The same for a category, where a gradient means little: by shuffling its levels."""
-        inputs = self.data.inputs[:, :_GRADIENT_ROWS]
-        shuffled, own = (
-            inputs.copy(),
-            np.flatnonzero(self.data.preprocessor.scaling.owners() == owner),
-        )
-        shuffled[own] = np.roll(inputs[own], 1, axis=1)
-        changes = [
-            member.predict(shuffled) - member.predict(inputs) for member in trial.fit.members()
-        ]
-        return float(np.mean(np.mean(changes, axis=0) ** 2) / 2)
-
-
-def local_depth(effective_n: float) -> int:
-    return max(round(np.log2(effective_n / CELL_ROWS)), 0)
+    def shuffled_effects(self, trial: Trial) -> list[float]:
+        """The same for each category, where a gradient means little: by shuffling its levels."""
+        scaling, inputs = self.data.preprocessor.scaling, self.data.inputs[:, :_GRADIENT_ROWS]
+        members, effects = trial.fit.members(), []
+        fitted = np.mean([member.predict(inputs) for member in members], axis=0)
+        for index in range(len(scaling.categories)):
+            shuffled, own = inputs.copy(), scaling.owners() == len(scaling.signals) + index
+            shuffled[:-1][own] = np.roll(inputs[:-1][own], 1, axis=1)
+            changed = np.mean([member.predict(shuffled) for member in members], axis=0)
+            effects.append(float(np.mean((changed - fitted) ** 2) / 2))
+        return effects
 
 
 def _odds(effects: Array, power: float) -> Array:
@@ -195,19 +174,6 @@ def _sparse(search: Search, first: Trial, smooth: Trial) -> Trial:
             break
         best = guide
     return _best_slope(search, best, stream=0)
-
-
-def _local(search: Search, spec: LayerSpec) -> Trial:
-    """Cut most finely along the columns in which the fit's slope changes most."""
-    best = latest = search.trial(spec, _LOCAL_TRIALS, stream=4)
-    for _ in range(3 * (len(spec.odds) > 1 and len(search.data.rows) >= 1500)):
-        changes = search.gradients(latest).var(axis=1) * search.data.inputs[spec.view].var(axis=1)
-        odds = _odds(np.bincount(spec.owners, changes), 1.0)
-        latest = search.trial(replace(spec, odds=odds), _LOCAL_TRIALS, stream=4)
-        if latest.loss > 1.01 * best.loss:
-            break
-        best = min(best, latest, key=lambda trial: trial.loss)
-    return best
 
 
 def _best_slope(search: Search, best: Trial, stream: int) -> Trial:

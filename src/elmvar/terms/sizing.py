@@ -1,95 +1,55 @@
-"""How many members each family gets, and how large they are, within a fixed model size."""
+"""How many members each kind of random neurons gets, and how large they are."""
 
-from collections.abc import Sequence
 from dataclasses import replace
 
 import numpy as np
 
 from elmvar.linalg.backend import Array
 from elmvar.linalg.drawing import LayerSpec
-from elmvar.linalg.ridge import Member
-from elmvar.linalg.sketch import MAX_PROBES, MIN_PROBES
-from elmvar.terms.search import CELL_ROWS, LOCAL_NEURONS, Pilot, Trial
+from elmvar.linalg.sketch import PROBES
+from elmvar.settings import Settings
+from elmvar.terms.search import Pilot, Trial
 
-MODEL_BYTES = 44e6
-_LOCAL_MEMBERS = 24
-_GLOBAL_NEURONS = 2400  # over all the other members
-_MAX_NEURONS = 512
-_MAX_DEPTH = 7
-
-
-def plan_families(
-    pilot: Pilot, growth: float, n_members: int | None, n_neurons: int | None, budget: float
-) -> list[tuple[LayerSpec, int]]:
-    """Each chosen spec with its number of members.
-
-    The fit has ``growth`` times as many rows as the tuning had. Sizes that the user set are kept.
-    """
-    weights = pilot.weights.copy()
-    local = [index for index, trial in enumerate(pilot.trials) if trial.spec.depth]
-    if local and growth > 1.5:  # local members gain the most from rows that tuning did not see
-        weights[min(local, key=lambda index: pilot.trials[index].loss)] += 0.15 * np.log(growth)
-    ranked = np.argsort(-weights, kind="stable")[: (n_members or 8) // 2]
-    chosen = [index for index in ranked if weights[index] >= 0.07 * weights.sum()]
-    specs = [_resized(pilot.trials[index], growth, n_neurons) for index in chosen]
-    if n_members:
-        counts = _share_out(weights[chosen], n_members)
-    else:
-        shares = weights[chosen] / weights[chosen].sum()
-        counts = np.array([_default_count(*pair) for pair in zip(specs, shares, strict=True)])
-    while sum(sizes := [c * model_bytes(r) for r, c in zip(specs, counts, strict=True)]) > budget:
-        index = int(np.argmax(sizes))
-        spec = specs[index]
-        if (
-            n_members is None
-            and spec.depth
-            and counts[index] > _LOCAL_MEMBERS * shares[index] / 2 + 2
-        ):
-            counts[index] -= 1
-        elif spec.depth > 1:
-            specs[index] = replace(spec, depth=spec.depth - 1)
-        elif n_members is None and counts[index] > 2:
-            counts[index] -= 1
-        elif n_neurons is None and spec.n_neurons > 16:
-            specs[index] = replace(spec, n_neurons=3 * spec.n_neurons // 4)
-        else:
-            break
-    return list(zip(specs, counts.tolist(), strict=True))
+MODEL_BYTES = 20e6  # for the random neurons of all targets
+_LEAST_SHARE = 0.07  # of the search's blend, for a kind to be fitted to all rows
+_MOST_MEMBERS = 16  # beyond so many, the weight variance is a small part of the error
+_LEAST_NEURONS = 16
 
 
-def _default_count(spec: LayerSpec, share: float) -> int:
-    """Local members differ most, so averaging helps them most. A large member needs little."""
-    most = _LOCAL_MEMBERS if spec.depth else min(_GLOBAL_NEURONS / spec.width, 16)
-    return max(round(share * most), 2)
-
-
-def count_probes(members: Sequence[Member], budget: float) -> int:
-    size = sum(_bytes(m.layer.n_cells, m.layer.n_neurons, 0, MAX_PROBES) for m in members)
-    return MAX_PROBES if size <= budget else MIN_PROBES
+def plan_terms(pilot: Pilot, n_rows: float, settings: Settings) -> list[tuple[LayerSpec, int]]:
+    """Each chosen spec with its number of members, for ``n_rows``. Sizes that were set are kept."""
+    n_members, n_neurons, budget = settings.n_members, settings.n_neurons, settings.budgets
+    ranked = np.argsort(-pilot.weights, kind="stable")[: n_members and n_members // 2]
+    chosen = [index for index in ranked if pilot.weights[index] >= _LEAST_SHARE]
+    shares = pilot.weights[chosen] / pilot.weights[chosen].sum()
+    planned = []
+    for place, trial in enumerate(pilot.trials[index] for index in chosen):
+        size = n_neurons or min(_wanted_neurons(trial, n_rows), budget.member_neurons)
+        spec = replace(trial.spec, n_neurons=size)
+        count = max(round(shares[place] * min(budget.neurons / spec.width, _MOST_MEMBERS)), 2)
+        count = int(_share_out(shares, n_members)[place]) if n_members else count
+        while count * model_bytes(spec) > shares[place] * settings.budget:
+            if n_members is None and count > 2:
+                count -= 1
+            elif n_neurons is None and spec.n_neurons > _LEAST_NEURONS:
+                spec = replace(spec, n_neurons=3 * spec.n_neurons // 4)
+            else:
+                break
+        planned.append((spec, count))
+    return planned
 
 
 def model_bytes(spec: LayerSpec) -> float:
     """About what one member takes in the saved model."""
-    return _bytes(2**spec.depth, spec.width, 2 * len(spec.view) + 1, MIN_PROBES)
+    return float(spec.width * (12 * spec.width + 4 * PROBES + 16 * len(spec.view)))
 
 
-def _bytes(cells: int, width: int, inputs: int, n_probes: int) -> float:
-    local = 8 * width + n_probes + 4 * inputs + 20
-    per_neuron = local if cells > 1 else 12 * width + 4 * n_probes + 8 * inputs + 20
-    return float(cells * width * per_neuron)
-
-
-def _resized(trial: Trial, growth: float, n_neurons: int | None) -> LayerSpec:
-    spec, n_rows = trial.spec, growth * trial.fit.errors.shape[1]
-    if spec.depth:
-        depth = min(spec.depth + round(np.log2(growth)), _MAX_DEPTH)
-        size = np.clip(LOCAL_NEURONS * (n_rows / 2**depth / CELL_ROWS) ** 0.25, LOCAL_NEURONS, 64)
-        return replace(spec, depth=depth, n_neurons=n_neurons or int(size))
-    # A trial that used most of its neurons was short of them.
-    used = trial.fit.freedom()
-    wanted = used * growth**0.5 * (2 + 3 * used / spec.width)
-    most = min(max(1.5 * n_rows, 32), max(7 * n_rows**0.5, 224), _MAX_NEURONS)
-    return replace(spec, n_neurons=n_neurons or int(min(max(wanted, spec.n_neurons), most)))
+def _wanted_neurons(trial: Trial, n_rows: float) -> int:
+    """A trial that used most of its neurons was short of them, and more rows can use more."""
+    used, growth = trial.fit.freedom(), n_rows / trial.fit.errors.shape[1]
+    wanted = used * growth**0.5 * (2 + 3 * used / trial.spec.width)
+    most = min(max(1.5 * n_rows, 32), max(7 * n_rows**0.5, 224))
+    return int(min(max(wanted, trial.spec.n_neurons), most))
 
 
 def _share_out(weights: Array, total: int) -> Array:

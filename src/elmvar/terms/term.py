@@ -17,6 +17,7 @@ from elmvar.linalg.factors import Gram
 from elmvar.linalg.layer import Basis
 from elmvar.linalg.ridge import Member, Spectrum, penalty_unit, solve
 from elmvar.linalg.workers import ordered_map
+from elmvar.settings import Settings
 from elmvar.validation.splitter import Splitter
 
 # Penalties tried, as shares of the hidden layer's total variance. A Gram matrix holds no finer.
@@ -24,6 +25,7 @@ PENALTIES = np.logspace(-12, 1, 27)
 _PRECISE_PENALTY = 0.9e-9  # above it, results hold six digits whatever the order of summing
 _IMPRECISION_COST = 1.05  # so a lighter penalty must win by this factor
 _SINGLE_PRECISION_PENALTY = 1e-5  # above it, float32 is enough for the whitening
+_MOST_REPLICATION = 1.5
 _MIN_WEIGHT = 0.03  # a term that earns less is not worth its time and space
 
 
@@ -52,6 +54,13 @@ class TuningData:
     def inputs(self) -> Array:
         return self.features.inputs
 
+    def suits_learning(self, settings: Settings) -> bool:
+        """Whether to go beyond random neurons. A user who sets their size asks for those alone."""
+        # Where a distinct row stands for many observations, a fold would take all of them away.
+        distinct = self.rows.effective_n < _MOST_REPLICATION * len(self.rows)
+        varied = np.ptp(self.rows.y) > 0 and np.ptp(self.inputs, axis=1).any()
+        return bool(distinct and varied) and settings.n_members is settings.n_neurons is None
+
     def grams(self, bases: Sequence[Basis]) -> list[list[Gram]]:
         """Each basis's Gram matrices over these rows alone."""
         rows, inputs, splitter = self.rows, self.inputs, self.splitter
@@ -71,6 +80,8 @@ class Term:
     bases: Sequence[Basis]
     description: dict[str, Any]  # for ``summary_``: name, neurons, cells, activation and slope
     learnt_parameters: int = 0  # that tuning fitted, and that the leverage may therefore miss
+    optimism: float = 1.0  # a new row's squared error, over a held-out one's
+    needs_grams: bool = True  # or it is fitted to the sample, which then holds all the rows
 
     def fit(self, grams: Sequence[list[Gram]], data: TuningData) -> "TermFit":
         """Choose the penalty by the held-out error of the members' average.
@@ -95,6 +106,7 @@ class Term:
             np.array([path[best] for path in errors]),
             np.mean([path[best] for path in leverage], axis=0),
             float(losses[best]),
+            self.optimism,
         )
 
 
@@ -108,6 +120,7 @@ class TermFit:
     errors: Array  # held-out residuals, (members, n)
     leverage: Array  # the members' mean held-out ‖u‖², (n,)
     loss: float  # mean squared held-out error of the members' average
+    optimism: float = 1.0
 
     def members(self, min_penalty: float = 0) -> list[Member]:
         alpha = max(self.alpha, min_penalty * penalty_unit(self.spectra[0]))
@@ -128,7 +141,7 @@ class TermFit:
         return max(learnt - float(rows.mean(self.leverage)), 0.0)
 
     def freedom(self) -> float:
-        """The effective number of neurons in use, per cell."""
+        """The effective number of neurons in use."""
         energy = self.spectra[0].energy
         return float(np.mean(np.sum(energy / (energy + self.alpha), axis=1)))
 
@@ -153,7 +166,7 @@ def blend_weights(fits: Sequence[TermFit], rows: SampledRows) -> Array:
 
     A ridge that fades with more rows keeps chance from picking one of several equal terms.
     """
-    errors = np.array([fit.errors.mean(axis=0) for fit in fits])
+    errors = np.array([fit.errors.mean(axis=0) * fit.optimism**0.5 for fit in fits])
     least = min(fit.loss for fit in fits)
     if not least > 0:
         return np.asarray(np.eye(len(fits))[np.argmin([fit.loss for fit in fits])])

@@ -150,9 +150,6 @@ def _specs(base: LayerSpec, effective_n: float) -> list[LayerSpec]:
     specs += [spec([len(base.odds) / 4], True, slope, size) for slope in (1.5, 4.0)]
     if effective_n >= 200:
         specs.append(spec([1.5, 0.5, 1], True, 1.5, size))
-    if effective_n >= 2000 and len(base.view) <= 64:
-        depth = int(np.log2(effective_n / 500))
-        specs += [replace(specs[-1], n_neurons=24, depth=depth)] * 2
     return specs
 
 
@@ -195,29 +192,17 @@ def _scoring_path(
     """
     rows = errors.rows
     spectrum = Gram.of(layer, inputs, rows.y[None], weight).centred_spectrum()
-    # Cells side by side, padded to one length with rows that score zero.
-    parts = {cell: np.arange(len(rows))[part] for cell, part in layer.split(inputs)}
-    index = np.full((layer.n_cells, max(map(len, parts.values()))), -1)
-    scores = np.zeros((layer.n_cells, layer.n_neurons, index.shape[1]))
-    for cell, part in parts.items():
-        index[cell, : len(part)] = part
-        hidden = layer.hidden(inputs[:, part], cell)
-        scores[cell, :, : len(part)] = spectrum.directions[cell] @ hidden
-    real, squares = index >= 0, scores**2
-    order = np.argsort(index[real])
-
-    def by_row(coordinates: Array, table: Array) -> Array:
-        return np.asarray((coordinates[:, None] @ table)[:, 0][real][order])
-
+    scores = spectrum.directions[0] @ layer.hidden(inputs)
+    squares = scores**2
     fitted = np.zeros(len(rows))
     for alpha in _PENALTIES * penalty_unit(spectrum):
-        inverse = 1 / (spectrum.energy + alpha * spectrum.penalised)
+        inverse = 1 / (spectrum.energy[0] + alpha * spectrum.penalised)
         for _ in range(3):
             own = np.exp(2 * fitted) * noise
             excess = errors.size / (_MEAN_ABSOLUTE * np.sqrt(own + rest)) - 1
             working = fitted + own / (own + rest) * np.minimum(excess, 8)
-            coordinates = inverse * (scores @ (working * weight)[index][..., None])[..., 0]
-            fitted = by_row(coordinates, scores).clip(-12, 12)
-        leverage = np.minimum(by_row(inverse, squares) * rows.held, 0.9)
+            coordinates = inverse * (scores @ (working * weight))
+            fitted = (coordinates @ scores).clip(-12, 12)
+        leverage = np.minimum(inverse @ squares * rows.held, 0.9)
         held_out = working - leave_one_out(working - fitted, leverage)
-        yield (coordinates[:, None] @ spectrum.directions)[:, 0], fitted, held_out.clip(-12, 12)
+        yield coordinates @ spectrum.directions, fitted, held_out.clip(-12, 12)

@@ -1,0 +1,176 @@
+"""Train one small network for each fold, side by side, as batched float32 products.
+
+The optimiser is AdamW in the eigenbasis of each layer's inputs: the one-sided form of SOAP (Vyas
+and others, 2024). It had about 3% less error than AdamW on the benchmark sets, on which
+the rates below were also chosen.
+"""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from itertools import pairwise
+from typing import TypeAlias
+
+import numpy as np
+
+from elmvar.linalg.backend import Array
+from elmvar.linalg.network import last_layer, silu
+
+# From outputs (..., t, n) and the rows' positions (..., n): each row's loss, and its gradient.
+Loss: TypeAlias = Callable[[Array, Array], tuple[Array, Array]]
+
+_DEPTH = 3
+_FIRST_WEIGHTS, _FIRST_BIASES, _FIRST_OUTPUT = 1.5, 0.5, 0.1  # deviations, for a fan-in of 1
+_RATE, _GAIN_RATE, _DECAY = 0.015, 0.06, 0.02
+_WARM_UP = 0.05  # of the steps; the rate then falls in a straight line
+_MOMENTUM, _SQUARES, _COVARIANCE = 0.9, 0.95, 0.9  # what each running mean keeps
+_REFRESH = 20  # steps between eigendecompositions, which start at _EARLY_REFRESHES
+_EARLY_REFRESHES = (4, 10)
+_MOST_ROTATED = 160  # a wider layer's eigenvectors would cost more than they save
+_CHECKS, _PATIENCE = 12, 3  # held-out checks in a run, and how many may fail in a row
+_CLEARLY_WORSE = 1.01
+_CHECKED_ROWS = 1000  # of each fold
+
+
+@dataclass(frozen=True)
+class Schedule:
+    width: int
+    steps: int
+    batch: int
+
+
+def train(
+    embedded: Array,
+    gains: Array,
+    loss: Loss,
+    n_outputs: int,
+    weight: Array,
+    splits: Sequence[tuple[Array, Array]],
+    schedule: Schedule,
+    rng: np.random.Generator,
+) -> list[tuple[Array, ...]]:
+    """Each split's layers, output last, as they were when the pooled held-out loss was least.
+
+    ``embedded`` is (v, n), and ``gains`` (v,) are the inputs' first scales, which are learnt too.
+    """
+    rows = np.ones((embedded.shape[1], len(embedded) + 1), np.float32)
+    rows[:, 1:] = embedded.T
+    weight = (weight / weight.mean()).astype(np.float32)
+    batches = np.array([_batches(np.flatnonzero(fit), schedule, rng) for fit, _ in splits])
+    checked = [np.flatnonzero(test)[:_CHECKED_ROWS] for _, test in splits]
+    networks = _Networks(len(splits), gains, n_outputs, schedule, rng)
+
+    def held_out(layers: tuple[Array, ...], test: Array) -> float:
+        outputs = layers[-1][:, 1:] @ last_layer(layers[:-1], rows[test, 1:].T) + layers[-1][:, :1]
+        return float(weight[test] @ loss(outputs, test)[0])
+
+    best, least, failures = networks.averaged(), np.inf, 0
+    period = max(schedule.steps // _CHECKS, 1)
+    for step in range(1, schedule.steps + 1):
+        batch = batches[:, step - 1]
+        inputs = rows[batch].mT
+        slopes = (
+            loss(networks.forward(inputs), batch)[1] * (weight[batch] / schedule.batch)[:, None]
+        )
+        done = step / schedule.steps
+        pace = min(done / _WARM_UP, (1 - done) / (1 - _WARM_UP) + 0.01)
+        networks.descend(inputs, slopes, step, pace, averaging=min(8 / min(period, step), 1))
+        if step % period == 0:
+            current = networks.averaged()
+            total = sum(map(held_out, current, checked))
+            if total < least:
+                best, least, failures = current, total, 0
+            elif (failures := failures + 1) >= _PATIENCE and not total < _CLEARLY_WORSE * least:
+                break
+    return best
+
+
+def _batches(rows: Array, schedule: Schedule, rng: np.random.Generator) -> Array:
+    epochs = -(-schedule.steps * schedule.batch // len(rows))
+    order = rng.permuted(np.tile(rows, (epochs, 1)), axis=1)
+    return np.resize(order, (schedule.steps, schedule.batch))
+
+
+class _Parameter:
+    """An array (networks, outputs, inputs), with its optimiser's state and its running average."""
+
+    def __init__(self, value: Array, rate: float, rotate: bool) -> None:
+        self.value, self.average = value.astype(np.float32), value.astype(np.float32)
+        self._mean, self._squares = np.zeros((2, *value.shape), np.float32)
+        self._rate, self._rotate = rate, rotate
+        self._covariance: Array | float = 0.0
+        self._axes: Array | None = None
+
+    def descend(self, gradient: Array, step: int, pace: float, averaging: float) -> None:
+        if self._rotate:
+            self._follow(gradient, step)
+            gradient = gradient @ self._axes
+        self._mean += (1 - _MOMENTUM) * (gradient - self._mean)
+        gradient *= gradient
+        self._squares += (1 - _SQUARES) * (gradient - self._squares)
+        move = self._mean / (np.sqrt(self._squares) + 1e-8)
+        if self._axes is not None:
+            move = move @ self._axes.mT
+        move *= pace * self._rate * (1 - _SQUARES**step) ** 0.5 / (1 - _MOMENTUM**step)
+        self.value *= 1 - pace * _RATE * _DECAY
+        self.value -= move
+        if step % 2 == 0:
+            self.average += averaging * (self.value - self.average)
+
+    def _follow(self, gradient: Array, step: int) -> None:
+        """Keep the axes on the eigenvectors of GᵀG, and turn the running means with them."""
+        if step % 2:
+            self._covariance = gradient.mT @ gradient + _COVARIANCE * self._covariance
+        if step % _REFRESH == 1 or step in _EARLY_REFRESHES:
+            axes = np.linalg.eigh(self._covariance)[1]
+            if self._axes is not None:
+                turn = self._axes.mT @ axes
+                self._mean, self._squares = self._mean @ turn, self._squares @ turn**2
+            self._axes = axes
+
+
+class _Networks:
+    def __init__(
+        self, count: int, gains: Array, n_outputs: int, schedule: Schedule, rng: np.random.Generator
+    ) -> None:
+        self._layers = []
+        sizes = [len(gains), *[schedule.width] * _DEPTH, n_outputs]
+        for depth, (fan_in, size) in enumerate(pairwise(sizes)):
+            deviations = np.append(_FIRST_BIASES, np.full(fan_in, _FIRST_WEIGHTS / fan_in**0.5))
+            first = rng.normal(size=(count, size, fan_in + 1)) * deviations
+            first *= _FIRST_OUTPUT if depth == _DEPTH else 1
+            self._layers.append(_Parameter(first, _RATE, rotate=fan_in <= _MOST_ROTATED))
+        self._gains = _Parameter(np.tile(np.append(1, gains), (count, 1, 1)), _GAIN_RATE, False)
+        # Each layer's values, under a row of ones.
+        self._values = np.ones((_DEPTH, count, schedule.width + 1, schedule.batch), np.float32)
+        self._gates: list[Array] = []
+
+    def forward(self, inputs: Array) -> Array:
+        weights = [self._layers[0].value * self._gains.value, *(p.value for p in self._layers[1:])]
+        self._gates = []
+        for layer, values in zip(weights, self._values, strict=False):
+            self._gates.append(silu(np.matmul(layer, inputs, out=values[:, 1:])))
+            inputs = values
+        return np.asarray(weights[-1] @ inputs)
+
+    def descend(
+        self, inputs: Array, slopes: Array, step: int, pace: float, averaging: float
+    ) -> None:
+        """Back-propagate the loss's ``slopes`` from the last `forward`, and take one step."""
+        for layer, values, gate in zip(
+            self._layers[:0:-1], self._values[::-1], self._gates[::-1], strict=True
+        ):
+            gradient, back = slopes @ values.mT, layer.value[..., 1:].mT
+            slopes = back * slopes if slopes.shape[1] == 1 else back @ slopes
+            derivative = 1 - gate  # σ + silu·(1 − σ)
+            derivative *= values[:, 1:]
+            derivative += gate
+            slopes *= derivative
+            layer.descend(gradient, step, pace, averaging)
+        gradient, first = slopes @ inputs.mT, self._layers[0]
+        by_gain = (gradient * first.value).sum(axis=1, keepdims=True)
+        first.descend(gradient * self._gains.value, step, pace, averaging)
+        self._gains.descend(by_gain, step, pace, averaging)
+
+    def averaged(self) -> list[tuple[Array, ...]]:
+        first, *rest = (layer.average.copy() for layer in self._layers)
+        return list(zip(first * self._gains.average, *rest, strict=True))

@@ -1,0 +1,205 @@
+"""The kernel: an ELM of infinite width (Huang and others, 2012), under a metric that is learnt.
+
+Its basis is one kernel function for each training row, so it suits up to a few thousand rows. There
+are two. A Matérn kernel of the standardised inputs suits smooth functions. The product of
+exponential kernels of their ranks, which is the limit of a forest of random trees, suits steps.
+"""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+from scipy.linalg import blas, lapack
+from scipy.spatial.distance import cdist
+
+from elmvar.linalg import matern
+from elmvar.linalg.backend import Array, beside, cast, column_dots, namespace, to_host
+from elmvar.linalg.factors import Gram
+from elmvar.linalg.kriging import JITTER, Kriging, krige
+from elmvar.linalg.layer import Basis
+from elmvar.linalg.ridge import Member, Spectrum, solve
+from elmvar.settings import Settings
+from elmvar.terms.search import Pilot
+from elmvar.terms.term import Term, TermFit, TuningData
+
+_MIN_ROWS = 10
+_OWN_LENGTHS = 128  # beyond so many columns, the least relevant share one length scale
+_NEWTON_STEPS = 6
+_TAIL = 0.01  # of the targets, at each end, are pulled in: one outlier would set the length scales
+_MIN_NUGGET = 1e-8
+_MAX_EXPONENT = 40  # smaller correlations are rounding error, and breed slow subnormal numbers
+_RANK = 256  # directions that the sampling variance covers; the others count as bias
+_IDLE_DIRECTION = 1e-3  # of the nugget: the fit gives a direction with less energy no weight
+_SINGLE_PRECISION_NUGGET = 1e-3  # above it, float32 is enough for the leverage
+
+
+@dataclass(frozen=True)
+class Kernel(Basis):
+    """h(x) = [1, k(x, xᵢ)]. With the penalty βᵀKβ, ridge is kriging with a constant drift."""
+
+    view: Array  # (v,) the features that it reads
+    lengths: Array  # (v,)
+    centres: Array  # (v, m) the training rows, in length scales
+    smoothness: float  # Matérn's ν, or 0 for exp(−‖x − xᵢ‖₁)
+    nugget: float  # α
+    weight: Array  # (m,) the centres' weights
+
+    @property
+    def n_neurons(self) -> int:
+        return 1 + int(self.centres.shape[1])
+
+    def between(self, scaled: Array) -> Array:
+        """The correlations (m, n) of the centres with rows (v, n) that are in length scales."""
+        centres, xp = cast(self.centres, scaled.dtype), namespace(scaled)
+        if self.smoothness:
+            return matern.kernel(centres, scaled, self.smoothness)
+        if xp is np:
+            distances: Array = cast(cdist(centres.T, scaled.T, "cityblock"), scaled.dtype)
+        else:
+            distances = xp.cdist(centres.T, scaled.T, p=1)
+        xp.negative(distances, out=distances)
+        xp.clip(distances, -_MAX_EXPONENT, None, out=distances)
+        xp.exp(distances, out=distances)
+        return distances
+
+    def hidden(self, inputs: Array, cell: int = 0, out: Array | None = None) -> Array:
+        values = self.between(inputs[self.view] / cast(self.lengths, inputs.dtype)[:, None])
+        joined: Array = namespace(inputs).concatenate([inputs[-1:], values], out=out)
+        return joined
+
+    def krige(self, y: Array, correlations: Array | None = None) -> Kriging:
+        covariance = self.between(self.centres) if correlations is None else correlations.copy()
+        np.fill_diagonal(covariance, 1 + np.maximum(self.nugget / self.weight, JITTER))
+        return krige(covariance, y, np.ones((1, len(y))))
+
+    def leverage(self, hidden: Array) -> Array:
+        """The kriging variance for each unit of noise. It includes what the centres do not span."""
+        inverse, drift = self._whitening
+        cross = cast(hidden[1:], getattr(namespace(hidden), inverse.dtype.name))
+        if isinstance(cross, np.ndarray):
+            multiply = blas.get_blas_funcs("trmm", (inverse,))
+            explained = multiply(1, inverse, cross.T, side=1, lower=1, trans_a=1).T
+        else:
+            explained = beside(inverse, cross) @ cross
+        unknown_mean = (1 - beside(drift, cross) @ explained) ** 2 / float(drift @ drift)
+        variance = cast(1 - column_dots(explained, explained) + unknown_mean, hidden.dtype)
+        return variance.clip(0, None) / self.nugget
+
+    @cached_property
+    def _whitening(self) -> tuple[Array, Array]:
+        """L⁻¹ and L⁻¹1, where LLᵀ = K + α/w. They are quick to make, and too large to save."""
+        host = to_host(self)
+        inverse = lapack.dtrtri(host.krige(np.zeros(len(host.weight))).factor, lower=True)[0]
+        dtype = np.float32 if self.nugget > _SINGLE_PRECISION_NUGGET else np.float64
+        inverse[np.abs(inverse) < 1e-20] = 0  # subnormal numbers are slow
+        return inverse.astype(dtype), inverse.sum(axis=1).astype(dtype)
+
+
+def tune(
+    data: TuningData, pilot: Pilot, settings: Settings, n_distinct: float, rng: np.random.Generator
+) -> list[Term]:
+    budget, n = settings.budgets, len(data.rows)
+    if not (_MIN_ROWS <= n == n_distinct <= budget.kernel_rows and data.suits_learning(settings)):
+        return []
+    kinds = ("smooth kernel", "step kernel")[: budget.kernels]
+    return [_tuned(name, data, pilot.effects, budget.metric_rows) for name in kinds]
+
+
+def _tuned(name: str, data: TuningData, effects: Array, most_rows: int) -> "KernelTerm":
+    """Length scales by likelihood, without each fold: leave-one-out alone would favour them."""
+    rows, scaling, steps = data.rows, data.preprocessor.scaling, name == "step kernel"
+    view = scaling.view(ranked=steps)
+    order = np.argsort(np.argsort(-effects, kind="stable"), kind="stable")
+    owners = np.minimum(order, _OWN_LENGTHS)[scaling.owners()[view]]
+    inputs, y = data.inputs[view], rows.y.clip(*np.quantile(rows.y, [_TAIL, 1 - _TAIL]))
+    splits = data.splitter.splits(rows)
+    # A small part of the rows biases the errors of them all but little, so one fit then serves.
+    searched = splits if len(rows) <= len(splits) * most_rows else splits[:1]
+    fits: list[matern.MaternFit] = []
+    for index, (train, _) in enumerate(searched):
+        own = np.roll(np.flatnonzero(train), -index * most_rows)[:most_rows]
+        choices = [0.5] if steps else [fits[0].smoothness] if fits else [1.5, 2.5]
+        options: dict[str, Any] = {"owners": owners, "smoothness": choices}
+        fits.append(matern.fit_matern(inputs[:, own], y[own], max_steps=_NEWTON_STEPS, **options))
+
+    def kernel(parts: Sequence[matern.MaternFit]) -> Kernel:
+        lengths = 1 / np.mean([1 / fit.lengths for fit in parts], axis=0)
+        nugget = max(float(np.exp(np.mean([np.log(fit.nugget) for fit in parts]))), _MIN_NUGGET)
+        smoothness = 0.0 if steps else fits[0].smoothness
+        return Kernel(view, lengths, inputs / lengths[:, None], smoothness, nugget, rows.weight)
+
+    whole = kernel(fits)
+    activation = "exponential" if steps else f"Matérn {whole.smoothness:g}"
+    description = {"name": name, "neurons": len(rows), "cells": 1, "activation": activation}
+    description["slope"] = float(np.sqrt(whole.centres.var(axis=1).sum()))
+    by_fold = [kernel([fit]) for fit in fits] if len(fits) > 1 else [whole] * len(splits)
+    return KernelTerm([whole], description, needs_grams=False, by_fold=by_fold)
+
+
+@dataclass(frozen=True)
+class KernelTerm(Term):
+    by_fold: Sequence[Kernel] = ()  # each under a metric that has not seen that fold
+
+    def fit(self, grams: Sequence[list[Gram]], data: TuningData) -> TermFit:
+        rows, (whole,) = data.rows, self.bases
+        assert isinstance(whole, Kernel)
+        correlations = whole.between(whole.centres)
+        solution = whole.krige(rows.y, correlations)
+        held_out, last = np.empty((2, len(rows))), None
+        for kernel, (train, test) in zip(self.by_fold, data.splitter.splits(rows), strict=True):
+            if not data.splitter.by_row:
+                held_out[:, test] = _without_fold(kernel, train, test, data)
+                continue
+            if kernel is not last:
+                own = solution if kernel is whole else kernel.krige(rows.y)
+                every_row, last = _without_each_row(kernel, own, rows.held), kernel
+            held_out[:, test] = every_row[:, test]
+        errors, leverage = held_out
+        spectrum = _leading_spectrum(whole, correlations, rows.y)
+        loss, weights = float(rows.mean(errors**2)), np.r_[solution.coefficients, solution.weights]
+        return _KernelFit(
+            self, [spectrum], whole.nugget, errors[None], leverage, loss, 1.0, weights
+        )
+
+
+@dataclass(frozen=True)
+class _KernelFit(TermFit):
+    output_weights: Array | None = None  # of the whole kernel, not only its leading directions
+
+    def members(self, min_penalty: float = 0) -> list[Member]:
+        assert self.output_weights is not None
+        member = solve(self.term.bases[0], self.spectra[0], self.alpha)
+        return [replace(member, output_weights=self.output_weights[None])]
+
+
+def _without_each_row(kernel: Kernel, solution: Kriging, held: Array) -> Array:
+    """Errors and leverages (2, n), when the weight ``held`` is taken from each row in turn."""
+    noise, share = np.maximum(kernel.nugget / kernel.weight, JITTER), held / kernel.weight
+    unexplained = noise * solution.precision_diagonal()  # 1 − diag P
+    inflation = 1 / (1 - share + share * unexplained)
+    leverage = (1 - unexplained).clip(0) / kernel.weight
+    return np.array([noise * solution.weights, leverage]) * inflation
+
+
+def _without_fold(kernel: Kernel, train: Array, test: Array, data: TuningData) -> Array:
+    rest = replace(kernel, centres=kernel.centres[:, train], weight=kernel.weight[train])
+    solution, hidden = rest.krige(data.rows.y[train]), rest.hidden(data.inputs[:, test])
+    fitted = np.r_[solution.coefficients, solution.weights] @ hidden
+    return np.array([data.rows.y[test] - fitted, rest.leverage(hidden)])
+
+
+def _leading_spectrum(kernel: Kernel, correlations: Array, y: Array) -> Spectrum:
+    """The ridge problem within the kernel's leading directions, by one power iteration."""
+    size = len(y)
+    span = np.linalg.qr(correlations @ correlations[:, :_RANK])[0] if size > _RANK else np.eye(size)
+    applied = correlations @ span
+    energy, turn = np.linalg.eigh(span.T @ applied)
+    kept = energy > _IDLE_DIRECTION * min(kernel.nugget, energy[-1])
+    turn = turn[:, kept] / np.sqrt(energy[kept])  # so that βᵀKβ is a plain sum of squares
+    joined = np.vstack([np.ones(size), (applied @ turn).T, y]) * np.sqrt(kernel.weight)
+    spectrum = Gram((joined @ joined.T)[None], len(joined) - 1).centred_spectrum()
+    directions = spectrum.directions
+    on_centres = np.concatenate([directions[..., :1], directions[..., 1:] @ (span @ turn).T], -1)
+    return replace(spectrum, directions=on_centres)

@@ -1,0 +1,105 @@
+"""Refined neurons: random ones, briefly trained on the sample. Ridge then fits their output.
+
+Random neurons cannot find a few directions, or deep interactions, in a large table with little
+noise. A trained basis has seen y, so each member is trained without one fold, and gives the
+held-out errors of that fold alone.
+"""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from elmvar.linalg.backend import Array
+from elmvar.linalg.descent import Loss, Schedule, train
+from elmvar.linalg.factors import Gram
+from elmvar.linalg.network import Embedding, Network
+from elmvar.linalg.ridge import penalty_unit, solve
+from elmvar.settings import Budget, Settings
+from elmvar.terms.search import Pilot
+from elmvar.terms.term import PENALTIES, Term, TermFit, TuningData, choose_penalty, spectrum_of
+
+_MIN_ROWS = 200  # with fewer, the kernel and random neurons did as well for less
+_MOST_FEATURES = 512
+_WAVY_SIGNALS, _WAVY_KNOTS = 12, 16  # the most that get waves, and the distinct values they need
+# For each standard deviation of rank: about 2, 4 and 11 waves across the data. Each frequency needs
+# so many rows, and these were chosen on the benchmark sets.
+_FREQUENCIES = {3.0: 300, 8.0: 800, 20.0: 2000}
+_LEAST_GAIN = 0.05  # an input that seemed idle may still show its worth
+_ROWS_PER_STEP, _STEPS, _BATCH = 10, (100, 1000), (32, 256)
+
+
+def tune(
+    data: TuningData, pilot: Pilot, settings: Settings, n_distinct: float, rng: np.random.Generator
+) -> list[Term]:
+    if len(data.rows) < _MIN_ROWS or not data.suits_learning(settings):
+        return []
+    y = data.rows.y.astype(np.float32)
+
+    def squared_error(outputs: Array, rows: Array) -> tuple[Array, Array]:
+        errors = outputs - y[rows][..., None, :]
+        return errors[..., 0, :] ** 2, errors
+
+    networks, folds = refine(data, pilot.effects, squared_error, 1, settings.budgets, rng)
+    description = {"name": "refined", "neurons": networks[0].n_neurons - 1, "cells": 1}
+    return [RefinedTerm(networks, description | {"activation": "silu", "slope": 1.0}, folds=folds)]
+
+
+def refine(
+    data: TuningData,
+    effects: Array,
+    loss: Loss,
+    n_outputs: int,
+    budget: Budget,
+    rng: np.random.Generator,
+) -> tuple[list[Network], list[Array]]:
+    """The trained bases, and for each a mask of the rows that it has not seen."""
+    n, scaling = len(data.rows), data.preprocessor.scaling
+    # Rounded, or the last digits of the search would set the training on another path.
+    relevance = np.round((effects / max(effects.max(), 1e-30)) ** 0.25, 1)
+    owners, view = scaling.owners(), scaling.view(ranked=False)
+    view = np.sort(view[np.argsort(-relevance[owners[view]], kind="stable")[:_MOST_FEATURES]])
+    signals = np.argsort(-relevance[: len(scaling.signals)], kind="stable")
+    wavy = [at for at in signals if len(scaling.signals[at].knots) > _WAVY_KNOTS][:_WAVY_SIGNALS]
+    ranks = len(owners) - len(scaling.signals) + np.array(wavy, dtype=int)
+    frequencies = np.array([frequency for frequency, rows in _FREQUENCIES.items() if n >= rows])
+    embedding = Embedding(view, np.tile(ranks, len(frequencies)), frequencies.repeat(len(ranks)))
+    gains = relevance[owners[np.r_[view, embedding.waves, embedding.waves]]] + _LEAST_GAIN
+
+    steps = int(budget.training * np.clip(n / _ROWS_PER_STEP, *_STEPS))
+    schedule = Schedule(budget.width, steps, int(np.clip(n // 6, *_BATCH)))
+    splits = data.splitter.splits(data.rows) * budget.networks
+    embedded, gains = embedding.apply(data.inputs), gains / np.sqrt(np.mean(gains**2))
+    trained = train(embedded, gains, loss, n_outputs, data.rows.weight, splits, schedule, rng)
+    return [Network(embedding, layers[:-1]) for layers in trained], [test for _, test in splits]
+
+
+@dataclass(frozen=True)
+class RefinedTerm(Term):
+    folds: Sequence[Array] = ()  # for each member, the sampled rows that its basis has not seen
+
+    def fit(self, grams: Sequence[list[Gram]], data: TuningData) -> TermFit:
+        rows, unseen = data.rows, np.array(self.folds)
+        spectra, counts = list(map(spectrum_of, grams)), unseen.sum(axis=0)
+        alphas = PENALTIES * penalty_unit(spectra[0])
+        paths = np.zeros((2, len(alphas), len(rows)))
+        for basis, parts, spectrum, fold in zip(self.bases, grams, spectra, unseen, strict=True):
+            own = rows.take(fold), data.inputs[:, fold]
+            paths[..., fold] += data.splitter.held_out_path(basis, parts, spectrum, alphas, *own)
+        errors, leverage = paths / counts
+        losses = rows.mean(errors**2)
+        best = choose_penalty(losses, spectra[0], alphas, rows)
+
+        # The members that saw a row stand in for how far all would differ at a new one.
+        members = (solve(*pair, alphas[best]) for pair in zip(self.bases, spectra, strict=True))
+        fitted, size = np.array([member.predict(data.inputs) for member in members]), len(unseen)
+        deviations = ~unseen * (fitted - np.sum(~unseen * fitted, axis=0) / (size - counts))
+        deviations *= np.sqrt((size - 1) / np.maximum(size - counts - 1, 1))
+        # A new row gets the average of all the members, which errs less than that of a few.
+        gain = rows.mean(np.sum(deviations**2, axis=0) / (size - 1) * (1 / counts - 1 / size))
+        loss = float(losses[best])
+        optimism = max(1 - float(gain) / loss, counts.min() / size) if loss else 1.0
+        alpha = float(alphas[best])
+        return TermFit(
+            self, spectra, alpha, errors[best] - deviations, leverage[best], loss, optimism
+        )
