@@ -1,4 +1,4 @@
-"""`suggest`, and the covers and forecasts that it rests on."""
+"""`suggest`, and the covers and variance reductions that it rests on."""
 
 import numpy as np
 import polars as pl
@@ -9,7 +9,7 @@ from scipy.spatial.distance import cdist, pdist
 import elmvar
 from elmvar import ClassicELM, ELMRegressor
 from elmvar.linalg import memory
-from elmvar.linalg.design import Cover, Doubt, Forecast
+from elmvar.linalg.design import Cover, ErrorCovariance, VarianceReduction
 
 LINE = np.linspace(0, 1, 501)[:, None]
 GAPS = ((0.15, 0.35), (0.6, 0.85))
@@ -37,20 +37,20 @@ def plane():
     return ELMRegressor(random_state=0).fit(X, wave(X)), rng.random((1500, 2))
 
 
-def test_forecast_is_gaussian_conditioning_done_afresh():
+def test_variance_reduction_is_gaussian_conditioning_done_afresh():
     rng = np.random.default_rng(0)
-    doubt = Doubt(rng.random((30, 2)), rng.normal(size=(8, 30)))
+    covariance = ErrorCovariance(rng.random((30, 2)), rng.normal(size=(8, 30)))
     weights, runs = rng.random(20), [3, 17, 28]
-    forecast, prior = Forecast(doubt, weights, 3), doubt.covariance(np.arange(30))
+    reduction, prior = VarianceReduction(covariance, weights), covariance.of_rows(np.arange(30))
 
     def variance_left(at):
         gain = np.linalg.pinv(prior[np.ix_(at, at)]) @ prior[at]
         return weights @ np.diag(prior - prior[:, at] @ gain)[:20]
 
     for run in runs:
-        forecast.measure(run)
+        reduction.measure(run)
     removed = np.array([variance_left(runs) - variance_left([*runs, run]) for run in range(30)])
-    assert_allclose(forecast.gains(), removed / (weights @ np.diag(prior)[:20]), atol=1e-5)
+    assert_allclose(reduction.gains(), removed / (weights @ np.diag(prior)[:20]), atol=1e-5)
 
 
 def test_cover_is_farthest_point_traversal():
@@ -67,9 +67,8 @@ def test_a_cluster_counts_by_its_area_and_not_by_its_points():
     rng = np.random.default_rng(0)
     points = np.vstack([rng.random((150, 2)), rng.uniform(0.4, 0.5, (10_000, 2))])
     cover = Cover.of(points, 500)
-    inside = cover.landmarks >= 150
-    assert inside.mean() > 0.6
-    assert cover.shares(points)[inside].sum() < 0.06
+    assert np.mean(cover.landmarks >= 150) > 0.6
+    assert cover.room(points)[150:].sum() < 0.06
 
 
 @pytest.mark.parametrize("seed", range(3))
@@ -155,7 +154,7 @@ def test_many_inputs():
     assert len(set(elmvar.suggest(model, rng.random((100, 100)), 5))) == 5
 
 
-def test_a_model_with_no_doubt_still_spreads_its_picks():
+def test_a_model_with_no_variance_still_spreads_its_picks():
     model = ClassicELM(3, 5, random_state=0).fit(LINE, np.zeros(len(LINE)))
     assert pdist(LINE[elmvar.suggest(model, LINE, 4)]).min() > 0.1
 

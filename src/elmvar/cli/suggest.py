@@ -1,8 +1,8 @@
-"""`elmvar suggest`: the rows of a table of candidates that are most worth measuring next."""
+"""`elmvar suggest`: the rows that are most worth measuring next, from a table or a space."""
 
 from dataclasses import replace
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import TYPE_CHECKING, Annotated, Any, Literal
 
 from cyclopts import Parameter
 
@@ -12,12 +12,12 @@ from elmvar.cli.options import (
     MAIN,
     USUAL_HARDWARE,
     USUAL_READING,
-    DataPath,
     FileFlags,
     HardwareFlags,
     ModelPath,
 )
-from elmvar.io.names import count
+from elmvar.cli.space import LevelsFlag, RangeFlag, read_space
+from elmvar.io.names import count, require_name
 from elmvar.io.options import ReadOptions
 
 if TYPE_CHECKING:
@@ -29,11 +29,19 @@ if TYPE_CHECKING:
 
 def suggest(
     model: ModelPath,
-    candidates: DataPath,
+    candidates: Annotated[Path | None, Parameter(allow_leading_hyphen=True)] = None,
     /,
     *,
     n: Annotated[int, Parameter(name="-n", group=MAIN, show_default=True)] = 8,
+    goal: Annotated[
+        Literal["explore", "minimize", "maximize", "threshold"] | None, Parameter(group=MAIN)
+    ] = None,
+    threshold: Annotated[float | None, Parameter(group=MAIN)] = None,
+    target: Annotated[str | None, Parameter(group=MAIN)] = None,
+    ranges: RangeFlag = (),
+    levels: LevelsFlag = (),
     pending: Annotated[Path | None, Parameter(group=MAIN, allow_leading_hyphen=True)] = None,
+    seed: Annotated[int, Parameter(group=MAIN)] = 0,
     output: Annotated[
         Path | None, Parameter(alias="-o", group=MAIN, allow_leading_hyphen=True)
     ] = None,
@@ -42,46 +50,91 @@ def suggest(
 ) -> None:
     """Choose which points to measure next.
 
-    It writes the rows of CANDIDATES that would most reduce the uncertainty over the
-    region that they span, the most useful first.
+    It writes rows of CANDIDATES, or new rows that it finds within --range and --levels,
+    the most useful first.
 
     For example:
       elmvar suggest plots.elm sites.csv -n 8 -o next.csv
       elmvar suggest plots.elm sites.csv -n 4 --pending next.csv
+      elmvar suggest wing.elm --goal minimize --range span=8:12 --levels alloy=A,B
 
     Parameters
     ----------
+    candidates
+        A table of the points that could be measured. Leave it out to search a space.
     n
         How many rows to choose.
+    goal
+        To be accurate everywhere (the default), to find the lowest or highest value, or
+        to find where --threshold is crossed.
+    threshold
+        The value whose edge is sought. It implies --goal threshold.
+    target
+        Which of several targets the goal is about.
     pending
         A table of points that are being measured already, and are not yet in the model.
+    seed
+        Another seed searches a space from other points.
     output
         A .csv, .tsv, .csv.gz, .parquet or .xlsx file. Without it, CSV goes to standard output.
     """
-    import polars as pl
-
-    from elmvar import selection
     from elmvar.checks import check_count
+    from elmvar.data.space import Space
     from elmvar.io.matching import open_for_model
-    from elmvar.io.writing import check_output, output_format, write_beside
+    from elmvar.io.writing import Style, check_output, output_format, write_frames
+    from elmvar.selection import planning
+    from elmvar.selection.goal import Goal
 
-    selection.check_runs(check_count("-n", n))
+    planning.check_runs(check_count("-n", n))
+    if (candidates is None) != bool(ranges or levels):
+        raise ValueError(
+            "Give either a table of candidates, or --range or --levels for each input, not both."
+            if candidates
+            else "Give a table of candidates, or --range or --levels for each input."
+        )
     if str(candidates) == str(pending) == "-":
         raise ValueError("Only one of the candidates and --pending can be standard input.")
     output = None if str(output) == "-" else output
     output_format(output)
     check_output(output, [model, candidates, pending])
     fitted, columns = load_model(model, hardware)
+    name: Any = goal or ("explore" if threshold is None else "threshold")
+    target = target and require_name(target, list(columns.targets), "the model")
+    aim = Goal.of(fitted, name, threshold, target)
     running = None if pending is None else _read_pending(pending, columns, reading)
-    with open_for_model(candidates, columns, reading) as data:
-        console.notes(data.remarks)
-        table = data.table
-        picks = selection.suggest(fitted, _all_inputs(data), n, running).tolist()
+    if candidates is None:
+        space = Space.of(read_space(columns, ranges, levels), fitted._layout)
+        points = planning.proposed_points(aim, space, n, running, check_count("--seed", seed, 0))
         console.say()  # takes the bar away before rows reach the same terminal
-        chosen = [(_rows_at(table, picks), pl.DataFrame())]
-        write_beside(replace(table, n_rows=n), chosen, output, data.decimal_comma)
+        write_frames([_frame(space.columns(points))], output, Style())
+        written = count(n, "new row")
+    else:
+        with open_for_model(candidates, columns, reading) as data:
+            console.notes(data.remarks)
+            picks = planning.suggested_rows(aim, _all_inputs(data), n, running).tolist()
+            console.say()
+            _write_rows(data, picks, output)
+        written = f"{n:,} of {count(data.table.n_rows, 'candidate')}"
     if output is not None:
-        console.say(f"Wrote {n:,} of {count(table.n_rows, 'candidate')} to {output}, best first.")
+        console.say(f"Wrote {written} to {output}, best first.")
+
+
+def _frame(columns: dict[str, Any]) -> "pl.DataFrame":
+    """Dates that have no time of day are written without one."""
+    import polars as pl
+
+    frame = pl.DataFrame({n: v.tolist() if v.dtype == object else v for n, v in columns.items()})
+    times = (column for column in frame if column.dtype == pl.Datetime)
+    return frame.with_columns(t.dt.date() for t in times if (t.dt.truncate("1d") == t).all())
+
+
+def _write_rows(data: "MatchedTable", picks: list[int], output: Path | None) -> None:
+    import polars as pl
+
+    from elmvar.io.writing import write_beside
+
+    chosen = [(_rows_at(data.table, picks), pl.DataFrame())]
+    write_beside(replace(data.table, n_rows=len(picks)), chosen, output, data.decimal_comma)
 
 
 def _read_pending(path: Path, columns: "ModelColumns", reading: ReadOptions) -> Any:

@@ -3,11 +3,17 @@
 from dataclasses import dataclass
 
 import numpy as np
+from scipy.linalg import cholesky
 from scipy.spatial.distance import cdist
 
 from elmvar.linalg.backend import Array, column_dots
+from elmvar.linalg.kriging import solve_lower
+from elmvar.linalg.matern import correlation
 
 _JITTER = 1e-6  # keeps a run beside an earlier one from dividing by rounding error
+# Beyond so many runs, conditioning on each costs too much, and spacing serves as well.
+MAX_CONDITIONED = 256
+_TAPER = 0.5  # the reach of correlations, as a share of the radius of a four-point cover
 _ANCHOR = 16  # the cover of this many landmarks sets the scale of the cloud
 _REGION_SHARE = 1 / 3  # of that cover's radius; no denser part of the cloud counts for more
 
@@ -46,21 +52,27 @@ class Cover:
         """The first point of each cell. Landmarks lean toward the cloud's edge; these less so."""
         return np.asarray(np.unique(self.cells, return_index=True)[1])
 
-    def shares(self, points: Array) -> Array:
-        """Each cell's share of the region, (k,).
+    def taper_length(self) -> float:
+        return _TAPER * self.radius(4) or 1.0
+
+    def room(self, points: Array) -> Array:
+        """Each point's share of the region, (n,).
 
         Once the sparse parts of a cloud have no points left, the cover goes on dividing the dense
-        ones. So cells are gathered into those of a coarser cover, which count equally.
+        ones. So cells are gathered into those of a coarser cover, where a crowded one counts as no
+        more than a typical one. One that the region's border cuts short has fewer points, and counts
+        for less.
         """
         n_coarse = np.sum(self.radii >= _REGION_SHARE * self.radius(_ANCHOR))
         centres = points[self.landmarks]
-        coarse = cdist(centres, centres[:n_coarse]).argmin(axis=1)
-        shares = 1 / np.bincount(coarse)[coarse]
-        return np.asarray(shares / shares.sum())
+        coarse = cdist(centres, centres[:n_coarse]).argmin(axis=1)[self.cells]
+        counts = np.bincount(coarse)
+        room = np.minimum(np.median(counts[counts > 0]) / counts[coarse], 1)
+        return np.asarray(room / room.sum())
 
 
 @dataclass(frozen=True)
-class Doubt:
+class ErrorCovariance:
     """The covariance of one target's error at some points.
 
     An ensemble of a dozen members shows correlations between distant points that are only chance.
@@ -70,14 +82,30 @@ class Doubt:
     points: Array  # (n, d), in units of the taper's length
     loadings: Array  # (k, n)
 
-    def covariance(self, rows: Array) -> Array:
+    @staticmethod
+    def of(points: Array, loadings: Array) -> "ErrorCovariance":
+        """With a trace of variance everywhere, which keeps picks apart where the model has none."""
+        trace = 1e-3 * np.sqrt(np.median(column_dots(loadings, loadings))) or 1.0
+        return ErrorCovariance(points, np.vstack([loadings, np.full(len(points), trace)]))
+
+    def of_rows(self, rows: Array) -> Array:
         """Between the points at ``rows`` and all the points, (rows, n)."""
-        distance = 3**0.5 * cdist(self.points[rows], self.points)
-        taper = (1 + distance) * np.exp(-distance)  # Matérn 3/2
+        taper = correlation(cdist(self.points[rows], self.points, "sqeuclidean"), 1.5)
         return np.asarray(taper * (self.loadings[:, rows].T @ self.loadings))
 
+    def variance_given(self, noise: Array) -> Array:
+        """At the later points, once the first ones are measured with these ``noise`` variances."""
+        count = len(noise)
+        known, cross = np.hsplit(self.of_rows(np.arange(count)), [count])
+        known = known + np.diag(np.maximum(noise + _JITTER * known.diagonal(), 1e-300))
+        explained = solve_lower(cholesky(known, lower=True), cross)
+        later = self.loadings[:, count:]
+        return np.asarray(
+            np.maximum(column_dots(later, later) - column_dots(explained, explained), 0)
+        )
 
-class Forecast:
+
+class VarianceReduction:
     """How much of the variance over a region each further measurement would remove.
 
     Measuring at x lowers the variance at r by cov(r, x)² / var x, whatever value comes out
@@ -86,14 +114,14 @@ class Forecast:
     fit, and allowing for it would bunch the picks.
     """
 
-    def __init__(self, doubt: Doubt, weights: Array, n_runs: int) -> None:
-        self._doubt = doubt
-        self._variance = column_dots(doubt.loadings, doubt.loadings)
+    def __init__(self, covariance: ErrorCovariance, weights: Array) -> None:
+        self._covariance = covariance
+        self._variance = column_dots(covariance.loadings, covariance.loadings)
         self._jitter = _JITTER * self._variance
         # As shares of the variance that there is, so that targets in any units can be added.
         self._scale = np.sqrt(weights / (weights @ self._variance[: len(weights)]))
-        self._cross = self._scale[:, None] * doubt.covariance(np.arange(len(weights)))
-        self._factor, self._done = np.empty((n_runs, len(self._variance))), 0
+        self._cross = self._scale[:, None] * covariance.of_rows(np.arange(len(weights)))
+        self._factor, self._done = np.empty((MAX_CONDITIONED, len(self._variance))), 0
 
     def gains(self) -> Array:
         return np.asarray(column_dots(self._cross, self._cross) / (self._variance + self._jitter))
@@ -101,9 +129,22 @@ class Forecast:
     def measure(self, point: int) -> None:
         """Condition on a run at ``point``: one more step of a Cholesky factorisation."""
         earlier = self._factor[: self._done]
-        remaining = self._doubt.covariance(np.array([point]))[0] - earlier[:, point] @ earlier
+        remaining = self._covariance.of_rows(np.array([point]))[0] - earlier[:, point] @ earlier
         step = remaining / np.sqrt(self._variance[point] + self._jitter[point])
         self._cross -= np.outer(self._scale * step[: len(self._scale)], step)
         self._variance = np.maximum(self._variance - step**2, 0)
         self._factor[self._done] = step
         self._done += 1
+
+
+def spread(points: Array, scores: Array, taken: list[int], n: int) -> Array:
+    """``taken``, and more points up to ``n``, by log score and by distance from all earlier."""
+    taken, nearest = taken.copy(), np.full(len(points), np.inf)
+    for turn in range(n - 1 if len(taken) < n else 0):
+        steps = points - points[taken[turn]]
+        nearest = np.minimum(nearest, column_dots(steps.T, steps.T))
+        if turn == len(taken) - 1:
+            merits = scores + 2 * np.log(np.maximum(nearest, 1e-300))
+            merits[taken] = -np.inf
+            taken.append(int(np.argmax(merits)))
+    return np.array(taken)

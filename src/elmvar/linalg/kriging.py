@@ -6,7 +6,7 @@ Matrices have one column for each row of data.
 from dataclasses import dataclass
 
 import numpy as np
-from scipy.linalg import lapack, solve_triangular
+from scipy.linalg import lapack
 
 from elmvar.linalg.backend import Array, column_dots
 
@@ -54,27 +54,28 @@ class Kriging:
         The predictions' errors there have the covariance σ²(R − WᵀW + VᵀV).
         """
         explained = solve_lower(self.factor, cross)
-        unknown_drift = np.linalg.solve(self.drift_factor.T, drift) - self.drift_basis.T @ explained
+        unknown_drift = solve_lower(self.drift_factor.T, drift) - self.drift_basis.T @ explained
         return explained, unknown_drift
 
 
 def krige(covariance: Array, y: Array, drift: Array) -> Kriging:
-    """Solve for C (n, n), which is overwritten, y (n,) and a drift F (p, n) of full rank."""
+    """Solve for C (n, n), which is overwritten, y (n,) and a drift F (p, n) of rank p > 0."""
     factor, failed = lapack.dpotrf(covariance.T, lower=True, overwrite_a=True)
     if failed:
         raise np.linalg.LinAlgError("The covariance matrix is not positive definite.")
-    basis, drift_factor = np.linalg.qr(solve_lower(factor, drift.T))
-    whitened = solve_lower(factor, y)
-    along = basis.T @ whitened
-    whitened -= basis @ along
-    coefficients = np.linalg.solve(drift_factor, along)
-    weights = solve_lower(factor, whitened, transposed=True)
-    return Kriging(factor, basis, drift_factor, coefficients, weights, float(whitened @ whitened))
+    whitened = solve_lower(factor, np.vstack([drift, y]).T)
+    packed, reflectors = lapack.dgeqrf(whitened[:, :-1])[:2]
+    basis, drift_factor = lapack.dorgqr(packed, reflectors)[0], np.triu(packed[: len(drift)])
+    along = whitened[:, -1] @ basis
+    residuals = whitened[:, -1] - basis @ along
+    coefficients = solve_lower(drift_factor.T, along, transposed=True)
+    weights = solve_lower(factor, residuals, transposed=True)
+    return Kriging(factor, basis, drift_factor, coefficients, weights, float(residuals @ residuals))
 
 
 def solve_lower(lower: Array, right: Array, transposed: bool = False) -> Array:
-    """L⁻¹B, or L⁻ᵀB."""
-    solved: Array = solve_triangular(
-        lower, right, lower=True, trans=int(transposed), check_finite=False
-    )
-    return solved
+    """L⁻¹B, or L⁻ᵀB. On a few dozen rows, SciPy's own checks would cost more than the solve."""
+    solved, failed = lapack.dtrtrs(lower, right, lower=True, trans=int(transposed))
+    if failed:
+        raise np.linalg.LinAlgError("The triangular factor is singular.")
+    return np.asarray(solved)

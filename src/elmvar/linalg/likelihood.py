@@ -18,7 +18,6 @@ from dataclasses import dataclass, replace
 from typing import Protocol
 
 import numpy as np
-from scipy.linalg import block_diag
 
 from elmvar.linalg.backend import Array
 from elmvar.linalg.kriging import JITTER, Kriging, krige
@@ -80,8 +79,9 @@ class Posterior:
         weights: Array | None = None,
         known_variance: Array | None = None,
         drift: Array | None = None,
+        tolerance: float = _TOLERANCE,
     ) -> None:
-        self.correlations, self.nugget = correlations, nugget
+        self.correlations, self.nugget, self.tolerance = correlations, nugget, tolerance
         self.unit = float(np.var(y)) or 1.0
         self.y = np.asarray(y, np.float64) / math.sqrt(self.unit)
         self.drift = np.ones((1, len(y))) if drift is None else _row_space(drift)
@@ -90,8 +90,10 @@ class Posterior:
         self.known = None if known_variance is None else known_variance / self.unit
         self.size = len(correlations.centre)
         self.centre = self.pack(correlations.centre, _TYPICAL_NUGGET, 1.0)
-        others = _LOG_VARIANCE_SD**2 * np.eye(len(self.centre) - self.size)
-        self.prior_precision = np.linalg.inv(block_diag(correlations.prior_covariance, others))
+        self.prior_precision = np.eye(len(self.centre)) / _LOG_VARIANCE_SD**2
+        self.prior_precision[: self.size, : self.size] = np.linalg.inv(
+            correlations.prior_covariance
+        )
 
     def pack(self, logs: Array, nugget: float, variance: float) -> Array:
         """θ with whatever else is searched for. Known variances leave σ² with no closed form."""
@@ -103,7 +105,7 @@ class Posterior:
 
     def shortened(self, logs: Array) -> list[Array]:
         """``logs``, and the same with shorter length scales."""
-        is_length = np.pad(self.correlations.is_length, (0, len(logs) - self.size))
+        is_length = np.append(self.correlations.is_length, np.zeros(len(logs) - self.size))
         return [logs + math.log(share) * is_length for share in _FIRST_LENGTHS]
 
     def at(self, logs: Array, smoothness: float) -> Estimate:
@@ -150,20 +152,20 @@ class Posterior:
     ) -> Estimate:
         """The mode that is reached from the likeliest of ``starts``."""
         point = max((self.at(logs, smoothness) for logs in starts), key=_height)
-        by_prior = 0.0
+        information = self.prior_precision
         for _ in range(max_steps):
             gradient, information = self.derivatives(point)
-            by_prior = float(np.trace(np.linalg.solve(information, self.prior_precision)))
             step = _bounded_step(gradient, information)
-            if gradient @ step < _TOLERANCE:
+            if gradient @ step < self.tolerance:
                 break
             for halving in range(_HALVINGS + 1):
                 trial = self.at(point.logs + step / 2**halving, smoothness)
                 if (gain := trial.log_posterior - point.log_posterior) > 0:
                     point = trial
                     break
-            if gain < _TOLERANCE:
+            if gain < self.tolerance:
                 break
+        by_prior = float(np.trace(np.linalg.solve(information, self.prior_precision)))
         return replace(point, n_effective=len(point.logs) - by_prior)
 
     def ladder(
@@ -176,7 +178,7 @@ class Posterior:
                 # A smoother kernel needs shorter lengths, or it settles for calling detail noise.
                 starts = self.shortened(best.logs) if other > best.smoothness else [best.logs]
                 found.append(self.climb(starts, other, max_steps))
-                if found[-1].log_posterior <= best.log_posterior + _TOLERANCE:
+                if found[-1].log_posterior <= best.log_posterior + self.tolerance:
                     break
                 best = found[-1]
             if best is not found[0]:

@@ -22,6 +22,8 @@ MAX_ANOVA_GROUPS = 32  # its cost grows with the inputs, where a radial kernel's
 _RUNS_PER_TURNED_INPUT = 8  # with fewer, the gradients' directions are mostly error
 _TURNS = 2
 _FIRST_NUGGET = 1e-4
+_TOLERANCE = 0.2  # of the log posterior: the blend is no better for finer modes
+_MAX_MEMBERS = 5
 _TEMPERING = 6  # so many leave-one-out errors count as one independent normal error
 _LEAST_WEIGHT = 0.03  # a member with less is not worth its cost at every prediction
 _NO_ROTATION = np.zeros((0, 0))
@@ -48,16 +50,16 @@ class _Form:
 
     def ladder(self, warp: Warp) -> list[Candidate]:
         """From ν = 5/2, for as long as the likelihood rises. The best comes first."""
-        posterior = Posterior(self.correlations, warp.apply(self.y), JITTER)
+        posterior = Posterior(self.correlations, warp.apply(self.y), JITTER, tolerance=_TOLERANCE)
         found = posterior.ladder(posterior.cold_starts(), SMOOTHNESS, 2, MAX_STEPS)
         return [self._candidate(estimate, posterior, warp) for estimate in found]
 
     def like(self, other: Candidate, warp: Warp, nugget: float | None = JITTER) -> Candidate:
         """With the smoothness of ``other``, whose parameters are one of the starts."""
-        posterior = Posterior(self.correlations, warp.apply(self.y), nugget)
+        posterior = Posterior(self.correlations, warp.apply(self.y), nugget, tolerance=_TOLERANCE)
         warm = posterior.pack(other.logs, _FIRST_NUGGET, 1.0)
         smoothness = other.interpolant.kernel.smoothness
-        estimate = posterior.climb([warm, *posterior.cold_starts()[:2]], smoothness)
+        estimate = posterior.climb([warm, posterior.centre], smoothness)
         return self._candidate(estimate, posterior, warp)
 
     def _candidate(self, estimate: Estimate, posterior: Posterior, warp: Warp) -> Candidate:
@@ -146,7 +148,8 @@ def blend(errors: Array, overfit: Array) -> Array:
         return np.asarray(np.eye(len(errors))[np.argmin(sizes)])
     likely = (sizes / sizes.min()) ** (-errors.shape[1] / _TEMPERING)
     weights = (_stack(errors / sizes.min()) + likely / likely.sum()) / 2
-    weights[weights < _LEAST_WEIGHT] = 0
+    weights[np.argsort(-weights, kind="stable")[_MAX_MEMBERS:]] = 0
+    weights[weights < _LEAST_WEIGHT * weights.sum()] = 0
     return np.asarray(weights / weights.sum())
 
 

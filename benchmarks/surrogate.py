@@ -1,0 +1,157 @@
+"""Compare elmvar with scikit-learn's Gaussian process as a surrogate of simulated exact runs.
+
+python benchmarks/surrogate.py
+"""
+
+import argparse
+import time
+import warnings
+from collections.abc import Callable, Iterable
+
+import numpy as np
+from joblib import Memory
+from scipy.optimize import minimize
+from scipy.stats import gmean, norm, qmc
+from simulators import ROUGH, SMOOTH, STANDARD, TO_MINIMISE, Floats, Simulator, hartmann_6
+from sklearn.gaussian_process import GaussianProcessRegressor
+from sklearn.gaussian_process.kernels import ConstantKernel, Matern
+from threadpoolctl import threadpool_limits
+
+import elmvar
+
+TEST_POINTS = 2000
+RATIO_FLOOR = 0.5  # so that one large win cannot hide losses
+REGRET_FLOOR = 0.01  # smaller regrets count as equal
+Step = Callable[[Floats, Floats, int], Floats]
+
+
+def process(X: Floats, y: Floats, seed: int, restarts: int = 2) -> GaussianProcessRegressor:
+    kernel = ConstantKernel() * Matern(np.full(X.shape[1], 0.5), (1e-2, 1e3), nu=2.5)
+    return GaussianProcessRegressor(
+        kernel, alpha=1e-8, normalize_y=True, n_restarts_optimizer=restarts, random_state=seed
+    ).fit(X, y)
+
+
+def process_step(X: Floats, y: Floats, seed: int, restarts: int = 1) -> Floats:
+    """Expected improvement at 2,000 random points, and L-BFGS from the best of them."""
+    model, d = process(X, y, seed, restarts), X.shape[1]
+
+    def improvement(points: Floats) -> Floats:
+        mean, std = model.predict(points, return_std=True)
+        z = (y.min() - mean) / std.clip(1e-12)
+        return std * (z * norm.cdf(z) + norm.pdf(z))
+
+    points = np.random.default_rng([seed, len(y)]).random((2000, d))
+    values = improvement(points)
+
+    def loss(x: Floats) -> tuple[float, Floats]:
+        found = -improvement(x + np.vstack([np.zeros(d), 1e-5 * np.eye(d)])) / (values.max() or 1)
+        return found[0], (found[1:] - found[0]) / 1e-5
+
+    return minimize(loss, points[values.argmax()], jac=True, bounds=[(0, 1)] * d).x[None]
+
+
+def elmvar_step(X: Floats, y: Floats, seed: int) -> Floats:
+    model = elmvar.ELMRegressor(noise="none", random_state=seed).fit(X, y)
+    space = [(0.0, 1.0)] * X.shape[1]
+    return elmvar.propose(model, space, goal="minimize", random_state=1000 * seed + len(y))
+
+
+def design(simulator: Simulator, seed: int, n_runs: int) -> tuple[Floats, Floats]:
+    X = qmc.LatinHypercube(simulator.n_inputs, seed=seed).random(n_runs)
+    return X, simulator.function(X)
+
+
+def scores(simulator: Simulator, seed: int, ours: bool) -> tuple[float, float]:
+    """RMSE, and the coverage of the 90% band, at random points."""
+    X, y = design(simulator, seed, simulator.n_runs)
+    points = np.random.default_rng([seed, 1]).random((TEST_POINTS, simulator.n_inputs))
+    truth = simulator.function(points)
+    if ours:
+        model = elmvar.ELMRegressor(noise="none", random_state=seed).fit(X, y)
+        found = model.predict_distribution(points)
+        mean, (lower, upper) = found.mean, found.interval(0.9, kind="confidence")
+    else:
+        mean, std = process(X, y, seed).predict(points, return_std=True)
+        lower, upper = norm.interval(0.9, mean, std.clip(1e-300))
+    return np.sqrt(np.mean((mean - truth) ** 2)), np.mean((lower <= truth) & (truth <= upper))
+
+
+def regret(simulator: Simulator, seed: int, ours: bool) -> float:
+    """Of the best run, after a Latin hypercube of 2d + 4 runs and then one run at a time."""
+    X, y = design(simulator, seed, 2 * simulator.n_inputs + 4)
+    while len(y) < simulator.n_runs:
+        new = (elmvar_step if ours else process_step)(X, y, seed)
+        X, y = np.vstack([X, new]), np.append(y, simulator.function(new))
+    return float(y.min() - simulator.minimum)
+
+
+def _row(*cells: object) -> None:
+    print("| " + " | ".join(map(str, cells)) + " |", flush=True)
+
+
+def _header(*cells: str) -> None:
+    _row(*cells)
+    print("|---" * len(cells) + "|")
+
+
+def print_accuracy(seeds: Iterable[int], cache: Memory) -> None:
+    _header("Function", "Inputs", "Runs", "RMSE ÷ the process's", "Coverage", "The process's")
+    for title, group in (("These four", STANDARD), ("Smooth", SMOOTH), ("Rough", ROUGH)):
+        rows = []
+        for each in group:
+            ours = np.array([scores(each, seed, True) for seed in seeds])
+            theirs = np.array([cache.cache(scores)(each, seed, False) for seed in seeds])
+            rows.append([gmean(ours[:, 0] / theirs[:, 0]), ours[:, 1].mean(), theirs[:, 1].mean()])
+            _row(each.name, each.n_inputs, each.n_runs, *(f"{value:.2f}" for value in rows[-1]))
+        ratios, *coverages = np.transpose(rows)
+        overall = gmean(ratios.clip(RATIO_FLOOR)), *np.mean(coverages, axis=1)
+        _row(f"**{title}**", "", "", *(f"**{value:.2f}**" for value in overall))
+
+
+def print_regret(seeds: Iterable[int], cache: Memory) -> None:
+    _header("Function", "Inputs", "Runs", "Regret", "The process's", "Ratio")
+    for each in TO_MINIMISE:
+        ours = gmean([max(regret(each, seed, True), REGRET_FLOOR) for seed in seeds])
+        theirs = gmean([max(cache.cache(regret)(each, s, False), REGRET_FLOOR) for s in seeds])
+        cells = f"{ours:.3g}", f"{theirs:.3g}", f"{ours / theirs:.2f}"
+        _row(each.name, each.n_inputs, each.n_runs, *cells)
+
+
+def print_speed(seeds: Iterable[int], _: Memory) -> None:
+    _header("One step at 50 runs of 6 inputs", "CPU seconds")
+    steps: dict[str, Step] = {
+        "elmvar": elmvar_step,
+        "The process, with one restart": process_step,
+        "The process, with none": lambda X, y, seed: process_step(X, y, seed, restarts=0),
+    }
+    for name, step in steps.items():
+        times = []
+        for seed in seeds:
+            X, y = design(Simulator(hartmann_6, 6, 50), seed, 50)
+            start = time.process_time()
+            step(X, y, seed)
+            times.append(time.process_time() - start)
+        _row(name, f"{np.median(times):.3f}")
+
+
+TABLES = {"accuracy": print_accuracy, "regret": print_regret, "speed": print_speed}
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__.partition("\n")[0])
+    parser.add_argument("--seeds", type=int, default=10)
+    parser.add_argument("--first-seed", type=int, default=100)
+    parser.add_argument("--only", choices=TABLES)
+    parser.add_argument("--cache", help="a folder that keeps the process's scores")
+    arguments = parser.parse_args()
+    warnings.simplefilter("ignore")  # both libraries remark on the first, small fits
+    seeds = range(arguments.first_seed, arguments.first_seed + arguments.seeds)
+    with threadpool_limits(1):
+        for name in [arguments.only] if arguments.only else TABLES:
+            TABLES[name](seeds, Memory(arguments.cache, verbose=0))
+            print()
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,101 @@
+"""Runs that most reduce the variance over a region: all of it, or the part near a threshold."""
+
+from collections.abc import Sequence
+
+import numpy as np
+from scipy.special import stdtr
+
+from elmvar.estimators.across_rows import loadings_by_block
+from elmvar.estimators.base import join_moments
+from elmvar.linalg.backend import Array, column_dots
+from elmvar.linalg.design import MAX_CONDITIONED, Cover, ErrorCovariance, VarianceReduction, spread
+from elmvar.linalg.hashing import mix, row_hashes
+from elmvar.linalg.memory import require_memory
+from elmvar.progress import report
+from elmvar.selection.embedding import Embedding
+from elmvar.selection.goal import Goal
+from elmvar.uncertainty.moments import Loadings
+
+CELLS = 512  # into which the region is divided
+_MATRICES = 4  # about so many of places × cells are held for each target, and as many for work
+_TAIL_FREEDOM = 4  # heavy tails keep a patch that the model has missed within reach
+
+
+def explore(goal: Goal, rows: Array, running: Array, n: int) -> Array:
+    """Positions of ``n`` of the coded ``rows``, which are distinct and in random order."""
+    model, embedding = goal.model, Embedding.weighted(goal.model, rows)
+    points = embedding.points(rows)
+    cover = Cover.of(points, CELLS)
+    if goal.name == "threshold":
+        shortlist, shares = _near_threshold(goal, rows, cover.room(points), max(CELLS, 2 * n))
+    else:
+        shortlist, shares = _over_region(cover, points, n)
+    places = np.vstack([points[shortlist], embedding.points(running)]) / cover.taper_length()
+    require_memory(
+        len(places) * CELLS * (_MATRICES * len(goal.targets) + _MATRICES),
+        f"Planning {n + len(running):,} runs",
+        "Ask for fewer at a time.",
+    )
+    by_target = list(zip(*loadings_by_block(model, [rows[shortlist], running]), strict=True))
+    reductions = [_reduction(goal, t, by_target[t], places, shares) for t in goal.targets]
+    return np.asarray(shortlist[_choose(reductions, places, len(shortlist), n)])
+
+
+def _over_region(cover: Cover, points: Array, n: int) -> tuple[Array, Array]:
+    """The rows that may be picked, and the shares of the region that the first ones stand for."""
+    members = cover.members()
+    others = cover.landmarks if 2 * n <= CELLS else Cover.of(points, 2 * n).members()
+    shortlist = np.concatenate([members, np.setdiff1d(others, members)])
+    return shortlist, np.bincount(cover.cells, cover.room(points))
+
+
+def _near_threshold(goal: Goal, rows: Array, room: Array, size: int) -> tuple[Array, Array]:
+    """The same for the part that may lie on the wrong side, by priority sampling."""
+    belief = goal.belief(rows)
+    with np.errstate(divide="ignore", invalid="ignore"):
+        margin = np.abs(belief.mean - goal.level) / np.sqrt(belief.variance)
+    wrong = room * np.fmax(stdtr(_TAIL_FREEDOM, -margin), 1e-100)
+    priority = wrong / ((mix(row_hashes(rows)) >> np.uint64(11)) + 1.0) * 2**53
+    order = np.argsort(-priority, kind="stable")
+    least = priority[order[CELLS]] if len(rows) > CELLS else 0.0
+    shares = np.maximum(wrong[order[:CELLS]], least)
+    return order[:size], shares / shares.sum()
+
+
+def _reduction(
+    goal: Goal, target: int, blocks: Sequence[Loadings], places: Array, shares: Array
+) -> VarianceReduction:
+    """The first places stand for the region, and have ``shares`` of it."""
+    covariance = ErrorCovariance.of(places, stacked(blocks))
+    if goal.name == "threshold":  # the edge moves by the error relative to its own size
+        own = covariance.loadings[:, : len(shares)]
+        shares = shares / column_dots(own, own)
+    elif goal.model._ensembles[target].outcome.log:  # an error in log y matters in proportion to y
+        centre = join_moments([block.moments for block in blocks]).centre[: len(shares)]
+        shares = shares * np.exp(2 * (centre - centre.max()))
+    return VarianceReduction(covariance, shares)
+
+
+def stacked(blocks: Sequence[Loadings]) -> Array:
+    """The loadings of the model variance and the bias, for all the blocks' rows."""
+    return np.block([[block.model for block in blocks], [block.bias for block in blocks]])
+
+
+def _choose(reductions: Sequence[VarianceReduction], places: Array, n_free: int, n: int) -> Array:
+    """``n`` of the first ``n_free`` places, one after another, once the others are measured."""
+
+    def gains() -> Array:
+        found = np.sum([reduction.gains() for reduction in reductions], axis=0)
+        return np.asarray(np.log(np.maximum(found, 1e-300)))
+
+    pending = list(range(n_free, len(places)))
+    taken = pending.copy()
+    for turn in range(min(len(pending) + n, MAX_CONDITIONED)):
+        if turn >= len(pending):
+            scores = gains()
+            scores[taken] = -np.inf
+            taken.append(int(np.argmax(scores)))
+        for reduction in reductions:
+            reduction.measure(taken[turn])
+        report("Choosing", turn + 1, len(pending) + n)
+    return spread(places, gains(), taken, len(pending) + n)[len(pending) :]

@@ -1,0 +1,162 @@
+"""Runs that are expected to improve most on the best one so far.
+
+References
+----------
+Jones, Schonlau and Welch (1998), Efficient global optimization of expensive black-box functions.
+"""
+
+from dataclasses import dataclass, fields
+
+import numpy as np
+from scipy.special import erfcx, ndtr
+
+from elmvar.data.columns import TEXT
+from elmvar.estimators.across_rows import loadings_by_block
+from elmvar.estimators.base import join_moments
+from elmvar.explanation.background import keeps_rows, training_rows
+from elmvar.linalg.backend import Array
+from elmvar.linalg.design import MAX_CONDITIONED, Cover, ErrorCovariance, spread
+from elmvar.models.exact import ExactEnsemble
+from elmvar.progress import report
+from elmvar.selection.embedding import Embedding
+from elmvar.selection.exploring import CELLS, stacked
+from elmvar.selection.goal import Goal
+
+_MARGIN = 0.05  # a run so far outside the region, as a share of its width, still counts as in it
+_LOWEST_Z = -1e4  # further down, the improvement is lost in rounding error
+
+
+def log_expected_improvement(gain: Array, std: Array) -> Array:
+    """log E[max(g, 0)] for g ~ N(gain, std²). As a logarithm, it has a slope even where tiny."""
+    z = np.clip(gain / std, _LOWEST_Z, None)
+    above, below = np.maximum(z, 0), np.minimum(z, 0)
+    hopeful = np.log(above * ndtr(above) + np.exp(-(above**2) / 2) / np.sqrt(2 * np.pi))
+    mills = np.sqrt(np.pi / 2) * erfcx(-below / np.sqrt(2))  # Φ(z) / φ(z)
+    remote = np.log1p(below * mills) - below**2 / 2 - np.log(2 * np.pi) / 2
+    return np.asarray(np.log(std) + np.where(z > 0, hopeful, remote))
+
+
+@dataclass(frozen=True)
+class Options:
+    """Rows that could be run. The last axis of each array is theirs."""
+
+    rows: Array  # (d, n) coded
+    cost: Array  # the mean on the fitted scale, negated if the goal is a maximum
+    variance: Array
+    noise: Array
+    loadings: Array  # (k, n), where k is 0 if no run is planned beside another
+
+    def take(self, which: Array | slice) -> "Options":
+        return Options(*(getattr(self, field.name)[..., which] for field in fields(self)))
+
+    def __add__(self, other: "Options") -> "Options":
+        pairs = ((getattr(self, field.name), getattr(other, field.name)) for field in fields(self))
+        return Options(*(np.concatenate(pair, axis=-1) for pair in pairs))
+
+
+class Batch:
+    """Runs planned so far. Each is believed to come out as predicted, which needs no values."""
+
+    def __init__(self, goal: Goal, region: Array, running: Array, n: int) -> None:
+        """``region`` holds coded rows that span the region, in random order."""
+        self._goal, self._joint = goal, n + len(running) > 1
+        self._embedding = Embedding.plain(goal.model, region)
+        self._taper = Cover.of(self._embedding.points(region[:CELLS]), 5).taper_length()
+        self.known, self._best = self._incumbent(region)
+        self.planned = self.options(running if len(running) else region[:1]).take(
+            slice(len(running))
+        )
+        self._best = float(self.planned.cost.min(initial=self._best))
+
+    def options(self, rows: Array, joint: bool | None = None) -> Options:
+        goal, loadings = self._goal, np.zeros((0, len(rows)))
+        if self._joint if joint is None else joint:
+            blocks = [block[goal.targets[0]] for block in loadings_by_block(goal.model, [rows])]
+            belief = goal.believing(join_moments([block.moments for block in blocks]))
+            loadings = stacked(blocks)
+        else:
+            belief = goal.belief(rows)
+        cost = belief.mean if goal.name == "minimize" else -belief.mean
+        return Options(rows.T, cost, belief.variance, belief.noise, loadings)
+
+    def _incumbent(self, region: Array) -> tuple[Array, float]:
+        """The training rows within the region, best first, and the cost to improve on.
+
+        With noise, the best value seen is partly luck. So it is the predicted cost at the row
+        that is surest to be good, among the training rows and some of the region's.
+        """
+        model = self._goal.model
+        exact = exact_runs(self._goal)
+        known = exact if len(exact) or not keeps_rows(model) else training_rows(model)
+        known = known[_within(known, region, self._embedding)]
+        rows = known if len(exact) and len(known) else np.vstack([known, region[:CELLS]])
+        found = self.options(rows, joint=False)
+        best = float(found.cost[np.argmin(found.cost + np.sqrt(found.variance))])
+        return known[np.argsort(found.cost[: len(known)], kind="stable")], best
+
+    def places(self, options: Options) -> Array:
+        return np.asarray(self._embedding.points(options.rows.T) / self._taper)
+
+    def scores(self, options: Options) -> Array:
+        """The logarithm of each one's expected improvement, once the planned runs are made."""
+        variance, planned = options.variance, self.planned.take(slice(MAX_CONDITIONED))
+        if len(planned.cost) and len(options.loadings):
+            both = planned + options
+            covariance = ErrorCovariance(self.places(both), both.loadings)
+            variance = covariance.variance_given(planned.noise)
+        variance = np.maximum(variance, (np.finfo(float).eps * (abs(self._best) or 1)) ** 2)
+        # A noisy run resolves only part of the variance, so only that part can show a gain.
+        resolved = variance / np.sqrt(variance + options.noise)
+        return log_expected_improvement(self._best - options.cost, resolved)
+
+    def add(self, option: Options) -> None:
+        self.planned += option
+        self._best = min(self._best, float(option.cost[0]))
+
+    def choose(self, options: Options, n: int) -> Array:
+        """Positions of ``n`` more runs among ``options``, which hold none that is planned."""
+        before = self.planned
+        taken: list[int] = []
+        while len(taken) < n and len(self.planned.cost) < MAX_CONDITIONED:
+            scores = self.scores(options)
+            scores[taken] = -np.inf
+            taken.append(int(np.argmax(scores)))
+            self.add(options.take(np.array(taken[-1:])))
+            report("Choosing", len(taken), n)
+        if len(taken) == n:
+            return np.array(taken, dtype=int)
+        scores = np.append(self.scores(options), np.zeros(len(before.cost)))
+        earlier = list(range(len(options.cost), len(scores)))
+        places = self.places(options + before)
+        return spread(places, scores, earlier + taken, len(earlier) + n)[len(earlier) :]
+
+
+def optimise(goal: Goal, rows: Array, running: Array, n: int) -> Array:
+    """Positions of ``n`` of the coded ``rows``, which are distinct and in random order."""
+    batch = Batch(goal, rows, running, n)
+    alone = batch.options(rows, joint=False)
+    order = np.argsort(-batch.scores(alone), kind="stable")
+    if n + len(running) == 1:
+        return order[:1]
+    # The best rows may all stand together, so the best of each cell joins them.
+    cells = Cover.of(batch.places(alone), CELLS).cells
+    leaders = order[np.unique(cells[order], return_index=True)[1]]
+    shortlist = np.union1d(order[: max(CELLS, 2 * n)], leaders)
+    return np.asarray(shortlist[batch.choose(batch.options(rows[shortlist]), n)])
+
+
+def exact_runs(goal: Goal) -> Array:
+    """The coded rows whose values the model knows exactly: none, unless it has no noise."""
+    ensemble = goal.model._ensembles[goal.targets[0]]
+    if isinstance(ensemble, ExactEnsemble) and ensemble.coded is not None:
+        return ensemble.coded[:, :-1]
+    return np.zeros((0, goal.model.n_features_in_))
+
+
+def _within(rows: Array, region: Array, box: Embedding) -> Array:
+    """A good run outside the region is no reason to despair of the best one inside."""
+    reach = _MARGIN * (box.high - box.low)
+    inside = ~((rows < box.low - reach) | (rows > box.high + reach))
+    for column in np.flatnonzero(np.array(box.kinds) == TEXT):
+        inside[:, column] = np.isin(rows[:, column], region[:, column])
+    return np.asarray(inside.all(axis=1))

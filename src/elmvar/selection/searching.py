@@ -1,0 +1,112 @@
+"""Search a space for the runs with the most expected improvement. Points lie in the unit cube."""
+
+import numpy as np
+from scipy.optimize import minimize
+
+from elmvar.data.space import Levels, Range, Space
+from elmvar.linalg.backend import Array
+from elmvar.linalg.hashing import row_hashes
+from elmvar.progress import report
+from elmvar.selection.goal import Goal
+from elmvar.selection.optimising import Batch, exact_runs
+
+_BEST_RUNS = 4  # a narrow peak of improvement lies beside a good run, where no even sample lands
+_NEAR_POINTS = 256
+_NEAR_STEPS = (0.003, 0.3)  # their distances from those runs, as shares of each range
+_POLISHED_PICKS = 16  # later picks of a batch gain little from more than the sample
+_STARTS = 4
+_APART = 0.15  # between starts, in some input, so that they climb different peaks
+_EVALUATIONS = 10
+_STEP = 1e-4  # of the finite differences: the variance is not accurate enough for less
+
+
+def search(
+    goal: Goal, space: Space, sample: Array, running: Array, n: int, rng: np.random.Generator
+) -> Array:
+    """``n`` points (n, d), given an even ``sample`` of at least so many that may be run."""
+    batch = Batch(goal, space.coded(sample), running, n)
+    used = np.vstack([running, exact_runs(goal)])
+    unit = np.vstack([sample, _around(_unit(space, batch.known[:_BEST_RUNS]), space, rng)])
+    unit = unit[fresh(space.coded(unit), used)]
+    pool, picks = batch.options(space.coded(unit)), []
+    for turn in range(min(n, _POLISHED_PICKS)):
+        scores = batch.scores(pool)
+        climbed = _climb(batch, space, _starts(unit, scores))
+        climbed = climbed[fresh(space.coded(climbed), np.vstack([used, pool.rows.T]))]
+        if len(climbed):
+            peaks = batch.options(space.coded(climbed))
+            unit, pool = np.vstack([unit, climbed]), pool + peaks
+            scores = np.append(scores, batch.scores(peaks))
+        best = np.arange(len(unit)) == np.argmax(scores)
+        picks.append(unit[best])
+        batch.add(pool.take(best))
+        used = np.vstack([used, space.coded(unit[best])])
+        unit, pool = unit[~best], pool.take(~best)
+        report("Choosing", turn + 1, n)
+    return np.vstack([*picks, unit[batch.choose(pool, n - len(picks))]])
+
+
+def fresh(rows: Array, used: Array) -> Array:
+    """Positions of the distinct ``rows`` that are not ``used``, shuffled by what they hold."""
+    hashes, positions = np.unique(row_hashes(rows), return_index=True)
+    return np.asarray(positions[~np.isin(hashes, row_hashes(used))])
+
+
+def _unit(space: Space, rows: Array) -> Array:
+    """The points whose coded rows are nearest to ``rows``."""
+    unit = np.empty(rows.shape)
+    for index, (dimension, codes) in enumerate(zip(space.dimensions, rows.T, strict=True)):
+        if isinstance(dimension, Range):
+            unit[:, index] = (codes - dimension.low) / (dimension.high - dimension.low)
+        elif isinstance(dimension, Levels):
+            nearest = np.abs(codes[:, None] - dimension.codes).argmin(axis=1)
+            unit[:, index] = (nearest + 0.5) / len(dimension.codes)
+    return np.nan_to_num(unit, nan=0.5)
+
+
+def _is_range(space: Space) -> Array:
+    return np.array([isinstance(dimension, Range) for dimension in space.dimensions])
+
+
+def _around(centres: Array, space: Space, rng: np.random.Generator) -> Array:
+    """Points at many distances from ``centres``. About one level changes in each."""
+    points = np.repeat(centres, _NEAR_POINTS // _BEST_RUNS, axis=0)
+    steps = np.geomspace(*_NEAR_STEPS, len(points))[rng.permutation(len(points)), None]
+    moved = np.clip(points + steps * rng.normal(size=points.shape), 0, 1)
+    is_range = _is_range(space)
+    changes = rng.random(points.shape) < 1 / (1 + np.sum(~is_range))
+    return np.where(is_range, moved, np.where(changes, rng.random(points.shape), points))
+
+
+def _starts(unit: Array, scores: Array) -> Array:
+    starts: list[Array] = []
+    while len(unit) and len(starts) < _STARTS:
+        starts.append(unit[np.argmax(scores)])
+        apart = np.abs(unit - starts[-1]).max(axis=1) > _APART
+        unit, scores = unit[apart], scores[apart]
+    return np.array(starts)
+
+
+def _climb(batch: Batch, space: Space, starts: Array) -> Array:
+    """L-BFGS along the ranges from all the starts at once, so that each step is one prediction."""
+    free = np.flatnonzero(_is_range(space))
+    if not len(free):
+        return starts
+    nudges = np.vstack([np.zeros(starts.shape[1]), np.eye(starts.shape[1])[free]])[:, None]
+    best, best_scores = starts.copy(), np.full(len(starts), -np.inf)
+
+    def loss(x: Array) -> tuple[float, Array]:
+        points = starts.copy()
+        points[:, free] = x.reshape(len(starts), -1) * _APART
+        steps = np.where(points < 0.5, _STEP, -_STEP)  # inwards
+        rows = space.coded((points + nudges * steps).reshape(-1, starts.shape[1]))
+        scores = batch.scores(batch.options(rows)).reshape(len(nudges), -1)
+        better = scores[0] > best_scores
+        best[better], best_scores[better] = points[better], scores[0, better]
+        slopes = (scores[1:] - scores[0]).T / steps[:, free]
+        return -float(scores[0].sum()), -_APART * slopes.ravel()
+
+    # The first step has unit length, so the unit is made the distance between peaks.
+    x, options = starts[:, free].ravel() / _APART, {"maxfun": _EVALUATIONS, "maxls": 5}
+    minimize(loss, x, jac=True, bounds=[(0, 1 / _APART)] * len(x), options=options, tol=1e-4)
+    return best
