@@ -102,7 +102,7 @@ class Updatable(Model):
         for target, entries in zip(summary["targets"], targets, strict=True):
             target |= entries
         self._adopt(self._layout, ensembles, summary, background)
-        self._notes = notes
+        self._notes, self._importances = notes, None  # which would keep the old model alive
         return self
 
     def _pooled_training(self, seen: Survey, target: int) -> dict[str, Any]:
