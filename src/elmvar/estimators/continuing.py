@@ -16,11 +16,12 @@ from elmvar.models.blend import BlendedEnsemble
 from elmvar.models.exact import ExactEnsemble
 from elmvar.models.recalibration import Trial
 from elmvar.models.update import NewRows, update_regressor
-from elmvar.terms.search import TUNING_ROWS, Search
+from elmvar.terms.search import Search
 from elmvar.terms.term import TuningData
 from elmvar.validation.rows import LeaveOneOut
 
 _JUDGED_ROWS = 50  # fewer say too little about the model
+_SEARCHED_ROWS = 2000
 _CLEAR_GAIN = 0.25  # of the squared error, which a refit must promise
 _LOW_COVERAGE = 0.75  # of the 90% intervals: over three standard errors short, in so many rows
 
@@ -116,7 +117,7 @@ class Continuable(Recalibratable):
 
 
 def _cautions(name: str, before: Trial, ensemble: BlendedEnsemble, by_row: bool) -> list[str]:
-    rows = before.rows.take(slice(TUNING_ROWS))
+    rows = before.rows.take(slice(_SEARCHED_ROWS))
     if rows.effective_n < _JUDGED_ROWS:
         return []
     cautions, familiar = [], before.take(~before.moments.extrapolating)
