@@ -9,8 +9,8 @@ import numpy as np
 from elmvar.data.preprocessor import Preprocessor
 from elmvar.data.sample import Population, SampledRows, sample_rows
 from elmvar.data.sources import Chunk, Source
-from elmvar.data.survey import Survey
-from elmvar.linalg.backend import Array, beside, to_host
+from elmvar.data.survey import Survey, survey
+from elmvar.linalg.backend import Array, HostOnly, beside, to_host
 from elmvar.linalg.factors import Gram
 from elmvar.linalg.layer import Basis
 from elmvar.linalg.memory import block_rows
@@ -25,9 +25,21 @@ _CELL_ROWS = 256  # of a chunk, or a local member's cell has too few for BLAS
 
 
 class TargetEditor(Protocol):
-    """Replaces targets that are not to be fitted as they stand, such as outliers."""
+    """Replaces targets that are not to be fitted as they stand, such as outliers.
+
+    The chunk holds one target, and ``y`` is that target as earlier editors left it.
+    """
 
     def edit(self, chunk: Chunk, y: Array) -> Array: ...
+
+
+@dataclass(frozen=True)
+class _InTurn(HostOnly):
+    first: TargetEditor
+    second: TargetEditor
+
+    def edit(self, chunk: Chunk, y: Array) -> Array:
+        return self.second.edit(chunk, self.first.edit(chunk, y))
 
 
 @dataclass(frozen=True)
@@ -41,11 +53,12 @@ class TrainingRows:
     editor: TargetEditor | None = None
 
     @staticmethod
-    def of(source: Source, survey: Survey, settings: Settings, target: int) -> "TrainingRows":
-        rows, population = sample_rows(survey, target, settings.text, settings.seed)
-        ranges = np.array([survey.lowest, survey.highest])[:, : survey.n_inputs]
+    def of(source: Source, seen: Survey, settings: Settings, target: int) -> "TrainingRows":
+        rows, population = sample_rows(seen, target, settings.text, settings.seed)
+        ranges = np.array([seen.lowest, seen.highest])[:, : seen.n_inputs]
         beyond = None if population.complete else source
-        return TrainingRows(rows, ranges, choose_splitter(rows), population, beyond, target)
+        splitter = choose_splitter(rows, settings)
+        return TrainingRows(rows, ranges, splitter, population, beyond, target)
 
     def only(self, rows: SampledRows, ranges: Array | None = None) -> "TrainingRows":
         """As if there were no other rows than these, of the sample."""
@@ -53,6 +66,23 @@ class TrainingRows:
             ranges = np.array([np.fmin.reduce(rows.X), np.fmax.reduce(rows.X)])
         population = replace(self.population, complete=True, n_distinct=len(rows))
         return TrainingRows(rows, ranges, self.splitter.on(rows), population)
+
+    def edited(self, rows: SampledRows, editor: TargetEditor) -> "TrainingRows":
+        """With ``editor`` after any earlier one. ``rows`` is the sample as it leaves them."""
+        editors = editor if self.editor is None else _InTurn(self.editor, editor)
+        return replace(self, rows=rows, editor=editors)
+
+    def up_to(self, most: int, sampled: SampledRows, preprocessor: Preprocessor) -> SampledRows:
+        """A larger sample than ``sampled``, and standardised as it is, if there are more rows."""
+        if self.source is None:
+            return sampled
+        seen = survey(self.source, sampled.X.shape[1] + 1, most, with_targets=True)
+        rows, population = sample_rows(seen, self.target, (), 0)
+        y, weight = rows.y, rows.weight * population.unit / self.population.unit
+        if self.editor:
+            chunks = rows.as_chunk().split(_CACHED_ROWS)
+            y = np.concatenate([self.editor.edit(chunk, chunk.y[:, 0]) for chunk in chunks])
+        return replace(rows, y=preprocessor.standardise(y), weight=weight)
 
     def grams(self, bases: Sequence[Basis], data: TuningData) -> list[list[Gram]]:
         """Each basis's Gram matrices over all the rows."""
@@ -86,7 +116,7 @@ def _summarise_grams(state: _GramPass, chunk: Chunk) -> list[list[Gram]]:
         host = host.take(host.weight > 0)
     y = host.y[:, state.target]
     if state.editor:
-        y = state.editor.edit(host, y)
+        y = state.editor.edit(host.of_target(state.target), y)
     inputs = beside(state.preprocessor.scaling.apply(host.X).inputs, chunk.X)
     y = beside(state.preprocessor.standardise(y)[None], chunk.X)
     weight = None if host.weight is None else beside(host.weight, chunk.X)

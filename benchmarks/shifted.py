@@ -1,0 +1,92 @@
+"""ELMRegressor against the best peer on real tasks whose test rows are new places or later times.
+
+python benchmarks/shifted.py DATA_FOLDER [--effort normal] [--seed 0] [--only a,b] [--plain]
+
+The folder holds NAME.train.csv, NAME.test.csv, tasks.json and peer_scores.csv. ``--plain`` leaves
+out the settings for places and times.
+"""
+
+import argparse
+import json
+import time
+import warnings
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import polars as pl
+from accuracy import FLOOR
+from scipy.stats import gmean
+
+from elmvar import ELMRegressor
+from elmvar.metrics import coverage, interval_score
+
+
+def best_peers(folder: Path) -> dict[str, tuple[float, float]]:
+    """Each task's least interval score and RMSE.
+
+    Intervals narrower than their own RMSE can hold only if a bias happens to recur. They do not count.
+    """
+    peers = pl.read_csv(folder / "peer_scores.csv")
+    sound = pl.col("winkler90").filter(pl.col("width90") > pl.col("rmse"))
+    best = peers.group_by("dataset").agg(sound.min(), pl.col("rmse").min())
+    return {name: (score, rmse) for name, score, rmse in best.rows()}
+
+
+def run(folder: Path, name: str, task: dict[str, Any], arguments: argparse.Namespace) -> list[Any]:
+    """Whether it is a forecast, and the interval score, RMSE, coverage and CPU seconds."""
+    train, test = (
+        pl.read_csv(folder / f"{name}.{part}.csv", try_parse_dates=True, infer_schema_length=None)
+        for part in ("train", "test")
+    )
+    later = bool(task["time"]) and test[task["time"]].min() > train[task["time"]].max()
+    inputs = [column for column in train.columns if column not in (task["target"], task["group"])]
+    model = ELMRegressor(effort=arguments.effort, random_state=arguments.seed)
+    if not arguments.plain:
+        model.set_params(coordinates=task["coordinates"], lonlat=task["lonlat"])
+        model.set_params(time=task["time"] if later else None)
+    groups = train[task["group"]] if task["group"] and not later else None
+    start = time.process_time()
+    model.fit(train[inputs], train[task["target"]], groups=groups)
+    found, y = model.predict_distribution(test[inputs]), test[task["target"]].to_numpy()
+    lower, upper = found.interval(0.9)
+    if arguments.verbose:
+        print(json.dumps(model.summary_["targets"][0]))
+    rmse = np.sqrt(np.mean((y - found.mean) ** 2))
+    scores = interval_score(y, lower, upper, 0.9), rmse, coverage(y, lower, upper)
+    return [later, *scores, time.process_time() - start]
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("folder", type=Path)
+    parser.add_argument("--effort", default="normal")
+    parser.add_argument("--seed", type=int, default=0)
+    parser.add_argument("--only", type=lambda text: text.split(","))
+    parser.add_argument("--plain", action="store_true")
+    parser.add_argument("--verbose", action="store_true", help="show what each fit chose")
+    arguments = parser.parse_args()
+    warnings.simplefilter("ignore")
+    tasks, peers = (
+        json.loads((arguments.folder / "tasks.json").read_text()),
+        best_peers(arguments.folder),
+    )
+    results: dict[str, list[list[float]]] = {"New places": [], "Later times": []}
+    print("| Task | Interval score | RMSE | Coverage | CPU seconds |\n|---|---|---|---|---|")
+    for name in arguments.only or tasks:
+        later, score, rmse, held, seconds = run(arguments.folder, name, tasks[name], arguments)
+        score, rmse = score / peers[name][0], rmse / peers[name][1]
+        results["Later times" if later else "New places"].append([score, rmse, held])
+        print(f"| {name} | {score:.2f} | {rmse:.2f} | {held:.2f} | {seconds:.0f} |", flush=True)
+    for kind, rows in results.items():
+        if rows:
+            score, rmse, held = np.transpose(rows)
+            means = gmean(np.maximum([score, rmse], FLOOR), axis=1)
+            print(
+                f"{kind}: interval score {means[0]:.3f}, RMSE {means[1]:.3f}, worst interval "
+                f"score {score.max():.2f}, least coverage {held.min():.2f}"
+            )
+
+
+if __name__ == "__main__":
+    main()

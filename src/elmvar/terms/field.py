@@ -1,0 +1,63 @@
+"""A field in space, or in space and time, kriged from the training sites over a drift."""
+
+from dataclasses import dataclass, replace
+from typing import Self
+
+import numpy as np
+
+from elmvar.data.places import Places
+from elmvar.data.scaling import Features
+from elmvar.linalg.backend import Array
+from elmvar.linalg.local_kriging import Sites, merge_repeats
+from elmvar.terms.drift import Drift
+from elmvar.terms.residual import Correction, ResidualTerm
+
+MOST_SITES = 400_000  # some 20 MB of model
+
+
+@dataclass(frozen=True)
+class Field(ResidualTerm):
+    """It predicts drift + mean + Σ wⱼ·valueⱼ. Without a drift of its own, the centre is one."""
+
+    places: Places
+    sites: Sites
+    values: Array  # (sites,) the target, less the drift and the mean
+    mean: float
+    nugget: float  # the noise variance that the sites' covariance was fitted with
+    reach: float  # farther than this from every site, a row is unlike the training rows
+    drift: Drift | None
+
+    @property
+    def columns(self) -> tuple[int, ...]:
+        date = self.places.date
+        return self.places.columns + (() if date is None else (date,))
+
+    def correction(self, X: Array, features: Features, centre: Array) -> Correction:
+        found = self.sites.neighbours(self._points(X))
+        shift = self.mean + found.weights @ self.values
+        if self.drift:
+            shift += self.drift.value(X, features, centre) - centre
+        # As leverage, the kriging variance grows and shrinks with the noise, as in real fields.
+        leverage = found.variance / self.nugget
+        return Correction(shift, np.zeros(len(X)), leverage, found.distance > self.reach)
+
+    def loadings(self, X: Array, features: Features, centre: Array) -> Array:
+        points = self._points(X)
+        return self.sites.loadings(points, self.sites.neighbours(points).weights)
+
+    def updated(
+        self, X: Array, features: Features, errors: Array, weight: Array, noise: Array
+    ) -> Self:
+        known = self.places.known(X)
+        new = self._points(X[known])
+        values = errors[known] + self.sites.neighbours(new).weights @ self.values
+        points, precision, average = merge_repeats(
+            np.vstack([self.sites.points, new]),
+            np.append(1 / self.sites.noise, weight[known] / self.nugget),
+        )
+        kept = slice(MOST_SITES)  # they are in the order of their hashes, which is random
+        sites = replace(self.sites, points=points[kept], noise=1 / precision[kept])
+        return replace(self, sites=sites, values=(average @ np.append(self.values, values))[kept])
+
+    def _points(self, X: Array) -> Array:
+        return self.sites.covariance.stretch(self.places.points(X))
