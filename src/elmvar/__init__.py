@@ -15,7 +15,7 @@ if TYPE_CHECKING:
     from elmvar.explanation.shapley import Explanation, explain
     from elmvar.explanation.sobol import Sensitivity, sensitivity
     from elmvar.prediction import Prediction
-    from elmvar.selection import suggest
+    from elmvar.selection import propose, suggest
 
 __version__ = "0.1.0"
 __all__ = [
@@ -31,6 +31,7 @@ __all__ = [
     "init",
     "load",
     "metrics",
+    "propose",
     "sensitivity",
     "suggest",
 ]
@@ -45,6 +46,7 @@ _HOMES = {
     "Sensitivity": "explanation.sobol",
     "explain": "explanation.shapley",
     "load": "estimators.loading",
+    "propose": "selection",
     "sensitivity": "explanation.sobol",
     "suggest": "selection",
 }

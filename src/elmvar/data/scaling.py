@@ -4,7 +4,7 @@ The features are, in order: each numeric signal standardised, indicators of cate
 and each numeric signal again by rank.
 """
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 import numpy as np
 
@@ -13,7 +13,7 @@ from elmvar.linalg.backend import Array, HostOnly
 INDICATOR = 1.5  # a change of category is about as large a step as one in a standardised number
 RANK_SPAN = 12**0.5  # ranks spread over this width have unit variance
 _CLIP_MARGIN = 1.0  # a signal saturates this many times its range beyond its ends
-_FLAG_MARGIN = 0.05  # so far beyond the ends, a row is still like the training rows
+FLAG_MARGIN = 0.05  # so far beyond the ends, a row is still like the training rows
 _DEEPEST_HOLE = 2.0  # in ranges: between the data, novelty stops growing here
 # Multiples of a column's effect. Not knowing a value costs 1, and the effect is itself uncertain.
 UNKNOWN_VALUE, _UNKNOWN_LEVEL = 2.0, 1.5
@@ -43,6 +43,8 @@ class Signal:
     holes: Array  # (k, 2) standardised stretches with no rows, each wider than the data itself
     gap_novelty: float = UNKNOWN_VALUE  # what a gap adds to the bias, in this signal's effects
     gap_noise: float = 0.0  # and what it adds to the noise of the standardised target
+    # (k, 2) standardised stretches that were new to the first fit, and that updates have learnt
+    later: Array = field(default_factory=lambda: np.zeros((0, 2)))
 
     def standardised(self, X: Array) -> Array:
         values = X[:, self.column]
@@ -65,6 +67,7 @@ class Category:
     rare: Array  # sorted codes of the others that training saw
     stand_in: int  # the indicator for other levels: one after the last, or else the commonest
     open_ended: bool  # so many levels were seen just once that a new one is nothing unusual
+    later: Array = field(default_factory=lambda: np.zeros(0))  # codes that updates have learnt
 
     @property
     def size(self) -> int:
@@ -127,9 +130,11 @@ class Scaling(HostOnly):
             for low, high in signal.holes:
                 depth = np.minimum(values - low, high - values) / span
                 beyond += np.clip(depth, 0, _DEEPEST_HOLE) * ~gaps
+            for low, high in signal.later:
+                beyond = np.minimum(np.abs(beyond), np.abs(values - values.clip(low, high)) / span)
             away = np.flatnonzero(beyond)
             novelty[index, away] = (RANK_SPAN * np.log1p(beyond[away] ** 2)) ** 2
-            unfamiliar[away] |= np.abs(beyond[away]) > _FLAG_MARGIN
+            unfamiliar[away] |= np.abs(beyond[away]) > FLAG_MARGIN
             novelty[index, gaps] = signal.gap_novelty
             gap_noise[gaps] += signal.gap_noise
             if signal.gaps:
@@ -142,6 +147,7 @@ class Scaling(HostOnly):
             known = np.isin(codes, category.levels)
             position = np.where(known, np.searchsorted(category.levels, codes), category.stand_in)
             inputs[row + position, np.arange(n)] = INDICATOR
+            known |= np.isin(codes, category.later)
             new = ~known & ~np.isin(codes, category.rare) & (not category.open_ended)
             novelty[index] = _UNKNOWN_LEVEL * (1 + new) * ~known
             unfamiliar |= new

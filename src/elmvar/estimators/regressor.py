@@ -11,9 +11,10 @@ from elmvar.checks import check_choice, check_count, check_number
 from elmvar.data.batches import Batch
 from elmvar.data.columns import DATE, TEXT
 from elmvar.data.layout import Layout
+from elmvar.data.sources import Source
 from elmvar.data.survey import Survey, survey
 from elmvar.data.suspects import suspicious_values
-from elmvar.estimators.base import Estimator
+from elmvar.estimators.continuing import Continuable
 from elmvar.linalg.workers import one_blas_thread
 from elmvar.models.exact import ExactEnsemble
 from elmvar.models.exact_fit import fit_exact
@@ -28,7 +29,7 @@ _FEW_ROWS = 20
 _FAR_OUT = 30  # widths of the middle 80% of the targets
 
 
-class ELMRegressor(Estimator):
+class ELMRegressor(Continuable):
     """Regression with calibrated intervals, and nothing to tune.
 
     It takes arrays and pandas or polars frames in raw units, with text, boolean and date columns
@@ -130,7 +131,9 @@ class ELMRegressor(Estimator):
         −1 where the truth is below y, +1 where it is above, and 0 where y is exact.
         """
         given = Batch(X, y, sample_weight, groups, y_std, censored)
-        source, layout = self._open(given, numeric_only=False)
+        return self._fit(*self._open(given, numeric_only=False))
+
+    def _fit(self, source: Source, layout: Layout) -> Self:
         settings, names = self._settings(layout, source.workers), layout.target_names
         bounds = self._bounds(len(names))
         with one_blas_thread():

@@ -20,6 +20,7 @@ from elmvar.uncertainty.distribution import Outcome
 from elmvar.uncertainty.domain import ApplicabilityDomain
 from elmvar.uncertainty.moments import Loadings, Moments
 from elmvar.uncertainty.noise import EnsembleMoments, NoiseModel, confidence_variance
+from elmvar.uncertainty.recalibration import TrackRecord
 
 _BIAS_PROBES = 128
 
@@ -49,6 +50,8 @@ class BlendedEnsemble:
     outcome: Outcome
     inflation: float = 1.0  # of the noise and bias variances, from calibration
     residual_terms: tuple[ResidualTerm, ...] = ()
+    weight_unit: float | None = None  # the raw weight of one independent row; format 1 lacks it
+    track: TrackRecord | None = None  # of the updates' errors
 
     @property
     def scaling(self) -> Scaling:

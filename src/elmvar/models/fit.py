@@ -47,4 +47,5 @@ def fit_regressor(
         terms.append(replace(term, members=members, sketches=tuple(islice(sketches, count))))
         sizes = {"weight": term.weight, "members": count, "alpha": fit.alpha}
         families.append(fit.term.description | sizes)
-    return RegressorResult(replace(ensemble, terms=tuple(terms)), families, held_out)
+    ensemble = replace(ensemble, terms=tuple(terms), weight_unit=training.population.unit)
+    return RegressorResult(ensemble, families, held_out)

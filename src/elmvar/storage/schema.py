@@ -14,23 +14,26 @@ from elmvar.data.layout import Layout
 from elmvar.data.preprocessor import Preprocessor
 from elmvar.data.scaling import Category, Scaling, Signal
 from elmvar.linalg.backend import Array
+from elmvar.linalg.factors import Triangle
 from elmvar.linalg.layer import Layer, Partition
 from elmvar.linalg.network import Embedding, Network
 from elmvar.linalg.quadratic import QuadraticForm, TriangularForm
 from elmvar.linalg.ridge import Member
 from elmvar.linalg.sketch import Sketch
 from elmvar.models.blend import BlendedEnsemble, FittedTerm
-from elmvar.models.classic import ClassicEnsemble, SamplingVariance
+from elmvar.models.classic import ClassicEnsemble, ClassicHistory, SamplingVariance
 from elmvar.models.classifier import ClassEnsemble
 from elmvar.models.exact import ExactEnsemble, Runs
 from elmvar.models.interpolant import Covariance, Interpolant, Patch, Warp
 from elmvar.terms.classes import ClassTerm
+from elmvar.terms.frontier import Frontier, Ramps
 from elmvar.terms.kernel import Kernel
 from elmvar.terms.neighbours import Neighbours
 from elmvar.uncertainty.distribution import ErrorShape, Outcome
 from elmvar.uncertainty.domain import ApplicabilityDomain
 from elmvar.uncertainty.noise import NoiseModel
 from elmvar.uncertainty.probabilities import HeldOutScores, Link
+from elmvar.uncertainty.recalibration import Bias, TrackRecord
 
 RECORDS: dict[str, tuple[type, str]] = {
     "columns": (Layout, "names kinds zones target_names flat numeric_only duration_unit untyped"),
@@ -38,13 +41,13 @@ RECORDS: dict[str, tuple[type, str]] = {
     "scaling": (Scaling, "signals categories constants"),
     "signal": (
         Signal,
-        "column cycle pivot width centre spread knots ranks gaps holes gap_novelty gap_noise",
+        "column cycle pivot width centre spread knots ranks gaps holes gap_novelty gap_noise later",
     ),
-    "category": (Category, "column levels rare stand_in open_ended"),
+    "category": (Category, "column levels rare stand_in open_ended later"),
     "blend": (
         BlendedEnsemble,
         "preprocessor terms tuned_leverage design_effect noise domain outcome inflation "
-        "residual_terms",
+        "residual_terms weight_unit track",
     ),
     "term": (FittedTerm, "weight members sketches leverage_weight"),
     "member": (Member, "basis=layer output_weights whitening shrinkage"),
@@ -72,7 +75,16 @@ RECORDS: dict[str, tuple[type, str]] = {
     "interpolant": (Interpolant, "kernel warp nugget"),
     "covariance": (Covariance, "rotation lengths smoothness owners shares"),
     "warp": (Warp, "origin sign log top"),
-    "classic": (ClassicEnsemble, "members variance lowest highest outcome"),
+    "classic": (ClassicEnsemble, "members variance lowest highest outcome history bias"),
+    "classic history": (
+        ClassicHistory,
+        "factors n_rows form noise residual_squares held_out_squares unscaled",
+    ),
+    "triangle": (Triangle, "matrix n_neurons"),
+    "bias": (Bias, "offset gain variance"),
+    "track record": (TrackRecord, "outcome scores weight"),
+    "frontier": (Frontier, "member freed"),
+    "ramps": (Ramps, "columns starts ends"),
     "sampling variance": (SamplingVariance, "form pairs diagonal own noise tolerance"),
     "eigenpairs": (QuadraticForm, "values vectors"),
     "bands": (TriangularForm, "bands scale"),

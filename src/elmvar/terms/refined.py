@@ -40,7 +40,7 @@ def tune(
         errors = outputs - y[rows][..., None, :]
         return errors[..., 0, :] ** 2, errors
 
-    networks, folds = refine(data, pilot.effects, squared_error, 1, settings.budgets, rng)
+    networks, _, folds = refine(data, pilot.effects, squared_error, 1, settings.budgets, rng)
     description = {"name": "refined", "neurons": networks[0].n_neurons - 1, "cells": 1}
     return [RefinedTerm(networks, description | {"activation": "silu", "slope": 1.0}, folds=folds)]
 
@@ -52,8 +52,8 @@ def refine(
     n_outputs: int,
     budget: Budget,
     rng: np.random.Generator,
-) -> tuple[list[Network], list[Array]]:
-    """The trained bases, and for each a mask of the rows that it has not seen."""
+) -> tuple[list[Network], list[Array], list[Array]]:
+    """The trained bases, their output weights, and for each a mask of the rows that it has not seen."""
     n, scaling = len(data.rows), data.preprocessor.scaling
     # Rounded, or the last digits of the search would set the training on another path.
     relevance = np.round((effects / max(effects.max(), 1e-30)) ** 0.25, 1)
@@ -71,7 +71,8 @@ def refine(
     splits = data.splitter.splits(data.rows) * budget.networks
     embedded, gains = embedding.apply(data.inputs), gains / np.sqrt(np.mean(gains**2))
     trained = train(embedded, gains, loss, n_outputs, data.rows.weight, splits, schedule, rng)
-    return [Network(embedding, layers[:-1]) for layers in trained], [test for _, test in splits]
+    networks = [Network(embedding, layers[:-1]) for layers in trained]
+    return networks, [layers[-1] for layers in trained], [test for _, test in splits]
 
 
 @dataclass(frozen=True)
