@@ -49,6 +49,12 @@ FILES = {
         + lines(" 2019  {day}  {}  {}#  {}").replace("55.5\n", "55.5*  Provisional, see 2\n"),
         "such as 'Provisional, see 2' in line 5",
     ),
+    "bare legend": ("temp,rh,y\n" + lines("{},{},{}") + "Legend\nM,Missing\n\n2024\n", "'Legend'"),
+    "padded note": ("temp,rh,y\n" + lines("{},{},{}") + "Values are hourly,,\n", "'Values are"),
+    "interruption": (
+        "temp rh y\n" + lines("{} {} {}").replace("\n23.5", "\nSite Closed\n23.5"),
+        "line 5: 'Site Closed'",
+    ),
     "marks": ("temp,rh,y\n" + lines("{}(p),{} *,{}"), "ignored a mark on 8 numbers"),
 }
 
@@ -65,6 +71,24 @@ def test_the_whole_table_is_read_with_a_note(understand, name):
 def test_a_damaged_last_row_is_no_remark(understand, last):
     with pytest.raises(ValueError, match=r"line 1[01]"):
         understand("x,name,y\n" + lines("{0},a,{2}") + last + "\n")
+
+
+@pytest.mark.parametrize(
+    ("cell", "remark"),
+    [
+        ("{0} ± 0.2", "have '± 0.2' after the number"),
+        ("2018-W0{day}", "not dates or times in a known form"),
+        ("1{i}-Jan", "not dates or times in a known form"),
+        ("151476{i}800", "If it holds dates"),
+    ],
+)
+def test_a_column_in_an_unknown_form_is_told(understand, cell, remark):
+    assert remark in understand("time,rh,y\n" + lines(cell + ",{1},{2}")).remarks
+
+
+def test_a_letter_after_some_numbers_is_named(understand):
+    with pytest.raises(ValueError, match=r"line 3: '21\.5E' .* it has 'E' after the digits"):
+        understand("x,rh,y\n" + lines("{},{},{}").replace("21.5", "21.5E"))
 
 
 def test_pandas_index_is_left_out(understand, tmp_path):

@@ -12,7 +12,6 @@ from typing import Any
 
 import narwhals as nw
 import numpy as np
-from sklearn.utils.validation import check_array
 
 from elmvar.data.kinds import MOST, Kind
 from elmvar.data.times import DurationUnit, as_days, item_on_clock, on_clock, zone_info, zones_of
@@ -43,6 +42,8 @@ def as_table(X: Any) -> Any:
         X = np.ma.filled(X.astype(float if X.dtype.kind in "biuf" else object), np.nan)
     if isinstance(X, list | tuple) and np.asarray(X).dtype.kind in "US":
         X = np.array(X, dtype=object)  # or NumPy would turn the numbers into text too
+    from sklearn.utils.validation import check_array  # slow, and a file's reader never needs it
+
     return check_array(X, dtype=None, ensure_all_finite=False, input_name="X")
 
 

@@ -11,6 +11,11 @@ START = (
 )
 SHORT = r"^([0-9]{2})[-/.]([0-9]{1,2})[-/.]([0-9]{2})(?:$|[^0-9])"  # either end may be the year
 NAMED_MONTH = r"^(\p{L}{3,10})\.?-([0-9]{2})$"  # Jan-15: the number may be a year or a day
+# Most cells that hold a date or a time look like this, whether or not they can be read.
+LOOK = (
+    r"(?i)^(?:19|20)\d\d[-/. _]?[wqmd]?\d\d?[-/. _t:]|^(?:19|20)\d\d-?w\d\d$|\b\d\d?:[0-5]\d\b"
+    r"|^\d+ ?[dh] ?\d+ ?[hm]|^\d\d?[-/. ](?:jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)\b"
+)
 ORDERS = ("day-first", "month-first", "year-first")
 
 _MONTH_NAMES = (
@@ -53,6 +58,9 @@ _REWRITTEN = (
     (rf"^({_WHOLE_DATE})[t_ ]([0-9]{{1,2}})[-.h]?([0-9]{{2}})[-.]?([0-9]{{2}})", "$1 $2:$3:$4"),
     (rf"^({_WHOLE_DATE})[t_ ]([0-9]{{1,2}})[.h]?([0-9]{{2}})($|[-+ a-z])", "$1 $2:$3$4"),
     (rf"^({_WHOLE_DATE})[t_ ]([0-9]{{1,2}})h?($|[+ apzu])", "$1 $2:00$3"),
+    (r"^([12][0-9]{3}) ([0-9]{1,2}) ([0-9]{1,2})($| [0-9]+:)", "$1-$2-$3$4"),
+    # Java and Go name the zone after its offset.
+    (r"([-+][0-9]{2}:?[0-9]{2})(?:\[.+\]| [a-z]{3,4})$", "$1"),
     # The Unix date command's
     (r"^(\p{L}{3} [0-9]{1,2}) ([0-9:]{8}(?: [a-z]{3,4}| [-+][0-9]{4})?) ([0-9]{4})$", "$1 $3 $2"),
     (r"^([12][0-9]{3})m([0-9]{2})$", "$1-$2"),
@@ -79,6 +87,7 @@ _COMMON = (
     ("[12][0-9]{3}-[0-9]{2}-[0-9]{2}", "%Y-%m-%d", "%Y-%m-%d"),
     ("[0-9]{2}/[0-9]{2}/[12][0-9]{3}", "%d/%m/%Y", "%m/%d/%Y"),
 )
+_ISO_WITH_OFFSET = "^[-0-9]{10}[T ][:0-9]{8}(?:Z|[-+][01][0-9]:[0-5][0-9])$"
 _COMMON_TIMES = (
     ("", ""),
     (" (?:[01][0-9]|2[0-3]):[0-9]{2}", " %H:%M"),
@@ -93,6 +102,13 @@ def read_both_ways(text: pl.Series) -> pl.DataFrame:
     The times are on the local clock, and ``offset`` is its minutes ahead of UTC, where the cell
     says. ``text`` is stripped, and its gaps are null.
     """
+    if len(text) and text.str.contains(_ISO_WITH_OFFSET).all():
+        hours, minutes = (
+            text.str.slice(start, 2).cast(pl.Int64, strict=False) for start in (20, 23)
+        )
+        ahead = (60 * hours + minutes).fill_null(0)
+        local = read_both_ways(text.str.head(19))
+        return local.with_columns(offset=ahead.zip_with(text.str.slice(19, 1) != "-", -ahead))
     for shape, *spellings in _COMMON:
         for time_shape, time in _COMMON_TIMES:
             if text.str.contains(f"^{shape}{time_shape}$").all():

@@ -48,7 +48,9 @@ class Evidence:
     digit_dates: set[float] | None = field(default_factory=set)  # some, if all are like 20240131
     marked: Counter[str] = field(default_factory=Counter)  # numbers such as 44.6#, by an example
     limits: int = 0  # cells such as <2
-    word: str = ""  # the first cell that is neither number nor date
+    trailed: int = 0  # cells that only start as a measurement, such as 2.5 ± 0.1
+    datelike: int = 0  # cells that look like a date or a time
+    word: str = ""  # the first cell that is no number
     hundreds: bool = False  # three digits and no mark, as 987 is beside 1.234
     padded: bool = False  # leading zeros, as in a postcode
     magnitude: float = 0.0  # the sum of the numbers' sizes
@@ -138,6 +140,8 @@ class Evidence:
         rest = tally.filter(~is_number | pl.col("cell").str.contains(numbers.DOTTED_TIME))
         self.word = self.word or next(iter(tally.filter(~is_number)["cell"]), "")
         self.limits += _total(rest, pl.col("cell").str.contains(numbers.LIMIT))
+        self.trailed += _total(rest, pl.col("cell").str.contains(numbers.TRAILED))
+        self.datelike += _total(rest, pl.col("cell").str.contains(dates.LOOK))
         words = rest["cell"].str.normalize("NFKC").str.to_lowercase()
         self.booleans += int(rest["n"].filter(words.is_in(list(BOOLEANS))).sum())
         rest = rest.filter(pl.col("cell").str.contains(dates.START))

@@ -27,7 +27,10 @@ class Fingerprint:
         hashes = row_hashes(values) >> np.uint64(64 - BITS)
         if len(self.hashes) == SIZE:
             hashes = hashes[hashes < self.hashes[-1]]
-        return Fingerprint(tuple(sorted({*self.hashes, *np.unique(hashes)[:SIZE].tolist()})[:SIZE]))
+        return self.joined(Fingerprint(tuple(np.unique(hashes)[:SIZE].tolist())))
+
+    def joined(self, other: "Fingerprint") -> "Fingerprint":
+        return Fingerprint(tuple(sorted({*self.hashes, *other.hashes})[:SIZE]))
 
     def share_within(self, training: "Fingerprint") -> float | None:
         """Roughly what share of these rows are training rows; None if too few can be checked."""

@@ -40,5 +40,7 @@ def _is_code(numbers: pl.Series, codes: list[float]) -> pl.Series:
 
 def missing_codes(missing: Sequence[str]) -> list[float]:
     """Those of the user's gap spellings that are numbers: -999 also stands for -999.0."""
+    if not missing:
+        return []
     spellings = pl.Series(list(missing), dtype=pl.String).str.strip_chars().str.replace(",", ".")
     return spellings.cast(pl.Float64, strict=False).drop_nulls().drop_nans().to_list()

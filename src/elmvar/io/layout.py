@@ -17,7 +17,7 @@ HEAD_ROWS = 400  # the header is sought among so many
 LINE = "\0line"  # no cell holds a NUL, so no column has this name
 
 _FOOT_ROWS = 100  # a legend below a table is seldom longer
-_FEWEST_ROWS, _STUDIED_CELLS = 12, 50_000  # of a wide table, fewer rows are studied one by one
+_FEWEST_ROWS, _STUDIED_CELLS = 8, 50_000  # of a wide table, fewer rows are studied one by one
 _MOST_TOLD = 3  # rows below the table that get a remark each
 
 
@@ -136,6 +136,12 @@ class Layout:
             beyond &= ~self._ends_in_remark(records, beyond)
         ragged = beyond | (cells.list.len() < self._needed)
         comment = ragged & cells.list.first().str.contains(r"^\s*#(\s|$)")
+        if 0 in self._shape.figures:  # words in place of a row, such as "Site closed"
+            words = ragged & ~comment & cells.list.join(" ").str.contains(r"^\s*\p{L}{3}\D*$")
+            words &= ~cells.list.first().str.strip_chars().str.to_lowercase().is_in(NUMBER_GAPS)
+            for line, row in records.filter(words).head(_MOST_TOLD).iter_rows():
+                self.remarks.append(f"Skipped {self._unit} {line}: {quote(' '.join(row), 30)}.")
+            comment |= words
         if (ragged & ~comment).any():
             line, row = records.filter(ragged & ~comment).row(0)
             advice = (
@@ -173,6 +179,8 @@ class Layout:
         return remarked
 
     def _check_cell_length(self, records: pl.DataFrame) -> None:
+        if not (records["cells"].explode().str.len_bytes() > limits.MAX_CELL_CHARACTERS).any():
+            return
         lengths = records["cells"].list.eval(pl.element().str.len_chars())
         for line, row in records.filter(
             lengths.list.max() > limits.MAX_CELL_CHARACTERS

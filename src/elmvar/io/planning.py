@@ -1,12 +1,13 @@
 """Decide what part each column of a training table plays, and how it is read."""
 
+import re
 from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
 
 import polars as pl
 
 from elmvar.data import numbers
-from elmvar.data.kinds import Kind
+from elmvar.data.kinds import MOST, Kind
 from elmvar.data.layout import MAX_INPUTS
 from elmvar.io.categories import needing_record, spellings_by_category
 from elmvar.io.evidence import Evidence, Labels, count_labels, gather_evidence
@@ -19,6 +20,7 @@ from elmvar.io.roles import (
     check_categories,
     is_stored_index,
     looks_like_code,
+    looks_like_unix_time,
     named_like_date,
     named_like_id,
     number_is_date,
@@ -90,8 +92,7 @@ def plan_reading(
         if column not in wanted and column in plan.inputs and text_is_id(labels):
             del plan.inputs[column]
             plan.left_out[column] = "an ID or free text: nearly every row differs"
-            if named_like_date(column):
-                plan.left_out[column] += "; if it holds dates, write them as in 2024-01-31 09:30"
+            plan.remarks += _disguise(column, evidence[column], "left out")
         else:
             _plan_categories(plan, column, labels, case_sensitive)
     plan.remarks += _remarks(plan, evidence)
@@ -232,12 +233,23 @@ def _doubts(column: str, seen: Evidence, kind: Kind) -> Iterator[str]:
             f"{name} mixes numbers and words such as {quote(odd)}, and is read as categories. "
             + remedy
         )
-    elif kind == "text" and named_like_date(column):
-        yield f"{name} is read as categories. If it holds dates, write them as in 2024-01-31."
-    elif kind == "number" and named_like_date(column):
+    elif kind == "text":
+        yield from _disguise(column, seen, "read as categories")
+    elif kind == "number" and (named_like_date(column) or looks_like_unix_time(column, seen)):
         yield f"{name} is used as a quantity. If it holds dates, write them as in 2024-01-31."
     elif kind == "number" and looks_like_code(column, seen):
         yield (
             f"{name} is used as a quantity. If it is a code, give it to --categorical, --group "
             "or --ignore."
         )
+
+
+def _disguise(column: str, seen: Evidence, fate: str) -> Iterator[str]:
+    """What is wrong with a text column that was meant as numbers or dates."""
+    start = f"{quote(column)} is {fate}, because cells such as {quote(seen.word)}"
+    if seen.trailed + count_numbers(seen) > MOST * seen.filled:
+        found = re.match(numbers.TRAILED, seen.word)
+        trail = quote(found[1].strip()) if found else "something"
+        yield f"{start} have {trail} after the number. If it holds measurements, remove that."
+    elif seen.datelike > MOST * seen.filled or (seen.word and named_like_date(column)):
+        yield f"{start} are not dates or times in a known form. Write those as in 2024-01-31 09:30."

@@ -129,6 +129,9 @@ class ColumnReader:
                 "limit; or, in the target of a fit without --classic, write the limit as in <2."
             )
             self.refuse(chunk, unread, "marks a value beyond a detection limit", advice)
+        if trail := first.str.extract(numbers.TRAILED).item():
+            problem = f"is not a number: it has {quote(trail.strip())} after the digits"
+            self.refuse(chunk, unread, problem, f"Remove such marks from the column.{self.advice}")
         self.refuse(chunk, unread, "is not a number")
 
     def read_target(

@@ -15,6 +15,7 @@ _ID_NAMES = {"#", "no", "nr", "num", "number", "row", "record", "obs", "case", "
 _DATE_WORDS = {"date", "datetime", "datum", "fecha", "timestamp", "ymd"}
 _DATE_FORMAT = re.compile("(yy|aa|jj)+(mm|dd)")
 _SERIAL_DAYS = (10_000, 80_000)  # 1927 to 2119
+_UNIX_SECONDS = (6e8, 2.2e9)  # 1989 to 2039
 _FEW_DATES = 4
 # A column that counts 1, 2, 3 under one of these names is an axis, not a row number.
 _AXIS_WORDS = {
@@ -144,6 +145,13 @@ def number_is_date(name: str, seen: Evidence) -> bool:
     # By chance, one number in 27 of eight digits is a date, one in 8 of six and one in 3 of seven.
     enough = {6: ENOUGH_DATES, 7: math.inf}.get(len(str(int(seen.lowest))), _FEW_DATES)
     return len(seen.digit_dates) >= enough and not named_like_id(name)
+
+
+def looks_like_unix_time(name: str, seen: Evidence) -> bool:
+    """Seconds, milliseconds or smaller parts since 1970, under a name such as ``time``."""
+    low, high = _UNIX_SECONDS
+    in_span = any(low <= seen.lowest / 1000**k <= seen.highest / 1000**k < high for k in range(4))
+    return in_span and bool({"time", "epoch", "unix", "unixtime", "ts", "t"} & {*_words(name)})
 
 
 def is_stored_index(name: str) -> bool:

@@ -13,6 +13,7 @@ from elmvar.io.names import fold, skeleton
 FIGURE = rf"[-+−($€£¥*~\s]*[.,]?\d[\d\s.,:/'%$€£)-]*(?:[eE][-+]?\d+|T[\d:.+Z-]+)?{MARK}?"
 
 _TYPED_ROWS = 30  # enough to tell a column of numbers from one of words
+_TYPED_CELLS = 10_000  # a very wide table is judged by fewer
 _MOST_UNIT_ROWS = 6
 _FIGURE = re.compile(FIGURE)
 _STARTS_AS_NUMBER = re.compile(r"\W*(?:[A-Z]{3} ?\W*)?\d(?!/|0\^)")  # unlike 1/s and 10^3 m
@@ -104,7 +105,8 @@ def _is_among_summaries(above: list[Row], below: list[Row]) -> bool:
 def figure_columns(rows: list[Row]) -> list[int]:
     """The columns that hold mostly numbers or dates."""
     balance: Counter[int] = Counter()
-    for row in rows[:_TYPED_ROWS]:
+    widest = max(map(len, rows[:_TYPED_ROWS]), default=1)
+    for row in rows[: min(_TYPED_ROWS, 3 + _TYPED_CELLS // widest)]:
         for i, cell in enumerate(row):
             if not _is_gap(cell):
                 balance[i] += 1 if is_figure(cell) else -1
@@ -177,6 +179,8 @@ class Shape:
     def _is_prose(self, row: Row) -> bool:
         """A row that starts with a word, and has not the cells that a row of data has."""
         first = next(filter(None, row))
+        if len(row) == 1 and self.needed > 2:
+            return True
         if _is_value(first) or (_STARTS_AS_NUMBER.match(first) and " " not in first):
             return False
         cells = [row[i] for i in self.figures if i < len(row) and not _is_gap(row[i])]
@@ -193,9 +197,6 @@ class Shape:
         if max(steps[start - 1 :]) > min(steps[: start - 1], default=1):
             return True
         row = rows[-1]
-        return (
-            0 in self.figures
-            and " " in row[0]
-            and not any(map(is_figure, row[2:]))
-            and len(row) != self.width
-        )
+        is_short = len(row) < self.needed and not _STARTS_AS_NUMBER.match(row[0])
+        is_sentence = " " in row[0] and self.width > 2 and not any(map(is_figure, row))
+        return 0 in self.figures and (is_short or is_sentence)

@@ -1,5 +1,6 @@
 """Read a spreadsheet's cells as the same records that delimited text gives."""
 
+import logging
 import zipfile
 import zlib
 from collections.abc import Sequence
@@ -13,6 +14,8 @@ from elmvar.io.layout import HEAD_ROWS, drop_blank, head_rows
 from elmvar.io.names import find_name, listing, quote, require_name
 from elmvar.io.surroundings import find_header
 from elmvar.io.workbook.inspection import inspect_workbook
+
+logging.getLogger("fastexcel").setLevel(logging.ERROR)  # it remarks on every blank column
 
 _DAMAGE = (fastexcel.FastExcelError, zipfile.BadZipFile, zlib.error, EOFError, ExpatError)
 
