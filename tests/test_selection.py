@@ -34,7 +34,7 @@ def with_two_gaps(estimator, seed=0):
 def plane():
     rng = np.random.default_rng(0)
     X = rng.random((30, 2))
-    return ELMRegressor(random_state=0).fit(X, wave(X)), rng.random((1500, 2))
+    return ELMRegressor(effort="quick", random_state=0).fit(X, wave(X)), rng.random((1500, 2))
 
 
 def test_variance_reduction_is_gaussian_conditioning_done_afresh():
@@ -72,7 +72,7 @@ def test_a_cluster_counts_by_its_area_and_not_by_its_points():
 
 
 @pytest.mark.parametrize("seed", range(3))
-@pytest.mark.parametrize("estimator", [ELMRegressor(), ClassicELM(10, 25, alpha=1e-6)], ids=repr)
+@pytest.mark.parametrize("estimator", [ELMRegressor(effort="quick"), ClassicELM(10, 25, alpha=1e-6)], ids=repr)
 def test_two_gaps_and_four_suggestions_sample_both_gaps(estimator, seed):
     model = with_two_gaps(estimator.set_params(random_state=seed), seed)
     picked = LINE[elmvar.suggest(model, LINE, 4), 0]
@@ -80,7 +80,7 @@ def test_two_gaps_and_four_suggestions_sample_both_gaps(estimator, seed):
 
 
 def test_pending_runs_count_as_earlier_picks():
-    model = with_two_gaps(ELMRegressor(random_state=0))
+    model = with_two_gaps(ELMRegressor(effort="quick", random_state=0))
     for filled, (low, high) in enumerate(GAPS):
         pending = np.linspace(low, high, 8)[:, None]
         (pick,) = elmvar.suggest(model, LINE, 1, pending)
@@ -168,8 +168,8 @@ def test_pending_rows_are_not_suggested(plane):
 
 def test_a_plan_too_large_for_memory_is_refused(plane, monkeypatch):
     monkeypatch.setattr(memory, "usable_bytes", lambda: 10**7)
-    with pytest.raises(MemoryError, match="Planning 1,000 runs"):
-        elmvar.suggest(*plane, 1000)
+    with pytest.raises(MemoryError, match="Planning 2,000 runs"):
+        elmvar.suggest(plane[0], np.random.default_rng(0).random((5000, 2)), 2000)
 
 
 def test_mistakes_are_named(plane):

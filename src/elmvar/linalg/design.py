@@ -66,8 +66,9 @@ class Cover:
         n_coarse = np.sum(self.radii >= _REGION_SHARE * self.radius(_ANCHOR))
         centres = points[self.landmarks]
         coarse = cdist(centres, centres[:n_coarse]).argmin(axis=1)[self.cells]
-        counts = np.bincount(coarse)
-        room = np.minimum(np.median(counts[counts > 0]) / counts[coarse], 1)
+        _, coarse, counts = np.unique(coarse, return_inverse=True, return_counts=True)
+        typical = np.minimum(counts, np.median(counts)).mean()
+        room = np.minimum(typical / counts[coarse], 1)
         return np.asarray(room / room.sum())
 
 
