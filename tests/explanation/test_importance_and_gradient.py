@@ -15,6 +15,19 @@ def test_importances_are_shares_of_the_variance(model_of):
     assert model_of(lambda X: 0 * X[:, 0], 4).feature_importances_.tolist() == [0.25] * 4
 
 
+def test_a_wide_table_costs_few_predictions(model_of):
+    predicted = []
+
+    def function(X):
+        predicted.append(len(X))
+        return 2 * X[:, 150] + X[:, 7]
+
+    assert model_of(function, 300).feature_importances_[[150, 7]] == pytest.approx(
+        [0.8, 0.2], abs=0.05
+    )
+    assert sum(predicted) < 15_000
+
+
 def test_effects_hold_for_repeated_rows_in_any_order(model_of):
     model, rows = model_of(lambda X: X[:, 0], 3), np.repeat(X[:20], 50, axis=0)
     effects = total_effects(model, rows)

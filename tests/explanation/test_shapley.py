@@ -10,7 +10,10 @@ from sklearn.exceptions import NotFittedError
 from elmvar import ELMRegressor, explain, load
 from elmvar.explanation import black_box
 
-RNG = np.random.default_rng(1)
+
+@pytest.fixture
+def rng():
+    return np.random.default_rng(1)
 
 
 def literal(function, row, background):
@@ -34,28 +37,36 @@ def pairwise(X):
 
 
 @pytest.mark.parametrize("n_inputs", [1, 2, 5])
-def test_values_are_exact_where_the_predictions_allow(model_of, n_inputs, monkeypatch):
+def test_values_are_exact_where_the_predictions_allow(rng, model_of, n_inputs, monkeypatch):
     monkeypatch.setattr(black_box, "VALUES_AT_ONCE", 300)
-    X, background = RNG.random((3, n_inputs)), RNG.random((7, n_inputs))
+    X, background = rng.random((3, n_inputs)), rng.random((7, n_inputs))
     found = explain(model_of(tangled, n_inputs), X, background)
     assert found.baseline == pytest.approx(tangled(background).mean())
     np.testing.assert_allclose(found.contributions, [literal(tangled, x, background) for x in X])
 
 
-def test_sampled_orderings_are_exact_for_pairs_and_near_otherwise(model_of):
-    X, background = RNG.random((2, 5)), RNG.random((16, 5))
+def test_sampled_orderings_are_exact_for_pairs_and_near_otherwise(rng, model_of):
+    X, background = rng.random((2, 5)), rng.random((16, 5))
     for function, tolerance in ((pairwise, 1e-12), (tangled, 0.02)):
-        found = explain(model_of(function, 5), X, background, n_predictions=1)
+        found = explain(model_of(function, 5), X, background, n_predictions=128)
         expected = [literal(function, x, background) for x in X]
         np.testing.assert_allclose(found.contributions, expected, atol=tolerance)
         np.testing.assert_allclose(found.baseline + found.contributions.sum(axis=1), function(X))
 
 
-def test_all_of_a_large_background_counts(model_of):
-    X, background, slopes = RNG.random((2, 30)), RNG.random((1500, 30)), np.arange(30.0)
+def test_all_of_a_large_background_counts(rng, model_of):
+    X, background, slopes = rng.random((2, 30)), rng.random((1500, 30)), np.arange(30.0)
     found = explain(model_of(lambda X: X**2 @ slopes, 30), X, background)
     expected = slopes * (X**2 - np.mean(background**2, axis=0))
     np.testing.assert_allclose(found.contributions, expected, atol=1e-9)
+
+
+def test_a_part_of_the_background_comes_near_the_whole(rng, model_of):
+    X, background = rng.random((3, 5)), rng.random((600, 5))
+    found = explain(model_of(pairwise, 5), X, background)
+    np.testing.assert_allclose(found.baseline + found.contributions.sum(axis=1), pairwise(X))
+    expected = [literal(pairwise, x, background) for x in X]
+    np.testing.assert_allclose(found.contributions, expected, atol=0.03 * np.abs(expected).max())
 
 
 def test_the_users_columns_add_up_to_each_target(mixed, tmp_path):

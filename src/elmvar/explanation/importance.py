@@ -9,8 +9,8 @@ from elmvar.explanation.black_box import means_at, slices
 from elmvar.linalg.backend import Array
 
 _PAIRS = 512  # of rows for each input, which gives an effect to about a tenth of itself
-_MOST_VALUES = 2**25  # in all the rows predicted, so that a wide table gets fewer pairs
-_FEWEST_PAIRS = 4  # on the widest tables, where the ranking is then only rough
+_MEASURED_IN_FULL = 12  # inputs; the others of a wide table share as many pairs again
+_FEWEST_PAIRS = 2
 
 
 def total_effects(model: Any, rows: Array, n_pairs: int = _PAIRS) -> Array:
@@ -20,16 +20,25 @@ def total_effects(model: Any, rows: Array, n_pairs: int = _PAIRS) -> Array:
     another of the coded ``rows`` (n, d): Jansen's estimator of Sobol's total effect. The result
     does not depend on the order of the rows.
     """
-    n_inputs = rows.shape[1]
-    n_pairs = int(np.clip(_MOST_VALUES // n_inputs**2, _FEWEST_PAIRS, n_pairs))
     probes, donors = _pairs(np.asarray(rows, dtype=float), n_pairs)
+    inputs = np.arange(rows.shape[1])
+    if len(inputs) <= 2 * _MEASURED_IN_FULL:
+        return _effects(model, probes, donors, inputs)
+    # A few pairs find the inputs that matter, and only those are worth all the pairs.
+    few = slice(max(_MEASURED_IN_FULL * n_pairs // len(inputs), _FEWEST_PAIRS))
+    effects = _effects(model, probes[few], donors[few], inputs)
+    leading = np.argsort(-importances(effects), kind="stable")[:_MEASURED_IN_FULL]
+    effects[leading] = _effects(model, probes, donors, leading)
+    return effects
 
-    def swapped(columns: slice) -> Array:
-        own = np.arange(n_inputs)[columns, None, None] == np.arange(n_inputs)
-        return np.where(own, donors, probes).reshape(-1, n_inputs)
 
-    after = means_at(model, map(swapped, slices(n_inputs, probes.size)))
-    changes = after.reshape(n_inputs, len(probes), -1) - means_at(model, [probes])
+def _effects(model: Any, probes: Array, donors: Array, inputs: Array) -> Array:
+    def swapped(part: slice) -> Array:
+        own = inputs[part, None, None] == np.arange(probes.shape[1])
+        return np.where(own, donors, probes).reshape(-1, probes.shape[1])
+
+    after = means_at(model, map(swapped, slices(len(inputs), probes.size)))
+    changes = after.reshape(len(inputs), len(probes), -1) - means_at(model, [probes])
     return np.asarray(np.mean(changes**2, axis=1) / 2)
 
 

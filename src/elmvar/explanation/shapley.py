@@ -19,7 +19,7 @@ __all__ = ["Explanation", "explain"]
 
 MAX_INPUTS = 1000  # the work for a row grows with the square of the inputs
 
-_FEWEST_DONORS = 16  # so that wide rows still meet interactions at several background values
+_FEWEST_DONORS = 8  # so that wide rows still meet interactions at several background values
 _PIVOTS = 4  # rows at which a part of the background is compared with the whole
 
 
@@ -171,7 +171,10 @@ def _allowance_for_the_rest(model: Any, part: Array, whole: Array) -> Array:
     """
     pivots = part[:_PIVOTS]
     means = means_at(model, [pivots])
-    pieces = [whole[some] for some in slices(len(whole), 2 * whole.shape[1] ** 2)]
-    against_whole = sum(len(p) * _shapley_values(model, pivots, means, p, 1) for p in pieces)
     against_part = _shapley_values(model, pivots, means, part, 1)
-    return np.asarray(np.mean(against_whole / len(whole) - against_part, axis=0))
+    allowance = np.zeros_like(against_part[0])
+    for index, share in enumerate(np.array_split(whole, len(pivots))):  # each pivot takes a share
+        for some in slices(len(share), 2 * whole.shape[1] ** 2):
+            (values,) = _shapley_values(model, pivots[[index]], means[[index]], share[some], 1)
+            allowance += (values - against_part[index]) * len(share[some]) / len(whole)
+    return allowance
