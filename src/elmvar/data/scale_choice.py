@@ -10,7 +10,8 @@ from elmvar.data.scaling import CYCLES, RANK_SPAN, Category, Scaling, Signal, le
 from elmvar.linalg.backend import Array
 
 _RANK_KNOTS = 64
-_MAX_LEVELS = 256  # of one column, and about twice that over all columns
+# Indicators let a level interact with other inputs. The rarer levels get only a shrunken effect.
+_MAX_LEVELS, _MAX_INDICATORS, _MIN_LEVELS = 32, 512, 8
 _HOLE_VALUES = 20  # fewer distinct values are far apart by design, or by chance
 _NO_HOLES = np.zeros((0, 2))
 
@@ -30,7 +31,7 @@ def learn_scaling(
                 signals.append(signal)
             elif not cycle:
                 constants.append((column, values[0]))
-    most = min(_MAX_LEVELS, max(2 * _MAX_LEVELS // max(len(text), 1), 8))
+    most = min(_MAX_LEVELS, max(_MAX_INDICATORS // max(len(text), 1), _MIN_LEVELS))
     categories = [found for column in text if (found := _category(X, column, most))]
     if not signals and not categories:  # one that is always zero leaves just the intercept
         zero = np.zeros(1)
@@ -122,4 +123,6 @@ def _category(X: Array, column: int, most: int) -> Category | None:
     # An indicator that is never on would let a new level take any value at all.
     stand_in = common[0] if kept.all() else kept.sum()
     open_ended = np.sum(counts == 1) > 0.2 * len(X)  # Good and Turing's chance of a new level
-    return Category(column, codes[kept], codes[~kept], int(stand_in), bool(open_ended))
+    shrunken = bool(np.sum(counts >= 2) > most)
+    parts = codes[kept], codes[~kept], int(stand_in), bool(open_ended)
+    return Category(column, *parts, shrunken=shrunken)

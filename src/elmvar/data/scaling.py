@@ -68,6 +68,7 @@ class Category:
     stand_in: int  # the indicator for other levels: one after the last, or else the commonest
     open_ended: bool  # so many levels were seen just once that a new one is nothing unusual
     later: Array = field(default_factory=lambda: np.zeros(0))  # codes that updates have learnt
+    shrunken: bool = False  # every level has an effect of its own, with its own variance
 
     @property
     def size(self) -> int:
@@ -149,7 +150,7 @@ class Scaling(HostOnly):
             inputs[row + position, np.arange(n)] = INDICATOR
             known |= np.isin(codes, category.later)
             new = ~known & ~np.isin(codes, category.rare) & (not category.open_ended)
-            novelty[index] = _UNKNOWN_LEVEL * (1 + new) * ~known
+            novelty[index] = _UNKNOWN_LEVEL * (1 + new) * ~known * (not category.shrunken)
             unfamiliar |= new
             row += category.size
         return Features(inputs, novelty, gap_noise, unfamiliar)

@@ -8,7 +8,6 @@ from elmvar.linalg.activations import LINEAR
 from elmvar.linalg.backend import Array
 from elmvar.linalg.layer import Layer
 
-_MAX_LINEAR_TERMS = 512
 _SLOPE_SPREAD = 0.6  # of the log-normal factor on each neuron's slope
 _MAX_FAN_IN = 3
 _PLACING_ROWS = 1024
@@ -31,10 +30,11 @@ class LayerSpec:
     activation: str
     slope: float  # typical change of a neuron's argument over one standard deviation of the data
     n_neurons: int
+    most_linear: int = 96  # direct terms; the search would spend most of its time on more
 
     @property
     def n_linear(self) -> int:
-        return min(len(self.view), _MAX_LINEAR_TERMS)
+        return min(len(self.view), self.most_linear)
 
     @property
     def width(self) -> int:

@@ -58,6 +58,10 @@ class Blend:
         held_out = EnsembleMoments.of([rows.y - fit.errors for fit in fits], leverage, weights)
         return Blend(fits, weights, shares, members, tuned_leverage, shared, held_out)
 
+    def predict(self, inputs: Array) -> Array:
+        means = [np.mean([member.predict(inputs) for member in own], 0) for own in self.members]
+        return np.asarray(self.weights @ means)
+
     def optimism(self, rows: SampledRows) -> float:
         """A new row's squared error over a held-out one's.
 

@@ -2,21 +2,25 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
+from functools import reduce
 
 import numpy as np
 
 from elmvar.linalg.backend import Array
 from elmvar.models.blend import BlendedEnsemble, FittedTerm
 from elmvar.models.blending import Blend, fit_terms
+from elmvar.models.category_effects import fit_category_effects, without_large_effects
 from elmvar.models.preprocessing import choose_preprocessing
 from elmvar.models.training import TrainingRows
 from elmvar.progress import report
 from elmvar.settings import Settings
 from elmvar.terms import kernel, neighbours, neurons, refined
 from elmvar.terms.residual import Correction, ResidualTerm
+from elmvar.terms.search import Pilot
 from elmvar.terms.term import TuningData
 from elmvar.uncertainty.distribution import Outcome
 from elmvar.uncertainty.domain import ApplicabilityDomain
+from elmvar.uncertainty.noise import EnsembleMoments
 from elmvar.uncertainty.noise_fit import Errors, fit_noise, with_gap_costs
 
 # Each gives its terms, tuned on the sample: none, if it does not suit the data.
@@ -41,14 +45,14 @@ class UncalibratedModel:
 def fit_uncalibrated(training: TrainingRows, settings: Settings) -> UncalibratedModel:
     report("Tuning", 0, None)
     pilot = choose_preprocessing(training, settings)
-    rows, n_distinct = training.rows, training.population.n_distinct
-    data = TuningData.of(
-        rows, pilot.preprocessor, training.splitter, settings.seed, settings.workers
-    )
-    rng = np.random.default_rng([settings.seed, 100])
-    terms = [term for tune in TERMS for term in tune(data, pilot, settings, n_distinct, rng)]
-    blend = Blend.of(fit_terms(terms, training, data), data, n_distinct)
-    held_out, residual_terms = blend.held_out, []
+    rows, rng = training.rows, np.random.default_rng([settings.seed, 100])
+    data, blend = _fit_blend(training, pilot, settings, rng)
+    levels = fit_category_effects(blend, data, training)
+    if rest := without_large_effects(levels, blend, data, training):
+        blend = _fit_blend(rest, pilot, settings, rng)[1]
+        levels = fit_category_effects(blend, data, training)
+    held_out = reduce(EnsembleMoments.corrected, [found[1] for found in levels], blend.held_out)
+    residual_terms: list[ResidualTerm] = [found[0] for found in levels]
     for fit_residual in RESIDUAL_TERMS:
         if found := fit_residual(data, data.rows.y - held_out.centre, pilot, settings, training):
             residual_terms.append(found[0])
@@ -87,3 +91,14 @@ def fit_uncalibrated(training: TrainingRows, settings: Settings) -> Uncalibrated
     )
     variance = noise + measured + ensemble.confidence_variance(data.features, held_out, noise)
     return UncalibratedModel(ensemble, blend, held_out.centre, noise, variance)
+
+
+def _fit_blend(
+    training: TrainingRows, pilot: Pilot, settings: Settings, rng: np.random.Generator
+) -> tuple[TuningData, Blend]:
+    n_distinct, seed = training.population.n_distinct, settings.seed
+    data = TuningData.of(
+        training.rows, pilot.preprocessor, training.splitter, seed, settings.workers
+    )
+    terms = [term for tune in TERMS for term in tune(data, pilot, settings, n_distinct, rng)]
+    return data, Blend.of(fit_terms(terms, training, data), data, n_distinct)

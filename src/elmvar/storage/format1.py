@@ -39,7 +39,10 @@ _KEYS = {
 
 def migrate(content: dict[str, Any]) -> dict[str, Any]:
     # The command line, which leaves notes, read durations in hours. Python read them in days.
-    durations = {"duration_unit": "h" if content["notes"] else "D", "untyped": {"tuple": []}}
+    durations: dict[str, Any] = {
+        "duration_unit": "h" if content["notes"] else "D",
+        "untyped": {"tuple": []},
+    }
     return {
         "estimator": _ESTIMATORS[content["estimator"]],
         "settings": {name: _migrated(value) for name, value in content["settings"].items()},

@@ -25,6 +25,7 @@ from elmvar.models.classic import ClassicEnsemble, ClassicHistory, SamplingVaria
 from elmvar.models.classifier import ClassEnsemble
 from elmvar.models.exact import ExactEnsemble, Runs
 from elmvar.models.interpolant import Covariance, Interpolant, Patch, Warp
+from elmvar.terms.categories import CategoryEffects, LevelSums
 from elmvar.terms.classes import ClassTerm
 from elmvar.terms.frontier import Frontier, Ramps
 from elmvar.terms.kernel import Kernel
@@ -43,7 +44,7 @@ RECORDS: dict[str, tuple[type, str]] = {
         Signal,
         "column cycle pivot width centre spread knots ranks gaps holes gap_novelty gap_noise later",
     ),
-    "category": (Category, "column levels rare stand_in open_ended later"),
+    "category": (Category, "column levels rare stand_in open_ended later shrunken"),
     "blend": (
         BlendedEnsemble,
         "preprocessor terms tuned_leverage design_effect noise domain outcome inflation "
@@ -55,6 +56,8 @@ RECORDS: dict[str, tuple[type, str]] = {
     "network": (Network, "embedding layers"),
     "embedding": (Embedding, "view waves frequencies"),
     "kernel": (Kernel, "view lengths centres smoothness nugget weight"),
+    "category effects": (CategoryEffects, "column levels penalty"),
+    "level sums": (LevelSums, "codes sums"),
     "neighbours": (Neighbours, "view gains points residuals softening penalty"),
     "partition": (Partition, "features thresholds"),
     "sketch": (Sketch, "own probes steps"),

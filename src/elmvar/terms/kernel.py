@@ -85,7 +85,8 @@ class Kernel(Basis):
             explained = beside(inverse, cross) @ cross
         unknown_mean = (1 - beside(drift, cross) @ explained) ** 2 / float(drift @ drift)
         variance = cast(1 - column_dots(explained, explained) + unknown_mean, hidden.dtype)
-        return variance.clip(0, None) / self.nugget
+        leverage: Array = variance.clip(0, None) / self.nugget
+        return leverage
 
     @cached_property
     def _whitening(self) -> tuple[Array, Array]:
@@ -180,7 +181,7 @@ def _without_each_row(kernel: Kernel, solution: Kriging, held: Array) -> Array:
     unexplained = noise * solution.precision_diagonal()  # 1 − diag P
     inflation = 1 / (1 - share + share * unexplained)
     leverage = (1 - unexplained).clip(0) / kernel.weight
-    return np.array([noise * solution.weights, leverage]) * inflation
+    return np.asarray(inflation * [noise * solution.weights, leverage])
 
 
 def _without_fold(kernel: Kernel, train: Array, test: Array, data: TuningData) -> Array:

@@ -26,6 +26,8 @@ _WAVY_SIGNALS, _WAVY_KNOTS = 12, 16  # the most that get waves, and the distinct
 # so many rows, and these were chosen on the benchmark sets.
 _FREQUENCIES = {3.0: 300, 8.0: 800, 20.0: 2000}
 _LEAST_GAIN = 0.05  # an input that seemed idle may still show its worth
+_STEADY_POWER = 0.25  # of a sum of squares, whose mean a few rows then cannot dominate
+_SPARE_SHARE, _SPARE_ROWS = 0.04, 200
 _ROWS_PER_STEP, _STEPS, _BATCH = 10, (100, 1000), (32, 256)
 
 
@@ -69,10 +71,22 @@ def refine(
     steps = int(budget.training * np.clip(n / _ROWS_PER_STEP, *_STEPS))
     schedule = Schedule(budget.width, steps, int(np.clip(n // 6, *_BATCH)))
     splits = data.splitter.splits(data.rows) * budget.networks
+    spare = _spare_rows(data)
+    splits = [(fit & ~spare, test | spare) for fit, test in splits]
     embedded, gains = embedding.apply(data.inputs), gains / np.sqrt(np.mean(gains**2))
     trained = train(embedded, gains, loss, n_outputs, data.rows.weight, splits, schedule, rng)
     networks = [Network(embedding, layers[:-1]) for layers in trained]
     return networks, [layers[-1] for layers in trained], [test for _, test in splits]
+
+
+def _spare_rows(data: TuningData) -> Array:
+    """A few rows or groups that no member sees: they show how members differ at new rows."""
+    rows = data.rows
+    labels = np.arange(len(rows)) if rows.groups is None else rows.groups
+    _, first, position, sizes = np.unique(labels, True, True, True)
+    order = np.argsort(first)
+    taken = order[np.cumsum(sizes[order]) <= min(_SPARE_SHARE * len(rows), _SPARE_ROWS)]
+    return np.isin(position, taken)
 
 
 @dataclass(frozen=True)
@@ -91,11 +105,9 @@ class RefinedTerm(Term):
         losses = rows.mean(errors**2)
         best = choose_penalty(losses, spectra[0], alphas, rows)
 
-        # The members that saw a row stand in for how far all would differ at a new one.
         members = (solve(*pair, alphas[best]) for pair in zip(self.bases, spectra, strict=True))
         fitted, size = np.array([member.predict(data.inputs) for member in members]), len(unseen)
-        deviations = ~unseen * (fitted - np.sum(~unseen * fitted, axis=0) / (size - counts))
-        deviations *= np.sqrt((size - 1) / np.maximum(size - counts - 1, 1))
+        deviations = _as_at_new_rows(fitted, unseen)
         # A new row gets the average of all the members, which errs less than that of a few.
         gain = rows.mean(np.sum(deviations**2, axis=0) / (size - 1) * (1 / counts - 1 / size))
         loss = float(losses[best])
@@ -104,3 +116,21 @@ class RefinedTerm(Term):
         return TermFit(
             self, spectra, alpha, errors[best] - deviations, leverage[best], loss, optimism
         )
+
+
+def _as_at_new_rows(fitted: Array, unseen: Array) -> Array:
+    """How far the members would differ at each row if it were new, (members, n).
+
+    A member that has not seen a row differs from those that have by its error, which would leak
+    y. So only the others count, and they are scaled up to match the rows that no member has seen.
+    """
+    spare = unseen.all(axis=0)
+    used = ~unseen | spare
+    counts = used.sum(axis=0)
+    deviations = used * (fitted - np.sum(used * fitted, axis=0) / counts)
+    deviations *= np.sqrt((len(used) - 1) / np.maximum(counts - 1, 1))
+    if spare.any():
+        sizes = np.sum(deviations**2, axis=0) ** _STEADY_POWER
+        ratio = sizes[spare].mean() / max(sizes[~spare].mean(), 1e-30)
+        deviations[:, ~spare] *= max(ratio, 1) ** (0.5 / _STEADY_POWER)
+    return np.asarray(deviations)

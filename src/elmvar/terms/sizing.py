@@ -14,6 +14,7 @@ MODEL_BYTES = 20e6  # for the random neurons of all targets
 _LEAST_SHARE = 0.07  # of the search's blend, for a kind to be fitted to all rows
 _MOST_MEMBERS = 16  # beyond so many, the weight variance is a small part of the error
 _LEAST_NEURONS = 16
+_MOST_LINEAR = 512
 
 
 def plan_terms(pilot: Pilot, n_rows: float, settings: Settings) -> list[tuple[LayerSpec, int]]:
@@ -25,7 +26,7 @@ def plan_terms(pilot: Pilot, n_rows: float, settings: Settings) -> list[tuple[La
     planned = []
     for place, trial in enumerate(pilot.trials[index] for index in chosen):
         size = n_neurons or min(_wanted_neurons(trial, n_rows), budget.member_neurons)
-        spec = replace(trial.spec, n_neurons=size)
+        spec = replace(trial.spec, n_neurons=size, most_linear=_MOST_LINEAR)
         count = max(round(shares[place] * min(budget.neurons / spec.width, _MOST_MEMBERS)), 2)
         count = int(_share_out(shares, n_members)[place]) if n_members else count
         while count * model_bytes(spec) > shares[place] * settings.budget:
