@@ -43,7 +43,8 @@ class Settings:
     coordinates: tuple[int, ...] = ()  # positions of the columns that place a row
     lonlat: bool = False
     time: int | None = None  # position of the column along which the model forecasts
-    cv: Any = None
+    cv: Any = None  # the user's folds, as a splitter of ours
+    hidden: tuple[int, ...] = ()  # columns of places and times, which the blend does not see
 
     @property
     def budgets(self) -> Budget:

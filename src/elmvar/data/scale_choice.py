@@ -6,7 +6,8 @@ from dataclasses import replace
 import numpy as np
 from scipy.special import ndtri
 
-from elmvar.data.scaling import CYCLES, RANK_SPAN, Category, Scaling, Signal, level_codes
+from elmvar.data.record import Record
+from elmvar.data.scaling import CYCLES, RANK_SPAN, YEAR, Category, Scaling, Signal, level_codes
 from elmvar.linalg.backend import Array
 
 _RANK_KNOTS = 64
@@ -17,17 +18,27 @@ _NO_HOLES = np.zeros((0, 2))
 
 
 def learn_scaling(
-    X: Array, ranges: Array, text: Sequence[int], dates: Sequence[int], warp: bool
+    X: Array,
+    ranges: Array,
+    text: Sequence[int],
+    dates: Sequence[int],
+    warp: bool,
+    hidden: Sequence[int] = (),
 ) -> Scaling:
     """``ranges`` (2, d) holds each column's extremes over all rows. Constant columns are dropped.
 
-    With ``warp``, skewed and heavy-tailed columns are compressed smoothly.
+    With ``warp``, skewed and heavy-tailed columns are compressed smoothly. Of a ``hidden``
+    column only the cycles are kept.
     """
     signals, constants = [], []
     for column in sorted(set(range(X.shape[1])) - set(text)):
         values = X[:, column]
-        for cycle in [None, *(_cycles(values) if column in dates else [])]:
+        cycles = _cycles(values, column in hidden) if column in dates else []
+        for cycle in [None] * (column not in hidden) + cycles:
             if signal := _signal(X, column, cycle, ranges[:, column], warp):
+                if column in dates and not cycle and len(signal.knots) > 1:
+                    year = YEAR * ("year sine" in cycles)
+                    signal = replace(signal, record=Record(*ranges[:, column].tolist(), year))
                 signals.append(signal)
             elif not cycle:
                 constants.append((column, values[0]))
@@ -39,11 +50,12 @@ def learn_scaling(
     return Scaling(tuple(signals), tuple(categories), np.reshape(constants, (-1, 2)))
 
 
-def _cycles(days: Array) -> list[str]:
+def _cycles(days: Array, hidden: bool) -> list[str]:
     """The cycles that the dates span more than once."""
     present = days[~np.isnan(days)]
     span = np.ptp(present) if len(present) else 0
-    needed = {"year sine": 400, "year cosine": 400, "weekday": 14, "hour": 2}
+    year = 720 if hidden else 400  # with one year's weather, the season would stand in for the date
+    needed = {"year sine": year, "year cosine": year, "weekday": 14, "hour": 2}
     return [cycle for cycle in CYCLES if span >= needed[cycle]]
 
 

@@ -8,6 +8,7 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
+from elmvar.data.record import Record
 from elmvar.linalg.backend import Array, HostOnly
 
 INDICATOR = 1.5  # a change of category is about as large a step as one in a standardised number
@@ -18,10 +19,10 @@ _DEEPEST_HOLE = 2.0  # in ranges: between the data, novelty stops growing here
 # Multiples of a column's effect. Not knowing a value costs 1, and the effect is itself uncertain.
 UNKNOWN_VALUE, _UNKNOWN_LEVEL = 2.0, 1.5
 
-_YEAR = 365.2425
+YEAR = 365.2425
 CYCLES = {
-    "year sine": lambda days: np.sin(2 * np.pi * days / _YEAR),
-    "year cosine": lambda days: np.cos(2 * np.pi * days / _YEAR),
+    "year sine": lambda days: np.sin(2 * np.pi * days / YEAR),
+    "year cosine": lambda days: np.cos(2 * np.pi * days / YEAR),
     "weekday": lambda days: (np.floor(days) + 3) % 7,  # 1 January 1970 was a Thursday
     "hour": lambda days: 24 * (days % 1),
 }
@@ -45,9 +46,10 @@ class Signal:
     gap_noise: float = 0.0  # and what it adds to the noise of the standardised target
     # (k, 2) standardised stretches that were new to the first fit, and that updates have learnt
     later: Array = field(default_factory=lambda: np.zeros((0, 2)))
+    record: Record | None = None  # of a date
 
     def standardised(self, X: Array) -> Array:
-        values = X[:, self.column]
+        values = self.record.within(X[:, self.column]) if self.record else X[:, self.column]
         shifted = (CYCLES[self.cycle](values) if self.cycle else values) - self.pivot
         warped = np.arcsinh(shifted / self.width) if self.width else shifted
         return np.asarray((warped - self.centre) / self.spread)
@@ -136,6 +138,9 @@ class Scaling(HostOnly):
             away = np.flatnonzero(beyond)
             novelty[index, away] = (RANK_SPAN * np.log1p(beyond[away] ** 2)) ** 2
             unfamiliar[away] |= np.abs(beyond[away]) > FLAG_MARGIN
+            if signal.record:
+                novelty[index] += UNKNOWN_VALUE * signal.record.forgotten(X[:, signal.column])
+                unfamiliar |= signal.record.beyond(X[:, signal.column]) > FLAG_MARGIN
             novelty[index, gaps] = signal.gap_novelty
             gap_noise[gaps] += signal.gap_noise
             if signal.gaps:

@@ -1,6 +1,6 @@
 """`ELMRegressor`: an ensemble that chooses its own settings and calibrates its intervals."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from typing import Any, Self
 
@@ -14,7 +14,12 @@ from elmvar.data.layout import Layout
 from elmvar.data.sources import Source
 from elmvar.data.survey import Survey, survey
 from elmvar.data.suspects import suspicious_values
+from elmvar.estimators.advice import check_new_rows, placement_advice
 from elmvar.estimators.continuing import Continuable
+from elmvar.estimators.held_out import held_out_rows
+from elmvar.estimators.placement import check_placed_rows, placed, placement_summary
+from elmvar.estimators.structure_summary import structure_summary
+from elmvar.linalg.backend import Array
 from elmvar.linalg.workers import one_blas_thread
 from elmvar.models.exact import ExactEnsemble
 from elmvar.models.exact_fit import fit_exact
@@ -26,6 +31,7 @@ from elmvar.terms.sizing import MODEL_BYTES
 from elmvar.uncertainty.skill import skill
 
 _FEW_ROWS = 20
+_NO_ROWS = Batch(None, None)
 _FAR_OUT = 30  # widths of the middle 80% of the targets
 
 
@@ -59,12 +65,23 @@ class ELMRegressor(Continuable):
     device : str
         "cpu", or "cuda" for a GPU through PyTorch.
     random_state : int or NumPy generator, optional
+    coordinates : two or three columns, optional
+        They place a row, and add kriging. The intervals then hold at new places. With a column of
+        dates, the field changes with time too.
+    lonlat : bool
+        The first two coordinates are longitude and latitude, in degrees.
+    time : column, optional
+        Dates or numbers. The model is then tuned and calibrated for later times.
+    cv : scikit-learn splitter, optional
+        Says what is held out together, for rows in memory. It is not saved.
 
     Attributes
     ----------
     summary_ : dict
         Rows, columns and warnings, and for each target its held-out scores and what was chosen,
         as plain JSON values.
+    held_out_ : (positions, prediction)
+        The sampled training rows, and their `Prediction` when held out. It is not saved.
 
     Examples
     --------
@@ -131,34 +148,45 @@ class ELMRegressor(Continuable):
         −1 where the truth is below y, +1 where it is above, and 0 where y is exact.
         """
         given = Batch(X, y, sample_weight, groups, y_std, censored)
-        return self._fit(*self._open(given, numeric_only=False))
+        return self._fit(*self._open(given, numeric_only=False), given)
 
-    def _fit(self, source: Source, layout: Layout) -> Self:
-        settings, names = self._settings(layout, source.workers), layout.target_names
+    def _fit(self, source: Source, layout: Layout, given: Batch = _NO_ROWS) -> Self:
+        settings = placed(self._settings(layout, source.workers), self, given, layout)
+        names = layout.target_names
         bounds = self._bounds(len(names))
         with one_blas_thread():
             seen = survey(source, len(layout.kinds) + len(names), SAMPLE_ROWS, with_targets=True)
             _require_rows(seen)
+            check_placed_rows(settings, seen, layout)
             each = [
                 self._for_target(replace(settings, bounds=bounds[index]), seen, index, name)
                 for index, name in enumerate(names)
             ]
-            ensembles, targets, cautions = [], [], []
+            results, targets, cautions = [], [], []
             for index, name in enumerate(names):
                 if settings.noise == "none":
                     result = fit_exact(seen, each[index], index, layout)
                 else:
                     result = fit_regressor(source, seen, each[index], index)
-                ensembles.append(result.ensemble)
+                results.append(result)
                 scores = _held_out_scores(result)
                 targets.append({"held_out": scores, "chosen": _choices(result, layout)})
                 cautions += _cautions(result, name, scores["r2"], settings.robust)
+                log = result.ensemble.outcome.log
+                cautions += placement_advice(result.held_out, log, settings, layout)
                 sampled = np.split(seen.sample.table, [seen.n_inputs], axis=1)
                 cautions += suspicious_values(
                     sampled[0], sampled[1][:, index], layout.labels, layout.kinds, name
                 )
         summary = self._summary(layout, seen, targets, list(dict.fromkeys(cautions)))
-        return self._adopt(layout, ensembles, summary, seen.background())
+        summary |= placement_summary(settings, seen, layout)
+        self.held_out_ = held_out_rows(results, layout)
+        return self._adopt(layout, [own.ensemble for own in results], summary, seen.background())
+
+    def _coded(self, X: Any) -> Iterator[Array]:
+        for rows in super()._coded(X):
+            check_new_rows(rows, self.summary_, self._layout)
+            yield rows
 
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()
@@ -253,6 +281,8 @@ def _choices(result: RegressorResult, layout: Layout) -> dict[str, Any]:
     ensemble = result.ensemble
     scaling, labels = ensemble.scaling, layout.labels
     used = {s.column for s in scaling.signals} | {c.column for c in scaling.categories}
+    structure = structure_summary(getattr(ensemble, "residual_terms", ()), ensemble.preprocessor)
+    used |= set(structure.pop("columns", ()))
     noise = "none"
     if not isinstance(ensemble, ExactEnsemble):
         noise = "varying" if ensemble.noise.layers else "constant"
@@ -263,6 +293,7 @@ def _choices(result: RegressorResult, layout: Layout) -> dict[str, Any]:
         "warped_inputs": [labels[signal.column] for signal in scaling.signals if signal.width],
         "unused_inputs": [label for index, label in enumerate(labels) if index not in used],
         "families": result.families,
+        **structure,
     }
 
 

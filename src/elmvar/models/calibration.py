@@ -6,16 +6,14 @@ import numpy as np
 
 from elmvar.data.sample import SampledRows
 from elmvar.linalg.backend import Array
-from elmvar.linalg.workers import ordered_map
 from elmvar.models.blend import BlendedEnsemble
 from elmvar.models.outliers import OUTLIER_LIMIT
+from elmvar.models.refits import refitted
 from elmvar.models.training import TrainingRows
-from elmvar.models.uncalibrated import UncalibratedModel, fit_uncalibrated
-from elmvar.progress import report, reporting
+from elmvar.models.uncalibrated import UncalibratedModel
 from elmvar.settings import Settings
 from elmvar.uncertainty.distribution import Outcome
 from elmvar.uncertainty.shape import bound_mass, observed_shape, student_shape, tail_shares
-from elmvar.validation.splitter import N_FOLDS
 
 
 @dataclass(frozen=True)
@@ -43,26 +41,11 @@ def calibrate(
     ensemble, optimism = model.ensemble, model.blend.optimism(rows)
     results = _on_fitted_scale(ensemble, model.centre, model.noise, model.variance / optimism)
     own = HeldOut.of(rows, results, training.splitter.method)
+    if training.splitter.refits:
+        own = HeldOut.of(
+            *refitted(rows, training, replace(settings, log=ensemble.preprocessor.log))
+        )
     return _calibrated(ensemble, [(own, 1.0)], settings), own
-
-
-def _refit(rows: SampledRows, training: TrainingRows, settings: Settings) -> HeldOut:
-    """Cross-validation of the whole procedure, tuning included."""
-    rows, fitted_rows = rows, training.rows
-    splits, results = training.splitter.on(rows).splits(rows), np.empty((3, len(rows)))
-
-    def refit(split: tuple[Array, Array]) -> Array:
-        rest = training.only(fitted_rows.take(split[0]))
-        with reporting(None):
-            other = fit_uncalibrated(rest, replace(settings, workers=1)).ensemble
-        centre, noise, variance = other.standardised_moments(rows.X[split[1]])
-        variance += other.preprocessor.known_variance(rows.take(split[1]))
-        return _on_fitted_scale(other, centre, noise, variance)
-
-    for done, found in enumerate(ordered_map(refit, splits, settings.workers)):
-        results[:, splits[done][1]] = found
-        report("Cross-validating", done + 1, len(splits))
-    return HeldOut.of(rows, results, f"{N_FOLDS}-fold refits{training.splitter.by}")
 
 
 def _on_fitted_scale(model: BlendedEnsemble, centre: Array, noise: Array, variance: Array) -> Array:

@@ -10,6 +10,7 @@ from elmvar.linalg.sketch import PROBES
 from elmvar.models.blend import BlendedEnsemble
 from elmvar.models.calibration import HeldOut, calibrate
 from elmvar.models.exact import ExactEnsemble
+from elmvar.models.measurements import as_measured
 from elmvar.models.outliers import without_outliers
 from elmvar.models.sampling_variance import Probes, sketch_members
 from elmvar.models.training import TrainingRows
@@ -31,6 +32,7 @@ def fit_regressor(
 ) -> RegressorResult:
     """Tune on the survey's sample, fit on all rows, calibrate, and sum the sampling variance."""
     training = TrainingRows.of(source, survey, settings, target)
+    training, settings = as_measured(training, settings)
     rows = training.rows
     if settings.robust:
         training, settings = without_outliers(training, settings)
@@ -40,6 +42,7 @@ def fit_regressor(
     blend = model.blend
     correlation = blend.shared.correlation if ensemble.design_effect > 1 else None
     probes = Probes(PROBES, correlation, target)
+    source = training.source or source
     sketches = iter(sketch_members(source, ensemble, rows, training.population, probes))
     terms, families = [], []
     for fit, term in zip(blend.fits, ensemble.terms, strict=True):

@@ -51,5 +51,5 @@ def without_outliers(training: TrainingRows, settings: Settings) -> tuple[Traini
         deviation = _MAD_TO_STD * float(np.median(np.abs(errors - np.median(errors))))
         clipper = _Clipper(model.ensemble, OUTLIER_LIMIT * deviation + abs(np.median(errors)))
         y = clipper.clip(rows.y, model.centre, model.variance)
-    cleaned = replace(training, rows=rows.with_target(y), editor=clipper)
+    cleaned = training.edited(rows.with_target(y), clipper)
     return cleaned, replace(settings, log=units.log)

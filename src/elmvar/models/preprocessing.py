@@ -30,9 +30,9 @@ def choose_preprocessing(training: TrainingRows, settings: Settings) -> Pilot:
     """The search among random neurons, under the preprocessor that suits them best."""
     rows, text, dates = training.rows, settings.text, settings.dates
     subsample = rows.take(slice(settings.budgets.search_rows))
-    scalings = [learn_scaling(rows.X, training.ranges, text, dates, warp=True)]
+    scalings = [learn_scaling(rows.X, training.ranges, text, dates, True, settings.hidden)]
     if any(signal.width for signal in scalings[0].signals):
-        scalings.append(learn_scaling(rows.X, training.ranges, text, dates, warp=False))
+        scalings.append(learn_scaling(rows.X, training.ranges, text, dates, False, settings.hidden))
 
     def start(scaling: Scaling, log: bool) -> tuple[Search, Trial]:
         preprocessor = Preprocessor.of(scaling, log, rows)

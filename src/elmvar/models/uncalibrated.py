@@ -11,6 +11,7 @@ from elmvar.models.blend import BlendedEnsemble, FittedTerm
 from elmvar.models.blending import Blend, fit_terms
 from elmvar.models.category_effects import fit_category_effects, without_large_effects
 from elmvar.models.preprocessing import choose_preprocessing
+from elmvar.models.structure import fit_structure, for_the_blend, is_structured
 from elmvar.models.training import TrainingRows
 from elmvar.progress import report
 from elmvar.settings import Settings
@@ -44,6 +45,7 @@ class UncalibratedModel:
 
 def fit_uncalibrated(training: TrainingRows, settings: Settings) -> UncalibratedModel:
     report("Tuning", 0, None)
+    given, (training, settings) = training, for_the_blend(training, settings)
     pilot = choose_preprocessing(training, settings)
     rows, rng = training.rows, np.random.default_rng([settings.seed, 100])
     data, blend = _fit_blend(training, pilot, settings, rng)
@@ -53,6 +55,12 @@ def fit_uncalibrated(training: TrainingRows, settings: Settings) -> Uncalibrated
         levels = fit_category_effects(blend, data, training)
     held_out = reduce(EnsembleMoments.corrected, [found[1] for found in levels], blend.held_out)
     residual_terms: list[ResidualTerm] = [found[0] for found in levels]
+    if is_structured(settings):
+        rows = given.rows
+        data = replace(data, rows=rows.with_target(data.preprocessor.standardise(rows.y)))
+        term, correction = fit_structure(data, replace(blend, held_out=held_out), settings, given)
+        held_out = held_out.corrected(correction)
+        residual_terms.append(term)
     for fit_residual in RESIDUAL_TERMS:
         if found := fit_residual(data, data.rows.y - held_out.centre, pilot, settings, training):
             residual_terms.append(found[0])

@@ -11,11 +11,16 @@ import numpy as np
 
 from elmvar import init
 from elmvar.data.layout import Layout
+from elmvar.data.places import Places
 from elmvar.data.preprocessor import Preprocessor
+from elmvar.data.record import Record
 from elmvar.data.scaling import Category, Scaling, Signal
 from elmvar.linalg.backend import Array
+from elmvar.linalg.covariance import Component
+from elmvar.linalg.covariance import Covariance as FieldCovariance
 from elmvar.linalg.factors import Triangle
 from elmvar.linalg.layer import Layer, Partition
+from elmvar.linalg.local_kriging import Sites
 from elmvar.linalg.network import Embedding, Network
 from elmvar.linalg.quadratic import QuadraticForm, TriangularForm
 from elmvar.linalg.ridge import Member
@@ -27,8 +32,12 @@ from elmvar.models.exact import ExactEnsemble, Runs
 from elmvar.models.interpolant import Covariance, Interpolant, Patch, Warp
 from elmvar.terms.categories import CategoryEffects, LevelSums
 from elmvar.terms.classes import ClassTerm
+from elmvar.terms.drift import Drift, DriftBasis
+from elmvar.terms.field import Field
+from elmvar.terms.forecast import Clock, Forecast, Stations
 from elmvar.terms.frontier import Frontier, Ramps
 from elmvar.terms.kernel import Kernel
+from elmvar.terms.levels import LevelModel, Levels
 from elmvar.terms.neighbours import Neighbours
 from elmvar.uncertainty.distribution import ErrorShape, Outcome
 from elmvar.uncertainty.domain import ApplicabilityDomain
@@ -42,8 +51,10 @@ RECORDS: dict[str, tuple[type, str]] = {
     "scaling": (Scaling, "signals categories constants"),
     "signal": (
         Signal,
-        "column cycle pivot width centre spread knots ranks gaps holes gap_novelty gap_noise later",
+        "column cycle pivot width centre spread knots ranks gaps holes gap_novelty gap_noise "
+        "later period=record",
     ),
+    "period": (Record, "first last cycle"),
     "category": (Category, "column levels rare stand_in open_ended later shrunken"),
     "blend": (
         BlendedEnsemble,
@@ -88,6 +99,18 @@ RECORDS: dict[str, tuple[type, str]] = {
     "track record": (TrackRecord, "outcome scores weight"),
     "frontier": (Frontier, "member freed"),
     "ramps": (Ramps, "columns starts ends"),
+    "field": (Field, "places sites values mean nugget reach drift"),
+    "places": (Places, "columns lonlat date axes origin spread"),
+    "sites": (Sites, "covariance points noise count speed"),
+    "field covariance": (FieldCovariance, "metric components"),
+    "component": (Component, "variance length duration smoothness time_smoothness"),
+    "drift": (Drift, "basis coefficients blend_share"),
+    "drift basis": (DriftBasis, "linear neurons time frequencies"),
+    "forecast": (Forecast, "clock drift common noise field stations own"),
+    "clock": (Clock, "column first span"),
+    "stations": (Stations, "columns keys"),
+    "levels": (Levels, "times values weights models"),
+    "level model": (LevelModel, "covariance nugget share"),
     "sampling variance": (SamplingVariance, "form pairs diagonal own noise tolerance"),
     "eigenpairs": (QuadraticForm, "values vectors"),
     "bands": (TriangularForm, "bands scale"),

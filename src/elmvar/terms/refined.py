@@ -55,7 +55,7 @@ def refine(
     budget: Budget,
     rng: np.random.Generator,
 ) -> tuple[list[Network], list[Array], list[Array]]:
-    """The trained bases, their output weights, and for each a mask of the rows that it has not seen."""
+    """The trained bases, their output weights, and masks of the rows that each has not seen."""
     n, scaling = len(data.rows), data.preprocessor.scaling
     # Rounded, or the last digits of the search would set the training on another path.
     relevance = np.round((effects / max(effects.max(), 1e-30)) ** 0.25, 1)

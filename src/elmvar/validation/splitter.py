@@ -20,6 +20,7 @@ class Splitter(HostOnly):
 
     by = ""  # what is held out together, in words, if that is not a row
     by_row = False  # each row is held out by itself, so one Gram matrix serves all
+    refits = False  # the folds serve only for tuning, and refits on `trials` calibrate the model
 
     @property
     def method(self) -> str:
@@ -37,6 +38,10 @@ class Splitter(HostOnly):
         """Masks of the rows to fit and of those to predict."""
         folds = self.folds(rows.X, rows.groups)
         return [(folds != fold, folds == fold) for fold in np.unique(folds)]
+
+    def trials(self, rows: SampledRows) -> list[tuple[Array, Array]]:
+        """The same for refits, which need not predict every row."""
+        return self.splits(rows)
 
     def grams(
         self, basis: Basis, inputs: Array, y: Array, weight: Array | None, folds: Array
