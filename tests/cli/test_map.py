@@ -390,6 +390,15 @@ def test_coordinates_come_from_the_model_in_degrees(run, globe):
     assert_allclose(read()[0, 0], predicted(9, 47), rtol=1e-6)
 
 
+def test_the_map_covers_the_training_sites_by_default(run, globe):
+    assert run("map", globe, "x0=5", "--resolution", 0.25, "-o", "out.tif").status == 0
+    with rasterio.open("out.tif") as raster:
+        assert_allclose(raster.bounds, (6, 45, 11, 48), atol=0.3)
+    across = ("--extent", 170, 40, 190, 50, "--resolution", 10)
+    assert run("map", globe, "x0=5", *across, "-o", "out.tif").status == 0
+    assert np.isfinite(read()).all()
+
+
 def test_cells_off_the_globe(run, globe):
     run("map", globe, "x0=5", "--extent", 0, -90, 70, 90, "--resolution", 80, "-o", "out.tif")
     assert_array_equal(np.isnan(read()[0, :, 0]), [False, False, True])

@@ -104,7 +104,7 @@ def map_(
         check_output(path, [model, *(source.path for source in given.rasters.values())])
 
     with open_bands(given.rasters) as bands:
-        if not (bands or extent or x or y or crs):
+        if not (bands or extent or x or y or (crs and given.lonlat)):
             extent = fitted.summary_.get("extent")  # of the sites, if the model has coordinates
         grid = _choose_grid(given, bands, extent, resolution, crs)
         job = MapJob(fitted, request, grid, given.constants, pictured=png is not None)

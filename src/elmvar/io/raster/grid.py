@@ -66,7 +66,10 @@ class Grid:
         """Square cells from the extent's top left corner, as many as it takes to cover it."""
         west, south, east, north = (check_number("--extent", edge) for edge in extent)
         if not (west < east and south < north):
-            raise ValueError("--extent is XMIN YMIN XMAX YMAX, each minimum below its maximum.")
+            raise ValueError(
+                "--extent is XMIN YMIN XMAX YMAX, each minimum below its maximum. Across the date "
+                "line, count on past 180."
+            )
         if resolution is None:
             resolution = _round_size(max(east - west, north - south) / _USUAL_SIDE)
         size = check_number("--resolution", resolution, above=0)
