@@ -165,7 +165,7 @@ def of_shift(sentences: list[str], moved: list[str], figures: dict[str, Any]) ->
         sentences = [*sentences, f"The values of {listing(moved, 5)} differ from training's."]
     figures = {**figures, "inputs": moved}
     if not sentences:
-        same = "These rows resemble the training rows."
-        return Finding("shift", "passed", same, same, figures)
+        detail = "Neither the target nor any input has clearly moved."
+        return Finding("shift", "passed", "These rows resemble the training rows.", detail, figures)
     headline = "The data have drifted since training."
     return Finding("shift", "note", headline, " ".join(sentences), figures)

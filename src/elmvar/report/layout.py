@@ -64,10 +64,7 @@ def _provenance(summary: dict[str, Any], model_name: str, evaluation: Evaluation
 def verdict(findings: Sequence[Finding], fit_warnings: Sequence[str]) -> str:
     first, *rest = findings
     items = [
-        f'<li class="{finding.status}">'
-        + f"<b>{safe(finding.headline)}</b> " * (finding.status != "passed")
-        + f"{safe(finding.detail)}</li>"
-        for finding in rest
+        f'<li class="{f.status}"><b>{safe(f.headline)}</b> {safe(f.detail)}</li>' for f in rest
     ]
     items += [f'<li class="note">From the fit: {safe(warning)}</li>' for warning in fit_warnings]
     return (

@@ -24,6 +24,7 @@ _PARTS = {
     "bias": ("Bias", "Detail that the model smooths over", "More data or neurons"),
     "weight": ("Weights", "Chance in the random hidden layers", "More members"),
 }
+_FORECAST_PARTS = {"bias": ("Bias", "What may have changed since training", "Newer data")}
 
 
 def render_page(
@@ -51,7 +52,7 @@ def render_page(
             + _in_space(assessment)
             + _in_time(assessment, level)
             + layout.coverage_along(checks.along, level, list(shares), "interval")
-            + _variance(checks)
+            + _variance(checks, forecast="time" in model.summary_)
             + layout.importance(shares)
             + _effects(curves, inputs, scores.name, level)
         )
@@ -123,7 +124,8 @@ def _overall(checks: Checks, level: float) -> str:
     )
 
 
-def _variance(checks: Checks) -> str:
+def _variance(checks: Checks, forecast: bool) -> str:
+    parts = _PARTS | _FORECAST_PARTS if forecast else _PARTS
     bar = "".join(
         f'<span class="{part}" style="width:{100 * share:.2f}%"></span>'
         for part, share in checks.shares.items()
@@ -131,12 +133,12 @@ def _variance(checks: Checks) -> str:
     rows = "".join(
         f'<tr><th scope="row"><i class="{part}"></i>{name}</th>'
         f"<td>{percent(checks.shares[part])}</td><td>{source}</td><td>{remedy}</td></tr>"
-        for part, (name, source, remedy) in _PARTS.items()
+        for part, (name, source, remedy) in parts.items()
     )
     head = "<tr><th>Part</th><th>Share</th><th>Comes from</th><th>Shrinks with</th></tr>"
     return section(
         "What makes the intervals wide",
-        safe(what_would_help(checks.shares)),
+        safe(what_would_help(checks.shares, forecast)),
         f'<div class="stack">{bar}</div><table><thead>{head}</thead><tbody>{rows}</tbody></table>',
     )
 

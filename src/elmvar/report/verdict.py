@@ -143,7 +143,7 @@ def of_bias(scores: Scores, comparison: Comparison, n_rows: int) -> Finding:
     side = "high" if bias > 0 else "low"
     if status == "passed":
         headline = "There is no clear bias."
-        detail = f"There is no clear bias: the average error is {figure(bias)}."
+        detail = f"The average error is {figure(bias)}."
     else:
         headline = f"The predictions are biased: they run {side}."
         share = percent(min(bias**2 / scores.rmse**2, 1))
@@ -168,11 +168,10 @@ def of_drift(timeline: Timeline, checks: Checks, width: float) -> list[Finding]:
     along = f"over {timeline.column}" if timeline.column else "down the file"
     if status == "failed" and not timeline.column:  # the order need not be that of time
         status = "caution"
-    headline = "The errors do not drift" if status == "passed" else "The errors drift"
+    headline = "There is no clear drift" if status == "passed" else "The errors drift"
     detail = (
-        f"{'There is no clear drift' if status == 'passed' else 'There is a drift'} {along}: the "
-        f"average error is {figure(early.mean())} in the first rows and {figure(late.mean())} in "
-        "the last."
+        f"The average error is {figure(early.mean())} in the first third of the rows, and "
+        f"{figure(late.mean())} in the last."
     )
     return [Finding("drift", status, f"{headline} {along}.", detail, {"change": change, **figures})]
 
@@ -209,7 +208,7 @@ def of_neighbours(sites: Sites, variogram: list[Lag]) -> Finding:
     return Finding("neighbours", "note", "The errors form patches.", detail, figures)
 
 
-def what_would_help(shares: dict[str, float]) -> str:
+def what_would_help(shares: dict[str, float], forecast: bool = False) -> str:
     """Width goes with the root of the variance, so removing a share s leaves √(1 − s) of it."""
 
     def narrowing(*parts: str) -> float:
@@ -217,7 +216,8 @@ def what_would_help(shares: dict[str, float]) -> str:
 
     data, members = narrowing("sampling", "bias"), narrowing("weight")
     if data >= _WORTHWHILE:
-        advice = f"Much more data could narrow the intervals by about {percent(data)}."
+        more = "Newer data, and more of it," if forecast else "Much more data"
+        advice = f"{more} could narrow the intervals by about {percent(data)}."
     else:
         advice = (
             "More rows of the same kind would narrow the intervals little, unless they reveal a "
