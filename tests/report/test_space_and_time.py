@@ -38,6 +38,7 @@ def test_a_patch_of_errors_is_mapped(evaluate):
     assert "Variogram of the errors" in page
 
 
+@pytest.mark.filterwarnings("ignore:On held-out rows")
 def test_errors_that_grow_are_shown_by_lead_time(evaluate):
     days = np.arange(320)
     z = np.random.default_rng(0).normal(10, 1, 320) + 0.1 * np.maximum(days - 199, 0)

@@ -172,7 +172,7 @@ def _allowance_for_the_rest(model: Any, part: Array, whole: Array) -> Array:
     pivots = part[:_PIVOTS]
     means = means_at(model, [pivots])
     against_part = _shapley_values(model, pivots, means, part, 1)
-    allowance = np.zeros_like(against_part[0])
+    allowance = np.zeros(against_part.shape[1:])
     for index, share in enumerate(np.array_split(whole, len(pivots))):  # each pivot takes a share
         for some in slices(len(share), 2 * whole.shape[1] ** 2):
             (values,) = _shapley_values(model, pivots[[index]], means[[index]], share[some], 1)

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any, Literal, TypeAlias
 
 from elmvar.io.names import count, listing
@@ -44,7 +44,7 @@ def gravest_first(findings: Sequence[Finding]) -> list[Finding]:
             return 1
         if finding.check == "coverage" and finding.status == "passed":
             return 4
-        return {"failed": 2, "caution": 3}.get(finding.status, 5)
+        return {"failed": 2, "caution": 3, "note": 5, "passed": 6}[finding.status]
 
     return sorted(findings, key=rank)
 
@@ -107,6 +107,8 @@ def of_coverage(
         findings.append(
             Finding("weak_spots", status, headline, " ".join(sentences), {"places": places})
         )
+        if overall.status == "passed":
+            overall = replace(overall, headline=f"The {what} hold on average.")
     return [*findings, overall]
 
 
