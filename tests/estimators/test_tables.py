@@ -7,11 +7,15 @@ import numpy as np
 import pandas as pd
 import polars as pl
 import pytest
+from dateutil import tz
 from numpy.testing import assert_allclose
 from oracle import problem
 
 import elmvar
 from elmvar import ClassicELM, ELMRegressor, init
+from elmvar.data.batches import Batch
+from elmvar.data.columns import as_table
+from elmvar.data.layout import Layout
 
 
 @pytest.fixture(scope="module")
@@ -236,3 +240,13 @@ def test_a_code_for_gaps_is_pointed_out():
 def test_bad_errors_and_limits_are_named(arguments, message):
     with pytest.raises(ValueError, match=message):
         ELMRegressor().fit(X, Y, **arguments)
+
+
+@pytest.mark.parametrize("zone", [tz.gettz("Europe/Paris"), tz.tzoffset(None, 3600), tz.tzutc()])
+def test_zones_made_by_dateutil(zone):
+    times = pd.Series(pd.date_range("2024-01-01", periods=3, freq="h", tz=zone))
+    frame = pd.DataFrame({"t": times, "wait": (times - times[0]).astype(object)})
+    layout = Layout.of(Batch(frame, [1, 2, 3]), numeric_only=False)
+    for given in (frame, frame.assign(t=times.dt.tz_convert("Asia/Tokyo")), frame.astype(object)):
+        coded = layout.inputs(as_table(given))
+        assert_allclose([24 * (coded[:, 0] % 1), coded[:, 1]], [[0, 1, 2]] * 2, atol=1e-6)

@@ -2,7 +2,7 @@
 
 import warnings
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import Any, get_args
 
 import narwhals as nw
 import numpy as np
@@ -20,6 +20,7 @@ from elmvar.data.columns import (
     encode_column,
     time_zones,
 )
+from elmvar.data.kinds import Kind
 from elmvar.data.sources import Chunk
 from elmvar.data.times import DurationUnit
 from elmvar.linalg.backend import Array
@@ -41,6 +42,18 @@ class Layout:
     numeric_only: bool  # ClassicELM: no text, dates or gaps
     duration_unit: DurationUnit = "h"
     untyped: tuple[int, ...] = ()  # columns whose first batch was blank, so their kind is a guess
+
+    def __post_init__(self) -> None:
+        """A layout may come from a damaged file."""
+        texts = (*self.labels, *self.target_names, *(zone or "" for zone in self.zones))
+        if not (
+            len(self.labels) == len(self.kinds) == len(self.zones)
+            and all(isinstance(text, str) for text in texts)
+            and {*self.kinds} <= {*get_args(Kind)}
+            and {*self.untyped} <= {*range(len(self.kinds))}
+            and self.duration_unit in get_args(DurationUnit)
+        ):
+            raise ValueError("the columns' names, kinds and zones do not fit together")
 
     @property
     def labels(self) -> tuple[str, ...]:

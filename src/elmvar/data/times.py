@@ -21,9 +21,16 @@ def as_days(instants: Array) -> Array:
     return np.asarray((instants - np.datetime64(0, "s")) / np.timedelta64(1, "D"))
 
 
+def plain_zone(zone: str) -> str:
+    """The usual name of a zone that dateutil or pytz spells as the call which makes it."""
+    if offset := re.fullmatch(r"tzoffset\(.*, (-?\d+)\)|pytz\.FixedOffset\((-?\d+)\)", zone):
+        return offset_name(int(offset[2] or int(offset[1]) // 60))
+    return re.sub(r"^tzfile\('(?:.*zoneinfo/)?(.+)'\)$", r"\1", zone).replace("tzutc()", "UTC")
+
+
 def zone_info(zone: str) -> datetime.tzinfo:
     """The zone with a name such as ``Europe/Paris``, or at an offset such as ``+05:30``."""
-    if fixed := _FIXED_ZONE.fullmatch(zone):
+    if fixed := _FIXED_ZONE.fullmatch(zone := plain_zone(zone)):
         return datetime.datetime.strptime(fixed[1], "%z").tzinfo or datetime.UTC
     try:
         return datetime.UTC if zone == "UTC" else ZoneInfo(zone)
@@ -56,8 +63,11 @@ def item_on_clock(item: Any, zone: datetime.tzinfo | None) -> Any:
 
 def on_clock(times: nw.Series[Any], zone: str | None) -> nw.Series[Any]:
     """Zoned times as the clocks of ``zone`` show them, or as their own do. Daily cycles need it."""
-    own = getattr(times.dtype, "time_zone", None)
-    if own and _FIXED_ZONE.fullmatch(zone or own):  # polars has no such zones
-        offset = zone_info(zone or own).utcoffset(None)
+    if not (own := getattr(times.dtype, "time_zone", None)):
+        return times
+    zone = plain_zone(zone or own)
+    if _FIXED_ZONE.fullmatch(zone):  # polars has no such zones
+        offset = zone_info(zone).utcoffset(None)
         return times.dt.convert_time_zone("UTC").dt.replace_time_zone(None) + offset
-    return times.dt.convert_time_zone(zone or own).dt.replace_time_zone(None) if own else times
+    same = zone == plain_zone(own)
+    return (times if same else times.dt.convert_time_zone(zone)).dt.replace_time_zone(None)
