@@ -75,7 +75,8 @@ def test_angles_that_wrap(rng):
 def test_numbers_are_ids_only_where_they_hide_copies(rng):
     X, y = np.tile(rng.random((50, 2)), (3, 1)), np.tile(rng.random(50), 3)
     numbered = np.column_stack([rng.permutation(150), X])
-    assert id_columns(numbered, y, []) == [0]
+    assert id_columns(numbered, y, []) == id_columns(numbered / 7, y, []) == [0]
+    assert id_columns(np.column_stack([np.arange(53), X[:53]]), y[:53], []) == [0]
     assert id_columns(numbered, y + numbered[:, 0], []) == []
     assert id_columns(numbered, 1.0 * (numbered[:, 0] > 147), []) == []
     assert id_columns(numbered, y + numbered[:, 0], [0]) == [0]

@@ -19,21 +19,25 @@ def nearly_all_differ(n_distinct: int, n_filled: int) -> bool:
 def id_columns(X: Array, y: Array, text: Sequence[int]) -> list[int]:
     """The columns of the coded rows (n, d) that would keep copies of one row apart.
 
-    Labels that nearly all differ are IDs. Such whole numbers may be a year or a count too, so
-    they are IDs only if the rows that agree in everything else also agree in the target.
+    Labels that nearly all differ are IDs. Such numbers may be a year or a measurement too, so they
+    are IDs only if the rows that agree in everything else also agree in the target.
     """
-    whole = np.flatnonzero((np.round(X) == X).all(axis=0)).tolist()
-    distinct = [
-        column
-        for column in sorted({*text, *whole})
-        if nearly_all_differ(len(np.unique(X[:, column])), len(X))
-    ]
+    distinct = [i for i, x in enumerate(X.T) if nearly_all_differ(len(np.unique(x)), len(x))]
     labels = [column for column in distinct if column in text]
-    if distinct == labels or len(distinct) == X.shape[1]:
-        return labels
-    rest = np.delete(X, distinct, axis=1)
+    whole = [i for i in distinct if i in text or (np.round(X[:, i]) == X[:, i]).all()]
+    # Where copies are few, measurements nearly all differ as well. So whole numbers go first.
+    for columns in (whole, distinct):
+        if len(labels) < len(columns) < X.shape[1] and _are_copies(
+            np.delete(X, columns, axis=1), y
+        ):
+            return columns
+    return labels
+
+
+def _are_copies(X: Array, y: Array) -> bool:
+    """Whether rows with the same inputs have the same target, more often than by chance."""
     repeats, copies = (
-        len(X) - len(np.unique(row_hashes(table))) for table in (rest, np.column_stack([rest, y]))
+        len(X) - len(np.unique(row_hashes(table))) for table in (X, np.column_stack([X, y]))
     )
     chance = np.sum((np.unique(y, return_counts=True)[1] / len(y)) ** 2)
-    return distinct if copies >= _AGREEMENT * repeats > 0 and chance <= _BY_CHANCE else labels
+    return bool(copies >= _AGREEMENT * repeats > 0 and chance <= _BY_CHANCE)

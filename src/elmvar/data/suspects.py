@@ -25,13 +25,13 @@ _NEIGHBOUR_ROWS = 1000
 
 
 def suspicious_values(
-    X: Array, y: Array, labels: Sequence[str], kinds: Sequence[str], target: str
+    X: Array, y: Array | None, labels: Sequence[str], kinds: Sequence[str], target: str = ""
 ) -> list[str]:
-    """Warnings about sampled rows: coded inputs (n, d), and one target (n,) in its own units."""
+    """Warnings about sampled rows: coded inputs (n, d), and any target (n,) in its own units."""
     numeric = [index for index, kind in enumerate(kinds) if kind == "number"]
     columns = {labels[index]: X[:, index] for index in numeric}
     codes: dict[float, list[str]] = {}
-    for name, values in [*columns.items(), (target, y)]:
+    for name, values in [*columns.items(), *([] if y is None else [(target, y)])]:
         for code in missing_codes(values):
             codes.setdefault(code, []).append(name)
     cautions = [
@@ -45,7 +45,8 @@ def suspicious_values(
             f"The numbers in {_listed(dated)} look like dates such as 20240131. As numbers they "
             "have no seasons and uneven steps: convert them to dates."
         )
-    if wraps_round(X[:, [i for i, kind in enumerate(kinds) if kind != "text"]], y, target):
+    ordered = [index for index, kind in enumerate(kinds) if kind != "text"]
+    if y is not None and wraps_round(X[:, ordered], y, target):
         cautions.append(
             f"The target {target!r} looks like an angle that wraps round, so values from its two "
             "ends are averaged into the opposite direction. Fit its sine and cosine as two "
