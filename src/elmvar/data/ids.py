@@ -9,7 +9,7 @@ from elmvar.linalg.hashing import row_hashes
 
 _DISTINCT_SHARE = 0.9  # an ID may recur now and then, as when a sample is measured twice
 _AGREEMENT = 0.95  # of the rows that repeat another's inputs, so many must repeat its target too
-_BY_CHANCE = 0.5  # where two rows' targets agree more often than this, agreement shows nothing
+_BY_CHANCE = 0.7  # where two rows' targets agree more often than this, agreement shows nothing
 
 
 def nearly_all_differ(n_distinct: int, n_filled: int) -> bool:
