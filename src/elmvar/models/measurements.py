@@ -16,7 +16,7 @@ from elmvar.data.sample import SampledRows
 from elmvar.data.scale_choice import learn_scaling
 from elmvar.data.sources import Chunk, Source
 from elmvar.linalg.backend import Array, HostOnly, beside, to_host
-from elmvar.linalg.hashing import row_hashes
+from elmvar.linalg.hashing import mix, row_hashes
 from elmvar.models.blend import BlendedEnsemble
 from elmvar.models.training import TrainingRows
 from elmvar.models.uncalibrated import UncalibratedModel, fit_uncalibrated
@@ -24,8 +24,7 @@ from elmvar.settings import Settings
 from elmvar.terms.drift import DriftBasis, GroupRidge
 from elmvar.validation.splitter import N_FOLDS
 
-_PLAIN_ROUNDS, _FULL_ROUNDS = 40, 2
-_SETTLED = 0.005  # in standard deviations: the mean change of the draws in a round
+_PLAIN_ROUNDS, _FULL_ROUNDS = 30, 2
 _FIRST_SCATTER = 0.01  # as a share of the target's variance
 _SCATTERS = np.geomspace(1e-8, 10, 91)  # likewise
 _FEWEST_EXACT = 3
@@ -67,11 +66,13 @@ def _drawn(
     centre: Array,
     std: Array | float,
     bounds: tuple[float | None, float | None],
+    stream: int,
 ) -> Array:
     """The targets, with each limit replaced by a normal draw from beyond it, keyed to its row."""
     assert chunk.censored is not None
     y, side = chunk.y[:, 0], chunk.censored[:, 0]
-    uniform = ((row_hashes(chunk.X, chunk.censored) >> np.uint64(12)) + 0.5) / 2**52
+    keys = mix(row_hashes(chunk.X, chunk.censored) + np.uint64(stream))
+    uniform = ((keys >> np.uint64(12)) + 0.5) / 2**52
     tail = log_ndtr(side * (centre - units.standardise(y)) / std)
     fitted = units.fitted(centre - side * std * ndtri_exp(tail + np.log(uniform)))
     drawn = np.exp(fitted.clip(-200, 200)) if units.log else fitted
@@ -88,7 +89,9 @@ class _Imputer(HostOnly):
             return y
         limits, y = chunk.take(limited), y.copy()
         centre, _, variance = self.ensemble.standardised_moments(limits.X)
-        y[limited] = _drawn(limits, self.ensemble.preprocessor, centre, variance**0.5, self.bounds)
+        y[limited] = _drawn(
+            limits, self.ensemble.preprocessor, centre, variance**0.5, self.bounds, 0
+        )
         return y
 
 
@@ -102,10 +105,10 @@ def _without_limits(training: TrainingRows, settings: Settings) -> tuple[Trainin
     logs = (False, True) if settings.log is None else (settings.log,)
     _, log, y = max((_tobit(training, settings, log) for log in logs), key=lambda fit: fit[0])
     settings = replace(settings, log=log)
-    for _ in range(_FULL_ROUNDS):
+    for stream in reversed(range(_FULL_ROUNDS)):
         model = _quick_fit(training, rows.with_target(y), settings)
         units, std = model.ensemble.preprocessor, np.sqrt(model.variance)
-        y = _drawn(rows.as_chunk(), units, model.centre, std, settings.bounds)
+        y = _drawn(rows.as_chunk(), units, model.centre, std, settings.bounds, stream)
     return training.edited(rows.with_target(y), _Imputer(model.ensemble, settings.bounds)), settings
 
 
@@ -120,13 +123,12 @@ def _tobit(training: TrainingRows, settings: Settings, log: bool) -> tuple[float
     limits = values = units.standardise(rows.y)
     basis = DriftBasis.draw(scaling, features, values, np.random.default_rng([settings.seed, 300]))
     groups, folds = basis.groups(rows.X, features), np.arange(len(rows)) % N_FOLDS
-    for _ in range(_PLAIN_ROUNDS):
+    for stream in range(_FULL_ROUNDS, _FULL_ROUNDS + _PLAIN_ROUNDS):
         centre = GroupRidge.of(groups, values, rows.weight, folds).held_out(groups)
         std = float(rows.mean((values - centre) ** 2)) ** 0.5 + 1e-9
-        y = _drawn(rows.as_chunk(), units, centre, std, settings.bounds)
-        values, before = units.standardise(y), values
-        if rows.mean(np.abs(values - before)) < _SETTLED * std:
-            break
+        # Fresh draws each round, or the fit would chase the same ones ever further.
+        y = _drawn(rows.as_chunk(), units, centre, std, settings.bounds, stream)
+        values = units.standardise(y)
     scores = (limits - centre) / std
     density = -(scores**2 + np.log(2 * np.pi)) / 2 - np.log(
         std * units.scale * (rows.y if log else 1)

@@ -22,6 +22,7 @@ from elmvar.terms.residual import Correction
 from elmvar.terms.seasons import calendar_frequencies
 from elmvar.terms.term import TuningData
 from elmvar.terms.variogram import LIKELIHOOD_ROWS, Variography
+from elmvar.terms.warp import Warp
 from elmvar.validation.places import PlaceFolds
 from elmvar.validation.splitter import Splitter
 
@@ -57,10 +58,13 @@ def fit_field(
     blend_at: Callable[[Array], Array],
     settings: Settings,
     training: TrainingRows,
+    warp: Warp | None,
 ) -> tuple[Field, Correction]:
     """The field and its drift, and what they say of the sampled rows when those are held out."""
     report("Kriging", 0, None)
-    rows, scaling = data.rows, data.preprocessor.scaling
+    warped = warp.apply if warp else np.asarray
+    every = training.up_to(MOST_SITES, data.rows, data.preprocessor)
+    rows, scaling = data.rows.with_target(warped(data.rows.y)), data.preprocessor.scaling
     places = field_places(rows.X, settings)
     basis = drift_basis(rows, scaling, data.features, places.date, settings.seed)
     groups = basis.groups(rows.X, data.features)
@@ -68,18 +72,20 @@ def fit_field(
     fit = variography.fit(rows.y, np.vstack(groups[:2]))
     drift, drift_held_out = Drift(basis, np.zeros(sum(map(len, groups))), 0.0), np.zeros(len(rows))
     if len(drift.coefficients) > 1:
-        blend = blend_at(rows.X)
+        blend = warped(np.array([blend_at(rows.X), blend_held_out]))
         found = _Network.of(places, fit, variography.speed, rows, data.splitter).held_out(rows)
-        drift, drift_held_out = _fit_drift(basis, groups, blend, blend_held_out, found, fit, data)
-        fit = variography.fit(rows.y - drift.value(rows.X, data.features, blend), start=fit)
+        drift, drift_held_out = _fit_drift(
+            basis, groups, blend, found, fit, replace(data, rows=rows)
+        )
+        fit = variography.fit(rows.y - drift.value(rows.X, data.features, blend[0]), start=fit)
 
-    every = training.up_to(MOST_SITES, rows, data.preprocessor)
     blocks = np.array_split(every.X, -(-len(every) // _BLOCK_ROWS))
-    fitted = np.concatenate([drift.value(X, scaling.apply(X), blend_at(X)) for X in blocks])
-    left = every.with_target(every.y - fitted)
+    fitted = np.concatenate([drift.value(X, scaling.apply(X), warped(blend_at(X))) for X in blocks])
+    left = every.with_target(warped(every.y) - fitted)
     field, held_out = _krige(places, fit, variography.speed, left, rows, data.splitter)
-    shift = held_out.shift + drift_held_out - blend_held_out
-    return replace(field, drift=drift), replace(held_out, shift=shift)
+    field = replace(field, drift=drift, warp=warp)
+    centre = field.unwarped(held_out.shift + drift_held_out, held_out.leverage * field.nugget)
+    return field, replace(held_out, shift=centre - blend_held_out)
 
 
 def fit_field_alone(
@@ -114,14 +120,16 @@ def _krige(
 def _fit_drift(
     basis: DriftBasis,
     groups: list[Array],
-    blend: Array,
-    blend_held_out: Array,
+    blends: Array,
     found: "_HeldOut",
     fit: CovarianceFit,
     data: TuningData,
 ) -> tuple[Drift, Array]:
-    """Fit what kriging leaves of y to what it leaves of each function, as GLS would."""
-    rows = data.rows
+    """Fit what kriging leaves of y to what it leaves of each function, as GLS would.
+
+    ``blends`` (2, n) is the blend as fitted, and as held out.
+    """
+    rows, (blend, blend_held_out) = data.rows, blends
 
     def left(values: Array) -> Array:
         return np.asarray(values - found.kriged(values.T).T)

@@ -3,8 +3,9 @@
 The blend does not see places or times. Neurons that do would fit the local weather and carry it on.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import replace
+from typing import TypeVar
 
 import numpy as np
 from scipy.stats import spearmanr
@@ -22,10 +23,15 @@ from elmvar.terms.drift import DriftBasis
 from elmvar.terms.residual import Correction, ResidualTerm
 from elmvar.terms.term import TuningData
 from elmvar.terms.variogram import LIKELIHOOD_ROWS, Variography
+from elmvar.terms.warp import Warp
 
 _SAME_AS_TIME = 0.995  # rank correlation
 _TAIL = 0.05  # on each side of the intervals that the two scales are compared by
-_LOG_GAIN = 0.99  # the log must win by this factor, since it errs by more when it errs
+_CLEARLY = 0.99  # a curved scale must win by this factor, since it errs by more when it errs
+_SKEWED = 0.7
+_WARP_WIDTHS = (1.0, 0.2)  # about a square root, and nearly a log
+
+T = TypeVar("T")
 
 
 def is_structured(settings: Settings) -> bool:
@@ -49,7 +55,7 @@ def for_the_blend(training: TrainingRows, settings: Settings) -> tuple[TrainingR
         for log in logs
     ]
     if settings.time is None:
-        best = _better_scale(options, lambda data: _kriging_errors(data, settings))
+        best = _best(options, lambda data: _kriging_loss(data, settings))
         return training, replace(settings, log=best.preprocessor.log)
 
     fits = {
@@ -59,12 +65,12 @@ def for_the_blend(training: TrainingRows, settings: Settings) -> tuple[TrainingR
         for data in options
     }
 
-    def errors(data: TuningData) -> tuple[Array, Array, Array]:
+    def loss(data: TuningData) -> float:
         fit = fits[data.preprocessor.log]
-        left = data.rows.y - fit.held_out - fit.trend.at(rows.X)
-        return np.arange(len(rows)), left, np.ones(len(rows))
+        centre = fit.held_out + fit.trend.at(rows.X)
+        return _loss(data.rows, data.preprocessor, centre, _bounds(centre, data.rows.y - centre, 1))
 
-    units = _better_scale(options, errors).preprocessor
+    units = _best(options, loss).preprocessor
     trend = fits[units.log].trend
     trend = replace(trend, heights=units.scale * trend.heights, log=units.log)
     detrended = rows.with_target(trend.edit(rows.as_chunk(), rows.y))
@@ -72,18 +78,31 @@ def for_the_blend(training: TrainingRows, settings: Settings) -> tuple[TrainingR
 
 
 def fit_structure(
-    data: TuningData, blend: Blend, settings: Settings, training: TrainingRows
+    data: TuningData,
+    blend: Blend,
+    settings: Settings,
+    training: TrainingRows,
+    earlier: Sequence[ResidualTerm] = (),
 ) -> tuple[ResidualTerm, Correction]:
-    """The term for places or times, and its held-out correction. ``data`` has the true targets."""
+    """The term for places or times, and its held-out correction. ``data`` has the true targets.
+
+    The residual terms that come ``earlier`` count as part of the blend.
+    """
 
     def blend_at(X: Array) -> Array:
-        inputs = data.preprocessor.scaling.apply(X).inputs
-        terms = [np.mean([member.predict(inputs) for member in own], 0) for own in blend.members]
-        return np.asarray(blend.weights @ terms)
+        features = data.preprocessor.scaling.apply(X)
+        centre = blend.predict(features.inputs)
+        for term in earlier:
+            centre = centre + term.shift(X, features, centre)
+        return centre
 
-    if settings.time is None:
-        return fit_field(data, blend.held_out.centre, blend_at, settings, training)
-    return fit_forecast(data, blend.held_out.centre, blend_at, settings)
+    if settings.time is not None:
+        return fit_forecast(data, blend.held_out.centre, blend_at, settings)
+    y, warps = data.rows.y, list[Warp | None]([None])
+    if not data.preprocessor.log and np.mean((y - y.mean()) ** 3) > _SKEWED * y.std() ** 3:
+        warps += [Warp.of(y, share) for share in _WARP_WIDTHS]
+    warp = _best(warps, lambda own: _kriging_loss(data, settings, own))
+    return fit_field(data, blend.held_out.centre, blend_at, settings, training, warp)
 
 
 def _hidden_columns(rows: SampledRows, settings: Settings) -> tuple[int, ...]:
@@ -106,35 +125,41 @@ def _repeats_time(values: Array, times: Array) -> bool:
     return bool(steps.min() >= 0 or abs(spearmanr(values, times).statistic) > _SAME_AS_TIME)
 
 
-def _kriging_errors(data: TuningData, settings: Settings) -> tuple[Array, Array, Array]:
+def _kriging_loss(data: TuningData, settings: Settings, warp: Warp | None = None) -> float:
+    """Of leave-one-out kriging with a linear drift, on a few hundred rows."""
     rows, rng = data.rows, np.random.default_rng(0)
     basis = DriftBasis.draw(data.preprocessor.scaling, data.features, rows.y, rng)
     places = field_places(rows.X, settings)
     variography = Variography.of(places, rows.X, rows.weight, LIKELIHOOD_ROWS["quick"])
-    linear = np.vstack(basis.groups(rows.X, data.features)[:2])
-    fit = variography.fit(rows.y, linear, smoothness=(1.5,))
-    return variography.rows, fit.errors, np.sqrt(fit.error_variances)
+    linear, y = np.vstack(basis.groups(rows.X, data.features)[:2]), rows.y
+    y = warp.apply(y) if warp else y
+    fit = variography.fit(y, linear, smoothness=(1.5,))
+    centre, size = y[variography.rows] - fit.errors, np.sqrt(fit.error_variances)
+    bounds = _bounds(centre, fit.errors, size)
+    if warp:
+        centre, bounds = warp.mean(centre, size**2), warp.mean(bounds, 0.0)
+    return _loss(rows.take(variography.rows), data.preprocessor, centre, bounds)
 
 
-def _better_scale(
-    options: list[TuningData], held_out: Callable[[TuningData], tuple[Array, Array, Array]]
-) -> TuningData:
-    """By the product of RMSE and interval score, in the target's units.
+def _bounds(centre: Array, errors: Array, size: Array | float) -> Array:
+    return np.asarray(centre + np.quantile(errors / size, [[_TAIL], [1 - _TAIL]]) * size)
 
-    ``held_out`` gives some rows' positions, their errors, and the size that those should have.
-    """
+
+def _loss(rows: SampledRows, units: Preprocessor, centre: Array, bounds: Array) -> float:
+    """The product of RMSE and interval score in the target's units, from standardised values."""
+    y, mean, low, high = units.fitted(np.vstack([rows.y, centre, bounds]))
+    if units.log:
+        smearing = rows.mean(np.exp(np.minimum(y - mean, 5)))
+        y, mean, low, high = np.exp(np.minimum([y, mean, low, high], y.max() + 5))
+        mean *= smearing
+    score = high - low + (np.maximum(low - y, 0) + np.maximum(y - high, 0)) / _TAIL
+    return float(rows.mean(score) * rows.mean((y - mean) ** 2) ** 0.5)
+
+
+def _best(options: Sequence[T], loss: Callable[[T], float]) -> T:
+    """The first option is the plain scale, which the others must beat clearly."""
     if len(options) == 1:
         return options[0]
-    losses = []
-    for data in options:
-        positions, errors, size = held_out(data)
-        rows, units = data.rows.take(positions), data.preprocessor
-        reach = np.quantile(errors / size, [[_TAIL], [1 - _TAIL]]) * size
-        y, mean, low, high = units.fitted(rows.y - errors + np.vstack([errors, 0 * errors, reach]))
-        if units.log:
-            smearing = rows.mean(np.exp(np.minimum(y - mean, 5)))
-            y, mean, low, high = np.exp(np.minimum([y, mean, low, high], y.max() + 5))
-            mean *= smearing
-        score = high - low + (np.maximum(low - y, 0) + np.maximum(y - high, 0)) / _TAIL
-        losses.append(rows.mean(score) * rows.mean((y - mean) ** 2) ** 0.5)
-    return options[int(losses[1] < _LOG_GAIN * losses[0])]
+    losses = np.array([loss(option) for option in options])
+    losses[0] *= _CLEARLY
+    return options[int(np.argmin(losses))]

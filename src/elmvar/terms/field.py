@@ -11,6 +11,7 @@ from elmvar.linalg.backend import Array
 from elmvar.linalg.local_kriging import Sites, merge_repeats
 from elmvar.terms.drift import Drift
 from elmvar.terms.residual import Correction, ResidualTerm
+from elmvar.terms.warp import Warp
 
 MOST_SITES = 400_000  # some 20 MB of model
 
@@ -26,6 +27,7 @@ class Field(ResidualTerm):
     nugget: float  # the noise variance that the sites' covariance was fitted with
     reach: float  # farther than this from every site, a row is unlike the training rows
     drift: Drift | None
+    warp: Warp | None = None  # if set, all of the above is on its scale
 
     @property
     def columns(self) -> tuple[int, ...]:
@@ -36,10 +38,14 @@ class Field(ResidualTerm):
         found = self.sites.neighbours(self._points(X))
         shift = self.mean + found.weights @ self.values
         if self.drift:
-            shift += self.drift.value(X, features, centre) - centre
+            shift += self.drift.value(X, features, self.warp.apply(centre) if self.warp else centre)
+            shift = self.unwarped(shift, found.variance) - centre
         # As leverage, the kriging variance grows and shrinks with the noise, as in real fields.
         leverage = found.variance / self.nugget
         return Correction(shift, np.zeros(len(X)), leverage, found.distance > self.reach)
+
+    def unwarped(self, centre: Array, variance: Array) -> Array:
+        return self.warp.mean(centre, variance + self.nugget) if self.warp else centre
 
     def loadings(self, X: Array, features: Features, centre: Array) -> Array:
         points = self._points(X)
@@ -50,7 +56,12 @@ class Field(ResidualTerm):
     ) -> Self:
         known = self.places.known(X)
         new = self._points(X[known])
-        values = errors[known] + self.sites.neighbours(new).weights @ self.values
+        kriged, errors = self.sites.neighbours(new).weights @ self.values, errors[known]
+        if self.warp and self.drift:  # the plain drift stands in for the blend, which is not given
+            plain = replace(self.drift, blend_share=0.0).value(X, features, np.zeros(len(X)))
+            level = plain[known] + self.mean + kriged
+            errors = self.warp.apply(self.warp.mean(level, 0.0) + errors) - level
+        values = errors + kriged
         points, precision, average = merge_repeats(
             np.vstack([self.sites.points, new]),
             np.append(1 / self.sites.noise, weight[known] / self.nugget),

@@ -15,6 +15,9 @@ from elmvar.terms.residual import Correction, ResidualTerm
 
 COMMON_STEPS = 500
 OWN_STEPS = 48
+# A record holds only some six independent swings of its level, and the held-out forecasts met the
+# same ones. The mean of a variance that is learnt from six is 6/4 of its estimate.
+_UNSURE = 1.5
 _FAR = 1e3  # in training periods: where a row without a time is put
 
 
@@ -73,7 +76,8 @@ class Forecast(ResidualTerm):
         unchecked = (times < self.common.times[0] - HORIZON) | (
             times > self.common.times[-1] + HORIZON
         )
-        return replace(total, outside=unchecked | (place.outside if place else False))
+        outside = unchecked | (place.outside if place else False)
+        return replace(total, variance=_UNSURE * total.variance, outside=outside)
 
     def combined(
         self, shift: Array, levels: list[LevelForecast], place: Correction | None

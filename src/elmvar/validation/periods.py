@@ -33,4 +33,14 @@ class PeriodFolds(Splitter):
         return type(self)(rows, self._column)
 
     def folds(self, X: Array, groups: Array | None) -> Array:
-        return np.asarray(np.searchsorted(self._starts, X[:, self._column], side="right") % N_FOLDS)
+        return self._periods(X) % N_FOLDS
+
+    def as_they_may_recur(self, rows: SampledRows, errors: Array, std: Array) -> Array:
+        """A whole period's forecasts run high or low by chance, so half of them are turned over."""
+        periods = self._periods(rows.X)
+        sums, weights = (np.bincount(periods, rows.weight * part) for part in (errors / std, 1))
+        lasting = std * sums[periods] / weights[periods]
+        return np.asarray(errors - 2 * lasting * (np.arange(len(rows)) % 2))
+
+    def _periods(self, X: Array) -> Array:
+        return np.asarray(np.searchsorted(self._starts, X[:, self._column], side="right"))

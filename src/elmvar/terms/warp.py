@@ -1,0 +1,34 @@
+"""A scale for kriging a skewed target that the log does not suit, such as one with zeros."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from elmvar.linalg.backend import Array, HostOnly
+
+
+@dataclass(frozen=True)
+class Warp(HostOnly):
+    """z = w·log(1 + (y − least)/w), and straight below ``least``. A large w leaves y as it is."""
+
+    least: float
+    width: float
+    most: float  # the highest z in training. Beyond it the way back is straight too
+
+    @staticmethod
+    def of(y: Array, share: float) -> "Warp":
+        """With a width that is ``share`` of the mean's height above the least value."""
+        least = float(y.min())
+        width = share * float(y.mean() - least)
+        return Warp(least, width, width * float(np.log1p((y.max() - least) / width)))
+
+    def apply(self, y: Array) -> Array:
+        above = y - self.least
+        return np.asarray(self.width * np.log1p(above.clip(0) / self.width) + np.minimum(above, 0))
+
+    def mean(self, z: Array, variance: Array | float) -> Array:
+        """The mean of y, if z is normal with that variance."""
+        raised = z + variance / (2 * self.width)
+        inside = np.clip(raised, 0, self.most)
+        growth = np.exp(inside / self.width)
+        return np.asarray(self.least + self.width * (growth - 1) + growth * (raised - inside))
