@@ -29,9 +29,9 @@ def sensitivity(
 ) -> None:
     """See which inputs matter, by Sobol's indices.
 
-    They are each input's share of the variance of the prediction, alone (first order)
-    and in all (total), when the inputs vary independently. An input without --range
-    or --levels varies as it did in training.
+    They are each input's share of the variance of the prediction, alone (first
+    order) and in all (total), when the inputs vary independently. An input
+    without --range or --levels varies as it did in training.
 
     For example:
       elmvar sensitivity plots.elm
