@@ -56,7 +56,8 @@ def load(path: str | os.PathLike[str]) -> Any:
         if content["importances"] is not None:
             model._importances = model._ensembles, np.array(content["importances"], dtype=float)
         for ensemble, _ in zip(ensembles, layout.target_names, strict=True):
-            ensemble.mean(np.zeros((1, len(layout.kinds))))  # fails now if the parts do not fit
+            probe = getattr(ensemble, "moments", ensemble.mean)
+            probe(np.zeros((1, len(layout.kinds))))  # fails now if the parts do not fit
     except archive.MALFORMED as error:
         raise archive.damaged(path, f"{type(error).__name__}: {error}") from error
     return model

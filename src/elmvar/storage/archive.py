@@ -21,6 +21,7 @@ MALFORMED = (LookupError, TypeError, ValueError, AttributeError, ArithmeticError
 
 _MANIFEST = "model.json"
 _MAX_MANIFEST_BYTES = 2**26
+_LONGEST_EMPTY_AXIS = 2**20  # an empty array takes no room, but others are sized after it
 _DIGEST_LENGTH = 64
 _DTYPES = frozenset({"<f8", "<f4", "<i8", "|i1", "|b1"})
 
@@ -109,6 +110,8 @@ def _read_array(archive: zipfile.ZipFile, entry: zipfile.ZipInfo) -> "Array":
             raise ValueError(f"{entry.filename} is not a plain array of numbers")
         if math.prod(shape) * dtype.itemsize != entry.file_size - stream.tell():
             raise ValueError(f"{entry.filename} does not have the size that it claims")
+        if 0 in shape and max(shape) > _LONGEST_EMPTY_AXIS:
+            raise ValueError(f"{entry.filename} is empty, and claims a vast shape")
         stream.seek(0)
         return npy.read_array(stream, allow_pickle=False)
 

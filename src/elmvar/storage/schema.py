@@ -69,7 +69,7 @@ RECORDS: dict[str, tuple[type, str]] = {
     "kernel": (Kernel, "view lengths centres smoothness nugget weight"),
     "category effects": (CategoryEffects, "column levels penalty"),
     "level sums": (LevelSums, "codes sums"),
-    "neighbours": (Neighbours, "view gains points residuals softening penalty"),
+    "neighbours": (Neighbours, "view gains points residuals softening penalty untuned"),
     "partition": (Partition, "features thresholds"),
     "sketch": (Sketch, "own probes steps"),
     "noise": (NoiseModel, "layers output_weights level limits feature_knots spread_share"),
@@ -116,7 +116,7 @@ RECORDS: dict[str, tuple[type, str]] = {
     "bands": (TriangularForm, "bands scale"),
     "classifier": (
         ClassEnsemble,
-        "classes counts scaling terms link domain held_out weight_unit",
+        "classes counts scaling terms link domain held_out weight_unit neighbours",
     ),
     "class term": (ClassTerm, "members logistic"),
     "link": (Link, "gains bias floor thresholds effective_n"),

@@ -4,15 +4,16 @@ A neighbour's weight fades to zero at the distance of the first one left out, so
 continuous although the neighbours change.
 """
 
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Any, Self
+from typing import Any
 
 import numpy as np
 from scipy.sparse import csr_array
 from scipy.spatial import KDTree
 
-from elmvar.data.scaling import Features
+from elmvar.data.scaling import Features, Scaling
 from elmvar.linalg.backend import Array
 from elmvar.linalg.hashing import mix, random_signs
 from elmvar.settings import Settings
@@ -23,7 +24,11 @@ from elmvar.terms.term import TuningData
 _NEIGHBOURS = 12
 _MOST_FEATURES = 12  # in more dimensions a tree is slow, and few neighbours are near
 _MOST_ROWS = 20_000
+_DORMANT_ROWS = 2000  # that an update keeps while they do not help
 _TRIAL_ROWS = 1500
+_TUNING_PERIOD = 400  # rows, of updates
+_STRETCH, _MOST_STRETCHES = 4.0, 3  # of one feature's gain, in one tuning
+_CLEARLY_BETTER = 0.995
 _SOFTENINGS = (0.02, 0.1, 0.5)  # of the weights' peak, in typical distances to the last neighbour
 _PENALTIES = 3.0 ** np.arange(-4, 9)
 _LEAST_GAIN = 0.03  # in squared error; less does not repay the time that each prediction takes
@@ -37,9 +42,22 @@ class Neighbours(ResidualTerm):
     view: Array  # (v,) the features that it reads
     gains: Array  # (v,) which turn them into distances
     points: Array  # (m, v)
-    residuals: Array  # (m,)
+    residuals: Array  # (m,), or (K, m) for K classes
     softening: float  # a
-    penalty: float  # λ
+    penalty: float  # λ; it is infinite while the term is dormant, and only gathers rows
+    untuned: int = 0  # rows that updates have added since it was last tuned
+
+    @staticmethod
+    def dormant(
+        scaling: Scaling, inputs: Array, effects: Array, ranked: bool = True
+    ) -> "Neighbours":
+        """Without rows, on the features that matter most."""
+        view, power = scaling.view(ranked), 0.15 if ranked else 0.5
+        gains = np.round((effects / max(effects.max(), 1e-30)) ** power, 2)[scaling.owners()[view]]
+        sizes = gains * inputs[view].std(axis=1).round(2)
+        kept = np.argsort(-sizes, kind="stable")[:_MOST_FEATURES]
+        points = np.zeros((0, len(kept)), np.float32)
+        return Neighbours(view[kept], gains[kept], points, np.zeros(0, np.float32), 0.0, np.inf)
 
     @cached_property
     def _tree(self) -> Any:
@@ -63,15 +81,19 @@ class Neighbours(ResidualTerm):
     def smooth(self, distances: Array, found: Array) -> Correction:
         weights = self.weights(distances)
         total = weights.sum(axis=1) + self.penalty
-        shift = np.sum(weights * self.residuals[found], axis=1) / total
+        shift = np.sum(weights * self.residuals[..., found], axis=-1) / total
         # The noise that the shift itself carries. The noise model learns what it removes.
         leverage = np.sum(weights**2, axis=1) / total**2
-        return Correction(shift, np.zeros(len(shift)), leverage)
+        return Correction(shift, np.zeros(len(total)), leverage)
 
     def correction(self, X: Array, features: Features, centre: Array) -> Correction:
+        if self.penalty == np.inf:
+            return Correction(np.zeros(len(X)), np.zeros(len(X)))
         return self.smooth(*self.nearest(self.place(features.inputs)))
 
     def loadings(self, X: Array, features: Features, centre: Array) -> Array:
+        if self.penalty == np.inf:
+            return np.zeros((0, len(X)))
         distances, found = self.nearest(self.place(features.inputs))
         starts = np.arange(0, found.size + 1, found.shape[1])
         parts = self.weights(distances).ravel(), found.ravel(), starts
@@ -80,43 +102,91 @@ class Neighbours(ResidualTerm):
 
     def updated(
         self, X: Array, features: Features, errors: Array, weight: Array, noise: Array
-    ) -> Self:
+    ) -> "Neighbours":
         residuals = errors + self.shift(X, features, errors)
         points = np.vstack([self.points, self.place(features.inputs)], dtype=np.float32)
-        residuals = np.concatenate([self.residuals, residuals], dtype=np.float32)
-        return replace(self, points=points[-_MOST_ROWS:], residuals=residuals[-_MOST_ROWS:])
+        residuals = np.concatenate([self.residuals, residuals], axis=-1, dtype=np.float32)
+        term = replace(self, points=points, residuals=residuals, untuned=self.untuned + len(X))
+        if term.untuned >= _TUNING_PERIOD:
+            newest = np.arange(len(points))[-_TRIAL_ROWS:]
+            trial = _Trial(lambda own: own.nearest(own.points[newest], newest), newest, None)
+            term = trial.tuned([replace(term, untuned=0)])
+        kept = slice(-(_DORMANT_ROWS if term.penalty == np.inf else _MOST_ROWS), None)
+        return replace(term, points=term.points[kept].copy(), residuals=residuals[..., kept].copy())
+
+    def stretched(self, feature: int, factor: float) -> "Neighbours":
+        factors = np.where(np.arange(len(self.view)) == feature, factor, 1).astype(np.float32)
+        return replace(self, gains=self.gains * factors, points=self.points * factors)
+
+
+@dataclass(frozen=True)
+class _Trial:
+    """Some of the points, to be predicted from the others."""
+
+    nearest: Callable[[Neighbours], tuple[Array, Array]]
+    points: Array  # their positions
+    weight: Array | None
+
+    def loss(self, errors: Array) -> float:
+        return float(np.average(errors**2, axis=-1, weights=self.weight).sum())
+
+    def smoothed(self, term: Neighbours) -> tuple[float, Neighbours]:
+        """The least loss under the term's metric, and the term with the a and λ that give it."""
+        distances, found = self.nearest(term)
+        unit, options = float(np.median(distances[:, -1])) or 1.0, []
+        own, near = term.residuals[..., self.points], term.residuals[..., found]
+        for softening in _SOFTENINGS:
+            weights = replace(term, softening=softening * unit).weights(distances)
+            sums, totals = np.sum(weights * near, axis=-1), weights.sum(axis=1)
+            for penalty in _PENALTIES / unit**2:
+                options.append(
+                    (self.loss(own - sums / (totals + penalty)), softening * unit, penalty)
+                )
+        loss, softening, penalty = min(options)
+        return loss, replace(term, softening=softening, penalty=float(penalty))
+
+    def tuned(self, starts: list[Neighbours]) -> Neighbours:
+        """The best start, stretched along one feature after another. It is dormant if useless.
+
+        The fit's own effects are a poor guide: detail may lie along an input with little trend.
+        """
+        loss, term = min(map(self.smoothed, starts), key=lambda found: found[0])
+        for feature in range(len(term.view) if len(term.view) > 1 else 0):
+            for _ in range(_MOST_STRETCHES):
+                tried = self.smoothed(term.stretched(feature, _STRETCH))
+                if not tried[0] < _CLEARLY_BETTER * loss:
+                    break
+                loss, term = tried
+        useful = loss < (1 - _LEAST_GAIN) * self.loss(term.residuals[..., self.points])
+        return term if useful else replace(starts[0], penalty=np.inf)
 
 
 def fit(
     data: TuningData, residuals: Array, pilot: Pilot, settings: Settings, _: object
 ) -> tuple[Neighbours, Correction] | None:
-    rows, scaling = data.rows, data.preprocessor.scaling
     placed = settings.coordinates or settings.time is not None  # kriging then does this work
-    if len(rows) <= settings.budgets.kernel_rows or placed or not data.suits_learning(settings):
+    if (
+        len(data.rows) <= settings.budgets.kernel_rows
+        or placed
+        or not data.suits_learning(settings)
+    ):
         return None
-    first = np.arange(len(rows)) < _TRIAL_ROWS
-    candidates = []
-    for ranked, power in ((False, 0.5), (True, 0.15)):
-        view = scaling.view(ranked)
-        effects = np.round((pilot.effects / max(pilot.effects.max(), 1e-30)) ** power, 2)
-        gains = effects[scaling.owners()[view]]
-        kept = np.argsort(-gains * data.inputs[view].std(axis=1).round(2), kind="stable")
-        view, gains = view[kept[:_MOST_FEATURES]], gains[kept[:_MOST_FEATURES]]
-        points = (data.inputs[view].T * gains).astype(np.float32)
-        term = Neighbours(view, gains, points, residuals.astype(np.float32), 0.0, 0.0)
-        distances, found = _held_out(term, data, first)
-        unit = float(np.median(distances[:, -1])) or 1.0
-        for softening in _SOFTENINGS:
-            term = replace(term, softening=softening * unit)
-            weights, penalties = term.weights(distances), _PENALTIES / unit**2
-            sums = np.sum(weights * residuals[found], axis=1)
-            errors = residuals[first] - sums / (weights.sum(axis=1) + penalties[:, None])
-            losses = rows.take(first).mean(errors**2)
-            candidates.append((losses.min(), replace(term, penalty=penalties[losses.argmin()])))
-    loss, term = min(candidates, key=lambda candidate: candidate[0])
-    if not loss < (1 - _LEAST_GAIN) * rows.take(first).mean(residuals[first] ** 2):
+    return smoother(data, residuals, pilot.effects)
+
+
+def smoother(
+    data: TuningData, residuals: Array, effects: Array
+) -> tuple[Neighbours, Correction] | None:
+    """The term and its held-out correction, if it helps."""
+    first, starts = np.arange(len(data.rows)) < _TRIAL_ROWS, []
+    for ranked in (False, True):
+        term = Neighbours.dormant(data.preprocessor.scaling, data.inputs, effects, ranked)
+        points = term.place(data.inputs).astype(np.float32)
+        starts.append(replace(term, points=points, residuals=residuals.astype(np.float32)))
+    trial = _Trial(lambda own: _held_out(own, data, first), first, data.rows.weight[first])
+    if (term := trial.tuned(starts)).penalty == np.inf:
         return None
-    return term, term.smooth(*_held_out(term, data, np.ones(len(rows), dtype=bool)))
+    return term, term.smooth(*_held_out(term, data, np.ones(len(first), dtype=bool)))
 
 
 def _held_out(term: Neighbours, data: TuningData, wanted: Array) -> tuple[Array, Array]:
