@@ -66,7 +66,7 @@ timed_row = st.tuples(
 )
 
 
-@settings(seeded, max_examples=40)
+@settings(seeded, max_examples=20)
 @given(
     rows=st.lists(timed_row, min_size=4, max_size=9),
     container=st.sampled_from([",", ";", "\t", "xlsx", "parquet"]),

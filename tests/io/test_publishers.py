@@ -176,3 +176,15 @@ def test_too_many_inputs_are_refused_before_they_are_studied(understand, monkeyp
     monkeypatch.delattr("elmvar.io.planning.gather_evidence")
     with pytest.raises(ValueError, match="3 columns to learn from, and the limit is 2"):
         understand("c,a,b,y\n" + lines("{0},{0},{1},{2}"))
+
+
+def test_parts_of_a_folder_may_differ_in_zone_and_index(understand, tmp_path):
+    noon = pd.Series(pd.date_range("2024-03-01 12:00", periods=3, freq="D", tz="UTC"))
+    rows = pd.DataFrame({"t": noon, "wait": timedelta(hours=2), "y": [1, 2, 4]})
+    rows.to_parquet(tmp_path / "a.parquet")
+    rows.to_csv(tmp_path / "b.csv", index=False)
+    rows.assign(t=noon.dt.tz_convert("Asia/Tokyo")).iloc[[2, 0, 1]].to_parquet(
+        tmp_path / "c.parquet"
+    )
+    found = understand(tmp_path).frame
+    assert found.select(pl.col("t").dt.hour(), "wait").unique().rows() == [(12, 2)]

@@ -129,3 +129,9 @@ def test_a_model_that_knows_no_zone_keeps_the_local_clock(understand, save):
     with open_for_model(save("x\n2018-01-01 21:00+09:00\n"), columns, ReadOptions()) as data:
         assert next(iter(data)).inputs.item() == datetime(2018, 1, 1, 21)
         assert "zone +09:00, but the model knows no zone" in data.remarks[0]
+
+
+def test_later_dates_with_points_have_the_year_where_training_had(understand, read_later):
+    trained = understand(spelt(HOURS, "%d.%m.%y"))
+    later = read_later(trained, "x\n15.01.24\n15.01.25\n15.01.26\n")
+    assert later["x"].dt.year().to_list() == [2024, 2025, 2026]

@@ -65,8 +65,7 @@ class Automatic:
     Parameters
     ----------
     noise
-        Whether the scatter is the same everywhere. With none, the rows are exact, as a
-        simulator's runs are, and the model passes through them.
+        Whether the scatter is the same everywhere; none passes through a simulator's exact runs.
     target_transform
         Whether to model the logarithm of the target.
     lower_bound

@@ -107,8 +107,8 @@ def read_both_ways(text: pl.Series) -> pl.DataFrame:
             text.str.slice(start, 2).cast(pl.Int64, strict=False) for start in (20, 23)
         )
         ahead = (60 * hours + minutes).fill_null(0)
-        local = read_both_ways(text.str.head(19))
-        return local.with_columns(offset=ahead.zip_with(text.str.slice(19, 1) != "-", -ahead))
+        unzoned = read_both_ways(text.str.head(19))
+        return unzoned.with_columns(offset=ahead.zip_with(text.str.slice(19, 1) != "-", -ahead))
     for shape, *spellings in _COMMON:
         for time_shape, time in _COMMON_TIMES:
             if text.str.contains(f"^{shape}{time_shape}$").all():

@@ -100,8 +100,8 @@ def _take_apart(text: pl.Series) -> pl.DataFrame:
         .str.replace(MARKED, "${1}${2}")
         .str.replace(DOTTED_TIME, "$1:$2:$3")
         .str.replace(r"^([0-9]{1,2}) ?h ?([0-5][0-9])$", "$1:$2")
-        .str.replace(r"^([0-9:]{1,8}) ?(?i:([ap])\.? ?m\.?)$", "$1 ${2}m")
-        .str.replace(r"^([0-9]{1,2}) ((?i:[ap])m)$", "$1:00 $2")
+        .str.replace(r"^([0-9]{1,2}(?::[0-9:]{2,5})?) ?(?i:([ap])\.? ?m\.?)$", "$1 ${2}m")
+        .str.replace(r"^(0?[1-9]|1[0-2]) ((?i:[ap])m)$", "$1:00 $2")
         .str.replace(r"([0-9])[dD]([-+][0-9]+)$", "${1}e${2}")  # Fortran's exponent
         .str.replace(r"^\((.*)\)$", "-${1}")
         .str.replace(rf"^(?:({_CURRENCY}) *-|- +({_CURRENCY}))$", "0 ${1}${2}")  # accountants' zero

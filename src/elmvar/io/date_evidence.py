@@ -26,6 +26,7 @@ class ShortDates:
 
     parts: set[tuple[int, int, int]] = field(default_factory=set)
     hyphens: bool = False
+    dotted: bool = False
     year_first_fails: bool = False
     only_year_first: bool = False
     in_order: Counter[str] = field(default_factory=Counter)  # steps forward, less steps back
@@ -41,6 +42,7 @@ class ShortDates:
         parts = cells.str.extract_groups(dates.SHORT).struct.unnest().cast(pl.Int64)
         self.parts.update(parts.iter_rows())
         self.hyphens |= cells.str.contains("^..-").any()
+        self.dotted |= cells.str.contains(r"^..\.").any()
         self.year_first_fails |= (year_last & ~year_first).any()
         self.only_year_first |= (year_first & ~year_last).any()
         for order in dates.ORDERS:

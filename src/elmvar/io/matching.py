@@ -15,13 +15,13 @@ import polars as pl
 
 from elmvar.io.evidence import gather_evidence
 from elmvar.io.fingerprint import Fingerprint
-from elmvar.io.names import count, find_names, hint, listing, quote, require_name
+from elmvar.io.names import count, find_names, hint, is_stored_index, listing, quote, require_name
 from elmvar.io.notes import Reading, TableNotes
 from elmvar.io.options import ReadOptions
 from elmvar.io.planning import Plan, plan_other_roles
 from elmvar.io.readings import ColumnReader
 from elmvar.io.remarks import remarks_on_cells
-from elmvar.io.roles import Roles, is_stored_index
+from elmvar.io.roles import Roles
 from elmvar.io.sniffing import Conventions, column_kind
 from elmvar.io.summaries import TotalCheck
 from elmvar.io.table import Chunk, Table, open_table
@@ -122,7 +122,9 @@ class Matching:
                 if trained.untyped and column_kind(seen) != trained.kind:
                     reading = trained
                 self.readers[name] = ColumnReader(column, reading, missing)
-                self.remarks += remarks_on_cells(column, seen, reading, later=True)
+                self.remarks += remarks_on_cells(
+                    column, seen, reading, reading.zone == trained.zone
+                )
                 if table.n_rows > 1 and not seen.filled and name in model.inputs:
                     self.remarks.append(f"Column {quote(column)} is empty.")
         decimals = {conventions.decimal, *(r.reading.decimal for r in self.readers.values())}

@@ -11,14 +11,13 @@ from elmvar.data.kinds import MOST, Kind
 from elmvar.data.layout import MAX_INPUTS
 from elmvar.io.categories import needing_record, spellings_by_category
 from elmvar.io.evidence import Evidence, Labels, count_labels, gather_evidence
-from elmvar.io.names import listing, quote
+from elmvar.io.names import is_stored_index, listing, quote
 from elmvar.io.notes import Reading
 from elmvar.io.options import ReadOptions
 from elmvar.io.remarks import remarks_on_cells
 from elmvar.io.roles import (
     Roles,
     check_categories,
-    is_stored_index,
     looks_like_code,
     looks_like_unix_time,
     named_like_date,
@@ -204,7 +203,7 @@ def _plan_categories(plan: Plan, column: str, labels: Labels, case_sensitive: bo
 def _remarks(plan: Plan, evidence: dict[str, Evidence]) -> Iterator[str]:
     roles = plan.roles
     for column in roles.target:
-        yield from remarks_on_cells(column, evidence[column], plan.others[column], later=False)
+        yield from remarks_on_cells(column, evidence[column], plan.others[column])
         if plan.others[column].kind == "boolean" and not plan.classify:
             yield (
                 f"{quote(column)} is yes or no, and is fitted as 1 or 0. --classify gives "
@@ -217,7 +216,7 @@ def _remarks(plan: Plan, evidence: dict[str, Evidence]) -> Iterator[str]:
             "the extreme rows, which biases the fit. Without --missing they are used as limits."
         )
     for column, reading in plan.inputs.items():
-        yield from remarks_on_cells(column, evidence[column], reading, later=False)
+        yield from remarks_on_cells(column, evidence[column], reading)
         if column not in (*roles.categorical, *roles.wanted):
             yield from _doubts(column, evidence[column], reading.kind)
 

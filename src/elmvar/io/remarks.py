@@ -8,8 +8,10 @@ from elmvar.io.names import count, quote
 from elmvar.io.notes import Reading
 
 
-def remarks_on_cells(column: str, seen: Evidence, reading: Reading, later: bool) -> Iterator[str]:
-    """``later`` says that the file is read for a model which is already fitted."""
+def remarks_on_cells(
+    column: str, seen: Evidence, reading: Reading, trained_zone: bool = False
+) -> Iterator[str]:
+    """``trained_zone`` says that the reading has its time zone from a fitted model."""
     name = quote(column)
     if reading.kind == "number":
         for example, n in seen.marked.items():
@@ -27,13 +29,13 @@ def remarks_on_cells(column: str, seen: Evidence, reading: Reading, later: bool)
             yield f"In {name}, two-digit years up to 68 are read as 20xx. If not, write all four."
         if seen.calendar.named_months.may_be_days:
             yield f"In {name}, a cell such as Jan-15 is read as January 2015."
-        yield from _on_zones(name, sorted(seen.calendar.zones), reading.zone, later)
+        yield from _on_zones(name, sorted(seen.calendar.zones), reading.zone, trained_zone)
 
 
-def _on_zones(name: str, found: list[str], zone: str | None, later: bool) -> Iterator[str]:
+def _on_zones(name: str, found: list[str], zone: str | None, trained: bool) -> Iterator[str]:
     listed = ", ".join(found[:5]) + " and more" * (len(found) > 5)
     if not found:
-        if zone and later:
+        if zone and trained:
             yield f"The times in {name} have no zone, and are read in {zone}, as in training."
     elif zone is None:
         yield (
@@ -43,6 +45,6 @@ def _on_zones(name: str, found: list[str], zone: str | None, later: bool) -> Ite
     elif found != [zone]:
         yield (
             f"The times in {name} are in the zone {listed}, and are put on the clock of {zone}"
-            f"{', as in training' * later}. --time-zone names another; if each row's local clock "
+            f"{', as in training' * trained}. --time-zone names another; if each row's local clock "
             "is what matters, remove the offsets."
         )

@@ -154,14 +154,6 @@ def looks_like_unix_time(name: str, seen: Evidence) -> bool:
     return in_span and bool({"time", "epoch", "unix", "unixtime", "ts", "t"} & {*_words(name)})
 
 
-def is_stored_index(name: str) -> bool:
-    """What pandas and Dask call a frame's unnamed index, when they write it or read it back."""
-    return (
-        re.fullmatch(r"__index_level_\d+__|__null_dask_index__|Unnamed: 0(\.\d+)?", name)
-        is not None
-    )
-
-
 def text_is_id(labels: Labels) -> bool:
     """Labels that are too many to use are let off more lightly: half of them need differ."""
     return nearly_all_differ(len(labels.counts), labels.n_counted // (1 + labels.overflowed))

@@ -106,7 +106,8 @@ class Conventions:
                 "month and a year. Write the year in full, or give the column to --ignore."
             )
         if (proven := _proven(seen, _ORDERS)) or not seen.doubts["date"]:
-            return proven
+            # Dates with points prove nothing, but later files must know where the year stands.
+            return proven or ("day-first" if seen.calendar.short.dotted else None)
         return next((order for order in (given, self._order, learned) if order in _ORDERS), None)
 
     def _decimal_mark(self, seen: Evidence, trained: Reading | None) -> Decimal | None:

@@ -17,7 +17,7 @@ import polars as pl
 
 from elmvar.data.times import zone_info
 from elmvar.io.layout import LINE, Layout, check_titles, check_width
-from elmvar.io.names import find_name, find_names, listing, printable
+from elmvar.io.names import find_name, find_names, is_stored_index, listing, printable
 from elmvar.io.options import ReadOptions
 from elmvar.io.spool import MEMORY_BYTES, Place, Spool
 from elmvar.io.text.encoding import detect_encoding, open_text
@@ -288,23 +288,37 @@ def _with_constants(table: Table, constants: dict[str, str | None]) -> Table:
     return replace(table, schema=schema, chunks=chunks)
 
 
+def _spelt(cells: pl.Series) -> pl.Series:
+    return cells.dt.to_string("iso") if cells.dtype.is_temporal() else cells.cast(pl.String)
+
+
 def _stack(parts: list[Table], name: str) -> Table:
     """One table from several with the same columns, in any order and letter case."""
-    first = parts[0]
-    selections = []
+    first, selections = parts[0], []
+    # Pandas stores an index only in those parts where it is not a plain count.
+    shared = [
+        c for c in first.columns if not is_stored_index(c) or all(c in p.schema for p in parts)
+    ]
     for part in parts:
-        found = find_names(first.columns, part.columns)
-        odd = [c for c, match in zip(first.columns, found, strict=True) if match is None]
-        odd += sorted({*part.columns} - {*found})
+        found = find_names(shared, part.columns)
+        odd = [c for c, match in zip(shared, found, strict=True) if match is None]
+        odd += sorted(c for c in {*part.columns} - {*found} if not is_stored_index(c))
         if odd:
             raise ValueError(
                 f"{part.name} and {first.name} differ in their columns: {listing(odd, 5)}. "
                 "All files in a folder must be parts of one table."
             )
-        selections.append(dict(zip(first.columns, map(str, found), strict=True)))
+        selections.append(dict(zip(shared, map(str, found), strict=True)))
+
+    # Times of different types or zones meet as text, which keeps each one's offset.
+    dtypes = {c: {p.schema[s[c]] for p, s in zip(parts, selections, strict=True)} for c in shared}
+    spelt = {
+        c for c, found in dtypes.items() if len(found) > 1 and any(t.is_temporal() for t in found)
+    }
 
     def aligned(cells: pl.DataFrame, selection: dict[str, str]) -> pl.DataFrame:
-        return pl.DataFrame([cells[theirs].alias(ours) for ours, theirs in selection.items()])
+        columns = (cells[theirs].alias(ours) for ours, theirs in selection.items())
+        return pl.DataFrame([_spelt(c) if c.name in spelt else c for c in columns])
 
     empties = [aligned(p.schema.to_frame(), s) for p, s in zip(parts, selections, strict=True)]
     schema = pl.concat(empties, how="vertical_relaxed").schema
