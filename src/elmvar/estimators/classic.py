@@ -9,6 +9,7 @@ import numpy as np
 from elmvar.checks import check_choice, check_count, check_number
 from elmvar.data.batches import Batch
 from elmvar.data.survey import Survey, survey
+from elmvar.data.suspects import suspicious_values
 from elmvar.estimators.recalibrating import Recalibratable
 from elmvar.init import ActivationAware, Fixed, _Initialiser, _Inputs
 from elmvar.linalg.activations import ACTIVATIONS
@@ -136,7 +137,8 @@ class ClassicELM(Recalibratable):
             {"held_out": _held_out(result, squares), "chosen": self._chosen(result)}
             for result, squares in zip(results, seen.target_squares, strict=True)
         ]
-        summary = self._summary(layout, seen, targets, [])
+        cautions = suspicious_values(seen.sample.table, None, layout.labels, layout.kinds)
+        summary = self._summary(layout, seen, targets, cautions)
         return self._adopt(
             layout, [result.ensemble for result in results], summary, seen.background()
         )

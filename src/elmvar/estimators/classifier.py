@@ -18,7 +18,9 @@ from elmvar.data.labels import Labelled, read_labels, sorted_classes
 from elmvar.data.layout import Layout
 from elmvar.data.partitioned import is_dask, lengths, parts
 from elmvar.data.survey import Survey, survey
+from elmvar.data.suspects import suspicious_values
 from elmvar.estimators import lazy
+from elmvar.estimators.placement import check_placed_rows, placed, placement_summary
 from elmvar.estimators.regressor import _require_rows
 from elmvar.estimators.updating import Updatable
 from elmvar.linalg.backend import Array
@@ -30,7 +32,7 @@ from elmvar.models.classifier_fit import (
     update_classifier,
 )
 from elmvar.models.fit import SAMPLE_ROWS
-from elmvar.settings import Settings
+from elmvar.settings import EFFORTS, Settings
 from elmvar.terms.sizing import MODEL_BYTES
 from elmvar.uncertainty.probabilities import HeldOutScores, Link
 
@@ -104,6 +106,7 @@ class ELMClassifier(ClassifierMixin, Updatable):  # type: ignore[misc]
 
     _stored_as = "classifier"
     _ensembles: tuple[ClassEnsemble]
+    time = None  # a classifier does not forecast
 
     def __init__(
         self,
@@ -273,17 +276,19 @@ class ELMClassifier(ClassifierMixin, Updatable):  # type: ignore[misc]
             return read(self._classify(X))
         lazy._check_columns(self, X)
         lazy._warn_of_open_order(X)
-        placed = shared(self)
-        pieces = [task(_answer_part, placed, part, read) for part in parts(X)]
+        model = shared(self)
+        pieces = [task(_answer_part, model, part, read) for part in parts(X)]
         return lazy._joined(pieces, lengths(X), _answer_part(self, (), read))
 
     def _fit(self, given: Labelled, classes: tuple[Any, ...]) -> Self:
-        source, layout = self._open(given.coded(classes), numeric_only=False)
+        coded = given.coded(classes)
+        source, layout = self._open(coded, numeric_only=False)
         layout = replace(layout, target_names=(given.name,))
-        settings = self._settings(layout, source.workers)
+        settings = placed(self._settings(layout, source.workers), self, coded, layout)
         with one_blas_thread():
             seen = survey(source, len(layout.kinds) + 1, SAMPLE_ROWS, with_targets=True)
             _require_rows(seen)
+            check_placed_rows(settings, seen, layout)
             if len(classes) < 2:
                 raise ValueError(f"y has only one class, {classes[0]!r}. It needs at least 2.")
             result = fit_classifier(source, seen, settings, classes)
@@ -291,12 +296,15 @@ class ELMClassifier(ClassifierMixin, Updatable):  # type: ignore[misc]
         scores = _scores(ensemble.link, result.held_out) | {"method": result.method}
         chosen = {"members": sum(len(term.members) for term in ensemble.terms)}
         target = {"held_out": scores, "chosen": chosen | {"families": result.families}}
-        summary = self._summary(layout, seen, [target], _cautions(ensemble, seen, scores))
+        cautions = _cautions(ensemble, seen, scores)
+        cautions += suspicious_values(seen.sample.table, None, layout.labels, layout.kinds)
+        summary = self._summary(layout, seen, [target], cautions)
+        summary |= placement_summary(settings, seen, layout)
         summary["targets"][0]["training"] = _training(ensemble)
         return self._adopt(layout, [ensemble], summary, seen.background())
 
     def _settings(self, layout: Layout, workers: int) -> Settings:
-        check_choice("effort", self.effort, ("quick", "normal", "thorough"))
+        check_choice("effort", self.effort, EFFORTS)
         return Settings(
             None,
             None,

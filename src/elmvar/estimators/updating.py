@@ -17,6 +17,7 @@ from elmvar.data.sample import Population, SampledRows, sample_rows
 from elmvar.data.sources import Source
 from elmvar.data.survey import Survey, survey
 from elmvar.estimators.base import Model
+from elmvar.estimators.placement import check_degrees
 from elmvar.linalg.backend import Array, check_device
 from elmvar.models.fit import SAMPLE_ROWS
 
@@ -34,7 +35,7 @@ class Updatable(Model):
         layout, X = self._layout, given.X
         check_device(self.device)
         if not (isinstance(X, Batches) or is_dask(X) or is_polars_lazyframe(X)):
-            next(self._coded(X))  # scikit-learn's own errors and warnings about the columns
+            next(Model._coded(self, X))  # scikit-learn's own errors and warnings about the columns
             layout = replace(layout, names=column_names(as_table(X)))
         names, known = column_names(given.y), layout.target_names
         if names and names != known and set(names) == set(known):
@@ -43,6 +44,9 @@ class Updatable(Model):
         seen = survey(source, len(layout.kinds) + len(known), SAMPLE_ROWS, with_targets=True)
         if (count := len(seen.target_means)) != len(known):
             raise ValueError(f"y has {count} targets, but the model has {len(known)}.")
+        if (places := self.summary_.get("coordinates")) and places["lonlat"] and seen.n_rows:
+            columns = [self._layout.labels.index(name) for name in places["columns"]]
+            check_degrees(np.array([seen.lowest, seen.highest]), layout.labels, columns)
         if not seen.n_rows:
             raise ValueError("Every sample weight is zero, so there is nothing to learn from.")
         return source, seen
@@ -95,6 +99,7 @@ class Updatable(Model):
         if learnt:
             summary["rows"] += seen.n_rows
             updates["count"] += 1
+            _widen_periods(summary, seen, self._layout.labels)
             background = _mixed(background, seen, summary["rows"])
         else:
             updates["recalibrated_rows"] = seen.n_rows
@@ -119,6 +124,19 @@ class Updatable(Model):
             mean + (q - larger["mean"]) * std / (larger["std"] or 1) for q in larger["quantiles"]
         ]
         return {"training": {"mean": mean, "std": std, "quantiles": ends}}
+
+
+def _widen_periods(summary: dict[str, Any], seen: Survey, labels: tuple[str, ...]) -> None:
+    """The summary's spans of time and place come to cover the new rows."""
+    for period in filter(None, [summary.get("time"), *summary.get("dates", ())]):
+        column = labels.index(period["column"])
+        period["first"] = min(period["first"], float(seen.lowest[column]))
+        period["last"] = max(period["last"], float(seen.highest[column]))
+    if "extent" in summary:
+        flat = [labels.index(name) for name in summary["coordinates"]["columns"][:2]]
+        lowest, highest = np.reshape(summary["extent"], (2, 2))
+        ends = np.minimum(lowest, seen.lowest[flat]), np.maximum(highest, seen.highest[flat])
+        summary["extent"] = np.concatenate(ends).tolist()
 
 
 def _mixed(background: Array | None, seen: Survey, n_rows: int) -> Array | None:

@@ -1,15 +1,19 @@
 """`ELMClassifier`'s fitted model: terms, and the link from their scores to probabilities."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 
 from elmvar.data.scaling import Features, Scaling
 from elmvar.linalg.backend import Array, beside, to_host
-from elmvar.terms.classes import ClassTerm
+from elmvar.terms.classes import ClassTerm, consensus, shift_score
+from elmvar.terms.frontier import Frontier
+from elmvar.terms.neighbours import Neighbours
 from elmvar.uncertainty.domain import ApplicabilityDomain
 from elmvar.uncertainty.probabilities import HeldOutScores, Link
+
+_FRONTIER_FLOOR = 0.05
 
 
 @dataclass(frozen=True)
@@ -22,6 +26,8 @@ class ClassEnsemble:
     domain: ApplicabilityDomain
     held_out: HeldOutScores
     weight_unit: float  # the raw weight of one independent observation
+    neighbours: Neighbours | None = None  # of the errors of the terms' consensus
+    frontier: Frontier | None = None  # of the errors of the probabilities, at values met in updates
 
     @property
     def shares(self) -> Array:
@@ -36,18 +42,42 @@ class ClassEnsemble:
         """Coded rows' features, and every term's scores (F, K, n)."""
         features = self.scaling.apply(to_host(X))
         inputs = beside(features.inputs, X)
-        return features, np.concatenate([term.scores(inputs) for term in self.terms])
+        scores = [term.scores(inputs) for term in self.terms]
+        if self.neighbours:
+            shares = consensus(scores)
+            scores.append(shift_score(shares, self.neighbours.shift(X, features, shares)))
+        return features, np.concatenate(scores)
+
+    def with_neighbours(self, X: Array, labels: Array) -> "ClassEnsemble":
+        """With these rows among the neighbours, if it has any."""
+        if not self.neighbours:
+            return self
+        features, ones = self.scaling.apply(X), np.ones(len(X))
+        shares = consensus([term.scores(features.inputs) for term in self.terms])
+        errors = (
+            np.eye(len(shares))[:, labels] - shares - self.neighbours.shift(X, features, shares)
+        )
+        return replace(self, neighbours=self.neighbours.updated(X, features, errors, ones, ones))
 
     def mean(self, X: Array) -> Array:
         """The probabilities, (n, K), which are the means of the classes' indicators."""
-        return self._probabilities(*self.scores(X))
+        return self._probabilities(to_host(X), *self.scores(X))
 
     def classify(self, X: Array) -> tuple[Array, Array]:
         """The probabilities, and whether each row is unlike the training rows."""
-        features, scores = self.scores(X)
-        return self._probabilities(features, scores), self.domain.outside(features)
+        (features, scores), X = self.scores(X), to_host(X)
+        outside = self.domain.outside(features)
+        if self.frontier:
+            outside |= self.frontier.correction(X, features, outside).outside
+        return self._probabilities(X, features, scores), outside
 
-    def _probabilities(self, features: Features, scores: Array) -> Array:
+    def _probabilities(self, X: Array, features: Features, scores: Array) -> Array:
         """At values that training did not cover, they fade to the classes' overall shares."""
+        shares = self.link.probabilities(scores)
+        if self.frontier:
+            # The frontier is too coarse to make a class much less likely than the link had it.
+            least = np.minimum(shares, _FRONTIER_FLOOR / len(self.classes))
+            shares = np.maximum(shares + self.frontier.shift(X, features, shares).T, least)
+            shares /= shares.sum(axis=1, keepdims=True)
         novelty = (self.domain.variance(features) * features.unfamiliar)[:, None]
-        return np.asarray((self.link.probabilities(scores) + novelty * self.shares) / (1 + novelty))
+        return np.asarray((shares + novelty * self.shares) / (1 + novelty))

@@ -1,30 +1,47 @@
 """`ELMClassifier`'s fit, and its updates."""
 
 from dataclasses import dataclass, replace
+from functools import partial
 from itertools import compress
+from operator import call
 from typing import Any
 
 import numpy as np
 
+from elmvar.data.preprocessor import Preprocessor
 from elmvar.data.sample import Population, SampledRows
 from elmvar.data.scale_choice import learn_scaling
+from elmvar.data.scaling import Features
 from elmvar.data.sources import Chunk, Source
 from elmvar.data.survey import Survey
 from elmvar.linalg.backend import Array, beside, to_host
 from elmvar.linalg.hashing import row_hashes
 from elmvar.linalg.memory import block_rows
 from elmvar.linalg.recursive import Innovation, updated_member
+from elmvar.linalg.workers import ordered_map
 from elmvar.models.classifier import ClassEnsemble
-from elmvar.models.preprocessing import choose_preprocessing
 from elmvar.models.training import TrainingRows
 from elmvar.progress import report
 from elmvar.settings import Settings
-from elmvar.terms import neurons
-from elmvar.terms.classes import ClassTermFit, fit_indicators, fit_logistic
+from elmvar.terms.classes import (
+    ClassTermFit,
+    column_effects,
+    consensus,
+    fit_kernel,
+    fit_logistic,
+    fit_random,
+    fit_refined,
+    shift_score,
+)
+from elmvar.terms.frontier import Frontier, has_new_level, with_landmarks, with_later_values
+from elmvar.terms.neighbours import smoother
 from elmvar.terms.term import TuningData
 from elmvar.uncertainty.domain import ApplicabilityDomain
 from elmvar.uncertainty.probabilities import HeldOutScores, Link
 
+_NETWORK_ROWS = 200
+_NEIGHBOUR_CLASSES = 20  # the neighbours keep a residual for each row and class
+_INDICATOR_NOISE = 0.25  # the most variance that a yes or no can have
 _MIN_SHARE = 0.03  # of the logits' spread; a term that supplies less is not worth its time
 
 
@@ -42,60 +59,64 @@ def fit_classifier(
     """Fit the terms to the sample and calibrate them, then let them learn the other rows."""
     training = TrainingRows.of(source, survey, settings, 0)
     rows, labels = training.rows, training.rows.y.astype(np.int64)
-    indicators = np.eye(len(classes))[labels]
-    report("Tuning", 0, None)
-    # The search among random neurons takes one numeric target.
-    numeric = rows.with_target(_class_scores(training, indicators, settings)[labels])
-    pilot = choose_preprocessing(replace(training, rows=numeric), settings)
-    data = TuningData.of(
-        numeric, pilot.preprocessor, training.splitter, settings.seed, settings.workers
-    )
-    rng = np.random.default_rng([settings.seed, 100])
-    terms = neurons.tune(data, pilot, settings, len(rows), rng)
-
-    report("Fitting", 0, None)
-    data = replace(data, rows=rows.with_target(indicators))
-    fits = [fit_logistic(data), *(fit_indicators(term, data) for term in terms)]
+    scaling = learn_scaling(rows.X, training.ranges, settings.text, settings.dates, warp=True)
+    indicators = rows.with_target(np.eye(len(classes))[labels])
+    units = Preprocessor(scaling, False, 0.0, 1.0)
+    data = TuningData(indicators, units, training.splitter, settings.seed, settings.workers)
+    fits, effects = _fit_terms(data, settings)
     report("Calibrating", 0, None)
-    fits = list(compress(fits, _linked(fits, labels, rows)[2] >= _MIN_SHARE))
-    link, held_out, shares = _linked(fits, labels, rows)
-    scaling = pilot.preprocessor.scaling
+    scores = [fit.held_out for fit in fits]
+    fits = list(compress(fits, _linked(scores, labels, rows)[2] >= _MIN_SHARE))
+    scores, descriptions = [fit.held_out for fit in fits], [fit.description for fit in fits]
+    neighbours, usual = None, consensus(scores)
+    crowded = len(rows) > settings.budgets.kernel_rows // 2 and len(classes) <= _NEIGHBOUR_CLASSES
+    if crowded and (found := smoother(data, indicators.y.T - usual, effects)):
+        neighbours = found[0]
+        scores.append(shift_score(usual, found[1].shift))
+        descriptions.append({"name": "neighbours", "rows": len(rows)})
+    link, held_out, shares = _linked(scores, labels, rows)
     ensemble = ClassEnsemble(
         classes,
         _class_counts(rows, training.population.n_distinct, len(classes)),
         scaling,
         tuple(fit.term for fit in fits),
         link,
-        ApplicabilityDomain.of(data.inputs, scaling, pilot.effects),
+        ApplicabilityDomain.of(data.inputs, scaling, effects),
         held_out.newest(),
         training.population.unit,
+        neighbours,
     )
     if not survey.sample.complete:
         ensemble = _learn(ensemble, source, last_learnt=survey.sample.hashes[-1])
-    families = [f.description | {"weight": s} for f, s in zip(fits, shares.tolist(), strict=True)]
+    families = [d | {"weight": s} for d, s in zip(descriptions, shares.tolist(), strict=True)]
     return ClassifierResult(ensemble, families, held_out, training.splitter.method)
 
 
-def _class_scores(training: TrainingRows, indicators: Array, settings: Settings) -> Array:
-    """A number for each class: its place along the direction that parts the classes' means most."""
-    rows = training.rows
-    scaling = learn_scaling(rows.X, training.ranges, settings.text, settings.dates, warp=True)
-    inputs = scaling.apply(rows.X).inputs[scaling.view(ranked=True)]
-    roots = np.sqrt(rows.weight @ indicators + 1)
-    sums = ((inputs - rows.mean(inputs)[:, None]) * rows.weight) @ indicators / roots
-    scores = np.linalg.svd(sums, full_matrices=False)[2][0] / roots
-    # The classes' order breaks ties, as when all their means are equal.
-    order = np.linspace(0, 1e-3, len(roots))
-    return np.asarray(scores * np.sign(scores[-1] - scores[0]) / np.abs(scores).max() + order)
+def _fit_terms(data: TuningData, settings: Settings) -> tuple[list[ClassTermFit], Array]:
+    """The terms, and the columns' effects in the first of them, which guide the others."""
+    budget, rng = settings.budgets, np.random.default_rng([settings.seed, 100])
+    report("Fitting", 0, None)
+    jobs = [partial(fit_logistic, data)]
+    if len(data.rows) >= _NETWORK_ROWS and data.suits_learning(settings):
+        even = np.ones(data.preprocessor.scaling.owners().max() + 1)
+        jobs.append(partial(fit_refined, data, even, budget, rng))
+    fits = list(ordered_map(call, jobs, settings.workers))
+    effects = column_effects([fit.term for fit in fits], data)
+    # A linear fit alone is no guide: it misses a column that matters only with others.
+    guide = effects if len(fits) > 1 else np.ones(len(effects))
+    jobs = [partial(fit_kernel, data, guide, budget, steps) for steps in (False, True)]
+    jobs = [*jobs[: budget.kernels], partial(fit_random, data, guide, budget, rng)]
+    fits += ordered_map(call, jobs, settings.workers)
+    return fits, np.maximum(effects, guide / len(guide))
 
 
 def _linked(
-    fits: list[ClassTermFit], labels: Array, rows: SampledRows
+    scores: list[Array], labels: Array, rows: SampledRows
 ) -> tuple[Link, HeldOutScores, Array]:
-    """The link, the scores that it was fitted to, and each term's share of the logits' spread."""
-    held_out = HeldOutScores(np.concatenate([fit.held_out for fit in fits]), labels, rows.weight)
-    sizes = np.array([len(fit.held_out) for fit in fits])
-    even = np.repeat(1 / (len(fits) * sizes), sizes)
+    """The link for the terms' held-out scores, those scores, and each term's share of it."""
+    held_out = HeldOutScores(np.concatenate(scores), labels, rows.weight)
+    sizes = np.array([len(own) for own in scores])
+    even = np.repeat(1 / (len(scores) * sizes), sizes)
     link = Link.of(held_out, rows.effective_n, even, np.zeros(held_out.scores.shape[1]))
     parts = np.add.reduceat(link.gains[:, None, None] * held_out.scores, np.cumsum(sizes) - sizes)
     spreads = rows.mean(parts.std(axis=1)) + 1e-12
@@ -123,12 +144,34 @@ def update_classifier(
     weighed = replace(rows, weight=rows.weight * population.unit / ensemble.weight_unit)
     counts = np.add(ensemble.counts, _class_counts(weighed, population.n_distinct, len(link.bias)))
     ensemble = replace(ensemble, counts=tuple(counts.tolist()))
-    if may_narrow:
-        held_out = new.before(ensemble.held_out).newest()
-        effective_n = min(link.effective_n + rows.effective_n, len(held_out.labels))
+    features = ensemble.scaling.apply(rows.X)
+    fair = ~features.unfamiliar & ~has_new_level(ensemble.scaling, rows.X)
+    if may_narrow and fair.any():
+        held_out = new.take(fair).before(ensemble.held_out).newest()
+        effective_n = min(link.effective_n + rows.take(fair).effective_n, len(held_out.labels))
         link = Link.of(held_out, effective_n, link.gains, link.bias)
+        ensemble = ensemble.with_neighbours(rows.X[fair], new.labels[fair])
         ensemble = replace(ensemble, link=link, held_out=held_out)
-    return _learn(ensemble, source), new
+    ensemble = replace(
+        _learn(ensemble, source), domain=with_landmarks(ensemble.domain, features.inputs)
+    )
+    if ensemble.frontier or not fair.all():
+        ensemble = _with_frontier(ensemble, weighed, features)
+    return ensemble, new
+
+
+def _with_frontier(ensemble: ClassEnsemble, rows: SampledRows, features: Features) -> ClassEnsemble:
+    """New categories and wider ranges take what the terms, which have learnt the rows, leave."""
+    old, scores = (
+        ensemble.frontier or Frontier.empty(len(ensemble.classes)),
+        scores_at(ensemble, rows),
+    )
+    shares = ensemble.link.probabilities(scores.scores).T
+    errors = np.eye(len(shares))[:, scores.labels] - shares - old.shift(rows.X, features, shares)
+    noise = np.full(len(rows), _INDICATOR_NOISE)
+    frontier = old.advanced(ensemble.scaling, rows.X, errors, rows.weight, noise)
+    scaling = with_later_values(ensemble.scaling, frontier, rows.X)
+    return replace(ensemble, scaling=scaling, frontier=frontier if frontier.member.rank else None)
 
 
 def recalibrate_classifier(
@@ -160,7 +203,9 @@ def _learn(ensemble: ClassEnsemble, source: Source, last_learnt: Any = None) -> 
 def _summarise(state: tuple[ClassEnsemble, Any], chunk: Chunk) -> list[list[list[Innovation]]]:
     (ensemble, last_learnt), host = state, to_host(chunk)
     weight = (np.ones(len(host)) if host.weight is None else host.weight) / ensemble.weight_unit
-    if last_learnt is not None:
+    if last_learnt is None:
+        weight *= ~has_new_level(ensemble.scaling, host.X)
+    else:
         columns = [host.X, host.y] + ([] if host.groups is None else [host.groups])
         weight *= row_hashes(np.column_stack(columns)) > last_learnt
     targets = np.eye(len(ensemble.classes))[:, host.y[:, 0].astype(int)]

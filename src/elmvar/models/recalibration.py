@@ -14,6 +14,7 @@ from elmvar.models.blend import BlendedEnsemble
 from elmvar.models.calibration import _inflation
 from elmvar.models.classic import ClassicEnsemble
 from elmvar.models.exact import ExactEnsemble
+from elmvar.models.measurements import _known_variance
 from elmvar.uncertainty.distribution import Outcome
 from elmvar.uncertainty.moments import Moments
 from elmvar.uncertainty.predictive import Predictive
@@ -25,11 +26,6 @@ Fitted = TypeVar("Fitted", BlendedEnsemble, ClassicEnsemble, ExactEnsemble)
 
 _SCALE_MEMORY = KEPT_ERRORS / 2  # rows: the most that the present variances count for, in an update
 _LARGEST_ERROR = 1e6  # standard deviations, where a model claims to be exact and is not
-
-
-def known_variance(y: Array, y_std: Array, log: bool) -> Array:
-    """A known measurement error's variance, on the fitted scale."""
-    return np.asarray(np.log1p((y_std / y) ** 2) if log else y_std**2)
 
 
 @dataclass(frozen=True)
@@ -73,8 +69,8 @@ class Trial:
     @property
     def variance(self) -> Array:
         rows, scale = self.rows, self.predictive.law("prediction")[1]
-        known = 0 if rows.y_std is None else known_variance(rows.y, rows.y_std, self.outcome.log)
-        return np.asarray(scale**2 + known).clip(1e-300)
+        known = 0 if rows.y_std is None else _known_variance(rows.y, rows.y_std, self.outcome.log)
+        return np.asarray(scale**2 + np.maximum(known - self.moments.noise, 0)).clip(1e-300)
 
     def standardised(self, limit: float = _LARGEST_ERROR) -> Array:
         limit = min(limit, _LARGEST_ERROR)

@@ -3,7 +3,6 @@
 from dataclasses import dataclass, replace
 
 import numpy as np
-from scipy.special import erfcx
 
 from elmvar.data.sample import Population, SampledRows
 from elmvar.data.sources import Chunk, LocalSource, Source
@@ -14,14 +13,14 @@ from elmvar.linalg.recursive import Innovation, carried_sketch, innovations, upd
 from elmvar.linalg.sketch import Sketch
 from elmvar.linalg.workers import ordered_map
 from elmvar.models.blend import BlendedEnsemble
+from elmvar.models.measurements import as_expected
 from elmvar.models.outliers import OUTLIER_LIMIT
-from elmvar.models.recalibration import Trial, known_variance, tracking
+from elmvar.models.recalibration import Trial, tracking
 from elmvar.models.sampling_variance import Probes, sketch_members
 from elmvar.models.training import pass_rows
-from elmvar.terms.frontier import Frontier, with_later_values
-from elmvar.uncertainty.domain import ApplicabilityDomain
+from elmvar.terms.frontier import Frontier, with_landmarks, with_later_values
+from elmvar.terms.neighbours import Neighbours
 
-_MAX_LANDMARKS = 512
 _FEWEST_PROBES = 256
 
 
@@ -76,6 +75,11 @@ def update_regressor(
         halfway = _learn(ensemble, new.only(slice(0, None, 2)))
         second = Trial.of(halfway, new.rows.take(slice(1, None, 2)))
         fair = second.take(~second.moments.extrapolating)
+    if may_narrow and not any(isinstance(term, Neighbours) for term in ensemble.residual_terms):
+        # The bases cannot grow, so detail that only more rows reveal is left to the neighbours.
+        inputs = ensemble.scaling.apply(new.rows.X).inputs
+        waiting = Neighbours.dormant(ensemble.scaling, inputs, ensemble.domain.effects)
+        ensemble = replace(ensemble, residual_terms=(*ensemble.residual_terms, waiting))
     learnt = _learn(ensemble, new)
     limit = OUTLIER_LIMIT if new.robust else np.inf
     return tracking(learnt, fair, limit, may_narrow) if len(fair.rows) else learnt, before
@@ -96,7 +100,7 @@ def _learn(ensemble: BlendedEnsemble, new: NewRows) -> BlendedEnsemble:
     ensemble = replace(
         ensemble,
         preprocessor=replace(ensemble.preprocessor, scaling=scaling),
-        domain=_with_landmarks(ensemble.domain, features.inputs),
+        domain=with_landmarks(ensemble.domain, features.inputs),
         residual_terms=(*others, *last),
     )
     state = _Pass(ensemble, before, new.population.unit, new.target, new.robust)
@@ -115,36 +119,24 @@ def _errors(
     """The standardised errors at the sampled rows, with their weights and noise variances."""
     parts = []
     for chunk in new.sampled().split(block_rows(2 * ensemble.floats_per_row)):
-        y, factor = _as_learnt(before, chunk, 0, new.robust)
+        y, weight = _as_learnt(before, chunk, 0, new.robust)
         centre, noise, _ = ensemble.standardised_moments(chunk.X)
-        parts.append([y - centre, factor, noise])
-    errors, factor, noise = np.hstack(parts)
-    return errors, factor * new.rows.weight, noise
+        parts.append([y - centre, weight / new.population.unit, noise])
+    errors, weight, noise = np.hstack(parts)
+    return errors, weight, noise
 
 
 def _as_learnt(
     ensemble: BlendedEnsemble, chunk: Chunk, target: int, robust: bool
 ) -> tuple[Array, Array]:
-    """Standardised targets, and factors on their weights, given what the model expects of them.
-
-    A limit becomes the expected value beyond it, an outlier is pulled in, and a row weighs less
-    for its known error.
-    """
-    units, given = ensemble.preprocessor, chunk.y[:, target]
-    y, factor = units.standardise(given), np.ones(len(chunk))
-    if not len(chunk) or not (robust or chunk.y_std is not None or chunk.censored is not None):
-        return y, factor
-    centre, noise, variance = ensemble.standardised_moments(chunk.X)
-    if chunk.y_std is not None:
-        known = known_variance(given, chunk.y_std[:, target], units.log) / units.scale**2
-        factor, variance = noise / (noise + known), variance + known
-    std = np.sqrt(variance)
-    if chunk.censored is not None:
-        side = chunk.censored[:, target]
-        mills = (2 / np.pi) ** 0.5 / erfcx(side * (y - centre) / std / 2**0.5)
-        y = np.where(side, centre + side * std * mills, y)
-    reach = OUTLIER_LIMIT * std if robust else np.inf
-    return y.clip(centre - reach, centre + reach), factor
+    """Standardised targets and their weights, with limits filled in and outliers pulled in."""
+    chunk = chunk.of_target(target)
+    chunk = as_expected(ensemble, chunk) if len(chunk) else chunk
+    y = ensemble.preprocessor.standardise(chunk.y[:, 0])
+    if robust and len(chunk):
+        centre, _, variance = ensemble.standardised_moments(chunk.X)
+        y = y.clip(centre - OUTLIER_LIMIT * variance**0.5, centre + OUTLIER_LIMIT * variance**0.5)
+    return y, np.ones(len(y)) if chunk.weight is None else chunk.weight
 
 
 @dataclass(frozen=True)
@@ -161,7 +153,6 @@ def _summarise(state: _Pass, chunk: Chunk) -> list[list[Innovation]]:
     if host.weight is not None:
         host = host.take(host.weight > 0)
     y, weight = _as_learnt(to_host(state.before), host, state.target, state.robust)
-    weight *= (1 if host.weight is None else host.weight) / state.unit
     features = ensemble.scaling.apply(host.X)
     inputs = beside(features.inputs, chunk.X)
     if ensemble.residual_terms and len(host):
@@ -170,7 +161,7 @@ def _summarise(state: _Pass, chunk: Chunk) -> list[list[Innovation]]:
         for term in ensemble.residual_terms:
             shift = term.shift(host.X, features, centre)
             centre, y = centre + shift, y - shift
-    y, weight = beside(y, inputs), beside(weight, inputs)
+    y, weight = beside(y, inputs), beside(weight / state.unit, inputs)
     return [
         innovations(member, inputs, lambda rows, fitted: (y[rows] - fitted, weight[rows]))
         for member in ensemble.members
@@ -212,15 +203,3 @@ def _with_random_probes(sketches: list[Sketch]) -> list[Sketch]:
         return sketches
     signs = random_signs(mix(np.arange(count, dtype=np.uint64)), _FEWEST_PROBES).T
     return [Sketch(sketch.own, signs @ sketch.probes) for sketch in sketches]
-
-
-def _with_landmarks(domain: ApplicabilityDomain, inputs: Array) -> ApplicabilityDomain:
-    """The domain, with a landmark at each row that no other one is near."""
-    nearest, picks = domain.squared_distances(inputs).min(axis=0), []
-    rows = inputs[: domain.landmarks.shape[1]]
-    while (
-        len(domain.landmarks) + len(picks) < _MAX_LANDMARKS and nearest.max() > domain.radius**2 / 2
-    ):
-        picks.append(int(np.argmax(nearest)))
-        nearest = np.minimum(nearest, np.sum((rows - rows[:, picks[-1:]]) ** 2, axis=0))
-    return replace(domain, landmarks=np.vstack([domain.landmarks, rows[:, picks].T]))

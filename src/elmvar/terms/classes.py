@@ -5,20 +5,33 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
+from scipy.linalg import block_diag
 
 from elmvar.linalg.activations import LINEAR
 from elmvar.linalg.backend import Array, to_host, zeros
 from elmvar.linalg.factors import Gram
+from elmvar.linalg.kriging import solve_lower
 from elmvar.linalg.layer import Basis, Layer, Rows
 from elmvar.linalg.recursive import Innovation, innovations
 from elmvar.linalg.ridge import Member, Spectrum, penalty_unit, solve
 from elmvar.linalg.softmax import cross_entropy, log_softmax, softmax_path, working_residuals
 from elmvar.linalg.workers import ordered_map
+from elmvar.settings import Budget
+from elmvar.terms.kernel import Kernel
+from elmvar.terms.refined import refine
+from elmvar.terms.search import Search, random_term
 from elmvar.terms.term import Term, TuningData, spectrum_of
 
 _PENALTIES = np.logspace(-8, 1, 14)  # as shares of the hidden layer's total variance
 _LOGISTIC_PENALTIES = np.logspace(2.5, -1.5, 9)  # on the slopes of standardised inputs
 _SMALL_SHARE = 0.03  # a least-squares fit cannot tell shares below about this from zero
+# These three were chosen on the benchmark sets. Lengths are in mean distances between rows.
+_SMOOTH_LENGTH, _STEP_LENGTH = 1.0, 0.125
+_KERNEL_SLACK = 1.03  # a kernel takes the lightest penalty that is this near the best
+_NETWORK_PENALTY = 1.0
+_KERNEL_RANK = 256
+_JITTER = 1e-6
+_SHUFFLED_ROWS = 256
 _SHARE_TO_LOGIT = 4  # the slope of the logit at a half
 
 
@@ -46,8 +59,7 @@ class ClassTerm:
         """
         if self.logistic:
             return log_softmax(outputs)[None]
-        positive = (outputs + np.hypot(outputs, 2 * _SMALL_SHARE)) / 2
-        return np.array([np.log(positive + 1e-12), _SHARE_TO_LOGIT * outputs])
+        return np.array([_soft_log(outputs), _SHARE_TO_LOGIT * outputs])
 
     def innovations(self, inputs: Array, targets: Array, weight: Array) -> list[list[Innovation]]:
         """What rows with the indicators ``targets`` (K, n) add to each member."""
@@ -77,7 +89,22 @@ class ClassTermFit:
         return ClassTermFit(term, term.scores_of(outputs), description | {"members": len(members)})
 
 
-def fit_indicators(term: Term, data: TuningData) -> ClassTermFit:
+def consensus(scores: Sequence[Array]) -> Array:
+    """The plain average of some terms' probabilities, (K, n), from each one's scores."""
+    return np.asarray(np.mean([np.exp(log_softmax(own[0])) for own in scores], axis=0))
+
+
+def shift_score(shares: Array, shift: Array) -> Array:
+    """What adding ``shift`` to the probabilities ``shares`` does to their logs, (1, K, n)."""
+    return np.asarray(_soft_log(shares + shift) - _soft_log(shares))[None]
+
+
+def _soft_log(shares: Array) -> Array:
+    """The log of estimated shares, which may be negative."""
+    return np.asarray(np.log((shares + np.hypot(shares, 2 * _SMALL_SHARE)) / 2 + 1e-12))
+
+
+def fit_indicators(term: Term, data: TuningData, slack: float = 1.0) -> ClassTermFit:
     """Ridge fits of the classes' indicators, ``data.rows.y`` (n, K), on a term's bases."""
     rows, inputs, splitter = data.rows, data.inputs, data.splitter
     folds = splitter.folds(rows.X, rows.groups)
@@ -92,7 +119,8 @@ def fit_indicators(term: Term, data: TuningData) -> ClassTermFit:
     for spectrum, own in ordered_map(fit, term.bases, data.workers):
         spectra.append(spectrum)
         errors = errors + own / len(term.bases)
-    best = np.nanargmin(rows.mean(np.sum(errors**2, axis=0)))
+    losses = rows.mean(np.sum(errors**2, axis=0))
+    best = np.argmax(losses <= np.nanmin(losses) * slack)
     members = []
     for basis, spectrum in zip(term.bases, spectra, strict=True):
         alpha = _PENALTIES[best] * penalty_unit(spectrum)
@@ -135,3 +163,95 @@ def logistic_member(basis: Basis, output_weights: Array, alpha: float, data: Tun
     return replace(
         solve(basis, gram.centred_spectrum(), alpha), output_weights=output_weights[None]
     )
+
+
+def fit_refined(
+    data: TuningData, effects: Array, budget: Budget, rng: np.random.Generator
+) -> ClassTermFit:
+    """Networks trained on the softmax's likelihood. Each gives the held-out logits of its fold."""
+    targets = data.rows.y.astype(np.float32)
+
+    def loss(logits: Array, rows: Array) -> tuple[Array, Array]:
+        return cross_entropy(logits, targets[rows].mT)
+
+    networks, weights, folds = refine(data, effects, loss, targets.shape[1], budget, rng)
+    members, logits = [], np.zeros(targets.T.shape)
+    for network, own, fold in zip(networks, weights, folds, strict=True):
+        members.append(logistic_member(network, own.astype(float), _NETWORK_PENALTY, data))
+        logits[:, fold] += own @ network.hidden(data.inputs[:, fold])
+    description = {"name": "refined", "neurons": networks[0].n_neurons - 1, "activation": "silu"}
+    return ClassTermFit.of(members, True, logits / np.sum(folds, axis=0).clip(1), description)
+
+
+def fit_random(
+    data: TuningData, effects: Array, budget: Budget, rng: np.random.Generator
+) -> ClassTermFit:
+    """Random neurons that each read a few columns, more often those with large ``effects``."""
+    size = int(np.clip(len(data.rows) / 2, 32, budget.member_neurons))
+    spec = replace(Search(data).sparse(odds=_relevance(effects) ** 2), n_neurons=size)
+    count = max(budget.neurons // budget.member_neurons, 2)
+    return fit_indicators(random_term(spec, count, data.inputs, rng), data)
+
+
+def fit_kernel(data: TuningData, effects: Array, budget: Budget, steps: bool) -> ClassTermFit:
+    """Kernel ridge on the indicators, within the span of a bounded number of centres (Nyström).
+
+    The step kernel takes the inputs by rank. Length scales follow the columns' ``effects``.
+    """
+    scaling, n = data.preprocessor.scaling, len(data.rows)
+    size = min(n, int(((budget.kernel_rows / 2) ** 3 / n) ** 0.5))  # the work is n · size²
+    view = scaling.view(ranked=steps)
+    gains = _relevance(effects)[scaling.owners()[view]]
+    points = data.inputs[view, :size] * gains[:, None]
+    apart = np.linalg.norm(points - np.roll(points, 1, axis=1), 1 if steps else 2, axis=0)
+    length = (float(apart.mean()) or 1.0) * (_STEP_LENGTH if steps else _SMOOTH_LENGTH)
+    smoothness = 0.0 if steps else 1.5
+    kernel = Kernel(view, length / gains, points / length, smoothness, 1.0, np.ones(size))
+    factor = np.linalg.cholesky(kernel.between(kernel.centres) + _JITTER * np.eye(size))
+    projection = block_diag(1, solve_lower(factor, np.eye(size)))
+    name, activation = ("step", "exponential") if steps else ("smooth", f"Matérn {smoothness:g}")
+    description = {"name": f"{name} kernel", "neurons": size, "activation": activation}
+    fit = fit_indicators(Term([_Projected(kernel, projection)], description), data, _KERNEL_SLACK)
+    # Updates move the fit along its leading directions only, which keeps the model small.
+    (member,) = fit.term.members
+    kept = np.argsort(-member.shrinkage[0], kind="stable")[:_KERNEL_RANK]
+    whitening = (member.whitening[:, kept] @ projection).astype(np.float32)
+    member = Member(
+        kernel, member.output_weights @ projection, whitening, member.shrinkage[:, kept]
+    )
+    return replace(fit, term=ClassTerm((member,), False))
+
+
+@dataclass(frozen=True)
+class _Projected(Basis):
+    """[1, L⁻¹k(x)], where LLᵀ = K. A plain ridge penalty on these is the kernel's own, βᵀKβ."""
+
+    kernel: Kernel
+    projection: Array
+
+    @property
+    def n_neurons(self) -> int:
+        return self.kernel.n_neurons
+
+    def hidden(self, inputs: Array, cell: int = 0, out: Array | None = None) -> Array:
+        return np.asarray(np.matmul(self.projection, self.kernel.hidden(inputs), out=out))
+
+
+def _relevance(effects: Array) -> Array:
+    """Only a mild preference: the effects have seen the rows that will be held out."""
+    return np.asarray(np.round((effects / max(effects.max(), 1e-30)) ** 0.25, 1) + 0.1)
+
+
+def column_effects(terms: Sequence[ClassTerm], data: TuningData) -> Array:
+    """About what share of the probabilities' variance each column moves, when it is shuffled."""
+    inputs, owners = data.inputs[:, :_SHUFFLED_ROWS], data.preprocessor.scaling.owners()
+
+    def probabilities(own: Array) -> Array:
+        return consensus([term.scores(own) for term in terms])
+
+    plain, effects = probabilities(inputs), np.zeros(owners.max() + 1)
+    for owner in range(len(effects)):
+        shuffled, features = inputs.copy(), np.flatnonzero(owners == owner)
+        shuffled[features] = np.roll(inputs[features], 1, axis=1)
+        effects[owner] = np.mean((probabilities(shuffled) - plain) ** 2) / 2
+    return np.asarray(effects / max(plain.var(axis=1).mean(), 1e-30))

@@ -18,6 +18,7 @@ from elmvar.linalg.layer import Basis
 from elmvar.linalg.recursive import innovations, updated_member
 from elmvar.linalg.ridge import Member
 from elmvar.terms.residual import Correction, ResidualTerm
+from elmvar.uncertainty.domain import ApplicabilityDomain
 
 MAX_FUNCTIONS = 512  # which bounds the model's growth at 2 MB
 # The ramps' ends, in old ranges beyond the old end: even steps at first, and then growing ones.
@@ -25,7 +26,7 @@ _KNOTS = np.concatenate([np.arange(0, 1, FLAG_MARGIN), 1.07 ** np.arange(200)])
 _PRIOR_VARIANCES = np.logspace(-1.5, 3, 10)  # tried for a standardised target, over one old range
 _LEAST_NOISE = 1e-4  # ramps are too coarse to follow a target more finely
 _BRIDGED_GAP = 0.25  # in old ranges: a narrower gap between new values counts as covered
-_MAX_STRETCHES = 16
+_MAX_STRETCHES, _MAX_LANDMARKS = 16, 512
 
 
 @dataclass(frozen=True)
@@ -61,9 +62,11 @@ class Frontier(ResidualTerm):
     freed: Array  # (k, 3) the columns that were constant at first, with their ranges since
 
     @staticmethod
-    def empty() -> "Frontier":
-        ramps, none = Ramps(np.zeros(0, int), np.zeros(0), np.zeros(0)), np.zeros((1, 0))
-        return Frontier(Member(ramps, none, np.zeros((1, 0, 0)), none), np.zeros((0, 3)))
+    def empty(*outputs: int) -> "Frontier":
+        """For one target, or for a classifier's number of classes."""
+        ramps = Ramps(np.zeros(0, int), np.zeros(0), np.zeros(0))
+        member = Member(ramps, np.zeros((1, *outputs, 0)), np.zeros((1, 0, 0)), np.zeros((1, 0)))
+        return Frontier(member, np.zeros((0, 3)))
 
     @property
     def ramps(self) -> Ramps:
@@ -78,7 +81,7 @@ class Frontier(ResidualTerm):
         return Correction(shift, column_dots(whitened, whitened), outside=outside)
 
     def shift(self, X: Array, features: Features, centre: Array) -> Array:
-        return self.member.predict(X.T)
+        return np.asarray(self.member.output_weights[0] @ self.ramps.hidden(X.T))
 
     def loadings(self, X: Array, features: Features, centre: Array) -> Array:
         return next(self.member.by_cell(X.T))[3]
@@ -151,21 +154,34 @@ def _likeliest_prior(
     ramps: Ramps, scales: Array, X: Array, errors: Array, precision: Array
 ) -> tuple[Array, Array]:
     """The functions' prior standard deviations, by marginal likelihood, and their fit."""
-    gram, both = Gram.of(ramps, X.T, errors[None], precision), np.append(scales, 1)
+    targets = np.atleast_2d(errors)
+    gram, both = Gram.of(ramps, X.T, targets, precision), np.append(scales, np.ones(len(targets)))
     spectrum = replace(gram, matrix=gram.matrix * both * both[:, None]).spectrum()
-    energy, moments = spectrum.energy[0], spectrum.moments[0, :, 0]
-    damped = energy + 1 / _PRIOR_VARIANCES[:, None]
-    best = np.argmax(np.sum(moments**2 / damped - np.log(damped * _PRIOR_VARIANCES[:, None]), 1))
+    moments, damped = spectrum.moments[0].T, spectrum.energy[0] + 1 / _PRIOR_VARIANCES[:, None]
+    gains = np.mean(moments**2, axis=0) / damped - np.log(damped * _PRIOR_VARIANCES[:, None])
+    best = np.argmax(gains.sum(axis=1))
     weights = scales * ((moments / damped[best]) @ spectrum.directions[0])
-    return scales * _PRIOR_VARIANCES[best] ** 0.5, weights @ ramps.hidden(X.T)
+    fitted = (weights @ ramps.hidden(X.T)).reshape(errors.shape)
+    return scales * _PRIOR_VARIANCES[best] ** 0.5, fitted
 
 
 def _extended(member: Member, ramps: Ramps, std: Array) -> Member:
     assert isinstance(member.layer, Ramps)
-    more = ((0, 0), (0, len(std)))
     whitening = block_diag(member.whitening[0], np.diag(std))[None]
-    weights, shrinkage = np.pad(member.output_weights, more), np.pad(member.shrinkage, more)
+    weights, shrinkage = (
+        np.concatenate([old, np.zeros((*old.shape[:-1], len(std)))], axis=-1)
+        for old in (member.output_weights, member.shrinkage)
+    )
     return Member(member.layer + ramps, weights, whitening, shrinkage)
+
+
+def has_new_level(scaling: Scaling, X: Array) -> Array:
+    """The rows with a category that the first fit never saw, and that the members take for another."""
+    new = np.zeros(len(X), dtype=bool)
+    for category in scaling.categories:
+        if not category.open_ended:
+            new |= ~np.isin(level_codes(X, category.column), [*category.levels, *category.rare])
+    return new
 
 
 def with_later_values(scaling: Scaling, frontier: Frontier, X: Array) -> Scaling:
@@ -199,3 +215,15 @@ def _merged(stretches: Array, bridged: float) -> Array:
     widest = np.sort(np.argsort(-gaps)[: _MAX_STRETCHES - 1])
     cuts = widest[gaps[widest] > bridged]
     return np.column_stack([lows[np.append(0, cuts + 1)], highs[np.append(cuts, -1)]])
+
+
+def with_landmarks(domain: ApplicabilityDomain, inputs: Array) -> ApplicabilityDomain:
+    """The domain, with a landmark at each row that no other one is near."""
+    nearest, picks = domain.squared_distances(inputs).min(axis=0), []
+    rows = inputs[: domain.landmarks.shape[1]]
+    while (
+        len(domain.landmarks) + len(picks) < _MAX_LANDMARKS and nearest.max() > domain.radius**2 / 2
+    ):
+        picks.append(int(np.argmax(nearest)))
+        nearest = np.minimum(nearest, np.sum((rows - rows[:, picks[-1:]]) ** 2, axis=0))
+    return replace(domain, landmarks=np.vstack([domain.landmarks, rows[:, picks].T]))

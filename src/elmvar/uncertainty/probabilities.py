@@ -22,6 +22,9 @@ class HeldOutScores:
     labels: Array  # (n,) positions of the true classes
     weight: Array  # (n,), about 1 for an independent row
 
+    def take(self, rows: Array) -> "HeldOutScores":
+        return HeldOutScores(self.scores[..., rows], self.labels[rows], self.weight[rows])
+
     def before(self, older: "HeldOutScores") -> "HeldOutScores":
         pairs = zip(vars(self).values(), vars(older).values(), strict=True)
         return HeldOutScores(*(np.concatenate(pair, axis=-1) for pair in pairs))
