@@ -58,7 +58,8 @@ def test_probabilities_and_sets_are_calibrated(fitted, tmp_path):
     for level in (0.8, 0.9, 0.97):
         sets = model.predict_set(X, level)
         held = sets[y[:, None] == NAMES].mean()
-        assert abs(held - level) < 0.04 and sets[model.predict(X)[:, None] == NAMES].all()
+        assert abs(held - level) < 3 * np.sqrt(level * (1 - level) / 500)
+        assert sets[model.predict(X)[:, None] == NAMES].all()
         # The smallest sets that hold as much, from the true probabilities.
         ordered = np.sort(truth.ravel())[::-1]
         assert sets.sum() < 1.1 * np.searchsorted(ordered.cumsum(), held * len(X))
@@ -156,13 +157,12 @@ def test_late_classes_and_categories(tmp_path):
     assert elmvar.load(tmp_path / "model.elm").score(*table("abc", 2)) > 0.95
 
 
-def test_recalibration_follows_a_change_of_shares(fitted):
-    def mostly_sand(n, seed):
+def test_recalibration_follows_a_drift(fitted):
+    def mostly_clay(n, seed):
         X, y, _ = soils(n, seed)
-        kept = (y == "sand") | (np.arange(n) % 6 == 0)
-        return X[kept], y[kept]
+        return X, np.where(np.arange(n) % 3, y, "clay")
 
-    model, (X, y) = copy.deepcopy(fitted).recalibrate(*mostly_sand(1200, 15)), mostly_sand(9000, 16)
+    model, (X, y) = copy.deepcopy(fitted).recalibrate(*mostly_clay(600, 15)), mostly_clay(5000, 16)
     before, after = (m.predict_set(X)[y[:, None] == NAMES].mean() for m in (fitted, model))
-    assert before < 0.86 < after < 0.95
-    assert abs(model.predict_proba(X)[:, 2].mean() - np.mean(y == "sand")) < 0.04
+    assert before < 0.86 < after < 0.94
+    assert abs(model.predict_proba(X)[:, 0].mean() - np.mean(y == "clay")) < 0.04

@@ -12,11 +12,11 @@ from sklearn.utils.estimator_checks import (
     parametrize_with_checks,
 )
 
-from elmvar import ClassicELM, ELMRegressor
+from elmvar import ClassicELM, ELMClassifier, ELMRegressor
 from elmvar.metrics import coverage
 
 pytestmark = pytest.mark.filterwarnings("ignore:(Too few|On held-out rows)")
-ESTIMATORS = [ClassicELM(), ELMRegressor()]
+ESTIMATORS = [ClassicELM(), ELMRegressor(), ELMClassifier()]
 
 
 @parametrize_with_checks(ESTIMATORS)

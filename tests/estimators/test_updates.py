@@ -114,12 +114,12 @@ def test_more_rows_improve_the_fit_at_a_bounded_size(model, tmp_path):
 
 
 def test_a_wider_range_is_learnt_and_the_old_one_kept(model):
-    X_old, _, old_truth = wavy(500, 6)
+    X_old, y_old, old_truth = wavy(2000, 6)
     X_new, y_new, truth = wavy(2000, 7, 3, 9)
     error = rmse(model, X_old, old_truth)
     model.partial_fit(*wavy(400, 8, 3, 6)[:2]).partial_fit(*wavy(400, 9, 6, 9)[:2])
     assert rmse(model, X_new, truth) < 0.1 and rmse(model, X_old, old_truth) < 1.5 * error
-    assert 0.86 < held(model, X_new, y_new) < 0.95
+    assert 0.86 < held(model, X_new, y_new) < 0.95 and 0.86 < held(model, X_old, y_old) < 0.95
     assert model.predict_distribution(X_new).extrapolating.mean() < 0.02
     far = model.predict_distribution([[20.0, 0.5], [-5.0, 0.5]])
     assert far.extrapolating.all() and (far.std > 1).all() and (np.abs(far.mean) < 10).all()

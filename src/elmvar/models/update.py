@@ -10,6 +10,7 @@ from elmvar.linalg.backend import Array, beside, to_host
 from elmvar.linalg.hashing import mix, random_signs
 from elmvar.linalg.memory import block_rows
 from elmvar.linalg.recursive import Innovation, carried_sketch, innovations, updated_member
+from elmvar.linalg.ridge import Member
 from elmvar.linalg.sketch import Sketch
 from elmvar.linalg.workers import ordered_map
 from elmvar.models.blend import BlendedEnsemble
@@ -19,9 +20,13 @@ from elmvar.models.recalibration import Trial, tracking
 from elmvar.models.sampling_variance import Probes, sketch_members
 from elmvar.models.training import pass_rows
 from elmvar.terms.frontier import Frontier, with_landmarks, with_later_values
+from elmvar.terms.kernel import Kernel
+from elmvar.terms.kernel_update import with_more_centres
 from elmvar.terms.neighbours import Neighbours
 
 _FEWEST_PROBES = 256
+_MANY_AWAY = 0.05  # of the rows; a few lie outside the first ones by chance
+_KRIGED_ROWS = 3000
 
 
 @dataclass(frozen=True)
@@ -70,7 +75,8 @@ def update_regressor(
     """The model after the new rows, and how it did on them before it learnt them."""
     before = Trial.of(ensemble, new.rows)
     fair = before.take(~before.moments.extrapolating)
-    if 2 * len(fair.rows) < len(new.rows) and len(new.rows) > 1:
+    elsewhere = 2 * len(fair.rows) < len(new.rows)
+    if elsewhere and len(new.rows) > 1:
         # Errors in a new region say nothing of a model that knows it. So one half tests the other.
         halfway = _learn(ensemble, new.only(slice(0, None, 2)))
         second = Trial.of(halfway, new.rows.take(slice(1, None, 2)))
@@ -82,6 +88,7 @@ def update_regressor(
         ensemble = replace(ensemble, residual_terms=(*ensemble.residual_terms, waiting))
     learnt = _learn(ensemble, new)
     limit = OUTLIER_LIMIT if new.robust else np.inf
+    may_narrow &= not elsewhere  # or a quiet new region would narrow the old one's intervals
     return tracking(learnt, fair, limit, may_narrow) if len(fair.rows) else learnt, before
 
 
@@ -107,10 +114,31 @@ def _learn(ensemble: BlendedEnsemble, new: NewRows) -> BlendedEnsemble:
     bases = [member.layer for member in ensemble.members]
     height = pass_rows(bases, 2 * max(basis.n_neurons for basis in bases))
     ensemble = _with_members(ensemble, new.source.reduce("Fitting", _summarise, state, height), new)
+    away = before.domain.outside(before.scaling.apply(rows.X)) | frontier.ramps.hidden(
+        rows.X.T
+    ).any(axis=0)
+    if away.mean() > _MANY_AWAY:
+        ensemble = _with_centres(ensemble, features.inputs, *_errors(ensemble, before, new)[:2])
     for index, term in enumerate(others):
         others[index] = term.updated(rows.X, features, *_errors(ensemble, before, new))
         ensemble = replace(ensemble, residual_terms=(*others, *last))
     return ensemble
+
+
+def _with_centres(
+    ensemble: BlendedEnsemble, inputs: Array, errors: Array, weight: Array
+) -> BlendedEnsemble:
+    """Kernels gain centres among rows at which the whole model has these ``errors``."""
+    inputs, errors, weight = (part[..., :_KRIGED_ROWS] for part in (inputs, errors, weight))
+    y = errors + ensemble.member_weights @ np.array([m.predict(inputs) for m in ensemble.members])
+
+    def followed(member: Member) -> Member:
+        if not isinstance(member.layer, Kernel):
+            return member
+        return with_more_centres(member, inputs, y - member.predict(inputs), weight)
+
+    terms = (replace(term, members=tuple(map(followed, term.members))) for term in ensemble.terms)
+    return replace(ensemble, terms=tuple(terms))
 
 
 def _errors(

@@ -176,7 +176,7 @@ def _extended(member: Member, ramps: Ramps, std: Array) -> Member:
 
 
 def has_new_level(scaling: Scaling, X: Array) -> Array:
-    """The rows with a category that the first fit never saw, and that the members take for another."""
+    """The rows with a category that the first fit never saw. The members take it for another."""
     new = np.zeros(len(X), dtype=bool)
     for category in scaling.categories:
         if not category.open_ended:

@@ -1,0 +1,52 @@
+"""A kernel member follows rows that lie away from its centres, where its functions vanish."""
+
+from dataclasses import replace
+
+import numpy as np
+
+from elmvar.linalg.backend import Array
+from elmvar.linalg.ridge import Member
+from elmvar.terms.kernel import Kernel
+
+_MOST_ADDED, _MOST_AT_ONCE = 512, 128  # centres, over all updates and in one
+
+
+def with_more_centres(member: Member, inputs: Array, residuals: Array, weight: Array) -> Member:
+    """The member after kriging its ``residuals`` at rows ``inputs`` (features + 1, n).
+
+    Rows far from every centre become centres, and each row is then pooled with its nearest one.
+    The old rows have no residual left to give, so they count only in the centres' weights.
+    """
+    old = member.layer
+    assert isinstance(old, Kernel)
+    points = inputs[old.view] / old.lengths[:, None]
+    added = np.count_nonzero(~member.whitening[0].any(axis=0))
+    picks = _lonely(old, points, min(_MOST_ADDED - added, _MOST_AT_ONCE))
+    kernel = replace(old, centres=np.hstack([old.centres, points[:, picks]]))
+    correlations = kernel.between(points)
+    nearest, size = correlations.argmax(axis=0), len(correlations)
+    # Moving a row to its centre adds the function's change over that step to the row's noise.
+    weight = weight / (1 + weight * _change(kernel, correlations.max(axis=0)))
+    totals = np.pad(old.weight, (0, len(picks))) + np.bincount(nearest, weight, size) + 1e-12
+    kernel = replace(kernel, weight=totals)
+    step = kernel.krige(np.bincount(nearest, weight * residuals, size) / totals)
+    weights = np.pad(member.output_weights[0], (0, len(picks)))
+    weights += np.r_[step.coefficients, step.weights]
+    whitening = np.pad(member.whitening, ((0, 0), (0, 0), (0, len(picks))))
+    return Member(kernel, weights[None], whitening, member.shrinkage)
+
+
+def _change(kernel: Kernel, correlation: Array) -> Array:
+    """The variance of the function's change between two points, for each unit of noise."""
+    return np.asarray(2 * (1 - correlation).clip(0) / kernel.nugget)
+
+
+def _lonely(kernel: Kernel, points: Array, most: int) -> list[int]:
+    """Farthest first, until the function changes less on the way to a centre than noise does."""
+    nearness, picks = kernel.between(points).max(axis=0), list[int]()
+    while len(picks) < most and _change(kernel, nearness.min()) > 0.5:
+        picks.append(int(nearness.argmin()))
+        nearness = np.maximum(
+            nearness, replace(kernel, centres=points[:, picks[-1:]]).between(points)[0]
+        )
+    return picks
