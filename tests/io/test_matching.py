@@ -7,7 +7,10 @@ import polars as pl
 import pytest
 
 from elmvar.io.fingerprint import Fingerprint
+from elmvar.io.matching import open_for_update
 from elmvar.io.notes import TableNotes
+from elmvar.io.options import ReadOptions
+from elmvar.io.roles import Roles
 
 GERMAN = """Gewicht;Boden;Tag;Klasse;nass;y
 1.234,5;Lehm;13/04/2025;01;yes;1
@@ -116,3 +119,13 @@ def test_the_fingerprint_estimates_the_overlap():
     assert share(rows[2000:]) == 0
     assert share(rows[1000:3000]) == pytest.approx(0.5, abs=0.15)
     assert share(rows[2000:2003]) is None
+
+
+def test_more_training_rows_get_the_models_names_and_readings(trained, save):
+    content = "Y;n;NASS;klasse;tag;boden;gewicht\n<2,5;3;no;2;03/04/2025;LEHM;1.234\n;1;no;1;;;\n"
+    roles = Roles(target=(), weight=("n",))
+    with open_for_update(save(content), trained.columns(), roles, ReadOptions()) as rows:
+        batch = rows.all_at_once()
+    assert batch.X.columns == list(trained.plan.inputs)
+    assert batch.X.rows() == [(1234, "Lehm", datetime(2025, 4, 3), "02", False)]
+    assert (batch.y.name, *batch.y, *batch.censored, *batch.weight) == ("y", 2.5, -1, 3)
