@@ -18,10 +18,12 @@ from elmvar.cli.predict import predict
 from elmvar.cli.process import stopping_cleanly, tolerant_streams
 from elmvar.cli.sensitivity import sensitivity
 from elmvar.cli.suggest import suggest
+from elmvar.cli.update import update
 
 # A command is a function whose signature and docstring give its flags and its help.
 COMMANDS: tuple[Callable[..., int | None], ...] = (
     fit,
+    update,
     predict,
     evaluate,
     info,
