@@ -95,12 +95,21 @@ def _capital(label: str) -> str:
 def _family(family: dict[str, Any]) -> str:
     """What matters most; ``info --json`` has the rest."""
     if not {"weight", "name"} <= family.keys():
-        return ", ".join(f"{name} {_setting(item)}" for name, item in family.items())
+        known = {name: item for name, item in family.items() if item is not None}
+        return ", ".join(f"{name.replace('_', ' ')} {_part(item)}" for name, item in known.items())
     line = f"{percent(family['weight']):>4} {family['name']}"
     if {"members", "neurons", "activation"} <= family.keys():
         return f"{line}: {family['members']} × {family['neurons']} {family['activation']} neurons"
     rest = {name: item for name, item in family.items() if name not in ("weight", "name")}
     return f"{line}: {_family(rest)}" if rest else line
+
+
+def _part(value: Any) -> str:
+    """A setting within another, with brackets round each group of figures."""
+    groups = value if isinstance(value, list) else [value]
+    if groups and all(isinstance(group, dict) for group in groups):
+        return " + ".join(f"({_family(group)})" for group in groups)
+    return _setting(value)
 
 
 def _setting(value: Any) -> str:
