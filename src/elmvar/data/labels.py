@@ -85,6 +85,8 @@ def read_labels(y: Any) -> Array:
     else:
         # NumPy would turn the gaps and the numbers in a list of text into text too.
         labels = np.asarray(y, dtype=object if isinstance(y, list | tuple) else None)
+    if labels.dtype.kind == "c":
+        raise ValueError("Complex data not supported: y must hold the labels of classes.")
     if labels.ndim != 1:
         labels = column_or_1d(labels, warn=True)
     if (blank := int(_gaps(labels).sum())) > 0:

@@ -244,7 +244,7 @@ def with_variance(
         known = QuadraticForm(noise * members[0].shrinkage[0], np.eye(members[0].rank))
         if measurable:
             variance = SamplingVariance(plan.form, known, (known.values,), (), noise, 0.0)
-        return ClassicEnsemble(members, variance, *ranges, Outcome.gaussian(n), history)
+        return ClassicEnsemble(members, variance, ranges[0], ranges[1], Outcome.gaussian(n), history)
     if measurable:
         sums = summed(plan.form, noise)
         variance = _variance_from(sums, members, plan, n, noise)
@@ -253,7 +253,7 @@ def with_variance(
     if not history.noise and not form.member_noise:
         unit = summed("homoskedastic", 1.0).pairs
         history = replace(history, unscaled=QuadraticForm.of(unit, plan.tolerance))
-    return ClassicEnsemble(members, variance, *ranges, Outcome.gaussian(n), history)
+    return ClassicEnsemble(members, variance, ranges[0], ranges[1], Outcome.gaussian(n), history)
 
 
 def _variance_from(

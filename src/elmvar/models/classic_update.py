@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
@@ -54,7 +55,7 @@ def update_classic(
     first = fitted[0].ensemble
     layers, inputs = [member.layer for member in first.members], slice(survey.n_inputs)
     rows = block_rows(layers[0].n_neurons, CACHED_ROWS)
-    added = source.reduce("Fitting", summarise_factors, (Triangle, layers), rows)
+    added: list[Any] = source.reduce("Fitting", summarise_factors, (Triangle, layers), rows)
     lowest = np.minimum(first.lowest, survey.lowest[inputs])
     ranges = np.array([lowest, np.maximum(first.highest, survey.highest[inputs])])
     results = []
@@ -87,6 +88,7 @@ class _EarlierRows:
             m.whitening[0].T / np.sum(m.whitening[0] ** 2, axis=1) for m in self.old.members
         ]
         maps = [m.whitening[0] @ inverse for m, inverse in zip(self.members, inverses, strict=True)]
+        pairs: QuadraticForm | TriangularForm
         if history.unscaled is not None:
             pairs, earlier_noise = (
                 history.unscaled.scaled(1 if form.constant_noise else noise),

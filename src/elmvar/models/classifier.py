@@ -31,7 +31,7 @@ class ClassEnsemble:
 
     @property
     def shares(self) -> Array:
-        return np.array(self.counts) / sum(self.counts)
+        return np.divide(self.counts, sum(self.counts))
 
     @property
     def floats_per_row(self) -> int:

@@ -62,7 +62,7 @@ def fit_classifier(
     scaling = learn_scaling(rows.X, training.ranges, settings.text, settings.dates, warp=True)
     indicators = rows.with_target(np.eye(len(classes))[labels])
     units = Preprocessor(scaling, False, 0.0, 1.0)
-    data = TuningData(indicators, units, training.splitter, settings.seed, settings.workers)
+    data = TuningData(indicators, units, training.splitter.on(rows), settings.seed, settings.workers)
     fits, effects = _fit_terms(data, settings)
     report("Calibrating", 0, None)
     scores = [fit.held_out for fit in fits]

@@ -1,7 +1,7 @@
 """Test a fitted model on rows that it has not learnt, and correct its bias and intervals."""
 
 from dataclasses import dataclass, fields, replace
-from typing import Any, TypeVar
+from typing import Any
 
 import numpy as np
 from scipy.special import log_ndtr, ndtri, ndtri_exp
@@ -21,8 +21,6 @@ from elmvar.uncertainty.predictive import Predictive
 from elmvar.uncertainty.recalibration import KEPT_ERRORS, Bias, TrackRecord, score_warp, warped
 from elmvar.uncertainty.shape import bound_mass
 from elmvar.uncertainty.skill import skill
-
-Fitted = TypeVar("Fitted", BlendedEnsemble, ClassicEnsemble, ExactEnsemble)
 
 _SCALE_MEMORY = KEPT_ERRORS / 2  # rows: the most that the present variances count for, in an update
 _LARGEST_ERROR = 1e6  # standard deviations, where a model claims to be exact and is not
@@ -104,7 +102,7 @@ class Trial:
         }
 
 
-def recalibrate(ensemble: Fitted, rows: SampledRows, limit: float) -> tuple[Fitted, Trial]:
+def recalibrate(ensemble: Any, rows: SampledRows, limit: float) -> tuple[Any, Trial]:
     """Correct the bias, then the variances, then their shape. Also gives the trial before that.
 
     Errors beyond ``limit`` robust standard deviations do not count in the variances.
@@ -132,12 +130,12 @@ def tracking(
     known, n = ensemble.outcome.effective_n, trial.rows.effective_n
     factor = 1 + (trial.excess(limit) - 1) * n / (n + min(known, _SCALE_MEMORY))
     if not may_narrow:
-        return _inflated(ensemble, max(factor, 1))
+        return replace(ensemble, inflation=max(factor, 1) * ensemble.inflation)
     record = ensemble.track or TrackRecord(ensemble.outcome, np.zeros(0), np.zeros(0))
     scores = replace(trial, outcome=record.outcome).scores(factor)
     record = record.rescaled(factor**0.5).adding(scores, trial.rows.weight)
-    ensemble = replace(ensemble, track=record, outcome=record.pooled(known + n))
-    return _inflated(ensemble, factor)
+    inflation, outcome = factor * ensemble.inflation, record.pooled(known + n)
+    return replace(ensemble, inflation=inflation, outcome=outcome, track=record)
 
 
 def _unbiased(ensemble: Any, bias: Bias) -> Any:

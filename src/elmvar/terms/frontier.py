@@ -121,7 +121,8 @@ class Frontier(ResidualTerm):
         reaches = [(column, low, high, high - low) for column, (low, high) in ends.items()]
         first = dict(scaling.constants.tolist()) | {c: (a, b) for c, a, b in self.freed.tolist()}
         for column, low, high in freed.tolist():
-            reaches.append((int(column), *np.broadcast_to(first[column], 2), high - low))
+            start, stop = np.broadcast_to(first[column], 2)
+            reaches.append((int(column), start, stop, high - low))
         for column, low, high, span in reaches:
             for end, step in ((low, -span), (high, span)):
                 if span and (found := self._beyond(column, X[:, column], end, step)):
@@ -219,7 +220,7 @@ def _merged(stretches: Array, bridged: float) -> Array:
 
 def with_landmarks(domain: ApplicabilityDomain, inputs: Array) -> ApplicabilityDomain:
     """The domain, with a landmark at each row that no other one is near."""
-    nearest, picks = domain.squared_distances(inputs).min(axis=0), []
+    nearest, picks = domain.squared_distances(inputs).min(axis=0), list[int]()
     rows = inputs[: domain.landmarks.shape[1]]
     while (
         len(domain.landmarks) + len(picks) < _MAX_LANDMARKS and nearest.max() > domain.radius**2 / 2

@@ -20,7 +20,7 @@ def with_more_centres(member: Member, inputs: Array, residuals: Array, weight: A
     old = member.layer
     assert isinstance(old, Kernel)
     points = inputs[old.view] / old.lengths[:, None]
-    added = np.count_nonzero(~member.whitening[0].any(axis=0))
+    added = int(np.count_nonzero(~member.whitening[0].any(axis=0)))
     picks = _lonely(old, points, min(_MOST_ADDED - added, _MOST_AT_ONCE))
     kernel = replace(old, centres=np.hstack([old.centres, points[:, picks]]))
     correlations = kernel.between(points)
