@@ -14,10 +14,10 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy.spatial.distance import cdist
 from scipy.stats import qmc
+from simulators import Floats, branin, franke, friedman
 
 from elmvar import ELMRegressor, suggest
 
-Floats: TypeAlias = NDArray[np.float64]
 Positions: TypeAlias = NDArray[np.intp]
 
 START, ROUNDS, BATCH, CANDIDATES = 20, 5, 10, 4000
@@ -44,29 +44,8 @@ class Problem:
         return X
 
 
-def franke(X: Floats) -> Floats:
-    x, y = 9 * X[:, 0], 9 * X[:, 1]
-    return np.asarray(
-        0.75 * np.exp(-((x - 2) ** 2 + (y - 2) ** 2) / 4)
-        + 0.75 * np.exp(-((x + 1) ** 2) / 49 - (y + 1) / 10)
-        + 0.5 * np.exp(-((x - 7) ** 2 + (y - 3) ** 2) / 4)
-        - 0.2 * np.exp(-((x - 4) ** 2) - (y - 7) ** 2)
-    )
-
-
-def branin(X: Floats) -> Floats:
-    x, y = 15 * X[:, 0] - 5, 15 * X[:, 1]
-    valley = y - 5.1 * x**2 / (4 * np.pi**2) + 5 * x / np.pi - 6
-    return np.asarray(valley**2 + 10 * (1 - 1 / (8 * np.pi)) * np.cos(x) + 10)
-
-
 def waves(X: Floats) -> Floats:
     return np.asarray(np.sin(7 * X[:, 0]) * np.cos(5 * X[:, 1]) + X[:, 0])
-
-
-def friedman(X: Floats) -> Floats:
-    a, b, c, d, e = X.T[:5]
-    return np.asarray(10 * np.sin(np.pi * a * b) + 20 * (c - 0.5) ** 2 + 10 * d + 5 * e)
 
 
 PROBLEMS = (
@@ -87,7 +66,7 @@ class Campaign:
     seed: int
 
     def model(self) -> ELMRegressor:
-        return ELMRegressor(random_state=self.seed).fit(self.X, self.y)
+        return ELMRegressor(effort="quick", random_state=self.seed).fit(self.X, self.y)
 
 
 def by_suggest(known: Campaign) -> Positions:
@@ -119,8 +98,11 @@ RIVALS: dict[str, Callable[[Campaign], Positions]] = {
 }
 
 
-def final_rmse(problem: Problem, strategy: Callable[[Campaign], Positions], seed: int) -> float:
-    """For one seed, every strategy has the same candidates, start and noise."""
+def outcome(problem: Problem, strategy: Callable[[Campaign], Positions], seed: int) -> Floats:
+    """The final RMSE, and the share of the picks' values in the outer tenth of their ranges.
+
+    For one seed, every strategy has the same candidates, start and noise.
+    """
     rng = np.random.default_rng(seed)
     X = problem.candidates(rng)
     y = problem.function(X) + problem.noise_std * rng.normal(size=len(X))
@@ -130,25 +112,30 @@ def final_rmse(problem: Problem, strategy: Callable[[Campaign], Positions], seed
         measured[np.flatnonzero(~measured)[picks]] = True
     model = Campaign(X[measured], y[measured], X[~measured], seed).model()
     even = qmc.Sobol(problem.n_inputs, seed=0).random(2048)
-    return float(np.sqrt(np.mean((model.predict(even) - problem.function(even)) ** 2)))
+    rmse = np.sqrt(np.mean((model.predict(even) - problem.function(even)) ** 2))
+    return np.array([rmse, np.mean(np.abs(X[START:][measured[START:]] - 0.5) > 0.45)])
 
 
 def print_accuracy(n_seeds: int) -> None:
     """Geometric means of paired ratios, with their standard errors."""
-    print("| Simulated problem | RMSE with `suggest` | " + " | ".join(RIVALS) + " |")
-    print("|---" * (2 + len(RIVALS)) + "|")
+    print(
+        "| Simulated problem | RMSE with `suggest` | On the border | " + " | ".join(RIVALS) + " |"
+    )
+    print("|---" * (3 + len(RIVALS)) + "|")
     overall = []
     for problem in PROBLEMS:
-        ours = np.log([final_rmse(problem, by_suggest, seed) for seed in range(n_seeds)])
+        rmses, border = np.transpose([outcome(problem, by_suggest, s) for s in range(n_seeds)])
+        ours = np.log(rmses)
         gaps = [
-            ours - np.log([final_rmse(problem, rival, seed) for seed in range(n_seeds)])
+            ours - np.log([outcome(problem, rival, seed)[0] for seed in range(n_seeds)])
             for rival in RIVALS.values()
         ]
         overall.append([gap.mean() for gap in gaps])
-        cells = [_ratio(gap.mean(), gap.std(ddof=1) / np.sqrt(len(gap))) for gap in gaps]
+        cells = [f"{border.mean():.0%}"]
+        cells += [_ratio(gap.mean(), gap.std(ddof=1) / np.sqrt(len(gap))) for gap in gaps]
         print(f"| {problem.name} | {np.exp(ours.mean()):.3g} | {' | '.join(cells)} |", flush=True)
     cells = [f"{ratio:.2f}" for ratio in np.exp(np.mean(overall, axis=0))]
-    print(f"| Geometric mean | | {' | '.join(cells)} |")
+    print(f"| Geometric mean | | | {' | '.join(cells)} |")
 
 
 def _ratio(log: float, error: float) -> str:
@@ -156,20 +143,26 @@ def _ratio(log: float, error: float) -> str:
 
 
 def print_speed() -> None:
-    print("| Candidates | Inputs | Suggestions | Seconds |\n|---|---|---|---|")
+    print("| Candidates | Inputs | Suggestions | CPU seconds |\n|---|---|---|---|")
     rng = np.random.default_rng(0)
     X = rng.random((200, 8))
     model = ELMRegressor(random_state=0).fit(X, friedman(X))
-    for n_candidates, n in ((100_000, 10), (100_000, 100), (1_000_000, 10)):
+    for n_candidates, n in (
+        (5000, 250),
+        (5000, 1000),
+        (5000, 2000),
+        (100_000, 10),
+        (1_000_000, 10),
+    ):
         candidates = rng.random((n_candidates, 8))
-        start = time.perf_counter()
+        start = time.process_time()
         suggest(model, candidates, n)
-        print(f"| {n_candidates:,} | 8 | {n} | {time.perf_counter() - start:.1f} |", flush=True)
+        print(f"| {n_candidates:,} | 8 | {n} | {time.process_time() - start:.1f} |", flush=True)
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__.partition("\n")[0])
-    parser.add_argument("--seeds", type=int, default=24, help="campaigns per problem; at least 2")
+    parser.add_argument("--seeds", type=int, default=8, help="campaigns per problem; at least 2")
     parser.add_argument("--only", choices=("accuracy", "speed"))
     arguments = parser.parse_args()
     warnings.simplefilter("ignore", UserWarning)  # the first fits have few rows, and say so

@@ -7,6 +7,7 @@ import argparse
 import time
 import warnings
 from collections.abc import Callable, Iterable
+from functools import partial
 
 import numpy as np
 from joblib import Memory
@@ -22,6 +23,11 @@ import elmvar
 TEST_POINTS = 2000
 RATIO_FLOOR = 0.5  # so that one large win cannot hide losses
 REGRET_FLOOR = 0.01  # smaller regrets count as equal
+WITH_EDGES = [
+    each
+    for each in (*STANDARD, *SMOOTH, *ROUGH)
+    if each.name in ("branin", "franke", "hartmann 3", "oblique kink")
+]
 Step = Callable[[Floats, Floats, int], Floats]
 
 
@@ -86,6 +92,32 @@ def regret(simulator: Simulator, seed: int, ours: bool) -> float:
     return float(y.min() - simulator.minimum)
 
 
+def misplaced(simulator: Simulator, seed: int, method: str) -> float:
+    """The share of the space put on the wrong side of the function's lower quintile."""
+    rng, space = np.random.default_rng([seed, 2]), [(0.0, 1.0)] * simulator.n_inputs
+    points = rng.random((5 * TEST_POINTS, simulator.n_inputs))
+    truth, n_runs = simulator.function(points), 10 * simulator.n_inputs + 10
+    level = float(np.quantile(truth, 0.2))
+    X, y = design(simulator, seed, n_runs if method == "even" else n_runs // 2)
+
+    def fit() -> elmvar.ELMRegressor | GaussianProcessRegressor:
+        if method == "straddle":
+            return process(X, y, seed, restarts=1)
+        return elmvar.ELMRegressor(noise="none", random_state=seed).fit(X, y)
+
+    while len(y) < n_runs:
+        if method == "straddle":
+            pool = rng.random((TEST_POINTS, simulator.n_inputs))
+            mean, std = fit().predict(pool, return_std=True)
+            new = pool[[np.argmax(1.96 * std - np.abs(mean - level))]]
+        else:
+            new = elmvar.propose(
+                fit(), space, 5, goal="threshold", threshold=level, random_state=rng
+            )
+        X, y = np.vstack([X, new]), np.append(y, simulator.function(new))
+    return max(np.mean((fit().predict(points) > level) != (truth > level)), 1 / len(points))
+
+
 def _row(*cells: object) -> None:
     print("| " + " | ".join(map(str, cells)) + " |", flush=True)
 
@@ -118,24 +150,38 @@ def print_regret(seeds: Iterable[int], cache: Memory) -> None:
         _row(each.name, each.n_inputs, each.n_runs, *cells)
 
 
+def print_edges(seeds: Iterable[int], cache: Memory) -> None:
+    _header("Function", "Inputs", "On the wrong side", "With even runs", "The process's")
+    for each in WITH_EDGES:
+        runs = (misplaced, "ours"), (misplaced, "even"), (cache.cache(misplaced), "straddle")
+        shares = [gmean([run(each, seed, method) for seed in seeds]) for run, method in runs]
+        _row(each.name, each.n_inputs, *(f"{share:.2%}" for share in shares))
+
+
 def print_speed(seeds: Iterable[int], _: Memory) -> None:
     _header("One step at 50 runs of 6 inputs", "CPU seconds")
-    steps: dict[str, Step] = {
-        "elmvar": elmvar_step,
-        "The process, with one restart": process_step,
-        "The process, with none": lambda X, y, seed: process_step(X, y, seed, restarts=0),
-    }
-    for name, step in steps.items():
-        times = []
-        for seed in seeds:
-            X, y = design(Simulator(hartmann_6, 6, 50), seed, 50)
-            start = time.process_time()
-            step(X, y, seed)
-            times.append(time.process_time() - start)
-        _row(name, f"{np.median(times):.3f}")
+    steps: dict[str, Step] = {"elmvar": elmvar_step}
+    steps |= {f"The process, restarts = {k}": partial(process_step, restarts=k) for k in (0, 1, 2)}
+    times = []
+    for seed in seeds:
+        X, y = design(Simulator(hartmann_6, 6, 50), seed, 50)
+        times.append([_seconds(step, X, y, seed) for step in steps.values()])
+    for name, seconds in zip(steps, np.median(times, axis=0), strict=True):
+        _row(name, f"{seconds:.3f}")
 
 
-TABLES = {"accuracy": print_accuracy, "regret": print_regret, "speed": print_speed}
+def _seconds(step: Step, X: Floats, y: Floats, seed: int) -> float:
+    start = time.process_time()
+    step(X, y, seed)
+    return time.process_time() - start
+
+
+TABLES = {
+    "accuracy": print_accuracy,
+    "regret": print_regret,
+    "edges": print_edges,
+    "speed": print_speed,
+}
 
 
 def main() -> None:

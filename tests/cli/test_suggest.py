@@ -34,6 +34,30 @@ def test_its_output_serves_as_the_pending_runs(run, sites, name):
     assert found.equals(sites[picks])
 
 
+@pytest.mark.parametrize(
+    ("flags", "goal"),
+    [
+        (("--goal", "maximize"), {"goal": "maximize"}),
+        (("--threshold", -0.5), {"goal": "threshold", "threshold": -0.5}),
+    ],
+)
+def test_goals_on_candidates_and_on_a_space(run, sites, flags, goal):
+    model = elmvar.load("model.elm")
+    picks = elmvar.suggest(model, sites["a", "b"], 2, **goal)
+    assert run("suggest", "model.elm", "sites.csv", "-n", 2, *flags).table.equals(sites[picks])
+    space = ("--range", "a=-1:3", "--levels", "b=0.5,1")
+    result = run("suggest", "model.elm", "-n", 2, *flags, *space, "-o", "next.csv")
+    assert "Wrote 2 new rows" in result.err
+    proposed = elmvar.propose(model, {"a": (-1, 3), "b": [0.5, 1]}, 2, random_state=0, **goal)
+    np.testing.assert_allclose(pl.read_csv("next.csv").to_numpy(), proposed.to_numpy())
+
+
+def test_a_space_needs_every_input_and_no_candidates(run, sites):
+    assert "Give a table of candidates, or --range" in run("suggest", "model.elm").err
+    assert "lacks 'b'" in run("suggest", "model.elm", "--range", "a=0:1").err
+    assert "not both" in run("suggest", "model.elm", "sites.csv", "--range", "a=0:1").err
+
+
 def test_a_pending_table_may_be_empty(run, sites):
     Path("none.csv").write_text("a,b\n")
     found = run("suggest", "model.elm", "sites.csv", "--pending", "none.csv")

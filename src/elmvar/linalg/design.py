@@ -48,9 +48,10 @@ class Cover:
         """How far a point can be from the first ``count`` landmarks."""
         return float(self.radii[min(count, len(self.radii) - 1)])
 
-    def members(self) -> Array:
-        """The first point of each cell. Landmarks lean toward the cloud's edge; these less so."""
-        return np.asarray(np.unique(self.cells, return_index=True)[1])
+    def members(self, last: bool = False) -> Array:
+        """Each cell's first or last point. Landmarks lean toward the edge, and these less so."""
+        order = np.arange(len(self.cells))[:: -1 if last else 1]
+        return np.asarray(order[np.unique(self.cells[order], return_index=True)[1]])
 
     def taper_length(self) -> float:
         return _TAPER * self.radius(4) or 1.0
@@ -60,8 +61,8 @@ class Cover:
 
         Once the sparse parts of a cloud have no points left, the cover goes on dividing the dense
         ones. So cells are gathered into those of a coarser cover, where a crowded one counts as no
-        more than a typical one. One that the region's border cuts short has fewer points, and counts
-        for less.
+        more than a typical one. One that the region's border cuts short has fewer points, and
+        counts for less.
         """
         n_coarse = np.sum(self.radii >= _REGION_SHARE * self.radius(_ANCHOR))
         centres = points[self.landmarks]

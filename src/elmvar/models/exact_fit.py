@@ -199,5 +199,6 @@ def _described(member: Interpolant) -> dict[str, Any]:
     kernel = member.kernel
     form = "ANOVA" if len(kernel.shares) else "rotated" if len(kernel.rotation) else "radial"
     family = "Gaussian" if np.isinf(kernel.smoothness) else f"Matérn {2 * kernel.smoothness:.0f}/2"
-    details = " on a logarithm" * member.warp.log + " with fine detail" * (member.nugget > JITTER)
+    details = f" on a {'shifted ' * bool(member.warp.origin)}logarithm" * member.warp.log
+    details += " with fine detail" * (member.nugget > JITTER)
     return {"name": f"{form} {family} kernel{details}"}

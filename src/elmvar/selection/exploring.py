@@ -27,29 +27,32 @@ def explore(goal: Goal, rows: Array, running: Array, n: int) -> Array:
     points = embedding.points(rows)
     cover = Cover.of(points, CELLS)
     if goal.name == "threshold":
-        shortlist, shares = _near_threshold(goal, rows, cover.room(points), max(CELLS, 2 * n))
+        region, shares, shortlist = _near_threshold(goal, rows, cover.room(points), n)
     else:
-        shortlist, shares = _over_region(cover, points, n)
-    places = np.vstack([points[shortlist], embedding.points(running)]) / cover.taper_length()
+        region, shares, shortlist = _over_region(cover, points, n)
+    both = np.concatenate([region, shortlist])
+    places = np.vstack([points[both], embedding.points(running)]) / cover.taper_length()
     require_memory(
         len(places) * CELLS * (_MATRICES * len(goal.targets) + _MATRICES),
         f"Planning {n + len(running):,} runs",
         "Ask for fewer at a time.",
     )
-    by_target = list(zip(*loadings_by_block(model, [rows[shortlist], running]), strict=True))
+    by_target = list(zip(*loadings_by_block(model, [rows[both], running]), strict=True))
     reductions = [_reduction(goal, t, by_target[t], places, shares) for t in goal.targets]
-    return np.asarray(shortlist[_choose(reductions, places, len(shortlist), n)])
+    return np.asarray(shortlist[_choose(reductions, places, len(region), len(running), n)])
 
 
-def _over_region(cover: Cover, points: Array, n: int) -> tuple[Array, Array]:
-    """The rows that may be picked, and the shares of the region that the first ones stand for."""
-    members = cover.members()
-    others = cover.landmarks if 2 * n <= CELLS else Cover.of(points, 2 * n).members()
-    shortlist = np.concatenate([members, np.setdiff1d(others, members)])
-    return shortlist, np.bincount(cover.cells, cover.room(points))
+def _over_region(cover: Cover, points: Array, n: int) -> tuple[Array, Array, Array]:
+    """The rows that stand for the region, their shares of it, and the rows that may be picked.
+
+    A row that stood for its cell would be credited with all of that cell's variance, which is
+    largest on the border. So another row of the cell is the one to be picked, if it has another.
+    """
+    finer = cover if 2 * n <= CELLS else Cover.of(points, 2 * n)
+    return cover.members(), np.bincount(cover.cells, cover.room(points)), finer.members(last=True)
 
 
-def _near_threshold(goal: Goal, rows: Array, room: Array, size: int) -> tuple[Array, Array]:
+def _near_threshold(goal: Goal, rows: Array, room: Array, n: int) -> tuple[Array, Array, Array]:
     """The same for the part that may lie on the wrong side, by priority sampling."""
     belief = goal.belief(rows)
     with np.errstate(divide="ignore", invalid="ignore"):
@@ -59,7 +62,7 @@ def _near_threshold(goal: Goal, rows: Array, room: Array, size: int) -> tuple[Ar
     order = np.argsort(-priority, kind="stable")
     least = priority[order[CELLS]] if len(rows) > CELLS else 0.0
     shares = np.maximum(wrong[order[:CELLS]], least)
-    return order[:size], shares / shares.sum()
+    return order[:CELLS], shares / shares.sum(), order[: max(CELLS, 2 * n)]
 
 
 def _reduction(
@@ -81,21 +84,23 @@ def stacked(blocks: Sequence[Loadings]) -> Array:
     return np.block([[block.model for block in blocks], [block.bias for block in blocks]])
 
 
-def _choose(reductions: Sequence[VarianceReduction], places: Array, n_free: int, n: int) -> Array:
-    """``n`` of the first ``n_free`` places, one after another, once the others are measured."""
+def _choose(
+    reductions: Sequence[VarianceReduction], places: Array, n_region: int, n_pending: int, n: int
+) -> Array:
+    """``n`` of the places after the region's, one after another, once the last are measured."""
+    places = places[n_region:]
 
     def gains() -> Array:
-        found = np.sum([reduction.gains() for reduction in reductions], axis=0)
+        found = np.sum([reduction.gains()[n_region:] for reduction in reductions], axis=0)
         return np.asarray(np.log(np.maximum(found, 1e-300)))
 
-    pending = list(range(n_free, len(places)))
-    taken = pending.copy()
-    for turn in range(min(len(pending) + n, MAX_CONDITIONED)):
-        if turn >= len(pending):
+    taken = list(range(len(places) - n_pending, len(places)))
+    for turn in range(min(n_pending + n, MAX_CONDITIONED)):
+        if turn >= n_pending:
             scores = gains()
             scores[taken] = -np.inf
             taken.append(int(np.argmax(scores)))
         for reduction in reductions:
-            reduction.measure(taken[turn])
-        report("Choosing", turn + 1, len(pending) + n)
-    return spread(places, gains(), taken, len(pending) + n)[len(pending) :]
+            reduction.measure(n_region + taken[turn])
+        report("Choosing", turn + 1, n_pending + n)
+    return spread(places, gains(), taken, n_pending + n)[n_pending:]

@@ -1,9 +1,4 @@
-"""Runs that are expected to improve most on the best one so far.
-
-References
-----------
-Jones, Schonlau and Welch (1998), Efficient global optimization of expensive black-box functions.
-"""
+"""Runs that are expected to improve most on the best one so far."""
 
 from dataclasses import dataclass, fields
 
@@ -36,6 +31,11 @@ def log_expected_improvement(gain: Array, std: Array) -> Array:
     return np.asarray(np.log(std) + np.where(z > 0, hopeful, remote))
 
 
+def _resolved(variance: Array, noise: Array) -> Array:
+    """The standard deviation of the change that a run makes to the mean. Noise lessens it."""
+    return np.asarray(variance / np.sqrt(np.maximum(variance + noise, 1e-300)))
+
+
 @dataclass(frozen=True)
 class Options:
     """Rows that could be run. The last axis of each array is theirs."""
@@ -55,7 +55,11 @@ class Options:
 
 
 class Batch:
-    """Runs planned so far. Each is believed to come out as predicted, which needs no values."""
+    """Runs planned so far. Each is believed to come out as predicted, which needs no values.
+
+    A later run has to beat what each earlier one gives with a standard deviation of luck. Without
+    that, a batch huddles round one peak.
+    """
 
     def __init__(self, goal: Goal, region: Array, running: Array, n: int) -> None:
         """``region`` holds coded rows that span the region, in random order."""
@@ -66,7 +70,6 @@ class Batch:
         self.planned = self.options(running if len(running) else region[:1]).take(
             slice(len(running))
         )
-        self._best = float(self.planned.cost.min(initial=self._best))
 
     def options(self, rows: Array, joint: bool | None = None) -> Options:
         goal, loadings = self._goal, np.zeros((0, len(rows)))
@@ -105,13 +108,12 @@ class Batch:
             covariance = ErrorCovariance(self.places(both), both.loadings)
             variance = covariance.variance_given(planned.noise)
         variance = np.maximum(variance, (np.finfo(float).eps * (abs(self._best) or 1)) ** 2)
-        # A noisy run resolves only part of the variance, so only that part can show a gain.
-        resolved = variance / np.sqrt(variance + options.noise)
-        return log_expected_improvement(self._best - options.cost, resolved)
+        hoped = self.planned.cost - _resolved(self.planned.variance, self.planned.noise)
+        gain = hoped.min(initial=self._best) - options.cost
+        return log_expected_improvement(gain, _resolved(variance, options.noise))
 
     def add(self, option: Options) -> None:
         self.planned += option
-        self._best = min(self._best, float(option.cost[0]))
 
     def choose(self, options: Options, n: int) -> Array:
         """Positions of ``n`` more runs among ``options``, which hold none that is planned."""

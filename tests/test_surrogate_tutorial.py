@@ -1,0 +1,25 @@
+"""The surrogate tutorial's own code blocks, run in order, and what its text says of the results."""
+
+import re
+import shlex
+from pathlib import Path
+
+from elmvar.cli import main
+
+PAGE = Path(__file__).parents[1] / "docs" / "tutorial-surrogate.md"
+
+
+def test_the_campaign(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    found = {}
+    for language, code in re.findall(r"^```(\w*)\n(.*?)^```", PAGE.read_text("utf-8"), re.S | re.M):
+        if language == "python":
+            exec(compile(code, PAGE.name, "exec"), found)
+            continue
+        for program, *arguments in map(shlex.split, code.splitlines()):
+            assert program == "elmvar" and main(arguments) == 0
+    assert len(found["runs"]) == 68
+    assert found["indices"].total[2] < 0.01 < found["indices"].total[[0, 1, 3]].min()
+    assert found["best"]["amplitude"] < 1.02 * (1 + 2 / 0.15) ** 0.5
+    truth = (found["simulator"](found["made"]) > 4.5).mean()
+    assert found["shares"].min() < truth < found["shares"].max() < truth + 0.1
