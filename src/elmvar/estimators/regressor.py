@@ -5,7 +5,6 @@ from dataclasses import replace
 from typing import Any, Self
 
 import numpy as np
-from scipy.special import ndtri
 
 from elmvar.checks import check_choice, check_count, check_number
 from elmvar.data.batches import Batch
@@ -18,21 +17,17 @@ from elmvar.estimators.advice import check_new_rows, placement_advice
 from elmvar.estimators.continuing import Continuable
 from elmvar.estimators.held_out import held_out_rows
 from elmvar.estimators.placement import check_placed_rows, placed, placement_summary
-from elmvar.estimators.structure_summary import structure_summary
+from elmvar.estimators.summary import choices, fit_cautions, held_out_scores
 from elmvar.linalg.backend import Array
 from elmvar.linalg.workers import one_blas_thread
-from elmvar.models.exact import ExactEnsemble
 from elmvar.models.exact_fit import fit_exact
-from elmvar.models.fit import SAMPLE_ROWS, RegressorResult, fit_regressor
+from elmvar.models.fit import SAMPLE_ROWS, fit_regressor
 from elmvar.prediction import Kind
 from elmvar.settings import EFFORTS, Settings
 from elmvar.terms.neurons import require_ensemble_memory
 from elmvar.terms.sizing import MODEL_BYTES
-from elmvar.uncertainty.skill import skill
 
-_FEW_ROWS = 20
 _NO_ROWS = Batch(None, None)
-_FAR_OUT = 30  # widths of the middle 80% of the targets
 
 
 class ELMRegressor(Continuable):
@@ -45,9 +40,10 @@ class ELMRegressor(Continuable):
     Parameters
     ----------
     n_members : int, optional
-        The number of ELMs to fit, at least 2. Those of a family that proves useless are dropped.
+        The number of ELMs to fit, at least 2. With this or ``n_neurons`` set, the model has random
+        neurons alone: no refined neurons and no kernel.
     n_neurons : int, optional
-        Hidden neurons in each member, or in each cell of a local member.
+        Hidden neurons in each member.
     noise : {"auto", "constant", "varying", "none"}
         Whether the noise may vary with the inputs. "auto" lets it if the held-out errors do.
         "none" is for exact runs of a simulator: the model passes through them.
@@ -55,7 +51,7 @@ class ELMRegressor(Continuable):
         "log" fits log y, which must be positive. Results are always in the original units.
     bounds : (low, high), optional
         Limits that the target cannot pass; either may be None. With several targets, give one
-        pair for all or a list of pairs.
+        pair for all or a list of pairs. Limits that the targets pile up on are found unasked.
     robust : bool
         Limit the pull of gross outliers in y. Not for skewed targets, whose tails it would clip.
     std : {"prediction", "confidence"}
@@ -65,6 +61,8 @@ class ELMRegressor(Continuable):
     device : str
         "cpu", or "cuda" for a GPU through PyTorch.
     random_state : int or NumPy generator, optional
+    effort : {"quick", "normal", "thorough"}
+        How much time to spend for accuracy.
     coordinates : two or three columns, optional
         They place a row, and add kriging. The intervals then hold at new places. With a column of
         dates, the field changes with time too.
@@ -169,9 +167,9 @@ class ELMRegressor(Continuable):
                 else:
                     result = fit_regressor(source, seen, each[index], index)
                 results.append(result)
-                scores = _held_out_scores(result)
-                targets.append({"held_out": scores, "chosen": _choices(result, layout)})
-                cautions += _cautions(result, name, scores["r2"], settings.robust)
+                scores = held_out_scores(result)
+                targets.append({"held_out": scores, "chosen": choices(result, layout)})
+                cautions += fit_cautions(result, name, scores["r2"], settings.robust)
                 log = result.ensemble.outcome.log
                 cautions += placement_advice(result.held_out, log, settings, layout)
                 sampled = np.split(seen.sample.table, [seen.n_inputs], axis=1)
@@ -257,73 +255,3 @@ def _require_rows(seen: Survey) -> None:
         raise ValueError("There is only 1 sample (one distinct row). Errors need at least 2.")
     if "groups" in seen.extras and len(np.unique(table[:, -1])) < 2:
         raise ValueError("groups has only one group. Give at least 2, or leave it out.")
-
-
-def _held_out_scores(result: RegressorResult) -> dict[str, Any]:
-    held_out, ensemble = result.held_out, result.ensemble
-    rows, outcome = held_out.rows, ensemble.outcome
-    centre = outcome.true_centre(held_out.centre, ensemble.inflation * held_out.noise)
-    squared = float(rows.mean((rows.y - outcome.to_units(centre)) ** 2))
-    total = float(rows.mean((rows.y - rows.mean(rows.y)) ** 2))
-    reach = outcome.prediction_shape.error_at(ndtri(np.array([[0.05], [0.95]])))
-    lower, upper = outcome.to_units(
-        held_out.centre + reach * np.sqrt(ensemble.inflation * held_out.variance)
-    )
-    return {
-        "rmse": squared**0.5,
-        "r2": skill(squared, total * bool(np.ptp(rows.y))) or 0.0,
-        "coverage90": float(rows.mean((lower <= rows.y) & (rows.y <= upper))),
-        "method": held_out.method,
-    }
-
-
-def _choices(result: RegressorResult, layout: Layout) -> dict[str, Any]:
-    ensemble = result.ensemble
-    scaling, labels = ensemble.scaling, layout.labels
-    used = {s.column for s in scaling.signals} | {c.column for c in scaling.categories}
-    structure = structure_summary(getattr(ensemble, "residual_terms", ()), ensemble.preprocessor)
-    used |= set(structure.pop("columns", ()))
-    noise = "none"
-    if not isinstance(ensemble, ExactEnsemble):
-        noise = "varying" if ensemble.noise.layers else "constant"
-    return {
-        "target_transform": "log" if ensemble.outcome.log else None,
-        "noise": noise,
-        "members": len(ensemble.members),
-        "warped_inputs": [labels[signal.column] for signal in scaling.signals if signal.width],
-        "unused_inputs": [label for index, label in enumerate(labels) if index not in used],
-        "families": result.families,
-        **structure,
-    }
-
-
-def _cautions(result: RegressorResult, name: str, r2: float, robust: bool) -> list[str]:
-    held_out, cautions = result.held_out, []
-    rows, effective_n = held_out.rows, held_out.rows.effective_n
-    if effective_n < _FEW_ROWS:
-        what = "rows" if rows.groups is None else "groups"
-        uneven = rows.groups is None and len(rows) > 2 * effective_n
-        cautions.append(
-            f"Too few {what} ({effective_n:.0f} independent{', as a few weigh so much' * uneven}) "
-            "to calibrate intervals well. They are made wide, and their coverage is uncertain. "
-            f"Aim for {_FEW_ROWS} or more."
-        )
-    y = np.log(rows.y) if result.ensemble.outcome.log else rows.y
-    fitted = rows.with_target(y)
-    stray = fitted.fenced(_FAR_OUT) != y
-    if not robust and stray.any() and fitted.surprises(held_out.centre)[stray].mean() > 0.5:
-        cautions.append(
-            f"{name!r} has values far from all the rest, such as {rows.y[stray][0]:g}, which pull "
-            "the whole fit. If they are errors or codes, remove them or use the robust setting."
-        )
-    # Capped, so that a few outliers which no model could predict do not hide a real fit.
-    errors = np.abs([y - held_out.centre, y - rows.mean(y)])
-    model, constant = rows.mean(np.minimum(errors, np.quantile(errors[1], 0.98)) ** 2)
-    gain = max(1 - model / constant, r2) if constant else 1.0
-    by_chance = min(0.1, 0.002 + 6 / max(len(rows), effective_n))
-    if not np.ptp(y) or gain <= by_chance:
-        cautions.append(
-            f"On held-out rows, the model of {name!r} is no better than a constant. The inputs "
-            "may say little about it."
-        )
-    return cautions

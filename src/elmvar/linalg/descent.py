@@ -28,6 +28,7 @@ _EARLY_REFRESHES = (4, 10)
 _MOST_ROTATED = 160  # a wider layer's eigenvectors would cost more than they save
 _CHECKS, _PATIENCE = 12, 3  # held-out checks in a run, and how many may fail in a row
 _CLEARLY_WORSE = 1.01
+_BATCHES, _BATCH_ROWS = 6, (32, 256)  # in an epoch, if that leaves them so many rows
 _CHECKED_ROWS = 1000  # of each fold
 
 
@@ -36,6 +37,10 @@ class Schedule:
     width: int
     steps: int
     batch: int
+
+    @staticmethod
+    def of(n_rows: int, width: int, steps: float) -> "Schedule":
+        return Schedule(width, int(steps), int(np.clip(n_rows // _BATCHES, *_BATCH_ROWS)))
 
 
 def train(
@@ -50,14 +55,14 @@ def train(
 ) -> list[tuple[Array, ...]]:
     """Each split's layers, output last, as they were when the pooled held-out loss was least.
 
-    ``embedded`` is (v, n), and ``gains`` (v,) are the inputs' first scales, which are learnt too.
+    ``embedded`` is (v, n), and ``gains`` (v,) are the inputs' relative scales at the start.
     """
     rows = np.ones((embedded.shape[1], len(embedded) + 1), np.float32)
     rows[:, 1:] = embedded.T
     weight = (weight / weight.mean()).astype(np.float32)
     batches = np.array([_batches(np.flatnonzero(fit), schedule, rng) for fit, _ in splits])
     checked = [np.flatnonzero(test)[:_CHECKED_ROWS] for _, test in splits]
-    networks = _Networks(len(splits), gains, n_outputs, schedule, rng)
+    networks = _Networks(len(splits), gains / np.sqrt(np.mean(gains**2)), n_outputs, schedule, rng)
 
     def held_out(layers: tuple[Array, ...], test: Array) -> float:
         outputs = layers[-1][:, 1:] @ last_layer(layers[:-1], rows[test, 1:].T) + layers[-1][:, :1]

@@ -1,7 +1,7 @@
 """`ELMRegressor`'s fitted model for one target: weighted terms, noise, and bias allowance."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property, reduce
 from operator import or_
 from typing import Protocol
@@ -16,11 +16,12 @@ from elmvar.linalg.layer import Rows
 from elmvar.linalg.ridge import Member
 from elmvar.linalg.sketch import SamplingSum, Sketch
 from elmvar.terms.residual import ResidualTerm
-from elmvar.uncertainty.distribution import Outcome
+from elmvar.uncertainty.distribution import CENTRE_REACH, Outcome
 from elmvar.uncertainty.domain import ApplicabilityDomain
 from elmvar.uncertainty.moments import Loadings, Moments
 from elmvar.uncertainty.noise import EnsembleMoments, NoiseModel, confidence_variance
 from elmvar.uncertainty.recalibration import TrackRecord
+from elmvar.uncertainty.row_shape import RowShape, shape_inputs
 
 _BIAS_PROBES = 128
 
@@ -50,6 +51,8 @@ class BlendedEnsemble:
     outcome: Outcome
     inflation: float = 1.0  # of the noise and bias variances, from calibration
     residual_terms: tuple[ResidualTerm, ...] = ()
+    noise_share: float = 1.0  # of the scatter about the fit; the rest is lack of fit
+    row_shape: RowShape | None = None
     weight_unit: float | None = None  # the raw weight of one independent row; format 1 lacks it
     track: TrackRecord | None = None  # of the updates' errors
 
@@ -81,13 +84,12 @@ class BlendedEnsemble:
         units = self.preprocessor
         if self.outcome.log:  # the mean of a log-normal depends on its noise
             centre, noise, _ = self.standardised_moments(X)
-            fitted = self.outcome.true_centre(units.fitted(centre), units.scale**2 * noise)
-            return self.outcome.to_units(fitted)
+            return self.outcome.mean(units.fitted(centre), units.scale**2 * noise)
         host = to_host(X)
         features = self.scaling.apply(host)
         inputs = beside(features.inputs, X)
         predictions = np.array([to_host(member.predict(inputs)) for member in self.members])
-        centre = self.member_weights @ predictions
+        centre = self._within_reach(self.member_weights @ predictions)
         for term in self.residual_terms:
             centre += term.shift(host, features, centre)
         return self.outcome.to_units(units.fitted(centre))
@@ -113,6 +115,7 @@ class BlendedEnsemble:
         by_term = np.split(to_host(predictions), ends[:-1])
         weights = np.array([term.weight for term in self.terms])
         found = EnsembleMoments.of(by_term, to_host(leverage), weights)
+        found = replace(found, centre=self._within_reach(found.centre))
         for term in self.residual_terms:
             found = found.corrected(term.correction(to_host(X), features, found.centre))
         return features, found
@@ -121,7 +124,8 @@ class BlendedEnsemble:
         """The centre, the noise and a new observation's variance, for a standardised target."""
         features, found = self.evaluate(X)
         noise = self.noise_variance(features, found)
-        return found.centre, noise, noise + self.confidence_variance(features, found, noise)
+        variance = noise + self.confidence_variance(features, found, noise)
+        return found.centre, self.noise_share * noise, variance
 
     def noise_variance(self, features: Features, found: EnsembleMoments) -> Array:
         own = self.noise.variance(features.inputs, found)
@@ -151,7 +155,7 @@ class BlendedEnsemble:
         moments = self._moments(features, found, sampling)
         bias = np.vstack(
             [
-                to_host(shrunk.responses).T * np.sqrt(moments.noise) / scale,
+                to_host(shrunk.responses).T * np.sqrt(moments.noise / self.noise_share) / scale,
                 found.deviations * np.sqrt(self.inflation * self.noise.spread_share),
                 np.sqrt(self.domain.effects[:, None] * features.novelty),
                 *self._residual_loadings(to_host(X), features, found, moments.noise / scale**2),
@@ -174,6 +178,15 @@ class BlendedEnsemble:
             yield _with_variance(term.loadings(X, features, centre), variance)
             centre = centre + correction.shift
 
+    def _within_reach(self, centre: Array) -> Array:
+        """No held-out row has checked a blend far beyond the targets, so it stops short of that."""
+        if self.outcome.extent is None:
+            return centre
+        least, most = self.outcome.extent
+        ends = np.array([least, most]) + CENTRE_REACH * (most - least) * np.array([-1, 1])
+        ends = ends.clip(least**2 / most) if self.outcome.log else ends
+        return np.asarray(np.clip(centre, *self.preprocessor.standardise(ends)))
+
     def _sampling_sum(self, n: int) -> SamplingSum:
         sketches = [sketch for term in self.terms for sketch in term.sketches]
         return SamplingSum(sketches, self.member_weights, n)
@@ -181,19 +194,26 @@ class BlendedEnsemble:
     def _moments(self, features: Features, found: EnsembleMoments, total: SamplingSum) -> Moments:
         noise = self.noise_variance(features, found)
         per_noise = total.probed_variance() if self.design_effect > 1 else total.variance()
-        sampling = self.inflation * self.noise.level * to_host(per_noise)
+        sampling = self.noise_share * self.inflation * self.noise.level * to_host(per_noise)
         weight = found.weight_variance
         bias = self.confidence_variance(features, found, noise) - sampling - weight
+        bias += (1 - self.noise_share) * noise
+        shape = np.zeros((len(noise), 0))
+        if self.row_shape:
+            shape = self.row_shape.at(
+                shape_inputs(self.noise, features.inputs, found.noise_features())
+            )
         return Moments(
             self.preprocessor.fitted(found.centre),
             sampling=self.scale**2 * sampling,
             weight=self.scale**2 * weight,
             bias=self.scale**2 * np.maximum(bias, 0),
-            noise=self.scale**2 * noise,
+            noise=self.scale**2 * self.noise_share * noise,
             extrapolating=reduce(
                 or_, (c.outside for c in found.corrections), self.domain.outside(features)
             ),
             replaced=np.zeros(len(noise), dtype=bool),
+            shape=shape,
         )
 
 

@@ -40,6 +40,7 @@ class Blend:
     members: Sequence[Sequence[Member]]  # of each term
     tuned_leverage: float
     shared: SharedNoise
+    predictions: Sequence[Array]  # of each term's members, held out
     held_out: EnsembleMoments
 
     @staticmethod
@@ -55,8 +56,9 @@ class Blend:
         last = [own[-1] for own in members]
         shared = SharedNoise.of(rows, errors, last, weights, data.inputs, len(rows) / n_distinct)
         leverage = shared.design_effect * (shares @ [f.leverage for f in fits] + tuned_leverage)
-        held_out = EnsembleMoments.of([rows.y - fit.errors for fit in fits], leverage, weights)
-        return Blend(fits, weights, shares, members, tuned_leverage, shared, held_out)
+        predictions = [rows.y - fit.errors for fit in fits]
+        held_out = EnsembleMoments.of(predictions, leverage, weights)
+        return Blend(fits, weights, shares, members, tuned_leverage, shared, predictions, held_out)
 
     def predict(self, inputs: Array) -> Array:
         means = [np.mean([member.predict(inputs) for member in own], 0) for own in self.members]
@@ -76,19 +78,11 @@ class Blend:
     def noise_features(self, held_out: EnsembleMoments, data: TuningData) -> Array:
         """Leave-one-out predictions leak y into the noise model, beside the inputs.
 
-        So the in-sample fit stands in for them when the leverage is low.
+        So the in-sample fit stands in for them in each term whose leverage is low.
         """
-        leverage = self.held_out.leverage
-        if (
-            not data.splitter.by_row
-            or data.rows.mean(leverage * data.rows.held) >= _SMOOTH_LEVERAGE
-        ):
-            return held_out.noise_features()
-        fitted = [
-            np.array([member.predict(data.inputs) for member in own])
-            if fit.term.optimism > 1
-            else data.rows.y - fit.errors
-            for fit, own in zip(self.fits, self.members, strict=True)
-        ]
-        in_sample = EnsembleMoments.of(fitted, leverage, self.weights)
+        rows, fitted = data.rows, []
+        for fit, members, held in zip(self.fits, self.members, self.predictions, strict=True):
+            smooth = data.splitter.by_row and rows.mean(fit.leverage * rows.held) < _SMOOTH_LEVERAGE
+            fitted.append(fit.term.in_sample(fit, members, data) if smooth else held)
+        in_sample = EnsembleMoments.of(fitted, self.held_out.leverage, self.weights)
         return reduce(EnsembleMoments.corrected, held_out.corrections, in_sample).noise_features()

@@ -1,19 +1,30 @@
 """Calibrate a model on errors that neither its fit nor its tuning has seen."""
 
 from dataclasses import dataclass, replace
+from typing import Any
 
 import numpy as np
 
 from elmvar.data.sample import SampledRows
 from elmvar.linalg.backend import Array
+from elmvar.linalg.layer import Rows
 from elmvar.models.blend import BlendedEnsemble
+from elmvar.models.noise_free import true_noise_share
 from elmvar.models.outliers import OUTLIER_LIMIT
 from elmvar.models.refits import refitted
 from elmvar.models.training import TrainingRows
 from elmvar.models.uncalibrated import UncalibratedModel
 from elmvar.settings import Settings
 from elmvar.uncertainty.distribution import Outcome
+from elmvar.uncertainty.moments import Moments
+from elmvar.uncertainty.predictive import Predictive
+from elmvar.uncertainty.row_shape import Scores, fit_row_shape
 from elmvar.uncertainty.shape import bound_mass, observed_shape, student_shape, tail_shares
+from elmvar.uncertainty.support import lattice_step, limits
+
+_GROSS = 2  # times the limit at which the fit clips an error
+_HANDFUL = 10  # rows, whose range says little of the target's
+_MAX_LOG_RATIO = 5  # or one outlier would set every mean
 
 
 @dataclass(frozen=True)
@@ -25,74 +36,128 @@ class HeldOut:
     noise: Array
     variance: Array
     method: str
+    shape: Array | None = None  # as in `Moments`
 
     @staticmethod
     def of(rows: SampledRows, results: Array, method: str) -> "HeldOut":
         return HeldOut(rows, results[0], results[1], results[2], method)
 
+    def predictive(self, name: str, ensemble: Any, part: Rows = slice(None)) -> Predictive:
+        """Under the calibrated ``ensemble``. All the model's variance counts as bias."""
+        known, centre = self.rows.excess_variance, self.centre[part]
+        noise = ensemble.inflation * (self.noise + (0 if known is None else known))[part]
+        bias = np.maximum(ensemble.inflation * self.variance[part] - noise, 0)
+        zero, never = np.zeros(len(centre)), np.zeros(len(centre), dtype=bool)
+        moments = Moments(centre, zero, zero, bias, noise, never, never)
+        if self.shape is not None:
+            moments = replace(moments, shape=self.shape[part])
+        return Predictive(name, moments, ensemble.outcome)
+
 
 def calibrate(
-    model: UncalibratedModel, rows: SampledRows, training: TrainingRows, settings: Settings
+    model: UncalibratedModel,
+    rows: SampledRows,
+    training: TrainingRows,
+    settings: Settings,
+    extent: Array,
 ) -> tuple[BlendedEnsemble, HeldOut]:
-    """The calibrated ensemble, and the most trustworthy held-out predictions.
+    """Scale the variances to the held-out errors, and take the intervals' shape from those.
 
-    ``rows`` are the sampled rows as they were given, before any outliers were clipped.
+    ``rows`` are the sampled rows as they were given, before any outliers were clipped, and
+    ``extent`` holds the least and the greatest of all the targets.
     """
-    ensemble, optimism = model.ensemble, model.blend.optimism(rows)
-    results = _on_fitted_scale(ensemble, model.centre, model.noise, model.variance / optimism)
-    own = HeldOut.of(rows, results, training.splitter.method)
-    if training.splitter.refits:
-        own = HeldOut.of(
-            *refitted(rows, training, replace(settings, log=ensemble.preprocessor.log))
-        )
-    return _calibrated(ensemble, [(own, 1.0)], settings), own
+    ensemble, splitter = model.ensemble, training.splitter
+    units = ensemble.preprocessor
+    if splitter.refits:
+        found = HeldOut.of(*refitted(rows, training, replace(settings, log=units.log)))
+    else:
+        variances = units.scale**2 * np.array([model.noise, model.variance])
+        variances[1] /= model.blend.optimism(rows)
+        found = HeldOut(rows, units.fitted(model.centre), *variances, splitter.method)
+    y, shares = found.rows.y, found.rows.weight / found.rows.weight.sum()
+    errors = ((np.log(y) if units.log else y) - found.centre) / np.sqrt(found.variance)
+    if settings.robust:  # outliers that the fit was told to ignore stay out of the width too
+        shares = shares * (np.abs(errors) < max(_GROSS * OUTLIER_LIMIT, np.median(np.abs(errors))))
+        errors, shares = errors.clip(-OUTLIER_LIMIT, OUTLIER_LIMIT), shares / shares.sum()
+    inflation = _inflation(errors, found.variance, shares)
+    errors /= inflation**0.5
+    outcome = _outcome(found, errors, shares, inflation, units.log)
+    outcome = _with_support(outcome, found, inflation, settings.bounds, extent)
+    ensemble = replace(ensemble, inflation=inflation, outcome=outcome)
+    plain = splitter.by_row and not ensemble.residual_terms and rows.y_std is None
+    if plain and settings.noise == "auto" and not splitter.refits:
+        ensemble = _without_false_noise(ensemble, found)
+
+    # Neighbours in time share their errors, which a flexible shape would take for a pattern.
+    if splitter.refits or settings.time is not None or settings.noise == "constant":
+        return ensemble, found
+    scaling, effects = ensemble.scaling, ensemble.domain.effects
+    relevance, view = np.zeros(len(scaling.owners())), scaling.view(ranked=False)
+    relevance[view] = effects[scaling.owners()[view]] / effects.max()
+    scores, rng = Scores.of(errors, y, found.centre, outcome), np.random.default_rng(settings.seed)
+    if shaped := fit_row_shape(scores, model.shape_inputs, relevance, rows, splitter, rng):
+        return replace(ensemble, row_shape=shaped[0]), replace(found, shape=shaped[1])
+    return ensemble, found
 
 
-def _on_fitted_scale(model: BlendedEnsemble, centre: Array, noise: Array, variance: Array) -> Array:
-    squared = model.scale**2
-    return np.array([model.preprocessor.fitted(centre), squared * noise, squared * variance])
+def _without_false_noise(ensemble: BlendedEnsemble, found: HeldOut) -> BlendedEnsemble:
+    """A simulator's scatter about the fit is lack of fit, which a confidence band must hold too."""
+    rows, scaling, units = found.rows, ensemble.scaling, ensemble.preprocessor
+    view, claimed = scaling.view(ranked=False), ensemble.inflation * rows.mean(found.noise)
+    inputs, y = scaling.apply(rows.X).inputs[view], units.standardise(rows.y)
+    share = true_noise_share(inputs, scaling.owners()[view], y, float(claimed) / units.scale**2)
+    if share == 1:
+        return ensemble
+    outcome = replace(ensemble.outcome, confidence_shape=ensemble.outcome.prediction_shape)
+    return replace(ensemble, noise_share=share, outcome=outcome)
 
 
-def _calibrated(
-    ensemble: BlendedEnsemble, parts: list[tuple[HeldOut, float]], settings: Settings
-) -> BlendedEnsemble:
-    """Scale the variances to the pooled errors, and take the intervals' shape from them."""
-    log, effective_n = ensemble.preprocessor.log, parts[-1][0].rows.effective_n
-    y, centre, noise, variance, weight = np.hstack(
-        [
-            [p.rows.y, p.centre, p.noise, p.variance, share * p.rows.weight / p.rows.weight.sum()]
-            for p, share in parts
-        ]
-    )
-    residuals, scale = (np.log(y) if log else y) - centre, np.sqrt(variance)
-    # Outliers that the fit was told to ignore still widen the far quantiles, but not the std.
-    limit = OUTLIER_LIMIT if settings.robust else np.inf
-    clipped = np.clip(residuals / scale, -limit, limit)
-    inflation = _inflation(clipped, variance, weight)
-    (lower, upper), unit = settings.bounds, inflation**0.5
+def _outcome(found: HeldOut, errors: Array, shares: Array, inflation: float, log: bool) -> Outcome:
+    """From standardised ``errors``, and each one's share of the weight."""
+    effective_n, kept = found.rows.effective_n, shares > 0
     outcome = Outcome(
-        observed_shape(residuals / (scale * unit), weight, effective_n, limit / unit),
+        observed_shape(errors[kept], shares[kept], effective_n),
         student_shape(effective_n - 1),
         effective_n,
         log,
-        lower=lower,
-        upper=upper,
-        lower_mass=bound_mass(centre, y == lower, weight, effective_n, rising=False),
-        upper_mass=bound_mass(centre, y == upper, weight, effective_n, rising=True),
-        usual_variance=inflation * float(weight @ variance),
-        whole=_is_count(y, np.expm1(residuals.clip(-9, 9)) * y if log else residuals),
+        usual_variance=inflation * float(shares @ found.variance),
     )
-    if log:
-        outcome = replace(outcome, tail_shares=tail_shares(clipped / unit, weight, effective_n))
-        ratios = np.minimum(clipped * scale - outcome.log_mean(inflation * noise), 5)
-        outcome = replace(outcome, smearing=float(np.log(weight @ np.exp(ratios))))
-    return replace(ensemble, inflation=inflation, outcome=outcome)
+    if not log:
+        return outcome
+    outcome = replace(outcome, tail_shares=tail_shares(errors, shares, effective_n))
+    ratios = errors * np.sqrt(inflation * found.variance) - outcome.log_mean(
+        inflation * found.noise
+    )
+    smearing = np.log(shares @ np.exp(np.minimum(ratios, _MAX_LOG_RATIO)))
+    return replace(outcome, smearing=float(smearing))
 
 
-def _is_count(y: Array, errors: Array) -> bool:
-    """Whole numbers that recur and scatter. A formula's values on a grid may be whole by chance."""
-    whole = np.all(y == np.round(y)) and len(np.unique(y)) <= len(y) / 2
-    return bool(whole and np.mean(np.abs(errors)) > 0.05)
+def _with_support(
+    outcome: Outcome,
+    found: HeldOut,
+    inflation: float,
+    bounds: tuple[float | None, float | None],
+    extent: Array,
+) -> Outcome:
+    """With the user's bounds or else those that the targets show, and the piles on them."""
+    rows, centre, step = found.rows, found.centre, 0.0
+    if rows.censored is None:  # a pile on a detection limit is not the target's own
+        step = lattice_step(rows.y, rows.y - outcome.to_units(centre))
+        counts = rows.effective_n * rows.weight / rows.weight.sum()
+        zero = outcome.from_units(np.zeros(1)) - centre
+        shown = limits(rows.y, counts, step, zero / np.sqrt(inflation * found.variance))
+        low, high = shown
+        low = None if low is None or extent[0] < low else low
+        high = None if high is None or extent[1] > high else high
+        bounds = low if bounds[0] is None else bounds[0], high if bounds[1] is None else bounds[1]
+    lower, upper = (
+        bound_mass(centre, rows.y == bound, rows.weight, rows.effective_n, rising)
+        for bound, rising in zip(bounds, (False, True), strict=True)
+    )
+    outcome = replace(outcome, lower=bounds[0], upper=bounds[1], lower_mass=lower, upper_mass=upper)
+    if rows.effective_n < _HANDFUL or extent[0] == extent[1]:
+        return replace(outcome, step=step)
+    return replace(outcome, step=step, extent=(float(extent[0]), float(extent[1])))
 
 
 def _inflation(errors: Array, variance: Array, weight: Array) -> float:

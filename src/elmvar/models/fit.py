@@ -4,6 +4,8 @@ from dataclasses import dataclass, replace
 from itertools import islice
 from typing import Any
 
+import numpy as np
+
 from elmvar.data.sources import Source
 from elmvar.data.survey import Survey
 from elmvar.linalg.sketch import PROBES
@@ -37,7 +39,8 @@ def fit_regressor(
     if settings.robust:
         training, settings = without_outliers(training, settings)
     model = fit_uncalibrated(training, settings)
-    ensemble, held_out = calibrate(model, rows, training, settings)
+    extent = np.array([survey.lowest, survey.highest])[:, survey.n_inputs + target]
+    ensemble, held_out = calibrate(model, rows, training, settings, extent)
 
     blend = model.blend
     correlation = blend.shared.correlation if ensemble.design_effect > 1 else None

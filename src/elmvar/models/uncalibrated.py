@@ -23,6 +23,7 @@ from elmvar.uncertainty.distribution import Outcome
 from elmvar.uncertainty.domain import ApplicabilityDomain
 from elmvar.uncertainty.noise import EnsembleMoments
 from elmvar.uncertainty.noise_fit import Errors, fit_noise, with_gap_costs
+from elmvar.uncertainty.row_shape import shape_inputs
 
 # Each gives its terms, tuned on the sample: none, if it does not suit the data.
 TERMS = (neurons.tune, refined.tune, kernel.tune)
@@ -41,6 +42,7 @@ class UncalibratedModel:
     centre: Array
     noise: Array
     variance: Array  # of a new observation
+    shape_inputs: Array
 
 
 def fit_uncalibrated(training: TrainingRows, settings: Settings) -> UncalibratedModel:
@@ -72,10 +74,11 @@ def fit_uncalibrated(training: TrainingRows, settings: Settings) -> Uncalibrated
     measured = data.preprocessor.known_variance(rows)
     known = domain.variance(data.features) + data.features.gap_noise + measured
     errors = Errors(data.rows, data.splitter, size, held_out, known)
+    noise_features = blend.noise_features(held_out, data)
     noise_model, noise = fit_noise(
         errors,
         data.inputs,
-        blend.noise_features(held_out, data),
+        noise_features,
         pilot.noise_spec,
         settings.noise,
         rng,
@@ -98,7 +101,8 @@ def fit_uncalibrated(training: TrainingRows, settings: Settings) -> Uncalibrated
         residual_terms=tuple(residual_terms),
     )
     variance = noise + measured + ensemble.confidence_variance(data.features, held_out, noise)
-    return UncalibratedModel(ensemble, blend, held_out.centre, noise, variance)
+    inputs = shape_inputs(noise_model, data.inputs, noise_features)
+    return UncalibratedModel(ensemble, blend, held_out.centre, noise, variance, inputs)
 
 
 def _fit_blend(

@@ -44,6 +44,7 @@ from elmvar.uncertainty.domain import ApplicabilityDomain
 from elmvar.uncertainty.noise import NoiseModel
 from elmvar.uncertainty.probabilities import HeldOutScores, Link
 from elmvar.uncertainty.recalibration import Bias, TrackRecord
+from elmvar.uncertainty.row_shape import RowShape
 
 RECORDS: dict[str, tuple[type, str]] = {
     "columns": (Layout, "names kinds zones target_names flat numeric_only duration_unit untyped"),
@@ -59,7 +60,7 @@ RECORDS: dict[str, tuple[type, str]] = {
     "blend": (
         BlendedEnsemble,
         "preprocessor terms tuned_leverage design_effect noise domain outcome inflation "
-        "residual_terms weight_unit track",
+        "residual_terms noise_share row_shape weight_unit track",
     ),
     "term": (FittedTerm, "weight members sketches leverage_weight"),
     "member": (Member, "basis=layer output_weights whitening shrinkage"),
@@ -77,8 +78,9 @@ RECORDS: dict[str, tuple[type, str]] = {
     "outcome": (
         Outcome,
         "prediction_shape confidence_shape effective_n log smearing lower upper tail_shares "
-        "lower_mass upper_mass usual_variance whole",
+        "lower_mass upper_mass usual_variance whole step extent",
     ),
+    "row shape": (RowShape, "embedding networks offsets gains"),
     "shape": (ErrorShape, "scores errors"),
     "exact": (
         ExactEnsemble,

@@ -14,7 +14,7 @@ from elmvar.linalg.backend import Array
 from elmvar.linalg.descent import Loss, Schedule, train
 from elmvar.linalg.factors import Gram
 from elmvar.linalg.network import Embedding, Network
-from elmvar.linalg.ridge import penalty_unit, solve
+from elmvar.linalg.ridge import Member, penalty_unit, solve
 from elmvar.settings import Budget, Settings
 from elmvar.terms.search import Pilot
 from elmvar.terms.term import PENALTIES, Term, TermFit, TuningData, choose_penalty, spectrum_of
@@ -28,7 +28,7 @@ _FREQUENCIES = {3.0: 300, 8.0: 800, 20.0: 2000}
 _LEAST_GAIN = 0.05  # an input that seemed idle may still show its worth
 _STEADY_POWER = 0.25  # of a sum of squares, whose mean a few rows then cannot dominate
 _SPARE_SHARE, _SPARE_ROWS = 0.04, 200
-_ROWS_PER_STEP, _STEPS, _BATCH = 10, (100, 1000), (32, 256)
+_ROWS_PER_STEP, _STEPS = 10, (100, 1000)
 
 
 def tune(
@@ -68,12 +68,12 @@ def refine(
     embedding = Embedding(view, np.tile(ranks, len(frequencies)), frequencies.repeat(len(ranks)))
     gains = relevance[owners[np.r_[view, embedding.waves, embedding.waves]]] + _LEAST_GAIN
 
-    steps = int(budget.training * np.clip(n / _ROWS_PER_STEP, *_STEPS))
-    schedule = Schedule(budget.width, steps, int(np.clip(n // 6, *_BATCH)))
+    steps = budget.training * np.clip(n / _ROWS_PER_STEP, *_STEPS)
+    schedule = Schedule.of(n, budget.width, steps)
     splits = data.splitter.splits(data.rows) * budget.networks
     spare = _spare_rows(data)
     splits = [(fit & ~spare, test | spare) for fit, test in splits]
-    embedded, gains = embedding.apply(data.inputs), gains / np.sqrt(np.mean(gains**2))
+    embedded = embedding.apply(data.inputs)
     trained = train(embedded, gains, loss, n_outputs, data.rows.weight, splits, schedule, rng)
     networks = [Network(embedding, layers[:-1]) for layers in trained]
     return networks, [layers[-1] for layers in trained], [test for _, test in splits]
@@ -116,6 +116,11 @@ class RefinedTerm(Term):
         return TermFit(
             self, spectra, alpha, errors[best] - deviations, leverage[best], loss, optimism
         )
+
+    def in_sample(self, fit: TermFit, members: Sequence[Member], data: TuningData) -> Array:
+        unseen, fitted = np.array(self.folds), super().in_sample(fit, members, data)
+        own = np.sum(unseen * fitted, axis=0) / unseen.sum(axis=0)
+        return np.asarray(own + fit.errors.mean(axis=0) - fit.errors)
 
 
 def _as_at_new_rows(fitted: Array, unseen: Array) -> Array:

@@ -109,6 +109,10 @@ class Term:
             self.optimism,
         )
 
+    def in_sample(self, fit: "TermFit", members: Sequence[Member], data: TuningData) -> Array:
+        """The members' predictions (members, n), with each row in the ridge fit."""
+        return np.array([member.predict(data.inputs) for member in members])
+
 
 @dataclass(frozen=True)
 class TermFit:

@@ -9,6 +9,11 @@ from elmvar.linalg.backend import Array, HostOnly
 
 _MAX_EXPONENT = 150.0  # keeps a log target's values and variances finite far from the data
 LOG_STDS = np.geomspace(0.05, 50, 31)  # where `Outcome.tail_shares` is tabulated
+# The normal scores at which each row has a quantile of its own.
+ANCHORS = ndtri([0.05, 0.15, 0.3, 0.5, 0.7, 0.85, 0.95])
+PILE_SCORES = (-3.0, 3.0)  # a pile's chance is held within these before a row's shape moves it
+# In target ranges beyond the targets: how far the blend's centre may go, and a mean or a 90% bound.
+CENTRE_REACH, _REACH = 1.5, 2.99
 
 
 def bounded_exp(exponent: Array) -> Array:
@@ -57,7 +62,9 @@ class Outcome(HostOnly):
     lower_mass: Array | None = None  # (2, k) fitted values, and P(y = lower) at each
     upper_mass: Array | None = None  # the same for P(y = upper)
     usual_variance: float = 0.0  # of the rows that those shares were learnt from
-    whole: bool = False  # the target is a count, a score or the like
+    whole: bool = False  # format 1's counts, which get a step of 1 in exceedances alone
+    step: float = 0.0  # every value of a count or a score is a multiple of it
+    extent: tuple[float, float] | None = None  # the least and the greatest target
 
     @staticmethod
     def gaussian(effective_n: float) -> "Outcome":
@@ -73,20 +80,57 @@ class Outcome(HostOnly):
             return noise / 2
         return np.asarray(noise / 2 * np.interp(np.sqrt(noise), LOG_STDS, self.tail_shares))
 
-    def free_scores(self, centre: Array, noise: Array, variance: Array) -> tuple[Array, Array]:
-        """A new observation whose normal score is outside these two lies on a bound.
+    def mean(self, centre: Array, noise: Array) -> Array:
+        """In the target's units."""
+        mean = self.to_units(self.true_centre(centre, noise))
+        return mean if self.extent is None else np.asarray(np.clip(mean, *self.reach(centre)))
 
-        The training rows say little of a row whose ``variance`` is large, and mostly not ``noise``.
+    def reach(self, centre: Array) -> tuple[Array, Array]:
+        """The least and the most that a mean or a 90% bound may be, in the target's units.
+
+        Only a checked trend takes a centre beyond `CENTRE_REACH`, and the limits then follow it.
         """
-        trust = np.minimum(2 * noise.clip(self.usual_variance) / variance.clip(1e-300), 1)
-        low, high = (
-            np.array(-np.inf) if mass is None else ndtri(trust * np.interp(centre, *mass))
-            for mass in (self.lower_mass, self.upper_mass)
+        assert self.extent is not None
+        (least, most), middle = self.extent, bounded_exp(centre) if self.log else centre
+        span = most - least
+        low = np.minimum(least - _REACH * span, middle - (_REACH - CENTRE_REACH) * span)
+        return low, np.maximum(most + _REACH * span, middle + (_REACH - CENTRE_REACH) * span)
+
+    def trust(self, noise: Array, variance: Array) -> Array:
+        """Training says little of a row whose ``variance`` is large, and mostly not ``noise``."""
+        return np.asarray(
+            np.minimum(2 * noise.clip(self.usual_variance) / variance.clip(1e-300), 1)
         )
-        return low, np.maximum(low, -high)
+
+    @property
+    def has_piles(self) -> Array:
+        return np.array([self.lower_mass is not None, self.upper_mass is not None])
+
+    def pile_scores(self, centre: Array, trust: Array | float) -> Array:
+        """The normal quantiles of the chances of lying on the lower and the upper bound, (2, n)."""
+        masses = (self.lower_mass, self.upper_mass)
+        chances = [0 * centre if mass is None else np.interp(centre, *mass) for mass in masses]
+        return np.asarray(ndtri(trust * np.array(chances)))
+
+    def on_lattice(self, values: Array) -> Array:
+        if not self.step:
+            return values
+        rounded = np.ceil(values / self.step - 0.5) / (1 / self.step) + 0.0
+        rounded = np.maximum(rounded, self.step) if self.log else rounded
+        return self._bounded(rounded)
+
+    def between_values(self, threshold: Array) -> Array:
+        """A count is above 2 when it is above 2.5."""
+        step = self.step or float(self.whole)
+        if not step:
+            return threshold
+        steps = np.floor(threshold / step + 1e-9)
+        return np.where(self.log & (steps < 1) & bool(self.step), 0, (steps + 0.5) * step)
 
     def to_units(self, fitted: Array) -> Array:
-        values = bounded_exp(fitted) if self.log else fitted
+        return self._bounded(bounded_exp(fitted) if self.log else fitted)
+
+    def _bounded(self, values: Array) -> Array:
         if self.lower is None and self.upper is None:
             return values
         return np.asarray(np.clip(values, self.lower, self.upper))

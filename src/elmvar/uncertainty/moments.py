@@ -1,6 +1,6 @@
 """What a fitted ensemble says about a block of rows."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Protocol
 
 import numpy as np
@@ -20,6 +20,13 @@ class Moments:
     noise: Array
     extrapolating: Array
     replaced: Array  # the chosen form went negative, and S1 stands in for it
+    # (n, anchors + 2): shifts of the normal scores at `ANCHORS`, and of the two piles' chances.
+    # It has no columns where all rows share one shape.
+    shape: Array = field(default_factory=lambda: np.zeros((0, 0)))
+
+    def __post_init__(self) -> None:
+        if len(self.shape) != len(self.centre):
+            object.__setattr__(self, "shape", np.zeros((len(self.centre), 0)))
 
 
 @dataclass(frozen=True)

@@ -74,13 +74,15 @@ class NoiseModel(HostOnly):
         pairs = zip(noise_features, self.feature_knots, strict=True)
         return np.vstack([[np.interp(values, knots, ranks) for values, knots in pairs], features])
 
+    def log_std(self, inputs: Array) -> Array:
+        total = np.zeros(inputs.shape[1])
+        for layer, weights in zip(self.layers, self.output_weights, strict=True):
+            total += layer.output(weights, inputs) / len(self.layers)
+        return np.asarray(np.clip(total, *self.limits))
+
     def variance(self, features: Array, moments: EnsembleMoments) -> Array:
-        log_std = np.zeros(features.shape[1])
-        if self.layers:
-            inputs = self.inputs(features, moments.noise_features())
-            for layer, weights in zip(self.layers, self.output_weights, strict=True):
-                log_std += layer.output(weights, inputs) / len(self.layers)
-        return np.asarray(self.level * np.exp(2 * np.clip(log_std, *self.limits)))
+        inputs = self.inputs(features, moments.noise_features()) if self.layers else features
+        return np.asarray(self.level * np.exp(2 * self.log_std(inputs)))
 
 
 def confidence_variance(moments: EnsembleMoments, noise: Array, spread_share: float) -> Array:

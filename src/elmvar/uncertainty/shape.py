@@ -19,20 +19,17 @@ def student_shape(freedom: float) -> ErrorShape:
     return ErrorShape(_SCORES, stdtrit(max(freedom, 1), ndtr(_SCORES)))
 
 
-def observed_shape(
-    errors: Array, weight: Array, effective_n: float, limit: float = np.inf
-) -> ErrorShape:
+def observed_shape(errors: Array, weight: Array, effective_n: float) -> ErrorShape:
     """The errors' own quantiles, each tail by itself, leaning on Student's t where rows run out.
 
     The i-th of n errors stands at i / (n + 1), which makes expected coverage equal the level.
-    Errors beyond ``limit`` are outliers, which say nothing about the scale of the rest.
     """
     order = np.argsort(errors)
     ordered, shares = errors[order], weight[order] / weight.sum()
     positions = (effective_n * (np.cumsum(shares) - shares / 2) + 0.5) / (effective_n + 1)
     probability = ndtr(_SCORES)
     freedom = max(min(effective_n - 1, _PRIOR_FREEDOM), 1)
-    scale = shares @ np.minimum(np.abs(ordered), limit) / _PRIOR_MEAN_SIZE
+    scale = shares @ np.abs(ordered) / _PRIOR_MEAN_SIZE
     assumed = scale * student_shape(freedom).errors
 
     reached = np.clip(probability, positions[0], positions[-1])
