@@ -141,7 +141,7 @@ def test_diverged_runs_are_named_and_give_no_absurd_number(transform):
         *found.interval(0.9, "confidence"),
     ):
         assert (np.abs(values - y.max() / 2) <= 3.5 * y.max()).all()
-    assert found.mean[:300].max() < y.max()
+    assert found.mean[:300].max() <= y.max()
     assert found.std.max() < 10 * y.max()
 
 
@@ -158,7 +158,7 @@ def test_robust_keeps_an_outlier_out_of_the_width(rng, n):
     assert np.median(upper - lower) < 5
 
 
-def test_one_enormous_weight_does_not_make_the_model_sure(rng):
+def test_one_enormous_weight_is_refused(rng):
     X = rng.random((200, 2))
     y = 3 * X[:, 0] + np.sin(4 * X[:, 1]) + 0.3 * rng.normal(size=200)
     with pytest.raises(ValueError, match="one row has"):

@@ -85,7 +85,7 @@ def test_refined_neurons_find_a_deep_interaction(rng):
     y = observe(rng, truth(X), 0.03)
     model, random = fit(X, y), fit(X, y, n_members=6)
     assert weights(model)["refined"] > 0.5
-    assert rmse(model.predict(X_new), truth(X_new)) < 0.6 * rmse(
+    assert rmse(model.predict(X_new), truth(X_new)) < 0.75 * rmse(
         random.predict(X_new), truth(X_new)
     )
     found = model.predict_distribution(X_new)

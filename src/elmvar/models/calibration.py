@@ -75,7 +75,8 @@ def calibrate(
         variances[1] /= model.blend.optimism(rows)
         found = HeldOut(rows, units.fitted(model.centre), *variances, splitter.method)
     y, shares = found.rows.y, found.rows.weight / found.rows.weight.sum()
-    errors = ((np.log(y) if units.log else y) - found.centre) / np.sqrt(found.variance)
+    residuals, std = (np.log(y) if units.log else y) - found.centre, np.sqrt(found.variance)
+    errors = splitter.as_they_may_recur(found.rows, residuals, std) / std
     if settings.robust:  # outliers that the fit was told to ignore stay out of the width too
         shares = shares * (np.abs(errors) < max(_GROSS * OUTLIER_LIMIT, np.median(np.abs(errors))))
         errors, shares = errors.clip(-OUTLIER_LIMIT, OUTLIER_LIMIT), shares / shares.sum()
@@ -116,7 +117,7 @@ def _outcome(found: HeldOut, errors: Array, shares: Array, inflation: float, log
     """From standardised ``errors``, and each one's share of the weight."""
     effective_n, kept = found.rows.effective_n, shares > 0
     outcome = Outcome(
-        observed_shape(errors[kept], shares[kept], effective_n),
+        observed_shape(errors[kept], shares[kept], effective_n, heavy=not log),
         student_shape(effective_n - 1),
         effective_n,
         log,

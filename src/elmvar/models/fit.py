@@ -21,6 +21,8 @@ from elmvar.settings import Settings
 
 SAMPLE_ROWS = 20_000  # the noise and the blend learn little from more
 
+_ONE_ROW = 1.5  # independent rows, below which there is nothing to measure an error against
+
 
 @dataclass(frozen=True)
 class RegressorResult:
@@ -34,6 +36,7 @@ def fit_regressor(
 ) -> RegressorResult:
     """Tune on the survey's sample, fit on all rows, calibrate, and sum the sampling variance."""
     training = TrainingRows.of(source, survey, settings, target)
+    _refuse_one_sided_weights(survey, training)
     training, settings = as_measured(training, settings)
     rows = training.rows
     if settings.robust:
@@ -55,3 +58,13 @@ def fit_regressor(
         families.append(fit.term.description | sizes)
     ensemble = replace(ensemble, terms=tuple(terms), weight_unit=training.population.unit)
     return RegressorResult(ensemble, families, held_out)
+
+
+def _refuse_one_sided_weights(survey: Survey, training: TrainingRows) -> None:
+    total, squares = survey.sample.sums.sum(axis=0)
+    if max(total**2 / squares, training.rows.effective_n) < _ONE_ROW:
+        share = survey.sample.sums[:, 0].max() / total
+        raise ValueError(
+            f"In sample_weight, one row has {share:.1%} of all the weight, so the others could "
+            "not check the fit. Weights are frequencies: correct that one, or cap it."
+        )

@@ -60,7 +60,9 @@ def fit_uncalibrated(training: TrainingRows, settings: Settings) -> Uncalibrated
     if is_structured(settings):
         rows = given.rows
         data = replace(data, rows=rows.with_target(data.preprocessor.standardise(rows.y)))
-        term, correction = fit_structure(data, replace(blend, held_out=held_out), settings, given)
+        term, correction = fit_structure(
+            data, replace(blend, held_out=held_out), settings, given, residual_terms
+        )
         held_out = held_out.corrected(correction)
         residual_terms.append(term)
     for fit_residual in RESIDUAL_TERMS:

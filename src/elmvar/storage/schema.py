@@ -118,7 +118,7 @@ RECORDS: dict[str, tuple[type, str]] = {
     "bands": (TriangularForm, "bands scale"),
     "classifier": (
         ClassEnsemble,
-        "classes counts scaling terms link domain held_out weight_unit neighbours",
+        "classes counts scaling terms link domain held_out weight_unit neighbours frontier",
     ),
     "class term": (ClassTerm, "members logistic"),
     "link": (Link, "gains bias floor thresholds effective_n"),

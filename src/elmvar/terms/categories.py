@@ -84,9 +84,11 @@ def shrink(
     others[others[:, 0] < 1e-9] = 0
 
     def deviance(penalty: float) -> float:
-        found = _shrunken(others, penalty)
-        noise = rows.mean((residuals - found.shift) ** 2 / (1 + found.leverage))
-        return float(np.log(noise + 1e-30) + rows.mean(np.log1p(found.leverage)))
+        """Of each residual given the others of its level, and given none of them."""
+        found = _shrunken(np.vstack([others, 0 * others]), penalty)
+        squares = (np.tile(residuals, 2) - found.shift) ** 2 / (1 + found.leverage)
+        noise, spread = rows.mean(np.reshape([squares, np.log1p(found.leverage)], (2, 2, -1)))
+        return float(np.log(noise.mean() + 1e-30) + spread.mean())
 
     # Where the levels are held out whole, every penalty ties, and the heaviest claims the least.
     penalty = float(min(_PENALTIES[::-1], key=lambda value: round(deviance(value), 9)))

@@ -83,7 +83,11 @@ class Outcome(HostOnly):
     def mean(self, centre: Array, noise: Array) -> Array:
         """In the target's units."""
         mean = self.to_units(self.true_centre(centre, noise))
-        return mean if self.extent is None else np.asarray(np.clip(mean, *self.reach(centre)))
+        if self.extent is None:
+            return mean
+        if self.log:  # an assumed tail must not take a mean above every value that was seen
+            mean = np.minimum(mean, np.maximum(self.extent[1], 2 * bounded_exp(centre)))
+        return np.asarray(np.clip(mean, *self.reach(centre)))
 
     def reach(self, centre: Array) -> tuple[Array, Array]:
         """The least and the most that a mean or a 90% bound may be, in the target's units.

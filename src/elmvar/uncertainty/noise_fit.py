@@ -9,6 +9,7 @@ from scipy.special import softmax
 from elmvar.data.preprocessor import Preprocessor
 from elmvar.data.sample import SampledRows
 from elmvar.data.scaling import UNKNOWN_VALUE
+from elmvar.linalg.activations import LINEAR
 from elmvar.linalg.backend import Array
 from elmvar.linalg.drawing import LayerSpec, draw
 from elmvar.linalg.factors import Gram
@@ -22,6 +23,14 @@ _PENALTIES = np.logspace(0.5, -5, 12)
 _MEAN_ABSOLUTE = (2 / np.pi) ** 0.5  # E|t| for a standard normal t
 _CHANCE_GAIN = 2.0  # in log-likelihood, from choosing among a few models of pure noise
 _MIN_ROWS = 30
+_STEADY_ROWS = 1000  # with fewer, one draw of each model is erratic, and two are averaged
+_SHARPEST = 100  # rows: the models' weights tell them apart no more finely than so many would
+_LEAST_SHARE = 0.02
+_QUIETEST = 0.01  # no place is quieter than this quantile of the training rows
+_MAX_EXCESS = 8  # times its expected size, beyond which an error pulls no harder
+_LOG_SIZE_VARIANCE = np.pi / 2 - 1  # of the log of a mean of |normal errors|, times their number
+_CHANCE_SQUARES = 8  # in squared standard errors, before allowing for the number of flags
+_MOST_FLAGS = 12
 _N_NOISE_FEATURES = 3
 _PRIOR_GAPS = 12  # with so many gaps, the assumed cost of one has faded to half
 
@@ -92,29 +101,30 @@ def fit_noise(
         return constant, np.full(len(rows), level)
 
     inputs = constant.inputs(features, noise_features)
-    layers = [draw(spec, inputs, rng) for spec in _specs(base, rows.effective_n)]
     factor, rest = errors.parts(share)
-    fits = [_fit_log_std(layer, inputs, errors, level * factor, rest) for layer in layers]
-    losses = np.array([fit.loss for fit in fits])
-    shares = softmax(-min(rows.effective_n / 2, 100) * losses)
-    kept = [index for index in range(len(fits)) if shares[index] > 0.02]
-    shares /= shares[kept].sum()
-    log_std = sum(shares[index] * fits[index].held_out for index in kept)
-    varied = level * np.exp(2 * log_std) * factor + rest
-    gain = rows.effective_n * float(errors.loss(level * factor + rest) - errors.loss(varied))
-    if mode == "auto":
-        if gain <= _CHANCE_GAIN:
-            return constant, np.full(len(rows), level)
-        shares *= 1 - _CHANCE_GAIN / gain  # a pattern that chance might explain is toned down
-    held_out = level * np.exp(2 * sum(shares[index] * fits[index].held_out for index in kept))
-    fitted = sum(shares[index] * fits[index].fitted for index in kept)
+    parts = [found] if (found := _flag_effects(inputs, errors, level * factor, rest)) else []
+    noise = level * factor * np.exp(2 * sum(part.fitted for part in parts))
+    draws = 1 + (len(rows) < _STEADY_ROWS)
+    layers = [draw(spec, inputs, rng) for spec in _specs(base, rows.effective_n) * draws]
+    fits = [_fit_log_std(layer, inputs, errors, noise, rest) for layer in layers]
+    shares = softmax(-min(rows.effective_n / 2, _SHARPEST) * np.array([fit.loss for fit in fits]))
+    shares[shares <= _LEAST_SHARE] = 0
+    shares /= shares.sum()
+    varied = np.exp(2 * shares @ [fit.held_out for fit in fits]) * noise + rest
+    gain = rows.effective_n * float(errors.loss(noise + rest) - errors.loss(varied))
+    if mode == "auto":  # a pattern that chance might explain is toned down
+        shares *= 1 - _CHANCE_GAIN / max(gain, _CHANCE_GAIN)
+    parts += [fit.scaled(weight) for fit, weight in zip(fits, shares, strict=True) if weight]
+    if not parts:
+        return constant, np.full(len(rows), level)
+    fitted, held_out = np.sum([[part.fitted, part.held_out] for part in parts], axis=0)
     varying = replace(
         constant,
-        layers=tuple(layers[index] for index in kept),
-        output_weights=tuple(len(kept) * shares[i] * fits[i].output_weights for i in kept),
-        limits=np.array([np.quantile(fitted, 0.01), np.max(fitted)]),
+        layers=tuple(part.layer for part in parts),
+        output_weights=tuple(len(parts) * part.output_weights for part in parts),
+        limits=np.array([np.quantile(fitted, _QUIETEST), np.max(fitted)]),
     )
-    return varying, np.clip(held_out, *(level * np.exp(2 * varying.limits)))
+    return varying, level * np.exp(2 * np.clip(held_out, *varying.limits))
 
 
 def _constant_noise(errors: Errors) -> tuple[float, float]:
@@ -155,10 +165,46 @@ def _specs(base: LayerSpec, effective_n: float) -> list[LayerSpec]:
 
 @dataclass(frozen=True)
 class _LogStd:
+    layer: Layer
     output_weights: Array
     fitted: Array
     held_out: Array
     loss: float
+
+    def scaled(self, factor: float) -> "_LogStd":
+        parts = (factor * part for part in (self.output_weights, self.fitted, self.held_out))
+        weights, fitted, held_out = parts
+        return _LogStd(self.layer, weights, fitted, held_out, self.loss)
+
+
+def _flag_effects(inputs: Array, errors: Errors, noise: Array, rest: Array) -> _LogStd | None:
+    """Factors on the noise of the levels and flags that clearly differ, found one at a time.
+
+    A penalty that suits all inputs would shrink away the large effect of one small category.
+    """
+    rows, (low, high) = errors.rows, (inputs.min(axis=1), inputs.max(axis=1))
+    raised = inputs == high[:, None]
+    flags = np.flatnonzero((low < high) & np.all(raised | (inputs == low[:, None]), axis=1))
+    sides = np.stack([raised[flags], ~raised[flags]]) * rows.weight
+    totals = sides.sum(axis=-1)
+    chance = _LOG_SIZE_VARIANCE * np.sum(rows.weight.sum() / (rows.effective_n * totals), axis=0)
+    needed = _CHANCE_SQUARES + 2 * np.log(len(flags) + 1)
+    slopes, log_std = np.zeros(len(inputs)), np.zeros(len(rows))
+    for _ in range(_MOST_FLAGS * bool(len(flags))):
+        sizes = errors.size / (_MEAN_ABSOLUTE * np.sqrt(noise * np.exp(2 * log_std) + rest))
+        on, off = np.log(sides @ sizes.clip(1e-3, _MAX_EXCESS) / totals)
+        squares = (on - off) ** 2 / chance
+        best = int(np.argmax(squares))
+        # A flag that is in may be adjusted on less evidence than a new one needs.
+        if squares[best] < (1 if slopes[flags[best]] else needed):
+            break
+        at, step = flags[best], (on - off)[best] / (high - low)[flags[best]]
+        slopes[at] += step
+        slopes[-1] += off[best] - step * low[at]
+        log_std = slopes @ inputs
+    if not slopes.any():
+        return None
+    return _LogStd(Layer(slopes[None, None], ((LINEAR, 1),)), np.ones((1, 1)), log_std, log_std, 0)
 
 
 def _fit_log_std(layer: Layer, inputs: Array, errors: Errors, noise: Array, rest: Array) -> _LogStd:
@@ -175,7 +221,7 @@ def _fit_log_std(layer: Layer, inputs: Array, errors: Errors, noise: Array, rest
             held_out[fold] = without_fold[fold]
         loss = float(errors.loss(np.exp(2 * held_out) * noise + rest))
         if best is None or loss < best.loss:
-            best = _LogStd(output_weights, fitted, held_out, loss)
+            best = _LogStd(layer, output_weights, fitted, held_out, loss)
         elif loss > best.loss + 1 / len(rows) + 0.002:
             break
     assert best is not None
@@ -200,7 +246,7 @@ def _scoring_path(
         for _ in range(3):
             own = np.exp(2 * fitted) * noise
             excess = errors.size / (_MEAN_ABSOLUTE * np.sqrt(own + rest)) - 1
-            working = fitted + own / (own + rest) * np.minimum(excess, 8)
+            working = fitted + own / (own + rest) * np.minimum(excess, _MAX_EXCESS)
             coordinates = inverse * (scores @ (working * weight))
             fitted = (coordinates @ scores).clip(-12, 12)
         leverage = np.minimum(inverse @ squares * rows.held, 0.9)

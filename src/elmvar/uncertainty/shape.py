@@ -19,17 +19,20 @@ def student_shape(freedom: float) -> ErrorShape:
     return ErrorShape(_SCORES, stdtrit(max(freedom, 1), ndtr(_SCORES)))
 
 
-def observed_shape(errors: Array, weight: Array, effective_n: float) -> ErrorShape:
+def observed_shape(
+    errors: Array, weight: Array, effective_n: float, heavy: bool = True
+) -> ErrorShape:
     """The errors' own quantiles, each tail by itself, leaning on Student's t where rows run out.
 
     The i-th of n errors stands at i / (n + 1), which makes expected coverage equal the level.
+    Errors that are to be exponentiated are not taken to be ``heavy``: they would have no variance.
     """
     order = np.argsort(errors)
     ordered, shares = errors[order], weight[order] / weight.sum()
     positions = (effective_n * (np.cumsum(shares) - shares / 2) + 0.5) / (effective_n + 1)
     probability = ndtr(_SCORES)
-    freedom = max(min(effective_n - 1, _PRIOR_FREEDOM), 1)
-    scale = shares @ np.abs(ordered) / _PRIOR_MEAN_SIZE
+    freedom = max(min(effective_n - 1, _PRIOR_FREEDOM if heavy else np.inf), 1)
+    scale = shares @ np.abs(ordered) / (_PRIOR_MEAN_SIZE if heavy else (2 / np.pi) ** 0.5)
     assumed = scale * student_shape(freedom).errors
 
     reached = np.clip(probability, positions[0], positions[-1])
