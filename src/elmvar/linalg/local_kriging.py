@@ -45,19 +45,20 @@ class Sites(HostOnly):
 
     @cached_property
     def _tree(self) -> KDTree:
-        return KDTree(self._searched(self.points))
+        return KDTree(self.searched(self.points))
 
-    def _searched(self, points: Array) -> Array:
+    def searched(self, points: Array) -> Array:
+        """The points with their times as distances."""
         return np.column_stack([points[:, :-1], self.speed * points[:, -1]])
 
     def spacing(self) -> float:
         """Nearly the farthest that a site lies from its nearest neighbour."""
-        distances = self._tree.query(self._searched(self.points[:_SPACING_SITES]), 2)[0][:, 1]
+        distances = self._tree.query(self.searched(self.points[:_SPACING_SITES]), 2)[0][:, 1]
         return float(np.quantile(distances, 0.98, method="higher"))
 
     def neighbours(self, targets: Array) -> Neighbours:
         count, prior = min(self.count, len(self.points)), self.covariance.variance
-        distances, index = self._tree.query(self._searched(targets), count + 1)
+        distances, index = self._tree.query(self.searched(targets), count + 1)
         inside, edge, index = distances[:, :-1], distances[:, -1:], index[:, :-1]
         noise = self.noise[index] + JITTER * prior
         if count < len(self.points):

@@ -151,7 +151,11 @@ def fit_forecast(
             found.append(own.held_out(series, times))
 
     held_out = term.combined(rows.y - left + change - blend_held_out, found, place)
-    squared = rows.mean((rows.y - blend_held_out - held_out.shift) ** 2 - held_out.variance)
+    missed = rows.y - blend_held_out - held_out.shift
+    if term.field:
+        field, factors = term.field.with_volatility(rows, missed, data.splitter)
+        term, held_out = replace(term, field=field), replace(held_out, noise_factor=factors)
+    squared = rows.mean(missed**2 - held_out.variance)
     fleeting = float(rows.mean(np.asarray(held_out.leverage)))
     nugget = sum(model.share * model.nugget for model in common.models)
     noise = max(float(squared) - fleeting if len(found) > 1 else nugget, _LEAST_NOISE * fleeting)

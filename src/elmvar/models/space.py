@@ -20,9 +20,9 @@ from elmvar.terms.drift import Drift, DriftBasis, GroupRidge, blend_share
 from elmvar.terms.field import MOST_SITES, Field
 from elmvar.terms.residual import Correction
 from elmvar.terms.seasons import calendar_frequencies
+from elmvar.terms.shifted_log import ShiftedLog
 from elmvar.terms.term import TuningData
 from elmvar.terms.variogram import LIKELIHOOD_ROWS, Variography
-from elmvar.terms.warp import Warp
 from elmvar.validation.places import PlaceFolds
 from elmvar.validation.splitter import Splitter
 
@@ -32,6 +32,7 @@ _SPEEDS = (1 / 16, 1 / 4, 1, 4, 16)  # as multiples of the first guess
 _TRIAL_ROWS = 200
 _NEAR_ROWS = 5  # among clustered samples, one row in so many is held out with its site alone
 _REACH_MARGIN = 1.3  # on nearly the farthest that a held-out row lay from a site
+_NUGGET_LOGS = np.linspace(-1, 6, 29)  # of the factors on it that are tried, under a normal prior
 _BLOCK_ROWS = 8192
 
 
@@ -58,7 +59,7 @@ def fit_field(
     blend_at: Callable[[Array], Array],
     settings: Settings,
     training: TrainingRows,
-    warp: Warp | None,
+    warp: ShiftedLog | None,
 ) -> tuple[Field, Correction]:
     """The field and its drift, and what they say of the sampled rows when those are held out."""
     report("Kriging", 0, None)
@@ -83,9 +84,28 @@ def fit_field(
     fitted = np.concatenate([drift.value(X, scaling.apply(X), warped(blend_at(X))) for X in blocks])
     left = every.with_target(warped(every.y) - fitted)
     field, held_out = _krige(places, fit, variography.speed, left, rows, data.splitter)
-    field = replace(field, drift=drift, warp=warp)
-    centre = field.unwarped(held_out.shift + drift_held_out, held_out.leverage * field.nugget)
-    return field, replace(held_out, shift=centre - blend_held_out)
+    centre, variance = held_out.shift + drift_held_out, held_out.leverage * fit.nugget
+    nugget = _held_out_nugget(rows, np.abs(rows.y - centre), variance, fit.nugget)
+    field = replace(field, drift=drift, warp=warp, nugget=nugget)
+    centre, held_out = (
+        field.unwarped(centre, variance),
+        replace(held_out, leverage=variance / nugget),
+    )
+    errors = (data.rows.y - centre) / np.sqrt(1 + held_out.leverage)
+    field, factors = field.with_volatility(rows, errors, data.splitter)
+    return field, replace(held_out, shift=centre - blend_held_out, noise_factor=factors)
+
+
+def _held_out_nugget(rows: SampledRows, size: Array, variance: Array, nugget: float) -> float:
+    """The nugget that best tells near rows' errors from far ones', by Laplace's likelihood.
+
+    The covariance was learnt on a few hundred rows, and knows nothing of the drift's errors.
+    """
+    scales = np.sqrt(variance + nugget * np.exp(_NUGGET_LOGS)[:, None])
+    losses = rows.mean(np.log(scales)) + np.log(rows.mean(size / scales) + 1e-300)
+    return nugget * float(
+        np.exp(_NUGGET_LOGS[np.argmin(rows.effective_n * losses + _NUGGET_LOGS**2 / 2)])
+    )
 
 
 def fit_field_alone(

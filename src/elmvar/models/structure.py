@@ -21,9 +21,9 @@ from elmvar.models.training import TrainingRows
 from elmvar.settings import Settings
 from elmvar.terms.drift import DriftBasis
 from elmvar.terms.residual import Correction, ResidualTerm
+from elmvar.terms.shifted_log import ShiftedLog
 from elmvar.terms.term import TuningData
 from elmvar.terms.variogram import LIKELIHOOD_ROWS, Variography
-from elmvar.terms.warp import Warp
 
 _SAME_AS_TIME = 0.995  # rank correlation
 _TAIL = 0.05  # on each side of the intervals that the two scales are compared by
@@ -98,9 +98,9 @@ def fit_structure(
 
     if settings.time is not None:
         return fit_forecast(data, blend.held_out.centre, blend_at, settings)
-    y, warps = data.rows.y, list[Warp | None]([None])
+    y, warps = data.rows.y, list[ShiftedLog | None]([None])
     if not data.preprocessor.log and np.mean((y - y.mean()) ** 3) > _SKEWED * y.std() ** 3:
-        warps += [Warp.of(y, share) for share in _WARP_WIDTHS]
+        warps += [ShiftedLog.of(y, share) for share in _WARP_WIDTHS]
     warp = _best(warps, lambda own: _kriging_loss(data, settings, own))
     return fit_field(data, blend.held_out.centre, blend_at, settings, training, warp)
 
@@ -125,7 +125,7 @@ def _repeats_time(values: Array, times: Array) -> bool:
     return bool(steps.min() >= 0 or abs(spearmanr(values, times).statistic) > _SAME_AS_TIME)
 
 
-def _kriging_loss(data: TuningData, settings: Settings, warp: Warp | None = None) -> float:
+def _kriging_loss(data: TuningData, settings: Settings, warp: ShiftedLog | None = None) -> float:
     """Of leave-one-out kriging with a linear drift, on a few hundred rows."""
     rows, rng = data.rows, np.random.default_rng(0)
     basis = DriftBasis.draw(data.preprocessor.scaling, data.features, rows.y, rng)

@@ -6,12 +6,15 @@ from typing import Self
 import numpy as np
 
 from elmvar.data.places import Places
+from elmvar.data.sample import SampledRows
 from elmvar.data.scaling import Features
 from elmvar.linalg.backend import Array
 from elmvar.linalg.local_kriging import Sites, merge_repeats
 from elmvar.terms.drift import Drift
 from elmvar.terms.residual import Correction, ResidualTerm
-from elmvar.terms.warp import Warp
+from elmvar.terms.shifted_log import ShiftedLog
+from elmvar.terms.volatility import Volatility
+from elmvar.validation.splitter import Splitter
 
 MOST_SITES = 400_000  # some 20 MB of model
 
@@ -27,7 +30,8 @@ class Field(ResidualTerm):
     nugget: float  # the noise variance that the sites' covariance was fitted with
     reach: float  # farther than this from every site, a row is unlike the training rows
     drift: Drift | None
-    warp: Warp | None = None  # if set, all of the above is on its scale
+    warp: ShiftedLog | None = None  # if set, all of the above is on its scale
+    volatility: Volatility | None = None
 
     @property
     def columns(self) -> tuple[int, ...]:
@@ -35,14 +39,27 @@ class Field(ResidualTerm):
         return self.places.columns + (() if date is None else (date,))
 
     def correction(self, X: Array, features: Features, centre: Array) -> Correction:
-        found = self.sites.neighbours(self._points(X))
+        points = self._points(X)
+        found = self.sites.neighbours(points)
         shift = self.mean + found.weights @ self.values
         if self.drift:
             shift += self.drift.value(X, features, self.warp.apply(centre) if self.warp else centre)
             shift = self.unwarped(shift, found.variance) - centre
         # As leverage, the kriging variance grows and shrinks with the noise, as in real fields.
         leverage = found.variance / self.nugget
-        return Correction(shift, np.zeros(len(X)), leverage, found.distance > self.reach)
+        factor = self.volatility.factor(self.sites.searched(points)) if self.volatility else 1.0
+        return Correction(shift, np.zeros(len(X)), leverage, found.distance > self.reach, factor)
+
+    def with_volatility(
+        self, rows: SampledRows, errors: Array, splitter: Splitter
+    ) -> tuple[Self, Array]:
+        """From the rows' standardised held-out errors. Also their held-out factors on the noise."""
+        points, folds = (
+            self.sites.searched(self._points(rows.X)),
+            splitter.folds(rows.X, rows.groups),
+        )
+        volatility, factors = Volatility.learn(points, errors, rows.weight, folds)
+        return replace(self, volatility=volatility), factors
 
     def unwarped(self, centre: Array, variance: Array) -> Array:
         return self.warp.mean(centre, variance + self.nugget) if self.warp else centre

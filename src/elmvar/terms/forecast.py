@@ -88,7 +88,8 @@ class Forecast(ResidualTerm):
         if place and self.field:
             shift, variance = shift + place.shift, variance + place.leverage * self.field.nugget
         shift = shift + sum(level.mean for level in levels)
-        return Correction(shift, variance, fleeting / self.noise)
+        factor = place.noise_factor if place else 1.0
+        return Correction(shift, variance, fleeting / self.noise, noise_factor=factor)
 
     def loadings(self, X: Array, features: Features, centre: Array) -> Array:
         times = self.clock.times(X)

@@ -8,7 +8,7 @@ from elmvar.linalg.backend import Array, HostOnly
 
 
 @dataclass(frozen=True)
-class Warp(HostOnly):
+class ShiftedLog(HostOnly):
     """z = w·log(1 + (y − least)/w), and straight below ``least``. A large w leaves y as it is."""
 
     least: float
@@ -16,11 +16,11 @@ class Warp(HostOnly):
     most: float  # the highest z in training. Beyond it the way back is straight too
 
     @staticmethod
-    def of(y: Array, share: float) -> "Warp":
+    def of(y: Array, share: float) -> "ShiftedLog":
         """With a width that is ``share`` of the mean's height above the least value."""
         least = float(y.min())
         width = share * float(y.mean() - least)
-        return Warp(least, width, width * float(np.log1p((y.max() - least) / width)))
+        return ShiftedLog(least, width, width * float(np.log1p((y.max() - least) / width)))
 
     def apply(self, y: Array) -> Array:
         above = y - self.least
