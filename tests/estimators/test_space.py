@@ -1,0 +1,146 @@
+"""``coordinates`` and ``lonlat``, on simulated fields."""
+
+import numpy as np
+import polars as pl
+import pytest
+from numpy.testing import assert_allclose, assert_array_equal
+
+import elmvar
+from elmvar import ELMRegressor
+from elmvar.metrics import coverage
+
+
+def model(**settings):
+    return ELMRegressor(2, 16, effort="quick", random_state=0, **{"coordinates": (0, 1)} | settings)
+
+
+def field(X):
+    return np.sin(9 * X[:, 0] + 3 * X[:, 1]) + np.cos(11 * X[:, 1]) * np.sin(5 * X[:, 0])
+
+
+def rmse(found, truth):
+    return np.sqrt(np.mean((found - truth) ** 2))
+
+
+def band(fitted, X):
+    lower, upper = fitted.predict_distribution(X).interval(0.9, "confidence")
+    return upper - lower
+
+
+@pytest.fixture(scope="module")
+def mapped():
+    """With a hole in the samples, and an input that matters."""
+    rng = np.random.default_rng(0)
+    X = rng.random((900, 3))
+    y = field(X) + 2 * X[:, 2] ** 2 + rng.normal(0, 0.1, 900)
+    hole = np.hypot(X[:, 0] - 0.7, X[:, 1] - 0.7) < 0.22
+    train = np.flatnonzero(~hole)[:220]
+    return model().fit(X[train], y[train]), X[train], X[400:][~hole[400:]], y[400:][~hole[400:]]
+
+
+def test_a_map_is_close_and_calibrated(mapped):
+    fitted, _, X, y = mapped
+    found = fitted.predict_distribution(X)
+    assert rmse(found.mean, y) < 0.2
+    assert 0.84 < coverage(y, *found.interval(0.9)) < 0.96
+    chosen = fitted.summary_["targets"][0]["chosen"]
+    assert not chosen["unused_inputs"] and chosen["field"]["sites"] == 220
+
+
+def test_bands_widen_away_from_the_samples(mapped):
+    fitted, sampled, between, _ = mapped
+    hole = np.array([[0.7, 0.7, 0.5], [1e9, 0, 0.5], [np.nan, 0.5, 0.5]])
+    assert band(fitted, sampled).mean() < band(fitted, between).mean() < band(fitted, hole).min() / 2
+    found = fitted.predict_distribution(hole)
+    assert found.extrapolating.all() and np.abs(found.mean).max() < 4
+
+
+def test_neighbouring_cells_err_together(mapped):
+    cells = np.array([[0.7, 0.7, 0.5], [0.71, 0.7, 0.5], [5, 5, 0.5]])
+    together = np.corrcoef(mapped[0].sample(cells, 400, random_state=0).T)[0]
+    assert together[1] > 0.9 and abs(together[2]) < 0.6
+
+
+def test_it_survives_saving(mapped, tmp_path):
+    fitted, _, X, _ = mapped
+    fitted.save(tmp_path / "map.elm")
+    loaded = elmvar.load(tmp_path / "map.elm")
+    assert_array_equal(loaded.predict_total(X).std, fitted.predict_total(X).std)
+
+
+def test_clusters_do_not_flatter_the_held_out_error():
+    rng = np.random.default_rng(1)
+    X, cells = rng.random((20, 2)).repeat(8, 0) + rng.normal(0, 0.01, (160, 2)), rng.random((500, 2))
+    fitted = model().fit(X, rng.normal(field(X), 0.1))
+    held_out = fitted.summary_["targets"][0]["held_out"]["rmse"]
+    assert 0.7 < held_out / rmse(fitted.predict(cells), rng.normal(field(cells), 0.1)) < 1.5
+
+
+def test_a_skewed_field_with_zeros_and_repeated_sites(tmp_path):
+    rng = np.random.default_rng(2)
+    X, cells = rng.random((90, 2)).repeat(2, 0), rng.random((300, 2))
+    y, new = (np.maximum(np.exp(rng.normal(field(own), 0.2)) - 0.5, 0) for own in (X, cells))
+    fitted = model().fit(X, y)
+    fitted.save(tmp_path / "rain.elm")
+    found = elmvar.load(tmp_path / "rain.elm").predict_distribution(cells)
+    assert rmse(found.mean, new) < 0.5 * new.std()
+    assert coverage(new, *found.interval(0.9)) > 0.83
+
+
+def test_the_sphere_has_no_seams():
+    rng = np.random.default_rng(3)
+    X = np.column_stack([rng.uniform(-180, 180, 150), rng.uniform(55, 90, 150)])
+    y = np.cos(np.radians(X[:, 1])) * np.sin(np.radians(X[:, 0])) + rng.normal(0, 0.01, 150)
+    fitted = model(lonlat=True).fit(X, y)
+    found = fitted.predict([[180, 60], [-180, 60], [-90, 60], [270, 60], [0, 90], [123, 90]])
+    assert_allclose(found[::2], found[1::2], atol=1e-9)
+    assert_allclose(found[::2], [0, -0.5, 0], atol=0.03)
+    with pytest.raises(ValueError, match="200, which is no latitude"):
+        fitted.predict([[0, 200]])
+
+
+def test_a_new_station_borrows_from_the_same_day():
+    rng = np.random.default_rng(4)
+    station, day = np.indices((25, 12)).reshape(2, -1)
+    places, weather = rng.random((25, 2))[station], rng.normal(0, 1, (2, 12))[:, day]
+    y = weather[0] + 2 * weather[1] * places[:, 0] + rng.normal(0, 0.1, len(day))
+    X = pl.DataFrame({"x": places[:, 0], "y": places[:, 1], "date": np.datetime64("2024-01-01") + day})
+    fitted = model(coordinates=("x", "y")).fit(X.filter(station < 20), y[station < 20])
+    assert rmse(fitted.predict(X.filter(station >= 20)), y[station >= 20]) < 0.2 * y.std()
+
+
+def test_rows_beyond_the_sample_are_sites_too(monkeypatch):
+    monkeypatch.setattr("elmvar.estimators.regressor.SAMPLE_ROWS", 150)
+    rng = np.random.default_rng(5)
+    X, cells = rng.random((1500, 2)), rng.random((200, 2))
+    fitted = model().fit(X, rng.normal(field(X), 0.1))
+    assert fitted.summary_["targets"][0]["chosen"]["field"]["sites"] == 1500
+    assert rmse(fitted.predict(cells), field(cells)) < 0.05
+
+
+@pytest.mark.parametrize(
+    ("settings", "message"),
+    [
+        ({"coordinates": "x"}, "two or three columns"),
+        ({"coordinates": ("x", "x")}, "one column twice"),
+        ({"coordinates": ("x", "z")}, "'z', which is no column"),
+        ({"coordinates": ("x", "soil")}, "'soil' is of kind 'text'"),
+        ({"coordinates": ("flat", "level")}, "only 1 distinct place"),
+        ({"coordinates": ("x", "y"), "lonlat": True}, "200, which is no latitude"),
+        ({"coordinates": None, "lonlat": True}, "needs coordinates"),
+        ({"coordinates": ("x", "y"), "time": "x"}, "both the time and a coordinate"),
+    ],
+)
+def test_bad_settings_are_named(settings, message):
+    X = pl.DataFrame({"x": [1, 2, 3, 4], "y": [1, 200, 3, 5], "soil": list("abab"), "flat": 0, "level": 1})
+    with pytest.raises(ValueError, match=message):
+        model(**settings).fit(X, [1, 2, 4, 3])
+
+
+def test_columns_that_look_like_coordinates_are_pointed_out():
+    X = np.random.default_rng(6).random((300, 2))
+    plain = ELMRegressor(2, 4, random_state=0)
+    with pytest.warns(UserWarning, match=r"coordinates=\('Lon', 'Lat'\) and lonlat=True"):
+        plain.fit(pl.DataFrame({"Lat": X[:, 0], "Lon": X[:, 1]}), X.sum(axis=1))
+    with pytest.warns(UserWarning, match=r"neighbours in them are alike.*coordinates=\(0, 1\)"):
+        plain.fit(X, field(X))
