@@ -85,7 +85,7 @@ def _given_folds(cv: Any, given: Batch, layout: Layout) -> GivenFolds:
         raise ValueError(f"cv must be a scikit-learn splitter, such as KFold(5), not {cv!r}.")
     rows, splitter = layout.block(given).take(slice(None)), check_cv(cv)
     name = type(cv).__name__ if hasattr(cv, "split") else "cv"
-    return GivenFolds(name, splitter.split(given.X, given.y, given.groups), rows.X, rows.groups)
+    return GivenFolds(name, splitter.split(given.X, given.y, given.groups), rows)
 
 
 def check_degrees(X: Array, labels: tuple[str, ...], columns: list[int]) -> None:

@@ -9,6 +9,7 @@ from typing import Self
 import numpy as np
 
 from elmvar.data.sample import SampledRows
+from elmvar.data.sources import Chunk
 from elmvar.linalg.backend import Array
 from elmvar.linalg.hashing import row_hashes
 from elmvar.validation.splitter import N_FOLDS, Splitter
@@ -23,10 +24,8 @@ class GivenFolds(Splitter):
     as those for time series, are followed to the letter by refits.
     """
 
-    def __init__(
-        self, name: str, splits: Iterable[tuple[Array, Array]], X: Array, groups: Array | None
-    ) -> None:
-        n = len(X)
+    def __init__(self, name: str, splits: Iterable[tuple[Array, Array]], rows: Chunk) -> None:
+        n = len(rows)
         labels, tests, whole = np.full(n, -1), np.zeros(n), True
         self._latest: deque[tuple[Array, Array]] = deque(maxlen=_MOST_REFITS)
         for index, (train, test) in enumerate(islice(splits, n)):
@@ -43,8 +42,10 @@ class GivenFolds(Splitter):
         if not self._latest:
             raise ValueError("cv gave no splits. If it is a generator, it may have been used up.")
         self.by, self.refits = f" by {name}", not (whole and np.all(tests == 1))
-        self._keys, first = np.unique(_keys(X, groups), return_index=True)
-        self._folds = np.unique(labels, return_inverse=True)[1][first] % N_FOLDS
+        # Copies of a row take the fold of the first one that has any weight.
+        order = np.arange(n) if rows.weight is None else np.argsort(rows.weight == 0, kind="stable")
+        self._keys, first = np.unique(_keys(rows.X, rows.groups)[order], return_index=True)
+        self._folds = np.unique(labels, return_inverse=True)[1][order[first]] % N_FOLDS
 
     @property
     def method(self) -> str:
