@@ -50,7 +50,9 @@ def test_a_map_is_close_and_calibrated(mapped):
 def test_bands_widen_away_from_the_samples(mapped):
     fitted, sampled, between, _ = mapped
     hole = np.array([[0.7, 0.7, 0.5], [1e9, 0, 0.5], [np.nan, 0.5, 0.5]])
-    assert band(fitted, sampled).mean() < band(fitted, between).mean() < band(fitted, hole).min() / 2
+    assert (
+        band(fitted, sampled).mean() < band(fitted, between).mean() < band(fitted, hole).min() / 2
+    )
     found = fitted.predict_distribution(hole)
     assert found.extrapolating.all() and np.abs(found.mean).max() < 4
 
@@ -70,7 +72,10 @@ def test_it_survives_saving(mapped, tmp_path):
 
 def test_clusters_do_not_flatter_the_held_out_error():
     rng = np.random.default_rng(1)
-    X, cells = rng.random((20, 2)).repeat(8, 0) + rng.normal(0, 0.01, (160, 2)), rng.random((500, 2))
+    X, cells = (
+        rng.random((20, 2)).repeat(8, 0) + rng.normal(0, 0.01, (160, 2)),
+        rng.random((500, 2)),
+    )
     fitted = model().fit(X, rng.normal(field(X), 0.1))
     held_out = fitted.summary_["targets"][0]["held_out"]["rmse"]
     assert 0.7 < held_out / rmse(fitted.predict(cells), rng.normal(field(cells), 0.1)) < 1.5
@@ -104,7 +109,9 @@ def test_a_new_station_borrows_from_the_same_day():
     station, day = np.indices((25, 12)).reshape(2, -1)
     places, weather = rng.random((25, 2))[station], rng.normal(0, 1, (2, 12))[:, day]
     y = weather[0] + 2 * weather[1] * places[:, 0] + rng.normal(0, 0.1, len(day))
-    X = pl.DataFrame({"x": places[:, 0], "y": places[:, 1], "date": np.datetime64("2024-01-01") + day})
+    X = pl.DataFrame(
+        {"x": places[:, 0], "y": places[:, 1], "date": np.datetime64("2024-01-01") + day}
+    )
     fitted = model(coordinates=("x", "y")).fit(X.filter(station < 20), y[station < 20])
     assert rmse(fitted.predict(X.filter(station >= 20)), y[station >= 20]) < 0.2 * y.std()
 
@@ -132,7 +139,9 @@ def test_rows_beyond_the_sample_are_sites_too(monkeypatch):
     ],
 )
 def test_bad_settings_are_named(settings, message):
-    X = pl.DataFrame({"x": [1, 2, 3, 4], "y": [1, 200, 3, 5], "soil": list("abab"), "flat": 0, "level": 1})
+    X = pl.DataFrame(
+        {"x": [1, 2, 3, 4], "y": [1, 200, 3, 5], "soil": list("abab"), "flat": 0, "level": 1}
+    )
     with pytest.raises(ValueError, match=message):
         model(**settings).fit(X, [1, 2, 4, 3])
 

@@ -35,7 +35,9 @@ def test_a_trend_and_a_season_are_carried_on(tmp_path):
     total = fitted.predict_total(X[270:280])
     assert total.std[0] ** 2 > 2 * np.sum(found.std[10:20] ** 2)
     fitted.save(tmp_path / "series.elm")
-    assert_array_equal(elmvar.load(tmp_path / "series.elm").predict_total(X[270:280]).std, total.std)
+    assert_array_equal(
+        elmvar.load(tmp_path / "series.elm").predict_total(X[270:280]).std, total.std
+    )
 
 
 def test_the_last_weeks_weather_is_not_carried_on():
@@ -50,7 +52,9 @@ def test_a_season_is_found_in_numbers_that_are_no_dates():
     steps = np.arange(144)
     truth = np.exp(0.01 * steps + 0.2 * np.sin(2 * np.pi * steps / 12) + 0.1 * (steps % 12 == 11))
     y = truth * np.random.default_rng(2).lognormal(0, 0.02, 144)
-    assert_allclose(model(0).fit(steps[:120, None], y[:120]).predict(steps[120:, None]), truth[120:], 0.08)
+    assert_allclose(
+        model(0).fit(steps[:120, None], y[:120]).predict(steps[120:, None]), truth[120:], 0.08
+    )
 
 
 @pytest.mark.parametrize("coordinates", [None, ("east", "north")])
@@ -58,9 +62,11 @@ def test_each_station_keeps_its_own_level(coordinates):
     rng = np.random.default_rng(3)
     station, day = np.indices((6, 60)).reshape(2, -1)
     truth = rng.normal(0, 2, 6)[station] + (station == 0) * day / 10
-    columns = dict(zip(coordinates, rng.random((2, 6))[:, station], strict=True)) if coordinates else {
-        "station": np.array(list("abcdef"))[station]
-    }
+    columns = (
+        dict(zip(coordinates, rng.random((2, 6))[:, station], strict=True))
+        if coordinates
+        else {"station": np.array(list("abcdef"))[station]}
+    )
     X, past = pl.DataFrame({"date": START + day, **columns}), day < 55
     fitted = model(coordinates=coordinates).fit(X.filter(past), rng.normal(truth, 0.2)[past])
     assert fitted.summary_["targets"][0]["chosen"]["forecast"]["series"] == 6

@@ -11,10 +11,10 @@ import numpy as np
 
 from elmvar.checks import check_choice, check_count
 from elmvar.data.layout import Layout
-from elmvar.linalg.backend import Array
+from elmvar.linalg.backend import Array, column_dots
 from elmvar.linalg.memory import require_memory
 from elmvar.prediction import KINDS, Kind
-from elmvar.uncertainty.draws import draw_scores, row_keys
+from elmvar.uncertainty.draws import copula_noise, draw_scores, row_keys
 from elmvar.uncertainty.moments import Ensemble, Loadings
 from elmvar.uncertainty.predictive import Predictive
 from elmvar.uncertainty.totals import UnitLoadings
@@ -102,8 +102,13 @@ def draws(model: Predictor, pieces: list[Array], n_draws: int, kind: Kind, seed:
                 np.vstack([loadings.model, loadings.bias]),
                 np.random.default_rng([seed, index]),
             )
+            noise = loadings.moments.noise
+            if kind == "prediction" and ensemble.outcome.extent:  # format 1 keeps its draws
+                units = UnitLoadings.of(loadings, ensemble.outcome, 1)
+                shared = sum(column_dots(p, p) for p in (units.sampling, units.weight, units.bias))
+                noise = np.where(shared > 0, copula_noise(target, root, np.asarray(shared)), noise)
             for first in range(0, n_draws, _DRAWS_AT_ONCE):
                 out = values[first : first + _DRAWS_AT_ONCE, rows, index]
-                scores = draw_scores(root, loadings.moments, keys[rows], len(out), kind, rng)
+                scores = draw_scores(root, noise, keys[rows], len(out), kind, rng)
                 out[:] = target.value_at(scores, kind)
     return values[..., 0] if model._layout.flat else values

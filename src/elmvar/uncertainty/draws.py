@@ -5,21 +5,34 @@ from scipy.special import ndtri
 
 from elmvar.linalg.backend import Array, column_dots
 from elmvar.linalg.hashing import mix, row_hashes
-from elmvar.uncertainty.moments import Moments, ratio
-from elmvar.uncertainty.predictive import Kind
+from elmvar.uncertainty.moments import ratio
+from elmvar.uncertainty.predictive import Kind, Predictive
+
+_NODES = 16
 
 
 def draw_scores(
-    root: Array, moments: Moments, keys: Array, count: int, kind: Kind, rng: np.random.Generator
+    root: Array, noise: Array, keys: Array, count: int, kind: Kind, rng: np.random.Generator
 ) -> Array:
     """The next ``count`` draws' standard normal scores, (count, n)."""
     normal = rng.normal(size=(count, len(root) + 1))
     errors, variance = normal[:, :-1] @ root, column_dots(root, root)
     if kind == "prediction":
         draw_keys = normal[:, -1:].copy().view(np.uint64)
-        errors += np.sqrt(moments.noise) * _keyed_normal(mix(draw_keys) ^ keys)
-        variance = variance + moments.noise
+        errors += np.sqrt(noise) * _keyed_normal(mix(draw_keys) ^ keys)
+        variance = variance + noise
     return ratio(errors, np.sqrt(variance))
+
+
+def copula_noise(target: Predictive, root: Array, shared: Array) -> Array:
+    """The noise beside ``root`` with which draws share the variance ``shared``, in y's units.
+
+    To first order a draw is its normal score times c = E[score · value], and under a skewed shape
+    c² is well below the variance. The scores must then be that much more alike.
+    """
+    scores, weights = np.polynomial.hermite_e.hermegauss(_NODES)
+    slope = (scores * weights / weights.sum()) @ target.value_at(scores[:, None], "prediction")
+    return np.asarray(column_dots(root, root) * np.maximum(ratio(slope**2, shared) - 1, 0))
 
 
 def row_keys(pieces: list[Array]) -> Array:
