@@ -4,12 +4,11 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
-from scipy.linalg import lapack
 
 from elmvar.data.sources import Chunk, Source
 from elmvar.data.survey import Survey
 from elmvar.linalg.backend import Array, zeros
-from elmvar.linalg.factors import Gram, Triangle
+from elmvar.linalg.factors import Triangle
 from elmvar.linalg.layer import Basis, Layer, with_ones
 from elmvar.linalg.memory import block_rows, require_memory
 from elmvar.linalg.quadratic import SINGLE_PRECISION_TOLERANCE, QuadraticForm, TriangularForm
@@ -21,13 +20,11 @@ from elmvar.linalg.ridge import (
     penalty_path,
     solve,
 )
-from elmvar.linalg.workers import ordered_map
 from elmvar.models.classic import ClassicEnsemble, ClassicHistory, SamplingVariance
+from elmvar.models.classic_factors import CACHED_ROWS, factorise
 from elmvar.uncertainty.distribution import Outcome
 from elmvar.uncertainty.variance import FORMS, Form, VarianceSums, jackknifed, spans, variance_sums
 
-_EPS = float(np.finfo(float).eps)
-CACHED_ROWS = 4096  # a member's hidden layer stays in cache at this height
 _EIGEN_ROWS = 3  # with fewer rows than this per row of C, its eigenpairs would be most of the fit
 
 
@@ -68,8 +65,7 @@ def fit_classic(
     source: Source, survey: Survey, layers: Sequence[Layer], plan: ClassicPlan
 ) -> list[ClassicResult]:
     """Fit every target on the same hidden layers."""
-    factors, spectra = _factorise(source, survey, layers, plan)
-    triangles = list(ordered_map(_as_triangle, factors, source.workers))
+    triangles, spectra = factorise(source, survey, layers, min(plan.alphas), plan.tolerance)
     ranges = np.array([survey.lowest, survey.highest])[:, : survey.n_inputs]
     results = []
     for target in range(len(survey.target_means)):
@@ -98,75 +94,8 @@ def for_target(factor: Triangle, target: int) -> Triangle:
     return Triangle(factor.matrix[:, [*range(size), size + target]], size)
 
 
-def _as_triangle(factor: Gram | Triangle) -> Triangle:
-    """A Gram matrix's root, by a pivoted Cholesky factorisation that stops at rounding error."""
-    if isinstance(factor, Triangle):
-        return factor
-    matrix = factor.matrix[0]
-    sizes = np.sqrt(matrix.diagonal()) + np.finfo(float).tiny ** 0.25
-    packed, pivots, rank, _ = lapack.dpstrf(matrix / sizes / sizes[:, None], tol=_EPS)
-    return Triangle(np.triu(packed[:rank])[:, np.argsort(pivots)] * sizes, factor.n_neurons)
-
-
 def _usable(spectrum: Spectrum, alpha: float, plan: ClassicPlan) -> Spectrum:
     return spectrum if alpha else spectrum.truncated(plan.rcond)
-
-
-def _factorise(
-    source: Source, survey: Survey, layers: Sequence[Layer], plan: ClassicPlan
-) -> tuple[list[Gram | Triangle], list[Spectrum]]:
-    """Each member's factor and spectrum, by the cheapest route that the conditioning allows."""
-    rows = block_rows(layers[0].n_neurons, CACHED_ROWS)
-
-    def run(kind: type[Gram | Triangle]) -> tuple[list[Gram | Triangle], list[Spectrum]]:
-        factors = source.reduce("Fitting", summarise_factors, (kind, layers), rows)
-        return factors, list(ordered_map(lambda f: f.spectrum(), factors, source.workers))
-
-    if plan.tolerance and _gram_looks_accurate(survey, layers[0], plan):
-        factors, spectra = run(Gram)
-        if all(map(_gram_was_accurate, layers, factors, spectra, [plan] * len(layers))):
-            return factors, spectra
-    return run(Triangle)
-
-
-def summarise_factors(
-    state: tuple[type[Gram | Triangle], Sequence[Basis]], block: Chunk
-) -> list[Gram | Triangle]:
-    kind, layers = state
-    inputs = with_ones(block.X)
-    return [kind.of(layer, inputs, block.y.T) for layer in layers]
-
-
-def _gram_error(plan: ClassicPlan) -> float:
-    """The relative rounding error that the Gram route may bring."""
-    return min(plan.tolerance, 1e-3) / 50
-
-
-def _gram_looks_accurate(survey: Survey, layer: Layer, plan: ClassicPlan) -> bool:
-    """A forecast from the sample, to save a wasted pass."""
-    if survey.sample.complete and survey.n_rows <= survey.sample.capacity:
-        return False  # so few rows that QR costs no more than this test
-    hidden = layer.hidden(with_ones(survey.sample.table))
-    growth, allowed = survey.n_rows / hidden.shape[1], _gram_error(plan) / (3 * _EPS)
-    if growth * np.vdot(hidden, hidden) <= allowed * min(plan.alphas):
-        return True  # the penalty suffices, whatever the spectrum
-    energy = growth * np.linalg.eigvalsh(hidden @ hidden.T)
-    return bool(energy[-1] <= allowed * (energy[0] + min(plan.alphas)))
-
-
-def _gram_was_accurate(
-    layer: Layer, gram: Gram | Triangle, spectrum: Spectrum, plan: ClassicPlan
-) -> bool:
-    """Whether both the solution and its residual sum stand clear of the rounding error."""
-    alpha, largest, allowed = min(plan.alphas), spectrum.energy.max(), _gram_error(plan)
-    if not _EPS * largest < allowed * (spectrum.energy.min() + alpha):
-        return False
-    for target in range(spectrum.moments.shape[-1]):
-        weights = solve(layer, spectrum, alpha, target).output_weights[0]
-        cancelled = np.abs(weights) @ np.sqrt(np.diag(gram.matrix[0])[: len(weights)])
-        if _EPS * cancelled**2 > allowed * gram.residual_sum(weights, target):
-            return False
-    return True
 
 
 def _choose_alpha(
@@ -244,7 +173,9 @@ def with_variance(
         known = QuadraticForm(noise * members[0].shrinkage[0], np.eye(members[0].rank))
         if measurable:
             variance = SamplingVariance(plan.form, known, (known.values,), (), noise, 0.0)
-        return ClassicEnsemble(members, variance, ranges[0], ranges[1], Outcome.gaussian(n), history)
+        return ClassicEnsemble(
+            members, variance, ranges[0], ranges[1], Outcome.gaussian(n), history
+        )
     if measurable:
         sums = summed(plan.form, noise)
         variance = _variance_from(sums, members, plan, n, noise)

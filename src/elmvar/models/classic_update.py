@@ -2,7 +2,6 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
 
@@ -10,18 +9,16 @@ from elmvar.data.sources import Source
 from elmvar.data.survey import Survey
 from elmvar.linalg.backend import Array
 from elmvar.linalg.factors import Triangle
-from elmvar.linalg.memory import block_rows
 from elmvar.linalg.quadratic import QuadraticForm, RowSum, TriangularForm
 from elmvar.linalg.ridge import Member
 from elmvar.linalg.workers import ordered_map
 from elmvar.models.classic import ClassicEnsemble
+from elmvar.models.classic_factors import summed
 from elmvar.models.classic_fit import (
-    CACHED_ROWS,
     ClassicPlan,
     ClassicResult,
     for_target,
     solve_members,
-    summarise_factors,
     with_variance,
 )
 from elmvar.uncertainty.variance import FORMS, Form, VarianceSums, spans
@@ -54,8 +51,7 @@ def update_classic(
     """Every target's ensemble after the surveyed rows."""
     first = fitted[0].ensemble
     layers, inputs = [member.layer for member in first.members], slice(survey.n_inputs)
-    rows = block_rows(layers[0].n_neurons, CACHED_ROWS)
-    added: list[Any] = source.reduce("Fitting", summarise_factors, (Triangle, layers), rows)
+    added = summed(source, Triangle, layers)
     lowest = np.minimum(first.lowest, survey.lowest[inputs])
     ranges = np.array([lowest, np.maximum(first.highest, survey.highest[inputs])])
     results = []
