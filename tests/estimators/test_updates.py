@@ -219,3 +219,33 @@ def test_recalibration_follows_a_drift(model, gain, noise, tmp_path):
         assert 0.85 < np.std((y_new - mean) / std) < 1.15
         variance = own.predict_distribution(X_new[:9]).model_variance
         np.testing.assert_allclose(np.diag(own.predict_covariance(X_new[:9])), variance, rtol=1e-3)
+
+
+@pytest.mark.filterwarnings("ignore::UserWarning")
+@pytest.mark.parametrize("method", ["partial_fit", "recalibrate"])
+def test_only_the_users_bounds_outlast_rows_that_break_them(method):
+    rng, X = np.random.default_rng(17), wavy(600, 17)[0]
+    counts = rng.poisson(X[:, 0])
+    model = ELMRegressor(4, 20, random_state=0).fit(X[:300], counts[:300])
+    assert model.predict_distribution(X).interval(0.9)[0].min() == 0
+    lower = (
+        getattr(model, method)(X[300:], counts[300:] - 2.5).predict_distribution(X).interval()[0]
+    )
+    assert lower.min() < -1 and (lower % 1).any()
+    with pytest.raises(ValueError, match="outside the model's bounds"):
+        getattr(model.set_params(bounds=(0, None)), method)(X, counts - 2.5)
+
+
+@pytest.mark.filterwarnings("ignore::UserWarning")
+@pytest.mark.parametrize(
+    ("name", "method"),
+    [("stairs", "partial_fit"), ("stairs", "recalibrate"), ("S3", "recalibrate")],
+)
+def test_format_1_models_follow_new_rows(name, method, tmp_path):
+    rng = np.random.default_rng(18)
+    a, b = rng.random((2, 3000))
+    X, y = pl.DataFrame({"a": a, "b": b}), np.floor(3 * a) + (b > 0.5) + rng.normal(0, 0.3, 3000)
+    model = elmvar.load(SAVED / f"v1-whole-{name}.elm")
+    assert held(model, X, y) < 0.8
+    getattr(model, method)(X[:1000], y[:1000]).save(tmp_path / "model.elm")
+    assert 0.86 < held(elmvar.load(tmp_path / "model.elm"), X[1000:], y[1000:]) < 0.95

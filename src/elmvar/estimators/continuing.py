@@ -81,7 +81,7 @@ class Continuable(Recalibratable):
             ):
                 unit = self._weight_unit(old, seen)
                 rows = NewRows.of(
-                    source, self._sampled(seen, index), unit, index, bool(self.robust)
+                    source, seen, self._sampled(seen, index), unit, index, bool(self.robust)
                 )
                 new, before = update_regressor(old, rows, self._tested_by_row())
                 ensembles.append(replace(new, weight_unit=unit))

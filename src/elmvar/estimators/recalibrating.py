@@ -67,20 +67,22 @@ class Recalibratable(Estimator, Updatable):
     def _survey_more(self, given: Batch) -> tuple[Source, Survey]:
         source, seen = super()._survey_more(given)
         ranges = np.array([seen.lowest, seen.highest])[:, seen.n_inputs :].T
-        for name, ensemble, (least, most) in zip(
-            self.target_names_, self._ensembles, ranges, strict=True
-        ):
-            outcome = ensemble.outcome
-            low, high = outcome.lower, outcome.upper
-            limits = -np.inf if low is None else low, np.inf if high is None else high
-            if outcome.log and least <= 0:
+        each = zip(
+            self.target_names_, self._ensembles, ranges, self._bounds(len(ranges)), strict=True
+        )
+        for name, ensemble, (least, most), (low, high) in each:
+            if ensemble.outcome.log and least <= 0:
                 raise ValueError(
                     f"The model fits the log of {name!r}, which now goes down to {least:g}. "
                     "Correct those rows, or fit again on all the rows."
                 )
-            if not np.array_equal(np.clip([least, most], *limits), [least, most]):
+            if (low is not None and least < low) or (high is not None and most > high):
                 raise ValueError(
-                    f"Target {name!r} runs from {least:g} to {most:g}, outside the model's bounds "
-                    f"{low, high}. Correct those rows, or fit again."
+                    f"Target {name!r} runs from {least:g} to {most:g}, outside the model's "
+                    f"bounds={low, high}. Correct those rows, or fit again."
                 )
         return source, seen
+
+    def _bounds(self, n_targets: int) -> list[tuple[float | None, float | None]]:
+        """The limits that the user set on each target."""
+        return [(None, None)] * n_targets

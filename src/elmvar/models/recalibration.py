@@ -4,7 +4,7 @@ from dataclasses import dataclass, fields, replace
 from typing import Any
 
 import numpy as np
-from scipy.special import log_ndtr, ndtri, ndtri_exp
+from scipy.special import log_ndtr, ndtr, ndtri, ndtri_exp
 
 from elmvar.data.sample import SampledRows
 from elmvar.linalg.backend import Array
@@ -15,7 +15,7 @@ from elmvar.models.calibration import _inflation
 from elmvar.models.classic import ClassicEnsemble
 from elmvar.models.exact import ExactEnsemble
 from elmvar.models.measurements import _known_variance
-from elmvar.uncertainty.distribution import Outcome
+from elmvar.uncertainty.distribution import ANCHORS, Outcome
 from elmvar.uncertainty.moments import Moments
 from elmvar.uncertainty.predictive import Predictive
 from elmvar.uncertainty.recalibration import KEPT_ERRORS, Bias, TrackRecord, score_warp, warped
@@ -84,6 +84,11 @@ class Trial:
         shape = self.predictive.law("prediction")[2]
         return shape.score_at(self.standardised() / factor**0.5)
 
+    def pinball_loss(self) -> float:
+        quantiles = self.predictive.value_at(ANCHORS[:, None], "prediction")
+        errors = self.rows.y - quantiles
+        return float(self.rows.mean(errors * (ndtr(ANCHORS)[:, None] - (errors < 0))).sum())
+
     def describe(self) -> dict[str, Any]:
         """For ``summary_``."""
         rows, predictive = self.rows, self.predictive
@@ -107,8 +112,9 @@ def recalibrate(ensemble: Any, rows: SampledRows, limit: float) -> tuple[Any, Tr
 
     Errors beyond ``limit`` robust standard deviations do not count in the variances.
     """
-    trial = before = Trial.of(ensemble, rows)
-    n = rows.effective_n
+    before, n = Trial.of(ensemble, rows), rows.effective_n
+    ensemble = with_support(ensemble, rows.y)
+    trial = Trial.of(ensemble, rows)
     if not isinstance(ensemble, ExactEnsemble):  # whose mean must still pass through its runs
         bias = Bias.of(trial.moments.centre, trial.errors, trial.variance, rows.weight, n)
         ensemble = _unbiased(ensemble, bias)
@@ -117,10 +123,38 @@ def recalibrate(ensemble: Any, rows: SampledRows, limit: float) -> tuple[Any, Tr
     ensemble = _inflated(ensemble, trial.excess(limit * typical))
     trial = Trial.of(ensemble, rows)
     outcome = warped(ensemble.outcome, score_warp(trial.scores(), rows.weight, n), n)
-    ensemble = replace(ensemble, outcome=_with_bound_masses(outcome, trial))
-    return replace(ensemble, track=None) if isinstance(
-        ensemble, BlendedEnsemble
-    ) else ensemble, before
+    trial = replace(trial, outcome=_with_bound_masses(outcome, trial))
+    ensemble = replace(ensemble, outcome=trial.outcome)
+    if isinstance(ensemble, BlendedEnsemble):
+        # The rows' own shapes of errors stay only if they still help.
+        plain = replace(trial, moments=replace(trial.moments, shape=np.zeros((0, 0))))
+        helps = trial.pinball_loss() < plain.pinball_loss()
+        ensemble = replace(ensemble, track=None, row_shape=ensemble.row_shape if helps else None)
+    return ensemble, before
+
+
+def with_support(ensemble: Any, y: Array) -> Any:
+    """The model, without any limit or step that it took from its targets and that ``y`` breaks."""
+
+    def widened(outcome: Outcome) -> Outcome:
+        if outcome.lower is not None and y.min() < outcome.lower:
+            outcome = replace(outcome, lower=None, lower_mass=None)
+        if outcome.upper is not None and y.max() > outcome.upper:
+            outcome = replace(outcome, upper=None, upper_mass=None)
+        steps = y / (outcome.step or 1)
+        if not np.allclose(steps, np.round(steps), rtol=0, atol=1e-6):
+            outcome = replace(outcome, step=0.0, whole=False)
+        if outcome.extent is None:
+            return outcome
+        both = np.append(y, outcome.extent)
+        return replace(outcome, extent=(float(both.min()), float(both.max())))
+
+    old, ensemble = ensemble.outcome, replace(ensemble, outcome=widened(ensemble.outcome))
+    if not isinstance(ensemble, BlendedEnsemble):
+        return ensemble
+    same = (old.lower, old.upper) == (ensemble.outcome.lower, ensemble.outcome.upper)
+    track = ensemble.track and replace(ensemble.track, outcome=widened(ensemble.track.outcome))
+    return replace(ensemble, track=track, row_shape=ensemble.row_shape if same else None)
 
 
 def tracking(

@@ -6,6 +6,7 @@ import numpy as np
 
 from elmvar.data.sample import Population, SampledRows
 from elmvar.data.sources import Chunk, LocalSource, Source
+from elmvar.data.survey import Survey
 from elmvar.linalg.backend import Array, beside, to_host
 from elmvar.linalg.hashing import mix, random_signs
 from elmvar.linalg.memory import block_rows
@@ -16,7 +17,7 @@ from elmvar.linalg.workers import ordered_map
 from elmvar.models.blend import BlendedEnsemble
 from elmvar.models.measurements import as_expected
 from elmvar.models.outliers import OUTLIER_LIMIT
-from elmvar.models.recalibration import Trial, tracking
+from elmvar.models.recalibration import Trial, tracking, with_support
 from elmvar.models.sampling_variance import Probes, sketch_members
 from elmvar.models.training import pass_rows
 from elmvar.terms.frontier import Frontier, with_landmarks, with_later_values
@@ -38,10 +39,12 @@ class NewRows:
     population: Population
     target: int
     robust: bool
+    extent: Array  # the least and the greatest of all their targets
 
     @staticmethod
     def of(
         source: Source,
+        survey: Survey,
         sampled: tuple[SampledRows, Population],
         unit: float,
         target: int,
@@ -50,7 +53,9 @@ class NewRows:
         rows, population = sampled
         factor = population.unit / unit
         rows = replace(rows, weight=factor * rows.weight, held=factor * rows.held)
-        return NewRows(source, rows, replace(population, unit=unit, complete=False), target, robust)
+        extent = np.array([survey.lowest, survey.highest])[:, survey.n_inputs + target]
+        population = replace(population, unit=unit, complete=False)
+        return NewRows(source, rows, population, target, robust, extent)
 
     def sampled(self) -> Chunk:
         rows = self.rows
@@ -74,6 +79,7 @@ def update_regressor(
 ) -> tuple[BlendedEnsemble, Trial]:
     """The model after the new rows, and how it did on them before it learnt them."""
     before = Trial.of(ensemble, new.rows)
+    ensemble = with_support(ensemble, np.append(new.rows.y, new.extent))
     fair = before.take(~before.moments.extrapolating)
     elsewhere = 2 * len(fair.rows) < len(new.rows)
     if elsewhere and len(new.rows) > 1:

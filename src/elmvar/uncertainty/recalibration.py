@@ -62,7 +62,10 @@ def score_warp(scores: Array, weight: Array, effective_n: float) -> ErrorShape:
 
     Where a tail has few rows, the scores are taken to have the right shape and the wrong scale.
     """
-    observed, assumed = observed_shape(scores, weight, effective_n), student_shape(effective_n - 1)
+    observed, assumed = (
+        observed_shape(scores, weight, effective_n, heavy=False),
+        student_shape(effective_n - 1),
+    )
     scale = np.average(np.abs(scores), weights=weight) / _MEAN_ABSOLUTE
     in_tail = effective_n * ndtr(-np.abs(observed.scores))
     trust = in_tail / (in_tail + _PRIOR_TAIL_ROWS)
