@@ -2,6 +2,7 @@
 
 import copy
 import pickle
+import warnings
 from pathlib import Path
 
 import numpy as np
@@ -44,6 +45,11 @@ def rmse(model, X, truth):
     return np.sqrt(np.mean((model.predict(X) - truth) ** 2))
 
 
+@pytest.fixture
+def unwarned():
+    warnings.simplefilter("ignore", UserWarning)
+
+
 @pytest.fixture(scope="module")
 def fitted():
     return ELMRegressor(random_state=0).fit(*wavy(300, 0)[:2])
@@ -54,7 +60,7 @@ def model(fitted):
     return copy.deepcopy(fitted)
 
 
-@pytest.mark.filterwarnings("ignore:The chosen variance")
+@pytest.mark.usefixtures("unwarned")
 @pytest.mark.parametrize("cuts", [[60, 61, 200], [1, 5, 12, 40]])
 @pytest.mark.parametrize("alpha", [0, 0.1])
 @pytest.mark.parametrize("form", ["homoskedastic", "pooled-homoskedastic", "bias-reduced"])
@@ -221,7 +227,7 @@ def test_recalibration_follows_a_drift(model, gain, noise, tmp_path):
         np.testing.assert_allclose(np.diag(own.predict_covariance(X_new[:9])), variance, rtol=1e-3)
 
 
-@pytest.mark.filterwarnings("ignore::UserWarning")
+@pytest.mark.usefixtures("unwarned")
 @pytest.mark.parametrize("method", ["partial_fit", "recalibrate"])
 def test_only_the_users_bounds_outlast_rows_that_break_them(method):
     rng, X = np.random.default_rng(17), wavy(600, 17)[0]
@@ -236,7 +242,7 @@ def test_only_the_users_bounds_outlast_rows_that_break_them(method):
         getattr(model.set_params(bounds=(0, None)), method)(X, counts - 2.5)
 
 
-@pytest.mark.filterwarnings("ignore::UserWarning")
+@pytest.mark.usefixtures("unwarned")
 @pytest.mark.parametrize(
     ("name", "method"),
     [("stairs", "partial_fit"), ("stairs", "recalibrate"), ("S3", "recalibrate")],
