@@ -7,7 +7,7 @@ import polars as pl
 import pytest
 
 from elmvar.io.fingerprint import Fingerprint
-from elmvar.io.matching import open_for_update
+from elmvar.io.matching import open_for_model, open_for_update
 from elmvar.io.notes import TableNotes
 from elmvar.io.options import ReadOptions
 from elmvar.io.roles import Roles
@@ -129,3 +129,9 @@ def test_more_training_rows_get_the_models_names_and_readings(trained, save):
     assert batch.X.columns == list(trained.plan.inputs)
     assert batch.X.rows() == [(1234, "Lehm", datetime(2025, 4, 3), "02", False)]
     assert (batch.y.name, *batch.y, *batch.censored, *batch.weight) == ("y", 2.5, -1, 3)
+
+
+def test_a_code_for_gaps_in_a_later_file_is_told(understand, save):
+    columns, path = understand("x,y\n1.5,1\n2.5,2\n").columns(), save("x,y\n2,1\n3,-9999\n4,2\n")
+    with open_for_model(path, columns, ReadOptions(), targets=()) as data:
+        assert "-9999 in 'y'" in data.remarks[0]

@@ -151,7 +151,10 @@ def _read_targets(y: Any, duration_unit: DurationUnit = "h") -> tuple[Array, tup
     try:
         targets, _ = encode(table, [NUMBER] * count, (), duration_unit)
     except ValueError:
-        raise ValueError("y must hold numbers: elmvar does regression, not classes.") from None
+        raise ValueError(
+            "y must hold numbers. For classes, use ELMClassifier. For a value beyond a detection "
+            "limit, such as '<2', give the limit as y and mark the row with censored=."
+        ) from None
     return targets[:, 0] if flat else targets, names
 
 

@@ -20,7 +20,7 @@ from elmvar.io.notes import Reading, TableNotes
 from elmvar.io.options import ReadOptions
 from elmvar.io.planning import Plan, plan_other_roles
 from elmvar.io.readings import ColumnReader
-from elmvar.io.remarks import remarks_on_cells
+from elmvar.io.remarks import remarks_on_cells, remarks_on_codes
 from elmvar.io.roles import Roles
 from elmvar.io.sniffing import Conventions, column_kind
 from elmvar.io.summaries import TotalCheck
@@ -181,6 +181,8 @@ class MatchedTable(Matching):
         for chunk in table.chunks():
             typed = self._typed(chunk)
             self._kept.append(table.spool.keep(typed))
+            if not done:
+                self.remarks += remarks_on_codes(typed)
             for name, check in totals.items():
                 check.add(chunk, typed[name])
             done += chunk.cells.height

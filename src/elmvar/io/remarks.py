@@ -2,10 +2,15 @@
 
 from collections.abc import Iterator
 
+import polars as pl
+
 from elmvar.data.kinds import CLOCK
+from elmvar.data.suspects import missing_codes
 from elmvar.io.evidence import Evidence
-from elmvar.io.names import count, quote
+from elmvar.io.names import count, listing, quote
 from elmvar.io.notes import Reading
+
+_MOST_CODES = 5
 
 
 def remarks_on_cells(
@@ -30,6 +35,19 @@ def remarks_on_cells(
         if seen.calendar.named_months.may_be_days:
             yield f"In {name}, a cell such as Jan-15 is read as January 2015."
         yield from _on_zones(name, sorted(seen.calendar.zones), reading.zone, trained_zone)
+
+
+def remarks_on_codes(typed: pl.DataFrame) -> Iterator[str]:
+    """In a later file, values such as -9999. The estimators warn of those in training rows."""
+    found: dict[float, list[str]] = {}
+    for column in typed.select(pl.col(pl.Float64)):
+        for code in missing_codes(column.to_numpy()):
+            found.setdefault(code, []).append(column.name)
+    for code, names in list(found.items())[:_MOST_CODES]:
+        yield (
+            f"The value {code:.7g} in {listing(names, 5)} lies apart from the others. If it marks "
+            f"a gap, add --missing={code:.7g}."
+        )
 
 
 def _on_zones(name: str, found: list[str], zone: str | None, trained: bool) -> Iterator[str]:
