@@ -80,3 +80,11 @@ def test_numbers_are_ids_only_where_they_hide_copies(rng):
     assert id_columns(numbered, y + numbered[:, 0], []) == []
     assert id_columns(numbered, 1.0 * (numbered[:, 0] > 147), []) == []
     assert id_columns(numbered, y + numbered[:, 0], [0]) == [0]
+
+
+@pytest.mark.parametrize("n_zones", [2, 40])
+def test_a_measurement_is_no_id_where_a_discrete_target_repeats(rng, n_zones):
+    x, zone = rng.normal(size=2000), rng.integers(n_zones, size=2000)
+    for X in (np.column_stack([x, zone]), np.column_stack([x.argsort().argsort(), zone])):
+        for y in (x > 0, rng.poisson(np.exp(x)), np.where(x > 1.7, 2, zone % 2)):
+            assert id_columns(X.astype(float), y.astype(float), [1]) == []

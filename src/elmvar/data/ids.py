@@ -8,7 +8,9 @@ from elmvar.linalg.backend import Array
 from elmvar.linalg.hashing import row_hashes
 
 _DISTINCT_SHARE = 0.9  # an ID may recur now and then, as when a sample is measured twice
-_AGREEMENT = 0.95  # of the rows that repeat another's inputs, so many must repeat its target too
+_FEWEST_SITES = 20  # fewer distinct rows are a few categories, and no table that was copied
+_AGREEMENT = 0.98  # of the rows that repeat another's inputs, so many must repeat its target too
+_FEWEST_ORIGINALS = 12  # fewer kinds of row are categories that settle the target, not copies
 _BY_CHANCE = 0.7  # where two rows' targets agree more often than this, agreement shows nothing
 
 
@@ -36,8 +38,13 @@ def id_columns(X: Array, y: Array, text: Sequence[int]) -> list[int]:
 
 def _are_copies(X: Array, y: Array) -> bool:
     """Whether rows with the same inputs have the same target, more often than by chance."""
-    repeats, copies = (
-        len(X) - len(np.unique(row_hashes(table))) for table in (X, np.column_stack([X, y]))
+    sites = np.unique(row_hashes(X), return_inverse=True)[1]
+    _, first, counts = np.unique(
+        row_hashes(np.column_stack([X, y])), return_index=True, return_counts=True
     )
+    commonest = np.zeros(sites.max() + 1)  # at each site, the rows with its commonest target
+    np.maximum.at(commonest, sites[first], counts)
+    repeats, copies = len(X) - len(commonest), commonest.sum() - len(commonest)
     chance = np.sum((np.unique(y, return_counts=True)[1] / len(y)) ** 2)
-    return bool(copies >= _AGREEMENT * repeats > 0 and chance <= _BY_CHANCE)
+    enough = len(commonest) >= _FEWEST_SITES
+    return bool(enough and copies >= _AGREEMENT * repeats > 0 and chance <= _BY_CHANCE)
