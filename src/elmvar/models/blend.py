@@ -83,8 +83,8 @@ class BlendedEnsemble:
     def mean(self, X: Array) -> Array:
         units = self.preprocessor
         if self.outcome.log:  # the mean of a log-normal depends on its noise
-            centre, noise, _ = self.standardised_moments(X)
-            return self.outcome.mean(units.fitted(centre), units.scale**2 * noise)
+            centre, *variances = self.standardised_moments(X)
+            return self.outcome.mean(units.fitted(centre), *units.scale**2 * np.array(variances))
         host = to_host(X)
         features = self.scaling.apply(host)
         inputs = beside(features.inputs, X)
@@ -128,7 +128,7 @@ class BlendedEnsemble:
         return found.centre, self.noise_share * noise, variance
 
     def noise_variance(self, features: Features, found: EnsembleMoments) -> Array:
-        own = self.noise.variance(features.inputs, found)
+        own = self.noise.variance(features.inputs, found) * found.noise_factor
         return np.asarray(self.inflation * (own + features.gap_noise))
 
     def confidence_variance(

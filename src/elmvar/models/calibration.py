@@ -24,6 +24,7 @@ from elmvar.uncertainty.support import lattice_step, limits
 
 _GROSS = 2  # times the limit at which the fit clips an error
 _HANDFUL = 10  # rows, whose range says little of the target's
+_FIELD_VARIANCE = 2  # times the usual variance. More than that is ignorance, not scatter
 _MAX_LOG_RATIO = 5  # or one outlier would set every mean
 
 
@@ -82,7 +83,7 @@ def calibrate(
         errors, shares = errors.clip(-OUTLIER_LIMIT, OUTLIER_LIMIT), shares / shares.sum()
     inflation = _inflation(errors, found.variance, shares)
     errors /= inflation**0.5
-    outcome = _outcome(found, errors, shares, inflation, units.log)
+    outcome = _outcome(found, errors, shares, inflation, units.log, bool(settings.coordinates))
     outcome = _with_support(outcome, found, inflation, settings.bounds, extent)
     ensemble = replace(ensemble, inflation=inflation, outcome=outcome)
     plain = splitter.by_row and not ensemble.residual_terms and rows.y_std is None
@@ -113,7 +114,9 @@ def _without_false_noise(ensemble: BlendedEnsemble, found: HeldOut) -> BlendedEn
     return replace(ensemble, noise_share=share, outcome=outcome)
 
 
-def _outcome(found: HeldOut, errors: Array, shares: Array, inflation: float, log: bool) -> Outcome:
+def _outcome(
+    found: HeldOut, errors: Array, shares: Array, inflation: float, log: bool, kriged: bool
+) -> Outcome:
     """From standardised ``errors``, and each one's share of the weight."""
     effective_n, kept = found.rows.effective_n, shares > 0
     outcome = Outcome(
@@ -126,9 +129,10 @@ def _outcome(found: HeldOut, errors: Array, shares: Array, inflation: float, log
     if not log:
         return outcome
     outcome = replace(outcome, tail_shares=tail_shares(errors, shares, effective_n))
-    ratios = errors * np.sqrt(inflation * found.variance) - outcome.log_mean(
-        inflation * found.noise
-    )
+    if kriged:  # one smearing for all rows would raise the means at the samples too
+        outcome = replace(outcome, field_variance=_FIELD_VARIANCE * outcome.usual_variance)
+    scatter = outcome.scatter(inflation * found.noise, inflation * found.variance)
+    ratios = errors * np.sqrt(inflation * found.variance) - outcome.log_mean(scatter)
     smearing = np.log(shares @ np.exp(np.minimum(ratios, _MAX_LOG_RATIO)))
     return replace(outcome, smearing=float(smearing))
 

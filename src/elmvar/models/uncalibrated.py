@@ -85,7 +85,7 @@ def fit_uncalibrated(training: TrainingRows, settings: Settings) -> Uncalibrated
         settings.noise,
         rng,
     )
-    noise += data.features.gap_noise
+    noise = noise * held_out.noise_factor + data.features.gap_noise
 
     ensemble = BlendedEnsemble(
         data.preprocessor,

@@ -38,6 +38,8 @@ from elmvar.terms.forecast import Clock, Forecast, Stations
 from elmvar.terms.frontier import Frontier, Ramps
 from elmvar.terms.kernel import Kernel
 from elmvar.terms.levels import LevelModel, Levels
+from elmvar.terms.shifted_log import ShiftedLog
+from elmvar.terms.volatility import Volatility
 from elmvar.terms.neighbours import Neighbours
 from elmvar.uncertainty.distribution import ErrorShape, Outcome
 from elmvar.uncertainty.domain import ApplicabilityDomain
@@ -78,7 +80,7 @@ RECORDS: dict[str, tuple[type, str]] = {
     "outcome": (
         Outcome,
         "prediction_shape confidence_shape effective_n log smearing lower upper tail_shares "
-        "lower_mass upper_mass usual_variance whole step extent",
+        "lower_mass upper_mass usual_variance whole step extent field_variance",
     ),
     "row shape": (RowShape, "embedding networks offsets gains"),
     "shape": (ErrorShape, "scores errors"),
@@ -101,7 +103,9 @@ RECORDS: dict[str, tuple[type, str]] = {
     "track record": (TrackRecord, "outcome scores weight"),
     "frontier": (Frontier, "member freed"),
     "ramps": (Ramps, "columns starts ends"),
-    "field": (Field, "places sites values mean nugget reach drift"),
+    "field": (Field, "places sites values mean nugget reach drift warp volatility"),
+    "shifted log": (ShiftedLog, "least width most"),
+    "volatility": (Volatility, "points sizes weights count prior power"),
     "places": (Places, "columns lonlat date axes origin spread"),
     "sites": (Sites, "covariance points noise count speed"),
     "field covariance": (FieldCovariance, "metric components"),

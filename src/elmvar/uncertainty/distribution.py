@@ -65,6 +65,9 @@ class Outcome(HostOnly):
     whole: bool = False  # format 1's counts, which get a step of 1 in exceedances alone
     step: float = 0.0  # every value of a count or a score is a multiple of it
     extent: tuple[float, float] | None = None  # the least and the greatest target
+    field_variance: float = (
+        0.0  # so much model variance is a field's, and raises a mean as noise does
+    )
 
     @staticmethod
     def gaussian(effective_n: float) -> "Outcome":
@@ -80,9 +83,13 @@ class Outcome(HostOnly):
             return noise / 2
         return np.asarray(noise / 2 * np.interp(np.sqrt(noise), LOG_STDS, self.tail_shares))
 
-    def mean(self, centre: Array, noise: Array) -> Array:
+    def scatter(self, noise: Array, variance: Array) -> Array:
+        """The part of a new observation's ``variance`` that a log target's mean allows for."""
+        return np.asarray(noise + np.clip(variance - noise, 0, self.field_variance))
+
+    def mean(self, centre: Array, noise: Array, variance: Array) -> Array:
         """In the target's units."""
-        mean = self.to_units(self.true_centre(centre, noise))
+        mean = self.to_units(self.true_centre(centre, self.scatter(noise, variance)))
         if self.extent is None:
             return mean
         if self.log:  # an assumed tail must not take a mean above every value that was seen

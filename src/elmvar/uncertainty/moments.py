@@ -50,6 +50,7 @@ class Correction:
     variance: Array  # of the term's true value about that shift
     leverage: Array | float = 0.0  # more such variance, for each unit of noise
     outside: Array | bool = False  # the row is unlike those that the term learnt from
+    noise_factor: Array | float = 1.0  # how much noisier than usual the term finds it there
 
 
 class Ensemble(Protocol):

@@ -2,6 +2,8 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from functools import reduce
+from operator import mul
 
 import numpy as np
 
@@ -38,6 +40,10 @@ class EnsembleMoments:
     def corrected(self, correction: Correction) -> "EnsembleMoments":
         corrections = (*self.corrections, correction)
         return replace(self, centre=self.centre + correction.shift, corrections=corrections)
+
+    @property
+    def noise_factor(self) -> Array:
+        return np.asarray(reduce(mul, (c.noise_factor for c in self.corrections), 1.0))
 
     def residual_variance(self, noise: Array | float) -> Array:
         """Of the residual terms' true values, where the noise has that variance."""

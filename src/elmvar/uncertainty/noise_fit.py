@@ -49,7 +49,8 @@ class Errors:
         """(a, b) such that an error's variance is a · noise + b."""
         rest = confidence_variance(self.moments, np.zeros(1), spread_share) + self.novelty
         fixed, scaled = self.moments.residual_variance(0), self.moments.residual_variance(1)
-        return 1 + self.moments.leverage + scaled - fixed, rest + fixed + TINY
+        factor = self.moments.noise_factor * (1 + self.moments.leverage + scaled - fixed)
+        return factor, rest + fixed + TINY
 
     def loss(self, variance: Array) -> Array:
         """Laplace's negative log-likelihood, which a few large errors do not dominate."""

@@ -74,8 +74,8 @@ class Predictive:
     def values(self) -> tuple[Array, ...]:
         """The mean, the variance parts and the std of a `Prediction`, in the target's units."""
         moments, outcome = self.moments, self.outcome
-        mean = outcome.mean(moments.centre, moments.noise)
         parts = [moments.sampling, moments.weight, moments.bias, moments.noise]
+        mean = outcome.mean(moments.centre, moments.noise, np.sum(parts, axis=0))
         if outcome.log:
             # The model's parts by the delta method; the rest makes up the variance of exp(error).
             spread = outcome.log_mean(4 * moments.noise) - 2 * outcome.log_mean(moments.noise)
