@@ -18,7 +18,7 @@ def test_the_campaign(tmp_path, monkeypatch):
             continue
         for program, *arguments in map(shlex.split, code.splitlines()):
             assert program == "elmvar" and main(arguments) == 0
-    assert len(found["runs"]) == 68
+    assert len(found["runs"]) == 76
     assert found["indices"].total[2] < 0.01 < found["indices"].total[[0, 1, 3]].min()
     assert found["best"]["amplitude"] < 1.02 * (1 + 2 / 0.15) ** 0.5
     truth = (found["simulator"](found["made"]) > 4.5).mean()

@@ -46,6 +46,7 @@ def model():
     return fit(X, franke(X))
 
 
+@pytest.mark.filterwarnings("ignore:On held-out")
 @pytest.mark.parametrize(
     "function",
     [branin, lambda X: 1.0 * (X[:, 0] > 0.5), lambda X: np.sin(1e4 * X[:, 0]), lambda X: X[:, 0]],

@@ -118,9 +118,11 @@ def _learn_scaling(rows: SampledRows, ranges: Array, settings: Settings) -> Scal
     """Skewed inputs are warped only if that is likelier: a search for an optimum skews them too."""
     straight, warped = (learn_scaling(rows.X, ranges, settings.text, (), w) for w in (False, True))
     # A level with a single run needs an indicator too, or that run could not be told from others.
-    twice = learn_scaling(np.vstack([rows.X, rows.X]), ranges, settings.text, (), False)
-    by_column = {category.column: category for category in twice.categories}
-    levels = tuple(c if c.open_ended else by_column[c.column] for c in straight.categories)
+    levels = straight.categories
+    if any(len(category.rare) for category in levels):
+        twice = learn_scaling(np.vstack([rows.X, rows.X]), ranges, settings.text, (), False)
+        by_column = {category.column: category for category in twice.categories}
+        levels = tuple(c if c.open_ended else by_column[c.column] for c in levels)
     options = [replace(scaling, categories=levels) for scaling in (straight, warped)]
     if not any(signal.width for signal in warped.signals):
         return options[0]

@@ -57,8 +57,8 @@ class Options:
 class Batch:
     """Runs planned so far. Each is believed to come out as predicted, which needs no values.
 
-    A later run has to beat what each earlier one gives with a standard deviation of luck. Without
-    that, a batch huddles round one peak.
+    A later run also has to beat the luck that it shares with the earlier ones: a standard deviation
+    of what they will reveal about it. Without that, a batch huddles round one peak.
     """
 
     def __init__(self, goal: Goal, region: Array, running: Array, n: int) -> None:
@@ -108,8 +108,8 @@ class Batch:
             covariance = ErrorCovariance(self.places(both), both.loadings)
             variance = covariance.variance_given(planned.noise)
         variance = np.maximum(variance, (np.finfo(float).eps * (abs(self._best) or 1)) ** 2)
-        hoped = self.planned.cost - _resolved(self.planned.variance, self.planned.noise)
-        gain = hoped.min(initial=self._best) - options.cost
+        shared_luck = np.sqrt(np.maximum(options.variance - variance, 0))
+        gain = self.planned.cost.min(initial=self._best) - options.cost - shared_luck
         return log_expected_improvement(gain, _resolved(variance, options.noise))
 
     def add(self, option: Options) -> None:

@@ -16,7 +16,7 @@ _NEAR_STEPS = (0.003, 0.3)  # their distances from those runs, as shares of each
 _POLISHED_PICKS = 16  # later picks of a batch gain little from more than the sample
 _STARTS = 4
 _APART = 0.15  # between starts, in some input, so that they climb different peaks
-_EVALUATIONS = 10
+_EVALUATIONS = 7
 _STEP = 1e-4  # of the finite differences: the variance is not accurate enough for less
 
 
