@@ -169,6 +169,14 @@ def test_limits_and_known_errors(model):
     assert rmse(model, X, truth) < 0.05 and 0.85 < held(model, X, y) < 0.95
 
 
+@pytest.mark.parametrize("method", ["partial_fit", "recalibrate"])
+def test_a_robust_model_shrugs_off_gross_errors(model, method):
+    (X, y, _), (X_new, y_new, truth) = wavy(400, 19), wavy(2000, 20)
+    y[:8] = 1e4
+    getattr(model.set_params(robust=True), method)(X, y)
+    assert rmse(model, X_new, truth) < 0.08 and 0.86 < held(model, X_new, y_new) < 0.94
+
+
 def test_it_says_when_to_fit_again(model):
     X, y, _ = wavy(300, 12)
     with pytest.warns(UserWarning) as caught:

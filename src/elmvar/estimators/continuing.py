@@ -11,6 +11,7 @@ from elmvar.data.sample import SampledRows
 from elmvar.data.sources import Chunk, LocalSource
 from elmvar.data.survey import Survey
 from elmvar.estimators.recalibrating import Recalibratable
+from elmvar.explanation.background import training_rows
 from elmvar.linalg.workers import one_blas_thread
 from elmvar.models.blend import BlendedEnsemble
 from elmvar.models.exact import ExactEnsemble
@@ -83,7 +84,9 @@ class Continuable(Recalibratable):
                 rows = NewRows.of(
                     source, seen, self._sampled(seen, index), unit, index, bool(self.robust)
                 )
-                new, before = update_regressor(old, rows, self._tested_by_row())
+                new, before = update_regressor(
+                    old, rows, self._tested_by_row(), training_rows(self)
+                )
                 ensembles.append(replace(new, weight_unit=unit))
                 targets.append({"latest": before.describe()} | self._pooled_training(seen, index))
                 cautions += _cautions(name, before, new, self._tested_by_row())

@@ -23,6 +23,7 @@ from elmvar.uncertainty.shape import bound_mass
 from elmvar.uncertainty.skill import skill
 
 _SCALE_MEMORY = KEPT_ERRORS / 2  # rows: the most that the present variances count for, in an update
+_SHAPE_ROWS = 100  # that judge whether the rows' own shapes still help
 _LARGEST_ERROR = 1e6  # standard deviations, where a model claims to be exact and is not
 
 
@@ -44,6 +45,10 @@ class Trial:
     def take(self, part: Array) -> "Trial":
         moments = Moments(*(getattr(self.moments, field.name)[part] for field in fields(Moments)))
         return Trial(self.rows.take(part), moments, self.outcome)
+
+    def without_outliers(self, limit: float, unit: float) -> "Trial":
+        """As in a robust fit, errors far beyond ``limit`` units stay out of the intervals."""
+        return self.take(np.abs(self.standardised()) <= 2 * limit * unit)
 
     @property
     def predictive(self) -> Predictive:
@@ -84,10 +89,15 @@ class Trial:
         shape = self.predictive.law("prediction")[2]
         return shape.score_at(self.standardised() / factor**0.5)
 
-    def pinball_loss(self) -> float:
-        quantiles = self.predictive.value_at(ANCHORS[:, None], "prediction")
-        errors = self.rows.y - quantiles
-        return float(self.rows.mean(errors * (ndtr(ANCHORS)[:, None] - (errors < 0))).sum())
+    def row_shape_gain(self) -> float:
+        """The pinball loss that the rows' own shapes of errors save, summed over the rows."""
+        plain = replace(self.predictive, moments=replace(self.moments, shape=np.zeros((0, 0))))
+        quantiles = [
+            own.value_at(ANCHORS[:, None], "prediction") for own in (plain, self.predictive)
+        ]
+        errors = self.rows.y - np.array(quantiles)
+        losses = np.sum(errors * (ndtr(ANCHORS)[:, None] - (errors < 0)), axis=1) @ self.rows.weight
+        return float(losses[0] - losses[1])
 
     def describe(self) -> dict[str, Any]:
         """For ``summary_``."""
@@ -120,15 +130,14 @@ def recalibrate(ensemble: Any, rows: SampledRows, limit: float) -> tuple[Any, Tr
         ensemble = _unbiased(ensemble, bias)
         trial = Trial.of(ensemble, rows)
     typical = max(float(np.median(np.abs(trial.standardised())) / ndtri(0.75)), 1.0)
-    ensemble = _inflated(ensemble, trial.excess(limit * typical))
+    trial = trial.without_outliers(limit, typical)
+    ensemble, rows = _inflated(ensemble, trial.excess(limit * typical)), trial.rows
     trial = Trial.of(ensemble, rows)
     outcome = warped(ensemble.outcome, score_warp(trial.scores(), rows.weight, n), n)
     trial = replace(trial, outcome=_with_bound_masses(outcome, trial))
     ensemble = replace(ensemble, outcome=trial.outcome)
     if isinstance(ensemble, BlendedEnsemble):
-        # The rows' own shapes of errors stay only if they still help.
-        plain = replace(trial, moments=replace(trial.moments, shape=np.zeros((0, 0))))
-        helps = trial.pinball_loss() < plain.pinball_loss()
+        helps = trial.row_shape_gain() > 0
         ensemble = replace(ensemble, track=None, row_shape=ensemble.row_shape if helps else None)
     return ensemble, before
 
@@ -161,13 +170,24 @@ def tracking(
     ensemble: BlendedEnsemble, trial: Trial, limit: float, may_narrow: bool
 ) -> BlendedEnsemble:
     """The variances and their shape, moved towards the trial's by its share of the evidence."""
+    trial = trial.without_outliers(limit, 1.0)
+    if not len(trial.rows):
+        return ensemble
     known, n = ensemble.outcome.effective_n, trial.rows.effective_n
-    factor = 1 + (trial.excess(limit) - 1) * n / (n + min(known, _SCALE_MEMORY))
-    if not may_narrow:
-        return replace(ensemble, inflation=max(factor, 1) * ensemble.inflation)
+    share, excess = n / (n + min(known, _SCALE_MEMORY)), trial.excess(limit)
+    if not may_narrow:  # then chance must not widen them either, or they would only ever grow
+        beyond_chance = max(excess - 1 - 2 * (2 / min(n, known)) ** 0.5, 0)
+        return replace(ensemble, inflation=(1 + share * beyond_chance) * ensemble.inflation)
+    factor = 1 + share * (excess - 1)
     record = ensemble.track or TrackRecord(ensemble.outcome, np.zeros(0), np.zeros(0))
     scores = replace(trial, outcome=record.outcome).scores(factor)
     record = record.rescaled(factor**0.5).adding(scores, trial.rows.weight)
+    if ensemble.row_shape:  # it was learnt from the first fit's errors, which the updates change
+        record = replace(
+            record, shape_gain=record.shape_gain / 2 ** (n / _SHAPE_ROWS) + trial.row_shape_gain()
+        )
+        if record.shape_gain < 0 and len(record.scores) >= _SHAPE_ROWS:
+            ensemble = replace(ensemble, row_shape=None)
     inflation, outcome = factor * ensemble.inflation, record.pooled(known + n)
     return replace(ensemble, inflation=inflation, outcome=outcome, track=record)
 

@@ -75,9 +75,12 @@ class NewRows:
 
 
 def update_regressor(
-    ensemble: BlendedEnsemble, new: NewRows, may_narrow: bool
+    ensemble: BlendedEnsemble, new: NewRows, may_narrow: bool, background: Array
 ) -> tuple[BlendedEnsemble, Trial]:
-    """The model after the new rows, and how it did on them before it learnt them."""
+    """The model after the new rows, and how it did on them before it learnt them.
+
+    ``background`` holds a few coded rows like those that it has already learnt.
+    """
     before = Trial.of(ensemble, new.rows)
     ensemble = with_support(ensemble, np.append(new.rows.y, new.extent))
     fair = before.take(~before.moments.extrapolating)
@@ -92,10 +95,18 @@ def update_regressor(
         inputs = ensemble.scaling.apply(new.rows.X).inputs
         waiting = Neighbours.dormant(ensemble.scaling, inputs, ensemble.domain.effects)
         ensemble = replace(ensemble, residual_terms=(*ensemble.residual_terms, waiting))
-    learnt = _learn(ensemble, new)
+    learnt = _with_noise_ranks(_learn(ensemble, new), ensemble, background)
     limit = OUTLIER_LIMIT if new.robust else np.inf
     may_narrow &= not elsewhere  # or a quiet new region would narrow the old one's intervals
     return tracking(learnt, fair, limit, may_narrow) if len(fair.rows) else learnt, before
+
+
+def _with_noise_ranks(new: BlendedEnsemble, old: BlendedEnsemble, X: Array) -> BlendedEnsemble:
+    """The noise model takes leverage and spread by rank. More rows lower both, but not the noise."""
+    after, before = (own.evaluate(X)[1].noise_features() for own in (new, old))
+    shifts = np.median(after - before, axis=1, keepdims=True)
+    shifts[0] = 0  # the fitted value keeps its meaning
+    return replace(new, noise=replace(new.noise, feature_knots=new.noise.feature_knots + shifts))
 
 
 def _learn(ensemble: BlendedEnsemble, new: NewRows) -> BlendedEnsemble:

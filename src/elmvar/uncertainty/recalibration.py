@@ -13,6 +13,7 @@ KEPT_ERRORS = 1000  # enough to place a 90% interval's coverage within 0.01, and
 _MEAN_ABSOLUTE = (2 / np.pi) ** 0.5  # of a standard normal score
 _PRIOR_TAIL_ROWS = 5  # a tail needs this many new rows to count as much as its earlier shape
 _CHANCE = np.array([1.0, 4.0])  # squared standard errors of a level and a slope that go unheeded
+_FAR_SCORE = 5.0  # one beyond it says nothing more about the scale of the rest
 _HUBER = 3.0  # standard deviations, beyond which an error pulls the line no harder
 
 
@@ -66,7 +67,7 @@ def score_warp(scores: Array, weight: Array, effective_n: float) -> ErrorShape:
         observed_shape(scores, weight, effective_n, heavy=False),
         student_shape(effective_n - 1),
     )
-    scale = np.average(np.abs(scores), weights=weight) / _MEAN_ABSOLUTE
+    scale = np.average(np.abs(scores).clip(0, _FAR_SCORE), weights=weight) / _MEAN_ABSOLUTE
     in_tail = effective_n * ndtr(-np.abs(observed.scores))
     trust = in_tail / (in_tail + _PRIOR_TAIL_ROWS)
     warped = trust * observed.errors + (1 - trust) * scale * assumed.errors
@@ -89,11 +90,12 @@ class TrackRecord(HostOnly):
     outcome: Outcome  # as the fit, or a recalibration, left it
     scores: Array  # each error's normal score under that outcome and the present variances
     weight: Array
+    shape_gain: float = 0.0  # what the rows' own shapes have lately saved in pinball loss
 
     def adding(self, scores: Array, weight: Array) -> "TrackRecord":
         kept = slice(KEPT_ERRORS)
-        joined = (np.append(*pair)[kept] for pair in ((scores, self.scores), (weight, self.weight)))
-        return TrackRecord(self.outcome, *joined)
+        scores, weight = np.append(scores, self.scores), np.append(weight, self.weight)
+        return replace(self, scores=scores[kept], weight=weight[kept])
 
     def rescaled(self, factor: float) -> "TrackRecord":
         """The record once the standard deviations have grown by ``factor``."""
