@@ -55,8 +55,10 @@ def _field(field: Field, unit: float) -> dict[str, Any]:
 
 def _forecast(forecast: Forecast) -> dict[str, Any]:
     kinds = {2: "weather", 3: "level", 4: "trend"}  # by the number of components
-    shares = {kinds[len(own.covariance.components)]: own.share for own in forecast.common.models}
+    shares = dict.fromkeys(kinds.values(), 0.0)
+    for model in forecast.common.models:
+        shares[kinds[len(model.covariance.components)]] += model.share
     return {
         "series": len(forecast.stations.keys) if forecast.stations else 1,
-        "shares": dict.fromkeys(kinds.values(), 0.0) | shares,
+        "shares": shares,
     }

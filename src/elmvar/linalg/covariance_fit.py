@@ -17,6 +17,7 @@ _SHARE_SD = 4.0
 _LENGTH_SD = 1.5
 _ANISOTROPY_SD = 0.25  # two of them make the longer axis e times the shorter
 _DEPTH_SD = 2.5  # of a third coordinate's scale, whose units may be any
+_MAX_STEPS = 15
 _STEP = 1e-4  # of the finite differences
 
 
@@ -44,19 +45,20 @@ def fit_covariance(
     smoothness: Sequence[float] = (0.5,),
     drift: Array | None = None,
     start: CovarianceFit | None = None,
-    max_steps: int = 15,
+    fixed: Sequence[Component] = (),
 ) -> CovarianceFit:
     """Fit the variances of the components in ``guess``, and their finite lengths and durations.
 
     The guess is also the prior's centre. ``anisotropic`` lets the first two axes stretch and turn,
     and ``depth`` gives the last axis of the place a scale of its own. ``drift`` is (p, n).
+    Components that are also in ``fixed`` keep their length and duration.
     """
-    family = _Family(points, guess, anisotropic, depth)
+    family = _Family(points, guess, fixed, anisotropic, depth)
     posterior = Posterior(family, y, None, weights, drift=drift)
     starts, first = posterior.cold_starts(), len(smoothness) // 2
     if start is not None:
         starts, first = [start.estimate.logs], list(smoothness).index(start.estimate.smoothness)
-    best = posterior.ladder(starts, smoothness, first, max_steps)[0]
+    best = posterior.ladder(starts, smoothness, first, _MAX_STEPS)[0]
     variance, scale = best.variance * posterior.unit, math.sqrt(posterior.unit)
     found = family.covariance(best.logs[: len(family.centre)], best.smoothness, variance)
     kriging, precision = best.kriging, best.kriging.precision_diagonal().clip(1e-12)
@@ -78,7 +80,12 @@ class _Family:
     """
 
     def __init__(
-        self, points: Array, guess: Sequence[Component], anisotropic: bool, depth: bool
+        self,
+        points: Array,
+        guess: Sequence[Component],
+        fixed: Sequence[Component],
+        anisotropic: bool,
+        depth: bool,
     ) -> None:
         self.guess, self.anisotropic, self.depth = guess, anisotropic, depth
         self.places, self.place_of = np.unique(points[:, :-1], axis=0, return_inverse=True)
@@ -88,7 +95,7 @@ class _Family:
             (index, name)
             for name in ("length", "duration")
             for index, part in enumerate(guess)
-            if 0 < getattr(part, name) < math.inf
+            if 0 < getattr(part, name) < math.inf and part not in fixed
         ]
         deviations = [_SHARE_SD] * (len(guess) - 1) + [_LENGTH_SD] * len(self.scales)
         deviations += [_ANISOTROPY_SD] * 2 * anisotropic + [_DEPTH_SD] * depth

@@ -23,7 +23,9 @@ _LEAST_HISTORY = 0.15
 _FIRST_FORECAST = 0.25  # earlier times are predicted backwards from later ones
 _LIKELIHOOD_POINTS = 500
 _LEADS = 3  # tried for each reading, in weighing the models
-_INDEPENDENT_FORECASTS = 12  # about what overlapping forecasts at all those leads are worth
+_INDEPENDENT_FORECASTS = 4  # about as many horizons as the record holds
+# So long and smooth a process is all but a parabola within the record, and levels off far beyond it.
+_STEADY_TREND = Component(1e4, ONE_PLACE, 10.0, time_smoothness=2.5)
 _LEAST_SHARE = 0.02
 _UNSEEN_WEIGHT = 1e-9
 _BLOCK_ROWS = 2048
@@ -87,7 +89,8 @@ class Levels(HostOnly):
     def learnt(self) -> "Levels":
         """With models of weather, then also a level, then also a trend, weighed by their forecasts.
 
-        The trend is a smooth process that outlasts the record, so it is carried on and damped.
+        A trend is a smooth process that outlasts the record. One kind follows the recent slope and
+        is damped, and the other holds the course of the whole record.
         """
         series, step = np.nonzero(self.weights)
         kept = slice(max(_LIKELIHOOD_POINTS, np.count_nonzero(self.weights[0])))
@@ -100,8 +103,8 @@ class Levels(HostOnly):
         own = (series == np.unique(series)[:, None]).astype(float)
         constant = Component(float(np.mean(self.values[self.weights > 0] ** 2)) + JITTER, ONE_PLACE)
         models = []
-        for size in range(1, len(guess) + 1):
-            fit = fit_covariance(points, y, weight / unit, guess[:size], drift=own)
+        for parts in (guess[:1], guess[:2], guess, [*guess[:2], _STEADY_TREND]):
+            fit = fit_covariance(points, y, weight / unit, parts, drift=own, fixed=[_STEADY_TREND])
             models.append(LevelModel(fit.covariance.plus(constant), fit.nugget * unit, 1.0))
 
         series, y, weight = (np.tile(part, _LEADS) for part in (series, y, weight))
