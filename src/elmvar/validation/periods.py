@@ -9,6 +9,7 @@ from elmvar.linalg.backend import Array
 from elmvar.validation.splitter import N_FOLDS, Splitter
 
 _PERIODS = 2 * N_FOLDS
+_MOSTLY_LEANS = 1 / 3  # of the errors' variance: the rest then says little of their skew
 
 
 class PeriodFolds(Splitter):
@@ -36,11 +37,16 @@ class PeriodFolds(Splitter):
         return self._periods(X) % N_FOLDS
 
     def as_they_may_recur(self, rows: SampledRows, errors: Array, std: Array) -> Array:
-        """A whole period's forecasts run high or low by chance, so half of them are turned over."""
-        periods = self._periods(rows.X)
-        sums, weights = (np.bincount(periods, rows.weight * part) for part in (errors / std, 1))
-        lasting = std * sums[periods] / weights[periods]
-        return np.asarray(errors - 2 * lasting * (np.arange(len(rows)) % 2))
+        """A whole period's forecasts run high or low by chance, so half the rows are turned over.
+
+        What turns is the period's lean, and the whole error as far as such leans are most of it.
+        """
+        periods, scores = self._periods(rows.X), errors / std
+        sums, weights = (np.bincount(periods, rows.weight * part) for part in (scores, 1))
+        leans, order = sums[periods] / weights[periods], np.arange(len(rows))
+        share = rows.mean(leans**2) / (_MOSTLY_LEANS * rows.mean(scores**2) + 1e-300)
+        turned = np.where(order < share * len(rows), -errors, errors - 2 * std * leans)
+        return np.where(order % 2, turned, errors)
 
     def _periods(self, X: Array) -> Array:
         return np.asarray(np.searchsorted(self._starts, X[:, self._column], side="right"))
