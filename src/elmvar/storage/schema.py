@@ -100,7 +100,7 @@ RECORDS: dict[str, tuple[type, str]] = {
     ),
     "triangle": (Triangle, "matrix n_neurons"),
     "bias": (Bias, "offset gain variance"),
-    "track record": (TrackRecord, "outcome scores weight"),
+    "track record": (TrackRecord, "outcome scores weight shape_gain"),
     "frontier": (Frontier, "member freed"),
     "ramps": (Ramps, "columns starts ends"),
     "field": (Field, "places sites values mean nugget reach drift warp volatility"),
