@@ -209,6 +209,20 @@ def test_a_failed_update_changes_nothing(model):
         assert own.summary_ == summary
 
 
+def test_a_forecast_moves_its_origin_and_one_stretch_cannot_narrow_it(unwarned):
+    rng = np.random.default_rng(21)
+    X = np.column_stack([np.arange(400.0), rng.normal(size=400)])
+    y = np.cumsum(rng.normal(0, 0.3, 400)) + X[:, 1] + rng.normal(0, 0.1, 400)
+    model = ELMRegressor(4, 20, time=0, random_state=0).fit(X[:250], y[:250])
+    far = model.predict_distribution(X[350:355]).std
+    near = model.partial_fit(X[250:350], y[250:350]).predict_distribution(X[350:]).std
+    assert (near[:5] < far).all() and abs(model.predict(X[350:351])[0] - y[350]) < 1
+    assert model.summary_["time"]["last"] == 349
+    assert (
+        model.recalibrate(X[350:375], y[350:375]).predict_distribution(X[350:]).std >= near
+    ).all()
+
+
 def test_exact_runs_are_all_kept():
     X, _, y = wavy(40, 14)
     model = in_steps(ELMRegressor(noise="none", random_state=0), X, np.c_[y, -y], [25])

@@ -29,7 +29,8 @@ class Recalibratable(Estimator, Updatable):
         """Keep the fit, and correct its bias and intervals on recent rows.
 
         The predictions are shifted, and rescaled if the rows clearly call for it. The intervals
-        then take the size and shape of the errors that are left.
+        then take the size and shape of the errors that are left. A model for later times or new
+        places is only shifted and widened, since recent rows may share one error.
 
         Parameters
         ----------
@@ -58,8 +59,12 @@ class Recalibratable(Estimator, Updatable):
         ensembles, targets = [], []
         with one_blas_thread():
             seen = self._survey_more(Batch(X, y, sample_weight, groups, y_std, censored))[1]
+            new_groups = "groups" in seen.extras and "time" not in self.summary_
+            may_narrow = new_groups or self._tested_by_row()
             for index, old in enumerate(self._ensembles):
-                new, before = recalibrate(old, self._rows_to_calibrate(seen, index), limit)
+                new, before = recalibrate(
+                    old, self._rows_to_calibrate(seen, index), limit, may_narrow
+                )
                 ensembles.append(new)
                 targets.append({"latest": before.describe()})
         return self._adopt_update(ensembles, seen, targets, learnt=False)

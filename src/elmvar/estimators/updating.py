@@ -69,7 +69,8 @@ class Updatable(Model):
 
         It is not in a model for new groups, places or times: the row may be from a known one.
         """
-        return all(t["held_out"].get("method") in _ROW_METHODS for t in self.summary_["targets"])
+        methods = (target["held_out"].get("method") for target in self.summary_["targets"])
+        return all(method in (None, *_ROW_METHODS) for method in methods)
 
     def _outgrown(self, seen: Survey) -> list[str]:
         """A caution, once, when the rows come to dwarf those that the model was tuned on."""

@@ -117,21 +117,33 @@ class Trial:
         }
 
 
-def recalibrate(ensemble: Any, rows: SampledRows, limit: float) -> tuple[Any, Trial]:
+def recalibrate(
+    ensemble: Any, rows: SampledRows, limit: float, may_narrow: bool
+) -> tuple[Any, Trial]:
     """Correct the bias, then the variances, then their shape. Also gives the trial before that.
 
-    Errors beyond ``limit`` robust standard deviations do not count in the variances.
+    Errors beyond ``limit`` robust standard deviations do not count in the variances. Without
+    ``may_narrow`` the rows may share their errors, so they can only shift the model and widen it.
     """
-    before, n = Trial.of(ensemble, rows), rows.effective_n
-    ensemble = with_support(ensemble, rows.y)
-    trial = Trial.of(ensemble, rows)
+    before = Trial.of(ensemble, rows)
+    ensemble, familiar = with_support(ensemble, rows.y), ~before.moments.extrapolating
+    if familiar.mean() >= 0.5:  # the others' intervals are wide for another reason
+        rows = rows.take(familiar)
+    else:
+        may_narrow = False
+    trial, n = Trial.of(ensemble, rows), rows.effective_n
     if not isinstance(ensemble, ExactEnsemble):  # whose mean must still pass through its runs
-        bias = Bias.of(trial.moments.centre, trial.errors, trial.variance, rows.weight, n)
-        ensemble = _unbiased(ensemble, bias)
+        centre = trial.moments.centre * may_narrow  # a constant gets no slope
+        ensemble = _unbiased(
+            ensemble, Bias.of(centre, trial.errors, trial.variance, rows.weight, n, limit)
+        )
         trial = Trial.of(ensemble, rows)
     typical = max(float(np.median(np.abs(trial.standardised())) / ndtri(0.75)), 1.0)
     trial = trial.without_outliers(limit, typical)
-    ensemble, rows = _inflated(ensemble, trial.excess(limit * typical)), trial.rows
+    excess = trial.excess(limit * typical)
+    if excess < 1 and not may_narrow:
+        return ensemble, before
+    ensemble, rows = _inflated(ensemble, excess), trial.rows
     trial = Trial.of(ensemble, rows)
     outcome = warped(ensemble.outcome, score_warp(trial.scores(), rows.weight, n), n)
     trial = replace(trial, outcome=_with_bound_masses(outcome, trial))

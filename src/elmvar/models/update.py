@@ -102,7 +102,7 @@ def update_regressor(
 
 
 def _with_noise_ranks(new: BlendedEnsemble, old: BlendedEnsemble, X: Array) -> BlendedEnsemble:
-    """The noise model takes leverage and spread by rank. More rows lower both, but not the noise."""
+    """The noise model takes leverage and spread by rank. More rows lower both, not the noise."""
     after, before = (own.evaluate(X)[1].noise_features() for own in (new, old))
     shifts = np.median(after - before, axis=1, keepdims=True)
     shifts[0] = 0  # the fitted value keeps its meaning

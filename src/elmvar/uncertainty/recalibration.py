@@ -3,7 +3,7 @@
 from dataclasses import dataclass, replace
 
 import numpy as np
-from scipy.special import ndtr
+from scipy.special import ndtr, ndtri
 
 from elmvar.linalg.backend import Array, HostOnly
 from elmvar.uncertainty.distribution import ErrorShape, Outcome
@@ -11,10 +11,10 @@ from elmvar.uncertainty.shape import observed_shape, student_shape
 
 KEPT_ERRORS = 1000  # enough to place a 90% interval's coverage within 0.01, and few enough to adapt
 _MEAN_ABSOLUTE = (2 / np.pi) ** 0.5  # of a standard normal score
-_PRIOR_TAIL_ROWS = 5  # a tail needs this many new rows to count as much as its earlier shape
+_FEWEST_ERRORS = 10
+_PRIOR_TAIL_ROWS = 15  # a tail needs this many new rows to count as much as its earlier shape
 _CHANCE = np.array([1.0, 4.0])  # squared standard errors of a level and a slope that go unheeded
 _FAR_SCORE = 5.0  # one beyond it says nothing more about the scale of the rest
-_HUBER = 3.0  # standard deviations, beyond which an error pulls the line no harder
 
 
 @dataclass(frozen=True)
@@ -26,8 +26,13 @@ class Bias(HostOnly):
     variance: float
 
     @staticmethod
-    def of(centre: Array, errors: Array, variance: Array, weight: Array, n: float) -> "Bias":
-        """The line through the errors of ``n`` independent rows, less what chance might explain."""
+    def of(
+        centre: Array, errors: Array, variance: Array, weight: Array, n: float, limit: float
+    ) -> "Bias":
+        """The line through the errors of ``n`` independent rows, less what chance might explain.
+
+        An error beyond ``limit`` robust standard deviations pulls the line no harder (Huber).
+        """
         # No row may count for more than ten typical ones, however quiet its place is said to be.
         precision = weight / np.maximum(variance, np.median(variance) / 10).clip(1e-300)
         precision /= precision.sum()
@@ -38,7 +43,7 @@ class Bias(HostOnly):
         line = np.array([np.median(errors), 0.0])
         for _ in range(5):
             left = errors - line @ design
-            reach = _HUBER * (precision @ np.abs(left)) / _MEAN_ABSOLUTE
+            reach = limit * max(float(np.median(np.abs(left)) / ndtri(0.75)), 1e-300)
             left = left.clip(-reach, reach)
             line += design @ (precision * left) / sizes
         doubt = (design * left / sizes[:, None]) ** 2 @ precision**2 * len(centre) / n
@@ -105,7 +110,7 @@ class TrackRecord(HostOnly):
     def pooled(self, effective_n: float) -> Outcome:
         """The outcome that these errors bear out. The fit's own errors fill the record up."""
         count = float(self.weight.sum() ** 2 / (self.weight @ self.weight))
-        if count < 2 * _PRIOR_TAIL_ROWS:
+        if count < _FEWEST_ERRORS:
             return replace(self.outcome, effective_n=effective_n)
         share = count / (count + min(self.outcome.effective_n, KEPT_ERRORS - len(self.scores)))
         warp = score_warp(self.scores, self.weight, count)
