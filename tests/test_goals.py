@@ -37,7 +37,7 @@ def test_expected_improvement_is_its_integral_and_keeps_its_order_far_out():
     gains = np.array([-12.0, -3, -0.1, 0, 0.5, 9])
     expected = [quad(lambda g, m=m: g * norm.pdf(g, m, 2), 0, 40, epsabs=0)[0] for m in gains]
     assert_allclose(log_expected_improvement(gains, 2.0), np.log(expected), rtol=1e-6)
-    assert (np.diff(log_expected_improvement(-np.geomspace(1, 9000, 50), 1.0)) < 0).all()
+    assert (np.diff(log_expected_improvement(-np.geomspace(1, 1e12, 99), 1.0)) < 0).all()
 
 
 def test_variance_given_noisy_runs_is_gaussian_conditioning():
@@ -117,6 +117,13 @@ def test_a_better_run_outside_the_space_does_not_distract():
     model = exact(X, np.sin(2 * X[:, 0]) + X[:, 0])
     found = propose(model, [(7, 10)], goal="minimize", random_state=0)
     assert found[0, 0] == pytest.approx(8 * np.pi / 3, abs=0.02)
+
+
+def test_if_no_candidate_can_beat_the_best_run_the_best_of_them_comes_first():
+    X = np.vstack([design(30), [0.3, 0.3]])
+    model = exact(X, np.sum((X - 0.3) ** 2, axis=1))
+    picks = suggest(model, CANDIDATES, 3, goal="minimize")
+    assert picks[0] == np.argmin(np.linalg.norm(CANDIDATES - 0.3, axis=1))
 
 
 def test_levels_dates_fixed_values_and_several_targets():

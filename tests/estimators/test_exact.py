@@ -148,6 +148,13 @@ def test_a_log_target_keeps_its_relative_accuracy():
     assert_allclose(model.predict(new), np.exp(20 * np.sin(new.sum(axis=1))), rtol=0.05)
 
 
+def test_inputs_that_span_decades_are_learnt_on_their_logarithms(model):
+    X, new = design(40, 2), design(50, 2, 1)
+    found = fit(np.column_stack([10 ** (6 * X[:, 0]), X[:, 1]]), franke(X))
+    predicted = found.predict(np.column_stack([10 ** (6 * new[:, 0]), new[:, 1]]))
+    assert np.std(predicted - franke(new)) < 1.2 * np.std(model.predict(new) - franke(new))
+
+
 def test_far_from_the_runs_it_is_unsure_and_not_absurd(model):
     found = model.predict_distribution([[3.0, -2.0], [1e9, 1e9]])
     assert found.extrapolating.all() and (found.std > 0.3).all()
@@ -195,6 +202,8 @@ def test_what_cannot_be_exact_is_refused():
         fit(X, X[:, 0], robust=True)
     with pytest.raises(ValueError, match="cannot be used with groups"):
         ELMRegressor(noise="none").fit(X, X[:, 0], groups=np.arange(20) % 4)
+    with pytest.raises(ValueError, match="apart from 'name', whose labels are too rare"):
+        fit(pl.DataFrame({"name": list("abcd"), "x": [0, 0, 1, 2]}), [1, 2, 3, 4])
     with pytest.raises(ValueError, match="at most 20,000 distinct runs"):
         fit(np.arange(20_001.0)[:, None], np.arange(20_001.0))
 

@@ -72,7 +72,7 @@ class ExactEnsemble(HostOnly):
     inflation: float  # of the variances, from calibration
     domain: ApplicabilityDomain
     outcome: Outcome
-    coded: Array | None = None  # (n, d + 1) the runs as given, with y last
+    coded: Array  # (n, d + 1) the runs as they were given, with y last
 
     @property
     def scaling(self) -> Scaling:

@@ -34,6 +34,7 @@ _SEARCH_RUNS = {"quick": 150, "normal": 350, "thorough": 800}
 _SEARCH_INPUTS = 8  # with more, the ANOVA kernel's search gets fewer runs
 _CLUSTERS, _CLUSTERED = 4, 0.3  # this share of those runs lies in so many tight clusters
 _MEMBER_FLOATS = 3 * FACTOR_FLOATS  # in all the members' factors
+_LOG_WIDTH = 1e-4  # of an input's least value: asinh(x / width) is then a logarithm
 _REACH_RUNS = 16  # a run's surprise counts as far as this many of its neighbours
 _LEAST_SURPRISE = 1e-3  # errors smaller than this, in standard deviations, are luck
 
@@ -101,13 +102,7 @@ def _require_exact_runs(survey: Survey, settings: Settings) -> None:
             f"noise='none' takes at most {survey.sample.capacity:,} distinct runs of this width, "
             "because the model keeps them all. With noise='auto' any number can be fitted."
         )
-    clashes = {
-        "robust": settings.robust,
-        "time": settings.time is not None,
-        "lonlat": settings.lonlat,
-        "cv": settings.cv is not None,
-    } | dict.fromkeys(survey.extras, True)
-    if clash := next((name for name, given in clashes.items() if given), None):
+    if clash := "robust" if settings.robust else next(iter(survey.extras), None):
         raise ValueError(
             f"noise='none' passes through every run, and cannot be used with {clash}. "
             "Leave out one of the two."
@@ -123,9 +118,10 @@ def _learn_scaling(rows: SampledRows, ranges: Array, settings: Settings) -> Scal
         twice = learn_scaling(np.vstack([rows.X, rows.X]), ranges, settings.text, (), False)
         by_column = {category.column: category for category in twice.categories}
         levels = tuple(c if c.open_ended else by_column[c.column] for c in levels)
-    options = [replace(scaling, categories=levels) for scaling in (straight, warped)]
     if not any(signal.width for signal in warped.signals):
-        return options[0]
+        return replace(straight, categories=levels)
+    logged = _logged(straight, warped, rows.X, ranges)
+    options = [replace(scaling, categories=levels) for scaling in (straight, warped, logged)]
     few = rows.take(slice(_SEARCH_RUNS["quick"]))
 
     def likelihood(scaling: Scaling) -> float:
@@ -134,6 +130,19 @@ def _learn_scaling(rows: SampledRows, ranges: Array, settings: Settings) -> Scal
         return fit_matern(inputs, y, owners=owners, smoothness=[2.5], nugget=JITTER).log_posterior
 
     return max(options, key=likelihood)
+
+
+def _logged(straight: Scaling, warped: Scaling, X: Array, ranges: Array) -> Scaling:
+    """With logarithms of the skewed inputs that are positive: a design is often even in those."""
+    signals = list(straight.signals)
+    for index, signal in enumerate(warped.signals):
+        if signal.width and (least := ranges[0, signal.column]) > 0:
+            width, own = _LOG_WIDTH * least, [signal.column]
+            values, ends = np.arcsinh(X[:, own] / width), np.arcsinh(ranges[:, own] / width)
+            (even,) = learn_scaling(values, ends, (), (), False).signals
+            centre = even.pivot + even.centre
+            signals[index] = replace(even, column=own[0], pivot=0.0, width=width, centre=centre)
+    return replace(straight, signals=tuple(signals))
 
 
 def _owners(scaling: Scaling) -> Array:

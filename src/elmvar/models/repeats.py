@@ -5,7 +5,7 @@ from scipy.sparse import coo_array
 from scipy.sparse.csgraph import connected_components
 from scipy.spatial import KDTree
 
-from elmvar.data.columns import NUMBER
+from elmvar.data.columns import NUMBER, TEXT
 from elmvar.data.layout import Layout
 from elmvar.data.sample import SampledRows
 from elmvar.linalg.backend import Array
@@ -51,6 +51,9 @@ def _named(runs: SampledRows, layout: Layout, target: int) -> str:
         if kind == NUMBER
     ]
     where = f" ({_listed(numbers)})" if numbers else ""
+    kinds = zip(layout.labels, layout.kinds, runs.X.T, strict=True)
+    if ids := [repr(n) for n, kind, codes in kinds if kind == TEXT and len(np.unique(codes)) > 1]:
+        where += f", apart from {_listed(ids)}, whose labels are too rare to learn from,"
     values = _listed([f"{value:.8g}" for value in np.unique(runs.y)])
     return (
         f"rows {_listed([str(row) for row in found])} (counted from 0) repeat the same "

@@ -18,16 +18,19 @@ from elmvar.selection.exploring import CELLS, stacked
 from elmvar.selection.goal import Goal
 
 _MARGIN = 0.05  # a run so far outside the region, as a share of its width, still counts as in it
-_LOWEST_Z = -1e4  # further down, the improvement is lost in rounding error
+_FAR_Z = -1e3  # further down, 1 + zΦ(z)/φ(z) is lost in rounding error, and 1/z² stands for it
+_PLAUSIBLE = 2.0  # standard deviations
 
 
 def log_expected_improvement(gain: Array, std: Array) -> Array:
     """log E[max(g, 0)] for g ~ N(gain, std²). As a logarithm, it has a slope even where tiny."""
-    z = np.clip(gain / std, _LOWEST_Z, None)
+    z = gain / std
     above, below = np.maximum(z, 0), np.minimum(z, 0)
     hopeful = np.log(above * ndtr(above) + np.exp(-(above**2) / 2) / np.sqrt(2 * np.pi))
-    mills = np.sqrt(np.pi / 2) * erfcx(-below / np.sqrt(2))  # Φ(z) / φ(z)
-    remote = np.log1p(below * mills) - below**2 / 2 - np.log(2 * np.pi) / 2
+    near = np.maximum(below, _FAR_Z)
+    mills = np.sqrt(np.pi / 2) * erfcx(-near / np.sqrt(2))  # Φ(z) / φ(z)
+    tail = np.log1p(near * mills) - 2 * np.log(np.maximum(below / _FAR_Z, 1))
+    remote = tail - below**2 / 2 - np.log(2 * np.pi) / 2
     return np.asarray(np.log(std) + np.where(z > 0, hopeful, remote))
 
 
@@ -67,9 +70,8 @@ class Batch:
         self._embedding = Embedding.plain(goal.model, region)
         self._taper = Cover.of(self._embedding.points(region[:CELLS]), 5).taper_length()
         self.known, self._best = self._incumbent(region)
-        self.planned = self.options(running if len(running) else region[:1]).take(
-            slice(len(running))
-        )
+        some = running if len(running) else region[:1]  # with no rows, the shapes are unknown
+        self.planned = self.options(some).take(slice(len(running)))
 
     def options(self, rows: Array, joint: bool | None = None) -> Options:
         goal, loadings = self._goal, np.zeros((0, len(rows)))
@@ -96,6 +98,11 @@ class Batch:
         found = self.options(rows, joint=False)
         best = float(found.cost[np.argmin(found.cost + np.sqrt(found.variance))])
         return known[np.argsort(found.cost[: len(known)], kind="stable")], best
+
+    def settle_for(self, options: Options) -> None:
+        """If none of ``options`` could plausibly beat the best run, seek the best among them."""
+        hoped = options.cost - _PLAUSIBLE * np.sqrt(options.variance)
+        self._best = max(self._best, float(hoped.min()))
 
     def places(self, options: Options) -> Array:
         return np.asarray(self._embedding.points(options.rows.T) / self._taper)
@@ -137,6 +144,7 @@ def optimise(goal: Goal, rows: Array, running: Array, n: int) -> Array:
     """Positions of ``n`` of the coded ``rows``, which are distinct and in random order."""
     batch = Batch(goal, rows, running, n)
     alone = batch.options(rows, joint=False)
+    batch.settle_for(alone)
     order = np.argsort(-batch.scores(alone), kind="stable")
     if n + len(running) == 1:
         return order[:1]
@@ -150,7 +158,7 @@ def optimise(goal: Goal, rows: Array, running: Array, n: int) -> Array:
 def exact_runs(goal: Goal) -> Array:
     """The coded rows whose values the model knows exactly: none, unless it has no noise."""
     ensemble = goal.model._ensembles[goal.targets[0]]
-    if isinstance(ensemble, ExactEnsemble) and ensemble.coded is not None:
+    if isinstance(ensemble, ExactEnsemble):
         return ensemble.coded[:, :-1]
     return np.zeros((0, goal.model.n_features_in_))
 
