@@ -1,6 +1,6 @@
 """Space, time and measurement settings on simulated data, where the truth is known.
 
-python benchmarks/fields.py [--only fields,series,errors,limits,large] [--repeats 20]
+python benchmarks/fields.py [--only fields,series,errors,limits,large] [--repeats 12]
 """
 
 import argparse
@@ -185,7 +185,7 @@ def main() -> None:
     }
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--only", type=lambda text: text.split(","), default=list(parts))
-    parser.add_argument("--repeats", type=int, default=20)
+    parser.add_argument("--repeats", type=int, default=12)
     arguments = parser.parse_args()
     warnings.simplefilter("ignore")
     for name in arguments.only:

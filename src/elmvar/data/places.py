@@ -69,6 +69,11 @@ class Places(HostOnly):
         return np.column_stack([flat, X[:, list(self.columns[2:])], time])
 
 
+def count_places(flat: Array, lonlat: bool) -> int:
+    """The distinct ones among pairs of coordinates (n, 2)."""
+    return len(np.unique(_unit_vectors(flat) + 0.0 if lonlat else flat, axis=0))
+
+
 def _unit_vectors(degrees: Array) -> Array:
     """(n, 3) from longitudes and latitudes. One place gives one vector, however it is written."""
     longitude, latitude = np.radians(np.round(degrees[:, 0] % 360, 10)), np.radians(degrees[:, 1])

@@ -12,6 +12,7 @@ from elmvar.data.batches import Batch, Batches
 from elmvar.data.columns import DATE, NUMBER
 from elmvar.data.layout import Layout
 from elmvar.data.partitioned import is_dask
+from elmvar.data.places import count_places
 from elmvar.data.survey import Survey
 from elmvar.linalg.backend import Array
 from elmvar.settings import Settings
@@ -103,7 +104,7 @@ def check_placed_rows(settings: Settings, seen: Survey, layout: Layout) -> None:
     if settings.coordinates:
         flat = list(settings.coordinates[:2])
         whole = X[~np.isnan(X[:, list(settings.coordinates)]).any(axis=1)]
-        if (count := len(np.unique(whole[:, flat], axis=0))) < _FEWEST_PLACES:
+        if (count := count_places(whole[:, flat], settings.lonlat)) < _FEWEST_PLACES:
             raise ValueError(
                 f"The coordinates {labels[flat[0]]!r} and {labels[flat[1]]!r} give only {count} "
                 f"distinct place{'s' * (count != 1)}. A field needs at least {_FEWEST_PLACES}."

@@ -87,13 +87,12 @@ def fit_field(
     centre, variance = held_out.shift + drift_held_out, held_out.leverage * fit.nugget
     nugget = _held_out_nugget(rows, np.abs(rows.y - centre), variance, fit.nugget)
     field = replace(field, drift=drift, warp=warp, nugget=nugget)
-    centre, held_out = (
-        field.unwarped(centre, variance),
-        replace(held_out, leverage=variance / nugget),
-    )
-    errors = (data.rows.y - centre) / np.sqrt(1 + held_out.leverage)
+    (mean, slope), leverage = field.unwarped(centre, variance), variance / nugget
+    errors = (data.rows.y - mean) / (slope * np.sqrt(1 + leverage))
     field, factors = field.with_volatility(rows, errors, data.splitter)
-    return field, replace(held_out, shift=centre - blend_held_out, noise_factor=factors)
+    return field, Correction(
+        mean - blend_held_out, held_out.variance, leverage, False, factors * slope**2
+    )
 
 
 def _held_out_nugget(rows: SampledRows, size: Array, variance: Array, nugget: float) -> float:

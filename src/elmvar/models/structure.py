@@ -28,7 +28,7 @@ from elmvar.terms.variogram import LIKELIHOOD_ROWS, Variography
 _SAME_AS_TIME = 0.995  # rank correlation
 _TAIL = 0.05  # on each side of the intervals that the two scales are compared by
 _CLEARLY = 0.99  # a curved scale must win by this factor, since it errs by more when it errs
-_SKEWED = 0.7
+_SKEWED = 0.3
 _WARP_WIDTHS = (1.0, 0.2)  # about a square root, and nearly a log
 
 T = TypeVar("T")
@@ -55,7 +55,9 @@ def for_the_blend(training: TrainingRows, settings: Settings) -> tuple[TrainingR
         for log in logs
     ]
     if settings.time is None:
-        best = _best(options, lambda data: _kriging_loss(data, settings))
+        best = _best(
+            options, lambda data: min(_kriging_loss(data, settings, own) for own in _warps(data))
+        )
         return training, replace(settings, log=best.preprocessor.log)
 
     fits = {
@@ -98,11 +100,15 @@ def fit_structure(
 
     if settings.time is not None:
         return fit_forecast(data, blend.held_out.centre, blend_at, settings)
-    y, warps = data.rows.y, list[ShiftedLog | None]([None])
-    if not data.preprocessor.log and np.mean((y - y.mean()) ** 3) > _SKEWED * y.std() ** 3:
-        warps += [ShiftedLog.of(y, share) for share in _WARP_WIDTHS]
-    warp = _best(warps, lambda own: _kriging_loss(data, settings, own))
+    warp = _best(_warps(data), lambda own: _kriging_loss(data, settings, own))
     return fit_field(data, blend.held_out.centre, blend_at, settings, training, warp)
+
+
+def _warps(data: TuningData) -> list[ShiftedLog | None]:
+    """The scales that a field may be kriged on, within the fitted one."""
+    y = data.rows.y
+    skewed = not data.preprocessor.log and np.mean((y - y.mean()) ** 3) > _SKEWED * y.std() ** 3
+    return [None, *(ShiftedLog.of(y, share) for share in _WARP_WIDTHS if skewed)]
 
 
 def _hidden_columns(rows: SampledRows, settings: Settings) -> tuple[int, ...]:

@@ -42,12 +42,13 @@ class Field(ResidualTerm):
         points = self._points(X)
         found = self.sites.neighbours(points)
         shift = self.mean + found.weights @ self.values
+        factor = self.volatility.factor(self.sites.searched(points)) if self.volatility else 1.0
         if self.drift:
             shift += self.drift.value(X, features, self.warp.apply(centre) if self.warp else centre)
-            shift = self.unwarped(shift, found.variance) - centre
+            mean, slope = self.unwarped(shift, found.variance)
+            shift, factor = mean - centre, factor * slope**2
         # As leverage, the kriging variance grows and shrinks with the noise, as in real fields.
         leverage = found.variance / self.nugget
-        factor = self.volatility.factor(self.sites.searched(points)) if self.volatility else 1.0
         return Correction(shift, np.zeros(len(X)), leverage, found.distance > self.reach, factor)
 
     def with_volatility(
@@ -61,8 +62,11 @@ class Field(ResidualTerm):
         volatility, factors = Volatility.learn(points, errors, rows.weight, folds)
         return replace(self, volatility=volatility), factors
 
-    def unwarped(self, centre: Array, variance: Array) -> Array:
-        return self.warp.mean(centre, variance + self.nugget) if self.warp else centre
+    def unwarped(self, centre: Array, variance: Array) -> tuple[Array, Array]:
+        """The mean on the target's own scale, and the factor that errors take on the way."""
+        if self.warp is None:
+            return centre, np.ones(len(centre))
+        return self.warp.mean(centre, variance + self.nugget), self.warp.slope(centre)
 
     def loadings(self, X: Array, features: Features, centre: Array) -> Array:
         points = self._points(X)

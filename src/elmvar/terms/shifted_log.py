@@ -26,6 +26,10 @@ class ShiftedLog(HostOnly):
         above = y - self.least
         return np.asarray(self.width * np.log1p(above.clip(0) / self.width) + np.minimum(above, 0))
 
+    def slope(self, z: Array) -> Array:
+        """dy/dz, over its value halfway up."""
+        return np.asarray(np.exp((np.clip(z, 0, self.most) - self.most / 2) / self.width))
+
     def mean(self, z: Array, variance: Array | float) -> Array:
         """The mean of y, if z is normal with that variance."""
         raised = z + variance / (2 * self.width)
