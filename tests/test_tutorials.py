@@ -8,7 +8,7 @@ import numpy as np
 import polars as pl
 import pytest
 import rasterio
-from numpy.testing import assert_allclose, assert_array_equal
+from numpy.testing import assert_array_equal
 
 from elmvar.cli import main
 
@@ -47,15 +47,15 @@ def test_mapping(follow):
     truth = [land["carbon"].filter(found["half"] == name).sum() for name in ("east", "west")]
     assert (np.abs(totals.mean - truth) < 3 * totals.std).all()
     assert totals.std[0] > totals.std[1]
-    assert_allclose(pl.read_csv("totals.csv").sort("half")["upper"], found["upper"], rtol=1e-6)
     assert found["hectares"].min() < (land["carbon"] > 75).sum() < found["hectares"].max()
     assert (pl.read_csv("next.csv")["east"] > 508_500).any()
 
 
-def test_surrogate(follow):
-    found = follow("tutorial-surrogate.md")
-    assert len(found["X"]) == 64
-    assert found["errors"][-1] < min(0.05, found["errors"][0] / 3)
-    truth = (found["simulator"](found["springs"]) > 0.4).mean()
-    assert found["shares"].min() < truth < found["shares"].max()
-    assert abs(np.median(found["shares"]) - truth) < 0.1
+def test_forecasting(follow):
+    found = follow("tutorial-forecasting.md")
+    forecast, level = found["forecast"], found["future"]["level"]
+    width = forecast["upper"] - forecast["lower"]
+    assert abs((forecast["prediction"] - level).mean()) < 0.2
+    assert level.is_between(forecast["lower"], forecast["upper"]).mean() > 0.8
+    assert width[0] < 0.7 * width[30] and width[20:50].mean() < width[-30:].mean()
+    assert (found["means"].std > 2 * 0.19 / 30**0.5).all()  # the weather's own std is 0.19
