@@ -37,7 +37,9 @@ def seconds(work: Callable[[], Any], repeats: int = 3) -> float:
 
 def boosters(X: Array, y: Array, **settings: Any) -> list[Any]:
     losses = [{}, *({"objective": "quantile", "alpha": share} for share in (0.05, 0.95))]
-    return [LGBMRegressor(n_estimators=300, verbose=-1, **settings, **own).fit(X, y) for own in losses]
+    return [
+        LGBMRegressor(n_estimators=300, verbose=-1, **settings, **own).fit(X, y) for own in losses
+    ]
 
 
 def simulated(n: int, seed: int) -> tuple[Array, Array]:
@@ -55,7 +57,9 @@ def predicting(name: str, X: Array, y: Array) -> None:
 
     def intervals(part: Array, repeats: int) -> str:
         own = seconds(lambda: ours.predict_distribution(part).interval(0.9), repeats)
-        peer = seconds(lambda: [model.booster_.predict(part, num_threads=1) for model in theirs], repeats)
+        peer = seconds(
+            lambda: [model.booster_.predict(part, num_threads=1) for model in theirs], repeats
+        )
         return f"{own / peer:.2f} ({1000 * own:,.1f} ms)"
 
     own = seconds(lambda: ours.predict(rows))
@@ -83,7 +87,9 @@ def fitting(n: int = 300_000) -> None:
         bounds["LightGBM"] = np.sort([model.predict(X_new) for model in boosters(X, y)][1:], axis=0)
 
     own, peer = seconds(ours, 2), seconds(theirs, 2)
-    scores = ", ".join(f"{who} {interval_score(y_new, *found):.3f}" for who, found in bounds.items())
+    scores = ", ".join(
+        f"{who} {interval_score(y_new, *found):.3f}" for who, found in bounds.items()
+    )
     print(f"\nFit and predict {n:,} rows on all cores: {own / peer:.2f} ({own:.1f} s).")
     print(f"Interval scores: {scores}")
 
@@ -104,7 +110,9 @@ def main() -> None:
     arguments = parser.parse_args()
     warnings.simplefilter("ignore", UserWarning)
     if "predict" in arguments.only:
-        print("| Model | Intervals | Means | One row | Over its wrapper | File |\n" + "|---" * 6 + "|")
+        print(
+            "| Model | Intervals | Means | One row | Over its wrapper | File |\n" + "|---" * 6 + "|"
+        )
         with threadpool_limits(1):
             for name in ("power", "concrete") if arguments.folder else ():
                 table = pl.read_csv(arguments.folder / f"{name}.csv", infer_schema_length=None)

@@ -115,17 +115,16 @@ def blended_weights(model, X, X_new):
     inputs, new_inputs = ensemble.member_inputs(X), ensemble.member_inputs(X_new)
     members, families = iter(ensemble.members), []
     for family in chosen["families"]:
-        weights = np.zeros((family["members"], len(X_new), len(X)))
-        for z in weights:
-            layer = next(members).layer
-            training = dict(layer.split(inputs))
-            penalty = np.diag([1e-6] + [family["alpha"]] * (layer.n_neurons - 1))
-            for cell, rows in layer.split(new_inputs):
-                seen, rows = np.arange(len(X))[training[cell]], np.arange(len(X_new))[rows]
-                H, h = (
-                    layer.hidden(inputs[:, seen], cell).T,
-                    layer.hidden(new_inputs[:, rows], cell),
-                )
-                z[np.ix_(rows, seen)] = h.T @ np.linalg.solve(H.T @ H + penalty, H.T)
-        families.append((family["weight"], weights))
+        weights = []
+        for _ in range(family["members"]):
+            basis = next(members).layer
+            H, h = basis.hidden(inputs).T, basis.hidden(new_inputs)
+            if family["name"].endswith("kernel"):  # kriging with a constant drift
+                order = [0, *(1 + H[:, 1:].argmax(axis=1))]  # its centres are the rows, shuffled
+                K = H[:, order] + family["alpha"] * np.eye(len(X) + 1)[1:]
+                weights.append(np.linalg.solve(np.vstack([[0, *H[:, 0]], K]), h[order])[1:].T)
+            else:
+                penalty = np.diag([1e-6] + [family["alpha"]] * (basis.n_neurons - 1))
+                weights.append(h.T @ np.linalg.solve(H.T @ H + penalty, H.T))
+        families.append((family["weight"], np.array(weights)))
     return families

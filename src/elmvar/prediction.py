@@ -29,6 +29,7 @@ _VALUES = (
     "noise_variance",
     "std",
 )
+_AT_ONCE = ("mean", "noise_variance")
 
 
 @dataclass(frozen=True, eq=False)
@@ -64,17 +65,37 @@ class Prediction:
 
     @classmethod
     def _of(
-        cls, targets: Sequence[Predictive], flat: bool, labels: Array | None = None
+        cls,
+        targets: Sequence[Predictive],
+        flat: bool,
+        labels: Array | None = None,
+        in_parts: Callable[[], Sequence[Predictive]] | None = None,
     ) -> "Prediction":
-        """``flat`` gives arrays of shape (n,) for the only target."""
-        values = zip(*(target.values() for target in targets), strict=True)
-        arrays = [parts[0] if flat else np.column_stack(parts) for parts in values]
-        return cls(
-            **dict(zip(_VALUES, arrays, strict=True)),
-            extrapolating=np.any([target.moments.extrapolating for target in targets], axis=0),
-            labels=labels,
-            _targets=tuple(targets),
-        )
+        """``flat`` gives arrays of shape (n,) for the only target.
+
+        With ``in_parts``, the ``targets`` serve only for new observations, and the variance's parts
+        are computed when one is first asked for.
+        """
+        made, values = object.__new__(cls), _values(targets, flat)
+        state = made.__dict__  # the dataclass is frozen
+        state.update({name: values[name] for name in (_AT_ONCE if in_parts else _VALUES)})
+        extrapolating = np.any([target.moments.extrapolating for target in targets], axis=0)
+        state.update(extrapolating=extrapolating, labels=labels, _targets=tuple(targets))
+        state.update({"_in_parts": in_parts} if in_parts else {"_whole": tuple(targets)})
+        return made
+
+    def __getattr__(self, name: str) -> Any:
+        state = self.__dict__
+        if name in (*_VALUES, "_whole") and (in_parts := state.get("_in_parts")):
+            whole = tuple(in_parts())
+            state.update(_values(whole, self.mean.ndim == 1) | state, _whole=whole, _in_parts=None)
+        if name in state:
+            return state[name]
+        raise AttributeError(f"{type(self).__name__!r} object has no attribute {name!r}")
+
+    def __getstate__(self) -> dict[str, Any]:
+        self.std  # noqa: B018  (or the model would travel with it)
+        return self.__dict__
 
     def interval(self, level: float = 0.9, kind: Kind = "prediction") -> tuple[Array, Array]:
         """Lower and upper bounds that leave out (1 − level) / 2 on each side."""
@@ -107,7 +128,7 @@ class Prediction:
                 f"broadcasts to {self.mean.shape}."
             ) from None
         columns = limits.reshape(len(limits), len(self._targets))
-        return self._each(lambda index, target: target.exceedance(columns[:, index], kind))
+        return self._each(lambda index, target: target.exceedance(columns[:, index], kind), kind)
 
     def to_frame(self) -> Any:
         """The arrays as columns: a pandas frame if pandas is installed, otherwise polars.
@@ -115,7 +136,7 @@ class Prediction:
         With several targets, each column's name starts with its target's.
         """
         columns = {} if self.labels is None else {"label": self.labels}
-        for target in self._targets:
+        for target in self._whole:
             prefix = f"{target.name}_" if len(self._targets) > 1 else ""
             columns |= {prefix + n: v for n, v in zip(_VALUES, target.values(), strict=True)}
         columns["extrapolating"] = self.extrapolating
@@ -129,10 +150,11 @@ class Prediction:
     def _at_score(self, score: Any, kind: Kind) -> Array:
         """The quantile at a normal score."""
         check_choice("kind", kind, KINDS)
-        return self._each(lambda _, target: target.value_at(np.asarray(score), kind))
+        return self._each(lambda _, target: target.value_at(np.asarray(score), kind), kind)
 
-    def _each(self, compute: Callable[[int, Predictive], Array]) -> Array:
-        columns = [compute(index, target) for index, target in enumerate(self._targets)]
+    def _each(self, compute: Callable[[int, Predictive], Array], kind: Kind) -> Array:
+        targets = self._targets if kind == "prediction" else self._whole
+        columns = [compute(index, target) for index, target in enumerate(targets)]
         return np.column_stack(columns).reshape(self.mean.shape)
 
     def _warn_if_unsupported(self, tail: float, asked: str) -> None:
@@ -144,3 +166,9 @@ class Prediction:
                 "an assumed shape of the tails.",
                 stacklevel=3,
             )
+
+
+def _values(targets: Sequence[Predictive], flat: bool) -> dict[str, Array]:
+    values = zip(*(target.values() for target in targets), strict=True)
+    arrays = (parts[0] if flat else np.column_stack(parts) for parts in values)
+    return dict(zip(_VALUES, arrays, strict=True))

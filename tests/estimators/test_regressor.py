@@ -7,6 +7,7 @@ import pytest
 from cases import CONFIDENCE_CASES, PREDICTION_CASES, friedman, observe, plain, wavy
 from numpy.testing import assert_allclose, assert_array_equal
 from oracle import blended_weights
+from scipy.stats import poisson
 
 from elmvar import ELMRegressor, datasets
 from elmvar.estimators import regressor
@@ -41,7 +42,7 @@ def test_variances_match_the_dense_formulas(rng, n, limit):
     z = sum(weight * members.mean(axis=0) for weight, members in families)
     sampling = z**2 @ model.predict_distribution(X).noise_variance
     weight = sum(
-        c**2 * np.var(members @ y, axis=0, ddof=1) / len(members) for c, members in families
+        c**2 * np.var(members @ y, axis=0) / max(len(members) - 1, 1) for c, members in families
     )
     assert_allclose(found.mean, z @ y, atol=1e-3)
     assert_allclose(found.weight_variance, weight, rtol=1e-2)
@@ -169,7 +170,7 @@ def test_additive_noise_is_not_logged_and_not_taken_to_vary(rng):
     choices = chosen(fit(X, observe(rng, 4 + wavy(X))))
     assert (choices["target_transform"], choices["noise"]) == (None, "constant")
     assert sum(family["weight"] for family in choices["families"]) == pytest.approx(1)
-    assert all(family["members"] >= 2 for family in choices["families"])
+    assert all(f["members"] >= 2 or f["name"].endswith("kernel") for f in choices["families"])
 
 
 def test_skewed_noise_gives_skewed_intervals(rng):
@@ -189,7 +190,8 @@ def test_counts_with_a_lower_bound(rng, discrete):
     assert found.interval(0.98)[0].min() == 0
     assert found.interval(0.98, "confidence")[0].min() >= 0
     assert (found.exceedance(-0.1) == 1).all()
-    assert 0.86 < coverage(y_new, *found.interval(0.9)) < 0.96
+    exact = coverage(y_new, *poisson.interval(0.9, 0.2 + 6 * X_new[:, 0] ** 2))  # about 0.96
+    assert coverage(y_new, *found.interval(0.9)) == pytest.approx(exact, abs=0.02)
     assert rmse(found.mean, 0.2 + 6 * X_new[:, 0] ** 2) < 0.25
 
 
@@ -282,3 +284,14 @@ def test_degenerate_data_gives_finite_results(rng, n, constant):
     assert np.isfinite([found.std, *found.interval(0.5)]).all()
     assert_allclose(found.mean.mean(), y.mean(), atol=1e-6 if constant != "neither" else 0.3)
     assert (found.std < 1e-6).all() if constant == "y" else (found.std > 0.3 * y.std()).all()
+
+
+def test_a_sample_gives_the_sampling_variance_of_all_the_rows(rng, monkeypatch):
+    monkeypatch.setattr(regressor, "SAMPLE_ROWS", 1000)
+    X, X_new = rng.random((4000, 2)), rng.random((150, 2))
+    model = fit(X, observe(rng, wavy(X), 0.1 + 0.5 * X[:, 0]), effort="quick")
+    z = sum(c * members.mean(axis=0) for c, members in blended_weights(model, X, X_new))
+    dense = z**2 @ model.predict_distribution(X).noise_variance
+    ratios = model.predict_distribution(X_new).sampling_variance / dense
+    assert np.median(np.abs(ratios - 1)) < 0.05
+    assert np.all(np.abs(np.log(ratios)) < 0.3)

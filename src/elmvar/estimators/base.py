@@ -2,7 +2,8 @@
 
 import os
 import warnings
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from copy import copy
 from dataclasses import fields
 from typing import Any, Self, TypeVar
 
@@ -32,7 +33,7 @@ from elmvar.linalg.backend import (
     to_host,
 )
 from elmvar.linalg.memory import block_rows, rows_on
-from elmvar.linalg.workers import one_blas_thread, ordered_map
+from elmvar.linalg.workers import default_workers, one_blas_thread, ordered_map
 from elmvar.prediction import KINDS, Kind, Prediction
 from elmvar.storage import archive
 from elmvar.storage.schema import pack
@@ -40,6 +41,8 @@ from elmvar.uncertainty.moments import Ensemble, Moments
 from elmvar.uncertainty.predictive import Predictive
 
 T = TypeVar("T")
+
+_KEPT_COLUMNS = 64  # wider rows would take far more memory than the variance parts that they defer
 
 
 class Model(ExplainingMixin, BaseEstimator):  # type: ignore[misc]
@@ -85,7 +88,7 @@ class Model(ExplainingMixin, BaseEstimator):  # type: ignore[misc]
 
     def _workers(self) -> int:
         if self.n_jobs is None:
-            return 1
+            return default_workers() if self.device == HOST else 1
         if not isinstance(self.n_jobs, int | np.integer) or self.n_jobs == 0:
             raise ValueError(
                 f"n_jobs must be a number of threads, or -1 for every core, not {self.n_jobs!r}."
@@ -156,8 +159,8 @@ class Model(ExplainingMixin, BaseEstimator):  # type: ignore[misc]
         check_is_fitted(self)
         check_device(self.device)
         widest = max(ensemble.floats_per_row for ensemble in self._ensembles)
-        short = block_rows(2 * widest)
-        step = short if wide else rows_on(self.device, short, self._workers())
+        workers, short = self._workers(), block_rows(2 * widest)
+        step = short if wide else rows_on(self.device, short, workers)
 
         def run(rows: Array) -> list[T]:
             placed = to_device(np.asarray(rows, dtype=float), self.device)
@@ -166,7 +169,7 @@ class Model(ExplainingMixin, BaseEstimator):  # type: ignore[misc]
         blocks = (X[start : start + step] for X in pieces for start in range(0, len(X), step))
         with one_blas_thread(), explaining_a_full_gpu():
             ensembles = to_device(self._ensembles, self.device)
-            yield from ordered_map(run, blocks, self._workers())
+            yield from ordered_map(run, blocks, workers)
 
 
 class Estimator(RegressorMixin, Model):  # type: ignore[misc]
@@ -196,8 +199,22 @@ class Estimator(RegressorMixin, Model):  # type: ignore[misc]
         """Predictions with their variance parts, intervals, quantiles and probabilities."""
         if is_dask(X):
             return LazyPrediction(self, X)
-        blocks = self._map_blocks(X, lambda ensemble, rows: ensemble.moments(rows))
-        return self._prediction([join_moments(parts) for parts in zip(*blocks, strict=True)])
+        check_is_fitted(self)
+        if not all(getattr(ensemble, "defers_sampling", False) for ensemble in self._ensembles):
+            return self._prediction(self._moments(self._coded(X), "moments"))
+        model, pieces = copy(self), []  # a later fit, or a change to X, must not show
+        quick, whole = [], []
+        for piece in self._coded(X):
+            quick.append(self._moments(iter([piece]), "quick_moments"))
+            if self.n_features_in_ <= _KEPT_COLUMNS:
+                pieces.append(piece.copy())
+            else:
+                whole.append(self._moments(iter([piece]), "moments"))
+
+        def in_parts() -> list[Predictive]:
+            return model._predictive(_joined(whole or [model._moments(iter(pieces), "moments")]))
+
+        return Prediction._of(self._predictive(_joined(quick)), self._layout.flat, None, in_parts)
 
     def predict_covariance(self, X: Any) -> Array:
         """The model's covariance between the rows, (n, n). Its diagonal is ``model_variance``.
@@ -253,15 +270,26 @@ class Estimator(RegressorMixin, Model):  # type: ignore[misc]
                 "pooled form, avoid this.",
                 stacklevel=3,
             )
+        return Prediction._of(self._predictive(moments), self._layout.flat)
+
+    def _predictive(self, moments: Sequence[Moments]) -> list[Predictive]:
         parts = zip(self._layout.target_names, moments, self._ensembles, strict=True)
-        targets = [Predictive(name, part, ensemble.outcome) for name, part, ensemble in parts]
-        return Prediction._of(targets, self._layout.flat)
+        return [Predictive(name, part, ensemble.outcome) for name, part, ensemble in parts]
+
+    def _moments(self, pieces: Iterator[Array], method: str) -> list[Moments]:
+        return _joined(self._map_coded(pieces, lambda own, rows: getattr(own, method)(rows)))
 
     def _like_y(self, columns: Sequence[Array]) -> Array:
         return columns[0] if self._layout.flat else np.column_stack(columns)
 
 
+def _joined(blocks: Iterable[list[Moments]]) -> list[Moments]:
+    return [join_moments(parts) for parts in zip(*blocks, strict=True)]
+
+
 def join_moments(parts: Sequence[Moments]) -> Moments:
     """The blocks' rows, one after another."""
+    if len(parts) == 1:
+        return parts[0]
     names = [field.name for field in fields(Moments)]
     return Moments(*(np.concatenate([getattr(part, name) for part in parts]) for name in names))

@@ -57,7 +57,7 @@ class ELMRegressor(Continuable):
     std : {"prediction", "confidence"}
         What ``predict(X, return_std=True)`` describes: a new observation, or the true function.
     n_jobs : int, optional
-        Threads. The default is one, and -1 uses every core.
+        Threads. By default, every core that is allowed. Results do not depend on it.
     device : str
         "cpu", or "cuda" for a GPU through PyTorch.
     random_state : int or NumPy generator, optional
@@ -174,7 +174,11 @@ class ELMRegressor(Continuable):
                 cautions += placement_advice(result.held_out, log, settings, layout)
                 sampled = np.split(seen.sample.table, [seen.n_inputs], axis=1)
                 cautions += suspicious_values(
-                    sampled[0], sampled[1][:, index], layout.labels, layout.kinds, name
+                    sampled[0],
+                    None if settings.robust else sampled[1][:, index],
+                    layout.labels,
+                    layout.kinds,
+                    name,
                 )
         summary = self._summary(layout, seen, targets, list(dict.fromkeys(cautions)))
         summary |= placement_summary(settings, seen, layout)

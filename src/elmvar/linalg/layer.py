@@ -45,6 +45,10 @@ class Basis:
         """Hᵀ: (d + 1, n) -> (N, n)."""
         raise NotImplementedError
 
+    def squared_weights(self, inputs: Array) -> Array | None:
+        """‖z‖² over the training rows, if that is more than the whitened features hold."""
+        return None
+
     def leverage(self, hidden: Array) -> Array | None:
         """A row's leverage from its Hᵀ, if that is more than its whitened features hold."""
         return None

@@ -6,7 +6,7 @@ from elmvar.linalg.backend import Array, cast, namespace
 from elmvar.linalg.layer import Basis
 
 _CLIP = 3.0  # standard deviations, at which an input saturates
-WAVE_SIZE = 0.2  # of a wave, beside its input: detail must earn its weight
+_WAVE_SIZE = 0.2  # of a wave, beside its input: detail must earn its weight
 
 
 def silu(z: Array) -> Array:
@@ -30,18 +30,14 @@ class Embedding:
     waves: Array  # (w,) likewise
     frequencies: Array  # (w,)
 
-    @property
-    def size(self) -> int:
-        return len(self.view) + 2 * len(self.waves)
-
     def apply(self, inputs: Array) -> Array:
-        """(features + 1, n) -> (size, n)."""
+        """(features + 1, n) -> (v + 2w, n)."""
         xp, plain = namespace(inputs), inputs[self.view]
         phases = cast(self.frequencies, inputs.dtype)[:, None] * inputs[self.waves]
+        phases = cast(phases, xp.float32)  # whose sines are ten times as fast
         clipped = plain / (1 + (plain / _CLIP) ** 2) ** 0.5
-        joined: Array = xp.concatenate(
-            [clipped, WAVE_SIZE * xp.sin(phases), WAVE_SIZE * xp.cos(phases)]
-        )
+        waves = (_WAVE_SIZE * cast(wave(phases), inputs.dtype) for wave in (xp.sin, xp.cos))
+        joined: Array = xp.concatenate([clipped, *waves])
         return joined
 
 

@@ -14,6 +14,7 @@ from elmvar.linalg.layer import Rows
 from elmvar.linalg.ridge import Member
 
 PROBES = 512  # which put the model variance within about 2% of the dense formula
+_UNSEEN = 1e-3  # of an average direction's energy: a sample says nothing of a weaker one
 
 
 @dataclass(frozen=True)
@@ -46,6 +47,20 @@ class Sketch:
         self.own[...] += other.own
         self.probes[...] += other.probes
         return self
+
+    def matched(self, gram: Array, shrinkage: Array) -> "Sketch":
+        """A sample's sums as those of all the rows, whose Σ w·uuᵀ is known to be diag(shrinkage).
+
+        ``gram`` is the sample's own Σ w·uuᵀ. Under constant noise C_mm is then exact, and a
+        direction that the sample lacks gets the average noise.
+        """
+        unit = 1 / np.sqrt(shrinkage[0].clip(_UNSEEN))
+        own, gram = (unit[:, None] * matrix[0].astype(float) * unit for matrix in (self.own, gram))
+        floor = _UNSEEN * np.eye(len(unit)) / len(unit)
+        values, vectors = np.linalg.eigh(gram + floor * np.trace(gram))
+        turn = (vectors / np.sqrt(values)) @ vectors.T * np.sqrt(shrinkage[0])
+        own = turn.T @ (own + floor * np.trace(own)) @ turn
+        return Sketch(own[None], (self.probes * unit) @ turn)
 
     def compact(self) -> "Sketch":
         return Sketch(self.own.astype(np.float32), self.probes.astype(np.float32))

@@ -6,12 +6,17 @@ from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import contextmanager
 from functools import cache
+from itertools import chain, islice
 from typing import Any, TypeVar
 
 from threadpoolctl import ThreadpoolController
 
+from elmvar.linalg.memory import usable_bytes
+
 T = TypeVar("T")
 R = TypeVar("R")
+
+_WORKER_BYTES = 2**29  # about the most that one thread holds
 
 _lock = threading.Lock()
 _limits: list[Any] = []
@@ -22,6 +27,23 @@ def _controller() -> Any:
     import scipy.linalg  # noqa: F401  (its BLAS must be loaded before the libraries are listed)
 
     return ThreadpoolController()
+
+
+@cache
+def _cores() -> int:
+    """Those that the process's affinity, its container and joblib allow."""
+    from joblib import cpu_count
+
+    return int(cpu_count())
+
+
+def default_workers() -> int:
+    """Every core, within the limits that threadpoolctl, joblib and the free memory set."""
+    if threading.current_thread() is not threading.main_thread():
+        return 1  # someone else's pool is sharing out the cores
+    blas = _controller().select(user_api="blas").lib_controllers
+    cores = min([_cores(), *(library.num_threads for library in blas)])
+    return max(min(cores, usable_bytes() // _WORKER_BYTES), 1) if cores > 1 else 1
 
 
 @contextmanager
@@ -39,7 +61,10 @@ def one_blas_thread() -> Iterator[None]:
 
 def ordered_map(work: Callable[[T], R], tasks: Iterable[T], workers: int) -> Iterator[R]:
     """``map``, on threads, with few results held at once."""
-    if workers == 1:
+    tasks = iter(tasks)
+    first = list(islice(tasks, 2 * (workers > 1)))
+    tasks = chain(first, tasks)
+    if len(first) < 2:
         yield from map(work, tasks)
         return
     pool = ThreadPoolExecutor(workers)

@@ -105,8 +105,8 @@ class BlendedEnsemble:
                 hidden = member.layer.hidden(inputs[:, rows], cell)
                 predictions[index, rows] = member.output_weights[cell] @ hidden
                 own = member.layer.leverage(hidden)
-                if sums or own is None:
-                    whitened = member.whiten(hidden, cell)
+                if sums or own is None:  # a whitening is kept in float32 only where that is enough
+                    whitened = member.whiten(cast(hidden, member.whitening.dtype), cell)
                 leverage[rows] += share * (column_dots(whitened, whitened) if own is None else own)
                 for total in sums:
                     total.add(index, cell, rows, whitened)
@@ -141,8 +141,17 @@ class BlendedEnsemble:
         return np.asarray(self.inflation * own + self.domain.variance(features))
 
     def moments(self, X: Array) -> Moments:
-        sampling = self._sampling_sum(len(X))
+        sampling = _Sampling(self, X)
         return self._moments(*self.evaluate(X, sampling), sampling)
+
+    @property
+    def defers_sampling(self) -> bool:
+        """Whether `quick_moments` give the intervals. Format 1's need the sampling variance."""
+        return self.weight_unit is not None
+
+    def quick_moments(self, X: Array) -> Moments:
+        """For a third of the work: the sampling variance is left among the bias."""
+        return self._moments(*self.evaluate(X), None)
 
     def loadings(self, X: Array) -> Loadings:
         """Each row's variances are those of `moments`; the probes supply the correlations.
@@ -150,7 +159,7 @@ class BlendedEnsemble:
         The bias is correlated as its sources are: what the penalty shrank away, the members'
         disagreement, values outside the training data, and the residual terms.
         """
-        sampling, shrunk, scale = self._sampling_sum(len(X)), _Shrunk(self, X), self.scale
+        sampling, shrunk, scale = _Sampling(self, X), _Shrunk(self, X), self.scale
         features, found = self.evaluate(X, sampling, shrunk)
         moments = self._moments(features, found, sampling)
         bias = np.vstack(
@@ -187,14 +196,11 @@ class BlendedEnsemble:
         ends = ends.clip(least**2 / most) if self.outcome.log else ends
         return np.asarray(np.clip(centre, *self.preprocessor.standardise(ends)))
 
-    def _sampling_sum(self, n: int) -> SamplingSum:
-        sketches = [sketch for term in self.terms for sketch in term.sketches]
-        return SamplingSum(sketches, self.member_weights, n)
-
-    def _moments(self, features: Features, found: EnsembleMoments, total: SamplingSum) -> Moments:
+    def _moments(
+        self, features: Features, found: EnsembleMoments, total: "_Sampling | None"
+    ) -> Moments:
         noise = self.noise_variance(features, found)
-        per_noise = total.probed_variance() if self.design_effect > 1 else total.variance()
-        sampling = self.noise_share * self.inflation * self.noise.level * to_host(per_noise)
+        sampling = self.noise_share * total.of_noise(noise) if total else 0 * noise
         weight = found.weight_variance
         bias = self.confidence_variance(features, found, noise) - sampling - weight
         bias += (1 - self.noise_share) * noise
@@ -217,6 +223,29 @@ class BlendedEnsemble:
         )
 
 
+class _Sampling(SamplingSum):
+    """z̄ᵀΣz̄, with the part of a kernel's z that its whitened features leave out."""
+
+    def __init__(self, ensemble: BlendedEnsemble, X: Array) -> None:
+        sketches = [sketch for term in ensemble.terms for sketch in term.sketches]
+        super().__init__(sketches, ensemble.member_weights, len(X))
+        self._ensemble, self._inputs = ensemble, ensemble.member_inputs(X)
+        self._local = zeros((len(X),), X)
+
+    def add(self, member: int, cell: int, rows: Rows, whitened: Array) -> None:
+        super().add(member, cell, rows, whitened)
+        own = self._ensemble.members[member]
+        if (whole := own.layer.squared_weights(self._inputs)) is not None:
+            held = own.shrinkage[cell] @ cast(whitened, whole.dtype) ** 2
+            self._local += self._weights[member] * (whole - held).clip(0, None) ** 0.5
+
+    def of_noise(self, noise: Array) -> Array:
+        ensemble = self._ensemble
+        shared = self.probed_variance() if ensemble.design_effect > 1 else self.variance()
+        level = ensemble.inflation * ensemble.noise.level
+        return np.asarray(level * to_host(shared) + noise * to_host(self._local) ** 2)
+
+
 class _Shrunk:
     """Random probes of the part of the posterior that the penalty shrank away."""
 
@@ -228,7 +257,7 @@ class _Shrunk:
         keys = np.arange(len(shrinkage), dtype=np.uint64) + np.uint64(member << 40 | cell << 20)
         signs = cast(beside(random_signs(mix(keys), _BIAS_PROBES), like), like.dtype)
         lost = (1 - shrinkage) * self._ensemble.member_weights[member] / _BIAS_PROBES
-        self.responses[rows] += whitened.T @ (lost[:, None] ** 0.5 * signs)
+        self.responses[rows] += cast(whitened, like.dtype).T @ (lost[:, None] ** 0.5 * signs)
 
 
 def _with_variance(loadings: Array, variance: Array) -> Array:

@@ -14,7 +14,7 @@ from elmvar.models.calibration import HeldOut, calibrate
 from elmvar.models.exact import ExactEnsemble
 from elmvar.models.measurements import as_measured
 from elmvar.models.outliers import without_outliers
-from elmvar.models.sampling_variance import Probes, sketch_members
+from elmvar.models.sampling_variance import Probes, sketch_from_sample, sketch_members
 from elmvar.models.training import TrainingRows
 from elmvar.models.uncalibrated import fit_uncalibrated
 from elmvar.settings import Settings
@@ -45,18 +45,23 @@ def fit_regressor(
     extent = np.array([survey.lowest, survey.highest])[:, survey.n_inputs + target]
     ensemble, held_out = calibrate(model, rows, training, settings, extent)
 
-    blend = model.blend
+    blend, population, source = model.blend, training.population, training.source or source
+    kept = zip(blend.fits, ensemble.terms, strict=True)
+    compact = (replace(term, members=tuple(map(fit.compact, term.members))) for fit, term in kept)
+    ensemble = replace(ensemble, terms=tuple(compact))
     correlation = blend.shared.correlation if ensemble.design_effect > 1 else None
-    probes = Probes(PROBES, correlation, target)
-    source = training.source or source
-    sketches = iter(sketch_members(source, ensemble, rows, training.population, probes))
+    if population.complete or correlation is not None:
+        probes = Probes(PROBES, correlation, target)
+        sketches = iter(sketch_members(source, ensemble, rows, population, probes))
+    else:
+        sketches = iter(sketch_from_sample(source, ensemble, rows, population))
     terms, families = [], []
     for fit, term in zip(blend.fits, ensemble.terms, strict=True):
-        members, count = tuple(map(fit.compact, term.members)), len(term.members)
-        terms.append(replace(term, members=members, sketches=tuple(islice(sketches, count))))
+        count = len(term.members)
+        terms.append(replace(term, sketches=tuple(islice(sketches, count))))
         sizes = {"weight": term.weight, "members": count, "alpha": fit.alpha}
         families.append(fit.term.description | sizes)
-    ensemble = replace(ensemble, terms=tuple(terms), weight_unit=training.population.unit)
+    ensemble = replace(ensemble, terms=tuple(terms), weight_unit=population.unit)
     return RegressorResult(ensemble, families, held_out)
 
 

@@ -1,4 +1,4 @@
-"""The last pass, which sums what the paper's sampling variance z̄ᵀΣz̄ needs of the rows."""
+"""Sums what the paper's sampling variance z̄ᵀΣz̄ needs of the rows."""
 
 from dataclasses import dataclass, replace
 
@@ -6,10 +6,10 @@ import numpy as np
 
 from elmvar.data.sample import Population, SampledRows
 from elmvar.data.sources import Chunk, LocalSource, Source
-from elmvar.linalg.backend import Array, beside, to_host
+from elmvar.linalg.backend import Array, beside, cast, to_host
 from elmvar.linalg.hashing import random_signs, row_hashes
 from elmvar.linalg.layer import Rows
-from elmvar.linalg.sketch import Sketch
+from elmvar.linalg.sketch import PROBES, Sketch
 from elmvar.models.blend import BlendedEnsemble
 from elmvar.models.training import pass_rows
 from elmvar.uncertainty.shared_noise import correlated_probes
@@ -56,6 +56,31 @@ def sketch_members(
         probes = replace(probes, count=None)
     sketches = source.reduce("Estimating variance", _summarise, (ensemble, factor, probes), height)
     return [sketch.compact() for sketch in sketches]
+
+
+def sketch_from_sample(
+    source: Source, ensemble: BlendedEnsemble, rows: SampledRows, population: Population
+) -> list[Sketch]:
+    """The same for independent rows, with no pass: the sample shows how the noise varies."""
+    whole = replace(population, complete=True)
+    sketches = sketch_members(source, ensemble, rows, whole, Probes(PROBES, None, 0))
+    sample = LocalSource(lambda: iter([rows.as_chunk()]), source.workers, source.device)
+    bases = [member.layer for member in ensemble.members]
+    height = pass_rows(bases, 2 * max(basis.n_neurons for basis in bases))
+    grams = sample.reduce("Estimating variance", _summarise_features, ensemble, height)
+    parts = zip(sketches, grams, ensemble.members, strict=True)
+    return [sketch.matched(gram, member.shrinkage).compact() for sketch, gram, member in parts]
+
+
+def _summarise_features(ensemble: BlendedEnsemble, chunk: Chunk) -> list[Array]:
+    """Each member's Σ w·uuᵀ."""
+    assert chunk.weight is not None
+    inputs, sums = ensemble.member_inputs(chunk.X), []
+    for member in ensemble.members:
+        hidden = member.layer.hidden(inputs) * chunk.weight**0.5
+        whitened = member.whiten(cast(hidden, member.whitening.dtype))
+        sums.append((whitened @ whitened.T)[None])
+    return sums
 
 
 class _Kept:

@@ -38,9 +38,9 @@ from elmvar.terms.forecast import Clock, Forecast, Stations
 from elmvar.terms.frontier import Frontier, Ramps
 from elmvar.terms.kernel import Kernel
 from elmvar.terms.levels import LevelModel, Levels
+from elmvar.terms.neighbours import Neighbours
 from elmvar.terms.shifted_log import ShiftedLog
 from elmvar.terms.volatility import Volatility
-from elmvar.terms.neighbours import Neighbours
 from elmvar.uncertainty.distribution import ErrorShape, Outcome
 from elmvar.uncertainty.domain import ApplicabilityDomain
 from elmvar.uncertainty.noise import NoiseModel

@@ -28,11 +28,12 @@ _MIN_ROWS = 10
 _OWN_LENGTHS = 128  # beyond so many columns, the least relevant share one length scale
 _NEWTON_STEPS = 6
 _TAIL = 0.01  # of the targets, at each end, are pulled in: one outlier would set the length scales
+_NUGGET_FACTORS = 8.0 ** np.arange(6)
 _MIN_NUGGET = 1e-8
 _MAX_EXPONENT = 40  # smaller correlations are rounding error, and breed slow subnormal numbers
-_RANK = 256  # directions that the sampling variance covers; the others count as bias
+_RANK = 192  # directions that are whitened. The others are local, and get the local noise
 _IDLE_DIRECTION = 1e-3  # of the nugget: the fit gives a direction with less energy no weight
-_SINGLE_PRECISION_NUGGET = 1e-3  # above it, float32 is enough for the leverage
+_SINGLE_PRECISION = 2e-3  # of the kernel's variance: float32 resolves a row's variance above it
 
 
 @dataclass(frozen=True)
@@ -76,6 +77,23 @@ class Kernel(Basis):
 
     def leverage(self, hidden: Array) -> Array:
         """The kriging variance for each unit of noise. It includes what the centres do not span."""
+        explained, lacking = self._explained(hidden)
+        drift = self._whitening[1]
+        variance = 1 - column_dots(explained, explained) + lacking**2 / float(drift @ drift)
+        leverage: Array = cast(variance, hidden.dtype).clip(0, None) / self.nugget
+        return leverage
+
+    def squared_weights(self, inputs: Array) -> Array:
+        (explained, lacking), (inverse, drift) = (
+            self._explained(self.hidden(inputs)),
+            self._whitening,
+        )
+        explained += beside(drift / (drift @ drift), explained)[:, None] * lacking
+        weights = beside(inverse, explained).T @ explained
+        return cast(column_dots(weights, weights), inputs.dtype)
+
+    def _explained(self, hidden: Array) -> tuple[Array, Array]:
+        """L⁻¹k, and what simple kriging's weights lack of summing to 1."""
         inverse, drift = self._whitening
         cross = cast(hidden[1:], getattr(namespace(hidden), inverse.dtype.name))
         if isinstance(cross, np.ndarray):
@@ -83,17 +101,18 @@ class Kernel(Basis):
             explained = multiply(1, inverse, cross.T, side=1, lower=1, trans_a=1).T
         else:
             explained = beside(inverse, cross) @ cross
-        unknown_mean = (1 - beside(drift, cross) @ explained) ** 2 / float(drift @ drift)
-        variance = cast(1 - column_dots(explained, explained) + unknown_mean, hidden.dtype)
-        leverage: Array = variance.clip(0, None) / self.nugget
-        return leverage
+        return explained, 1 - beside(drift, cross) @ explained
 
     @cached_property
     def _whitening(self) -> tuple[Array, Array]:
         """L⁻¹ and L⁻¹1, where LLᵀ = K + α/w. They are quick to make, and too large to save."""
         host = to_host(self)
         inverse = lapack.dtrtri(host.krige(np.zeros(len(host.weight))).factor, lower=True)[0]
-        dtype = np.float32 if self.nugget > _SINGLE_PRECISION_NUGGET else np.float64
+        dtype = (
+            np.float32
+            if np.median(1 / column_dots(inverse, inverse)) > _SINGLE_PRECISION
+            else float
+        )
         inverse[np.abs(inverse) < 1e-20] = 0  # subnormal numbers are slow
         return inverse.astype(dtype), inverse.sum(axis=1).astype(dtype)
 
@@ -121,7 +140,7 @@ def _tuned(name: str, data: TuningData, effects: Array, most_rows: int) -> "Kern
     fits: list[matern.MaternFit] = []
     for index, (train, _) in enumerate(searched):
         own = np.roll(np.flatnonzero(train), -index * most_rows)[:most_rows]
-        choices = [0.5] if steps else [fits[0].smoothness] if fits else [1.5, 2.5]
+        choices = [0.5] if steps else [fits[0].smoothness] if fits else [1.5, 2.5, np.inf]
         options: dict[str, Any] = {"owners": owners, "smoothness": choices}
         fits.append(matern.fit_matern(inputs[:, own], y[own], max_steps=_NEWTON_STEPS, **options))
 
@@ -132,7 +151,9 @@ def _tuned(name: str, data: TuningData, effects: Array, most_rows: int) -> "Kern
         return Kernel(view, lengths, inputs / lengths[:, None], smoothness, nugget, rows.weight)
 
     whole = kernel(fits)
-    activation = "exponential" if steps else f"Matérn {whole.smoothness:g}"
+    activation = (
+        "exponential" if steps else f"Matérn {whole.smoothness:g}".replace("Matérn inf", "gaussian")
+    )
     description = {"name": name, "neurons": len(rows), "cells": 1, "activation": activation}
     description["slope"] = float(np.sqrt(whole.centres.var(axis=1).sum()))
     by_fold = [kernel([fit]) for fit in fits] if len(fits) > 1 else [whole] * len(splits)
@@ -146,22 +167,30 @@ class KernelTerm(Term):
     def fit(self, grams: Sequence[list[Gram]], data: TuningData) -> TermFit:
         rows, (whole,) = data.rows, self.bases
         assert isinstance(whole, Kernel)
-        correlations = whole.between(whole.centres)
+        by_fold, correlations = self.by_fold, whole.between(whole.centres)
+        if not data.splitter.by_row:
+            factor, held_out = _without_each_fold(by_fold, data)
+            whole = replace(whole, nugget=factor * whole.nugget)
         solution = whole.krige(rows.y, correlations)
-        held_out, last = np.empty((2, len(rows))), None
-        for kernel, (train, test) in zip(self.by_fold, data.splitter.splits(rows), strict=True):
-            if not data.splitter.by_row:
-                held_out[:, test] = _without_fold(kernel, train, test, data)
-                continue
-            if kernel is not last:
-                own = solution if kernel is whole else kernel.krige(rows.y)
-                every_row, last = _without_each_row(kernel, own, rows.held), kernel
-            held_out[:, test] = every_row[:, test]
+        if data.splitter.by_row:
+            held_out = np.empty((2, len(rows)))
+            for index, (_, test) in enumerate(data.splitter.splits(rows)):
+                if index == 0 or by_fold[index] is not whole:
+                    own = solution if by_fold[index] is whole else by_fold[index].krige(rows.y)
+                    every_row = _without_each_row(by_fold[index], own, rows.held)
+                held_out[:, test] = every_row[:, test]
         errors, leverage = held_out
         spectrum = _leading_spectrum(whole, correlations, rows.y)
         loss, weights = float(rows.mean(errors**2)), np.r_[solution.coefficients, solution.weights]
         return _KernelFit(
-            self, [spectrum], whole.nugget, errors[None], leverage, loss, 1.0, weights
+            replace(self, bases=[whole]),
+            [spectrum],
+            whole.nugget,
+            errors[None],
+            leverage,
+            loss,
+            1.0,
+            weights,
         )
 
 
@@ -174,6 +203,11 @@ class _KernelFit(TermFit):
         member = solve(self.term.bases[0], self.spectra[0], self.alpha)
         return [replace(member, output_weights=self.output_weights[None])]
 
+    def compact(self, member: Member) -> Member:
+        if self.alpha + self.spectra[0].energy.min() < _SINGLE_PRECISION:
+            return member
+        return replace(member, whitening=member.whitening.astype(np.float32))
+
 
 def _without_each_row(kernel: Kernel, solution: Kriging, held: Array) -> Array:
     """Errors and leverages (2, n), when the weight ``held`` is taken from each row in turn."""
@@ -182,6 +216,23 @@ def _without_each_row(kernel: Kernel, solution: Kriging, held: Array) -> Array:
     inflation = 1 / (1 - share + share * unexplained)
     leverage = (1 - unexplained).clip(0) / kernel.weight
     return np.asarray(inflation * [noise * solution.weights, leverage])
+
+
+def _without_each_fold(kernels: Sequence[Kernel], data: TuningData) -> tuple[float, Array]:
+    """A factor on the nugget, and the errors and leverages (2, n) under it.
+
+    The likelihood takes what a group's rows share for signal, so a larger nugget may do better.
+    """
+    best = np.inf, 1.0, np.zeros((2, len(data.rows)))
+    for factor in _NUGGET_FACTORS:
+        found = np.empty((2, len(data.rows)))
+        for kernel, (train, test) in zip(kernels, data.splitter.splits(data.rows), strict=True):
+            damped = replace(kernel, nugget=factor * kernel.nugget)
+            found[:, test] = _without_fold(damped, train, test, data)
+        if (loss := float(data.rows.mean(found[0] ** 2))) >= best[0]:
+            break
+        best = loss, factor, found
+    return best[1:]
 
 
 def _without_fold(kernel: Kernel, train: Array, test: Array, data: TuningData) -> Array:

@@ -29,7 +29,7 @@ def plan_terms(pilot: Pilot, n_rows: float, settings: Settings) -> list[tuple[La
         spec = replace(trial.spec, n_neurons=size, most_linear=_MOST_LINEAR)
         count = max(round(shares[place] * min(budget.neurons / spec.width, _MOST_MEMBERS)), 2)
         count = int(_share_out(shares, n_members)[place]) if n_members else count
-        while count * model_bytes(spec) > shares[place] * settings.budget:
+        while count * model_bytes(spec) > settings.budget / len(chosen):
             if n_members is None and count > 2:
                 count -= 1
             elif n_neurons is None and spec.n_neurons > _LEAST_NEURONS:

@@ -24,9 +24,10 @@ from elmvar.validation.splitter import Splitter
 PENALTIES = np.logspace(-12, 1, 27)
 _PRECISE_PENALTY = 0.9e-9  # above it, results hold six digits whatever the order of summing
 _IMPRECISION_COST = 1.05  # so a lighter penalty must win by this factor
-_SINGLE_PRECISION_PENALTY = 1e-5  # above it, float32 is enough for the whitening
 _MOST_REPLICATION = 1.5
-_MIN_WEIGHT = 0.03  # a term that earns less is not worth its time and space
+_MIN_WEIGHT = 0.03
+# Shares of the held-out squared error, and of the part of it that is not noise.
+_NEGLIGIBLE_LOSS, _NEGLIGIBLE_MODEL_ERROR = 0.002, 0.1
 
 
 @dataclass(frozen=True)
@@ -131,8 +132,8 @@ class TermFit:
         return [solve(*pair, alpha) for pair in zip(self.term.bases, self.spectra, strict=True)]
 
     def compact(self, member: Member) -> Member:
-        """One of the members, for keeping."""
-        if self.alpha < _SINGLE_PRECISION_PENALTY * penalty_unit(self.spectra[0]):
+        """One of the members, for keeping. Under a firm penalty, float32 holds its leverage."""
+        if self.alpha < _PRECISE_PENALTY * penalty_unit(self.spectra[0]):
             return member
         return replace(member, whitening=member.whitening.astype(np.float32))
 
@@ -176,8 +177,21 @@ def blend_weights(fits: Sequence[TermFit], rows: SampledRows) -> Array:
         return np.asarray(np.eye(len(fits))[np.argmin([fit.loss for fit in fits])])
     design = (errors * np.sqrt(rows.weight / (least * rows.weight.sum()))).T
     ridge = np.sqrt(2 / rows.effective_n) * np.eye(len(fits))
-    # With a zero right-hand side, the scale of the solution is the only thing the last row sets.
-    system = np.vstack([design, ridge, np.ones(len(fits))])
-    weights = nnls(system, np.append(np.zeros(len(system) - 1), 1), maxiter=100 * len(fits))[0]
-    weights[weights < _MIN_WEIGHT * weights.sum()] = 0
-    return np.asarray(weights / weights.sum())
+    factor = np.linalg.qr(np.vstack([design, ridge]), mode="r")
+
+    def stacked(used: Array) -> tuple[float, Array]:
+        # With a zero right-hand side, the last row sets only the scale of the solution.
+        system, weights = np.vstack([factor, np.ones(len(fits))])[:, used], np.zeros(len(fits))
+        weights[used] = nnls(system, np.eye(len(system))[-1], maxiter=100 * len(fits))[0]
+        weights /= weights.sum()
+        return float(np.sum((factor @ weights) ** 2)), weights
+
+    # Each term costs time at every prediction, so one that adds next to nothing is left out.
+    loss, weights = stacked(np.ones(len(fits), dtype=bool))
+    leverage = float(weights @ [np.median(fit.leverage) for fit in fits])
+    allowed = loss * (1 + min(_NEGLIGIBLE_LOSS, _NEGLIGIBLE_MODEL_ERROR * leverage))
+    for index in np.argsort(weights, kind="stable")[:-1]:
+        loss, fewer = stacked((weights > 0) & (np.arange(len(fits)) != index))
+        if loss <= allowed or weights[index] < _MIN_WEIGHT:
+            weights = fewer
+    return weights

@@ -30,7 +30,8 @@ _QUIETEST = 0.01  # no place is quieter than this quantile of the training rows
 _MAX_EXCESS = 8  # times its expected size, beyond which an error pulls no harder
 _LOG_SIZE_VARIANCE = np.pi / 2 - 1  # of the log of a mean of |normal errors|, times their number
 _CHANCE_SQUARES = 8  # in squared standard errors, before allowing for the number of flags
-_MOST_FLAGS = 12
+_MOST_WIDENING = 0.2
+_MOST_STEPS, _SETTLED = 24, 0.01
 _N_NOISE_FEATURES = 3
 _PRIOR_GAPS = 12  # with so many gaps, the assumed cost of one has faded to half
 
@@ -188,16 +189,20 @@ def _flag_effects(inputs: Array, errors: Errors, noise: Array, rest: Array) -> _
     flags = np.flatnonzero((low < high) & np.all(raised | (inputs == low[:, None]), axis=1))
     sides = np.stack([raised[flags], ~raised[flags]]) * rows.weight
     totals = sides.sum(axis=-1)
-    chance = _LOG_SIZE_VARIANCE * np.sum(rows.weight.sum() / (rows.effective_n * totals), axis=0)
+    variances = _LOG_SIZE_VARIANCE * rows.weight.sum() / (rows.effective_n * totals)
+    widening = np.minimum(2 * variances, _MOST_WIDENING)  # of the log size, as by Student's t
+    # Held-out members scatter most at a few noisy rows, and will not do so at new ones.
+    rest = np.minimum(rest, errors.novelty + rows.mean(rest - errors.novelty))
     needed = _CHANCE_SQUARES + 2 * np.log(len(flags) + 1)
     slopes, log_std = np.zeros(len(inputs)), np.zeros(len(rows))
-    for _ in range(_MOST_FLAGS * bool(len(flags))):
+    for _ in range(_MOST_STEPS * bool(len(flags))):
         sizes = errors.size / (_MEAN_ABSOLUTE * np.sqrt(noise * np.exp(2 * log_std) + rest))
-        on, off = np.log(sides @ sizes.clip(1e-3, _MAX_EXCESS) / totals)
-        squares = (on - off) ** 2 / chance
-        best = int(np.argmax(squares))
-        # A flag that is in may be adjusted on less evidence than a new one needs.
-        if squares[best] < (1 if slopes[flags[best]] else needed):
+        on, off = np.log(sides @ sizes.clip(1e-3, _MAX_EXCESS) / totals) + widening
+        evidence = (
+            (on - off) ** 2 / variances.sum(axis=0) / np.where(slopes[flags], _SETTLED, needed)
+        )
+        best = int(np.argmax(evidence))
+        if evidence[best] < 1:
             break
         at, step = flags[best], (on - off)[best] / (high - low)[flags[best]]
         slopes[at] += step
