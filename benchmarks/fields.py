@@ -1,6 +1,6 @@
 """Space, time and measurement settings on simulated data, where the truth is known.
 
-python benchmarks/fields.py [--only fields,series,errors,limits,large] [--repeats 12]
+python benchmarks/fields.py [--only fields,series,networks,errors,limits,large] [--repeats 12]
 """
 
 import argparse
@@ -53,9 +53,7 @@ def print_row(name: str, results: list[list[float]]) -> None:
 
 
 def fields(repeats: int) -> None:
-    print(
-        "| Field | Cells | True block totals | Observed block totals | Held-out RMSE over the map's |"
-    )
+    print("| Field | Cells | True block totals | Observed block totals | Held-out RMSE / map's |")
     cases = {
         "Smooth": (0.2, 2.5, False, False),
         "Rough": (0.15, 0.5, False, False),
@@ -120,6 +118,28 @@ def series(repeats: int) -> None:
         print_row(name, results)
 
 
+def networks(repeats: int) -> None:
+    print("| Case | Days at new stations | Their monthly totals | RMSE over the values' std |")
+    station, day = np.indices((45, 60)).reshape(2, -1)
+    results, known = [], station < 30
+    for seed in range(repeats):
+        rng = np.random.default_rng(seed)
+        places = rng.random((45, 2))
+        distances = np.linalg.norm(places[:, None] - places, axis=2)
+        shocks = np.linalg.cholesky(np.exp(-distances / 0.4)) @ rng.normal(size=(45, 61))
+        values = 0.7 * shocks[:, :1] + lfilter([0.7], [1, -0.7], shocks[:, 1:])
+        y = rng.normal(values, 0.2).ravel()
+        X = pl.DataFrame(places[station], schema=["x", "y"])
+        X = X.with_columns(date=np.datetime64("2020-01-01") + day)
+        model = ELMRegressor(coordinates=("x", "y"), effort="quick", random_state=seed)
+        model.fit(X.filter(known), y[known])
+        new, y, month = X.filter(~known), y[~known], (2 * station + day // 30 - 60)[~known]
+        found, totals = model.predict_distribution(new), model.predict_total(new, by=month)
+        rmse = np.sqrt(np.mean((found.mean - y) ** 2))
+        results.append([held(found, y), held(totals, np.bincount(month, y)), rmse / y.std()])
+    print_row("30 stations for 60 days", results)
+
+
 def known_errors(repeats: int) -> None:
     print("| Case | RMSE with y_std over that without | True function held |")
     results = []
@@ -136,9 +156,7 @@ def known_errors(repeats: int) -> None:
 
 
 def limits(repeats: int) -> None:
-    print(
-        "| Case | Worst error of the median, from half the limit up | With the limit as the value | Held |"
-    )
+    print("| Case | Median's error, from half the limit up | With limits as values | Held |")
     results = []
     for seed in range(repeats):
         rng = np.random.default_rng(seed)
@@ -180,6 +198,7 @@ def main() -> None:
         "large": large,
         "fields": fields,
         "series": series,
+        "networks": networks,
         "errors": known_errors,
         "limits": limits,
     }

@@ -25,7 +25,7 @@ from elmvar.metrics import coverage, interval_score
 def best_peers(folder: Path) -> dict[str, tuple[float, float]]:
     """Each task's least interval score and RMSE.
 
-    Intervals narrower than their own RMSE can hold only if a bias happens to recur. They do not count.
+    Intervals narrower than their own RMSE do not count: they hold only if a bias happens to recur.
     """
     peers = pl.read_csv(folder / "peer_scores.csv")
     sound = pl.col("winkler90").filter(pl.col("width90") > pl.col("rmse"))

@@ -31,6 +31,9 @@ def test_a_trend_and_a_season_are_carried_on(tmp_path):
     assert np.abs(found.mean - truth[260:]).max() < 1
     assert coverage(y[260:], *found.interval(0.9)) > 0.8
     assert found.std[0] < found.std[10] < found.std[-1]
+    assert (
+        y[-1] < fitted.predict(pl.DataFrame({"date": [(START + 10**5).item()], "year": 2288})) < 100
+    )
     # Weeks err together, so their total is less certain than their variances alone would say.
     total = fitted.predict_total(X[270:280])
     assert total.std[0] ** 2 > 2 * np.sum(found.std[10:20] ** 2)

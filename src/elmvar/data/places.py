@@ -64,7 +64,7 @@ class Places(HostOnly):
         flat = X[:, list(self.columns[:2])]
         if self.lonlat:
             vectors = _unit_vectors(flat)
-            flat = sum(vectors[:, [axis]] * self.axes[:, axis] for axis in range(3))
+            flat = np.sum(vectors[:, None, :] * self.axes, axis=2)
         time = np.zeros(len(X)) if self.date is None else X[:, self.date]
         return np.column_stack([flat, X[:, list(self.columns[2:])], time])
 

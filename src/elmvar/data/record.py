@@ -1,7 +1,7 @@
 """Dates beyond the training period, in a model that was not told to forecast.
 
-Neurons that see a date fit the weather of the last weeks, and would carry it on without end. So such
-a date is taken for one in the record, and what dates did in the record counts as unknown.
+Neurons that see a date fit the weather of the last weeks, and would carry it on without end. So
+such a date is taken for one in the record, and what dates did in the record counts as unknown.
 """
 
 from dataclasses import dataclass

@@ -41,9 +41,8 @@ class Chunk:
         return Chunk(*taken)
 
     def of_target(self, target: int) -> "Chunk":
-        parts: list[Any] = [self.y, self.y_std, self.censored]
-        y, y_std, censored = (part if part is None else part[:, [target]] for part in parts)
-        return Chunk(self.X, y, self.weight, self.groups, y_std, censored)
+        y_std, censored = (p if p is None else p[:, [target]] for p in (self.y_std, self.censored))
+        return Chunk(self.X, self.y[:, [target]], self.weight, self.groups, y_std, censored)
 
     def split(self, rows: int) -> Iterator["Chunk"]:
         """Nearly equal blocks of at most ``rows`` rows."""

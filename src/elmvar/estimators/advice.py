@@ -86,7 +86,7 @@ def _named_coordinates(
 
 
 def _alike(rows: SampledRows, errors: Array, columns: list[int]) -> bool:
-    """Whether errors go with those at the nearest other value, in another group if there are any."""
+    """Whether errors go with those at the nearest other value, unless that is of their group."""
     known = np.flatnonzero(~np.isnan(rows.X[:, columns]).any(axis=1))
     points, first = np.unique(rows.X[known][:, columns], axis=0, return_index=True)
     if len(points) < _FEWEST_VALUES:

@@ -1,4 +1,4 @@
-"""``coordinates``, ``lonlat``, ``time`` and ``cv``: their checks, and their part of ``summary_``."""
+"""``coordinates``, ``lonlat``, ``time`` and ``cv``: their checks, and their summary."""
 
 from dataclasses import replace
 from typing import Any

@@ -101,7 +101,7 @@ class PlainFit:
 
 def _tents(times: Array, count: int) -> Array:
     """(count, n), the basis of broken lines. A row without a time lies on none."""
-    return np.maximum(1 - np.abs(times * (count - 1) - np.arange(count)[:, None]), 0)
+    return np.asarray(1 - np.abs(times * (count - 1) - np.arange(count)[:, None])).clip(0)
 
 
 def fit_forecast(
@@ -181,7 +181,7 @@ def _offsets(series: Array, times: Array, values: Array, weight: Array) -> Array
     )
     for _ in range(_BACKFITS):
         offsets = means(series, values - means(periods, values - offsets))
-    return offsets - weight @ offsets / weight.sum()
+    return np.asarray(offsets - np.average(offsets, weights=weight))
 
 
 def _stations(X: Array, time: int, settings: Settings) -> Stations | None:

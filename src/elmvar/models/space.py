@@ -84,7 +84,7 @@ def fit_field(
     fitted = np.concatenate([drift.value(X, scaling.apply(X), warped(blend_at(X))) for X in blocks])
     left = every.with_target(warped(every.y) - fitted)
     field, held_out = _krige(places, fit, variography.speed, left, rows, data.splitter)
-    centre, variance = held_out.shift + drift_held_out, held_out.leverage * fit.nugget
+    centre, variance = held_out.shift + drift_held_out, np.asarray(held_out.leverage) * fit.nugget
     nugget = _held_out_nugget(rows, np.abs(rows.y - centre), variance, fit.nugget)
     field = replace(field, drift=drift, warp=warp, nugget=nugget)
     (mean, slope), leverage = field.unwarped(centre, variance), variance / nugget

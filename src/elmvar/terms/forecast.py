@@ -71,7 +71,7 @@ class Forecast(ResidualTerm):
 
     def correction(self, X: Array, features: Features, centre: Array) -> Correction:
         times = self.clock.times(X)
-        found = [levels.forecast(series, times) for levels, series in self._levels(X)]
+        found = [levels.ahead(series, times) for levels, series in self._levels(X)]
         place = self.field.correction(X, features, centre) if self.field else None
         total = self.combined(self.drift.value(X, features, centre) - centre, found, place)
         unchecked = (times < self.common.times[0] - HORIZON) | (
@@ -106,12 +106,12 @@ class Forecast(ResidualTerm):
             return self
         X, errors, weight = X[dated], errors[dated], weight[dated]
         times, one = self.clock.times(X), np.zeros(len(X), dtype=int)
-        level = self.common.forecast(one, times).mean + errors
+        level = self.common.ahead(one, times).mean + errors
         later = Levels.binned(one, times, level, weight, times, 1)
         common, own = self.common.joined(later).thinned(COMMON_STEPS), self.own
         if own and self.stations:
             left = level - common.forecast(one, times).mean
-            left += own.forecast(self.stations.numbers(X), times).mean
+            left += own.ahead(self.stations.numbers(X), times).mean
             own = own.joined(self.stations.binned(X, times, left, weight)).thinned(2 * OWN_STEPS)
         return replace(self, common=common, own=own)
 

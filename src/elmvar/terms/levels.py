@@ -19,12 +19,13 @@ from elmvar.linalg.kriging import JITTER, solve_lower
 from elmvar.linalg.local_kriging import error_loadings
 
 HORIZON = 0.3  # the longest lead that is checked
+_FULL_TREND = 0.5  # a trend is followed for so long, and then by no more than a further record
 _LEAST_HISTORY = 0.15
 _FIRST_FORECAST = 0.25  # earlier times are predicted backwards from later ones
 _LIKELIHOOD_POINTS = 500
 _LEADS = 3  # tried for each reading, in weighing the models
 _INDEPENDENT_FORECASTS = 4  # about as many horizons as the record holds
-# So long and smooth a process is all but a parabola within the record, and levels off far beyond it.
+# So long and smooth a process is all but a parabola within the record.
 _STEADY_TREND = Component(1e4, ONE_PLACE, 10.0, time_smoothness=2.5)
 _LEAST_SHARE = 0.02
 _UNSEEN_WEIGHT = 1e-9
@@ -131,6 +132,14 @@ class Levels(HostOnly):
             found = levels.forecast(series[rows], at[rows], np.searchsorted(levels.times, origins))
             parts[:, rows] = found.mean, found.variance, found.fleeting
         return LevelForecast(*parts)
+
+    def ahead(self, series: Array, times: Array) -> LevelForecast:
+        """A forecast whose trend levels off far from the record. What that drops is in doubt."""
+        found = self.forecast(series, times)
+        near = times.clip(self.times[0] - _FULL_TREND, self.times[-1] + _FULL_TREND)
+        mean, far = found.mean.copy(), near != times
+        mean[far] = self.forecast(series[far], (near + np.tanh(times - near))[far]).mean
+        return LevelForecast(mean, found.variance + (mean - found.mean) ** 2, found.fleeting)
 
     def forecast(self, series: Array, times: Array, known: Array | None = None) -> LevelForecast:
         """From the first ``known`` readings of each row's series, or else from all of them."""

@@ -17,7 +17,7 @@ _PEAK_MARGIN = 8.0  # above log n, which is about the highest of n peaks of pure
 def waves(times: Array, frequencies: Array) -> Array:
     """(2f, n): a cosine and a sine for each frequency. They are zero where the time is a gap."""
     phases = 2 * np.pi * frequencies[:, None] * times
-    return np.nan_to_num(np.stack([np.cos(phases), np.sin(phases)], axis=1)).reshape(-1, len(times))
+    return np.asarray(np.nan_to_num(np.vstack([np.cos(phases), np.sin(phases)])))
 
 
 def calendar_frequencies(days: Array) -> list[Array]:

@@ -14,7 +14,7 @@ from elmvar.linalg.local_kriging import merge_repeats
 
 _COUNTS = (8, 24, 72)  # of neighbours
 _PRIORS = (1.5, 4.0, 10.0, 30.0)  # rows that vouch for the usual size
-# In log-likelihood. Neighbours' errors are made of each other's targets, which flatters any pattern.
+# In log-likelihood. Neighbours' errors are made of each other's targets, which flatters a pattern.
 _CHANCE_GAIN, _CHANCE_GAIN_PER_ROW = 4.0, 0.01
 
 
