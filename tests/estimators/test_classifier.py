@@ -10,7 +10,6 @@ from sklearn.linear_model import LogisticRegression
 
 import elmvar
 from elmvar import ELMClassifier
-from elmvar.linalg.factors import Gram
 from elmvar.linalg.layer import Layer, with_ones
 from elmvar.linalg.softmax import softmax_path
 
@@ -43,8 +42,7 @@ def test_the_softmax_fit_is_logistic_regression():
     X, y, _ = soils(200, 1)
     basis, targets = Layer(np.eye(3)[None, [2, 0, 1]], (("linear", 3),)), NAMES[:, None] == y
     hidden = basis.hidden(with_ones(X))
-    spectrum = Gram.of(basis, with_ones(X), targets[:1]).centred_spectrum()
-    ((weights,),) = softmax_path(hidden, spectrum, targets, np.ones((1, 200)), np.array([5.0]))
+    (weights,) = softmax_path(basis, with_ones(X), targets, np.ones(200), np.array([5.0]))
     wanted = LogisticRegression(C=1 / 5, tol=1e-8).fit(X, y).predict_proba(X)
     np.testing.assert_allclose(softmax(weights @ hidden, axis=0).T, wanted, atol=2e-3)
 
@@ -97,6 +95,12 @@ def test_rows_beyond_the_sample_are_learnt(monkeypatch):
     assert divergence(quick().fit(X, y), X_new, truth) < 0.6 * divergence(
         quick().fit(X[:300], y[:300]), X_new, truth
     )
+
+
+def test_a_few_inputs_are_found_among_many():
+    X = np.random.default_rng(17).normal(size=(1120, 100))
+    y = X[:, 0] + X[:, 1] > 0
+    assert quick().fit(X[:120], y[:120]).score(X[120:], y[120:]) > 0.9
 
 
 def test_a_class_seen_once():

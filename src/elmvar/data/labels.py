@@ -19,7 +19,7 @@ from elmvar.data.partitioned import is_dask, parts
 from elmvar.extras import require
 from elmvar.linalg.backend import Array
 
-MAX_CLASSES = 500  # the held-out scores take the rows times the classes, for each penalty
+MAX_CLASSES = 250  # with more, the sample that calibrates would hold too few rows of each
 
 
 class Labelled:

@@ -36,6 +36,7 @@ from elmvar.settings import EFFORTS, Settings
 from elmvar.terms.sizing import MODEL_BYTES
 from elmvar.uncertainty.probabilities import HeldOutScores, Link
 
+_SAMPLE_SCORES = 1_000_000  # rows times classes, which bounds the time and memory of tuning
 _FEW_ROWS = 20
 _RARE_CLASS = 5  # rows: with fewer, held-out rows cannot check a class's probabilities
 
@@ -286,7 +287,8 @@ class ELMClassifier(ClassifierMixin, Updatable):  # type: ignore[misc]
         layout = replace(layout, target_names=(given.name,))
         settings = placed(self._settings(layout, source.workers), self, coded, layout)
         with one_blas_thread():
-            seen = survey(source, len(layout.kinds) + 1, SAMPLE_ROWS, with_targets=True)
+            capacity = min(SAMPLE_ROWS, _SAMPLE_SCORES // max(len(classes), 1))
+            seen = survey(source, len(layout.kinds) + 1, capacity, with_targets=True)
             _require_rows(seen)
             check_placed_rows(settings, seen, layout)
             if len(classes) < 2:

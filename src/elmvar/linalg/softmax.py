@@ -6,7 +6,8 @@ import numpy as np
 from scipy.optimize import minimize
 
 from elmvar.linalg.backend import Array, namespace
-from elmvar.linalg.ridge import Spectrum
+from elmvar.linalg.factors import Gram
+from elmvar.linalg.layer import Basis
 
 _USUAL_CURVATURE = 0.1  # p(1 − p) in an average row; it only sets how fast the search converges
 _MAX_STEP = 2.0  # in logits: the most that one row's residual asks of a Newton step
@@ -57,16 +58,17 @@ def minimised(
 
 
 def softmax_path(
-    hidden: Array, spectrum: Spectrum, targets: Array, weights: Array, alphas: Array
+    basis: Basis, inputs: Array, targets: Array, weight: Array, alphas: Array
 ) -> Iterator[Array]:
-    """Penalised fits to ``targets`` (K, n), one for each row of ``weights`` (fits, n).
+    """Penalised fits to ``targets`` (K, n): output weights (K, N), for one penalty after another.
 
-    ``spectrum`` is that of ``hidden`` (N, n), and is the preconditioner for all the classes. Each
-    penalty yields output weights (fits, K, N), and starts from the last one's.
+    One decomposition preconditions all the classes, and each fit starts from the last.
     """
+    inputs, targets, weight = (part[..., weight > 0] for part in (inputs, targets, weight))
+    spectrum = Gram.of(basis, inputs, targets[:1], weight).centred_spectrum()
     directions, energy = spectrum.directions[0], spectrum.energy[0]
-    scores = directions @ hidden
-    coordinates = np.zeros((len(weights), len(targets), len(energy)))
+    scores = directions @ basis.hidden(inputs)
+    coordinates = np.zeros((len(targets), len(energy)))
     for alpha in alphas:
         # The slight penalty on the intercept keeps that of a class without rows finite.
         penalty = np.maximum(alpha * spectrum.penalised, 0.1)
@@ -77,8 +79,8 @@ def softmax_path(
         ) -> tuple[float, Array]:
             own = unit * point
             losses, gradient = cross_entropy(own @ scores, targets)
-            value = np.vdot(losses, weights) + np.sum(penalty * own**2) / 2
-            return float(value), unit * ((gradient * weights[:, None]) @ scores.T + penalty * own)
+            value = losses @ weight + np.sum(penalty * own**2) / 2
+            return float(value), unit * ((gradient * weight) @ scores.T + penalty * own)
 
         coordinates = unit * minimised(objective, coordinates / unit)
         yield coordinates @ directions

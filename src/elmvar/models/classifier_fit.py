@@ -40,6 +40,7 @@ from elmvar.uncertainty.domain import ApplicabilityDomain
 from elmvar.uncertainty.probabilities import HeldOutScores, Link
 
 _NETWORK_ROWS = 200
+_SCREENED_INPUTS = 8  # among fewer, idle inputs cost a linear fit little
 _NEIGHBOUR_CLASSES = 20  # the neighbours keep a residual for each row and class
 _INDICATOR_NOISE = 0.25  # the most variance that a yes or no can have
 _MIN_SHARE = 0.03  # of the logits' spread; a term that supplies less is not worth its time
@@ -62,7 +63,9 @@ def fit_classifier(
     scaling = learn_scaling(rows.X, training.ranges, settings.text, settings.dates, warp=True)
     indicators = rows.with_target(np.eye(len(classes))[labels])
     units = Preprocessor(scaling, False, 0.0, 1.0)
-    data = TuningData(indicators, units, training.splitter.on(rows), settings.seed, settings.workers)
+    data = TuningData(
+        indicators, units, training.splitter.on(rows), settings.seed, settings.workers
+    )
     fits, effects = _fit_terms(data, settings)
     report("Calibrating", 0, None)
     scores = [fit.held_out for fit in fits]
@@ -96,14 +99,15 @@ def _fit_terms(data: TuningData, settings: Settings) -> tuple[list[ClassTermFit]
     """The terms, and the columns' effects in the first of them, which guide the others."""
     budget, rng = settings.budgets, np.random.default_rng([settings.seed, 100])
     report("Fitting", 0, None)
-    jobs = [partial(fit_logistic, data)]
-    if len(data.rows) >= _NETWORK_ROWS and data.suits_learning(settings):
+    wide = len(data.preprocessor.scaling.view(ranked=False)) >= _SCREENED_INPUTS
+    jobs = [partial(fit_logistic, data, screened) for screened in (False, True)[: 1 + wide]]
+    if refined := len(data.rows) >= _NETWORK_ROWS and data.suits_learning(settings):
         even = np.ones(data.preprocessor.scaling.owners().max() + 1)
         jobs.append(partial(fit_refined, data, even, budget, rng))
     fits = list(ordered_map(call, jobs, settings.workers))
     effects = column_effects([fit.term for fit in fits], data)
     # A linear fit alone is no guide: it misses a column that matters only with others.
-    guide = effects if len(fits) > 1 else np.ones(len(effects))
+    guide = effects if refined else np.ones(len(effects))
     jobs = [partial(fit_kernel, data, guide, budget, steps) for steps in (False, True)]
     jobs = [*jobs[: budget.kernels], partial(fit_random, data, guide, budget, rng)]
     fits += ordered_map(call, jobs, settings.workers)

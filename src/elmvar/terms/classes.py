@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 from scipy.linalg import block_diag
+from scipy.special import chdtri
 
 from elmvar.linalg.activations import LINEAR
 from elmvar.linalg.backend import Array, to_host, zeros
@@ -130,29 +131,51 @@ def fit_indicators(term: Term, data: TuningData, slack: float = 1.0) -> ClassTer
     return ClassTermFit.of(members, False, rows.y.T - errors[:, best], term.description)
 
 
-def fit_logistic(data: TuningData) -> ClassTermFit:
-    """Multinomial logistic regression on the inputs themselves."""
-    rows, inputs = data.rows, data.inputs
-    view = data.preprocessor.scaling.view(ranked=False)
-    basis = Layer(np.eye(len(inputs))[None, [-1, *view]], ((LINEAR, 1 + len(view)),))
-    hidden, targets, splits = basis.hidden(inputs), rows.y.T, data.splitter.splits(rows)
-    spectrum = Gram.of(basis, inputs, targets[:1], rows.weight).centred_spectrum()
+def fit_logistic(data: TuningData, screened: bool) -> ClassTermFit:
+    """Multinomial logistic regression on the inputs themselves.
+
+    If ``screened``, each fit scales the inputs by how well they part the classes in its own rows.
+    """
+    rows, inputs, targets = data.rows, data.inputs, data.rows.y.T
+    view, splits = data.preprocessor.scaling.view(ranked=False), data.splitter.splits(rows)
+
+    def linear(weight: Array) -> Layer:
+        scales = _separation(inputs[view], targets, weight) if screened else np.ones(len(view))
+        picked = np.eye(len(inputs))[[-1, *view]] * np.append(1, scales)[:, None]
+        return Layer(picked[None, picked.any(axis=1)], ((LINEAR, 1 + np.count_nonzero(scales)),))
+
     weights = rows.weight * np.array([np.ones(len(rows)), *(fitted for fitted, _ in splits)])
-    path = softmax_path(hidden, spectrum, targets, weights, _LOGISTIC_PENALTIES)
+    bases = list(map(linear, weights))
+    paths = [
+        softmax_path(basis, inputs, targets, weight, _LOGISTIC_PENALTIES)
+        for basis, weight in zip(bases, weights, strict=True)
+    ]
     best: tuple[float, float, Array, Array] | None = None
-    for alpha, (whole, *others) in zip(_LOGISTIC_PENALTIES, path, strict=True):
-        logits = whole @ hidden
-        for own, (_, held) in zip(others, splits, strict=True):
-            logits[:, held] = own @ hidden[:, held]
+    for alpha, whole, *others in zip(_LOGISTIC_PENALTIES, *paths, strict=True):
+        logits = whole @ bases[0].hidden(inputs)
+        for own, basis, (_, held) in zip(others, bases[1:], splits, strict=True):
+            logits[:, held] = own @ basis.hidden(inputs[:, held])
         loss = float(rows.mean(cross_entropy(logits, targets)[0]))
         if best is not None and loss > best[0]:
             break
         best = loss, alpha, whole, logits
     assert best is not None
     _, alpha, output_weights, logits = best
-    description = {"name": "logistic", "neurons": len(view), "activation": LINEAR}
-    member = logistic_member(basis, output_weights, alpha, data)
-    return ClassTermFit.of([member], True, logits, description)
+    name, size = "screened " * screened + "logistic", bases[0].n_neurons - 1
+    member = logistic_member(bases[0], output_weights, alpha, data)
+    return ClassTermFit.of(
+        [member], True, logits, {"name": name, "neurons": size, "activation": LINEAR}
+    )
+
+
+def _separation(inputs: Array, targets: Array, weight: Array) -> Array:
+    """From 0 to 1 for each input: its classes' means' spread, beyond the largest due to chance."""
+    centred = inputs - np.average(inputs, axis=1, weights=weight)[:, None]
+    between = ((centred * weight) @ targets.T) ** 2 @ (1 / (targets @ weight + 1))
+    statistic = weight.sum() * between / (centred**2 @ weight + 1e-9)  # χ², by chance
+    chance = chdtri(len(targets) - 1, 1 / len(inputs))
+    excess = np.sqrt((statistic - min(chance, 0.5 * statistic.max())).clip(0))
+    return np.asarray(np.round(excess / max(excess.max(), 1e-9), 3))
 
 
 def logistic_member(basis: Basis, output_weights: Array, alpha: float, data: TuningData) -> Member:

@@ -12,6 +12,9 @@ _KEPT_ROWS = (200, 2000)
 _SET_KNOTS = 2000
 # Prior precisions, in rows' worth of log-likelihood. They matter only where the rows are few.
 _GAIN_PRIOR, _BIAS_PRIOR = 1.0, 4.0
+# Both allow for tuning on the held-out rows, and were chosen by simulations of 30 to 150 rows.
+_CHANCE_GAIN = 1.0  # in log-likelihood
+_TUNED_ROWS = 10
 
 
 @dataclass(frozen=True)
@@ -51,7 +54,8 @@ class Link(HostOnly):
         """The likeliest link near the given ``gains`` and ``bias``.
 
         As in Platt's scaling, one row's worth of doubt is mixed into the labels. So rows that are
-        all classified rightly do not give certainty.
+        all classified rightly do not give certainty. A pattern that chance might explain is toned
+        down, since the penalties and the gains were both chosen on these rows.
         """
         scores, (count, n_classes, _) = held_out.scores.astype(float), held_out.scores.shape
         scores -= scores.mean(axis=1, keepdims=True)
@@ -61,14 +65,20 @@ class Link(HostOnly):
         prior = np.concatenate([gains, bias])
         precision = np.repeat([_GAIN_PRIOR, _BIAS_PRIOR], [count, n_classes])
 
+        def losses_at(point: Array) -> tuple[Array, Array]:
+            return cross_entropy(_logits(point[:count], point[count:], scores), targets)
+
         def objective(point: Array) -> tuple[float, Array]:
-            losses, slopes = cross_entropy(_logits(point[:count], point[count:], scores), targets)
+            losses, slopes = losses_at(point)
             slopes *= weight
             gradient = np.concatenate([np.tensordot(scores, slopes), slopes.sum(axis=1)])
             pull = precision * (point - prior)
             return float(losses @ weight + pull @ (point - prior) / 2), gradient + pull
 
         best = minimised(objective, prior, np.repeat([0, -np.inf], [count, n_classes]))
+        plain = np.append(np.zeros(count), np.log(targets @ weight / weight.sum()))
+        gain = (losses_at(plain)[0] - losses_at(best)[0]) @ weight
+        best = plain + (best - plain) * max(1 - _CHANCE_GAIN / max(gain, 1e-9), 0)
         link = Link(best[:count], best[count:], floor, np.ones(1), effective_n)
         thresholds = _thresholds(link.probabilities(scores), held_out)
         return Link(link.gains, link.bias, floor, thresholds, effective_n)
@@ -85,9 +95,11 @@ class Link(HostOnly):
         2019). It is the split-conformal one, so too few rows for the level give every class.
         """
         n = self.effective_n
-        missed = np.floor((1 - level) * (n + 1) + 1e-9)
+        allowed = (1 - level) * (n + 1) + 1e-9
+        missed = np.floor(max(allowed * n / (n + _TUNED_ROWS), min(allowed, 1)))
         place = min(int((missed - 0.5) / n * len(self.thresholds)), len(self.thresholds) - 1)
-        threshold = self.thresholds[place] if missed else 0.0
+        # Where the probabilities barely vary, a hair's difference must not shrink half the sets.
+        threshold = self.thresholds[place] * (1 - 2 * self.floor) if missed else 0.0
         return np.asarray(
             probabilities >= probabilities.max(axis=1, keepdims=True).clip(0, threshold)
         )
