@@ -21,6 +21,8 @@ T = TypeVar("T")
 
 HOST = "cpu"
 HOST_TENSORS = "torch-cpu"  # the GPU's code path without a GPU, for tests
+_HOST_TYPES = (np.ndarray, np.generic)
+_CACHED_VALUES = 2**16
 
 
 class HostOnly:
@@ -29,7 +31,7 @@ class HostOnly:
 
 def namespace(array: Array) -> Any:
     """The module, ``numpy`` or ``torch``, whose functions apply to ``array``."""
-    return np if isinstance(array, np.ndarray | np.generic) else sys.modules["torch"]
+    return np if isinstance(array, _HOST_TYPES) else sys.modules["torch"]
 
 
 def zeros(shape: tuple[int, ...], like: Array, dtype: Any = None) -> Array:
@@ -40,8 +42,21 @@ def zeros(shape: tuple[int, ...], like: Array, dtype: Any = None) -> Array:
 
 def cast(array: Array, dtype: Any) -> Array:
     """``array`` with the given dtype; no copy if it has it already."""
+    if array.dtype == dtype:
+        return array
     converted: Array = namespace(array).asarray(array, dtype=dtype)
     return converted
+
+
+def tiles(count: int, values_each: int, like: Array) -> list[slice]:
+    """Runs of ``count`` items that stay in cache for several sweeps. A GPU takes them all."""
+    step = max(_CACHED_VALUES // max(values_each, 1), 1) if namespace(like) is np else count
+    return [slice(first, min(first + step, count)) for first in range(0, count, max(step, 1))]
+
+
+def empty(shape: tuple[int, ...], like: Array) -> Array:
+    made: Array = namespace(like).empty(shape, dtype=like.dtype, device=like.device)
+    return made
 
 
 def column_dots(left: Array, right: Array) -> Array:

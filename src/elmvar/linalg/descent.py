@@ -13,7 +13,7 @@ from typing import TypeAlias
 import numpy as np
 
 from elmvar.linalg.backend import Array
-from elmvar.linalg.network import last_layer, silu
+from elmvar.linalg.network import outputs
 
 # From outputs (..., t, n) and the rows' positions (..., n): each row's loss, and its gradient.
 Loss: TypeAlias = Callable[[Array, Array], tuple[Array, Array]]
@@ -65,8 +65,7 @@ def train(
     networks = _Networks(len(splits), gains / np.sqrt(np.mean(gains**2)), n_outputs, schedule, rng)
 
     def held_out(layers: tuple[Array, ...], test: Array) -> float:
-        outputs = layers[-1][:, 1:] @ last_layer(layers[:-1], rows[test, 1:].T) + layers[-1][:, :1]
-        return float(weight[test] @ loss(outputs, test)[0])
+        return float(weight[test] @ loss(outputs(layers, rows[test, 1:].T), test)[0])
 
     best, least, failures = networks.averaged(), np.inf, 0
     period = max(schedule.steps // _CHECKS, 1)
@@ -93,6 +92,16 @@ def _batches(rows: Array, schedule: Schedule, rng: np.random.Generator) -> Array
     epochs = -(-schedule.steps * schedule.batch // len(rows))
     order = rng.permuted(np.tile(rows, (epochs, 1)), axis=1)
     return np.resize(order, (schedule.steps, schedule.batch))
+
+
+def _silu(z: Array) -> Array:
+    """Overwrites z with z·σ(z), and returns σ(z) for the derivative."""
+    gate: Array = 0.5 * z
+    np.tanh(gate, out=gate)
+    gate *= 0.5
+    gate += 0.5
+    z *= gate
+    return gate
 
 
 class _Parameter:
@@ -153,7 +162,7 @@ class _Networks:
         weights = [self._layers[0].value * self._gains.value, *(p.value for p in self._layers[1:])]
         self._gates = []
         for layer, values in zip(weights, self._values, strict=False):
-            self._gates.append(silu(np.matmul(layer, inputs, out=values[:, 1:])))
+            self._gates.append(_silu(np.matmul(layer, inputs, out=values[:, 1:])))
             inputs = values
         return np.asarray(weights[-1] @ inputs)
 

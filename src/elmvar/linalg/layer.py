@@ -4,19 +4,17 @@ Throughout the core, matrices hold one row per feature and one column per data r
 transposes of the papers' X and H. One member's or one activation's share is then contiguous.
 """
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from itertools import pairwise
-from typing import TypeAlias
+from typing import Any, TypeAlias
 
 import numpy as np
 
 from elmvar.linalg.activations import ACTIVATIONS, LINEAR
-from elmvar.linalg.backend import Array, beside, cast, namespace, to_host, zeros
+from elmvar.linalg.backend import Array, beside, cast, namespace, tiles, to_host, zeros
 
 Rows: TypeAlias = slice | Array
-
-_CACHED_VALUES = 2**16
 
 
 def with_ones(X: Array) -> Array:
@@ -44,6 +42,10 @@ class Basis:
     def hidden(self, inputs: Array, cell: int = 0, out: Array | None = None) -> Array:
         """Hᵀ: (d + 1, n) -> (N, n)."""
         raise NotImplementedError
+
+    def stacked(self, bases: Sequence[Any]) -> "Basis | None":
+        """Bases of this one's kind and size as one, whose `hidden` is (M, N, n), if they allow."""
+        return None
 
     def squared_weights(self, inputs: Array) -> Array | None:
         """‖z‖² over the training rows, if that is more than the whitened features hold."""
@@ -95,24 +97,26 @@ class Layer(Basis):
 
     @property
     def n_neurons(self) -> int:
-        return int(self.weights.shape[1])
+        return int(self.weights.shape[-2])
 
     def hidden(self, inputs: Array, cell: int = 0, out: Array | None = None) -> Array:
         """Hᵀ = g(W x + b), Dudek's equation (1): (d + 1, n) -> (N, n)."""
         weights = cast(self.weights[cell], inputs.dtype)
         hidden: Array = namespace(inputs).matmul(weights, inputs, out=out)
-        step, start = len(hidden), 0
-        if isinstance(hidden, np.ndarray):
-            # An activation takes several sweeps, so it gets a few neurons that stay in cache.
-            step = max(_CACHED_VALUES // max(hidden.shape[1], 1), 1)
+        start = 0
         with np.errstate(over="ignore"):
             for name, count in self.activations:
-                run = hidden[start : start + count]
+                run = hidden[..., start : start + count, :]
                 start += count
                 if name != LINEAR:
-                    for first in range(0, count, step):
-                        ACTIVATIONS[name].apply(run[first : first + step])
+                    for tile in tiles(count, hidden.shape[-1], hidden):
+                        ACTIVATIONS[name].apply(run[..., tile, :])
         return hidden
+
+    def stacked(self, bases: Sequence[Any]) -> "Layer | None":
+        if any(own.partition or own.activations != self.activations for own in bases):
+            return None
+        return Layer(np.stack([own.weights for own in bases], axis=1), self.activations)
 
     def slopes(self, inputs: Array, cell: int = 0) -> Array:
         """g′(W x + b) by central differences, (N, n). Times W, it is the gradient of Hᵀ."""
@@ -131,3 +135,12 @@ class Layer(Basis):
         for cell, (start, stop) in enumerate(pairwise(edges)):
             if stop > start:
                 yield cell, order[start:stop]
+
+
+def summed(layers: Sequence[Layer], output_weights: Sequence[Array]) -> tuple[Layer, Array]:
+    """One layer and its output weights (1, N), whose output is the sum of theirs."""
+    names = [name for own in layers for name, count in own.activations for _ in range(count)]
+    order, (kinds, counts) = np.argsort(names, kind="stable"), np.unique(names, return_counts=True)
+    weights = np.concatenate([own.weights for own in layers], axis=1)[:, order]
+    runs = tuple(zip(kinds.tolist(), counts.tolist(), strict=True))
+    return Layer(weights, runs), np.concatenate(output_weights, axis=1)[:, order]

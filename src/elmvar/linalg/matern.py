@@ -26,9 +26,12 @@ def squared_distances(left: Array, right: Array) -> Array:
     xp = namespace(left)
     # Shaving off the rounding error puts equal columns at exactly zero.
     shave = 1 - 8 * xp.finfo(left.dtype).eps
-    squared: Array = (-2 * left.T) @ right
-    squared += shave * column_dots(left, left)[:, None]
-    squared += shave * column_dots(right, right)
+    norms = [shave * column_dots(side, side)[None] for side in (left, right)]
+    ones = [xp.ones_like(own) for own in norms]
+    # One product gives ‖a‖² − 2a·b + ‖b‖².
+    squared: Array = xp.concatenate([-2 * left, norms[0], ones[0]]).T @ xp.concatenate(
+        [right, ones[1], norms[1]]
+    )
     xp.clip(squared, 0, None, out=squared)
     return squared
 
@@ -44,7 +47,13 @@ def correlation(squared: Array, smoothness: float) -> Array:
     if smoothness in (0.5, math.inf):
         xp.exp(minus_s, out=minus_s)
         return minus_s
-    polynomial = 1 - minus_s if smoothness == 1.5 else (minus_s / 3 - 1) * minus_s + 1
+    if smoothness == 1.5:
+        polynomial = 1 - minus_s
+    else:
+        polynomial = minus_s * (1 / 3)
+        polynomial -= 1
+        polynomial *= minus_s
+        polynomial += 1
     xp.exp(minus_s, out=minus_s)
     minus_s *= polynomial
     return minus_s

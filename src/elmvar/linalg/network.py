@@ -1,22 +1,16 @@
 """A small trained network. Its last hidden layer, frozen, is a basis like any other."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import Any
 
-from elmvar.linalg.backend import Array, cast, namespace
+import numpy as np
+
+from elmvar.linalg.backend import Array, cast, empty, namespace, tiles
 from elmvar.linalg.layer import Basis
 
 _CLIP = 3.0  # standard deviations, at which an input saturates
 _WAVE_SIZE = 0.2  # of a wave, beside its input: detail must earn its weight
-
-
-def silu(z: Array) -> Array:
-    """Overwrites z with z·σ(z), and returns σ(z)."""
-    gate: Array = 0.5 * z
-    namespace(z).tanh(gate, out=gate)
-    gate *= 0.5
-    gate += 0.5
-    z *= gate
-    return gate
 
 
 @dataclass(frozen=True)
@@ -48,19 +42,46 @@ class Network(Basis):
 
     @property
     def n_neurons(self) -> int:
-        return 1 + len(self.layers[-1])
+        return 1 + int(self.layers[-1].shape[-2])
 
     def hidden(self, inputs: Array, cell: int = 0, out: Array | None = None) -> Array:
-        values = last_layer(self.layers, self.embedding.apply(inputs))
-        joined: Array = namespace(inputs).concatenate([inputs[-1:], values], out=out)
-        return joined
+        n = inputs.shape[1]
+        if out is None:
+            out = empty((*self.layers[0].shape[:-2], self.n_neurons, n), inputs)
+        out[..., 0, :] = 1
+        for tile in tiles(n, self.n_neurons, inputs):
+            out[..., 1:, tile] = last_layer(self.layers, self.embedding.apply(inputs[:, tile]))
+        return out
+
+    def stacked(self, bases: Sequence[Any]) -> "Network":
+        return Network(self.embedding, side_by_side([own.layers for own in bases]))
+
+
+def side_by_side(networks: Sequence[tuple[Array, ...]]) -> tuple[Array, ...]:
+    """Several networks' layers, with a first axis for the network."""
+    return tuple(map(np.stack, zip(*networks, strict=True)))
 
 
 def last_layer(layers: tuple[Array, ...], embedded: Array) -> Array:
-    values = embedded
-    for layer in layers:
-        weights = cast(layer, embedded.dtype)
-        values = weights[:, 1:] @ values
-        values += weights[:, :1]
-        silu(values)
+    """Each layer is z·σ(z), the SiLU, of z = Wx + b."""
+    xp, values = namespace(embedded), embedded
+    with np.errstate(over="ignore"):  # which gives the right limit, 0
+        for layer in layers:
+            values = _affine(layer, values)
+            gate = xp.negative(values)
+            xp.exp(gate, out=gate)
+            gate += 1
+            values /= gate
     return values
+
+
+def outputs(layers: tuple[Array, ...], embedded: Array) -> Array:
+    """Of a whole network, whose last layer is linear."""
+    return _affine(layers[-1], last_layer(layers[:-1], embedded))
+
+
+def _affine(layer: Array, values: Array) -> Array:
+    weights = cast(layer, values.dtype)
+    result: Array = weights[..., 1:] @ values
+    result += weights[..., :1]
+    return result

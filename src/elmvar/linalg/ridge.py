@@ -5,7 +5,7 @@ everything: Q = HT, P = QQᵀ, a row's leverage is ‖u‖², and the weights on
 z = Qu.
 """
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -67,6 +67,16 @@ class Member:
     def degrees_of_freedom(self) -> float:
         """tr(2P − P²), which is rank(H) without ridge."""
         return float(np.sum(2 * self.shrinkage - self.shrinkage**2))
+
+
+def stacked(members: Sequence[Member]) -> Member | None:
+    """M members as one, whose output is (M, 1, n) and whose u is (M, r, n), if they are alike."""
+    first = members[0]
+    alike = len({(type(own.layer), own.whitening.shape, own.whitening.dtype) for own in members})
+    if alike > 1 or not (layer := first.layer.stacked([own.layer for own in members])):
+        return None
+    weights = np.stack([own.output_weights for own in members])[None]
+    return Member(layer, weights, np.stack([own.whitening for own in members], 1), first.shrinkage)
 
 
 def penalty_unit(spectrum: Spectrum) -> float:

@@ -1,6 +1,6 @@
 """`ELMRegressor`'s fitted model for one target: weighted terms, noise, and bias allowance."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property, reduce
 from operator import or_
@@ -10,20 +10,21 @@ import numpy as np
 
 from elmvar.data.preprocessor import Preprocessor
 from elmvar.data.scaling import Features, Scaling
-from elmvar.linalg.backend import Array, beside, cast, column_dots, to_host, zeros
+from elmvar.linalg.backend import Array, beside, cast, column_dots, namespace, to_host, zeros
 from elmvar.linalg.hashing import mix, random_signs
 from elmvar.linalg.layer import Rows
-from elmvar.linalg.ridge import Member
+from elmvar.linalg.ridge import Member, stacked
 from elmvar.linalg.sketch import SamplingSum, Sketch
 from elmvar.terms.residual import ResidualTerm
 from elmvar.uncertainty.distribution import CENTRE_REACH, Outcome
 from elmvar.uncertainty.domain import ApplicabilityDomain
 from elmvar.uncertainty.moments import Loadings, Moments
-from elmvar.uncertainty.noise import EnsembleMoments, NoiseModel, confidence_variance
+from elmvar.uncertainty.noise import EnsembleMoments, Mixture, NoiseModel, confidence_variance
 from elmvar.uncertainty.recalibration import TrackRecord
 from elmvar.uncertainty.row_shape import RowShape, shape_inputs
 
 _BIAS_PROBES = 128
+_FEW_ROWS = 32  # for which the time is Python's, so a term's members run as one
 
 
 class FeatureSum(Protocol):
@@ -38,6 +39,14 @@ class FittedTerm:
     members: tuple[Member, ...]
     sketches: tuple[Sketch, ...] = ()  # one per member, once the last pass has run
     leverage_weight: float = field(kw_only=True)  # its weight in the blend of leverages
+
+    @cached_property
+    def _stack(self) -> Member | None:
+        return stacked(self.members)
+
+    def batches(self, together: bool) -> Sequence[Member]:
+        """The members, one by one or else as one."""
+        return [self._stack] if together and self._stack else self.members
 
 
 @dataclass(frozen=True)
@@ -68,7 +77,12 @@ class BlendedEnsemble:
     def member_weights(self) -> list[float]:
         return [term.weight / len(term.members) for term in self.terms for _ in term.members]
 
-    @property
+    @cached_property
+    def _mixture(self) -> Mixture:
+        weights = np.array([term.weight for term in self.terms])
+        return Mixture.of([len(term.members) for term in self.terms], weights)
+
+    @cached_property
     def floats_per_row(self) -> int:
         return (
             2 * max(member.layer.n_neurons for member in self.members)
@@ -89,7 +103,7 @@ class BlendedEnsemble:
         features = self.scaling.apply(host)
         inputs = beside(features.inputs, X)
         predictions = np.array([to_host(member.predict(inputs)) for member in self.members])
-        centre = self._within_reach(self.member_weights @ predictions)
+        centre = self._within_reach(self._mixture.shares @ predictions)
         for term in self.residual_terms:
             centre += term.shift(host, features, centre)
         return self.outcome.to_units(units.fitted(centre))
@@ -99,22 +113,27 @@ class BlendedEnsemble:
         features = self.scaling.apply(to_host(X))
         inputs = beside(features.inputs, X)
         predictions, leverage = zeros((len(self.members), len(X)), X), zeros((len(X),), X)
-        shares = [t.leverage_weight / len(t.members) for t in self.terms for _ in t.members]
-        for index, (member, share) in enumerate(zip(self.members, shares, strict=True)):
-            for cell, rows in member.layer.split(inputs):
-                hidden = member.layer.hidden(inputs[:, rows], cell)
-                predictions[index, rows] = member.output_weights[cell] @ hidden
-                own = member.layer.leverage(hidden)
-                if sums or own is None:  # a whitening is kept in float32 only where that is enough
-                    whitened = member.whiten(cast(hidden, member.whitening.dtype), cell)
-                leverage[rows] += share * (column_dots(whitened, whitened) if own is None else own)
-                for total in sums:
-                    total.add(index, cell, rows, whitened)
+        together, first = len(X) <= _FEW_ROWS and namespace(X) is np and not sums, 0
+        for term in self.terms:
+            share, batches = term.leverage_weight / len(term.members), term.batches(together)
+            for member in batches:
+                own = slice(first, first := first + len(term.members) // len(batches))
+                for cell, rows in member.layer.split(inputs):
+                    hidden = member.layer.hidden(inputs[:, rows], cell)
+                    predictions[own, rows] = (member.output_weights[cell] @ hidden).reshape(
+                        -1, hidden.shape[-1]
+                    )
+                    # A member is kept in float32 where that is enough for a leverage alone.
+                    hidden = hidden if sums else cast(hidden, member.whitening.dtype)
+                    norms = member.layer.leverage(hidden)
+                    if sums or norms is None:
+                        whitened = member.whiten(hidden, cell).reshape(-1, hidden.shape[-1])
+                    norms = column_dots(whitened, whitened) if norms is None else norms
+                    leverage[rows] += share * norms
+                    for total in sums:
+                        total.add(own.start, cell, rows, whitened)
         leverage = self.design_effect * (leverage + self.tuned_leverage)
-        ends = np.cumsum([len(term.members) for term in self.terms])
-        by_term = np.split(to_host(predictions), ends[:-1])
-        weights = np.array([term.weight for term in self.terms])
-        found = EnsembleMoments.of(by_term, to_host(leverage), weights)
+        found = self._mixture.moments(to_host(predictions), to_host(leverage))
         found = replace(found, centre=self._within_reach(found.centre))
         for term in self.residual_terms:
             found = found.corrected(term.correction(to_host(X), features, found.centre))
@@ -128,8 +147,14 @@ class BlendedEnsemble:
         return found.centre, self.noise_share * noise, variance
 
     def noise_variance(self, features: Features, found: EnsembleMoments) -> Array:
-        own = self.noise.variance(features.inputs, found) * found.noise_factor
-        return np.asarray(self.inflation * (own + features.gap_noise))
+        return self._noise(features, found)[0]
+
+    def _noise(self, features: Features, found: EnsembleMoments) -> tuple[Array, Array]:
+        """The variance, and the inputs of the row's shape."""
+        inputs = self.noise.inputs(features.inputs, found.noise_features())
+        own = self.noise.variance(inputs)
+        variance = self.inflation * (own * found.noise_factor + features.gap_noise)
+        return variance, shape_inputs(self.noise, inputs, own) if self.row_shape else inputs
 
     def confidence_variance(
         self, features: Features, found: EnsembleMoments, noise: Array
@@ -189,26 +214,26 @@ class BlendedEnsemble:
 
     def _within_reach(self, centre: Array) -> Array:
         """No held-out row has checked a blend far beyond the targets, so it stops short of that."""
+        return centre.clip(*self._reach)
+
+    @cached_property
+    def _reach(self) -> Array:
         if self.outcome.extent is None:
-            return centre
+            return np.array([-np.inf, np.inf])
         least, most = self.outcome.extent
         ends = np.array([least, most]) + CENTRE_REACH * (most - least) * np.array([-1, 1])
         ends = ends.clip(least**2 / most) if self.outcome.log else ends
-        return np.asarray(np.clip(centre, *self.preprocessor.standardise(ends)))
+        return self.preprocessor.standardise(ends)
 
     def _moments(
         self, features: Features, found: EnsembleMoments, total: "_Sampling | None"
     ) -> Moments:
-        noise = self.noise_variance(features, found)
+        noise, inputs = self._noise(features, found)
         sampling = self.noise_share * total.of_noise(noise) if total else 0 * noise
         weight = found.weight_variance
         bias = self.confidence_variance(features, found, noise) - sampling - weight
         bias += (1 - self.noise_share) * noise
-        shape = np.zeros((len(noise), 0))
-        if self.row_shape:
-            shape = self.row_shape.at(
-                shape_inputs(self.noise, features.inputs, found.noise_features())
-            )
+        shape = self.row_shape.at(inputs) if self.row_shape else np.zeros((len(noise), 0))
         return Moments(
             self.preprocessor.fitted(found.centre),
             sampling=self.scale**2 * sampling,

@@ -95,7 +95,9 @@ def _without(scaling: Scaling, idle: Sequence[Signal]) -> Scaling:
 def _shows_cycle(signal: Signal, search: Search, trial: Trial) -> bool:
     """Whether the errors of a fit without the cycle, or their sizes, differ along it."""
     values, errors = signal.standardised(search.data.rows.X), trial.fit.errors.mean(axis=0)
-    bins = np.searchsorted(np.linspace(*signal.knots[[0, -1]], _CYCLE_BINS + 1)[1:-1], values)
+    bins = np.linspace(signal.knots[0], signal.knots[-1], _CYCLE_BINS + 1)[1:-1].searchsorted(
+        values
+    )
     parts = [bins == label for label in np.unique(bins)]
     if not 1 < len(parts) < len(errors) / 2:
         return False

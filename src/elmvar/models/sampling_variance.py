@@ -88,9 +88,10 @@ class _Kept:
 
     def __init__(self, ensemble: BlendedEnsemble) -> None:
         self.cells: list[list[tuple[int, Rows, Array]]] = [[] for _ in ensemble.members]
+        self._precisions = [member.whitening.dtype for member in ensemble.members]
 
     def add(self, member: int, cell: int, rows: Rows, whitened: Array) -> None:
-        self.cells[member].append((cell, rows, whitened))
+        self.cells[member].append((cell, rows, cast(whitened, self._precisions[member])))
 
 
 def _summarise(state: tuple[BlendedEnsemble, float, Probes], chunk: Chunk) -> list[Sketch]:

@@ -85,6 +85,7 @@ def fit_uncalibrated(training: TrainingRows, settings: Settings) -> Uncalibrated
         settings.noise,
         rng,
     )
+    inputs = shape_inputs(noise_model, noise_model.inputs(data.inputs, noise_features), noise)
     noise = noise * held_out.noise_factor + data.features.gap_noise
 
     ensemble = BlendedEnsemble(
@@ -103,7 +104,6 @@ def fit_uncalibrated(training: TrainingRows, settings: Settings) -> Uncalibrated
         residual_terms=tuple(residual_terms),
     )
     variance = noise + measured + ensemble.confidence_variance(data.features, held_out, noise)
-    inputs = shape_inputs(noise_model, data.inputs, noise_features)
     return UncalibratedModel(ensemble, blend, held_out.centre, noise, variance, inputs)
 
 

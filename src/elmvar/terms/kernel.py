@@ -15,7 +15,7 @@ from scipy.linalg import blas, lapack
 from scipy.spatial.distance import cdist
 
 from elmvar.linalg import matern
-from elmvar.linalg.backend import Array, beside, cast, column_dots, namespace, to_host
+from elmvar.linalg.backend import Array, beside, cast, column_dots, empty, namespace, tiles, to_host
 from elmvar.linalg.factors import Gram
 from elmvar.linalg.kriging import JITTER, Kriging, krige
 from elmvar.linalg.layer import Basis
@@ -31,7 +31,7 @@ _TAIL = 0.01  # of the targets, at each end, are pulled in: one outlier would se
 _NUGGET_FACTORS = 8.0 ** np.arange(6)
 _MIN_NUGGET = 1e-8
 _MAX_EXPONENT = 40  # smaller correlations are rounding error, and breed slow subnormal numbers
-_RANK = 192  # directions that are whitened. The others are local, and get the local noise
+_RANK = 160  # directions that are whitened. The others are local, and get the local noise
 _IDLE_DIRECTION = 1e-3  # of the nugget: the fit gives a direction with less energy no weight
 _SINGLE_PRECISION = 2e-3  # of the kernel's variance: float32 resolves a row's variance above it
 
@@ -51,24 +51,24 @@ class Kernel(Basis):
     def n_neurons(self) -> int:
         return 1 + int(self.centres.shape[1])
 
-    def between(self, scaled: Array) -> Array:
+    def between(self, scaled: Array, out: Array | None = None) -> Array:
         """The correlations (m, n) of the centres with rows (v, n) that are in length scales."""
-        centres, xp = cast(self.centres, scaled.dtype), namespace(scaled)
-        if self.smoothness:
-            return matern.kernel(centres, scaled, self.smoothness)
-        if xp is np:
-            distances: Array = cast(cdist(centres.T, scaled.T, "cityblock"), scaled.dtype)
-        else:
-            distances = xp.cdist(centres.T, scaled.T, p=1)
-        xp.negative(distances, out=distances)
-        xp.clip(distances, -_MAX_EXPONENT, None, out=distances)
-        xp.exp(distances, out=distances)
-        return distances
+        centres, n = cast(self.centres, scaled.dtype), scaled.shape[1]
+        out = empty((centres.shape[1], n), scaled) if out is None else out
+        if not self.smoothness and isinstance(scaled, np.ndarray):
+            scaled = np.asfortranarray(scaled)
+        for tile in tiles(len(out), n, scaled):
+            if self.smoothness:
+                out[tile] = matern.kernel(centres[:, tile], scaled, self.smoothness)
+            else:
+                out[tile] = _product_kernel(centres[:, tile], scaled)
+        return out
 
     def hidden(self, inputs: Array, cell: int = 0, out: Array | None = None) -> Array:
-        values = self.between(inputs[self.view] / cast(self.lengths, inputs.dtype)[:, None])
-        joined: Array = namespace(inputs).concatenate([inputs[-1:], values], out=out)
-        return joined
+        out = empty((self.n_neurons, inputs.shape[1]), inputs) if out is None else out
+        out[0] = 1
+        self.between(inputs[self.view] / cast(self.lengths, inputs.dtype)[:, None], out[1:])
+        return out
 
     def krige(self, y: Array, correlations: Array | None = None) -> Kriging:
         covariance = self.between(self.centres) if correlations is None else correlations.copy()
@@ -78,43 +78,54 @@ class Kernel(Basis):
     def leverage(self, hidden: Array) -> Array:
         """The kriging variance for each unit of noise. It includes what the centres do not span."""
         explained, lacking = self._explained(hidden)
-        drift = self._whitening[1]
+        drift = self._inverse[1]
         variance = 1 - column_dots(explained, explained) + lacking**2 / float(drift @ drift)
-        leverage: Array = cast(variance, hidden.dtype).clip(0, None) / self.nugget
+        leverage: Array = variance.clip(0, None) / self.nugget
         return leverage
 
     def squared_weights(self, inputs: Array) -> Array:
-        (explained, lacking), (inverse, drift) = (
-            self._explained(self.hidden(inputs)),
-            self._whitening,
-        )
+        (explained, lacking), (inverse, drift) = self._explained(self.hidden(inputs)), self._inverse
         explained += beside(drift / (drift @ drift), explained)[:, None] * lacking
         weights = beside(inverse, explained).T @ explained
-        return cast(column_dots(weights, weights), inputs.dtype)
+        return column_dots(weights, weights)
 
     def _explained(self, hidden: Array) -> tuple[Array, Array]:
         """L⁻¹k, and what simple kriging's weights lack of summing to 1."""
-        inverse, drift = self._whitening
-        cross = cast(hidden[1:], getattr(namespace(hidden), inverse.dtype.name))
+        cross = hidden[1:]
+        inverse, drift = self._single_inverse if cross.dtype.itemsize == 4 else self._inverse
         if isinstance(cross, np.ndarray):
-            multiply = blas.get_blas_funcs("trmm", (inverse,))
-            explained = multiply(1, inverse, cross.T, side=1, lower=1, trans_a=1).T
+            by_matrix, by_vector = blas.get_blas_funcs(("trmm", "trmv"), (inverse,))
+            if cross.shape[1] > 1:
+                explained = by_matrix(1, inverse, cross.T, side=1, lower=1, trans_a=1).T
+            else:
+                explained = by_vector(inverse, cross[:, 0], lower=1)[:, None]
         else:
             explained = beside(inverse, cross) @ cross
         return explained, 1 - beside(drift, cross) @ explained
 
     @cached_property
-    def _whitening(self) -> tuple[Array, Array]:
+    def _inverse(self) -> tuple[Array, Array]:
         """L⁻¹ and L⁻¹1, where LLᵀ = K + α/w. They are quick to make, and too large to save."""
         host = to_host(self)
         inverse = lapack.dtrtri(host.krige(np.zeros(len(host.weight))).factor, lower=True)[0]
-        dtype = (
-            np.float32
-            if np.median(1 / column_dots(inverse, inverse)) > _SINGLE_PRECISION
-            else float
-        )
         inverse[np.abs(inverse) < 1e-20] = 0  # subnormal numbers are slow
-        return inverse.astype(dtype), inverse.sum(axis=1).astype(dtype)
+        return inverse, inverse.sum(axis=1)
+
+    @cached_property
+    def _single_inverse(self) -> tuple[Array, Array]:
+        return self._inverse[0].astype(np.float32), self._inverse[1].astype(np.float32)
+
+
+def _product_kernel(left: Array, right: Array) -> Array:
+    """exp(−‖x − x′‖₁) between all pairs of columns."""
+    xp = namespace(left)
+    distances: Array = (
+        cdist(left.T, right.T, "cityblock") if xp is np else xp.cdist(left.T, right.T, p=1)
+    )
+    xp.negative(distances, out=distances)
+    xp.clip(distances, -_MAX_EXPONENT, None, out=distances)
+    xp.exp(distances, out=distances)
+    return distances
 
 
 def tune(
@@ -204,7 +215,7 @@ class _KernelFit(TermFit):
         return [replace(member, output_weights=self.output_weights[None])]
 
     def compact(self, member: Member) -> Member:
-        if self.alpha + self.spectra[0].energy.min() < _SINGLE_PRECISION:
+        if self.alpha * (1 + np.median(self.leverage)) < _SINGLE_PRECISION:
             return member
         return replace(member, whitening=member.whitening.astype(np.float32))
 

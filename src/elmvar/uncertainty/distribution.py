@@ -42,7 +42,7 @@ class ErrorShape:
 
 
 def _extend(x: Array, knots: Array, values: Array) -> Array:
-    right = np.clip(np.searchsorted(knots, x), 1, len(knots) - 1)
+    right = knots[1:-1].searchsorted(x) + 1
     slope = (values[right] - values[right - 1]) / (knots[right] - knots[right - 1])
     return np.asarray(values[right] + slope * (x - knots[right]))
 

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from functools import reduce
+from functools import cached_property, reduce
 from operator import mul
 
 import numpy as np
@@ -27,15 +27,8 @@ class EnsembleMoments:
     @staticmethod
     def of(by_term: Sequence[Array], leverage: Array, weights: Array) -> "EnsembleMoments":
         """From each term's predictions (M_f, n), and its weight c_f."""
-        sizes, predictions = [len(own) for own in by_term], np.concatenate(by_term)
-        shares = np.repeat(weights / sizes, sizes)
-        centre = shares @ predictions
-        within = [
-            weight * (own - own.mean(axis=0)) / np.sqrt(len(own) * max(len(own) - 1, 1))
-            for weight, own in zip(weights, by_term, strict=True)
-        ]
-        deviations = np.sqrt(shares)[:, None] * (predictions - centre)
-        return EnsembleMoments(centre, leverage, deviations, np.concatenate(within))
+        mixture = Mixture.of([len(own) for own in by_term], weights)
+        return mixture.moments(np.concatenate(by_term), leverage)
 
     def corrected(self, correction: Correction) -> "EnsembleMoments":
         corrections = (*self.corrections, correction)
@@ -49,19 +42,49 @@ class EnsembleMoments:
         """Of the residual terms' true values, where the noise has that variance."""
         return np.asarray(sum(c.variance + noise * c.leverage for c in self.corrections))
 
-    @property
+    @cached_property
     def spread(self) -> Array:
-        return np.asarray(np.sum(self.deviations**2, axis=0))
+        return np.asarray((self.deviations**2).sum(axis=0))
 
-    @property
+    @cached_property
     def weight_variance(self) -> Array:
         """Σ_f c_f² · (sample variance within f) / M_f."""
-        return np.asarray(np.sum(self.weight_loadings**2, axis=0))
+        return np.asarray((self.weight_loadings**2).sum(axis=0))
 
     def noise_features(self) -> Array:
         """What the ensemble itself suggests about the size of its error, (3, n)."""
         leverage = self.leverage + sum(correction.leverage for correction in self.corrections)
         return np.array([self.centre, np.log(leverage + TINY), np.log(self.spread + TINY)])
+
+
+@dataclass(frozen=True)
+class Mixture:
+    """How the predictions of M members in F terms give their `EnsembleMoments`."""
+
+    shares: Array  # (M,) of the centre
+    terms: Array  # (M,) the term that each member is of
+    starts: Array  # (F,) each term's first member
+    sizes: Array  # (F, 1)
+    within: Array  # (M, 1) c_f / √(M_f (M_f − 1))
+
+    @staticmethod
+    def of(sizes: Sequence[int], weights: Array) -> "Mixture":
+        counts, terms = np.array(sizes), np.repeat(np.arange(len(sizes)), sizes)
+        within = weights / np.sqrt(counts * np.maximum(counts - 1, 1))
+        starts = np.cumsum(counts) - counts
+        return Mixture(
+            (weights / counts)[terms], terms, starts, counts[:, None], within[terms, None]
+        )
+
+    def moments(self, predictions: Array, leverage: Array) -> EnsembleMoments:
+        centre, means = (
+            self.shares @ predictions,
+            np.add.reduceat(predictions, self.starts) / self.sizes,
+        )
+        deviations = np.sqrt(self.shares)[:, None] * (predictions - centre)
+        return EnsembleMoments(
+            centre, leverage, deviations, self.within * (predictions - means[self.terms])
+        )
 
 
 @dataclass(frozen=True)
@@ -75,20 +98,20 @@ class NoiseModel(HostOnly):
     feature_knots: Array  # (3, knots) quantiles of the noise_features, which the ELMs take by rank
     spread_share: float  # of the members' spread that counts as error
 
+    @cached_property
+    def _ranks(self) -> Array:
+        return np.linspace(-(3**0.5), 3**0.5, self.feature_knots.shape[1])
+
     def inputs(self, features: Array, noise_features: Array) -> Array:
-        ranks = np.linspace(-(3**0.5), 3**0.5, self.feature_knots.shape[1])
+        ranks = self._ranks
         pairs = zip(noise_features, self.feature_knots, strict=True)
         return np.vstack([[np.interp(values, knots, ranks) for values, knots in pairs], features])
 
-    def log_std(self, inputs: Array) -> Array:
+    def variance(self, inputs: Array) -> Array:
         total = np.zeros(inputs.shape[1])
         for layer, weights in zip(self.layers, self.output_weights, strict=True):
             total += layer.output(weights, inputs) / len(self.layers)
-        return np.asarray(np.clip(total, *self.limits))
-
-    def variance(self, features: Array, moments: EnsembleMoments) -> Array:
-        inputs = self.inputs(features, moments.noise_features()) if self.layers else features
-        return np.asarray(self.level * np.exp(2 * self.log_std(inputs)))
+        return np.asarray(self.level * np.exp(2 * total.clip(*self.limits)))
 
 
 def confidence_variance(moments: EnsembleMoments, noise: Array, spread_share: float) -> Array:

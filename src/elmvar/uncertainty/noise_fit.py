@@ -13,7 +13,7 @@ from elmvar.linalg.activations import LINEAR
 from elmvar.linalg.backend import Array
 from elmvar.linalg.drawing import LayerSpec, draw
 from elmvar.linalg.factors import Gram
-from elmvar.linalg.layer import Layer
+from elmvar.linalg.layer import Layer, summed
 from elmvar.linalg.ridge import leave_one_out, penalty_unit
 from elmvar.uncertainty.noise import TINY, EnsembleMoments, NoiseModel, confidence_variance
 from elmvar.validation.splitter import Splitter
@@ -120,12 +120,9 @@ def fit_noise(
     if not parts:
         return constant, np.full(len(rows), level)
     fitted, held_out = np.sum([[part.fitted, part.held_out] for part in parts], axis=0)
-    varying = replace(
-        constant,
-        layers=tuple(part.layer for part in parts),
-        output_weights=tuple(len(parts) * part.output_weights for part in parts),
-        limits=np.array([np.quantile(fitted, _QUIETEST), np.max(fitted)]),
-    )
+    layer, weights = summed([p.layer for p in parts], [p.output_weights for p in parts])
+    limits = np.array([np.quantile(fitted, _QUIETEST), np.max(fitted)])
+    varying = replace(constant, layers=(layer,), output_weights=(weights,), limits=limits)
     return varying, level * np.exp(2 * np.clip(held_out, *varying.limits))
 
 

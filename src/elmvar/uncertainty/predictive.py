@@ -144,8 +144,9 @@ class Predictive:
 def _piecewise(x: Array, knots: Array, values: Array) -> Array:
     """Each row's own line through ``knots`` and ``values`` (k, n), with slope 1 beyond them."""
     total = values[0] + np.minimum(x - knots[0], 0) + np.maximum(x - knots[-1], 0)
-    for low, width, rise in zip(
-        knots, np.diff(knots, axis=0), np.diff(values, axis=0), strict=False
-    ):
-        total = total + rise * np.clip((x - low) / width, 0, 1)
+    widths, rises = knots[1:] - knots[:-1], values[1:] - values[:-1]
+    if np.ndim(x) < 2:  # all the segments at once. For many draws, that would take too much memory
+        return np.asarray(total + (rises * ((x - knots[:-1]) / widths).clip(0, 1)).sum(axis=0))
+    for low, width, rise in zip(knots, widths, rises, strict=False):
+        total = total + rise * ((x - low) / width).clip(0, 1)
     return np.asarray(total)

@@ -6,15 +6,17 @@ a bound differ from those that the centre implies. The result is smooth in the i
 """
 
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 from scipy.special import log_ndtr, ndtr
 
 from elmvar.data.sample import SampledRows
 from elmvar.data.scaling import RANK_SPAN
-from elmvar.linalg.backend import Array, HostOnly
+from elmvar.linalg import network
+from elmvar.linalg.backend import Array, HostOnly, tiles
 from elmvar.linalg.descent import Schedule, train
-from elmvar.linalg.network import Embedding, last_layer
+from elmvar.linalg.network import Embedding
 from elmvar.uncertainty.distribution import ANCHORS, PILE_SCORES, Outcome
 from elmvar.uncertainty.noise import NoiseModel
 from elmvar.validation.splitter import Splitter
@@ -40,20 +42,24 @@ class RowShape(HostOnly):
 
     def at(self, inputs: Array) -> Array:
         """`Moments.shape`, from `shape_inputs`."""
-        embedded = self.embedding.apply(inputs)
-        outputs = np.mean([_outputs(layers, embedded) for layers in self.networks], axis=0)
-        return np.asarray(outputs.T * self.gains + self.offsets)
+        embedded, found = self.embedding.apply(inputs), np.empty((inputs.shape[1], len(self.gains)))
+        for tile in tiles(len(found), len(self.networks) * _WIDTH, found):
+            found[tile] = network.outputs(self._layers, embedded[:, tile]).mean(axis=0).T
+        return np.asarray(found * self.gains + self.offsets)
+
+    @cached_property
+    def _layers(self) -> tuple[Array, ...]:
+        return network.side_by_side(self.networks)
 
 
-def shape_inputs(noise: NoiseModel, features: Array, noise_features: Array) -> Array:
-    """What the noise model reads, under what it makes of that."""
-    inputs = noise.inputs(features, noise_features)
+def shape_inputs(noise: NoiseModel, inputs: Array, variance: Array) -> Array:
+    """The ``inputs`` that the noise model reads, under the ``variance`` that it gives.
+
+    At training rows that must be held out: the fitted one would leak each row's own error.
+    """
+    log_std = np.log(variance / noise.level) / 2 - noise.limits.mean()
     span = max(float(np.ptp(noise.limits)), _LEAST_SPAN)
-    return np.vstack([RANK_SPAN * (noise.log_std(inputs) - noise.limits.mean()) / span, inputs])
-
-
-def _outputs(layers: tuple[Array, ...], embedded: Array) -> Array:
-    return np.asarray(layers[-1][:, 1:] @ last_layer(layers[:-1], embedded) + layers[-1][:, :1])
+    return np.vstack([RANK_SPAN * log_std / span, inputs])
 
 
 @dataclass(frozen=True)
@@ -127,7 +133,7 @@ def fit_row_shape(
     networks = train(embedded, gains[view], loss, size, rows.weight, splits, schedule, rng)
     outputs, every = np.zeros((size, n)), np.arange(n)
     for layers, (_, test) in zip(networks, splits, strict=True):
-        outputs[:, test] = _outputs(layers, embedded[:, test])
+        outputs[:, test] = network.outputs(layers, embedded[:, test])
 
     before, after = (held_out.losses(o, every)[0] for o in (0 * outputs, outputs))
     believed = np.zeros(size)
