@@ -54,6 +54,8 @@ def for_the_blend(training: TrainingRows, settings: Settings) -> tuple[TrainingR
         )
         for log in logs
     ]
+    if not np.ptp(options[0].inputs, axis=1).any():  # the blend is then a constant
+        settings = replace(settings, n_members=2, n_neurons=1)
     if settings.time is None:
         best = _best(
             options, lambda data: min(_kriging_loss(data, settings, own) for own in _warps(data))
