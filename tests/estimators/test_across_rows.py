@@ -165,6 +165,22 @@ def test_totals_respect_the_bounds(models):
     assert_array_equal(found.interval(0.99), [[0, -4], [3, 3]])
 
 
+@pytest.mark.parametrize("name", ["plain", "log"])
+def test_a_total_far_from_the_data_is_capped_as_its_rows_are(models, name):
+    far = np.full((2, 2), 9999.0)
+    rows = models[name].predict_distribution(far).interval(0.9)
+    lower, upper = models[name].predict_total(far, [1, 2]).interval(0.9)
+    assert_allclose(upper, 3 * rows[1][0])
+    assert lower >= 3 * rows[0][0] - 1e-9
+
+
+def test_a_model_of_coordinates_alone_has_the_sampling_variance_of_a_mean():
+    model = ELMRegressor(effort="quick", coordinates=(0, 1), random_state=0).fit(*simulated(0))
+    found = model.predict_distribution(NEW)
+    assert np.all(found.sampling_variance < 10 * 0.3**2 / 200)
+    assert np.median(found.std) == pytest.approx(0.3, rel=0.15)
+
+
 def test_regional_intervals_hold_and_added_variances_do_not():
     cells = (np.indices((24, 24)).reshape(2, -1).T + 0.5) / 24
     regions = (3 * cells).astype(int) @ [3, 1]

@@ -15,6 +15,7 @@ from elmvar.linalg.layer import Basis, Rows
 
 # Closer than this to leverage 1, a residual is rounding error and says nothing about the noise.
 LEVERAGE_MARGIN = 1e-7
+_ROUNDING = 1e-9  # of the rows' weight: a hidden layer with less variance is constant
 
 
 @dataclass(frozen=True)
@@ -80,8 +81,12 @@ def stacked(members: Sequence[Member]) -> Member | None:
 
 
 def penalty_unit(spectrum: Spectrum) -> float:
-    """The hidden layer's total variance, without the intercept's, in an average cell."""
-    return float(spectrum.energy[:, 1:].sum(axis=1).mean()) + 1e-6
+    """The hidden layer's total variance, without the intercept's, in an average cell.
+
+    If the inputs do not vary, that is rounding error, which a penalty of its size would magnify.
+    """
+    weight, variance = spectrum.energy[:, 0].mean(), spectrum.energy[:, 1:].sum(axis=1).mean()
+    return float(variance + 1e-6 if variance > _ROUNDING * weight else weight)
 
 
 def solve(layer: Basis, spectrum: Spectrum, alpha: float, target: int = 0) -> Member:

@@ -12,6 +12,7 @@ from elmvar.models.blend import BlendedEnsemble
 from elmvar.models.noise_free import true_noise_share
 from elmvar.models.outliers import OUTLIER_LIMIT
 from elmvar.models.refits import refitted
+from elmvar.models.structure import is_structured
 from elmvar.models.training import TrainingRows
 from elmvar.models.uncalibrated import UncalibratedModel
 from elmvar.settings import Settings
@@ -25,6 +26,7 @@ from elmvar.uncertainty.support import lattice_step, limits
 _GROSS = 2  # times the limit at which the fit clips an error
 _HANDFUL = 10  # rows, whose range says little of the target's
 _FIELD_VARIANCE = 2  # times the usual variance. More than that is ignorance, not scatter
+_LEAST_INFLATION = 0.01
 _MAX_LOG_RATIO = 5  # or one outlier would set every mean
 
 
@@ -74,7 +76,9 @@ def calibrate(
     else:
         variances = units.scale**2 * np.array([model.noise, model.variance])
         variances[1] /= model.blend.optimism(rows)
-        found = HeldOut(rows, units.fitted(model.centre), *variances, splitter.method)
+        found = HeldOut.of(
+            rows, np.array([units.fitted(model.centre), *variances]), splitter.method
+        )
     y, shares = found.rows.y, found.rows.weight / found.rows.weight.sum()
     residuals, std = (np.log(y) if units.log else y) - found.centre, np.sqrt(found.variance)
     errors = splitter.as_they_may_recur(found.rows, residuals, std) / std
@@ -83,7 +87,7 @@ def calibrate(
         errors, shares = errors.clip(-OUTLIER_LIMIT, OUTLIER_LIMIT), shares / shares.sum()
     inflation = _inflation(errors, found.variance, shares)
     errors /= inflation**0.5
-    outcome = _outcome(found, errors, shares, inflation, units.log, bool(settings.coordinates))
+    outcome = _outcome(found, errors, shares, inflation, units.log, is_structured(settings))
     outcome = _with_support(outcome, found, inflation, settings.bounds, extent)
     ensemble = replace(ensemble, inflation=inflation, outcome=outcome)
     plain = splitter.by_row and not ensemble.residual_terms and rows.y_std is None
@@ -115,7 +119,7 @@ def _without_false_noise(ensemble: BlendedEnsemble, found: HeldOut) -> BlendedEn
 
 
 def _outcome(
-    found: HeldOut, errors: Array, shares: Array, inflation: float, log: bool, kriged: bool
+    found: HeldOut, errors: Array, shares: Array, inflation: float, log: bool, structured: bool
 ) -> Outcome:
     """From standardised ``errors``, and each one's share of the weight."""
     effective_n, kept = found.rows.effective_n, shares > 0
@@ -129,7 +133,7 @@ def _outcome(
     if not log:
         return outcome
     outcome = replace(outcome, tail_shares=tail_shares(errors, shares, effective_n))
-    if kriged:  # one smearing for all rows would raise the means at the samples too
+    if structured:  # one smearing for all rows would raise the means beside the known values too
         outcome = replace(outcome, field_variance=_FIELD_VARIANCE * outcome.usual_variance)
     scatter = outcome.scatter(inflation * found.noise, inflation * found.variance)
     ratios = errors * np.sqrt(inflation * found.variance) - outcome.log_mean(scatter)
@@ -173,4 +177,4 @@ def _inflation(errors: Array, variance: Array, weight: Array) -> float:
     """
     total = weight @ (errors**2 * variance) / (weight @ variance)
     typical = np.pi / 2 * (weight @ np.abs(errors)) ** 2
-    return max(float(min(weight @ errors**2, max(total, typical))), 0.01)
+    return max(float(min(weight @ errors**2, max(total, typical))), _LEAST_INFLATION)

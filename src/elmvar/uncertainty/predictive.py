@@ -66,7 +66,7 @@ class Predictive:
                 score = np.where(np.isinf(gap), score, np.clip(moved, *self._free_scores))
         if outcome.extent is not None:
             middle, reach = self._reach
-            away = _REACH_SCORE * (threshold - middle) / reach
+            away = _REACH_SCORE * (threshold - middle) / np.maximum(reach, 1e-150)
             score = np.where(away >= _REACH_SCORE, np.maximum(score, away), score)
             score = np.where(away < -_REACH_SCORE, np.minimum(score, away), score)
         return np.where(scale > 0, ndtr(-score), gap < 0)

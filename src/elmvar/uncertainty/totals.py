@@ -89,17 +89,21 @@ class GroupSums:
         never = np.zeros_like(self.extrapolating)
         moments = Moments(self.mean, sampling, weight, bias, self.noise, self.extrapolating, never)
         log = outcome.log and not self.subtracted.any()
-        lower, upper = self._bounds(outcome)
-        # Summing washes out the shape of one row's noise, and leaves the novelty about its size.
+        floor = 0.0 if outcome.log else -np.inf
+        lower, upper = self._between(
+            floor if outcome.lower is None else max(outcome.lower, floor),
+            np.inf if outcome.upper is None else outcome.upper,
+        )
+        extent = outcome.extent and self._between(*outcome.extent)
+        # Summing washes out the shape of one row's noise, and leaves its size uncertain.
         shape = outcome.confidence_shape
-        summed = Outcome(shape, shape, outcome.effective_n, log, lower=lower, upper=upper)
+        summed = Outcome(
+            shape, shape, outcome.effective_n, log, lower=lower, upper=upper, extent=extent
+        )
         return _log_normal(moments) if log else moments, summed
 
-    def _bounds(self, outcome: Outcome) -> tuple[Any, Any]:
-        """Each total's least and greatest possible value."""
-        floor = 0.0 if outcome.log else -np.inf
-        low = floor if outcome.lower is None else max(outcome.lower, floor)
-        high = np.inf if outcome.upper is None else outcome.upper
+    def _between(self, low: float, high: float) -> tuple[Any, Any]:
+        """Each total's least and greatest value, if every row lies between those two."""
 
         def times(weight: Array, bound: float) -> Array:
             return np.asarray(weight * np.where(weight > 0, bound, 0))
