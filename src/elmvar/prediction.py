@@ -41,15 +41,28 @@ class Prediction:
 
     Attributes
     ----------
-    mean : the ensemble's prediction.
-    sampling_variance : from noise in the training targets. More data shrinks it.
-    weight_variance : from the random hidden layers. More members shrink it.
-    model_variance : the sum of those two, which is the variance paper's quantity.
-    bias_variance : allowance for smoothing bias; zero in `ClassicELM`.
-    noise_variance : scatter of a new observation about the true function.
-    std : of a new observation, with everything included.
-    extrapolating : one flag per row, true where the row is unlike the training rows.
-    labels : the groups' names, in a prediction of totals by group; otherwise None.
+    mean : ndarray of shape (n,) or (n, targets)
+        The ensemble's prediction.
+    sampling_variance : ndarray
+        From noise in the training targets. More data shrinks it.
+    weight_variance : ndarray
+        From the random hidden layers. More members shrink it.
+    model_variance : ndarray
+        The sum of those two, which is the variance paper's quantity.
+    bias_variance : ndarray
+        An allowance for the rest of the error in the true function; zero in `ClassicELM`.
+    noise_variance : ndarray
+        The scatter of a new observation about the true function.
+    std : ndarray
+        Of a new observation, with everything included.
+    extrapolating : ndarray of shape (n,)
+        True where the row is unlike the training rows.
+    labels : ndarray or None
+        The groups' names, in a prediction of totals by group.
+
+    References
+    ----------
+    F. Guignard, M. Laib and M. Kanevski, "Model variance for Extreme Learning Machine", ESANN 2020.
     """
 
     mean: Array
@@ -98,13 +111,58 @@ class Prediction:
         return self.__dict__
 
     def interval(self, level: float = 0.9, kind: Kind = "prediction") -> tuple[Array, Array]:
-        """Lower and upper bounds that leave out (1 − level) / 2 on each side."""
+        """Bounds that leave out (1 − level) / 2 on each side.
+
+        Parameters
+        ----------
+        level : float
+            The share that the intervals should hold, between 0 and 1.
+        kind : {"prediction", "confidence"}
+            Of a new observation, or of the true function.
+
+        Returns
+        -------
+        lower, upper : ndarrays shaped like mean
+            The bounds, which belong to the interval.
+
+        Examples
+        --------
+        >>> from elmvar import ClassicELM, datasets
+        >>> data = datasets.experiment_a(random_state=0)
+        >>> model = ClassicELM(5, 6, random_state=0).fit(data.X, data.y)
+        >>> found = model.predict_distribution([[1.5], [4.7]])
+        >>> lower, upper = found.interval(0.9)
+        >>> (lower > 0).tolist(), (upper < 0).tolist()
+        ([True, False], [False, True])
+        """
         tail = (1 - check_probability("level", level)) / 2
         self._warn_if_unsupported(tail, f"level {level:g}")
         return self._at_score(ndtri(tail), kind), self._at_score(-ndtri(tail), kind)
 
     def quantile(self, q: ArrayLike, kind: Kind = "prediction") -> Array:
-        """The value not exceeded with probability ``q``. Several ``q`` add a first axis."""
+        """The value not exceeded with probability ``q``. Quantiles never cross.
+
+        Parameters
+        ----------
+        q : float or list of floats
+            Probabilities, between 0 and 1.
+        kind : {"prediction", "confidence"}
+            Of a new observation, or of the true function.
+
+        Returns
+        -------
+        ndarray shaped like mean
+            A list of ``q`` adds a first axis.
+
+        Examples
+        --------
+        >>> from elmvar import ClassicELM, datasets
+        >>> data = datasets.experiment_a(random_state=0)
+        >>> model = ClassicELM(5, 6, random_state=0).fit(data.X, data.y)
+        >>> found = model.predict_distribution([[1.5], [4.7]])
+        >>> found.quantile([0.1, 0.5, 0.9]).shape
+        (3, 2)
+        """
         wanted = np.asarray(q)
         if wanted.ndim > 1 or not wanted.size:
             raise ValueError(f"q must be a number or a list of numbers, not {q!r}.")
@@ -115,7 +173,29 @@ class Prediction:
         return self._stacked(values) if wanted.ndim else values[0]
 
     def exceedance(self, threshold: ArrayLike, kind: Kind = "prediction") -> Array:
-        """The probability of a value above ``threshold``, which broadcasts against ``mean``."""
+        """The probability of a value above ``threshold``.
+
+        Parameters
+        ----------
+        threshold : float or array
+            In the target's units. It broadcasts against ``mean``.
+        kind : {"prediction", "confidence"}
+            Of a new observation, or of the true function.
+
+        Returns
+        -------
+        ndarray shaped like mean
+            Probabilities. A value equal to the threshold is not above it.
+
+        Examples
+        --------
+        >>> from elmvar import ClassicELM, datasets
+        >>> data = datasets.experiment_a(random_state=0)
+        >>> model = ClassicELM(5, 6, random_state=0).fit(data.X, data.y)
+        >>> found = model.predict_distribution([[1.5], [4.7]])
+        >>> found.exceedance(0).round(1)
+        array([1., 0.])
+        """
         check_choice("kind", kind, KINDS)
         limits = np.asarray(threshold, dtype=float)
         if np.isnan(limits).any():
@@ -131,9 +211,22 @@ class Prediction:
         return self._each(lambda index, target: target.exceedance(columns[:, index], kind), kind)
 
     def to_frame(self) -> Any:
-        """The arrays as columns: a pandas frame if pandas is installed, otherwise polars.
+        """The arrays as the columns of a frame.
 
-        With several targets, each column's name starts with its target's.
+        Returns
+        -------
+        DataFrame
+            Of pandas if that is installed, and otherwise of polars. With several targets, each
+            column's name starts with its target's.
+
+        Examples
+        --------
+        >>> from elmvar import ClassicELM, datasets
+        >>> data = datasets.experiment_a(random_state=0)
+        >>> model = ClassicELM(5, 6, random_state=0).fit(data.X, data.y)
+        >>> found = model.predict_distribution([[1.5], [4.7]])
+        >>> list(found.to_frame().columns)[:2]
+        ['mean', 'sampling_variance']
         """
         columns = {} if self.labels is None else {"label": self.labels}
         for target in self._whole:

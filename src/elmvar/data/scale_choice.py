@@ -10,10 +10,18 @@ from elmvar.data.record import Record
 from elmvar.data.scaling import CYCLES, RANK_SPAN, YEAR, Category, Scaling, Signal, level_codes
 from elmvar.linalg.backend import Array
 
-_RANK_KNOTS = 64
+_RANK_KNOTS = 64  # quantiles, between which a rank is interpolated
 # Indicators let a level interact with other inputs. The rarer levels get only a shrunken effect.
 _MAX_LEVELS, _MAX_INDICATORS, _MIN_LEVELS = 32, 512, 8
 _HOLE_VALUES = 20  # fewer distinct values are far apart by design, or by chance
+_OPEN_ENDED = 0.2  # Good and Turing's chance of a new level, above which one is nothing unusual
+# The days that dates must span for a cycle to be offered. A hidden date needs about two years:
+# with one year's weather, the season would stand in for it.
+_YEAR_SPAN, _HIDDEN_YEAR_SPAN, _WEEK_SPAN, _DAY_SPAN = 400, 720, 14, 2
+# The search for a warp. Its widths and margins were chosen with the benchmark sets in view.
+_WARP_QUANTILES, _WARP_VALUES = 512, 5  # that judge a shape; the least distinct values for one
+_WARP_WIDTHS = (2, 0.5, 0.1, 0.02)  # in interquartile ranges: from a slight bend to about a log
+_WARP_MISFIT, _WARP_GAIN = 0.75, 0.01  # the most misfit that it may leave, and the least gain
 _NO_HOLES = np.zeros((0, 2))
 
 
@@ -37,8 +45,8 @@ def learn_scaling(
         for cycle in [None] * (column not in hidden) + cycles:
             if signal := _signal(X, column, cycle, ranges[:, column], warp):
                 if column in dates and not cycle and len(signal.knots) > 1:
-                    year = YEAR * ("year sine" in cycles)
-                    signal = replace(signal, record=Record(*ranges[:, column].tolist(), year))
+                    (first, last), year = ranges[:, column].tolist(), YEAR * ("year sine" in cycles)
+                    signal = replace(signal, record=Record(first, last, year))
                 signals.append(signal)
             elif not cycle:
                 constants.append((column, values[0]))
@@ -54,8 +62,8 @@ def _cycles(days: Array, hidden: bool) -> list[str]:
     """The cycles that the dates span more than once."""
     present = days[~np.isnan(days)]
     span = np.ptp(present) if len(present) else 0
-    year = 720 if hidden else 400  # with one year's weather, the season would stand in for the date
-    needed = {"year sine": year, "year cosine": year, "weekday": 14, "hour": 2}
+    year = _HIDDEN_YEAR_SPAN if hidden else _YEAR_SPAN
+    needed = {"year sine": year, "year cosine": year, "weekday": _WEEK_SPAN, "hour": _DAY_SPAN}
     return [cycle for cycle in CYCLES if span >= needed[cycle]]
 
 
@@ -72,7 +80,7 @@ def _signal(X: Array, column: int, cycle: str | None, ends: Array, warp: bool) -
     pivot, width = (
         _warp_about_holes(present) if warp and not cycle and not constant else (present[0], 0.0)
     )
-    picks = present[np.linspace(0, len(present) - 1, _RANK_KNOTS).round().astype(int)]
+    picks = _spaced(present, _RANK_KNOTS)
     knots = np.unique(picks if cycle else np.concatenate([picks, ends]))
     counts = np.searchsorted(present, knots) + np.searchsorted(present, knots, side="right")
     ranks = RANK_SPAN * (counts / (2 * len(present)) - 0.5)
@@ -84,6 +92,11 @@ def _signal(X: Array, column: int, cycle: str | None, ends: Array, warp: bool) -
     holes = _holes(signal.standardised(np.unique(np.append(present, knots))[:, None]))
     knots = signal.standardised(knots[:, None])
     return replace(signal, column=column, cycle=cycle, knots=knots, holes=holes)
+
+
+def _spaced(ordered: Array, count: int) -> Array:
+    """Sorted values at evenly spaced ranks, from the first to the last."""
+    return np.asarray(ordered[np.linspace(0, len(ordered) - 1, count).round().astype(int)])
 
 
 def _holes(distinct: Array) -> Array:
@@ -109,18 +122,18 @@ def _warp_about_holes(ordered: Array) -> tuple[float, float]:
 
 def _warp(ordered: Array) -> tuple[float, float]:
     """The pivot and width that bring sorted values nearest to a normal shape, if they need it."""
-    values = ordered[np.linspace(0, len(ordered) - 1, min(len(ordered), 512)).round().astype(int)]
+    values = _spaced(ordered, min(len(ordered), _WARP_QUANTILES))
     straight = float(values[0]), 0.0
-    if len(distinct := np.unique(values)) < 5:
+    if len(distinct := np.unique(values)) < _WARP_VALUES:
         return straight
     core = distinct[3 * len(distinct) // 4] - distinct[len(distinct) // 4]
     pivots = values[[len(values) // 100, len(values) // 2, -1 - len(values) // 100]]
-    options = [(pivot, core * share) for pivot in pivots for share in (2, 0.5, 0.1, 0.02)]
+    options = [(pivot, core * share) for pivot in pivots for share in _WARP_WIDTHS]
     shapes = [(values - values[0]) / core, *(np.arcsinh((values - p) / w) for p, w in options)]
     normal = ndtri((np.arange(len(values)) + 0.5) / len(values))
     misfit = 1 - np.corrcoef([normal, *shapes])[0, 1:]
     # Clear gains only: a small sample of an ordinary column always looks a little skewed.
-    if misfit.min() > min(0.75 * misfit[0], misfit[0] - 0.01 - 1 / len(values)):
+    if misfit.min() > min(_WARP_MISFIT * misfit[0], misfit[0] - _WARP_GAIN - 1 / len(values)):
         return straight
     return options[int(np.argmin(misfit)) - 1]
 
@@ -134,7 +147,7 @@ def _category(X: Array, column: int, most: int) -> Category | None:
         return None
     # An indicator that is never on would let a new level take any value at all.
     stand_in = common[0] if kept.all() else kept.sum()
-    open_ended = np.sum(counts == 1) > 0.2 * len(X)  # Good and Turing's chance of a new level
+    open_ended = np.sum(counts == 1) > _OPEN_ENDED * len(X)
     shrunken = bool(np.sum(counts >= 2) > most)
     parts = codes[kept], codes[~kept], int(stand_in), bool(open_ended)
     return Category(column, *parts, shrunken=shrunken)

@@ -16,6 +16,7 @@ RANK_SPAN = 12**0.5  # ranks spread over this width have unit variance
 _CLIP_MARGIN = 1.0  # a signal saturates this many times its range beyond its ends
 FLAG_MARGIN = 0.05  # so far beyond the ends, a row is still like the training rows
 _DEEPEST_HOLE = 2.0  # in ranges: between the data, novelty stops growing here
+_FARTHEST = 1e12  # in ranges: it keeps the squares of absurd inputs finite
 # Multiples of a column's effect. Not knowing a value costs 1, and the effect is itself uncertain.
 UNKNOWN_VALUE, _UNKNOWN_LEVEL = 2.0, 1.5
 
@@ -125,7 +126,7 @@ class Scaling(HostOnly):
             values[gaps] = np.interp(0, signal.ranks, signal.knots)
             inputs[index] = inside = np.clip(values, signal.knots[0], signal.knots[-1])
             inputs[index - count - 1] = np.interp(inside, signal.knots, signal.ranks)
-            beyond = np.clip((values - inside) / span, -1e12, 1e12)
+            beyond = np.clip((values - inside) / span, -_FARTHEST, _FARTHEST)
             if len(outside := np.flatnonzero(beyond)):
                 kept = _CLIP_MARGIN * np.tanh(beyond[outside] / _CLIP_MARGIN)
                 inputs[index, outside] += span * kept

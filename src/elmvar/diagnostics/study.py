@@ -52,9 +52,14 @@ class Scores:
 class Study(NamedTuple):
     """A simulation study's results at the training rows and at new rows. Print it for a table.
 
-    ``train`` and ``test`` each have ``X``, the true standard deviations ``true_std`` (n,), their
-    median ``true_se``, the estimates ``std`` (repeats, n), and the paper's ``se``, ``e`` and ``re``
-    (repeats,).
+    Attributes
+    ----------
+    train : Scores
+        At the training rows. It has ``X``, the true standard deviations ``true_std`` (n,), their
+        median ``true_se``, the estimates ``std`` (repeats, n), and the paper's ``se``, ``e`` and
+        ``re`` (repeats,).
+    test : Scores
+        The same at new rows.
     """
 
     train: Scores
@@ -137,9 +142,8 @@ def simulation_study(
     if random_state is not None and not isinstance(random_state, np.random.Generator):
         check_count("random_state", random_state, at_least=0)
     # Separate streams: one seed gives every estimator the same inputs and the same noise.
-    train_rng, test_rng, noise_rng, seed_rng, truth_rng = np.random.default_rng(random_state).spawn(
-        5
-    )
+    streams = np.random.default_rng(random_state).spawn(5)
+    train_rng, test_rng, noise_rng, seed_rng, truth_rng = streams
     train = _checked(generator(*sizes, random_state=train_rng))
     tables = (train.X, generator(check_count("n_test", n_test), random_state=test_rng).X)
     done = count(1)

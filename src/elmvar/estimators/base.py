@@ -59,7 +59,24 @@ class Model(ExplainingMixin, BaseEstimator):  # type: ignore[misc]
     _notes: dict[str, Any]  # the command line's record of how it read the training file
 
     def save(self, path: str | os.PathLike[str]) -> None:
-        """Write the model to one file, which `elmvar.load` reads. An old file is replaced whole."""
+        """Write the model to one file, which `elmvar.load` reads.
+
+        The file holds some of the training rows, so share it only as you would share those.
+
+        Parameters
+        ----------
+        path : str or path
+            An old file there is replaced whole, or not at all.
+
+        Examples
+        --------
+        >>> from elmvar import ClassicELM, datasets, load
+        >>> data = datasets.experiment_a(random_state=0)
+        >>> model = ClassicELM(5, 6, random_state=0).fit(data.X, data.y)
+        >>> model.save("sine.elm")
+        >>> load("sine.elm").n_neurons
+        6
+        """
         check_is_fitted(self)
         own = next(kind for kind in type(self).__mro__ if "_stored_as" in vars(kind))
         settings = {name: getattr(self, name) for name in own().get_params() if name != "cv"}
@@ -179,10 +196,31 @@ class Estimator(RegressorMixin, Model):  # type: ignore[misc]
     _ensembles: tuple[Ensemble, ...]
 
     def predict(self, X: Any, return_std: bool = False) -> Any:
-        """The predicted mean, shaped like ``y``.
+        """The predicted mean.
 
-        With ``return_std``, also a standard deviation: of a new observation, or of the true
-        function if the model's ``std`` setting is ``"confidence"``. Dask input gives Dask arrays.
+        Parameters
+        ----------
+        X : array or frame of shape (n, d)
+            The rows, with the columns of training. Dask input gives Dask arrays.
+        return_std : bool
+            Also give a standard deviation.
+
+        Returns
+        -------
+        mean : ndarray of shape (n,) or (n, targets)
+            In the targets' units.
+        std : ndarray of the same shape
+            Only with ``return_std``. It is that of a new observation, or of the true function if
+            the model's ``std`` setting is ``"confidence"``.
+
+        Examples
+        --------
+        >>> from elmvar import ClassicELM, datasets
+        >>> data = datasets.experiment_a(random_state=0)
+        >>> model = ClassicELM(5, 6, random_state=0).fit(data.X, data.y)
+        >>> mean, std = model.predict([[1.5]], return_std=True)
+        >>> mean.round(), std.round(1)
+        (array([1.]), array([0.3]))
         """
         if is_dask(X) and not return_std:
             return lazy_mean(self, X)
@@ -196,7 +234,32 @@ class Estimator(RegressorMixin, Model):  # type: ignore[misc]
         return found.mean, np.sqrt(found.model_variance + found.bias_variance)
 
     def predict_distribution(self, X: Any) -> Prediction:
-        """Predictions with their variance parts, intervals, quantiles and probabilities."""
+        """Predictions with their variance parts, intervals, quantiles and probabilities.
+
+        Parameters
+        ----------
+        X : array or frame of shape (n, d)
+            The rows, with the columns of training. Dask input gives a lazy result.
+
+        Returns
+        -------
+        Prediction
+            One entry for each row.
+
+        References
+        ----------
+        F. Guignard, M. Laib and M. Kanevski, "Model variance for Extreme Learning Machine",
+        ESANN 2020.
+
+        Examples
+        --------
+        >>> from elmvar import ClassicELM, datasets
+        >>> data = datasets.experiment_a(random_state=0)
+        >>> model = ClassicELM(5, 6, random_state=0).fit(data.X, data.y)
+        >>> found = model.predict_distribution([[1.5], [50.0]])
+        >>> found.extrapolating.tolist()
+        [False, True]
+        """
         if is_dask(X):
             return LazyPrediction(self, X)
         check_is_fitted(self)
@@ -217,28 +280,86 @@ class Estimator(RegressorMixin, Model):  # type: ignore[misc]
         return Prediction._of(self._predictive(_joined(quick)), self._layout.flat, None, in_parts)
 
     def predict_covariance(self, X: Any) -> Array:
-        """The model's covariance between the rows, (n, n). Its diagonal is ``model_variance``.
+        """The model's covariance between the rows. Bias and noise are left out.
 
-        Several targets add a last axis. Bias and noise are left out.
+        Parameters
+        ----------
+        X : array or frame of shape (n, d)
+            The rows, with the columns of training.
+
+        Returns
+        -------
+        ndarray of shape (n, n) or (n, n, targets)
+            Its diagonal is ``model_variance``.
+
+        Examples
+        --------
+        >>> from elmvar import ClassicELM, datasets
+        >>> data = datasets.experiment_a(random_state=0)
+        >>> model = ClassicELM(5, 6, random_state=0).fit(data.X, data.y)
+        >>> model.predict_covariance([[1.0], [1.1], [5.0]]).shape
+        (3, 3)
         """
         return across_rows.covariance(self, X)
 
     def predict_total(self, X: Any, weights: Any = None, by: Any = None) -> Prediction:
         """The weighted sum over the rows, allowing for the errors that they share.
 
-        ``weights`` is one number, or one per row: 1/n gives a mean, and mixed signs a difference.
-        ``by`` labels each row, and gives one total per label, in the order of the result's
-        ``labels``. Bias and noise are included, and memory does not grow with the rows.
+        Bias and noise are included, and memory does not grow with the rows.
+
+        Parameters
+        ----------
+        X : array or frame of shape (n, d)
+            The rows, with the columns of training.
+        weights : float or array of shape (n,), optional
+            1/n gives a mean, and mixed signs give a difference.
+        by : array of shape (n,), optional
+            A label for each row, to get one total for each label.
+
+        Returns
+        -------
+        Prediction
+            One entry, or one for each label, in the order of its ``labels``.
+
+        Examples
+        --------
+        >>> from elmvar import ClassicELM, datasets
+        >>> data = datasets.experiment_a(random_state=0)
+        >>> model = ClassicELM(5, 6, random_state=0).fit(data.X, data.y)
+        >>> totals = model.predict_total([[1.5], [1.6], [4.7]], by=["west", "west", "east"])
+        >>> totals.labels.tolist(), totals.mean.round()
+        (['east', 'west'], array([-1.,  2.]))
         """
         return totals.total(self, X, weights, by)
 
     def sample(
         self, X: Any, n_draws: int, kind: Kind = "confidence", random_state: Any = None
     ) -> Array:
-        """Plausible values at all the rows together: (n_draws, n), or (n_draws, n, targets).
+        """Plausible values at all the rows together.
 
-        ``kind="confidence"`` draws the true function, and ``"prediction"`` new observations. With
-        one integer ``random_state``, draw i is the same function in every call.
+        Parameters
+        ----------
+        X : array or frame of shape (n, d)
+            The rows, with the columns of training.
+        n_draws : int
+            The number of draws.
+        kind : {"confidence", "prediction"}
+            Draw the true function, or new observations.
+        random_state : int or NumPy generator, optional
+            With one integer, draw i is the same function in every call.
+
+        Returns
+        -------
+        ndarray of shape (n_draws, n) or (n_draws, n, targets)
+            Each row's draws follow its own quantiles, and a Gaussian copula joins the rows.
+
+        Examples
+        --------
+        >>> from elmvar import ClassicELM, datasets
+        >>> data = datasets.experiment_a(random_state=0)
+        >>> model = ClassicELM(5, 6, random_state=0).fit(data.X, data.y)
+        >>> model.sample(data.X, 100, random_state=0).shape
+        (100, 60)
         """
         return self._draws(list(self._coded(X)), n_draws, kind, seed_from(random_state))
 
@@ -246,7 +367,30 @@ class Estimator(RegressorMixin, Model):  # type: ignore[misc]
         return across_rows.draws(self, pieces, n_draws, kind, seed)
 
     def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
-        """R², as in scikit-learn."""
+        """R² of the predicted mean, as in scikit-learn.
+
+        Parameters
+        ----------
+        X : array or frame of shape (n, d)
+            The rows, with the columns of training.
+        y : array of shape (n,) or (n, targets)
+            The observed values.
+        sample_weight : array of shape (n,), optional
+            Each row's weight.
+
+        Returns
+        -------
+        float
+            1 is a perfect fit, and 0 is that of a constant. Several targets are averaged.
+
+        Examples
+        --------
+        >>> from elmvar import ClassicELM, datasets
+        >>> data = datasets.experiment_a(random_state=0)
+        >>> model = ClassicELM(5, 6, random_state=0).fit(data.X, data.y)
+        >>> model.score(data.X, data.y) > 0.7
+        True
+        """
         if is_dask(X):
             y, found, sample_weight = observed_and_predicted(self, X, y, sample_weight)
         else:

@@ -19,23 +19,26 @@ from elmvar.estimators.held_out import held_out_rows
 from elmvar.estimators.placement import check_placed_rows, placed, placement_summary
 from elmvar.estimators.summary import choices, fit_cautions, held_out_scores
 from elmvar.linalg.backend import Array
+from elmvar.linalg.sketch import PROBES
 from elmvar.linalg.workers import one_blas_thread
 from elmvar.models.exact_fit import fit_exact
 from elmvar.models.fit import SAMPLE_ROWS, fit_regressor
 from elmvar.prediction import Kind
 from elmvar.settings import EFFORTS, Settings
 from elmvar.terms.neurons import require_ensemble_memory
-from elmvar.terms.sizing import MODEL_BYTES
+from elmvar.terms.sizing import LEAST_NEURONS, MODEL_BYTES, SHARING_TARGETS
 
 _NO_ROWS = Batch(None, None)
+_LEAST_SPAN = 1e-100  # of a target: the variance of a narrower one would underflow
 
 
 class ELMRegressor(Continuable):
     """Regression with calibrated intervals, and nothing to tune.
 
     It takes arrays and pandas or polars frames in raw units, with text, boolean and date columns
-    and gaps. Scaling, activations, slopes, size and penalty are chosen on a bounded sample, and
-    the members are then fitted to all rows.
+    and gaps. It blends random neurons, briefly trained ones and kernels. Those are chosen on a
+    sample of up to 20,000 rows, and their outputs are then fitted to all rows by ridge regression.
+    Errors on held-out rows set the blend, and the width and shape of the intervals.
 
     Parameters
     ----------
@@ -61,6 +64,7 @@ class ELMRegressor(Continuable):
     device : str
         "cpu", or "cuda" for a GPU through PyTorch.
     random_state : int or NumPy generator, optional
+        One seed gives one model, whatever the order of the rows.
     effort : {"quick", "normal", "thorough"}
         How much time to spend for accuracy.
     coordinates : two or three columns, optional
@@ -80,12 +84,25 @@ class ELMRegressor(Continuable):
         as plain JSON values.
     held_out_ : (positions, prediction)
         The sampled training rows, and their `Prediction` when held out. It is not saved.
+    n_features_in_ : int
+        The number of inputs.
+    feature_names_in_ : ndarray of shape (d,)
+        Their names, if ``X`` was a frame.
+    target_names_ : list of str
+        The targets' names.
+
+    References
+    ----------
+    F. Guignard, M. Laib and M. Kanevski, "Model variance for Extreme Learning Machine", ESANN 2020.
+
+    G. Dudek, "Extreme Learning Machine as a function approximator: initialization of input weights
+    and biases".
 
     Examples
     --------
     >>> import numpy as np
-    >>> X = np.linspace(0, 6, 200)[:, None]
-    >>> y = np.sin(X[:, 0]) + np.random.default_rng(0).normal(0, 0.1, 200)
+    >>> X = np.linspace(0, 6, 100)[:, None]
+    >>> y = np.sin(X[:, 0]) + np.random.default_rng(0).normal(0, 0.1, 100)
     >>> found = ELMRegressor(random_state=0).fit(X, y).predict_distribution([[3.0], [60.0]])
     >>> found.extrapolating.tolist()
     [False, True]
@@ -138,12 +155,36 @@ class ELMRegressor(Continuable):
         y_std: Any = None,
         censored: Any = None,
     ) -> Self:
-        """Fit to inputs (n, d) and one target (n,) or several (n, t).
+        """Tune, fit and calibrate the model.
 
-        ``sample_weight`` holds frequencies: weight 3 is three identical rows. ``groups`` labels
-        rows that belong together, such as one station's; the intervals then hold for a new group.
-        ``y_std`` is each row's known measurement error, as a standard deviation. ``censored`` is
-        −1 where the truth is below y, +1 where it is above, and 0 where y is exact.
+        Parameters
+        ----------
+        X : array or frame of shape (n, d)
+            The inputs. If it is a polars lazy frame or a Dask frame, the other arguments may name
+            its columns.
+        y : array of shape (n,) or (n, targets)
+            The targets.
+        sample_weight : array of shape (n,), optional
+            Frequencies: weight 3 is three identical rows.
+        groups : array of shape (n,), optional
+            Labels of rows that belong together, such as one station's. The intervals then hold for
+            a new group.
+        y_std : array shaped like y, optional
+            Each row's known measurement error, as a standard deviation.
+        censored : array shaped like y, optional
+            −1 where the truth is below y, +1 where it is above, and 0 where y is exact.
+
+        Returns
+        -------
+        ELMRegressor
+            This model.
+
+        Examples
+        --------
+        >>> from elmvar import datasets
+        >>> data = datasets.experiment_a(random_state=0)
+        >>> ELMRegressor(effort="quick", random_state=0).fit(data.X, data.y).summary_["rows"]
+        60
         """
         given = Batch(X, y, sample_weight, groups, y_std, censored)
         return self._fit(*self._open(given, numeric_only=False), given)
@@ -202,7 +243,8 @@ class ELMRegressor(Continuable):
         check_choice("robust", self.robust, (False, True))
         members = None if self.n_members is None else check_count("n_members", self.n_members, 2)
         neurons = None if self.n_neurons is None else check_count("n_neurons", self.n_neurons)
-        require_ensemble_memory(4 * (members or 2) * (neurons or 32) * ((neurons or 32) + 128))
+        width = neurons or LEAST_NEURONS  # so that absurd sizes fail before any time is spent
+        require_ensemble_memory((members or 2) * width * (4 * width + PROBES))
         return Settings(
             members,
             neurons,
@@ -212,7 +254,7 @@ class ELMRegressor(Continuable):
             robust=bool(self.robust),
             text=tuple(index for index, kind in enumerate(layout.kinds) if kind == TEXT),
             dates=tuple(index for index, kind in enumerate(layout.kinds) if kind == DATE),
-            budget=MODEL_BYTES / min(len(layout.target_names), 8),
+            budget=MODEL_BYTES / min(len(layout.target_names), SHARING_TARGETS),
             workers=workers,
             seed=self._seed(),
             effort=self.effort,
@@ -241,7 +283,7 @@ class ELMRegressor(Continuable):
                 f"Target {name!r} runs from {least:g} to {most:g}, outside "
                 f"bounds={settings.bounds}. Widen the bounds, or correct the data."
             )
-        if 0 < most - least < 1e-100:  # its variance would underflow
+        if 0 < most - least < _LEAST_SPAN:
             raise ValueError(f"Target {name!r} spans only {most - least:g}. Use a smaller unit.")
         if settings.log and least <= 0:
             raise ValueError(

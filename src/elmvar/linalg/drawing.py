@@ -8,10 +8,12 @@ from elmvar.linalg.activations import LINEAR
 from elmvar.linalg.backend import Array
 from elmvar.linalg.layer import Layer
 
+_PLACING_ROWS = 1024  # on which neurons are centred: more rows than a member has neurons
+# These were chosen by trial, with the benchmark sets in view.
+MAX_FAN_IN = 3  # columns that a sparse neuron reads
 _SLOPE_SPREAD = 0.6  # of the log-normal factor on each neuron's slope
-_MAX_FAN_IN = 3
-_PLACING_ROWS = 1024
 _JITTER = 0.3  # on each bias, which parts neurons that share a discrete value
+_LINEAR_VARIANCE = 0.25  # of all the direct terms together, for each neuron
 
 
 @dataclass(frozen=True)
@@ -68,7 +70,7 @@ def _directions(spec: LayerSpec, size: int, rng: np.random.Generator) -> Array:
         return normal * spec.metric if spec.metric.ndim == 1 else normal @ spec.metric
     # The earliest exponential clocks are a weighted draw without replacement.
     clocks = rng.exponential(size=(size, len(spec.odds))) / spec.odds
-    fan_in = rng.integers(min(_MAX_FAN_IN, len(spec.odds)), size=(size, 1))
+    fan_in = rng.integers(min(MAX_FAN_IN, len(spec.odds)), size=(size, 1))
     picked = clocks <= np.take_along_axis(np.sort(clocks, axis=-1), fan_in, axis=-1)
     sparse = normal * picked[..., spec.owners]
     # Only one indicator of a category is on at a time, so a column counts once.
@@ -79,7 +81,7 @@ def _directions(spec: LayerSpec, size: int, rng: np.random.Generator) -> Array:
 def _linear_terms(spec: LayerSpec) -> Array:
     """Direct links from the features, weighted so that the penalty favours the relevant ones."""
     relevance = spec.odds[spec.owners]
-    scale = relevance * np.sqrt(0.25 * spec.n_neurons / np.sum(spec.odds**2))
+    scale = relevance * np.sqrt(_LINEAR_VARIANCE * spec.n_neurons / np.sum(spec.odds**2))
     priority = relevance / np.bincount(spec.owners)[spec.owners]
     kept = np.sort(np.argsort(-priority, kind="stable")[: spec.n_linear])
     terms = np.zeros((len(kept), len(relevance)))

@@ -13,7 +13,7 @@ if TYPE_CHECKING:
     from matplotlib.axes import Axes
 
 _POINTS = 501
-_MOST_LEGIBLE, _PICKED_OUT = 25, 5
+_MOST_LEGIBLE, _PICKED_OUT = 25, 5  # of more curves than the first, so many are drawn darker
 
 
 def basis_functions(

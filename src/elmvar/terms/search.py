@@ -7,13 +7,24 @@ import numpy as np
 
 from elmvar.data.preprocessor import Preprocessor
 from elmvar.linalg.backend import Array
-from elmvar.linalg.drawing import LayerSpec, draw
+from elmvar.linalg.drawing import MAX_FAN_IN, LayerSpec, draw
 from elmvar.linalg.layer import Layer
 from elmvar.terms.term import Term, TermFit, TuningData, blend_weights
 
-_TRIAL_NEURONS = 112
-_METRIC_ROUNDS = 6
-_GRADIENT_ROWS = 768
+# The sizes, slopes, powers and margins here were chosen with the benchmark sets in view.
+_TRIAL_NEURONS, _NEURONS_PER_ROW = (32, 112), 0.6  # enough to rank the kinds, and quick to solve
+_STEADY_ROWS = 1000  # with fewer, one member's error is erratic, and two are averaged
+_SMOOTH_SLOPE, _STEP_SLOPE = 0.6, 4.0  # the other kinds start at 1
+_SLOPE_FACTOR, _STEEPER_STEPS, _FLATTER_STEPS = 2.2, 5, 2
+# A gain counts if so many idle parameters would not give it, within these shares of the error.
+_CHANCE_PARAMETERS, _LEAST_GAIN, _CLEAR_GAIN = 3, 0.004, 0.06
+_METRIC_ROUNDS, _FOCUS_ROUNDS = 6, 3
+_ROWS_PER_DIMENSION = 15  # for a full metric; with fewer it fits noise, and stays diagonal
+_METRIC_FLOOR = 1e-3  # of the mean squared gradient, so that no direction is lost for good
+# A column's odds are its effect to such a power, which keeps weaker columns in play.
+_DENSE_POWER, _SPARSE_POWER = 0.5, 0.4
+_ODDS_FLOOR = 0.1  # shared among the columns: a weak one keeps the chance to show its worth
+_GRADIENT_ROWS = 768  # which put a mean squared gradient within about 5%
 _GRADIENT_PENALTY = 1e-6  # a looser fit has wild gradients across collinear inputs
 
 
@@ -27,6 +38,8 @@ def random_term(spec: LayerSpec, count: int, inputs: Array, rng: np.random.Gener
 
 @dataclass(frozen=True)
 class Trial:
+    """A kind of random neurons, fitted to the search's rows."""
+
     spec: LayerSpec
     fit: TermFit
 
@@ -61,14 +74,14 @@ class Search:
 
     def first(self) -> Trial:
         """A quick fit, to compare scalings and transforms by."""
-        return self.trial(self.sparse(), n_members=1 + (len(self.data.rows) < 1000))
+        return self.trial(self.sparse(), n_members=1 + (len(self.data.rows) < _STEADY_ROWS))
 
     def run(self, first: Trial) -> Pilot:
         """Try smooth, sparse, stepped and rough neurons, starting from the trial ``first``."""
         smooth = _smooth(self, first)
         sparse = _sparse(self, first, smooth)
         odds = sparse.spec.odds
-        steps = replace(self.sparse(True, odds), name="steps", activation="tanh", slope=4.0)
+        steps = replace(self.sparse(True, odds), name="steps", activation="tanh", slope=_STEP_SLOPE)
         rough = replace(smooth.spec, name="rough", activation="relu", slope=1.0)
         trials = [smooth, sparse, self.trial(steps, stream=2), self.trial(rough, stream=3)]
         best = min(smooth, sparse, key=lambda trial: trial.loss)
@@ -84,14 +97,15 @@ class Search:
         return Trial(spec, term.fit(self.data.grams(term.bases), self.data))
 
     def improves(self, trial: Trial, on: Trial) -> bool:
-        """Whether the held-out error fell by more than one further parameter gains by chance."""
-        return trial.loss < on.loss * (1 - min(max(3 / self.data.rows.effective_n, 0.004), 0.06))
+        """Whether the held-out error fell by more than further tuning gains by chance."""
+        chance = _CHANCE_PARAMETERS / self.data.rows.effective_n
+        return trial.loss < on.loss * (1 - min(max(chance, _LEAST_GAIN), _CLEAR_GAIN))
 
     def sparse(self, ranked: bool = False, odds: Array | None = None) -> LayerSpec:
         """The spec that suits most tables, and that the others vary."""
         view = self.data.preprocessor.scaling.view(ranked)
         owners = self.data.preprocessor.scaling.owners()[view]
-        size = int(np.clip(0.6 * len(self.data.rows), 32, _TRIAL_NEURONS))
+        size = int(np.clip(_NEURONS_PER_ROW * len(self.data.rows), *_TRIAL_NEURONS))
         even = np.ones(owners.max() + 1)
         return LayerSpec(
             "sparse", view, owners, even if odds is None else odds, None, "gaussian", 1.0, size
@@ -127,20 +141,20 @@ class Search:
 
 
 def _odds(effects: Array, power: float) -> Array:
-    """Odds of picking each column. The floor leaves a weak column the chance to show its worth."""
+    """Odds of picking each column."""
     relative = (effects / max(effects.max(), 1e-30)) ** power
-    return np.asarray(relative + 0.1 / len(effects))
+    return np.asarray(relative + _ODDS_FLOOR / len(effects))
 
 
 def _smooth(search: Search, first: Trial) -> Trial:
     """Dense neurons under a metric learnt from the outer products of the fit's own gradients."""
-    base = replace(first.spec, name="smooth", slope=0.6)
+    base = replace(first.spec, name="smooth", slope=_SMOOTH_SLOPE)
     size = len(base.view)
     best = latest = search.trial(replace(base, metric=np.ones(size)), stream=1)
-    full = search.data.rows.effective_n >= 15 * size
+    full = search.data.rows.effective_n >= _ROWS_PER_DIMENSION * size
     for _ in range(_METRIC_ROUNDS * (size > 1)):
         metric = _metric(search.gradients(latest), base.owners, full)
-        odds = _odds(search.effects(latest), 0.5)
+        odds = _odds(search.effects(latest), _DENSE_POWER)
         previous, latest = latest, search.trial(replace(base, metric=metric, odds=odds), stream=1)
         best = min(best, latest, key=lambda trial: trial.loss)
         if not search.improves(latest, previous):
@@ -150,7 +164,7 @@ def _smooth(search: Search, first: Trial) -> Trial:
 
 def _metric(gradients: Array, owners: Array, full: bool) -> Array:
     """A category's levels share one scale. One each would learn their effects, and hide that."""
-    floor = 1e-3 * np.mean(gradients**2) + 1e-30
+    floor = _METRIC_FLOOR * np.mean(gradients**2) + 1e-30
     sizes, squares = np.bincount(owners), np.mean(gradients**2, axis=1)
     levels = sizes[owners] > 2
     squares[levels] = (np.bincount(owners, squares) / sizes)[owners[levels]]
@@ -167,8 +181,8 @@ def _metric(gradients: Array, owners: Array, full: bool) -> Array:
 def _sparse(search: Search, first: Trial, smooth: Trial) -> Trial:
     """Sparse neurons, on the columns that matter if that helps."""
     best, guide = first, min(first, smooth, key=lambda trial: trial.loss)
-    for _ in range(3 * (len(first.spec.odds) > 3)):
-        focused = replace(first.spec, odds=_odds(search.effects(guide), 0.4))
+    for _ in range(_FOCUS_ROUNDS * (len(first.spec.odds) > MAX_FAN_IN)):
+        focused = replace(first.spec, odds=_odds(search.effects(guide), _SPARSE_POWER))
         guide = search.trial(focused, first.size)
         if not search.improves(guide, best):
             break
@@ -179,7 +193,7 @@ def _sparse(search: Search, first: Trial, smooth: Trial) -> Trial:
 def _best_slope(search: Search, best: Trial, stream: int) -> Trial:
     """Walk up, or else down, in factors of about two while the error clearly falls."""
     start = best
-    for factor, steps in ((2.2, 5), (1 / 2.2, 2)):
+    for factor, steps in ((_SLOPE_FACTOR, _STEEPER_STEPS), (1 / _SLOPE_FACTOR, _FLATTER_STEPS)):
         for _ in range(steps):
             spec = replace(best.spec, slope=best.spec.slope * factor)
             tried = search.trial(spec, best.size, stream)

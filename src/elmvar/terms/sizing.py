@@ -10,11 +10,19 @@ from elmvar.linalg.sketch import PROBES
 from elmvar.settings import Settings
 from elmvar.terms.search import Pilot, Trial
 
-MODEL_BYTES = 20e6  # for the random neurons of all targets
-_LEAST_SHARE = 0.07  # of the search's blend, for a kind to be fitted to all rows
+MODEL_BYTES = 20e6  # for the random neurons of all targets; other terms come on top
+SHARING_TARGETS = 8  # beyond so many, a target's share of those bytes shrinks no further
 _MOST_MEMBERS = 16  # beyond so many, the weight variance is a small part of the error
-_LEAST_NEURONS = 16
-_MOST_LINEAR = 512
+LEAST_NEURONS = 16  # to which a member may shrink to fit the bytes
+_MOST_LINEAR = 512  # direct terms, since a member's size grows with the square of its width
+
+# These were chosen by trial, with the benchmark sets in view.
+_LEAST_SHARE = 0.07  # of the search's blend, for a kind to be fitted to all rows
+# Neurons for each degree of freedom, and so many more if the trial used all that it had.
+_PER_FREEDOM, _PER_FREEDOM_IF_FULL = 2, 3
+# A member's width is capped by two rules. Each has a least width that it always allows.
+_PER_ROW, _ALLOWED_BY_ROWS = 1.5, 32
+_PER_ROOT_ROW, _ALLOWED_BY_ROOT = 7, 224
 
 
 def plan_terms(pilot: Pilot, n_rows: float, settings: Settings) -> list[tuple[LayerSpec, int]]:
@@ -32,7 +40,7 @@ def plan_terms(pilot: Pilot, n_rows: float, settings: Settings) -> list[tuple[La
         while count * model_bytes(spec) > settings.budget / len(chosen):
             if n_members is None and count > 2:
                 count -= 1
-            elif n_neurons is None and spec.n_neurons > _LEAST_NEURONS:
+            elif n_neurons is None and spec.n_neurons > LEAST_NEURONS:
                 spec = replace(spec, n_neurons=3 * spec.n_neurons // 4)
             else:
                 break
@@ -41,15 +49,21 @@ def plan_terms(pilot: Pilot, n_rows: float, settings: Settings) -> list[tuple[La
 
 
 def model_bytes(spec: LayerSpec) -> float:
-    """About what one member takes in the saved model."""
+    """About what one member takes in the saved model.
+
+    For each neuron that is a row of the whitening (8 bytes an entry) and of the sketch's own sums
+    (4), its probes (4), and its weights on the features, which come in two forms (16).
+    """
     return float(spec.width * (12 * spec.width + 4 * PROBES + 16 * len(spec.view)))
 
 
 def _wanted_neurons(trial: Trial, n_rows: float) -> int:
     """A trial that used most of its neurons was short of them, and more rows can use more."""
     used, growth = trial.fit.freedom(), n_rows / trial.fit.errors.shape[1]
-    wanted = used * growth**0.5 * (2 + 3 * used / trial.spec.width)
-    most = min(max(1.5 * n_rows, 32), max(7 * n_rows**0.5, 224))
+    wanted = used * growth**0.5 * (_PER_FREEDOM + _PER_FREEDOM_IF_FULL * used / trial.spec.width)
+    most = min(
+        max(_PER_ROW * n_rows, _ALLOWED_BY_ROWS), max(_PER_ROOT_ROW * n_rows**0.5, _ALLOWED_BY_ROOT)
+    )
     return int(min(max(wanted, trial.spec.n_neurons), most))
 
 
