@@ -170,6 +170,13 @@ def test_the_model_must_be_a_fitted_one_of_elmvars(diagnose):
         diagnose(LinearRegression(), LINE)
 
 
+@pytest.mark.parametrize("diagnose", [slope_functions, flat_share])
+def test_a_model_of_exact_runs_has_no_neurons_to_diagnose(diagnose):
+    model = ELMRegressor(noise="none", effort="quick").fit(LINE[::20], LINE[::20, 0] ** 2)
+    with pytest.raises(ValueError, match="exact runs has no hidden neurons"):
+        diagnose(model, LINE)
+
+
 def test_scores_are_the_papers_medians():
     scores = Scores(None, np.array([1.0, 2, 4]), np.array([[1.5, 2, 1], [1, 2, 4]]))
     assert scores.true_se == 2

@@ -15,6 +15,7 @@ from elmvar.linalg.layer import Basis, Layer, with_ones
 from elmvar.linalg.memory import block_rows
 from elmvar.linalg.ridge import Member
 from elmvar.models.classic import ClassicEnsemble
+from elmvar.models.exact import ExactEnsemble
 
 
 @dataclass(frozen=True, eq=False)
@@ -216,8 +217,10 @@ def basis_functions(sweep: Sweep, target: int | str, member: int | None, weighte
 def _ensemble(model: Any, target: int | str) -> Any:
     check_is_fitted(checked(model))
     ensemble = model._ensembles[position("target", target, model.target_names_)]
-    if not getattr(ensemble, "members", None):
-        raise ValueError("This model has no hidden neurons to look at: it is made of kernels.")
+    if isinstance(ensemble, ExactEnsemble):
+        raise ValueError(
+            "A model of exact runs has no hidden neurons to look at. plot.bands shows its fit."
+        )
     return ensemble
 
 

@@ -11,7 +11,7 @@ from narwhals.dependencies import is_polars_lazyframe
 
 from elmvar.checks import check_choice, check_count
 from elmvar.data.columns import DATE, NUMBER, as_table
-from elmvar.estimators.base import Estimator, join_moments
+from elmvar.estimators.base import Estimator
 from elmvar.linalg.backend import Array
 from elmvar.prediction import Prediction
 
@@ -112,9 +112,7 @@ class Sweep:
 
     def prediction(self) -> Prediction:
         """The model's prediction at each point of the grid."""
-        pieces = iter([self.rows(self.grid)])
-        blocks = self.model._map_coded(pieces, lambda ensemble, rows: ensemble.moments(rows))
-        return self.model._prediction([join_moments(parts) for parts in zip(*blocks, strict=True)])
+        return self.model._prediction(self.model._moments(iter([self.rows(self.grid)]), "moments"))
 
 
 def checked(model: Any) -> Estimator:
