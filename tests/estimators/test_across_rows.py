@@ -13,8 +13,10 @@ from sklearn.exceptions import NotFittedError
 
 from elmvar import ClassicELM, ELMRegressor, init
 from elmvar.linalg import memory
+from elmvar.terms import kernel
 
 FIELDS = ("mean", "sampling_variance", "weight_variance", "bias_variance", "noise_variance", "std")
+SINGLE_PRECISION = kernel._SINGLE_PRECISION
 NEW = np.random.default_rng(1).random((150, 2))
 
 
@@ -29,7 +31,15 @@ def simulated(seed, n=200):
 
 
 @pytest.fixture(scope="module")
-def models():
+def double_precision():
+    """The identities below are exact, and a kernel in float32 would blur them to 1e-4."""
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(kernel, "_SINGLE_PRECISION", np.inf)
+        yield
+
+
+@pytest.fixture(scope="module")
+def models(double_precision):
     X, y = simulated(0)
     return {
         "classic": ClassicELM(6, 20, alpha=1e-4, variance_tol=0, random_state=0).fit(X, y),
@@ -292,6 +302,16 @@ def test_one_seed_gives_the_same_draws_in_every_call(model, kind, small_blocks):
     part = model.sample(NEW[:49:-1], 270, kind, random_state=5)
     assert_allclose(part, whole[:270, :49:-1], atol=1e-4)
     assert_array_equal(np.random.get_state()[1], state)  # noqa: NPY002
+
+
+def test_single_precision_moves_draws_by_under_a_thousandth_of_their_std(monkeypatch, small_blocks):
+    monkeypatch.setattr(kernel, "_SINGLE_PRECISION", SINGLE_PRECISION)
+    model = ELMRegressor(random_state=0).fit(*simulated(0))
+    assert any(member.whitening.dtype == np.float32 for member in model._ensembles[0].members)
+    whole = model.sample(NEW, 300, random_state=5)
+    small_blocks()
+    moved = np.sqrt(np.mean((model.sample(NEW, 300, random_state=5) - whole) ** 2, axis=0))
+    assert np.all(moved < 1e-3 * whole.std(axis=0))
 
 
 def test_copies_of_a_row_share_the_function_but_not_the_noise(models):
