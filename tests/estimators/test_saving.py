@@ -4,7 +4,9 @@ import hashlib
 import io
 import json
 import pickle
+import re
 import zipfile
+from dataclasses import fields
 from pathlib import Path
 
 import numpy as np
@@ -14,8 +16,11 @@ from numpy.testing import assert_allclose, assert_array_equal
 from oracle import CASES, problem
 from sklearn.exceptions import NotFittedError
 
-from elmvar import ClassicELM, ELMRegressor, init, load
+from elmvar import ClassicELM, ELMClassifier, ELMRegressor, init, load
+from elmvar.linalg.layer import Basis
 from elmvar.storage import archive
+from elmvar.storage.schema import RECORDS, attributes
+from elmvar.terms.residual import ResidualTerm
 
 SAVED = Path(__file__).parents[1] / "compatibility" / "saved"
 X, Y, X_NEW, WEIGHTS, BIASES = problem(0)
@@ -65,6 +70,40 @@ def test_round_trip(model, tmp_path):
     loaded.save(tmp_path / "b.elm")
     assert (tmp_path / "a.elm").read_bytes() == (tmp_path / "b.elm").read_bytes()
     assert_array_equal(pickle.loads(pickle.dumps(loaded)).predict(X), model.predict(X))
+
+
+@pytest.mark.parametrize("kind", RECORDS)
+def test_every_field_of_a_saved_class_is_in_the_schema(kind):
+    """A field that is derived from the others says so with ``init=False``, and is not saved."""
+    saved = {field.name for field in fields(RECORDS[kind][0]) if field.init}
+    assert set(attributes(kind).values()) == saved
+
+
+def test_every_kind_of_term_has_a_record():
+    terms = {*Basis.__subclasses__(), *ResidualTerm.__subclasses__()}
+    own = {term for term in terms if term.__name__[0] != "_"}  # those serve only within a fit
+    assert own - {record for record, _ in RECORDS.values()} == set()
+
+
+def test_the_docs_give_every_record_with_its_keys():
+    page = (SAVED.parents[2] / "docs" / "model-file.md").read_text("utf-8")
+    rows = re.findall(r"^\| \*(.+?)\* \| (.*) \|$", page, re.MULTILINE)
+    written = {kind: set(re.findall(r"`(\w+)`", keys)) for kind, keys in rows}
+    assert written == {kind: set(attributes(kind)) for kind in RECORDS}
+
+
+@pytest.mark.parametrize(
+    ("model", "y", "unsaved"),
+    [
+        (ClassicELM(2, 5), Y, set()),
+        (ELMClassifier(effort="quick"), np.median(Y) < Y, set()),
+        (ELMRegressor(2, 8), Y, {"held_out_"}),
+    ],
+    ids=["classic", "classifier", "regressor"],
+)
+def test_every_attribute_of_an_estimator_is_saved_or_declared_unsaved(model, y, unsaved, tmp_path):
+    model.fit(X, y).save(tmp_path / "m.elm")
+    assert vars(model).keys() - vars(load(tmp_path / "m.elm")).keys() == unsaved
 
 
 def test_size_does_not_grow_with_the_rows(tmp_path):
