@@ -8,6 +8,7 @@ import numpy as np
 from elmvar.linalg.backend import Array, HostOnly
 
 _FAR = 1e6  # in spreads of the data: where a row with a gap in its place is put
+_WORTH_CUTTING = 0.75  # of a map's width, so that a map of the world keeps its usual edges
 
 
 @dataclass(frozen=True)
@@ -72,6 +73,14 @@ class Places(HostOnly):
 def count_places(flat: Array, lonlat: bool) -> int:
     """The distinct ones among pairs of coordinates (n, 2)."""
     return len(np.unique(_unit_vectors(flat) + 0.0 if lonlat else flat, axis=0))
+
+
+def unwrapped(longitudes: Array) -> Array:
+    """Cut at the widest gap, so that sites on both sides of the date line stand together."""
+    ordered = np.sort(longitudes % 360)
+    west = ordered[np.argmax(np.diff(ordered, prepend=ordered[-1] - 360))]
+    cut = (longitudes % 360 - west) % 360 + (west + 180) % 360 - 180
+    return np.asarray(cut if np.ptp(cut) < _WORTH_CUTTING * np.ptp(longitudes) else longitudes)
 
 
 def _unit_vectors(degrees: Array) -> Array:

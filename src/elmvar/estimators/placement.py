@@ -1,5 +1,6 @@
 """``coordinates``, ``lonlat``, ``time`` and ``cv``: their checks, and their summary."""
 
+from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -12,7 +13,7 @@ from elmvar.data.batches import Batch, Batches
 from elmvar.data.columns import DATE, NUMBER
 from elmvar.data.layout import Layout
 from elmvar.data.partitioned import is_dask
-from elmvar.data.places import count_places
+from elmvar.data.places import count_places, unwrapped
 from elmvar.data.survey import Survey
 from elmvar.linalg.backend import Array
 from elmvar.settings import Settings
@@ -122,6 +123,19 @@ def check_placed_rows(settings: Settings, seen: Survey, layout: Layout) -> None:
             )
 
 
+def site_extent(
+    seen: Survey, flat: list[int], lonlat: bool, earlier: Sequence[float] = ()
+) -> list[float]:
+    """West, south, east and north of the sites in two columns, and of an ``earlier`` such box."""
+    diagonal = np.linspace(earlier[:2], earlier[2:]) if earlier else []
+    places = np.vstack(
+        [seen.sample.table[:, flat], seen.lowest[flat], seen.highest[flat], *diagonal]
+    )
+    across, up = places[np.isfinite(places).all(axis=1)].T
+    across = unwrapped(across) if lonlat else across
+    return [float(end) for end in (across.min(), up.min(), across.max(), up.max())]
+
+
 def placement_summary(settings: Settings, seen: Survey, layout: Layout) -> dict[str, Any]:
     """Times are coded: a date is days since 1970."""
 
@@ -131,12 +145,9 @@ def placement_summary(settings: Settings, seen: Survey, layout: Layout) -> dict[
 
     summary: dict[str, Any] = {}
     if settings.coordinates:
-        flat, names = (
-            list(settings.coordinates[:2]),
-            [layout.labels[c] for c in settings.coordinates],
-        )
+        names = [layout.labels[column] for column in settings.coordinates]
         summary["coordinates"] = {"columns": names, "lonlat": settings.lonlat}
-        summary["extent"] = [*seen.lowest[flat].tolist(), *seen.highest[flat].tolist()]
+        summary["extent"] = site_extent(seen, list(settings.coordinates[:2]), settings.lonlat)
     if settings.time is not None:
         summary["time"] = period(settings.time)
     elif dates := [

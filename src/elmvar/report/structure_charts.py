@@ -4,8 +4,8 @@ from dataclasses import replace
 
 import numpy as np
 
+from elmvar.data.places import unwrapped
 from elmvar.io.names import count
-from elmvar.linalg.backend import Array
 from elmvar.report.charts import LARGE, percent_axis, time_axis
 from elmvar.report.formats import figure, percent
 from elmvar.report.structure import Lag, Period, Sites, Timeline
@@ -22,7 +22,7 @@ def error_map(sites: Sites) -> str:
     across, up = sites.places.T
     stretch = 1.0
     if sites.lonlat:
-        across, stretch = _unwrapped(across), 1 / max(np.cos(np.radians(up.mean())), _FLATTEST)
+        across, stretch = unwrapped(across), 1 / max(np.cos(np.radians(up.mean())), _FLATTEST)
     x, y = (
         Axis.around(values.min(), values.max(), clipped(name, 40))
         for values, name in zip((across, up), sites.columns, strict=True)
@@ -36,13 +36,6 @@ def error_map(sites: Sites) -> str:
         style = "point high" if error > 0 else "point"
         chart.dot(across[site], up[site], style, radius, tip=figure(error))
     return chart.render()
-
-
-def _unwrapped(longitudes: Array) -> Array:
-    """Cut at the widest gap, so that sites on both sides of the date line stand together."""
-    ordered = np.sort(longitudes % 360)
-    west = ordered[np.argmax(np.diff(ordered, prepend=ordered[-1] - 360))]
-    return np.asarray((longitudes % 360 - west) % 360 + (west + 180) % 360 - 180)
 
 
 def variogram_chart(sites: Sites, lags: list[Lag]) -> str:
