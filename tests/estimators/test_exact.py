@@ -7,7 +7,7 @@ import polars as pl
 import pytest
 from numpy.testing import assert_allclose
 from scipy.stats import qmc
-from simulators import branin, franke, oblique_wave, wave_and_kink
+from simulators import ackley, branin, franke, oblique_wave, wave_and_kink
 from sklearn.gaussian_process import GaussianProcessRegressor
 from sklearn.gaussian_process.kernels import ConstantKernel, Matern
 
@@ -212,5 +212,15 @@ def test_what_cannot_be_exact_is_refused():
 def test_lack_of_fit_is_told_from_noise(noise):
     X = design(120, 3)
     y = wave_and_kink(X) + noise * np.random.default_rng(0).normal(size=120)
-    share = true_noise_share(X.T, np.arange(3), y, claimed=0.02**2)
+    share = true_noise_share(X.T, np.arange(3), y, np.full(120, 0.02**2))
     assert share == 1 if noise else share < 0.1
+
+
+@pytest.mark.parametrize("noisy_corner", [False, True])
+def test_many_rows_are_judged_where_they_seem_noisiest(noisy_corner):
+    """250 rows at random cannot resolve these ripples, and the corner's neighbours can."""
+    X = design(2000, 2)
+    stds = np.where(X.min(axis=1) > 0.7, 0.1, 0.02)
+    y = ackley(X) + noisy_corner * (stds > 0.05) * stds * np.random.default_rng(0).normal(size=2000)
+    share = true_noise_share(X.T, np.arange(2), y, stds**2)
+    assert share == 1 if noisy_corner else share < 0.1

@@ -6,22 +6,26 @@ from elmvar.linalg.anova import AnovaCorrelations
 from elmvar.linalg.backend import Array
 from elmvar.linalg.kriging import JITTER
 from elmvar.linalg.likelihood import MAX_STEPS, Correlations, Estimate, Posterior
-from elmvar.linalg.matern import SMOOTHNESS, RadialCorrelations
+from elmvar.linalg.matern import SMOOTHNESS, RadialCorrelations, squared_distances
 
 _ROWS = 250
 _MAX_ANOVA_GROUPS = 12  # beyond them, so few rows cannot resolve a function down to its noise
 _LARGEST_NOISE = 0.05  # of the target's variance: no test on so few rows could rule out more
 _RULED_OUT = 0.5  # the share of the claimed noise that the rows must speak against
 _LOG_RATIO = 3.0  # of likelihoods, which chance passes in under 1% of such tests
+_TOLERANCE = _LOG_RATIO / 10  # of the search for the nugget
 
 
-def true_noise_share(inputs: Array, owners: Array, y: Array, claimed: float) -> float:
-    """The share of the ``claimed`` noise variance that is noise: 1, unless that is clearly wrong.
+def true_noise_share(inputs: Array, owners: Array, y: Array, noise: Array | float) -> float:
+    """The share of the rows' ``noise`` variances that is noise: 1, unless that is clearly wrong.
 
-    A Gaussian process learns its nugget on the first rows of ``inputs`` (features, n), which are
-    in random order. That nugget is believed if half the claimed noise is far less likely.
+    A Gaussian process learns its nugget on the rows of ``inputs`` (features, n) that are nearest
+    the noisiest one. Being neighbours, they show detail as fine as all the rows do. That nugget is
+    believed if half the rows' mean noise is far less likely.
     """
-    inputs, y = inputs[:, :_ROWS], y[:_ROWS]
+    distances = squared_distances(inputs[:, [np.argmax(noise)]], inputs)[0]
+    near = np.argsort(distances, kind="stable")[:_ROWS]
+    inputs, y, claimed = inputs[:, near], y[near], float(np.mean(noise))
     if not 0 < claimed < _LARGEST_NOISE * np.var(y):
         return 1.0
     forms: list[Correlations] = [RadialCorrelations(inputs, owners)]
@@ -38,7 +42,7 @@ def true_noise_share(inputs: Array, owners: Array, y: Array, claimed: float) -> 
 
 
 def _with_nugget(form: Correlations, y: Array) -> Estimate:
-    posterior = Posterior(form, y, nugget=None)
+    posterior = Posterior(form, y, nugget=None, tolerance=_TOLERANCE)
     return posterior.ladder(posterior.cold_starts(), SMOOTHNESS, 2, MAX_STEPS)[0]
 
 
