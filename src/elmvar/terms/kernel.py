@@ -256,7 +256,7 @@ def _without_fold(kernel: Kernel, train: Array, test: Array, data: TuningData) -
 def _leading_spectrum(kernel: Kernel, correlations: Array, y: Array) -> Spectrum:
     """The ridge problem within the kernel's leading directions, by one power iteration."""
     size = len(y)
-    span = np.linalg.qr(correlations @ correlations[:, :_RANK])[0] if size > _RANK else np.eye(size)
+    span = np.linalg.qr(correlations @ np.linalg.qr(correlations[:, :_RANK])[0])[0]
     applied = correlations @ span
     energy, turn = np.linalg.eigh(span.T @ applied)
     kept = energy > _IDLE_DIRECTION * min(kernel.nugget, energy[-1])
