@@ -100,7 +100,10 @@ def calibrate(
     scaling, effects = ensemble.scaling, ensemble.domain.effects
     relevance, view = np.zeros(len(scaling.owners())), scaling.view(ranked=False)
     relevance[view] = effects[scaling.owners()[view]] / effects.max()
-    scores, rng = Scores.of(errors, y, found.centre, outcome), np.random.default_rng(settings.seed)
+    scores, rng = (
+        Scores.of(errors, y, found.centre, std * inflation**0.5, outcome),
+        np.random.default_rng(settings.seed),
+    )
     if shaped := fit_row_shape(scores, model.shape_inputs, relevance, rows, splitter, rng):
         return replace(ensemble, row_shape=shaped[0]), replace(found, shape=shaped[1])
     return ensemble, found

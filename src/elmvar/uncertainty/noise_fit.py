@@ -21,7 +21,7 @@ from elmvar.validation.splitter import Splitter
 _SPREAD_SHARES = np.array([0.15, 0.5])
 _PENALTIES = np.logspace(0.5, -5, 12)
 _MEAN_ABSOLUTE = (2 / np.pi) ** 0.5  # E|t| for a standard normal t
-_CHANCE_GAIN = 2.0  # in log-likelihood, from choosing among a few models of pure noise
+_CHANCE_GAIN = 4.0  # in log-likelihood, from choosing among models and penalties on pure noise
 _MIN_ROWS = 30
 _STEADY_ROWS = 1000  # with fewer, one draw of each model is erratic, and two are averaged
 _SHARPEST = 100  # rows: the models' weights tell them apart no more finely than so many would

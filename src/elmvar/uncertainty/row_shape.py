@@ -5,6 +5,7 @@ tiny networks predict the quantiles of each row's normal score, and how far its 
 a bound differ from those that the centre implies. The result is smooth in the inputs.
 """
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -28,6 +29,7 @@ _MOST_FEATURES, _FEATURE_GAIN = 64, 0.3  # the model's own centre and width say 
 _SMOOTHING = 0.1  # of the pinball loss's corner, in normal scores
 _PILE_WEIGHT = 0.3  # of a pile's log loss, beside the pinball losses
 _CONVINCING, _NEGLIGIBLE = 2.0, 1.0  # gains, in standard errors
+_SHARES = np.linspace(1, 0, 5)
 _MAX_SCORE = 5
 _LEAST_SPAN = 1.0  # of the log std: smaller differences in it are not magnified
 _LEVELS = ndtr(ANCHORS)[:, None].astype(np.float32)
@@ -69,14 +71,28 @@ class Scores:
     scores: Array  # (n,) each error's normal score
     on_bound: Array  # (2, n) whether the row lies on the lower bound, and on the upper
     pile_scores: Array  # (2, n) the normal quantiles of the chances of that
+    y: Array
+    value_at: Callable[[Array], Array]  # from normal scores (..., n) to the target's units
 
     @staticmethod
-    def of(errors: Array, y: Array, centre: Array, outcome: Outcome) -> "Scores":
+    def of(errors: Array, y: Array, centre: Array, std: Array, outcome: Outcome) -> "Scores":
         """From standardised errors, the targets in their own units, and the fitted centres."""
         scores = outcome.prediction_shape.score_at(errors).clip(-_MAX_SCORE, _MAX_SCORE)
         on_bound = np.array([y == outcome.lower, y == outcome.upper]) & outcome.has_piles[:, None]
         piles = outcome.pile_scores(centre, 1.0).clip(*PILE_SCORES)
-        return Scores(scores.astype(np.float32), on_bound, piles.astype(np.float32))
+
+        def value_at(score: Array) -> Array:
+            return outcome.to_units(centre + std * outcome.prediction_shape.error_at(score))
+
+        return Scores(scores.astype(np.float32), on_bound, piles.astype(np.float32), y, value_at)
+
+    def best_shares(self, shifts: Array, rows: SampledRows) -> Array:
+        """How much of each anchor's ``shifts`` gives the least pinball loss in the target's units.
+
+        In a long tail, a little noise in a score is a large error in the quantile.
+        """
+        gaps = self.y - self.value_at(ANCHORS[:, None] + _SHARES[:, None, None] * shifts)
+        return np.asarray(_SHARES[rows.mean(gaps * (_LEVELS - (gaps < 0))).argmin(axis=0)])
 
     def pinball(self, outputs: Array, rows: Array) -> tuple[Array, Array]:
         """Each anchor's loss and slope. A row on a bound might have been anywhere beyond it."""
@@ -141,6 +157,7 @@ def fit_row_shape(
         gained = (before - after)[part].sum(axis=0)
         mean, chance = rows.mean(gained), np.sqrt(rows.mean(gained**2) / rows.effective_n)
         believed[part] = np.interp(mean / (chance + 1e-30), (_NEGLIGIBLE, _CONVINCING), (0, 1))
+    believed[: len(ANCHORS)] *= held_out.best_shares(outputs[: len(ANCHORS)], rows)
     if not believed.any():
         return None
     outputs *= believed[:, None]
