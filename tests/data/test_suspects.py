@@ -5,7 +5,7 @@ import pytest
 from sklearn import datasets
 
 from elmvar.data.ids import id_columns
-from elmvar.data.suspects import missing_codes, suspicious_values, wraps_round
+from elmvar.data.suspects import missing_codes, placeholder_dates, suspicious_values, wraps_round
 
 
 @pytest.fixture
@@ -33,6 +33,11 @@ def rng():
 def test_codes_are_found(rng, low, high, codes, times):
     column = np.r_[rng.uniform(low, high, 200), np.repeat(codes, times), np.nan]
     assert missing_codes(column) == codes
+
+
+def test_a_stand_in_for_a_date_is_found_where_it_lies_apart():
+    assert placeholder_dates(np.r_[0, 19_000:19_400, np.nan]) == ["1970-01-01"]
+    assert not placeholder_dates(np.arange(0.0, 4000, 365))
 
 
 def test_honest_columns_have_no_codes(rng):

@@ -47,6 +47,8 @@ def column(understand):
         (["1", "NA", "N/A", "#N/A", "?", "NULL", "", " ", "-", "NaN", "2"], [1, *[None] * 9, 2]),
         (["TRUE", "false", "Yes", " no", ""], [True, False, True, False, None]),
         (["none", "high", "NA", "none"], ["none", "high", None, "none"]),
+        (["4.5@", "2.5[1]", "3§"], [4.5, 2.5, 3]),
+        (["10²", "10³", "10²"], ["10²", "10³", "10²"]),
         (["1st", "3rd", "3rd", "3rd", "3rd"], ["1st", "3rd", "3rd", "3rd", "3rd"]),
         (["North", "north ", "North", "NORTH."], ["North"] * 4),
     ],
@@ -142,6 +144,8 @@ def test_other_columns_settle_an_ambiguous_one(understand):
         (["1.5", "2.5", "3,5"], "line 4: '3,5' in column 'x' does not use the decimal point"),
         (["5 kg", "6 kg", "300 g"], "line 4: '300 g' in column 'x' is not in 'kg'.*--categorical"),
         (["5%", "6%", "7"], "line 4: '7' in column 'x' is not in '%'"),
+        (["1.5", "2.5", "3.5²"], "line 4: .* it has '²' after the digits"),
+        (["1.5", "2.5", "y", "3.5"], "line 4: .* If another table starts there"),
         (["1", "-inf"], "line 3: '-inf' in column 'x' is not a finite number"),
         (["2024-01-31", "2024-02-30"], "line 3: '2024-02-30' in column 'x' is not a date"),
         (["13/01/2024", "14/01/2024", "01/15/2024"], "line 4: .* is not a day-first date"),
@@ -222,7 +226,9 @@ def test_a_target_beyond_a_limit_is_the_limit_and_a_side(understand):
     assert (dropped.rows.n_skipped, "biases the fit" in dropped.remarks) == (2, True)
 
 
-@pytest.mark.parametrize("rows", ["1.5,ND\n", "1.5,<LOD\n", "<0.5,3\n"])
+@pytest.mark.parametrize(
+    "rows", ["1.5,ND\n", "1.5,T\n", "1.5,2 U\n", "1.5,below detection\n", "1.5,<LOD\n", "<0.5,3\n"]
+)
 def test_a_detection_limit_is_never_advised_as_a_gap(understand, rows):
     with pytest.raises(ValueError, match=r"line 2: .* detection limit.*bias") as raised:
         understand(f"x,y\n{rows}2.5,4\n3.5,5\n")

@@ -1,6 +1,7 @@
 """Later files are read as the training file was."""
 
 import json
+from dataclasses import replace
 from datetime import datetime
 
 import polars as pl
@@ -135,3 +136,25 @@ def test_a_code_for_gaps_in_a_later_file_is_told(understand, save):
     columns, path = understand("x,y\n1.5,1\n2.5,2\n").columns(), save("x,y\n2,1\n3,-9999\n4,2\n")
     with open_for_model(path, columns, ReadOptions(), targets=()) as data:
         assert "-9999 in 'y'" in data.remarks[0]
+    with open_for_update(path, columns, Roles(target=()), ReadOptions()) as rows:
+        assert "-9999 in 'y'" in rows.plan.remarks[0]
+
+
+@pytest.mark.parametrize(
+    ("trained", "later", "remark"),
+    [
+        ("710", "7:10", "'x' is in hours, as 1:30 is 1.5, here, and has no unit in training"),
+        ("5 kg", "5000", "'x' is in 'kg' in training, and has no unit here"),
+    ],
+)
+def test_a_unit_on_one_side_only_is_told(understand, save, trained, later, remark):
+    columns = understand(f"x,y\n{trained},1\n{trained},2\n").columns()
+    with open_for_model(save(f"x,z\n{later},1\n"), columns, ReadOptions()) as data:
+        assert remark in data.remarks[0]
+
+
+def test_a_label_that_the_model_knows_is_no_gap(understand, save):
+    columns = understand("x,y\nA,1\nA,2\n").columns()
+    columns.inputs["x"] = replace(columns.inputs["x"], spellings=("#SPILL!",))  # an earlier release
+    with open_for_model(save("x,z\n#SPILL!,1\n#REF!,2\n"), columns, ReadOptions()) as data:
+        assert next(iter(data)).inputs["x"].to_list() == ["#SPILL!", None]

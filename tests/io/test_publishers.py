@@ -31,6 +31,20 @@ FILES = {
         "line 3, taken for units",
     ),
     "a pure number's unit": ("temp,rh,y\ndegC,1,mm\n" + lines("{},{},{}"), "taken for units"),
+    "a ratio's unit": ("temp,rh,y\ndegC,%,1e-3\n" + lines("{},{},{}"), "taken for units"),
+    "joined, with units": (
+        "Mast 3\ntemp,rh,y\nK,%,mm\n"
+        + lines("{},{},{}").replace("\n23.5", "\nMast 3\ntemp,rh,y\nK,%,mm\n23.5"),
+        "repeated, as in line 7",
+    ),
+    "remark after a late column": (
+        "temp rh y sun\n" + lines("{} {} {} ---")[:-4] + "--- Provisional\n",
+        "such as 'Provisional' in line 9",
+    ),
+    "legend below names": (
+        "site,temp,rh,y\n" + lines("A,{},{},{}") + "y: power (W)\n(c) Publisher, 2024\n",
+        "'y: power (W)'",
+    ),
     "legend": (
         "Latitude (decimal degrees):\t45.000\n\ntime,temp,rh,y\n"
         + lines("20180101:0{i}00,{},{},{}")
@@ -107,6 +121,13 @@ def test_codes_match_in_single_precision(understand, tmp_path, code):
         assert understand(content, missing=(code,)).frame["y"].to_list() == [1, 2]
 
 
+def test_a_whole_code_matches_at_the_columns_precision(understand, tmp_path):
+    frame = pl.DataFrame({"x": [0.5, 0.7, 0.9], "y": [1, 1e8, 2]}, strict=False)
+    for dtype, kept in ((pl.Float32, [1, 2]), (pl.Float64, [1, 1e8, 2])):
+        frame.cast(dtype).write_parquet(path := tmp_path / "t.parquet")
+        assert understand(path, missing=("99999999",)).frame["y"].to_list() == kept
+
+
 def test_a_parquet_zone_that_is_an_offset(understand, tmp_path):
     times = pd.date_range("2024-03-01", periods=2, freq="h", tz="+05:30")
     pd.DataFrame({"t": times, "y": [1, 2]}).to_parquet(path := tmp_path / "t.parquet")
@@ -141,6 +162,33 @@ def test_the_other_date_system(understand):
 def test_any_error_cell_is_a_gap(understand, error):
     content = workbook([["x", "y"], [0.5, 1], ["#REF!", 2]], old=b"#REF!", new=error)
     assert understand(content).frame["x"].to_list() == [0.5, None]
+
+
+@pytest.mark.parametrize("hours", [(-3, 3), (120_000, 3)])
+def test_negative_and_long_durations(understand, hours):
+    content = workbook([["x", "y"], *([timedelta(hours=h), h] for h in hours)])
+    assert understand(content).frame["x"].to_list() == list(hours)
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "remark"),
+    [
+        (b"<pageM", b'<mergeCells><mergeCell ref="A2:A3"/></mergeCells><pageM', "'A2:A3'"),
+        (b"<pageM", b'<mergeCells><mergeCell ref="C1:D1"/></mergeCells><pageM', None),
+        (b'<row r="3"', b'<row r="3" hidden="1"', "1 hidden row"),
+    ],
+)
+def test_merged_cells_and_hidden_rows_are_told(understand, old, new, remark):
+    remarks = understand(workbook([["x", "y"], [0.5, 1], [None, 2]], old=old, new=new)).remarks
+    assert remark in remarks if remark else not remarks
+
+
+def test_text_with_thousands_points_in_a_workbook_is_not_guessed(understand):
+    content = workbook([["x", "y"], ["987", 1], ["1.234", 2]])
+    with pytest.raises(ValueError, match="--decimal"):
+        understand(content)
+    assert understand(content, decimal="comma").frame["x"].to_list() == [987, 1234]
+    assert understand(workbook([["x", "y"], [5, 1], [1.234, 2]])).frame["x"][1] == 1.234
 
 
 def test_formulas_without_values_are_told(understand):

@@ -42,14 +42,40 @@ def test_compact_months(understand, spelling):
 
 
 def test_quarters_and_days_of_the_year(understand):
-    found = understand(table(["2018Q1", "2018-Q4"])).frame["x"].to_list()
-    assert found == [datetime(2018, 1, 1), datetime(2018, 10, 1)]
+    found = understand(table(["2018Q1", "2018-Q4", "Q2 2019"])).frame["x"].to_list()
+    assert found == [datetime(2018, 1, 1), datetime(2018, 10, 1), datetime(2019, 4, 1)]
     assert understand(table([2018001, 2018032], "date")).frame["date"][1] == datetime(2018, 2, 1)
+
+
+def test_digits_with_the_hour_24_or_an_early_year(understand):
+    found = understand(table([2018123123, 2018123124, 1861030101], "date")).frame["date"].to_list()
+    assert found == [datetime(2018, 12, 31, 23), datetime(2019, 1, 1), datetime(1861, 3, 1, 1)]
+
+
+def test_few_digits_are_told_as_they_were_read(understand):
+    assert "200302 is read as 2003-02-01" in understand(table([200101, 200302], "date")).remarks
+    assert "45323 is read as 2024-02-01" in understand(table([45322, 45323], "date")).remarks
+
+
+def test_a_placeholder_date_is_told_and_can_be_a_gap(understand, read_later, save):
+    trained = understand(spelt(HOURS, "%F"))
+    later = spelt([datetime(1900, 1, 1), *HOURS], "%d/%m/%Y %H:%M")
+    with open_for_model(save(later), trained.columns(), ReadOptions()) as data:
+        assert "--missing=1900-01-01" in data.remarks[0]
+    assert read_later(trained, later, missing=("1900-01-01",))["x"].to_list() == [None, *HOURS]
+
+
+def test_times_without_a_zone_among_those_with_one(understand):
+    found = understand(table(["2018-01-01 07:00 MSK", "2018-01-01 08:00 XYT", "2018-01-01 09:00"]))
+    assert "2 times without a known zone are taken to be on the clock of +03:00" in found.remarks
 
 
 def test_numbers_that_are_not_all_dates_stay_numbers(understand):
     cells = [20180101, 20180102, 20180103, 20180104, 20180145]
-    assert understand(table(cells)).frame["x"].to_list() == cells
+    found = understand(table(cells))
+    assert found.frame["x"].to_list() == cells
+    assert "--missing=20180145" in found.remarks
+    assert understand(table(cells), missing=("20180145",)).frame["x"][0] == datetime(2018, 1, 1)
     assert "If it holds dates" in understand(table([180101, 180301], "date")).remarks
 
 
@@ -107,7 +133,7 @@ def zoned(times, zone):
 
 
 @pytest.mark.parametrize(
-    "later", ["T12:00:00Z", " 21:00+09:00", " 17:30:00+0530", " 13:00 CET", " 07:00", "T04:00-08"]
+    "later", ["T12:00:00Z", " 21:00+09:00", " 17:30:00+0530", " 13:00 CET", " 07:00", "T04:00−08"]
 )
 def test_one_instant_is_read_on_the_training_clock(understand, read_later, later):
     trained = understand(zoned(HOURS, timezone(timedelta(hours=-5))))

@@ -15,7 +15,7 @@ from elmvar.io.evidence import gather_evidence
 from elmvar.io.matching import MatchedTable
 from elmvar.io.names import count, listing, quote, require_name, tidy
 from elmvar.io.options import ReadOptions
-from elmvar.io.readings import ColumnReader, as_text, is_readable
+from elmvar.io.readings import ColumnReader, as_text
 from elmvar.io.sniffing import Conventions, column_kind
 from elmvar.io.summaries import TotalCheck
 from elmvar.io.table import Chunk, Table
@@ -36,7 +36,7 @@ def write_totals(
     """Without ``by`` there is one total, and without ``weight`` each row counts once."""
     table = data.table
     groups = None if by is None else _Groups(table, require_name(by, table.columns, table.name))
-    weigher = None if weight is None else _weight_reader(table, weight, reading)
+    weigher = None if weight is None else _weight_reader(data, weight, reading)
     if weigher is not None:
         _check_weights(table, weigher)
     totals, done = Totals(model, None if groups is None else np.arange(len(groups.sizes))), 0
@@ -101,16 +101,18 @@ def _group_key(text: str) -> str:
     return tidy(text) if key.isdigit() else key
 
 
-def _weight_reader(table: Table, name: str, options: ReadOptions) -> ColumnReader:
+def _weight_reader(data: MatchedTable, name: str, options: ReadOptions) -> ColumnReader:
+    table, missing = data.table, (*data.model.missing, *options.missing)
     column = require_name(name, table.columns, table.name)
-    # The other columns help to tell a decimal comma from a thousands separator.
-    readable = [other for other, dtype in table.schema.items() if is_readable(dtype)]
-    evidence = gather_evidence(table, readable, options.missing)
-    if column not in readable:
+    for reader in data.readers.values():
+        if reader.column == column and reader.reading.kind in ("number", "boolean"):
+            return reader  # an input is read as in training
+    evidence = gather_evidence(table, {column}, missing)
+    if column not in evidence:
         raise ValueError(f"The weights in {quote(column)} must be numbers.")
     kind: Any = "boolean" if column_kind(evidence[column]) == "boolean" else "number"
     reading = Conventions(evidence, table.separator, options).reading(column, kind)
-    return ColumnReader(column, reading, options.missing)
+    return ColumnReader(column, reading, missing)
 
 
 def _check_weights(table: Table, reader: ColumnReader) -> None:

@@ -6,15 +6,16 @@ DATETIME = pl.Datetime("us")
 _SPREADSHEET_1970 = 25_569  # its number for 1 January 1970
 # Every date starts so, and few other texts do.
 START = (
-    r"^(?:\p{L}{3,10}[-/.,\s]+){0,2}(?:\d{4}(?:[QM]\d\d?)?|\d\d?(?:\p{L}{1,10}\d*)?|\d{8}[T_]?\d*Z?)"
-    r"(?:$|[-+/.,:\s年])"
+    r"^(?:\p{L}{3,10}[-/.,\s]+|Q[1-4][-/ ]){0,2}"
+    r"(?:\d{4}(?:[QM]\d\d?)?|\d\d?(?:\p{L}{1,10}\d*)?|\d{8}[T_]?\d*Z?)(?:$|[-+/.,:\s年])"
 )
 SHORT = r"^([0-9]{2})[-/.]([0-9]{1,2})[-/.]([0-9]{2})(?:$|[^0-9])"  # either end may be the year
 NAMED_MONTH = r"^(\p{L}{3,10})\.?-([0-9]{2})$"  # Jan-15: the number may be a year or a day
+_SHORT_MONTH = "(?:jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)"
 # Most cells that hold a date or a time look like this, whether or not they can be read.
 LOOK = (
     r"(?i)^(?:19|20)\d\d[-/. _]?[wqmd]?\d\d?[-/. _t:]|^(?:19|20)\d\d-?w\d\d$|\b\d\d?:[0-5]\d\b"
-    r"|^\d+ ?[dh] ?\d+ ?[hm]|^\d\d?[-/. ](?:jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)\b"
+    rf"|^\d+ ?[dh] ?\d+ ?[hm]|^\d\d?[-/. ]{_SHORT_MONTH}\b|^{_SHORT_MONTH}[/. ']+\d\d?$"
 )
 ORDERS = ("day-first", "month-first", "year-first")
 
@@ -40,18 +41,20 @@ _ZONES = {
     **{"west": 1, "bst": 1, "cet": 1, "cest": 2, "eet": 2, "sast": 2, "eest": 3, "jst": 9},
     **{"kst": 9, "awst": 8, "acst": 9.5, "acdt": 10.5, "aest": 10, "aedt": 11, "nzst": 12},
     **{"nzdt": 13, "edt": -4, "est": -5, "cdt": -5, "cst": -6, "mdt": -6, "mst": -7, "pdt": -7},
-    **{"pst": -8, "akdt": -8, "akst": -9, "hst": -10},
+    **{"pst": -8, "akdt": -8, "akst": -9, "hst": -10, "mez": 1, "mesz": 2, "msk": 3, "hkt": 8},
 }
 
 _WEEKDAY = r"^(?:mon|tue|wed|thu|fri|sat|sun)[a-z]*\.?,? "
 _TIME = (
     r"^(?P<date>.+?)(?:(?:[t:_]|,? |, ?| at )(?P<hour>[0-9]{1,2}):(?P<minute>[0-9]{2})"
-    r"(?::(?P<second>[0-9]{2}(?:[.,][0-9]+)?))? ?(?P<half>am|pm)? ?(?P<zone>z|utc|[a-z]{1,3}t)?"
+    r"(?::(?P<second>[0-9]{2}(?:[.,][0-9]+)?))? ?(?P<half>am|pm)? ?"
+    r"(?P<zone>z|utc|msk|mes?z|[a-z]{1,3}t)?"
     r"(?:(?P<sign>[-+])(?P<ahead>[0-9]{1,2})(?::?(?P<ahead_minutes>[0-9]{2}))?)?)?$"
 )
 _WHOLE_DATE = r"(?:[0-9]{4}[-/.][0-9]{1,2}[-/.][0-9]{1,2}|[0-9]{1,2}[-/.][0-9]{1,2}[-/.][0-9]{2,4})"
 # Spellings that are put into a usual form first, in this order.
 _REWRITTEN = (
+    ("−", "-"),
     # 20240131T0930 and 20240131:0930, and a camera's 2024:01:31
     (r"^([12][0-9]{3}):?([0-9]{2}):?([0-9]{2})[-t:_ ]?([0-9]{2})", "$1-$2-$3 $4"),
     # 093000, 09.30.00 and 9h30 after a date, and an hour alone
@@ -64,6 +67,7 @@ _REWRITTEN = (
     # The Unix date command's
     (r"^(\p{L}{3} [0-9]{1,2}) ([0-9:]{8}(?: [a-z]{3,4}| [-+][0-9]{4})?) ([0-9]{4})$", "$1 $3 $2"),
     (r"^([12][0-9]{3})m([0-9]{2})$", "$1-$2"),
+    (r"^(q[1-4])[-/ ]([12][0-9]{3})$", "$2$1"),
     *((rf"^([12][0-9]{{3}})[- ]?q{q + 1}$", f"$1-{3 * q + 1:02}") for q in range(4)),
 )
 _DAY, _YEAR = r"(?P<day>[0-9]{1,2})", r"(?P<year>[12][0-9]{3}|[0-9]{2})"
@@ -188,12 +192,15 @@ def is_season(text: pl.Series) -> pl.Series:
 
 def from_digits(text: pl.Series) -> pl.Series:
     """20240131, with or without hours, minutes and seconds; the month 202401; the day 2024031."""
-    digits = text.str.extract(r"^((?:19|20)[0-9]{4,12})(?:\.0+)?$")
+    digits = text.str.extract(r"^((?:19|20)[0-9]{4,12}|18[0-9]{6,12})(?:\.0+)?$")
     length = digits.str.len_bytes()
     whole = digits.zip_with(length > 6, digits + "01").str.pad_end(14, "0")
     times = whole.set((length % 2 == 1).fill_null(False), None)
     ordinal = digits.set((length != 7).fill_null(False), None)
-    return times.str.to_datetime("%Y%m%d%H%M%S", time_unit="us", strict=False).fill_null(
+    days_on = times.str.ends_with("240000").cast(pl.Int64)  # records may count hours from 1 to 24
+    times = times.str.replace("240000$", "000000")
+    read = times.str.to_datetime("%Y%m%d%H%M%S", time_unit="us", strict=False)
+    return (read + (days_on * 86_400_000_000).cast(pl.Duration("us"))).fill_null(
         ordinal.str.to_date("%Y%j", strict=False).cast(DATETIME)
     )
 

@@ -15,7 +15,7 @@ _PARTS = (
     rf"(?P<closing>[-)]?) ?(?P<after>{_CURRENCY}|{_UNIT})??(?P<last>\)?)$"
 )
 # Agencies mark a value as estimated, provisional or from another instrument.
-MARK = r"(?: ?[#*†‡^~!?]{1,3}| ?\([a-zA-Z]\)| ?\[[a-zA-Z]\])"
+MARK = r"(?: ?[#*†‡§¶&@^~!?]{1,3}| ?\([a-zA-Z]\)| ?\[[a-zA-Z0-9]\])"
 MARKED = rf"^(?:[*~≈] ?([-+−]?[.,]?[0-9].*)|(.*[0-9%]){MARK})$"
 LIMIT = (
     r"^(?i:n\.?d\.?|b?dl|lo[dq]|mdl)? ?\(?(?P<side>[<>≤≥＜＞])=? ?(?P<limit>[^()]*[0-9][^()]*)\)?$"
@@ -27,7 +27,7 @@ _AMOUNT = r"([0-9]+(?:\.[0-9]+)?)"
 # Each has the groups sign, days, hours, minutes and seconds.
 _ISO_DURATION = rf"^(-?)P(?:{_AMOUNT}D)?(?:T(?:{_AMOUNT}H)?(?:{_AMOUNT}M)?(?:{_AMOUNT}S)?)?$"
 _DAYS_AND_CLOCK = r"^()(-?[0-9]+) days?,? \+?([0-9]{1,2}):([0-5][0-9]):([0-5][0-9](?:\.[0-9]+)?)$"
-_CLOCK = r"^(-?)()([0-9]{1,5}):([0-5][0-9])(?::([0-5][0-9](?:[.,][0-9]+)?))? ?(?i:[ap]m)?$"
+_CLOCK = r"^(-?)()([0-9]{1,7}):([0-5][0-9])(?::([0-5][0-9](?:[.,][0-9]+)?))? ?(?i:[ap]m)?$"
 DURATION = f"{_ISO_DURATION}|{_DAYS_AND_CLOCK}"  # unlike a clock's, these cannot be times of day
 _BARE = r"^[-+]?[0-9.,]+(?:[eE][-+]?[0-9]+)?$"
 
@@ -94,6 +94,7 @@ def _take_apart(text: pl.Series) -> pl.DataFrame:
     """Split cells such as ``($1,234.50)`` or ``12,5 kg`` into digits, sign and unit."""
     cell = (
         pl.col("cell")
+        .str.replace(r"([0-9])(\p{No})", "$1^$2")  # or 10³, and 4.5 with a footnote ², gain a digit
         .str.normalize("NFKC")
         .str.replace_many({"−": "-", "–": "-", "’": "'", "\u200b": "", "\u200e": ""})
         .str.replace(r"""^(?:="(.*)"|'(.*))$""", "${1}${2}")  # ways to keep Excel from converting

@@ -1,7 +1,7 @@
 """Numbers that are not what they seem: codes for gaps, dates, and angles that wrap round."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 
 import numpy as np
 
@@ -12,10 +12,19 @@ _USUAL_CODES = re.compile(
     r"-?[6-9]?99+(\.9+)?|-9(\.9+)?|-?(888+|777+)(\.[78]+)?|-999\.25|-?3276[78]|65535"
     r"|-?[\d.]+e\+[23]\d"
 )
+# What databases and spreadsheets show for an empty date, or for one that never comes.
+_USUAL_DATES = np.array(
+    [
+        *("0001-01-01", "1753-01-01", "1899-12-30", "1899-12-31", "1900-01-01", "1904-01-01"),
+        *("1970-01-01", "2099-12-31", "2999-12-31", "9999-12-31"),
+    ],
+    dtype="datetime64[D]",
+)
 _REPEATS = 3  # a measurement at the very end of its range seldom recurs so often
 _CONTINUOUS = 20  # distinct values, beyond which a column is no set of chosen levels
 # How far a value lies beyond the others, in multiples of their range, to be a code when it...
 _APART, _BEYOND, _FAR = 0.1, 1.0, 3.0  # has two of the signs in `missing_codes`; one; the weakest
+_YEAR = 366  # days: a record that starts on such a date goes on within a year
 _MOST_NAMED = 5  # columns in one warning
 
 _TURNS = ((0, 360), (-180, 180), (0, 2 * np.pi), (-np.pi, np.pi))
@@ -30,15 +39,12 @@ def suspicious_values(
     """Warnings about sampled rows: coded inputs (n, d), and any target (n,) in its own units."""
     numeric = [index for index, kind in enumerate(kinds) if kind == "number"]
     columns = {labels[index]: X[:, index] for index in numeric}
-    codes: dict[float, list[str]] = {}
-    for name, values in [*columns.items(), *([] if y is None else [(target, y)])]:
-        for code in missing_codes(values):
-            codes.setdefault(code, []).append(name)
+    coded = [*zip(labels, kinds, X.T, strict=True), *([] if y is None else [(target, "number", y)])]
     cautions = [
-        f"The value {code:.7g} in {_listed(names)} lies apart from the others, like a code for a "
-        f"missing value. If it is one, replace it with NaN, or give the command --missing="
-        f"{code:.7g}; rows without a target must be left out."
-        for code, names in list(codes.items())[:_MOST_NAMED]
+        f"The value {code} in {names} lies apart from the others, like a code for a missing value. "
+        f"If it is one, replace it with NaN, or give the command --missing={code}; rows without a "
+        "target must be left out."
+        for code, names in codes_by_column(coded)
     ]
     if dated := [name for name, values in columns.items() if spells_dates(values)]:
         cautions.append(
@@ -53,6 +59,26 @@ def suspicious_values(
             "targets, and turn their predictions back with arctan2."
         )
     return cautions
+
+
+def codes_by_column(columns: Iterable[tuple[str, str, Array]]) -> list[tuple[str, str]]:
+    """Likely codes for gaps in (name, kind, coded values), each with a list of its columns."""
+    found: dict[str, list[str]] = {}
+    for name, kind, values in columns:
+        codes = [f"{code:.7g}" for code in missing_codes(values)] if kind == "number" else []
+        for code in placeholder_dates(values) if kind == "date" else codes:
+            found.setdefault(code, []).append(name)
+    return [(code, _listed(names)) for code, names in list(found.items())[:_MOST_NAMED]]
+
+
+def placeholder_dates(days: Array) -> list[str]:
+    """Those of the usual stand-ins for a date that lie apart from the other ``days`` since 1970."""
+    usual = _USUAL_DATES.astype(float)
+    rest = days[~np.isin(np.floor(days), usual) & ~np.isnan(days)]
+    if not len(rest):
+        return []
+    apart = np.maximum(rest.min() - usual, usual - rest.max()) > max(_APART * np.ptp(rest), _YEAR)
+    return list(map(str, _USUAL_DATES[apart & np.isin(usual, np.floor(days))]))
 
 
 def missing_codes(column: Array) -> list[float]:

@@ -9,7 +9,7 @@ from typing import cast
 import polars as pl
 
 from elmvar.data import dates, numbers
-from elmvar.data.kinds import Decimal, Kind
+from elmvar.data.kinds import MOST, Decimal, Kind
 from elmvar.io import limits
 from elmvar.io.date_evidence import DateEvidence
 from elmvar.io.gaps import NUMBER_GAPS, numbers_without_gaps, without_gaps
@@ -45,7 +45,8 @@ class Evidence:
     doubts: Counter[str] = field(default_factory=Counter)
     marks: set[str] = field(default_factory=set)  # that may be thousands separators
     calendar: DateEvidence = field(default_factory=DateEvidence)
-    digit_dates: set[float] | None = field(default_factory=set)  # some, if all are like 20240131
+    digit_dates: set[float] | None = field(default_factory=set)  # some, if most are like 20240131
+    not_a_date: float | None = None  # the first of the other numbers among those
     marked: Counter[str] = field(default_factory=Counter)  # numbers such as 44.6#, by an example
     limits: int = 0  # cells such as <2
     trailed: int = 0  # cells that only start as a measurement, such as 2.5 ± 0.1
@@ -64,7 +65,7 @@ class Evidence:
     def add(self, cells: pl.Series, missing: Sequence[str]) -> None:
         self.native = native_kind(cells.dtype)
         if self.native == "number":
-            self._add_plain(numbers_without_gaps(native_numbers(cells), missing))
+            self._add_plain(numbers_without_gaps(native_numbers(cells, missing), missing))
         elif self.native in ("boolean", "date"):
             self.filled += cells.count()
             if zone := getattr(cells.dtype, "time_zone", None):
@@ -109,10 +110,15 @@ class Evidence:
     def _watch_digit_dates(self, values: pl.Series) -> None:
         if self.digit_dates is None:
             return
-        if self.lowest < _FIRST_MONTH or dates.from_digits(values.cast(pl.String)).has_nulls():
+        fits = values >= _FIRST_MONTH
+        if fits.sum() >= MOST * len(values):
+            fits = dates.from_digits(values.cast(pl.String)).is_not_null()
+        if fits.sum() < MOST * len(values):
             self.digit_dates = None
-        else:
-            self.digit_dates.update(values.unique().head(ENOUGH_DATES))
+            return
+        self.digit_dates.update(values.filter(fits).unique().head(ENOUGH_DATES))
+        if self.not_a_date is None:
+            self.not_a_date = next(iter(values.filter(~fits)), None)
 
     def _follow(self, values: pl.Series) -> None:
         """Watch for the marks of an identifier."""

@@ -31,6 +31,12 @@ def numbers_without_gaps(numbers: pl.Series, missing: Sequence[str]) -> pl.Serie
     return numbers
 
 
+def dates_without_gaps(times: pl.Series, missing: Sequence[str]) -> pl.Series:
+    """Times with null on a ``missing`` day such as 1900-01-01, however the file spells it."""
+    days = pl.Series(missing, dtype=pl.String).str.to_date("%F", strict=False).drop_nulls()
+    return times.set(times.dt.date().is_in(days.implode()).fill_null(False), None)
+
+
 def _is_code(numbers: pl.Series, codes: list[float]) -> pl.Series:
     """A code such as -999.9 has other last digits once it has been held in single precision."""
     single = pl.Series([code for code in codes if code % 1 or abs(code) > 2**53], dtype=pl.Float32)

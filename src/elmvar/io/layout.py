@@ -61,11 +61,16 @@ class Layout:
             self.remarks.append(f"Skipped {unit} {head['line'][body]}, taken for units: {units}.")
             body += 1
         self._head = head.slice(body)
+        is_worded = pl.col("cells").list.join("").str.contains(r"\p{L}")
+        self._preamble = head.head(body if header.cells else 0).filter(is_worded)["cells"]
         self._subtotals = Subtotals()
         self._header = _aligned(header.cells, rows[body:])
         self._name_columns(len(self._header or rows[body]))
         figures = figure_columns(rows[body:])
         self._shape = Shape(len(self.columns), self._needed, len(self.unnamed), figures)
+        # A column that starts with nothing but --- may well go on with numbers.
+        last = {row[-1].lower() for row in rows[body:] if len(row) == len(self.columns)}
+        self._ends_in_figure = len(self.columns) - 1 in figures or last <= NUMBER_GAPS - {""}
         self._told_remarks = False
         written = {cell.strip(): cell for cell in head["cells"][header.position]}
         titles = zip(self.columns, self._header, strict=False)
@@ -119,6 +124,7 @@ class Layout:
 
     def _to_columns(self, records: pl.DataFrame) -> pl.DataFrame:
         width, cells = len(self.columns), pl.col("cells")
+        records = self._drop_repeated_headers(records)
         if (records["cells"].list.len() != width).any():
             records = records.filter(self._is_whole_row(records))
         self._check_cell_length(records)
@@ -126,7 +132,7 @@ class Layout:
             pl.col("line").alias(LINE),
             *(cells.list.get(i, null_on_oob=True).alias(c) for i, c in enumerate(self.columns)),
         )
-        return self._drop_subtotals(self._drop_repeated_headers(table))
+        return self._drop_subtotals(table)
 
     def _is_whole_row(self, records: pl.DataFrame) -> pl.Series:
         """False for comments; a row of data with too many or too few cells is an error."""
@@ -164,8 +170,8 @@ class Layout:
 
         remarked = too_long & cell(width).str.contains(r"^[(\[#*]? ?(?:\p{L}|$)")
         remarked &= ~cell(width).str.to_lowercase().is_in(NUMBER_GAPS)
-        remarked &= width - 1 in self._shape.figures
-        for index in self._shape.figures:
+        remarked &= self._ends_in_figure
+        for index in {*self._shape.figures, width - 1}:
             is_gap = cell(index).str.to_lowercase().is_in(NUMBER_GAPS)
             remarked &= is_gap | cell(index).str.contains(f"^{FIGURE}$")
         remarked = remarked.fill_null(False)
@@ -191,17 +197,21 @@ class Layout:
                 f"{limits.MAX_CELL_CHARACTERS:,} characters."
             )
 
-    def _drop_repeated_headers(self, table: pl.DataFrame) -> pl.DataFrame:
-        """Files that were joined end to end repeat their header."""
-        repeats = pl.repeat(bool(self._header), table.height, eager=True)
-        for column, title in zip(self.columns, self._header, strict=False):
-            if title and repeats.any():
-                repeats &= table[column].str.strip_chars().eq_missing(title)
-        if not repeats.any():
-            return table
-        line = table[LINE].filter(repeats)[0]
-        self.remarks.append(f"Skipped the header where it is repeated, as in {self._unit} {line}.")
-        return table.filter(~repeats)
+    def _drop_repeated_headers(self, records: pl.DataFrame) -> pl.DataFrame:
+        """Files that were joined end to end repeat their header, with its titles and units."""
+        starts, known = (
+            c.list.first().str.strip_chars() for c in (records["cells"], self._preamble)
+        )
+        alike = records.filter(starts.is_in(known.implode()))
+        lines = alike["line"].filter(
+            _content(alike["cells"]).is_in(_content(self._preamble).implode())
+        )
+        if not len(lines):
+            return records
+        self.remarks.append(
+            f"Skipped the header where it is repeated, as in {self._unit} {lines[0]}."
+        )
+        return records.filter(~pl.col("line").is_in(lines.implode()))
 
     def _drop_subtotals(self, table: pl.DataFrame) -> pl.DataFrame:
         is_subtotal = self._subtotals.find(table.drop(LINE))
@@ -217,6 +227,10 @@ class Layout:
             f"Skipped {count(len(lines), 'subtotal')}, the first in {self._unit} {lines[0]}."
         )
         return table.filter(~is_subtotal)
+
+
+def _content(cells: pl.Series) -> pl.Series:
+    return cells.list.join(",").str.replace_all(r"\s", "").str.strip_chars_end(",")
 
 
 def check_titles(titles: Sequence[str], name: str) -> None:

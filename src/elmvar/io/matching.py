@@ -122,9 +122,7 @@ class Matching:
                 if trained.untyped and column_kind(seen) != trained.kind:
                     reading = trained
                 self.readers[name] = ColumnReader(column, reading, missing)
-                self.remarks += remarks_on_cells(
-                    column, seen, reading, reading.zone == trained.zone
-                )
+                self.remarks += remarks_on_cells(column, seen, reading, trained)
                 if table.n_rows > 1 and not seen.filled and name in model.inputs:
                     self.remarks.append(f"Column {quote(column)} is empty.")
         decimals = {conventions.decimal, *(r.reading.decimal for r in self.readers.values())}
@@ -265,4 +263,6 @@ def open_for_update(
             plan.renamed[reader.column] = name
         plan.remarks, plan.as_array = found.remarks, not model.named
         plan_other_roles(plan, found.evidence, found.conventions, case_sensitive=False)
-        yield TrainingRows(table, plan, model.numbers_only)
+        rows = TrainingRows(table, plan, model.numbers_only)
+        plan.remarks += remarks_on_codes(rows.first_learned)
+        yield rows

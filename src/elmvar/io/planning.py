@@ -6,7 +6,7 @@ from dataclasses import dataclass, field, replace
 
 import polars as pl
 
-from elmvar.data import numbers
+from elmvar.data import dates, numbers
 from elmvar.data.kinds import MOST, Kind
 from elmvar.data.layout import MAX_INPUTS
 from elmvar.io.categories import needing_record, spellings_by_category
@@ -20,6 +20,7 @@ from elmvar.io.roles import (
     check_categories,
     looks_like_code,
     looks_like_unix_time,
+    mostly_digit_dates,
     named_like_date,
     named_like_id,
     number_is_date,
@@ -29,6 +30,7 @@ from elmvar.io.roles import (
 from elmvar.io.sniffing import Conventions, column_kind, count_numbers
 from elmvar.io.table import Table
 
+_LONG_DATE = 10**7  # eight digits and more leave little doubt of which are the year's
 _SOME_NUMBERS = 0.2  # a text column with this share of numbers may be numbers with odd gaps
 
 
@@ -224,16 +226,31 @@ def _remarks(plan: Plan, evidence: dict[str, Evidence]) -> Iterator[str]:
 def _doubts(column: str, seen: Evidence, kind: Kind) -> Iterator[str]:
     name = quote(column)
     if kind == "text" and not seen.native and count_numbers(seen) >= _SOME_NUMBERS * seen.filled:
-        odd = seen.word or next((f"5 {unit}" for unit in seen.units if unit), "")
+        odd = seen.word or next((unit for unit in seen.units if unit), "")
         remedy = "If the words mark gaps, name them with --missing."
         if seen.limits:
             remedy = "Replace cells beyond a detection limit with numbers, such as half the limit."
+        elif not seen.word or seen.word[0].isdigit():
+            remedy = "If it holds measurements, remove what follows the digits."
         yield (
             f"{name} mixes numbers and words such as {quote(odd)}, and is read as categories. "
             + remedy
         )
     elif kind == "text":
         yield from _disguise(column, seen, "read as categories")
+    elif kind == "date" and seen.highest < _LONG_DATE and seen.lowest <= seen.highest:
+        digits = pl.Series([f"{seen.highest:.15g}"])
+        day = dates.from_digits(digits).fill_null(dates.from_serial(digits)).dt.to_string("%F")
+        yield (
+            f"In {name}, {digits[0]} is read as {day[0]}. If that is wrong, write the dates as in "
+            "2024-01-31."
+        )
+    elif kind == "number" and seen.not_a_date is not None and mostly_digit_dates(column, seen):
+        odd = f"{seen.not_a_date:.15g}"
+        yield (
+            f"{name} looks like dates such as 20240131, but is used as a quantity, because {odd} "
+            f"is no date. Correct it, or add --missing={odd} if it marks a gap."
+        )
     elif kind == "number" and (named_like_date(column) or looks_like_unix_time(column, seen)):
         yield f"{name} is used as a quantity. If it holds dates, write them as in 2024-01-31."
     elif kind == "number" and looks_like_code(column, seen):

@@ -12,7 +12,14 @@ from elmvar.data.kinds import Kind
 from elmvar.data.numbers import plain_numbers
 from elmvar.data.times import DurationUnit, on_clock
 from elmvar.io.categories import respell
-from elmvar.io.gaps import GAPS, NUMBER_GAPS, numbers_without_gaps, without_gaps
+from elmvar.io.gaps import (
+    GAPS,
+    NUMBER_GAPS,
+    dates_without_gaps,
+    missing_codes,
+    numbers_without_gaps,
+    without_gaps,
+)
 from elmvar.io.names import quote
 from elmvar.io.notes import Reading as Reading
 from elmvar.io.table import Chunk
@@ -20,7 +27,8 @@ from elmvar.io.table import Chunk
 BOOLEANS = {"true": True, "false": False, "yes": True, "no": False}
 _SHORT_BOOLEANS = {"t": True, "f": False, "y": True, "n": False, "1": True, "0": False}
 _UNDETECTED = (
-    rf"{numbers.LIMIT}|(?i)^(?:[<>].*|n\.?d\.?|bdl|b?lo[dq]|trace|tr|non-?detect|not detected)$"
+    rf"{numbers.LIMIT}|(?i)^(?:[<>].*|n\.?d\.?|[bm]dl|bql|blq|b?lo[dq]|tr?|trace|non-?detects?"
+    r"|(?:not |un)detect.*|(?:below|above|under|over)[ -]?(?:det|lim|lo[dq]|range).*|[\d.,]+ ?u)$"
 )
 
 
@@ -33,8 +41,14 @@ def is_readable(dtype: pl.DataType) -> bool:
     return dtype in (pl.String, pl.Null) or native_kind(dtype) is not None
 
 
-def native_numbers(cells: pl.Series, duration_unit: DurationUnit = "h") -> pl.Series:
+def native_numbers(
+    cells: pl.Series, missing: Sequence[str], duration_unit: DurationUnit = "h"
+) -> pl.Series:
     """A typed column's numbers, just as the estimators would read them."""
+    if cells.dtype.is_float():  # in single precision, the code 99999999 is 1e8
+        codes = pl.Series(missing_codes(missing), dtype=pl.Float64).cast(cells.dtype)
+        cells = cells.cast(pl.Float64)
+        cells = cells.set(cells.is_in(codes.cast(pl.Float64).implode()).fill_null(False), None)
     series = nw.from_native(cells, series_only=True)
     values, _ = columns.encode_column(series, "number", cells.name, None, duration_unit)
     return pl.Series(cells.name, values, nan_to_null=True)
@@ -67,11 +81,11 @@ class ColumnReader:
             self.refuse(chunk, values.is_infinite(), "is not a finite number")
             values = values * self.reading.scale
         elif kind == "date":
-            values = self._dates(chunk, cells)
+            values = dates_without_gaps(self._dates(chunk, cells), self.missing)
         elif kind == "boolean":
             values = self._booleans(chunk, cells)
         else:
-            values = labels(cells, self.missing)
+            values = labels(cells, self.missing, self.reading.spellings or ())
             if self.reading.spellings is not None:
                 values = respell(values, self.reading.spellings)
         return values.alias(self.column)
@@ -79,7 +93,7 @@ class ColumnReader:
     def _numbers(self, chunk: Chunk, cells: pl.Series) -> pl.Series:
         reading = self.reading
         if native_kind(cells.dtype) in ("number", "boolean"):
-            return native_numbers(cells, reading.duration_unit)
+            return native_numbers(cells, self.missing, reading.duration_unit)
         cells = as_text(cells)
         if not reading.unit and (plain := plain_numbers(cells, reading.decimal)) is not None:
             return plain
@@ -113,7 +127,7 @@ class ColumnReader:
                 chunk,
                 values.is_not_null() & ~same_unit,
                 f"is not in {quote(reading.unit)}, as the rest of the column is",
-                f"Use one unit throughout.{self.advice}",
+                f"Use one unit throughout, or remove what is only a flag.{self.advice}",
             )
         if (unread := text.is_not_null() & (values.is_null() | ~same_unit)).any():
             self._refuse_unread(chunk, text, unread)
@@ -197,6 +211,8 @@ class ColumnReader:
             return
         row = wrong.arg_true()[0]
         cell = (as_text(chunk.cells[self.column][row : row + 1])[0] or "").strip()
+        if not advice and cell in chunk.cells.columns:
+            advice = "If another table starts there, put it in a file of its own."
         advice = (
             advice or f"Correct it, or add --missing {quote(cell)} if it marks a gap.{self.advice}"
         )
@@ -206,9 +222,9 @@ class ColumnReader:
         )
 
 
-def labels(cells: pl.Series, missing: Sequence[str]) -> pl.Series:
-    """A column as category labels, with null for gaps."""
-    return without_gaps(as_text(cells), GAPS, missing)
+def labels(cells: pl.Series, missing: Sequence[str], known: Sequence[str] = ()) -> pl.Series:
+    """A column as category labels, with null for gaps. A label that a model knows is no gap."""
+    return without_gaps(as_text(cells), GAPS - {label.lower() for label in known}, missing)
 
 
 def split_limits(cells: pl.Series, missing: Sequence[str]) -> tuple[pl.Series, pl.Series]:

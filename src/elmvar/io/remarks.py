@@ -4,19 +4,18 @@ from collections.abc import Iterator
 
 import polars as pl
 
-from elmvar.data.kinds import CLOCK
-from elmvar.data.suspects import missing_codes
+from elmvar.data.kinds import CLOCK, PERCENT
+from elmvar.data.suspects import codes_by_column
+from elmvar.data.times import as_days
 from elmvar.io.evidence import Evidence
-from elmvar.io.names import count, listing, quote
+from elmvar.io.names import count, quote
 from elmvar.io.notes import Reading
-
-_MOST_CODES = 5
 
 
 def remarks_on_cells(
-    column: str, seen: Evidence, reading: Reading, trained_zone: bool = False
+    column: str, seen: Evidence, reading: Reading, trained: Reading | None = None
 ) -> Iterator[str]:
-    """``trained_zone`` says that the reading has its time zone from a fitted model."""
+    """``trained`` is how a fitted model's training file was read."""
     name = quote(column)
     if reading.kind == "number":
         for example, n in seen.marked.items():
@@ -29,25 +28,39 @@ def remarks_on_cells(
                 f"In {name}, 6:30 is read as a time of day. If the model learned durations, "
                 "write them as PT6H30M, or give a Parquet file."
             )
+        elif trained and seen.filled and not seen.native:
+            yield from _on_units(name, reading.unit, trained.unit)
     if reading.kind == "date" and seen.filled:
         if seen.calendar.late_years:
             yield f"In {name}, two-digit years up to 68 are read as 20xx. If not, write all four."
         if seen.calendar.named_months.may_be_days:
             yield f"In {name}, a cell such as Jan-15 is read as January 2015."
-        yield from _on_zones(name, sorted(seen.calendar.zones), reading.zone, trained_zone)
+        zones, as_trained = seen.calendar.zones, bool(trained and trained.zone == reading.zone)
+        yield from _on_zones(name, sorted(zones), reading.zone, as_trained)
+        if zones and reading.zone and (n_bare := seen.filled - zones.total()):
+            yield (
+                f"In {name}, {count(n_bare, 'time')} without a known zone are taken to be on the "
+                f"clock of {reading.zone}. If they are not, give each an offset such as +08:00."
+            )
 
 
 def remarks_on_codes(typed: pl.DataFrame) -> Iterator[str]:
     """In a later file, values such as -9999. The estimators warn of those in training rows."""
-    found: dict[float, list[str]] = {}
-    for column in typed.select(pl.col(pl.Float64)):
-        for code in missing_codes(column.to_numpy()):
-            found.setdefault(code, []).append(column.name)
-    for code, names in list(found.items())[:_MOST_CODES]:
+    columns = [(c.name, "number", c.to_numpy()) for c in typed.select(pl.col(pl.Float64))]
+    columns += [(c.name, "date", as_days(c.to_numpy())) for c in typed.select(pl.col(pl.Datetime))]
+    for code, names in codes_by_column(columns):
         yield (
-            f"The value {code:.7g} in {listing(names, 5)} lies apart from the others. If it marks "
-            f"a gap, add --missing={code:.7g}."
+            f"The value {code} in {names} lies apart from the others. If it marks a gap, add "
+            f"--missing={code}."
         )
+
+
+def _on_units(name: str, here: str, trained: str) -> Iterator[str]:
+    """Two different units are refused, and % is settled by size. This is for one and none."""
+    if bool(here) != bool(trained) and (unit := here or trained) != PERCENT:
+        has, lacks = ("here", "in training") if here else ("in training", "here")
+        shown = "hours, as 1:30 is 1.5," if unit == CLOCK else quote(unit)
+        yield f"{name} is in {shown} {has}, and has no unit {lacks}. Nothing is converted."
 
 
 def _on_zones(name: str, found: list[str], zone: str | None, trained: bool) -> Iterator[str]:

@@ -135,15 +135,20 @@ def number_is_date(name: str, seen: Evidence) -> bool:
     """20240131 and its like are dates; and so is 45322, a spreadsheet's, under a name like date."""
     if not seen.filled or seen.lowest > seen.highest:
         return False
+    if seen.digit_dates:
+        return seen.not_a_date is None and mostly_digit_dates(name, seen)
+    are_days = _SERIAL_DAYS[0] <= seen.lowest <= seen.highest < _SERIAL_DAYS[1]
+    return are_days and not seen.padded and named_like_date(name)
+
+
+def mostly_digit_dates(name: str, seen: Evidence) -> bool:
+    """Whether the numbers like 20240131 are too many, or too well named, to be chance."""
     if not seen.digit_dates:
-        return (
-            named_like_date(name)
-            and _SERIAL_DAYS[0] <= seen.lowest <= seen.highest < _SERIAL_DAYS[1]
-        )
+        return False
     if named_like_date(name) or _AXIS_WORDS & {*_words(name)} - {"x", "y", "z"}:
         return True
     # By chance, one number in 27 of eight digits is a date, one in 8 of six and one in 3 of seven.
-    enough = {6: ENOUGH_DATES, 7: math.inf}.get(len(str(int(seen.lowest))), _FEW_DATES)
+    enough = {6: ENOUGH_DATES, 7: math.inf}.get(len(str(int(min(seen.digit_dates)))), _FEW_DATES)
     return len(seen.digit_dates) >= enough and not named_like_id(name)
 
 

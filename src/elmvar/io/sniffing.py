@@ -118,7 +118,7 @@ class Conventions:
             return self._options.decimal
         # Outside semicolon files, a lone point is a decimal point unless another column objects.
         point_is_usual = not with_comma and self._separator != ";"
-        if point_is_usual and self._separator is None:
+        if point_is_usual and self._separator is None and not seen.hundreds:
             return "point"  # a workbook's own numbers, whatever its text cells look like
         if self.decimal:
             return self.decimal

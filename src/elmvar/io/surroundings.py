@@ -17,6 +17,7 @@ _TYPED_CELLS = 10_000  # a very wide table is judged by fewer
 _MOST_UNIT_ROWS = 6
 _FIGURE = re.compile(FIGURE)
 _STARTS_AS_NUMBER = re.compile(r"\W*(?:[A-Z]{3} ?\W*)?\d(?!/|0\^)")  # unlike 1/s and 10^3 m
+_PURE_UNIT = re.compile(r"1([eE]-?\d+)?|0\.00+1")  # of a ratio, such as a salinity
 _TOTAL = re.compile(r"(grand |sub)?totals?|totale|totaal|sum|summe|somme|suma|gesamt|合计|合計")
 _AVERAGE = re.compile(r"average|mean|median")
 # Alone, one of these may be a case: Max is a name, and SD a state.
@@ -126,8 +127,7 @@ def _is_units_row(row: Row, below: list[Row]) -> bool:
     data = [other for other in below if any(map(is_figure, other))]
     figures = figure_columns(data)
     above = [row[i] for i in figures if i < len(row)]
-    # 1 is the unit of a pure number.
-    words = [cell for cell in above if not _is_gap(cell) and cell != "1"]
+    words = [cell for cell in above if not (_is_gap(cell) or _PURE_UNIT.fullmatch(cell))]
     seen_below = any(
         not _is_value(cell) and any(other[i : i + 1] == [cell] for other in data)
         for i, cell in enumerate(row)
@@ -189,12 +189,14 @@ class Shape:
         return is_ragged or (n_words > 0 and (2 * n_words > len(cells) or 0 in self.figures))
 
     def _stands_apart(self, rows: list[Row], lines: list[int]) -> bool:
-        """Whether the prose that ends ``rows`` follows a blank line, or stands for a number."""
+        """Whether the prose that ends ``rows`` is set apart, or stands where a number would."""
         start = len(rows) - 1
         while start > 1 and self._is_prose(rows[start - 1]):
             start -= 1
         steps = [below - above for above, below in pairwise(lines)]
         if max(steps[start - 1 :]) > min(steps[: start - 1], default=1):
+            return True
+        if len(rows[start]) == 1 and " " in rows[start][0]:
             return True
         row = rows[-1]
         is_short = len(row) < self.needed and not _STARTS_AS_NUMBER.match(row[0])

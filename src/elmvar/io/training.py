@@ -41,8 +41,10 @@ class TrainingRows:
         for chunk in table.chunks():
             rows = self._typed(chunk)
             if rows.height:
-                self._kept.append(table.spool.keep(rows))
                 learned = rows[[*plan.inputs, *plan.roles.target]]
+                if not self._kept:
+                    self.first_learned = learned  # the inputs and targets of the first chunk
+                self._kept.append(table.spool.keep(rows))
                 self._fingerprint = self._fingerprint.adding(learned)
                 self.gaps.update(rows.null_count().row(0, named=True))
                 self._widen_date_spans(rows)

@@ -4,6 +4,7 @@ import io
 import re
 import zipfile
 from collections import defaultdict
+from collections.abc import Iterator
 from functools import cache
 from pathlib import Path, PurePosixPath
 from typing import IO
@@ -15,6 +16,7 @@ from elmvar.io import limits
 from elmvar.io.names import count, quote
 
 _READABLE_ERRORS = {"#DIV/0!", "#N/A", "#NAME?", "#NULL!", "#NUM!", "#REF!", "#VALUE!"}
+_TRUE = ("1", "true")
 _REFERENCE = re.compile(r"([A-Za-z]*)(\d*)")
 
 
@@ -24,7 +26,7 @@ class Part:
     def __init__(self, xml: IO[bytes]) -> None:
         self.n_rows = self.n_columns = 0  # up to the farthest cell with content
         self.odd_errors: set[str] = set()
-        self.n_formulas = 0
+        self.n_formulas = self.n_hidden_rows = 0
         self.formulas_by_value: dict[str, list[tuple[int, int]]] = {"": [], "0": []}
         self.elements: dict[str, list[dict[str, str]]] = defaultdict(list)
         self._row = self._column = 0
@@ -42,13 +44,14 @@ class Part:
             self._row = int(digits[:20] or self._row + (tag == "row"))
             self._column = _column_number(letters[:9]) or (self._column + 1) * (tag == "c")
             self._type, self._value, self._is_formula = attributes.get("t", ""), "", False
+            self.n_hidden_rows += attributes.get("hidden") in _TRUE
         elif tag in ("v", "is", "f"):
             self._is_formula |= tag == "f"
             self.n_rows, self.n_columns = (
                 max(self.n_rows, self._row),
                 max(self.n_columns, self._column),
             )
-        elif tag in ("sheet", "Relationship", "calcPr"):
+        elif tag in ("sheet", "Relationship", "calcPr", "mergeCell"):
             self.elements[tag].append({k.rpartition(":")[2]: v for k, v in attributes.items()})
 
     def _text(self, text: str) -> None:
@@ -73,8 +76,8 @@ def _column_number(letters: str) -> int:
     return number
 
 
-def inspect_workbook(path: Path, name: str) -> tuple[bytes, dict[str, str]]:
-    """The file in a form that the reader takes, and a caution for each sheet that needs one.
+def inspect_workbook(path: Path, name: str) -> tuple[bytes, dict[str, list[str]]]:
+    """The file in a form that the reader takes, and each sheet's cautions.
 
     The reader makes room for every cell up to the farthest, so a vast sheet is refused first.
     """
@@ -96,18 +99,16 @@ def inspect_workbook(path: Path, name: str) -> tuple[bytes, dict[str, str]]:
         links = part(members["workbook.xml.rels"]).elements["Relationship"]
         targets = {link.get("Id"): PurePosixPath(link.get("Target", "")).name for link in links}
         titles = {targets.get(s.get("id"), "").lower(): s.get("name", "") for s in book["sheet"]}
-        is_stale = any(entry.get("fullCalcOnLoad") in ("1", "true") for entry in book["calcPr"])
+        is_stale = any(entry.get("fullCalcOnLoad") in _TRUE for entry in book["calcPr"])
         cautions, odd_errors = {}, set()
         for member in archive.namelist():
             if (title := titles.get(PurePosixPath(member).name.lower())) is not None:
                 sheet = part(member)
                 _check_extent(sheet, name)
                 odd_errors |= sheet.odd_errors
-                if caution := _on_formulas(sheet, title, is_stale):
-                    cautions[title] = caution
-        return _with_plain_errors(
-            archive, odd_errors
-        ) if odd_errors else path.read_bytes(), cautions
+                cautions[title] = [*_on_formulas(sheet, title, is_stale), *_on_looks(sheet, title)]
+        content = _with_plain_errors(archive, odd_errors) if odd_errors else path.read_bytes()
+        return content, cautions
 
 
 def _check_extent(sheet: Part, name: str) -> None:
@@ -119,18 +120,32 @@ def _check_extent(sheet: Part, name: str) -> None:
         )
 
 
-def _on_formulas(sheet: Part, title: str, is_stale: bool) -> str | None:
+def _on_formulas(sheet: Part, title: str, is_stale: bool) -> Iterator[str]:
     """Programs that write formulas do not work them out. They store nothing, or 0 for each."""
     cells, read_as = sheet.formulas_by_value[""], "gaps"
     if is_stale and len(sheet.formulas_by_value["0"]) == sheet.n_formulas:
         cells, read_as = sheet.formulas_by_value["0"], "0"
-    if not cells:
-        return None
-    return (
-        f"The sheet {quote(title)} has {count(len(cells), 'formula')} with no stored value, the "
-        f"first in {_cell_name(*cells[0])}. Such formulas are read as {read_as}. Open the workbook "
-        "in a spreadsheet and save it, which stores their values."
-    )
+    if cells:
+        yield (
+            f"The sheet {quote(title)} has {count(len(cells), 'formula')} with no stored value, "
+            f"the first in {_cell_name(*cells[0])}. Such formulas are read as {read_as}. Open the "
+            "workbook in a spreadsheet and save it, which stores their values."
+        )
+
+
+def _on_looks(sheet: Part, title: str) -> Iterator[str]:
+    """Where what a spreadsheet shows is not what its cells hold."""
+    spans = (merged.get("ref", "") for merged in sheet.elements["mergeCell"])
+    if tall := [span for span in spans if len(set(re.findall(r"\d+", span))) > 1]:
+        yield (
+            f"The sheet {quote(title)} has cells that are merged across rows, as {quote(tall[-1])} "
+            "is. Only the top row gets their value: if the others share it, unmerge and fill them."
+        )
+    if sheet.n_hidden_rows:
+        yield (
+            f"The sheet {quote(title)} has {count(sheet.n_hidden_rows, 'hidden row')}. Hidden rows "
+            "are read too: delete any that should not be."
+        )
 
 
 def _cell_name(row: int, column: int) -> str:

@@ -37,7 +37,7 @@ def read_sheet(
             chosen = _best_sheet(book, name, expected)
             if others := listing((title for title in book.sheet_names if title != chosen), 5):
                 remarks = [f"Read the sheet {quote(chosen)}; --sheet chooses among {others}."]
-        return _records(book, chosen), remarks, [cautions[chosen]] if chosen in cautions else []
+        return _records(book, chosen), remarks, cautions.get(chosen, [])
     except _DAMAGE as error:
         raise ValueError(
             f"{name} cannot be read as a workbook: it is damaged, has a password, "
@@ -94,7 +94,7 @@ def _cell_text(text: pl.Series, number: pl.Series) -> pl.Series:
 
 def _holds_durations(book: fastexcel.ExcelReader, title: str, column: int, text: pl.Series) -> bool:
     """As text, 30:00 hours is a time on 1 January 1900. Only the cell's type tells them apart."""
-    rows = text.str.contains(r"^190\d-\d\d-\d\d \d\d:").arg_true()
+    rows = text.str.contains(r"^(?:19\d\d-\d\d-\d\d|1899-\d\d-(?:[0-2]\d|30)) \d\d:").arg_true()
     if not len(rows):
         return False
     one_row = book.load_sheet(title, header_row=None, skip_rows=rows[0], n_rows=1)
