@@ -177,6 +177,52 @@ def cliff(X: Floats) -> Floats:
     return (X[:, 0] + 0.4 * X[:, 1] > 0.7) + np.sin(3 * X[:, 1])
 
 
+def currin(X: Floats) -> Floats:
+    x, y = X.T
+    ratio = np.polyval([2300, 1900, 2092, 60], x) / np.polyval([100, 500, 4, 20], x)
+    return -np.expm1(-0.5 / np.maximum(y, 1e-12)) * ratio
+
+
+def circuit(X: Floats) -> Floats:
+    low, high = [50, 25, 0.5, 1.2, 0.25, 50], [150, 70, 3, 2.5, 1.2, 300]
+    base_1, base_2, feedback, collector_1, collector_2, gain = _stretched(X, low, high)
+    load, base = gain * (collector_2 + 9), 12 * base_2 / (base_1 + base_2)
+    return (load * (base + 0.74 + 0.74 * feedback / collector_1) + 11.35 * feedback) / (
+        load + feedback
+    )
+
+
+def levy(X: Floats) -> Floats:
+    w = (_stretched(X, -5, 5) + 3) / 4
+    middle = np.sum((w[:-1] - 1) ** 2 * (1 + 10 * np.sin(np.pi * w[:-1] + 1) ** 2), axis=0)
+    last = (w[-1] - 1) ** 2 * (1 + np.sin(2 * np.pi * w[-1]) ** 2)
+    return np.sin(np.pi * w[0]) ** 2 + middle + last
+
+
+def corner_peak(X: Floats) -> Floats:
+    return (1 + X @ np.linspace(0.2, 1, X.shape[1])) ** -(X.shape[1] + 1)
+
+
+def tent(X: Floats) -> Floats:
+    return np.exp(-np.abs(X - 0.4) @ np.linspace(1, 3, X.shape[1]))
+
+
+def pyramid(X: Floats) -> Floats:
+    return np.abs(X - 0.45).max(axis=1)
+
+
+def folded_wave(X: Floats) -> Floats:
+    return np.abs(np.sin(3 * X[:, 0] + 2 * X[:, 1] ** 2) - 0.3)
+
+
+def saturation(X: Floats) -> Floats:
+    return np.clip(3 * X[:, 0] * X[:, 1] - X[:, 2], -0.3, 0.8) + 0.2 * X[:, 3]
+
+
+def absolute_sum(X: Floats) -> Floats:
+    return np.abs(X - np.linspace(0.2, 0.7, X.shape[1])).sum(axis=1)
+
+
 STANDARD = (
     Simulator(branin, 2, 30),
     Simulator(borehole, 8, 80),
@@ -205,6 +251,18 @@ ROUGH = (
     Simulator(hinge, 2, 50),
     Simulator(ackley, 2, 50),
     Simulator(cliff, 2, 60),
+)
+# No choice in the method was made on these.
+UNTUNED = (
+    Simulator(currin, 2, 20),
+    Simulator(circuit, 6, 60),
+    Simulator(levy, 3, 60),
+    Simulator(corner_peak, 5, 60),
+    Simulator(tent, 3, 60),
+    Simulator(pyramid, 2, 40),
+    Simulator(folded_wave, 2, 50),
+    Simulator(saturation, 4, 80),
+    Simulator(absolute_sum, 4, 50),
 )
 TO_MINIMISE = (
     Simulator(branin, 2, 30, 0.397887),

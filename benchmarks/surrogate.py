@@ -13,7 +13,7 @@ import numpy as np
 from joblib import Memory
 from scipy.optimize import minimize
 from scipy.stats import gmean, norm, qmc
-from simulators import ROUGH, SMOOTH, STANDARD, TO_MINIMISE, Floats, Simulator, hartmann_6
+from simulators import ROUGH, SMOOTH, STANDARD, TO_MINIMISE, UNTUNED, Floats, Simulator, hartmann_6
 from sklearn.gaussian_process import GaussianProcessRegressor
 from sklearn.gaussian_process.kernels import ConstantKernel, Matern
 from threadpoolctl import threadpool_limits
@@ -23,6 +23,7 @@ import elmvar
 TEST_POINTS = 2000
 RATIO_FLOOR = 0.5  # so that one large win cannot hide losses
 REGRET_FLOOR = 0.01  # smaller regrets count as equal
+GROUPS = {"These four": STANDARD, "Smooth": SMOOTH, "Rough": ROUGH, "Untuned": UNTUNED}
 WITH_EDGES = [
     each
     for each in (*STANDARD, *SMOOTH, *ROUGH)
@@ -129,7 +130,7 @@ def _header(*cells: str) -> None:
 
 def print_accuracy(seeds: Iterable[int], cache: Memory) -> None:
     _header("Function", "Inputs", "Runs", "RMSE ÷ the process's", "Coverage", "The process's")
-    for title, group in (("These four", STANDARD), ("Smooth", SMOOTH), ("Rough", ROUGH)):
+    for title, group in GROUPS.items():
         rows = []
         for each in group:
             ours = np.array([scores(each, seed, True) for seed in seeds])

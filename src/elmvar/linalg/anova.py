@@ -76,8 +76,8 @@ class AnovaCorrelations:
         """With fⱼ a factor: ∂R = (R/fⱼ)ρⱼDⱼr² for a length, (R/fⱼ)(1 − ρⱼ)(fⱼ − 1) for a share."""
         shares, factors = self.shares(logs), self._factors(logs, smoothness)
         others = factors.prod(axis=0) / factors
-        by_length = decay(self._scaled(logs), smoothness)
-        by_length *= self._scaled(logs)
+        by_length = self._scaled(logs)
+        by_length *= decay(by_length.copy(), smoothness)
         factors -= 1
         moved, traces = [], []
         for change, multiple in ((by_length, shares), (factors, 1 - shares)):

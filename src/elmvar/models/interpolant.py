@@ -39,6 +39,8 @@ class Covariance:
 
 
 def rotated(inputs: Array, rotation: Array) -> Array:
+    if not len(rotation):
+        return inputs
     return np.vstack([rotation @ inputs[: len(rotation)], inputs[len(rotation) :]])
 
 

@@ -10,6 +10,7 @@ from sklearn.utils.validation import check_is_fitted
 from elmvar.checks import check_choice, check_number
 from elmvar.estimators.base import Estimator, join_moments
 from elmvar.linalg.backend import Array
+from elmvar.models.exact import ExactEnsemble
 from elmvar.uncertainty.moments import Moments
 
 GoalName: TypeAlias = Literal["explore", "minimize", "maximize", "threshold"]
@@ -62,6 +63,17 @@ class Goal:
     @property
     def seeks_optimum(self) -> bool:
         return self.name in ("minimize", "maximize")
+
+    def cost(self, values: Array) -> Array:
+        """What an optimum makes least."""
+        return values if self.name == "minimize" else -values
+
+    def exact_runs(self) -> tuple[Array, Array]:
+        """The coded rows that the model knows exactly, if any, and their values as fitted."""
+        ensemble = self.model._ensembles[self.targets[0]]
+        if isinstance(ensemble, ExactEnsemble):
+            return ensemble.coded[:, :-1], ensemble.runs.y
+        return np.zeros((0, self.model.n_features_in_)), np.zeros(0)
 
     def belief(self, rows: Array) -> Belief:
         """At coded rows."""

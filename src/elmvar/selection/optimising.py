@@ -11,7 +11,6 @@ from elmvar.estimators.base import join_moments
 from elmvar.explanation.background import keeps_rows, training_rows
 from elmvar.linalg.backend import Array
 from elmvar.linalg.design import MAX_CONDITIONED, Cover, ErrorCovariance, spread
-from elmvar.models.exact import ExactEnsemble
 from elmvar.progress import report
 from elmvar.selection.embedding import Embedding
 from elmvar.selection.exploring import CELLS, stacked
@@ -53,8 +52,13 @@ class Options:
         return Options(*(getattr(self, field.name)[..., which] for field in fields(self)))
 
     def __add__(self, other: "Options") -> "Options":
+        if not len(self.cost) or not len(other.cost):
+            return self if len(self.cost) else other
         pairs = ((getattr(self, field.name), getattr(other, field.name)) for field in fields(self))
         return Options(*(np.concatenate(pair, axis=-1) for pair in pairs))
+
+
+_NO_OPTIONS = Options(*np.zeros((len(fields(Options)), 0)))
 
 
 class Batch:
@@ -70,8 +74,7 @@ class Batch:
         self._embedding = Embedding.plain(goal.model, region)
         self._taper = Cover.of(self._embedding.points(region[:CELLS]), 5).taper_length()
         self.known, self._best = self._incumbent(region)
-        some = running if len(running) else region[:1]  # with no rows, the shapes are unknown
-        self.planned = self.options(some).take(slice(len(running)))
+        self.planned = self.options(running) if len(running) else _NO_OPTIONS
 
     def options(self, rows: Array, joint: bool | None = None) -> Options:
         goal, loadings = self._goal, np.zeros((0, len(rows)))
@@ -81,8 +84,7 @@ class Batch:
             loadings = stacked(blocks)
         else:
             belief = goal.belief(rows)
-        cost = belief.mean if goal.name == "minimize" else -belief.mean
-        return Options(rows.T, cost, belief.variance, belief.noise, loadings)
+        return Options(rows.T, goal.cost(belief.mean), belief.variance, belief.noise, loadings)
 
     def _incumbent(self, region: Array) -> tuple[Array, float]:
         """The training rows within the region, best first, and the cost to improve on.
@@ -90,12 +92,14 @@ class Batch:
         With noise, the best value seen is partly luck. So it is the predicted cost at the row
         that is surest to be good, among the training rows and some of the region's.
         """
-        model = self._goal.model
-        exact = exact_runs(self._goal)
-        known = exact if len(exact) or not keeps_rows(model) else training_rows(model)
+        goal = self._goal
+        known, values = goal.exact_runs()
+        if (inside := _within(known, region, self._embedding)).any():
+            known, costs = known[inside], goal.cost(values[inside])
+            return known[np.argsort(costs, kind="stable")], float(costs.min())
+        known = training_rows(goal.model) if keeps_rows(goal.model) else known
         known = known[_within(known, region, self._embedding)]
-        rows = known if len(exact) and len(known) else np.vstack([known, region[:CELLS]])
-        found = self.options(rows, joint=False)
+        found = self.options(np.vstack([known, region[:CELLS]]), joint=False)
         best = float(found.cost[np.argmin(found.cost + np.sqrt(found.variance))])
         return known[np.argsort(found.cost[: len(known)], kind="stable")], best
 
@@ -153,14 +157,6 @@ def optimise(goal: Goal, rows: Array, running: Array, n: int) -> Array:
     leaders = order[np.unique(cells[order], return_index=True)[1]]
     shortlist = np.union1d(order[: max(CELLS, 2 * n)], leaders)
     return np.asarray(shortlist[batch.choose(batch.options(rows[shortlist]), n)])
-
-
-def exact_runs(goal: Goal) -> Array:
-    """The coded rows whose values the model knows exactly: none, unless it has no noise."""
-    ensemble = goal.model._ensembles[goal.targets[0]]
-    if isinstance(ensemble, ExactEnsemble):
-        return ensemble.coded[:, :-1]
-    return np.zeros((0, goal.model.n_features_in_))
 
 
 def _within(rows: Array, region: Array, box: Embedding) -> Array:

@@ -15,7 +15,7 @@ from elmvar.linalg.backend import Array
 from elmvar.linalg.workers import one_blas_thread
 from elmvar.selection.exploring import explore
 from elmvar.selection.goal import Goal, GoalName
-from elmvar.selection.optimising import exact_runs, optimise
+from elmvar.selection.optimising import optimise
 from elmvar.selection.searching import fresh, search
 
 MAX_RUNS = 2000  # suggested and pending together
@@ -75,7 +75,7 @@ def suggested_rows(goal: Goal, candidates: Any, n: int, pending: Any) -> Array:
     """The work of `suggest`."""
     model, n = goal.model, check_count("n", n)
     rows, running = _coded(model, candidates, "candidates"), _running(model, pending, n)
-    positions = _complete(model, rows, _available(rows, running, exact_runs(goal), n), n)
+    positions = _complete(model, rows, _available(rows, running, goal.exact_runs()[0], n), n)
     choose = optimise if goal.seeks_optimum else explore
     with one_blas_thread():
         return np.asarray(positions[choose(goal, rows[positions], running, n)])
@@ -136,7 +136,7 @@ def propose(
 def proposed_points(goal: Goal, space: Space, n: int, pending: Any, random_state: Any) -> Array:
     """The work of `propose`, as points of the space's unit cube."""
     n, rng = check_count("n", n), np.random.default_rng(seed_from(random_state))
-    running, exact = _running(goal.model, pending, n), exact_runs(goal)
+    running, exact = _running(goal.model, pending, n), goal.exact_runs()[0]
     size = max(_SAMPLE_SIZES[goal.name], 4 * (n + len(running)))
     sample = _sample(space, size, len(exact), rng)
     sample = sample[fresh(space.coded(sample), np.vstack([running, exact]))]

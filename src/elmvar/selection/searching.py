@@ -1,14 +1,13 @@
 """Search a space for the runs with the most expected improvement. Points lie in the unit cube."""
 
 import numpy as np
-from scipy.optimize import minimize
 
 from elmvar.data.space import Levels, Range, Space
 from elmvar.linalg.backend import Array
 from elmvar.linalg.hashing import row_hashes
 from elmvar.progress import report
 from elmvar.selection.goal import Goal
-from elmvar.selection.optimising import Batch, exact_runs
+from elmvar.selection.optimising import Batch
 
 _BEST_RUNS = 4  # a narrow peak of improvement lies beside a good run, where no even sample lands
 _NEAR_POINTS = 256
@@ -16,8 +15,9 @@ _NEAR_STEPS = (0.003, 0.3)  # their distances from those runs, as shares of each
 _POLISHED_PICKS = 16  # later picks of a batch gain little from more than the sample
 _STARTS = 4
 _APART = 0.15  # between starts, in some input, so that they climb different peaks
-_EVALUATIONS = 7
-_STEP = 1e-4  # of the finite differences: the variance is not accurate enough for less
+_STEPS = 3  # they reach over nine tenths of the improvement that six do
+_FIRST_REACH, _LEAST_REACH = 0.1, 1e-3  # the variance is not accurate enough for less
+_NUDGE = 0.05  # of the reach, for the finite differences
 
 
 def search(
@@ -25,7 +25,7 @@ def search(
 ) -> Array:
     """``n`` points (n, d), given an even ``sample`` of at least so many that may be run."""
     batch = Batch(goal, space.coded(sample), running, n)
-    used = np.vstack([running, exact_runs(goal)])
+    used = np.vstack([running, goal.exact_runs()[0]])
     unit = np.vstack([sample, _around(_unit(space, batch.known[:_BEST_RUNS]), space, rng)])
     unit = unit[fresh(space.coded(unit), used)]
     pool, picks = batch.options(space.coded(unit)), []
@@ -88,25 +88,24 @@ def _starts(unit: Array, scores: Array) -> Array:
 
 
 def _climb(batch: Batch, space: Space, starts: Array) -> Array:
-    """L-BFGS along the ranges from all the starts at once, so that each step is one prediction."""
-    free = np.flatnonzero(_is_range(space))
-    if not len(free):
-        return starts
-    nudges = np.vstack([np.zeros(starts.shape[1]), np.eye(starts.shape[1])[free]])[:, None]
-    best, best_scores = starts.copy(), np.full(len(starts), -np.inf)
+    """Newton's steps along each range, within a trusted reach: the best points, and the next.
 
-    def loss(x: Array) -> tuple[float, Array]:
-        points = starts.copy()
-        points[:, free] = x.reshape(len(starts), -1) * _APART
-        steps = np.where(points < 0.5, _STEP, -_STEP)  # inwards
-        rows = space.coded((points + nudges * steps).reshape(-1, starts.shape[1]))
+    All the starts and their finite differences are scored together, so a step is one prediction.
+    """
+    axes = np.eye(starts.shape[1])[_is_range(space)]
+    nudges = np.vstack([np.zeros(starts.shape[1]), axes, 2 * axes])[:, None]
+    best, best_scores = starts.copy(), np.full(len(starts), -np.inf)
+    moves, reach = np.zeros(starts.shape), np.full((len(starts), 1), _FIRST_REACH)
+    for _ in range(_STEPS):
+        points = best + moves
+        inwards = np.where(points < 0.5, _NUDGE, -_NUDGE) * reach
+        rows = space.coded((points + nudges * inwards).reshape(-1, starts.shape[1]))
         scores = batch.scores(batch.options(rows)).reshape(len(nudges), -1)
+        near, far = (rise @ axes for rise in np.hsplit((scores[1:] - scores[0]).T, 2))
+        slopes, bends = (4 * near - far) / (2 * inwards), (2 * near - far) / inwards**2
+        newton = slopes / np.maximum(bends, np.abs(slopes) / reach + np.finfo(float).tiny)
         better = scores[0] > best_scores
         best[better], best_scores[better] = points[better], scores[0, better]
-        slopes = (scores[1:] - scores[0]).T / steps[:, free]
-        return -float(scores[0].sum()), -_APART * slopes.ravel()
-
-    # The first step has unit length, so the unit is made the distance between peaks.
-    x, options = starts[:, free].ravel() / _APART, {"maxfun": _EVALUATIONS, "maxls": 5}
-    minimize(loss, x, jac=True, bounds=[(0, 1 / _APART)] * len(x), options=options, tol=1e-4)
-    return best
+        moves = np.where(better[:, None], np.clip(points + newton, 0, 1) - points, moves / 3)
+        reach = np.maximum(2 * np.abs(moves).max(axis=1, keepdims=True), _LEAST_REACH)
+    return np.vstack([best, best + moves])
