@@ -11,6 +11,9 @@ from oracle import ACTIVATIONS, CASES, INDEX_SETS, WITH_ERRORS, Dense, problem
 from elmvar import ClassicELM
 from elmvar.init import Fixed, Uniform
 from elmvar.linalg import memory, quadratic
+from elmvar.linalg.deflation import Deflation
+from elmvar.linalg.layer import Layer, with_ones
+from elmvar.models import classic_factors
 
 REFERENCE = Path(__file__).parents[3] / "shared" / "reference" / "variance_cases.json"
 every_form = pytest.mark.parametrize(("form", "jackknife"), CASES)
@@ -283,3 +286,59 @@ def test_default_tolerance_holds_where_the_matrix_has_low_rank(form):
     assert len(fast._ensembles[0].variance.pairs.values) <= 200
     found, expected = (m.predict_distribution(X_new).sampling_variance for m in (fast, exact))
     assert_allclose(found**0.5, expected**0.5, rtol=1e-3)
+
+
+@pytest.fixture
+def passes(monkeypatch):
+    """How each pass found the factors. Float32 is allowed in layers small enough for the oracle."""
+    seen, gram, triangles = [], Deflation.gram, classic_factors.triangles
+
+    def by_gram(deflation, *rows):
+        seen.append("float32" if deflation.single else "float64")
+        return gram(deflation, *rows)
+
+    monkeypatch.setattr(classic_factors, "_SINGLE_NEURONS", 100)
+    monkeypatch.setattr(Deflation, "gram", by_gram)
+    monkeypatch.setattr(classic_factors, "triangles", lambda *a: seen.append("QR") or triangles(*a))
+    return seen
+
+
+@pytest.mark.parametrize(
+    ("neurons", "alpha", "offset", "expected"),
+    [
+        (150, 1e-2, 0, ["float32"]),
+        (150, 0, 0, ["float64"]),
+        (60, 0, 0, ["float64"]),
+        (150, 1e-2, 1e4, ["float32", "float64"]),
+    ],
+)
+def test_deflated_factors_match_the_dense_formula(neurons, alpha, offset, expected, passes):
+    X, y, X_new, *layer = problem(15, n=1100, d=2, members=1, neurons=neurons)
+    y += offset
+    settings = {"alpha": alpha, "variance": "homoskedastic", "variance_tol": 1e-3}
+    found = fitted(X, y, *layer, **settings).predict_distribution(X_new)
+    dense = Dense(X, y, *layer, alpha=alpha)
+    std = dense.sampling_variance(X_new, "homoskedastic") ** 0.5
+    assert passes == expected
+    assert_allclose(found.model_variance**0.5, std, rtol=1e-3)
+    assert_allclose((found.mean - dense.mean(X_new)) / std, 0, atol=1e-2)
+
+
+def test_residuals_near_rounding_error_are_left_to_qr(passes):
+    X, _, _, *layer = problem(15, n=1100, d=1, members=1, neurons=60)
+    fitted(X, np.sin(X[:, 0]), *layer, variance_tol=1e-3)
+    assert passes == ["float64", "QR"]
+
+
+def test_a_deflation_notices_rows_unlike_its_sample():
+    X, y, _, weights, biases = problem(16, n=300, d=2, members=1, neurons=40)
+    layer = Layer(Fixed(weights, biases)._joined(), (("multiquadric", 40),))
+    sample = layer.hidden(with_ones(X))
+    deflation = Deflation.of(sample @ sample.T, 1e-12, single=False)
+    gram, both = deflation.gram(layer, with_ones(X), y[None]), np.vstack([sample, y])
+    root = deflation.root(gram).matrix
+    assert_allclose(root.T @ root, both @ both.T, rtol=1e-12, atol=1e-9)
+    assert deflation.pivot_error(gram) < 1e-14 and deflation.matrix_error(gram) < 1e-12
+    X[0] = 1e9
+    gram = deflation.gram(layer, with_ones(X), y[None])
+    assert deflation.pivot_error(gram) > 1e-3 and deflation.matrix_error(gram) > 1e-3

@@ -258,10 +258,10 @@ class ClassicELM(Recalibratable):
         rcond = np.finfo(float).eps ** 0.5 if self.rcond is None else self.rcond
         return ClassicPlan(
             tuple(sorted({check_number("alpha", alpha, at_least=0) for alpha in alphas})),
+            check_number("rcond", rcond, at_least=0, below=1),
+            check_number("variance_tol", self.variance_tol, at_least=0, below=1),
             self.variance,
             bool(self.jackknife),
-            check_number("variance_tol", self.variance_tol, at_least=0, below=1),
-            check_number("rcond", rcond, at_least=0, below=1),
         )
 
     def _draw(

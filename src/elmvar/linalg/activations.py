@@ -16,7 +16,7 @@ def _sigmoid(z: Array) -> None:
     xp.negative(z, out=z)
     xp.exp(z, out=z)
     z += 1
-    xp.reciprocal(z, out=z)
+    xp.divide(1, z, out=z)  # NumPy's reciprocal is slower
 
 
 def _tanh(z: Array) -> None:

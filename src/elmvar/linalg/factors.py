@@ -74,15 +74,10 @@ class Gram:
             penalised=np.concatenate([[0], rest.penalised]),
         )
 
-    def residual_sum(self, output_weights: Array, target: int) -> float:
-        """‖y − Hβ‖² for a member with one cell."""
-        contrast = _contrast(output_weights, target, self.matrix.shape[-1])
-        return max(float(contrast @ self.matrix[0] @ contrast), 0.0)
-
 
 @dataclass(frozen=True)
 class Triangle:
-    """R of the QR factorisation of [H, y], for a member with one cell. Always accurate."""
+    """R with RᵀR = [H, y]ᵀ[H, y], for a member with one cell. By QR, it is always accurate."""
 
     matrix: Array  # (at most N + t, N + t)
     n_neurons: int
@@ -97,19 +92,12 @@ class Triangle:
 
     def spectrum(self) -> Spectrum:
         size = self.n_neurons
-        left, singular, directions = np.linalg.svd(self.matrix[:size, :size], full_matrices=False)
-        moments = singular[:, None] * (left.T @ self.matrix[:size, size:])
-        return Spectrum(directions[None], singular[None] ** 2, moments[None], np.ones(len(left)))
+        left, singular, directions = np.linalg.svd(self.matrix[:, :size], full_matrices=False)
+        moments = singular[:, None] * (left.T @ self.matrix[:, size:])
+        penalised = np.ones(len(singular))
+        return Spectrum(directions[None], singular[None] ** 2, moments[None], penalised)
 
     def residual_sum(self, output_weights: Array, target: int) -> float:
         """‖y − Hβ‖²."""
-        contrast = _contrast(output_weights, target, self.matrix.shape[-1])
-        return float(np.sum((self.matrix @ contrast) ** 2))
-
-
-def _contrast(output_weights: Array, target: int, size: int) -> Array:
-    """The vector that takes [H, y] to Hβ − y."""
-    contrast = np.zeros(size)
-    contrast[: len(output_weights)] = output_weights
-    contrast[len(output_weights) + target] = -1
-    return contrast
+        fitted = self.matrix[:, : self.n_neurons] @ output_weights
+        return float(np.sum((fitted - self.matrix[:, self.n_neurons + target]) ** 2))

@@ -1,6 +1,7 @@
 """Symmetric matrices that are sums over rows, and their quadratic forms to a tolerance."""
 
 from dataclasses import dataclass, replace
+from itertools import pairwise
 from typing import Any
 
 import numpy as np
@@ -10,6 +11,7 @@ from elmvar.linalg.backend import Array, beside, cast, column_dots, namespace, z
 
 _THIN_SHARE = 0.7  # beyond this width, factoring from the rows' side saves nothing
 _STEP = 96  # eigenvectors applied between checks of the error bound
+_PANEL = 16  # BLAS is fastest on multiples of this
 _BAND = 200  # rows of a triangle that one product takes
 _SINGLE_PRECISION_ERROR = 1e-6  # about what float32 errs by here
 SINGLE_PRECISION_TOLERANCE = 1e-4
@@ -74,11 +76,11 @@ def _low_rank_eigenpairs(matrix: Array) -> tuple[Array, Array] | None:
     packed, pivots, rank, _ = scipy.linalg.lapack.spstrf(matrix.T, tol=floor, lower=True)
     if not 0 < rank <= len(matrix) // 2:
         return None
-    factor = np.tril(packed[:, :rank])[np.argsort(pivots)].astype(float)
+    factor = np.tril(packed[:, :rank])[np.argsort(pivots)]
     values, rotation = _symmetric_eigenpairs(factor.T @ factor)
     kept = values > 0.1 * floor
-    vectors = factor @ (rotation[:, kept] / np.sqrt(values[kept]))
-    return values[kept], vectors.astype(np.float32)
+    vectors = factor @ (rotation[:, kept] / np.sqrt(values[kept])).astype(np.float32)
+    return values[kept], vectors
 
 
 def _symmetric_eigenpairs(matrix: Array) -> tuple[Array, Array]:
@@ -126,13 +128,12 @@ class QuadraticForm:
         total = zeros((features.shape[1],), offset)
         active = beside(np.arange(features.shape[1]), features)
         unseen = cast(column_dots(features, features), offset.dtype)
-        step = _STEP if tolerance else max(len(self.values), 1)
-        for start in range(0, len(self.values), step):
-            stop = start + step
+        count, first = len(self.values), self._usual_count(tolerance)
+        for start, stop in pairwise([0, *range(first, count, _STEP), count]):
             squares = cast(self.vectors[start:stop] @ features, offset.dtype) ** 2
             pending = unseen > 0
             total[active] += (self.values[start:stop] @ squares) * pending
-            if stop >= len(self.values):
+            if stop == count:
                 break
             unseen -= squares.sum(0)
             allowed = tolerance * xp.abs(total[active] - offset[active])
@@ -143,6 +144,13 @@ class QuadraticForm:
             if pending.sum() < 0.6 * len(active):  # copying pays only when it drops many rows
                 active, unseen, features = active[pending], unseen[pending], features[:, pending]
         return total
+
+    def _usual_count(self, tolerance: float) -> int:
+        """The eigenvectors that most rows need. In a training row, (v_jᵀu)² is about λ_j / n."""
+        sizes = abs(self.values) / abs(self.values[:1]).clip(1e-300, None)
+        bounds = sizes * (sizes.sum() - sizes.cumsum(0) + sizes)
+        needed = int((bounds >= tolerance / 2 * (sizes @ sizes)).sum()) if tolerance else len(sizes)
+        return max(-(-needed // _PANEL), 1) * _PANEL
 
     def root(self, features: Array) -> Array:
         """Φ with ΦᵀΦ = UᵀCU, for a positive semidefinite C: (size, n) -> (k, n)."""

@@ -21,7 +21,7 @@ from elmvar.linalg.ridge import (
     solve,
 )
 from elmvar.models.classic import ClassicEnsemble, ClassicHistory, SamplingVariance
-from elmvar.models.classic_factors import CACHED_ROWS, factorise
+from elmvar.models.classic_factors import CACHED_ROWS, Accuracy, factorise
 from elmvar.uncertainty.distribution import Outcome
 from elmvar.uncertainty.variance import FORMS, Form, VarianceSums, jackknifed, spans, variance_sums
 
@@ -29,14 +29,11 @@ _EIGEN_ROWS = 3  # with fewer rows than this per row of C, its eigenpairs would 
 
 
 @dataclass(frozen=True)
-class ClassicPlan:
+class ClassicPlan(Accuracy):
     """`ClassicELM`'s settings, checked."""
 
-    alphas: tuple[float, ...]
     form: str
     jackknife: bool
-    tolerance: float
-    rcond: float
 
 
 @dataclass(frozen=True)
@@ -65,7 +62,7 @@ def fit_classic(
     source: Source, survey: Survey, layers: Sequence[Layer], plan: ClassicPlan
 ) -> list[ClassicResult]:
     """Fit every target on the same hidden layers."""
-    triangles, spectra = factorise(source, survey, layers, min(plan.alphas), plan.tolerance)
+    triangles, spectra = factorise(source, survey, layers, plan)
     ranges = np.array([survey.lowest, survey.highest])[:, : survey.n_inputs]
     results = []
     for target in range(len(survey.target_means)):
@@ -85,17 +82,13 @@ def solve_members(
     target: int,
 ) -> tuple[Member, ...]:
     pairs = zip(layers, spectra, strict=True)
-    return tuple(solve(layer, _usable(own, alpha, plan), alpha, target) for layer, own in pairs)
+    return tuple(solve(layer, plan.usable(own, alpha), alpha, target) for layer, own in pairs)
 
 
 def for_target(factor: Triangle, target: int) -> Triangle:
     """The factor of H and one column of y."""
     size = factor.n_neurons
     return Triangle(factor.matrix[:, [*range(size), size + target]], size)
-
-
-def _usable(spectrum: Spectrum, alpha: float, plan: ClassicPlan) -> Spectrum:
-    return spectrum if alpha else spectrum.truncated(plan.rcond)
 
 
 def _choose_alpha(
@@ -111,7 +104,7 @@ def _choose_alpha(
     ridge = np.array([alpha for alpha in plan.alphas if alpha])
     paths = [(ridge, list(spectra))]
     if len(ridge) < len(plan.alphas):
-        paths.append((np.zeros(1), [_usable(spectrum, 0, plan) for spectrum in spectra]))
+        paths.append((np.zeros(1), [plan.usable(spectrum, 0) for spectrum in spectra]))
     rows = block_rows(2 * layers[0].n_neurons + 4 * len(plan.alphas), CACHED_ROWS)
     errors = source.reduce("Choosing alpha", _summarise_paths, (layers, paths, target), rows)
     squares, interpolated = np.hstack(errors)

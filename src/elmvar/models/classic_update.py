@@ -13,7 +13,7 @@ from elmvar.linalg.quadratic import QuadraticForm, RowSum, TriangularForm
 from elmvar.linalg.ridge import Member
 from elmvar.linalg.workers import ordered_map
 from elmvar.models.classic import ClassicEnsemble
-from elmvar.models.classic_factors import summed
+from elmvar.models.classic_factors import triangles
 from elmvar.models.classic_fit import (
     ClassicPlan,
     ClassicResult,
@@ -51,7 +51,7 @@ def update_classic(
     """Every target's ensemble after the surveyed rows."""
     first = fitted[0].ensemble
     layers, inputs = [member.layer for member in first.members], slice(survey.n_inputs)
-    added = summed(source, Triangle, layers)
+    added = triangles(source, layers)
     lowest = np.minimum(first.lowest, survey.lowest[inputs])
     ranges = np.array([lowest, np.maximum(first.highest, survey.highest[inputs])])
     results = []

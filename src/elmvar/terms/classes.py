@@ -142,7 +142,8 @@ def fit_logistic(data: TuningData, screened: bool) -> ClassTermFit:
     def linear(weight: Array) -> Layer:
         scales = _separation(inputs[view], targets, weight) if screened else np.ones(len(view))
         picked = np.eye(len(inputs))[[-1, *view]] * np.append(1, scales)[:, None]
-        return Layer(picked[None, picked.any(axis=1)], ((LINEAR, 1 + np.count_nonzero(scales)),))
+        picked = picked[picked.any(axis=1)]
+        return Layer(picked[None], ((LINEAR, len(picked)),))
 
     weights = rows.weight * np.array([np.ones(len(rows)), *(fitted for fitted, _ in splits)])
     bases = list(map(linear, weights))

@@ -15,7 +15,7 @@ from typing import Any, Literal
 
 import numpy as np
 
-from elmvar.linalg.backend import Array, cast, column_dots, namespace, zeros
+from elmvar.linalg.backend import Array, cast, column_dots, namespace, tiles, zeros
 from elmvar.linalg.quadratic import RowSum
 from elmvar.linalg.ridge import LEVERAGE_MARGIN, Member, leave_one_out
 
@@ -75,9 +75,10 @@ def stack(members: Sequence[Member], inputs: Array, dtype: Any) -> tuple[Array, 
     features = namespace(inputs).empty((places[-1].stop, n), dtype=dtype, device=inputs.device)
     predictions, leverage = zeros((len(members), n), inputs), zeros((len(members), n), inputs)
     for m, (member, span) in enumerate(zip(members, places, strict=True)):
-        ((_, _, predictions[m], whitened),) = member.by_cell(inputs)
-        leverage[m] = column_dots(whitened, whitened)
-        features[span] = whitened
+        for rows in tiles(n, member.layer.n_neurons, inputs):
+            ((_, _, predictions[m, rows], whitened),) = member.by_cell(inputs[:, rows])
+            leverage[m, rows] = column_dots(whitened, whitened)
+            features[span, rows] = whitened
     return features, predictions, leverage
 
 
