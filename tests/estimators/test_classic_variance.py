@@ -326,7 +326,9 @@ def test_deflated_factors_match_the_dense_formula(neurons, alpha, offset, expect
 
 def test_residuals_near_rounding_error_are_left_to_qr(passes):
     X, _, _, *layer = problem(15, n=1100, d=1, members=1, neurons=60)
-    fitted(X, np.sin(X[:, 0]), *layer, variance_tol=1e-3)
+    y = ACTIVATIONS["hard-limit"](X @ layer[0][0] + layer[1][0]).sum(axis=1)
+    model = fitted(X, y, *layer, activation="hard-limit", variance_tol=1e-3)
+    assert model.predict_distribution(X[:1]).noise_variance < 1e-22
     assert passes == ["float64", "QR"]
 
 

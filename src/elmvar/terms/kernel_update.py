@@ -1,14 +1,45 @@
-"""A kernel member follows rows that lie away from its centres, where its functions vanish."""
+"""A kernel member in updates: its variance, and rows that lie away from its centres."""
 
-from dataclasses import replace
+from dataclasses import dataclass, fields, replace
 
 import numpy as np
 
-from elmvar.linalg.backend import Array
+from elmvar.linalg.backend import Array, cast, column_dots
 from elmvar.linalg.ridge import Member
 from elmvar.terms.kernel import Kernel
 
 _MOST_ADDED, _MOST_AT_ONCE = 512, 128  # centres, over all updates and in one
+
+
+@dataclass(frozen=True)
+class UpdatedKernel(Kernel):
+    """Updates teach a member's whitened directions. The rest keeps its variance from kriging."""
+
+    whitening: Array  # (2, r, N) the member's, as first fitted and now
+    shrinkage: Array  # (2, r)
+
+    def leverage(self, hidden: Array) -> Array:
+        first, now = cast(self.whitening, hidden.dtype) @ hidden
+        rest = super().leverage(hidden) - column_dots(first, first)
+        return rest.clip(0, None) + column_dots(now, now)
+
+    def squared_weights(self, inputs: Array) -> Array:
+        squares = (cast(self.whitening, inputs.dtype) @ self.hidden(inputs)) ** 2
+        first, now = (cast(self.shrinkage, inputs.dtype)[:, None] @ squares)[:, 0]
+        whole: Array = (super().squared_weights(inputs) - first).clip(0, None) + now
+        return whole
+
+
+def with_updated_variance(new: Member, old: Member) -> Member:
+    """``new``, which was ``old`` before an update. If its basis is a kernel, that is told so."""
+    if not isinstance(kernel := new.layer, Kernel):
+        return new
+    first = old.layer if isinstance(old.layer, UpdatedKernel) else old
+    added = kernel.n_neurons - old.layer.n_neurons
+    whitening = np.array([np.pad(first.whitening[0], ((0, 0), (0, added))), new.whitening[0]])
+    shrinkage = np.array([first.shrinkage[0], new.shrinkage[0]])
+    plain = {field.name: getattr(kernel, field.name) for field in fields(Kernel)}
+    return replace(new, layer=UpdatedKernel(**plain, whitening=whitening, shrinkage=shrinkage))
 
 
 def with_more_centres(member: Member, inputs: Array, residuals: Array, weight: Array) -> Member:
