@@ -48,7 +48,7 @@ def _field(field: Field, unit: float) -> dict[str, Any]:
                 "range": finite(distance * part.length),
                 "duration": finite(float(places.spread[-1]) * part.duration),
             }
-            for part in covariance.components[:-1]  # the last is the doubt about the mean
+            for part in covariance.components[:-1]  # the last is the variance of the mean
         ],
     }
 

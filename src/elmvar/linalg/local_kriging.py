@@ -17,6 +17,7 @@ from elmvar.linalg.covariance import Covariance
 from elmvar.linalg.hashing import random_signs, row_hashes
 from elmvar.linalg.kriging import JITTER
 
+NEARLY_ALL = 0.98  # the quantile of distances that stands for the farthest, but for strays
 _FADING = 0.3  # the outer share of the neighbourhood's width in which neighbours fade
 _CACHED_FLOATS = 2**16  # of covariance matrices at a time
 _LOADING_ROWS = 256  # at a time, each of which needs the features of all its neighbours
@@ -54,7 +55,7 @@ class Sites(HostOnly):
     def spacing(self) -> float:
         """Nearly the farthest that a site lies from its nearest neighbour."""
         distances = self._tree.query(self.searched(self.points[:_SPACING_SITES]), 2)[0][:, 1]
-        return float(np.quantile(distances, 0.98, method="higher"))
+        return float(np.quantile(distances, NEARLY_ALL, method="higher"))
 
     def neighbours(self, targets: Array) -> Neighbours:
         count, prior = min(self.count, len(self.points)), self.covariance.variance

@@ -1,10 +1,11 @@
 """Fit the forecast that ``time`` asks for."""
 
 from collections.abc import Callable
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 
+from elmvar.data.preprocessor import Preprocessor
 from elmvar.data.sample import SampledRows
 from elmvar.data.scaling import Features, Scaling
 from elmvar.data.sources import Chunk
@@ -33,14 +34,30 @@ _LEAST_NOISE = 0.02  # as a share of the fleeting variance
 
 @dataclass(frozen=True)
 class Trend(HostOnly):
-    """A broken line in time, on the fitted scale. As an editor it takes itself off the targets."""
+    """A broken line in time, on the fitted scale. As an editor it takes itself off the targets.
+
+    Stations that the coordinates tell apart each have it at a height of their own.
+    """
 
     clock: Clock
     heights: Array  # at evenly spaced knots
-    log: bool
+    log: bool = False
+    stations: Stations | None = None
+    offsets: Array = field(default_factory=lambda: np.zeros(1))  # the last is a new station's
 
     def at(self, X: Array) -> Array:
-        return np.asarray(self.heights @ _tents(self.clock.times(X), len(self.heights)))
+        line = self.heights @ _tents(self.clock.times(X), len(self.heights))
+        return np.asarray(line + self.offsets[self.stations.numbers(X) if self.stations else 0])
+
+    def in_units(self, units: Preprocessor) -> "Trend":
+        """From one that was fitted to standardised targets."""
+        heights, offsets = units.scale * self.heights, units.scale * self.offsets
+        return replace(self, heights=heights, offsets=offsets, log=units.log)
+
+    def with_stations(self, stations: Stations, rows: SampledRows, left: Array) -> "Trend":
+        numbers, offsets = stations.numbers(rows.X), np.zeros(len(stations.keys) + 1)
+        offsets[numbers] = _means(numbers, left, rows.weight)
+        return replace(self, stations=stations, offsets=offsets)
 
     def edit(self, chunk: Chunk, y: Array) -> Array:
         return np.asarray(y * np.exp(-self.at(chunk.X)) if self.log else y - self.at(chunk.X))
@@ -66,15 +83,14 @@ class PlainFit:
         assert settings.time is not None
         column = rows.X[:, settings.time]
         first, last = float(np.nanmin(column)), float(np.nanmax(column))
-        clock, folds = (
-            Clock(settings.time, first, last - first),
-            splitter.folds(rows.X, rows.groups),
-        )
+        clock = Clock(settings.time, first, last - first)
+        folds = splitter.folds(rows.X, rows.groups)
+        stations = _stations(rows.X, clock.column, settings) if settings.coordinates else None
         rng = np.random.default_rng([settings.seed, 200])
-        basis = replace(DriftBasis.draw(scaling, features, rows.y, rng), time=settings.time)
+        basis = DriftBasis.draw(scaling, features, rows.y, rng, without=settings.coordinates)
 
         def fit(frequencies: list[Array]) -> PlainFit:
-            own = replace(basis, frequencies=tuple(frequencies))
+            own = replace(basis, time=clock.column, frequencies=tuple(frequencies))
             cycles = clock.span * min((part.min() for part in frequencies), default=np.inf)
             pieces = _MOST_PIECES if cycles < np.inf else _FEWEST_PIECES
             pieces = int(np.clip(cycles / _CYCLES_PER_PIECE, 1, pieces))
@@ -85,8 +101,11 @@ class PlainFit:
             heights = tilt * slope + bends
             middle = rows.mean(heights @ tents)
             drift[0] += middle
-            trend = Trend(clock, heights - middle, False)
+            trend = Trend(clock, heights - middle)
             held_out = ridge.held_out([*groups, slope[None] @ tents, tents]) - trend.at(rows.X)
+            if stations:
+                left = rows.y - trend.at(rows.X) - drift @ np.vstack(groups)
+                trend = trend.with_stations(stations, rows, left)
             return PlainFit(own, drift, trend, held_out)
 
         frequencies = calendar_frequencies(column) if settings.time in settings.dates else []
@@ -127,10 +146,10 @@ def fit_forecast(
         plain.held_out - plain.fitted(rows.X, features)
     )
     times = clock.times(rows.X)
-    change -= _period_means(change, rows, data.splitter.folds(rows.X, rows.groups))
+    change -= _means(data.splitter.folds(rows.X, rows.groups), change, rows.weight)
 
     dated, one = ~np.isnan(rows.X[:, clock.column]), np.zeros(len(rows), dtype=int)
-    stations = _stations(rows.X[dated], clock.column, settings)
+    stations = _stations(rows.X, clock.column, settings)
     series = stations.numbers(rows.X) if stations else one
     level = left - _offsets(series, times, left, rows.weight)
     common = Levels.binned(
@@ -142,9 +161,9 @@ def fit_forecast(
     if stations or settings.coordinates:
         local = left - common.forecast(one, times).mean
         if settings.coordinates:
-            field, place = fit_field_alone(rows.with_target(local), data.splitter, settings)
-            local -= field.correction(rows.X, features, blend).shift
-            term = replace(term, field=field)
+            lasting, place = fit_field_alone(rows.with_target(local), data.splitter, settings)
+            local -= lasting.correction(rows.X, features, blend).shift
+            term = replace(term, field=lasting)
         if stations:
             own = stations.binned(rows.X[dated], times[dated], local[dated], rows.weight[dated])
             term = replace(term, stations=stations, own=(own := own.learnt()))
@@ -153,8 +172,8 @@ def fit_forecast(
     held_out = term.combined(rows.y - left + change - blend_held_out, found, place)
     missed = rows.y - blend_held_out - held_out.shift
     if term.field:
-        field, factors = term.field.with_volatility(rows, missed, data.splitter)
-        term, held_out = replace(term, field=field), replace(held_out, noise_factor=factors)
+        lasting, factors = term.field.with_volatility(rows, missed, data.splitter)
+        term, held_out = replace(term, field=lasting), replace(held_out, noise_factor=factors)
     squared = rows.mean(missed**2 - held_out.variance)
     fleeting = float(rows.mean(np.asarray(held_out.leverage)))
     nugget = sum(model.share * model.nugget for model in common.models)
@@ -162,30 +181,25 @@ def fit_forecast(
     return replace(term, noise=noise), replace(held_out, leverage=held_out.leverage / noise)
 
 
-def _period_means(values: Array, rows: SampledRows, folds: Array) -> Array:
-    sums, weights = (np.bincount(folds, rows.weight * part) for part in (values, 1))
-    return np.asarray(sums[folds] / weights[folds])
+def _means(labels: Array, values: Array, weight: Array) -> Array:
+    """For each row, the mean of the rows with its label."""
+    sums, weights = (np.bincount(labels, weight * part) for part in (values, 1))
+    return np.asarray(sums[labels] / weights[labels])
 
 
 def _offsets(series: Array, times: Array, values: Array, weight: Array) -> Array:
     """Each row's series' own mean, or stations that open or close would look like a trend."""
     step, offsets = np.unique(times, return_inverse=True)[1], np.zeros(len(values))
-
-    def means(labels: Array, of: Array) -> Array:
-        return np.asarray(
-            np.bincount(labels, weight * of)[labels] / np.bincount(labels, weight)[labels]
-        )
-
-    periods = (
-        step * min(step.max() + 1, len(values) // (2 * series.max() + 2) + 1) // (step.max() + 1)
-    )
+    count = min(step.max() + 1, len(values) // (2 * series.max() + 2) + 1)
+    periods = step * count // (step.max() + 1)
     for _ in range(_BACKFITS):
-        offsets = means(series, values - means(periods, values - offsets))
+        offsets = _means(series, values - _means(periods, values - offsets, weight), weight)
     return np.asarray(offsets - np.average(offsets, weights=weight))
 
 
 def _stations(X: Array, time: int, settings: Settings) -> Stations | None:
     """The coordinates, or else the columns that tell apart the rows which share a time."""
+    X = X[~np.isnan(X[:, time])]
 
     def distinct(columns: list[int]) -> int:
         return len(np.unique(row_hashes(X[:, columns])))

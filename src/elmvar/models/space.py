@@ -12,7 +12,7 @@ from elmvar.data.scaling import Features, Scaling
 from elmvar.linalg.backend import Array
 from elmvar.linalg.covariance import EVERYWHERE, Component, Covariance
 from elmvar.linalg.covariance_fit import CovarianceFit
-from elmvar.linalg.local_kriging import Sites, merge_repeats
+from elmvar.linalg.local_kriging import NEARLY_ALL, Sites, merge_repeats
 from elmvar.models.training import TrainingRows
 from elmvar.progress import report
 from elmvar.settings import Settings
@@ -87,6 +87,10 @@ def fit_field(
     centre, variance = held_out.shift + drift_held_out, np.asarray(held_out.leverage) * fit.nugget
     nugget = _held_out_nugget(rows, np.abs(rows.y - centre), variance, fit.nugget)
     field = replace(field, drift=drift, warp=warp, nugget=nugget)
+    if warp:
+        predicted = field.unwarped(centre, variance)[0]
+        smearing = warp.smearing(data.rows.y, predicted, rows.weight, rows.effective_n)
+        field, centre = replace(field, mean=field.mean + smearing), centre + smearing
     (mean, slope), leverage = field.unwarped(centre, variance), variance / nugget
     errors = (data.rows.y - mean) / (slope * np.sqrt(1 + leverage))
     field, factors = field.with_volatility(rows, errors, data.splitter)
@@ -128,7 +132,7 @@ def _krige(
     network = _Network.of(places, replace(fit, covariance=covariance), speed, every, splitter)
     found, values = network.held_out(sampled), every.y - fit.mean
     sites, average = network.sites(network.known)
-    usual = np.quantile(found.distance[places.known(sampled.X)], 0.98)
+    usual = np.quantile(found.distance[places.known(sampled.X)], NEARLY_ALL)
     # Stations that are held out by period are at no distance from themselves.
     reach = _REACH_MARGIN * max(float(usual), sites.spacing())
     field = Field(places, sites, average @ values[network.known], fit.mean, fit.nugget, reach, None)

@@ -1,6 +1,7 @@
 """What ``coordinates`` and ``time`` change in a fit: before the blend, and after it.
 
-The blend does not see places or times. Neurons that do would fit the local weather and carry it on.
+The blend sees only the cycles of a time, and a place only if a station there is forecast. Neurons
+that saw more would fit the local weather and carry it on.
 """
 
 from collections.abc import Callable, Sequence
@@ -28,7 +29,8 @@ from elmvar.terms.variogram import LIKELIHOOD_ROWS, Variography
 _SAME_AS_TIME = 0.995  # rank correlation
 _TAIL = 0.05  # on each side of the intervals that the two scales are compared by
 _CLEARLY = 0.99  # a curved scale must win by this factor, since it errs by more when it errs
-_SKEWED = 0.3
+_MAX_LOG_RATIO = 5  # or one outlier would decide between the scales
+_SKEWED = 0.3  # a field with less skewness is kriged as it is
 _WARP_WIDTHS = (1.0, 0.2)  # about a square root, and nearly a log
 
 T = TypeVar("T")
@@ -54,7 +56,7 @@ def for_the_blend(training: TrainingRows, settings: Settings) -> tuple[TrainingR
         )
         for log in logs
     ]
-    if not np.ptp(options[0].inputs, axis=1).any():  # the blend is then a constant
+    if not (varied := np.ptp(options[0].inputs, axis=1).any()):  # the blend is then a constant
         settings = replace(settings, n_members=2, n_neurons=1)
     if settings.time is None:
         best = _best(
@@ -75,8 +77,10 @@ def for_the_blend(training: TrainingRows, settings: Settings) -> tuple[TrainingR
         return _loss(data.rows, data.preprocessor, centre, _bounds(centre, data.rows.y - centre, 1))
 
     units = _best(options, loss).preprocessor
-    trend = fits[units.log].trend
-    trend = replace(trend, heights=units.scale * trend.heights, log=units.log)
+    trend = fits[units.log].trend.in_units(units)
+    if trend.stations and varied:
+        # With their levels off, the blend learns how stations differ in seasons and effects.
+        settings = replace(settings, hidden=tuple({*settings.hidden} - {*settings.coordinates}))
     detrended = rows.with_target(trend.edit(rows.as_chunk(), rows.y))
     return training.edited(detrended, trend), replace(settings, log=units.log)
 
@@ -157,8 +161,8 @@ def _loss(rows: SampledRows, units: Preprocessor, centre: Array, bounds: Array) 
     """The product of RMSE and interval score in the target's units, from standardised values."""
     y, mean, low, high = units.fitted(np.vstack([rows.y, centre, bounds]))
     if units.log:
-        smearing = rows.mean(np.exp(np.minimum(y - mean, 5)))
-        y, mean, low, high = np.exp(np.minimum([y, mean, low, high], y.max() + 5))
+        smearing = rows.mean(np.exp(np.minimum(y - mean, _MAX_LOG_RATIO)))
+        y, mean, low, high = np.exp(np.minimum([y, mean, low, high], y.max() + _MAX_LOG_RATIO))
         mean *= smearing
     score = high - low + (np.maximum(low - y, 0) + np.maximum(y - high, 0)) / _TAIL
     return float(rows.mean(score) * rows.mean((y - mean) ** 2) ** 0.5)

@@ -32,10 +32,19 @@ class DriftBasis(HostOnly):
 
     @staticmethod
     def draw(
-        scaling: Scaling, features: Features, y: Array, rng: np.random.Generator
+        scaling: Scaling,
+        features: Features,
+        y: Array,
+        rng: np.random.Generator,
+        without: Sequence[int] = (),
     ) -> "DriftBasis":
-        """On the features that vary: the most correlated with y, if there are too many."""
+        """On the features that vary: the most correlated with y, if there are too many.
+
+        It does not read the columns ``without``.
+        """
+        columns = np.array([part.column for part in (*scaling.signals, *scaling.categories)])
         view = scaling.view(ranked=False)
+        view = view[~np.isin(columns[scaling.owners()[view]], without)]
         inputs = features.inputs[view]
         spread = inputs.std(axis=1)
         order = np.argsort(-np.abs(inputs @ (y - y.mean())) / spread.clip(1e-9), kind="stable")

@@ -73,19 +73,20 @@ class Forecast(ResidualTerm):
         times = self.clock.times(X)
         found = [levels.ahead(series, times) for levels, series in self._levels(X)]
         place = self.field.correction(X, features, centre) if self.field else None
-        total = self.combined(self.drift.value(X, features, centre) - centre, found, place)
+        shift = self.drift.value(X, features, centre) - centre
+        total = self.combined(shift, found, place, _UNSURE)
         unchecked = (times < self.common.times[0] - HORIZON) | (
             times > self.common.times[-1] + HORIZON
         )
         outside = unchecked | (place.outside if place else False)
-        return replace(total, variance=_UNSURE * total.variance, outside=outside)
+        return replace(total, outside=outside)
 
     def combined(
-        self, shift: Array, levels: list[LevelForecast], place: Correction | None
+        self, shift: Array, levels: list[LevelForecast], place: Correction | None, unsure: float = 1
     ) -> Correction:
         """Weather is as stormy as the noise is, so it counts as leverage. A level does not."""
         fleeting = sum(level.fleeting for level in levels)
-        variance = np.asarray(sum(level.variance for level in levels) - fleeting)
+        variance = unsure * np.asarray(sum(level.variance for level in levels) - fleeting)
         if place and self.field:
             shift, variance = shift + place.shift, variance + place.leverage * self.field.nugget
         shift = shift + sum(level.mean for level in levels)

@@ -27,6 +27,8 @@ _LEADS = 3  # tried for each reading, in weighing the models
 _INDEPENDENT_FORECASTS = 4  # about as many horizons as the record holds
 # So long and smooth a process is all but a parabola within the record.
 _STEADY_TREND = Component(1e4, ONE_PLACE, 10.0, time_smoothness=2.5)
+_GROSS_SURPRISE = 3  # in standard deviations of a one-step error
+_RECENT_SHARE = 0.2  # of the readings that are kept, the latest ones
 _LEAST_SHARE = 0.02
 _UNSEEN_WEIGHT = 1e-9
 _BLOCK_ROWS = 2048
@@ -70,11 +72,12 @@ class Levels(HostOnly):
         return Levels(middles, sums[1] / sums[0].clip(1e-300), sums[0])
 
     def thinned(self, most: int) -> "Levels":
-        """The latest fifth is kept whole, and the rest is drawn at random, against aliasing."""
-        older = len(self.times) - most // 5
+        """The latest readings are all kept, and the rest are drawn at random, against aliasing."""
+        recent = int(_RECENT_SHARE * most)
+        older = len(self.times) - recent
         if len(self.times) <= most:
             return self
-        drawn = np.random.default_rng(0).choice(older, most - most // 5, replace=False)
+        drawn = np.random.default_rng(0).choice(older, most - recent, replace=False)
         return self._at(np.append(np.sort(drawn), np.arange(older, len(self.times))))
 
     def joined(self, later: "Levels") -> "Levels":
@@ -134,7 +137,7 @@ class Levels(HostOnly):
         return LevelForecast(*parts)
 
     def ahead(self, series: Array, times: Array) -> LevelForecast:
-        """A forecast whose trend levels off far from the record. What that drops is in doubt."""
+        """A forecast whose trend levels off far from the record. What it drops is variance."""
         found = self.forecast(series, times)
         near = times.clip(self.times[0] - _FULL_TREND, self.times[-1] + _FULL_TREND)
         mean, far = found.mean.copy(), near != times
@@ -143,18 +146,21 @@ class Levels(HostOnly):
 
     def forecast(self, series: Array, times: Array, known: Array | None = None) -> LevelForecast:
         """From the first ``known`` readings of each row's series, or else from all of them."""
-        means, variances = np.empty((2, len(self.models), len(times)))
+        means, variances, unconfirmed = np.empty((3, len(self.models), len(times)))
+        known = np.full(len(times), len(self.times)) if known is None else known
         for index, own, rows, explained in self._explained(series, times):
-            if known is not None:
-                explained *= np.arange(len(self.times))[:, None] < known[rows]
-            means[index, rows] = self._whitened[index][own] @ explained
-            variances[index, rows] = self.models[index].covariance.variance - np.sum(
-                explained**2, 0
-            )
+            explained *= np.arange(len(self.times))[:, None] < known[rows]
+            surprises, last = self._whitened[index][own], known[rows] - 1
+            means[index, rows] = surprises @ explained
+            prior = self.models[index].covariance.variance
+            variances[index, rows] = prior - np.sum(explained**2, axis=0)
+            # A gross jump in the last reading may be a spike as well as a new level.
+            excess = (surprises[last] ** 2 - _GROSS_SURPRISE**2).clip(0)
+            unconfirmed[index, rows] = excess * explained[last, np.arange(len(rows))] ** 2
         shares, variances = self._shares, variances.clip(0)
         brief = np.array([[model.covariance.components[0].variance] for model in self.models])
         mean = shares @ means
-        variance = shares @ (variances + (means - mean) ** 2)
+        variance = shares @ (variances + unconfirmed + (means - mean) ** 2)
         return LevelForecast(mean, variance, shares @ np.minimum(variances, brief))
 
     def loadings(self, series: Array, times: Array) -> Array:

@@ -6,7 +6,8 @@ from scipy.ndimage import median_filter
 from elmvar.data.scaling import YEAR
 from elmvar.linalg.backend import Array
 
-_MOST_PERIODS = 3
+_SLACK = 11  # days that a record may lack, and still span its years
+_MOST_PERIODS, _MOST_HARMONICS = 3, 6
 _MOST_STEPS = 2**15
 _FEWEST_CYCLES = 3  # a peak with fewer cannot be told from a wandering level
 _PADDING = 16  # of the Fourier transform, so that a period still holds far ahead
@@ -25,9 +26,11 @@ def calendar_frequencies(days: Array) -> list[Array]:
     steps = np.unique(days[~np.isnan(days)])
     span, step = np.ptp(steps), np.median(np.diff(steps))
     groups = []
-    if span + step >= 0.97 * YEAR and step < YEAR / 3:
+    if span + step >= YEAR - _SLACK and step < YEAR / 3:
         groups.append(np.array([1 / YEAR]))
-        if span + step >= 1.97 * YEAR:  # in a single year, the weather would pass for the season
+        if (
+            span + step >= 2 * YEAR - _SLACK
+        ):  # in a single year, the weather would pass for the season
             groups += [np.arange(2, 4) / YEAR, np.arange(4, 13 if step < 14 else 7) / YEAR]
     if span >= 14 and step < 3:
         groups.append(np.arange(1, 4) / 7)
@@ -36,7 +39,7 @@ def calendar_frequencies(days: Array) -> list[Array]:
         # A daily cycle that changes with the weekday, or with the season, has side bands.
         if span >= 14:
             groups.append(np.add.outer(np.arange(1, 5), np.r_[-3:0, 1:4] / 7).ravel())
-        if span >= 0.97 * YEAR:
+        if span >= YEAR - _SLACK:
             groups.append(np.add.outer(np.arange(1, 3), np.array([-1, 1]) / YEAR).ravel())
     return groups
 
@@ -52,7 +55,7 @@ def spectral_frequencies(times: Array, values: Array) -> list[Array]:
     for _ in range(_MOST_PERIODS):
         if (cycles := _clearest_peak(np.interp(grid, steps, means))) is None:
             break
-        harmonics = cycles * np.arange(1, min(6, int(0.5 / cycles + 0.01)) + 1) / step
+        harmonics = cycles * np.arange(1, min(_MOST_HARMONICS, int(0.5 / cycles + 0.01)) + 1) / step
         groups += [group for group in (harmonics[:1], harmonics[1:]) if len(group)]
         design = waves(steps, harmonics).T
         means = means - design @ np.linalg.lstsq(design, means - means.mean(), rcond=1e-3)[0]

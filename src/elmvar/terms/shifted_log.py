@@ -30,6 +30,17 @@ class ShiftedLog(HostOnly):
         """dy/dz, over its value halfway up."""
         return np.asarray(np.exp((np.clip(z, 0, self.most) - self.most / 2) / self.width))
 
+    def smearing(self, y: Array, predicted: Array, weight: Array, effective_n: float) -> float:
+        """The shift of z that frees held-out means of any bias that chance does not explain.
+
+        `mean` takes z for normal, which a pile of zeros with a few large values is not.
+        """
+        errors, shares = y - predicted, weight / weight.sum()
+        bias, chance = float(shares @ errors), float(shares @ errors**2) / effective_n
+        bias *= 1 - chance / max(bias**2, chance, 1e-300)
+        height = float(shares @ predicted.clip(self.least)) - self.least + self.width
+        return self.width * float(np.log1p(bias / height))
+
     def mean(self, z: Array, variance: Array | float) -> Array:
         """The mean of y, if z is normal with that variance."""
         raised = z + variance / (2 * self.width)
