@@ -29,7 +29,7 @@ _VALUES = (
     "noise_variance",
     "std",
 )
-_AT_ONCE = ("mean", "noise_variance")
+_AT_ONCE = ("mean",)  # the variances come together, so that they add up
 
 
 @dataclass(frozen=True, eq=False)

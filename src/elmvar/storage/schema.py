@@ -37,6 +37,7 @@ from elmvar.terms.field import Field
 from elmvar.terms.forecast import Clock, Forecast, Stations
 from elmvar.terms.frontier import Frontier, Ramps
 from elmvar.terms.kernel import Kernel
+from elmvar.terms.kernel_update import UpdatedKernel
 from elmvar.terms.levels import LevelModel, Levels
 from elmvar.terms.neighbours import Neighbours
 from elmvar.terms.shifted_log import ShiftedLog
@@ -70,6 +71,10 @@ RECORDS: dict[str, tuple[type, str]] = {
     "network": (Network, "embedding layers"),
     "embedding": (Embedding, "view waves frequencies"),
     "kernel": (Kernel, "view lengths centres smoothness nugget weight"),
+    "updated kernel": (
+        UpdatedKernel,
+        "view lengths centres smoothness nugget weight whitening shrinkage",
+    ),
     "category effects": (CategoryEffects, "column levels penalty"),
     "level sums": (LevelSums, "codes sums"),
     "neighbours": (Neighbours, "view gains points residuals softening penalty untuned"),
