@@ -338,9 +338,10 @@ def test_a_deflation_notices_rows_unlike_its_sample():
     sample = layer.hidden(with_ones(X))
     deflation = Deflation.of(sample @ sample.T, 1e-12, single=False)
     gram, both = deflation.gram(layer, with_ones(X), y[None]), np.vstack([sample, y])
-    root = deflation.root(gram).matrix
-    assert_allclose(root.T @ root, both @ both.T, rtol=1e-12, atol=1e-9)
-    assert deflation.pivot_error(gram) < 1e-14 and deflation.matrix_error(gram) < 1e-12
+    root = deflation.root(gram)
+    assert_allclose(root.matrix.T @ root.matrix, both @ both.T, rtol=1e-12, atol=1e-9)
+    assert deflation.pivot_error(gram) < 1e-14 and deflation.matrix_error(gram, root) < 1e-12
     X[0] = 1e9
     gram = deflation.gram(layer, with_ones(X), y[None])
-    assert deflation.pivot_error(gram) > 1e-3 and deflation.matrix_error(gram) > 1e-3
+    assert deflation.pivot_error(gram) > 1e-3
+    assert deflation.matrix_error(gram, deflation.root(gram)) > 1e-3

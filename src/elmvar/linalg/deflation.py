@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 from scipy.linalg import lapack, norm, solve_triangular
 
-from elmvar.linalg.backend import Array, namespace, zeros
+from elmvar.linalg.backend import Array, column_dots, namespace, zeros
 from elmvar.linalg.factors import Gram, Triangle
 from elmvar.linalg.layer import Basis
 
@@ -67,12 +67,10 @@ class Deflation:
         with np.errstate(over="ignore", invalid="ignore"):  # the caller refuses an overflow
             for rows in (slice(start, start + step) for start in range(0, n, step)):
                 hidden = layer.hidden(inputs[:, rows])
-                explained = self.removed @ hidden[self.pivots]
-                xp.subtract(hidden, explained, out=deflated[:, rows])
-                leading[:, rows] = hidden[self.pivots] - explained[self.pivots]
+                hidden -= self.removed @ hidden[self.pivots]
+                deflated[:, rows], leading[:, rows] = hidden, hidden[self.pivots]
                 moments += hidden @ targets[:, rows].T
             matrix[:size, :size] = deflated @ deflated.T
-        moments -= self.removed @ moments[self.pivots]
         matrix[self.pivots[:, None], self.pivots] = leading @ leading.T
         matrix[size:, :size], matrix[size:, size:] = moments.T, targets @ targets.T
         return Gram(matrix[None], size)
@@ -87,10 +85,13 @@ class Deflation:
         root[:, : gram.n_neurons] += root[:, self.pivots] @ self.restored.T
         return Triangle(root, gram.n_neurons)
 
-    def matrix_error(self, gram: Gram) -> float:
+    def matrix_error(self, gram: Gram, root: Triangle) -> float:
         """About how far rounding may have moved an eigenvalue of HᵀH that e governs."""
-        remainder = gram.matrix[0][np.ix_(self._rest(), self._rest())]
-        return float(_rounding(self.single, norm(remainder.ravel())))
+        rest = self._rest()
+        remainder = gram.matrix[0][np.ix_(rest, rest)]
+        columns = root.matrix[:, rest] - root.matrix[:, self.pivots] @ self.removed[rest].T
+        missed = np.abs(column_dots(columns, columns) - remainder.diagonal()).max(initial=0)
+        return float(_rounding(self.single, norm(remainder.ravel())) + missed)
 
     def pivot_error(self, gram: Gram) -> float:
         """The relative error along ℓ. It is large if the sample was unlike the other rows."""
@@ -99,14 +100,15 @@ class Deflation:
         condition = np.linalg.cond(leading / sizes / sizes[:, None]) if len(sizes) else 1.0
         return float(_precision(self.single).eps * condition**0.5 + _EPS * condition)
 
-    def residual_error(self, gram: Gram, output_weights: Array, target: int) -> float:
+    def residual_error(self, gram: Gram, root: Triangle, weights: Array, target: int) -> float:
         """About how far rounding may have moved ‖y − Hβ‖², whose terms mostly cancel."""
-        weights, diagonal = output_weights.copy(), gram.matrix[0].diagonal()
-        weights[self.pivots] += output_weights @ self.restored
-        squares = weights**2 * diagonal[: len(weights)]
-        whole = squares.sum() + diagonal[len(weights) + target]
-        mixed = np.sqrt(squares[self._rest()].sum()) * np.sqrt(whole)
-        return float(_precision(self.single).eps * mixed + _EPS * whole)
+        matrix = gram.matrix[0]
+        contrast = np.append(weights, -np.eye(len(matrix) - len(weights))[target])
+        contrast[self.pivots] += weights @ self.restored
+        squares = contrast**2 * matrix.diagonal()
+        mixed = np.sqrt(squares[self._rest()].sum()) * np.sqrt(squares.sum())
+        missed = abs(contrast @ matrix @ contrast - root.residual_sum(weights, target))
+        return float(_precision(self.single).eps * mixed + _EPS * squares.sum() + missed)
 
     def _rest(self) -> Array:
         return np.setdiff1d(np.arange(len(self.removed)), self.pivots)

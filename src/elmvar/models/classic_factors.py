@@ -120,11 +120,12 @@ def _if_accurate(
     else:
         spectrum = factor.spectrum()
     least = spectrum.energy.min() if spectrum.energy.size == layer.n_neurons else 0.0
-    if not deflation.matrix_error(gram) < accuracy.absolute(least, spectrum.energy.max(initial=0)):
+    allowed = accuracy.absolute(least, spectrum.energy.max(initial=0))
+    if not deflation.matrix_error(gram, factor) < allowed:
         return None
     for target in range(spectrum.moments.shape[-1]):
         weights = solve(layer, accuracy.usable(spectrum, alpha), alpha, target).output_weights[0]
         allowed = accuracy.relative * factor.residual_sum(weights, target)
-        if not deflation.residual_error(gram, weights, target) < allowed:
+        if not deflation.residual_error(gram, factor, weights, target) < allowed:
             return None
     return factor, spectrum
