@@ -111,15 +111,16 @@ def _require_exact_runs(survey: Survey, settings: Settings) -> None:
 
 def _learn_scaling(rows: SampledRows, ranges: Array, settings: Settings) -> Scaling:
     """Skewed inputs are warped only if that is likelier: a search for an optimum skews them too."""
-    straight, warped = (learn_scaling(rows.X, ranges, settings.text, (), w) for w in (False, True))
+    warped = learn_scaling(rows.X, ranges, settings.text, (), True)
     # A level with a single run needs an indicator too, or that run could not be told from others.
-    levels = straight.categories
+    levels = warped.categories
     if any(len(category.rare) for category in levels):
         twice = learn_scaling(np.vstack([rows.X, rows.X]), ranges, settings.text, (), False)
         by_column = {category.column: category for category in twice.categories}
         levels = tuple(c if c.open_ended else by_column[c.column] for c in levels)
     if not any(signal.width for signal in warped.signals):
-        return replace(straight, categories=levels)
+        return replace(warped, categories=levels)
+    straight = learn_scaling(rows.X, ranges, settings.text, (), False)
     logged = _logged(straight, warped, rows.X, ranges)
     options = [replace(scaling, categories=levels) for scaling in (straight, warped, logged)]
     few = rows.take(slice(_SEARCH_RUNS["quick"]))

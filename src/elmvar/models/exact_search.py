@@ -1,12 +1,13 @@
 """Candidate processes for exact runs, each fitted by likelihood, and their weights in a blend.
 
-No one kernel suits every simulator. So both forms are tried at several smoothnesses, then on
-logarithms of the target, with a nugget, and along the directions in which the function changes.
+No one kernel suits every simulator. So both forms are tried at several smoothnesses. The better is
+tried on logarithms of the target and with a nugget, and the other on the better logarithm. The
+radial one is also turned along the directions in which the function changes.
 The list and its constants were chosen on the functions of benchmarks/simulators.py.
 """
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 import numpy as np
 from scipy.optimize import nnls
@@ -54,13 +55,17 @@ class _Form:
         found = posterior.ladder(posterior.cold_starts(), SMOOTHNESS, 2, MAX_STEPS)
         return [self._candidate(estimate, posterior, warp) for estimate in found]
 
-    def like(self, other: Candidate, warp: Warp, nugget: float | None = JITTER) -> Candidate:
-        """With the smoothness of ``other``, whose parameters are one of the starts."""
+    def climb(
+        self, smoothness: float, warp: Warp, *starts: Array, nugget: float | None = JITTER
+    ) -> Candidate:
+        """From the likeliest of the prior's centre and ``starts``."""
         posterior = Posterior(self.correlations, warp.apply(self.y), nugget, tolerance=_TOLERANCE)
-        warm = posterior.pack(other.logs, _FIRST_NUGGET, 1.0)
-        smoothness = other.interpolant.kernel.smoothness
-        estimate = posterior.climb([warm, posterior.centre], smoothness)
+        warm = [posterior.pack(logs, _FIRST_NUGGET, 1.0) for logs in starts]
+        estimate = posterior.climb([*warm, posterior.centre], smoothness)
         return self._candidate(estimate, posterior, warp)
+
+    def like(self, other: Candidate, warp: Warp, nugget: float | None = JITTER) -> Candidate:
+        return self.climb(other.interpolant.kernel.smoothness, warp, other.logs, nugget=nugget)
 
     def _candidate(self, estimate: Estimate, posterior: Posterior, warp: Warp) -> Candidate:
         form, kriging, z = self.correlations, estimate.kriging, warp.apply(self.y)
@@ -94,9 +99,13 @@ def search(
         forms.append(_Form(AnovaCorrelations(runs, owners), owners, _NO_ROTATION, y))
     ladders = [form.ladder(plain) for form in forms]
     found = [candidate for ladder in ladders for candidate in ladder]
-    for form, (best, *_) in zip(forms, ladders, strict=True):
-        found += [form.like(best, warp) for warp in warps]
-        found.append(form.like(best, plain, nugget=None))
+    firsts = [(form, ladder[0]) for form, ladder in zip(forms, ladders, strict=True)]
+    (form, best), *others = sorted(firsts, key=lambda pair: _error(pair[1], y))
+    warped = [form.like(best, warp) for warp in warps]
+    found += [*warped, form.like(best, plain, nugget=None)]
+    if warped:
+        warp = min(warped, key=lambda candidate: _error(candidate, y)).interpolant.warp
+        found += [other.like(its_best, warp) for other, its_best in others]
     if 1 < n_numbers <= len(y) / _RUNS_PER_TURNED_INPUT:
         found.append(_turned(ladders[0][0], runs, n_numbers, y))
     return found
@@ -123,8 +132,14 @@ def _turned(best: Candidate, runs: Array, n_numbers: int, y: Array) -> Candidate
         slopes = _slopes(best.interpolant, runs, y)[:n_numbers]
         rotation = np.linalg.eigh(slopes @ slopes.T)[1].T
         form = _Form(RadialCorrelations(rotated(runs, rotation), owners), owners, rotation, y)
-        best = form.like(replace(best, logs=form.correlations.centre), best.interpolant.warp)
+        before, best = best, form.climb(best.interpolant.kernel.smoothness, best.interpolant.warp)
+        if _error(best, y) > _error(before, y):
+            break
     return best
+
+
+def _error(candidate: Candidate, y: Array) -> float:
+    return float(np.sum((y - candidate.held_out) ** 2) * (1 + candidate.overfit))
 
 
 def _slopes(interpolant: Interpolant, runs: Array, y: Array) -> Array:
