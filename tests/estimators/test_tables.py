@@ -225,7 +225,7 @@ def test_one_instant_gives_one_prediction():
 
 def test_a_code_for_gaps_is_pointed_out():
     with pytest.warns(UserWarning, match="-9999 in 'x0', 'x1', 'x2', 'y' .* --missing=-9999"):
-        ELMRegressor(2, 8, robust=True).fit(spoilt(X, -9999), spoilt(Y, -9999))
+        ELMRegressor(2, 8).fit(spoilt(X, -9999), spoilt(Y, -9999))
 
 
 @pytest.mark.parametrize(
@@ -250,3 +250,9 @@ def test_zones_made_by_dateutil(zone):
     for given in (frame, frame.assign(t=times.dt.tz_convert("Asia/Tokyo")), frame.astype(object)):
         coded = layout.inputs(as_table(given))
         assert_allclose([24 * (coded[:, 0] % 1), coded[:, 1]], [[0, 1, 2]] * 2, atol=1e-6)
+
+
+def test_a_target_in_another_order_is_pointed_out():
+    X = pd.DataFrame({"a": np.random.default_rng(0).random(30)})
+    with pytest.warns(UserWarning, match="same index in different orders"):
+        ELMRegressor(effort="quick").fit(X, X["a"].sort_values())

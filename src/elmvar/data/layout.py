@@ -93,6 +93,12 @@ class Layout:
                     "clock is what matters.",
                     stacklevel=5,
                 )
+        if _reordered(getattr(batch.X, "index", None), getattr(batch.y, "index", None)):
+            warnings.warn(
+                "X and y have the same index in different orders, and rows are paired by position. "
+                "If the index should pair them, give y.loc[X.index].",
+                stacklevel=5,
+            )
         return layout
 
     def inputs(self, table: Any, first_row: int = 0) -> Array:
@@ -127,6 +133,12 @@ class Layout:
         y_std = None if batch.y_std is None else _read_errors(batch.y_std, y.shape, first_row)
         sides = None if batch.censored is None else _read_sides(batch.censored, y.shape, first_row)
         return Chunk(X, y, weight, groups, y_std, sides)
+
+
+def _reordered(index: Any, other: Any) -> bool:
+    """Whether two pandas indexes hold the same labels in different orders."""
+    comparable = hasattr(index, "equals") and hasattr(other, "equals") and len(index) == len(other)
+    return bool(comparable and not index.equals(other) and other.isin(index).all())
 
 
 def _read_targets(y: Any, duration_unit: DurationUnit = "h") -> tuple[Array, tuple[str, ...]]:

@@ -9,8 +9,8 @@ import numpy as np
 from elmvar.linalg.backend import Array, cast, empty, namespace, tiles
 from elmvar.linalg.layer import Basis
 
-_CLIP = 3.0  # standard deviations, at which an input saturates
-_WAVE_SIZE = 0.2  # of a wave, beside its input: detail must earn its weight
+_CLIP = 12.0  # standard deviations, at which an input saturates. Less lost real tails
+_WAVE_SIZE = 0.15  # of a wave, beside its input: detail must earn its weight
 
 
 @dataclass(frozen=True)

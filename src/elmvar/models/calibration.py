@@ -112,9 +112,9 @@ def calibrate(
 def _without_false_noise(ensemble: BlendedEnsemble, found: HeldOut) -> BlendedEnsemble:
     """A simulator's scatter about the fit is lack of fit, which a confidence band must hold too."""
     rows, scaling, units = found.rows, ensemble.scaling, ensemble.preprocessor
-    view, claimed = scaling.view(ranked=False), ensemble.inflation * rows.mean(found.noise)
+    view, claimed = scaling.view(ranked=False), ensemble.inflation * found.noise
     inputs, y = scaling.apply(rows.X).inputs[view], units.standardise(rows.y)
-    share = true_noise_share(inputs, scaling.owners()[view], y, float(claimed) / units.scale**2)
+    share = true_noise_share(inputs, scaling.owners()[view], y, claimed / units.scale**2)
     if share == 1:
         return ensemble
     outcome = replace(ensemble.outcome, confidence_shape=ensemble.outcome.prediction_shape)

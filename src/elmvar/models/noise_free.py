@@ -16,7 +16,7 @@ _LOG_RATIO = 3.0  # of likelihoods, which chance passes in under 1% of such test
 _TOLERANCE = _LOG_RATIO / 10  # of the search for the nugget
 
 
-def true_noise_share(inputs: Array, owners: Array, y: Array, noise: Array | float) -> float:
+def true_noise_share(inputs: Array, owners: Array, y: Array, noise: Array) -> float:
     """The share of the rows' ``noise`` variances that is noise: 1, unless that is clearly wrong.
 
     A Gaussian process learns its nugget on the rows of ``inputs`` (features, n) that are nearest

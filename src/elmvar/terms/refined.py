@@ -28,7 +28,7 @@ _FREQUENCIES = {3.0: 300, 8.0: 800, 20.0: 2000}
 _LEAST_GAIN = 0.05  # an input that seemed idle may still show its worth
 _STEADY_POWER = 0.25  # of a sum of squares, whose mean a few rows then cannot dominate
 _SPARE_SHARE, _SPARE_ROWS = 0.04, 200
-_ROWS_PER_STEP, _STEPS = 10, (100, 1000)
+_LEAST_STEPS, _ROWS_PER_STEP, _STEPS_PER_ROOT = 100, 10, 6.5  # more gained under 1% on those sets
 
 
 def tune(
@@ -68,7 +68,7 @@ def refine(
     embedding = Embedding(view, np.tile(ranks, len(frequencies)), frequencies.repeat(len(ranks)))
     gains = relevance[owners[np.r_[view, embedding.waves, embedding.waves]]] + _LEAST_GAIN
 
-    steps = budget.training * np.clip(n / _ROWS_PER_STEP, *_STEPS)
+    steps = budget.training * max(min(n / _ROWS_PER_STEP, _STEPS_PER_ROOT * n**0.5), _LEAST_STEPS)
     schedule = Schedule.of(n, budget.width, steps)
     splits = data.splitter.splits(data.rows) * budget.networks
     spare = _spare_rows(data)

@@ -25,9 +25,9 @@ from elmvar.validation.splitter import Splitter
 # The sizes and weights here were chosen on the benchmark sets.
 _MIN_ROWS = 150
 _WIDTH, _ROWS_PER_STEP, _STEPS = 32, 25, (80, 400)
-_MOST_FEATURES, _FEATURE_GAIN = 64, 0.3  # the model's own centre and width say more than one input
+_MOST_FEATURES, _FEATURE_GAIN = 64, 0.5  # the model's own centre and width say more than one input
 _SMOOTHING = 0.1  # of the pinball loss's corner, in normal scores
-_PILE_WEIGHT = 0.3  # of a pile's log loss, beside the pinball losses
+_PILE_WEIGHT = 3.0  # of a pile's log loss, beside the pinball losses
 _CONVINCING, _NEGLIGIBLE = 2.0, 1.0  # gains, in standard errors
 _SHARES = np.linspace(1, 0, 5)
 _MAX_SCORE = 5
