@@ -39,7 +39,8 @@ def suspicious_values(
     """Warnings about sampled rows: coded inputs (n, d), and any target (n,) in its own units."""
     numeric = [index for index, kind in enumerate(kinds) if kind == "number"]
     columns = {labels[index]: X[:, index] for index in numeric}
-    coded = [*zip(labels, kinds, X.T, strict=True), *([] if y is None else [(target, "number", y)])]
+    coded = [(labels[index], kind, X[:, index]) for index, kind in enumerate(kinds)]
+    coded += [] if y is None else [(target, "number", y)]
     cautions = [
         f"The value {code} in {names} lies apart from the others, like a code for a missing value. "
         f"If it is one, replace it with NaN, or give the command --missing={code}; rows without a "
