@@ -59,6 +59,18 @@ def test_a_campaign_finds_the_optimum(goal, sign, batch):
     assert branin(X).min() < 0.397887 + 0.01
 
 
+@pytest.mark.filterwarnings("ignore:Too few|On held-out")
+def test_once_a_well_is_found_the_search_goes_on():
+    def two_wells(X):
+        return np.minimum((X[:, 0] - 0.2) ** 2, 200 * (X[:, 0] - 0.7) ** 2 - 0.1)
+
+    X = np.array([[0.0], [0.15], [0.3], [0.45], [0.6], [0.8], [1.0]])
+    while len(X) < 23:
+        model = exact(X, two_wells(X))
+        X = np.vstack([X, propose(model, [(0, 1)], 2, goal="minimize", random_state=len(X))])
+    assert two_wells(X).min() < -0.05 and pdist(X).min() > 0.9e-6
+
+
 def test_a_noisy_optimum_is_sought_where_the_function_is_and_not_where_the_luck_was():
     X = design(120)
     y = -np.sum((X - 0.3) ** 2, axis=1) + 0.03 * np.random.default_rng(0).normal(size=120)

@@ -76,6 +76,14 @@ def test_it_beats_one_process_and_its_band_is_honest(function, d):
     assert np.mean(held) > 0.8
 
 
+def test_runs_that_crowd_round_an_optimum_do_not_narrow_the_band_elsewhere():
+    new, held = design(300, 2, 99), []
+    for seed in range(6):
+        X = np.vstack([design(20, 2, seed), design(1, 2, seed) + 1e-3 * design(30, 2)])
+        held.append(coverage(fit(X, franke(X)), new, franke(new)))
+    assert np.mean(held) > 0.8
+
+
 def radial_solution(X, y, nugget=JITTER):
     kernel = Covariance(np.zeros((0, 0)), np.full(2, 0.4), 2.5, np.arange(2), np.zeros(0))
     return Interpolant(kernel, Warp.of(y, 0.0), nugget).solve(X.T, y, whole(X.T))
@@ -159,6 +167,10 @@ def test_far_from_the_runs_it_is_unsure_and_not_absurd(model):
     found = model.predict_distribution([[3.0, -2.0], [1e9, 1e9]])
     assert found.extrapolating.all() and (found.std > 0.3).all()
     assert np.abs(found.mean).max() < 10
+    X = design(30, 2)
+    y = np.exp(3 * np.sin(5 * X[:, 0]) * np.cos(3 * X[:, 1]))
+    found = fit(X, y, target_transform="log").predict_distribution([[3, 0.5], [9999, -9999]])
+    assert y.max() < found.interval(0.9)[1].min() <= found.interval(0.9)[1].max() < 20 * y.max()
 
 
 def test_many_runs_are_fitted_in_patches_that_join_smoothly(monkeypatch):

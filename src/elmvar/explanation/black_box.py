@@ -22,6 +22,14 @@ def fitted(model: Any) -> Any:
     return model
 
 
+def coded(model: Any, table: Any, name: str) -> Array:
+    """The rows of the argument called ``name``, which an error mentions."""
+    try:
+        return np.concatenate(list(model._coded(table)), dtype=float)
+    except ValueError as error:
+        raise ValueError(f"In {name}: {error}") from None
+
+
 def means_at(model: Any, pieces: Iterable[Array]) -> Array:
     """The predicted means at pieces of coded rows, one piece after another: (n, targets)."""
     blocks = model._map_coded(iter(pieces), lambda ensemble, rows: ensemble.mean(rows))

@@ -9,7 +9,7 @@ import numpy as np
 
 from elmvar.checks import check_count
 from elmvar.explanation.background import keeps_rows, shuffled, training_rows
-from elmvar.explanation.black_box import fitted, like_y, means_at, output_names, slices
+from elmvar.explanation.black_box import coded, fitted, like_y, means_at, output_names, slices
 from elmvar.explanation.coalitions import Coalitions, predictions_per_pair
 from elmvar.linalg.backend import Array
 from elmvar.linalg.memory import require_memory
@@ -129,10 +129,7 @@ def _background(model: Any, given: Any) -> Array:
                 stacklevel=3,
             )
         return training_rows(model)
-    try:
-        return np.concatenate(list(model._coded(given)), dtype=float)
-    except ValueError as error:
-        raise ValueError(f"In background: {error}") from None
+    return coded(model, given, "background")
 
 
 def _shapley_values(

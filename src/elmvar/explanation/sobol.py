@@ -68,8 +68,8 @@ def sensitivity(
 ) -> Sensitivity:
     """Sobol's first-order and total indices, with the inputs drawn independently from a space.
 
-    The indices are those of the model's mean. Their intervals allow for the model's doubt about
-    the true function, by repeating the analysis on draws of it, and for the integration's error.
+    The indices are those of the model's mean. Their intervals allow for the model's uncertainty,
+    by repeating the analysis on draws of the true function, and for the integration's error.
 
     Parameters
     ----------
@@ -141,9 +141,10 @@ def sobol_indices(model: Any, space: Space, random_state: Any, level: float) -> 
     drawn = _indices(draws.reshape(n_inputs + 2, len(first), -1, _DRAWS))
     # Draws are rougher than the mean, which lifts all their total indices. Their distance from the
     # mean's index is therefore allowed on both sides of it.
-    doubt = np.quantile(np.abs(drawn - _indices(means[0][:, few])[..., None]), level, axis=-1)
+    distances = np.abs(drawn - _indices(means[0][:, few])[..., None])
+    model_error = np.quantile(distances, level, axis=-1)
 
-    reach = np.hypot(doubt, integration)
+    reach = np.hypot(model_error, integration)
     index, lower, upper = (
         like_y(model, np.clip(estimate + side * reach, 0, 1)) for side in (0, -1, 1)
     )

@@ -16,6 +16,8 @@ from elmvar.uncertainty.distribution import Outcome
 from elmvar.uncertainty.domain import ApplicabilityDomain
 from elmvar.uncertainty.moments import Loadings, Moments
 
+_LEAST_EXPONENT = -40.0  # smaller numbers breed denormals, which are slow
+_CROWDED = 0.1  # of the squared gap that a tenth of the runs exceed
 _PRIOR_RUNS = 2.0  # the average surprise counts as much as so many runs close by
 
 
@@ -29,6 +31,15 @@ class Runs:
     reaches: Array  # (n,) the squared distance within which its surprise counts
     surprises: Array  # (n,) the size of its standardised leave-one-out error
 
+    @property
+    def weights(self) -> Array:
+        """Runs that crowd round an optimum are easy to predict, and say little of the rest."""
+        return np.minimum(self.gaps / (_CROWDED * np.quantile(self.gaps, 0.9)), 1)
+
+    @cached_property
+    def _usual_surprise(self) -> float:
+        return float(np.average(self.surprises, weights=self.weights))
+
     def neighbours(self, inputs: Array, squared: Array) -> Neighbours:
         """For rows (features, m), and their ``squared`` distances from the runs (n, m)."""
         nearest = squared.argmin(axis=0)
@@ -40,8 +51,8 @@ class Runs:
     def local_scale(self, squared: Array) -> Array:
         """The mean surprise nearby, which widens the band at a kink. Overwrites ``squared``."""
         squared *= (-2 / self.reaches)[:, None]
-        closeness = np.exp(squared.clip(-40, None, out=squared), out=squared)
-        total = self.surprises @ closeness + _PRIOR_RUNS * self.surprises.mean()
+        closeness = np.exp(squared.clip(_LEAST_EXPONENT, None, out=squared), out=squared)
+        total = self.surprises @ closeness + _PRIOR_RUNS * self._usual_surprise
         return np.asarray(total / (closeness.sum(axis=0) + _PRIOR_RUNS))
 
 

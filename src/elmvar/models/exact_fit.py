@@ -36,6 +36,7 @@ _CLUSTERS, _CLUSTERED = 4, 0.3  # this share of those runs lies in so many tight
 _MEMBER_FLOATS = 3 * FACTOR_FLOATS  # in all the members' factors
 _LOG_WIDTH = 1e-4  # of an input's least value: asinh(x / width) is then a logarithm
 _REACH_RUNS = 16  # a run's surprise counts as far as this many of its neighbours
+_HANDFUL = 10  # runs, whose range says little of the target's
 _LEAST_SURPRISE = 1e-3  # errors smaller than this, in standard deviations, are luck
 
 
@@ -74,10 +75,13 @@ def fit_exact(survey: Survey, settings: Settings, target: int, layout: Layout) -
     runs, local_scale = _locate(inputs, y, np.abs(y - centre) / std)
     std *= local_scale
     scores = np.maximum(np.abs(y - centre) / std, _LEAST_SURPRISE)
-    size = float(np.sqrt(np.mean(scores**2)))
+    size, effective_n = np.average(scores**2, weights=runs.weights) ** 0.5, runs.weights.sum()
     # Errors are mirrored, so that the band is centred on a mean which passes through the runs.
-    shape = observed_shape(np.append(scores, -scores) / size, np.ones(2 * len(y)), len(y))
-    lower, upper = settings.bounds
+    shape = observed_shape(np.append(scores, -scores) / size, np.tile(runs.weights, 2), effective_n)
+    outcome = Outcome(shape, shape, len(y), preprocessor.log)
+    outcome = replace(outcome, lower=settings.bounds[0], upper=settings.bounds[1])
+    if len(y) >= _HANDFUL and np.ptp(y):
+        outcome = replace(outcome, extent=(float(rows.y.min()), float(rows.y.max())))
     order = np.argsort(-weights, kind="stable")[: np.count_nonzero(weights)]
     ensemble = ExactEnsemble(
         preprocessor,
@@ -86,9 +90,9 @@ def fit_exact(survey: Survey, settings: Settings, target: int, layout: Layout) -
         tuple(members[index] for index in order),
         weights[order],
         lengths,
-        inflation=(optimism * size) ** 2,
+        inflation=float(optimism * size) ** 2,
         domain=ApplicabilityDomain.of(features.inputs, scaling, _effects(inputs, owners, lengths)),
-        outcome=Outcome(shape, shape, len(y), preprocessor.log, lower=lower, upper=upper),
+        outcome=outcome,
         coded=np.column_stack([rows.X, rows.y]),
     )
     families = [_described(members[index]) | {"weight": float(weights[index])} for index in order]

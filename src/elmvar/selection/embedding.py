@@ -11,11 +11,11 @@ from elmvar.linalg.backend import Array
 from elmvar.linalg.design import Cover
 from elmvar.linalg.hashing import mix, random_signs, row_hashes
 
-_PROBE_ROWS = 256
+_PROBE_ROWS, _POOL_ROWS = 256, 4096  # the probes are spread over the pool
 _CLEAR_EFFECT = 0.4  # an input with this share of the largest effect counts in full
 _LEAST_RELEVANCE = 0.15  # an input that seems idle may only have been sampled too thinly
 _MAX_DIMENSIONS = 64
-_LABEL_DIMENSIONS = 16
+_LABEL_DIMENSIONS, _HASH_BITS = 16, 64
 
 
 @dataclass(frozen=True)
@@ -38,7 +38,7 @@ class Embedding:
     @staticmethod
     def weighted(model: Estimator, region: Array) -> "Embedding":
         """By how far the predictions move when an input takes another row's value."""
-        plain, pool = Embedding.plain(model, region), region[: 16 * _PROBE_ROWS]
+        plain, pool = Embedding.plain(model, region), region[:_POOL_ROWS]
         probes = pool[Cover.of(plain.points(pool), _PROBE_ROWS).members()]
         moves = np.sqrt(total_effects(model, probes, _PROBE_ROWS)).T
         largest = moves.max(axis=1, keepdims=True)
@@ -50,7 +50,8 @@ class Embedding:
         parts = []
         for index, (column, weight) in enumerate(zip(rows.T, self.weights, strict=True)):
             if self.kinds[index] == TEXT:  # any two labels are about half a column's width apart
-                signs = random_signs(row_hashes(column[:, None]), 64)[:, :_LABEL_DIMENSIONS]
+                signs = random_signs(row_hashes(column[:, None]), _HASH_BITS)
+                signs = signs[:, :_LABEL_DIMENSIONS]
                 parts.append(weight * signs / (2 * np.sqrt(2 * _LABEL_DIMENSIONS)))
                 continue
             scaled = (column - self.low[index]) / (self.high[index] - self.low[index] or 1)

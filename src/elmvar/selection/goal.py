@@ -8,7 +8,7 @@ import numpy as np
 from sklearn.utils.validation import check_is_fitted
 
 from elmvar.checks import check_choice, check_number
-from elmvar.estimators.base import Estimator, join_moments
+from elmvar.estimators.base import Estimator
 from elmvar.linalg.backend import Array
 from elmvar.models.exact import ExactEnsemble
 from elmvar.uncertainty.moments import Moments
@@ -77,8 +77,7 @@ class Goal:
 
     def belief(self, rows: Array) -> Belief:
         """At coded rows."""
-        blocks = self.model._map_coded(iter([rows]), lambda ensemble, X: ensemble.moments(X))
-        return self.believing(join_moments([block[self.targets[0]] for block in blocks]))
+        return self.believing(self.model._moments(iter([rows]), "moments")[self.targets[0]])
 
     def believing(self, moments: Moments) -> Belief:
         outcome = self.model._ensembles[self.targets[0]].outcome

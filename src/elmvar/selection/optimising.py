@@ -18,6 +18,7 @@ from elmvar.selection.goal import Goal
 
 _MARGIN = 0.05  # a run so far outside the region, as a share of its width, still counts as in it
 _FAR_Z = -1e3  # further down, 1 + zΦ(z)/φ(z) is lost in rounding error, and 1/z² stands for it
+_TAPER_CELLS = 5  # the fewest that give a cover its taper
 _PLAUSIBLE = 2.0  # standard deviations
 
 
@@ -72,7 +73,7 @@ class Batch:
         """``region`` holds coded rows that span the region, in random order."""
         self._goal, self._joint = goal, n + len(running) > 1
         self._embedding = Embedding.plain(goal.model, region)
-        self._taper = Cover.of(self._embedding.points(region[:CELLS]), 5).taper_length()
+        self._taper = Cover.of(self._embedding.points(region[:CELLS]), _TAPER_CELLS).taper_length()
         self.known, self._best = self._incumbent(region)
         self.planned = self.options(running) if len(running) else _NO_OPTIONS
 

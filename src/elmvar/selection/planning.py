@@ -11,6 +11,7 @@ from elmvar.checks import check_count, seed_from
 from elmvar.data.space import Levels, Space
 from elmvar.estimators.across_rows import known_length
 from elmvar.estimators.base import Estimator
+from elmvar.explanation.black_box import coded
 from elmvar.linalg.backend import Array
 from elmvar.linalg.workers import one_blas_thread
 from elmvar.selection.exploring import explore
@@ -60,6 +61,11 @@ def suggest(
     ndarray of shape (n,)
         Positions in ``candidates``, the most useful first.
 
+    References
+    ----------
+    D. Cohn, Z. Ghahramani and M. Jordan, "Active learning with statistical models", Journal of
+    Artificial Intelligence Research 4, 1996.
+
     Examples
     --------
     >>> from elmvar import ELMRegressor
@@ -74,7 +80,7 @@ def suggest(
 def suggested_rows(goal: Goal, candidates: Any, n: int, pending: Any) -> Array:
     """The work of `suggest`."""
     model, n = goal.model, check_count("n", n)
-    rows, running = _coded(model, candidates, "candidates"), _running(model, pending, n)
+    rows, running = coded(model, candidates, "candidates"), _running(model, pending, n)
     positions = _complete(model, rows, _available(rows, running, goal.exact_runs()[0], n), n)
     choose = optimise if goal.seeks_optimum else explore
     with one_blas_thread():
@@ -119,6 +125,11 @@ def propose(
     ndarray or frame of shape (n, d)
         The most useful first. It is a frame if the model was fitted on one: of pandas if that is
         installed, and otherwise of polars.
+
+    References
+    ----------
+    D. Jones, M. Schonlau and W. Welch, "Efficient global optimization of expensive black-box
+    functions", Journal of Global Optimization 13, 1998.
 
     Examples
     --------
@@ -170,7 +181,7 @@ def _running(model: Estimator, pending: Any, n: int) -> Array:
             "candidates, as in candidates[picks]."
         )
     else:
-        running = _coded(model, pending, "pending")
+        running = coded(model, pending, "pending")
     check_runs(n + len(running))
     return running
 
@@ -188,13 +199,6 @@ def _are_positions(pending: Any) -> bool:
     """As `suggest` returns them. The usual advice, to reshape, would make inputs of them."""
     flat = isinstance(pending, list | tuple) or getattr(pending, "ndim", 0) == 1
     return flat and all(isinstance(item, int | np.integer) for item in pending)
-
-
-def _coded(model: Estimator, table: Any, name: str) -> Array:
-    try:
-        return np.concatenate(list(model._coded(table)), dtype=float)
-    except ValueError as error:
-        raise ValueError(f"In {name}: {error}") from None
 
 
 def _available(rows: Array, running: Array, exact: Array, n: int) -> Array:

@@ -1,6 +1,7 @@
 """Search a space for the runs with the most expected improvement. Points lie in the unit cube."""
 
 import numpy as np
+from scipy.spatial import KDTree
 
 from elmvar.data.space import Levels, Range, Space
 from elmvar.linalg.backend import Array
@@ -15,6 +16,8 @@ _NEAR_STEPS = (0.003, 0.3)  # their distances from those runs, as shares of each
 _POLISHED_PICKS = 16  # later picks of a batch gain little from more than the sample
 _STARTS = 4
 _APART = 0.15  # between starts, in some input, so that they climb different peaks
+_CLOSE = 0.01  # in every input
+_DECIMALS = 6  # a model of exact runs takes nearer points for one
 _STEPS = 3  # they reach over nine tenths of the improvement that six do
 _FIRST_REACH, _LEAST_REACH = 0.1, 1e-3  # the variance is not accurate enough for less
 _NUDGE = 0.05  # of the reach, for the finite differences
@@ -37,6 +40,10 @@ def search(
             peaks = batch.options(space.coded(climbed))
             unit, pool = np.vstack([unit, climbed]), pool + peaks
             scores = np.append(scores, batch.scores(peaks))
+        if len(used) % 2 and _is_crowded(
+            unit[np.argmax(scores)], runs := _unit(space, used), space
+        ):
+            scores = _room(unit, runs, space)
         best = np.arange(len(unit)) == np.argmax(scores)
         picks.append(unit[best])
         batch.add(pool.take(best))
@@ -50,6 +57,26 @@ def fresh(rows: Array, used: Array) -> Array:
     """Positions of the distinct ``rows`` that are not ``used``, shuffled by what they hold."""
     hashes, positions = np.unique(row_hashes(rows), return_index=True)
     return np.asarray(positions[~np.isin(hashes, row_hashes(used))])
+
+
+def _is_crowded(point: Array, runs: Array, space: Space) -> bool:
+    """Whether runs have gathered so closely at ``point`` that the optimum there has been found.
+
+    Expected improvement would polish it for ever, so every other run looks for what it has missed.
+    """
+    n_ranges = np.sum(_is_range(space))
+    by_chance = len(runs) * (2 * _CLOSE) ** n_ranges
+    n_close = np.sum(np.abs(runs - point).max(axis=1) < _CLOSE)
+    return bool(n_close > n_ranges + 1 + 2 * by_chance)
+
+
+def _room(points: Array, runs: Array, space: Space) -> Array:
+    """How far each point is from the runs, and from the border, which would otherwise win."""
+    ranges = points[:, _is_range(space)]
+    from_border = np.minimum(ranges, 1 - ranges).min(axis=1, initial=np.inf)
+    return np.asarray(
+        np.minimum(KDTree(runs).query(points)[0], 2 * points.shape[1] ** 0.5 * from_border)
+    )
 
 
 def _unit(space: Space, rows: Array) -> Array:
@@ -72,7 +99,7 @@ def _around(centres: Array, space: Space, rng: np.random.Generator) -> Array:
     """Points at many distances from ``centres``. About one level changes in each."""
     points = np.repeat(centres, _NEAR_POINTS // _BEST_RUNS, axis=0)
     steps = np.geomspace(*_NEAR_STEPS, len(points))[rng.permutation(len(points)), None]
-    moved = np.clip(points + steps * rng.normal(size=points.shape), 0, 1)
+    moved = np.clip(points + steps * rng.normal(size=points.shape), 0, 1).round(_DECIMALS)
     is_range = _is_range(space)
     changes = rng.random(points.shape) < 1 / (1 + np.sum(~is_range))
     return np.where(is_range, moved, np.where(changes, rng.random(points.shape), points))
@@ -108,4 +135,4 @@ def _climb(batch: Batch, space: Space, starts: Array) -> Array:
         best[better], best_scores[better] = points[better], scores[0, better]
         moves = np.where(better[:, None], np.clip(points + newton, 0, 1) - points, moves / 3)
         reach = np.maximum(2 * np.abs(moves).max(axis=1, keepdims=True), _LEAST_REACH)
-    return np.vstack([best, best + moves])
+    return np.vstack([best, best + moves]).round(_DECIMALS)
