@@ -83,6 +83,7 @@ def test_saved_forms_give_the_clean_rows(understand, name):
         (CLEAN.replace("South", '"South'), "line 3: a quote mark"),
         (CLEAN.replace(",20", ',"20'), "line 3: a quote mark"),
         (gzip.compress(CLEAN.encode())[:-12], "damaged or cut short"),
+        (zipped(CLEAN).replace(b"\x14\0\0\0\0\0", b"\x14\0\0\0\x09\0"), "another program"),
         (zipped(CLEAN, CLEAN), "Unpack it first"),
         (b"PAR1\x15\x04 and then nothing", "damaged or incomplete Parquet"),
         (bytes(range(256)) * 4, "is not a table"),

@@ -104,11 +104,11 @@ class MapJob:
     def _surface(self, name: str, bands: Array) -> Surface:
         if self._classes:
             code, probability, _, extrapolating, *_ = bands
-            doubt = "the chance of another class"
-            return Surface(name, code, 1 - probability, doubt, extrapolating, self._classes)
+            uncertainty = "the chance of another class"
+            return Surface(name, code, 1 - probability, uncertainty, extrapolating, self._classes)
         prediction, lower, upper, _, _, extrapolating, *_ = bands
-        doubt = f"half the {self._request.describe()}"
-        return Surface(name, prediction, (upper - lower) / 2, doubt, extrapolating)
+        uncertainty = f"half the {self._request.describe()}"
+        return Surface(name, prediction, (upper - lower) / 2, uncertainty, extrapolating)
 
 
 def _shown(value: Any) -> str:

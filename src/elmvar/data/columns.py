@@ -25,6 +25,8 @@ _FEW_LABELS = 12  # so few may well be classes, however they are spelt
 
 def column_names(table: Any) -> tuple[str, ...] | None:
     """A frame's column names, if they are all text."""
+    if isinstance(table, np.ndarray):
+        return None
     frame = nw.from_native(table, eager_only=True, pass_through=True)
     if isinstance(frame, nw.DataFrame) and all(isinstance(name, str) for name in frame.columns):
         return tuple(frame.columns)
@@ -33,6 +35,8 @@ def column_names(table: Any) -> tuple[str, ...] | None:
 
 def as_table(X: Any) -> Any:
     """``X`` as a frame or an array of two dimensions, with no copy of a numeric array."""
+    if type(X) is np.ndarray and X.ndim == 2 and X.size and X.dtype.kind in "biuf":
+        return X  # the checks below take longer than predicting a row
     frame = nw.from_native(X, eager_only=True, pass_through=True)
     if isinstance(frame, nw.DataFrame):
         if not all(frame.shape):
@@ -82,9 +86,8 @@ def disguised_as_text(table: Any, index: int) -> str | None:
     from elmvar.data import dates, numbers
 
     cells = pl.Series([text.encode(errors="replace").decode() for text in texts])
-    if dates.read_both_ways(cells).select(pl.coalesce(dates.ORDERS)).count().item() > MOST * len(
-        cells
-    ):
+    times = dates.read_both_ways(cells).select(pl.coalesce(dates.ORDERS)).to_series()
+    if times.count() > MOST * len(cells):
         return "dates"
     values = numbers.read_both_ways(cells).select(pl.coalesce("point", "comma")).to_series()
     # Whole numbers are often codes.

@@ -10,7 +10,6 @@ from elmvar.linalg.hashing import row_hashes
 _DISTINCT_SHARE = 0.9  # an ID may recur now and then, as when a sample is measured twice
 _FEWEST_SITES = 20  # fewer distinct rows are a few categories, and no table that was copied
 _AGREEMENT = 0.98  # of the rows that repeat another's inputs, so many must repeat its target too
-_FEWEST_ORIGINALS = 12  # fewer kinds of row are categories that settle the target, not copies
 _BY_CHANCE = 0.7  # where two rows' targets agree more often than this, agreement shows nothing
 
 
@@ -29,9 +28,8 @@ def id_columns(X: Array, y: Array, text: Sequence[int]) -> list[int]:
     whole = [i for i in distinct if i in text or (np.round(X[:, i]) == X[:, i]).all()]
     # Where copies are few, measurements nearly all differ as well. So whole numbers go first.
     for columns in (whole, distinct):
-        if len(labels) < len(columns) < X.shape[1] and _are_copies(
-            np.delete(X, columns, axis=1), y
-        ):
+        has_numbers = len(labels) < len(columns) < X.shape[1]
+        if has_numbers and _are_copies(np.delete(X, columns, axis=1), y):
             return columns
     return labels
 

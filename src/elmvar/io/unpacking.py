@@ -13,6 +13,8 @@ from elmvar.io import limits
 from elmvar.io.names import listing
 
 BLOCK_BYTES = 1024**2
+# zipfile raises the last for a password, and for a method of compression that it lacks.
+DAMAGE = (EOFError, zlib.error, gzip.BadGzipFile, lzma.LZMAError, zipfile.BadZipFile, RuntimeError)
 
 
 def first_bytes(path: Path, size: int = 10) -> bytes:
@@ -33,8 +35,9 @@ def unpack(path: Path, name: str, destination: Path) -> Path:
                         f"{name} unpacks to more than {limits.MAX_UNPACK_RATIO} times its size. "
                         "If you trust it, unpack it yourself first."
                     )
-    except (EOFError, zlib.error, gzip.BadGzipFile, lzma.LZMAError, zipfile.BadZipFile) as error:
-        raise ValueError(f"{name} is damaged or cut short: {error}.") from error
+    except DAMAGE as error:
+        problem = "is damaged or cut short, or needs another program to unpack it"
+        raise ValueError(f"{name} {problem}: {error}.") from error
     return destination
 
 

@@ -2,7 +2,6 @@
 
 import logging
 import zipfile
-import zlib
 from collections.abc import Sequence
 from pathlib import Path
 from xml.parsers.expat import ExpatError
@@ -13,11 +12,10 @@ import polars as pl
 from elmvar.io.layout import HEAD_ROWS, drop_blank, head_rows
 from elmvar.io.names import find_name, listing, quote, require_name
 from elmvar.io.surroundings import find_header
+from elmvar.io.unpacking import DAMAGE
 from elmvar.io.workbook.inspection import inspect_workbook
 
 logging.getLogger("fastexcel").setLevel(logging.ERROR)  # it remarks on every blank column
-
-_DAMAGE = (fastexcel.FastExcelError, zipfile.BadZipFile, zlib.error, EOFError, ExpatError)
 
 
 def read_sheet(
@@ -38,7 +36,7 @@ def read_sheet(
             if others := listing((title for title in book.sheet_names if title != chosen), 5):
                 remarks = [f"Read the sheet {quote(chosen)}; --sheet chooses among {others}."]
         return _records(book, chosen), remarks, cautions.get(chosen, [])
-    except _DAMAGE as error:
+    except (*DAMAGE, fastexcel.FastExcelError, ExpatError) as error:
         raise ValueError(
             f"{name} cannot be read as a workbook: it is damaged, has a password, "
             "or is another kind of document."
