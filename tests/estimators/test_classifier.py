@@ -150,6 +150,20 @@ def test_updates_improve_it_and_widen_its_range(fitted):
         model.partial_fit(X[:2], ["clay", "peat"])
 
 
+def test_batches_sorted_by_class_do_not_bias_the_probabilities(fitted):
+    model, (X, y, _), (X_new, _, truth) = copy.deepcopy(fitted), soils(4000, 18), soils(2000, 19)
+    for rows in np.array_split(np.argsort(y), 5):
+        with pytest.warns(UserWarning, match="unusual shares"):
+            model.partial_fit(X[rows], y[rows])
+    assert divergence(model, X_new, truth) < divergence(fitted, X_new, truth)
+
+
+def test_an_update_points_out_a_drift(fitted):
+    X, y, _ = soils(200, 20)
+    with pytest.warns(UserWarning, match="90% sets held only"):
+        copy.deepcopy(fitted).partial_fit(-X, y)
+
+
 def test_late_classes_and_categories(tmp_path):
     def table(zones, seed):
         rng = np.random.default_rng(seed)

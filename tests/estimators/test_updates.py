@@ -115,6 +115,7 @@ def test_more_rows_improve_the_fit_at_a_bounded_size(model, tmp_path):
     assert rmse(model, X_new, truth) < 0.6 * error
     assert 0.87 < held(model, X_new, y_new) < 0.93
     assert coverage(truth, *found.interval(0.9, "confidence")) > 0.8
+    assert np.median(found.bias_variance) < 0.6 * np.median(first.bias_variance)
     assert 0.05 < np.median(found.sampling_variance / first.sampling_variance) < 0.3
     assert len(pickle.dumps(model)) < 1.05 * size and model.summary_["rows"] == 2700
 
@@ -183,6 +184,35 @@ def test_it_says_when_to_fit_again(model):
         model.partial_fit(X, y + 2 * X[:, 1] * X[:, 0])
     assert ["refit" in str(warning.message) for warning in caught] == [True, True]
     assert len(model.summary_["warnings"]) == 2
+
+
+def test_one_gross_error_is_named_and_cannot_spoil_a_recalibration(model):
+    (X, y, _), (X_new, y_new, truth) = wavy(300, 22), wavy(2000, 23)
+    y[0] = -9999
+    with pytest.warns(UserWarning) as caught:
+        copy.deepcopy(model).partial_fit(X, y)
+    assert "-9999 of 'y' lies" in str(caught[0].message)
+    with pytest.warns(UserWarning, match="code for a missing value"):
+        model.recalibrate(X, y)
+    assert rmse(model, X_new, truth) < 0.08 and 0.86 < held(model, X_new, y_new) < 0.94
+
+
+@pytest.mark.usefixtures("unwarned")
+def test_what_an_update_learns_does_not_widen_its_intervals():
+    (X, y, truth), (X_new, y_new, _) = wavy(600, 24), wavy(2000, 25)
+    model = ELMRegressor(effort="quick", random_state=0).fit(X[:200], (y - truth)[:200] / 100)
+    lower, upper = model.partial_fit(X[200:], y[200:]).predict_distribution(X_new).interval(0.9)
+    assert coverage(y_new, lower, upper) > 0.8 and np.median(upper - lower) < 10
+
+
+def test_first_rows_that_cannot_guide_the_later_ones():
+    X, y, _ = wavy(100, 26)
+    with pytest.warns(UserWarning, match="no better than a constant"):
+        idle = ELMRegressor(effort="quick").fit(X, 0 * y)
+    with pytest.raises(ValueError, match="was always 0"):
+        idle.partial_fit(X, y)
+    with pytest.warns(UserWarning, match="'x0' has more than doubled"):
+        ClassicELM(2, 5).fit(X, y).partial_fit(X * [3, 1], y)
 
 
 def test_a_failed_update_changes_nothing(model):

@@ -9,9 +9,8 @@ import numpy as np
 from elmvar.checks import check_choice, check_count, check_number
 from elmvar.data.batches import Batch
 from elmvar.data.survey import Survey, survey
-from elmvar.data.suspects import suspicious_values
 from elmvar.estimators.recalibrating import Recalibratable
-from elmvar.init import ActivationAware, Fixed, _Initialiser, _Inputs
+from elmvar.init import ActivationAware, EvenlySpaced, Fixed, _Initialiser, _Inputs
 from elmvar.linalg.activations import ACTIVATIONS
 from elmvar.linalg.backend import Array
 from elmvar.linalg.layer import Layer
@@ -24,6 +23,7 @@ from elmvar.uncertainty.skill import skill
 from elmvar.uncertainty.variance import FORMS
 
 _MEMBERS, _NEURONS = 20, 100
+_OUTRANGED = 2
 
 
 class VarianceTerms(NamedTuple):
@@ -77,6 +77,13 @@ class ClassicELM(Recalibratable):
     summary_ : dict
         Rows, columns, held-out error and settings, as plain JSON values.
 
+    References
+    ----------
+    Guignard, Laib and Kanevski (2020), Model variance for Extreme Learning Machine.
+
+    Dudek, Extreme Learning Machine as a function approximator: initialization of input weights and
+    biases.
+
     Examples
     --------
     >>> import numpy as np
@@ -123,7 +130,27 @@ class ClassicELM(Recalibratable):
         self.random_state = random_state
 
     def fit(self, X: Any, y: Any = None) -> Self:
-        """Fit to numeric inputs (n, d) and one target (n,) or several (n, t)."""
+        """Draw the hidden layers, and fit their output weights and variance.
+
+        Parameters
+        ----------
+        X : array or frame of shape (n, d)
+            Numbers, without gaps.
+        y : array or frame of shape (n,) or (n, t)
+            Or the target's column, for a lazy or Dask frame.
+
+        Returns
+        -------
+        ClassicELM
+            This model.
+
+        Examples
+        --------
+        >>> from elmvar import datasets
+        >>> data = datasets.sinc(100, random_state=0)
+        >>> ClassicELM(5, 6).fit(data.X, data.y).summary_["rows"]
+        100
+        """
         n_members, n_neurons = self._size()
         runs, plan, seed = self._runs(n_neurons), self._plan(n_members), self._seed()
         source, layout = self._open(Batch(X, y), numeric_only=True)
@@ -137,8 +164,7 @@ class ClassicELM(Recalibratable):
             {"held_out": _held_out(result, squares), "chosen": self._chosen(result)}
             for result, squares in zip(results, seen.target_squares, strict=True)
         ]
-        cautions = suspicious_values(seen.sample.table, None, layout.labels, layout.kinds)
-        summary = self._summary(layout, seen, targets, cautions)
+        summary = self._summary(layout, seen, targets, self._suspects(seen, layout))
         return self._adopt(
             layout, [result.ensemble for result in results], summary, seen.background()
         )
@@ -197,13 +223,39 @@ class ClassicELM(Recalibratable):
             entries = self._pooled_training(seen, index)
             total_squares = n_rows * entries["training"]["std"] ** 2
             targets.append(entries | {"held_out": _held_out(result, total_squares)})
-        return self._adopt_update([result.ensemble for result in results], seen, targets)
+        ensembles = [result.ensemble for result in results]
+        return self._adopt_update(ensembles, seen, targets, self._outranged(ensembles[0]))
+
+    def _outranged(self, new: ClassicEnsemble) -> list[str]:
+        """A caution where neurons that were placed on the first rows now cover little of them."""
+        old = self._ensembles[0]
+        grown = new.highest - new.lowest > _OUTRANGED * (old.highest - old.lowest)
+        if not grown.any() or not isinstance(self.init, ActivationAware | EvenlySpaced | None):
+            return []
+        return [
+            f"The range of {self._layout.labels[grown.argmax()]!r} has more than doubled, and the "
+            "neurons stay where the first rows placed them. A full refit would do better."
+        ]
 
     def variance_terms(self, X: Any) -> VarianceTerms:
         """Equation (2)'s terms, which sum to ``model_variance``.
 
-        ``within`` is the mean over m = l, over M. ``between`` is the mean over m ≠ l, times
-        (M − 1)/M. ``weights`` is the rest; under the m ≠ l forms it can be negative.
+        Parameters
+        ----------
+        X : array or frame of shape (n, d)
+
+        Returns
+        -------
+        VarianceTerms
+            ``within`` is the mean over m = l, over M. ``between`` is the mean over m ≠ l, times
+            (M − 1)/M. ``weights`` is the rest; under the m ≠ l forms it can be negative.
+
+        Examples
+        --------
+        >>> from elmvar import datasets
+        >>> data = datasets.sinc(100, random_state=0)
+        >>> ClassicELM(5, 6).fit(data.X, data.y).variance_terms(data.X).within.shape
+        (100,)
         """
         blocks = self._map_blocks(X, lambda ensemble, rows: ensemble.terms(rows))
         targets = [np.hstack(parts) for parts in zip(*blocks, strict=True)]
@@ -211,6 +263,7 @@ class ClassicELM(Recalibratable):
 
     @property
     def alpha_(self) -> float | Array:
+        """The penalty that was used: a number, or one for each target."""
         alphas = [target["chosen"]["alpha"] for target in self.summary_["targets"]]
         return float(alphas[0]) if self._layout.flat else np.array(alphas)
 

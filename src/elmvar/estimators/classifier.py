@@ -18,11 +18,10 @@ from elmvar.data.labels import Labelled, read_labels, sorted_classes
 from elmvar.data.layout import Layout
 from elmvar.data.partitioned import is_dask, lengths, parts
 from elmvar.data.survey import Survey, survey
-from elmvar.data.suspects import suspicious_values
 from elmvar.estimators import lazy
 from elmvar.estimators.placement import check_placed_rows, placed, placement_summary
 from elmvar.estimators.regressor import _require_rows
-from elmvar.estimators.updating import Updatable
+from elmvar.estimators.updating import JUDGED_ROWS, Updatable, drift_cautions
 from elmvar.linalg.backend import Array
 from elmvar.linalg.workers import one_blas_thread
 from elmvar.models.classifier import ClassEnsemble
@@ -130,14 +129,34 @@ class ELMClassifier(ClassifierMixin, Updatable):  # type: ignore[misc]
 
     @property
     def classes_(self) -> Array:
+        """The labels, sorted."""
         check_is_fitted(self)
         return np.array(self._ensembles[0].classes)
 
     def fit(self, X: Any, y: Any = None, sample_weight: Any = None, groups: Any = None) -> Self:
-        """Fit to inputs (n, d) and labels (n,): text, booleans or whole numbers.
+        """Fit the terms, and calibrate their probabilities on held-out rows.
 
-        ``sample_weight`` holds frequencies: weight 3 is three identical rows. ``groups`` labels
-        rows that belong together; the probabilities and sets then hold for a new group.
+        Parameters
+        ----------
+        X : array or frame of shape (n, d)
+        y : array or series of shape (n,)
+            Labels: text, booleans or whole numbers. Or their column, for a lazy or Dask frame.
+        sample_weight : array of shape (n,), optional
+            Frequencies: weight 3 is three identical rows.
+        groups : array of shape (n,), optional
+            Labels of rows that belong together. The probabilities then hold for a new group.
+
+        Returns
+        -------
+        ELMClassifier
+            This model.
+
+        Examples
+        --------
+        >>> X, y = [[x] for x in range(60)], ["low"] * 30 + ["high"] * 30
+        >>> model = ELMClassifier(effort="quick", random_state=0).fit(X, y)
+        >>> model.classes_.tolist()
+        ['high', 'low']
         """
         given = Labelled(Batch(X, y, sample_weight, groups))
         return self._fit(given, given.classes())
@@ -186,9 +205,19 @@ class ELMClassifier(ClassifierMixin, Updatable):  # type: ignore[misc]
         with one_blas_thread():
             source, seen = self._survey_more(given.coded(old.classes))
             rows, population = self._sampled(seen, 0)
-            new, scores = update_classifier(old, source, rows, population, self._tested_by_row())
+            by_row = self._tested_by_row()
+            new, scores, familiar = update_classifier(old, source, rows, population, by_row)
         entries = {"latest": _scores(old.link, scores), "training": _training(new)}
-        return self._adopt_update([new], seen, [entries], self._outgrown(seen))
+        name, cautions = self.target_names_[0], []
+        if not scores.resembles(new.shares):
+            cautions.append(
+                f"The classes of {name!r} have unusual shares in these rows, which were learnt but "
+                "cannot check the probabilities. Shuffle rows that are sorted by class. If the "
+                "shares have truly changed, recalibrate."
+            )
+        elif min(rows.effective_n, len(familiar.labels)) >= JUDGED_ROWS:
+            cautions += drift_cautions(_scores(old.link, familiar)["coverage90"], "sets", name)
+        return self._adopt_update([new], seen, [entries], cautions or self._outgrown(seen))
 
     def recalibrate(
         self, X: Any, y: Any = None, sample_weight: Any = None, groups: Any = None
@@ -223,11 +252,45 @@ class ELMClassifier(ClassifierMixin, Updatable):  # type: ignore[misc]
         return self._adopt_update([new], seen, [entries], learnt=False)
 
     def predict(self, X: Any) -> Any:
-        """Each row's likeliest class. Dask input gives a Dask array, here as in the others."""
+        """Each row's likeliest class.
+
+        Parameters
+        ----------
+        X : array or frame of shape (n, d)
+
+        Returns
+        -------
+        ndarray of shape (n,)
+            Dask input gives a Dask array, here as in the other methods.
+
+        Examples
+        --------
+        >>> X, y = [[x] for x in range(60)], ["low"] * 30 + ["high"] * 30
+        >>> model = ELMClassifier(effort="quick", random_state=0).fit(X, y)
+        >>> model.predict([[5], [55]]).tolist()
+        ['low', 'high']
+        """
         return self._answer(X, _labels)
 
     def predict_proba(self, X: Any) -> Any:
-        """Each class's probability, (n, K), in the order of ``classes_``."""
+        """Each class's probability.
+
+        Parameters
+        ----------
+        X : array or frame of shape (n, d)
+
+        Returns
+        -------
+        ndarray of shape (n, K)
+            The columns are in the order of ``classes_``.
+
+        Examples
+        --------
+        >>> X, y = [[x] for x in range(60)], ["low"] * 30 + ["high"] * 30
+        >>> model = ELMClassifier(effort="quick", random_state=0).fit(X, y)
+        >>> model.predict_proba([[5]]).round().tolist()
+        [[0.0, 1.0]]
+        """
         return self._answer(X, _probabilities)
 
     def predict_set(self, X: Any, level: float = 0.9) -> Any:
@@ -251,12 +314,36 @@ class ELMClassifier(ClassifierMixin, Updatable):  # type: ignore[misc]
         ----------
         Sadinle, Lei and Wasserman (2019), Least ambiguous set-valued classifiers with bounded
         error levels.
+
+        Examples
+        --------
+        >>> X, y = [[x] for x in range(60)], ["low"] * 30 + ["high"] * 30
+        >>> model = ELMClassifier(effort="quick", random_state=0).fit(X, y)
+        >>> model.predict_set([[5]]).tolist()
+        [[False, True]]
         """
         level = check_probability("level", level)
         return self._answer(X, partial(Classification.sets, level=level))
 
     def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
-        """The share of rows that are classified rightly, as in scikit-learn."""
+        """The share of rows that are classified rightly, as in scikit-learn.
+
+        Parameters
+        ----------
+        X, y, sample_weight
+            As for `fit`.
+
+        Returns
+        -------
+        float
+
+        Examples
+        --------
+        >>> X, y = [[x] for x in range(60)], ["low"] * 30 + ["high"] * 30
+        >>> model = ELMClassifier(effort="quick", random_state=0).fit(X, y)
+        >>> model.score([[5], [55]], ["low", "low"])
+        0.5
+        """
         if not is_dask(X):
             return float(super().score(X, y, sample_weight))
         y, found, sample_weight = lazy.observed_and_predicted(self, X, y, sample_weight)
@@ -299,7 +386,7 @@ class ELMClassifier(ClassifierMixin, Updatable):  # type: ignore[misc]
         chosen = {"members": sum(len(term.members) for term in ensemble.terms)}
         target = {"held_out": scores, "chosen": chosen | {"families": result.families}}
         cautions = _cautions(ensemble, seen, scores)
-        cautions += suspicious_values(seen.sample.table, None, layout.labels, layout.kinds)
+        cautions += self._suspects(seen, layout)
         summary = self._summary(layout, seen, [target], cautions)
         summary |= placement_summary(settings, seen, layout)
         summary["targets"][0]["training"] = _training(ensemble)

@@ -11,6 +11,7 @@ from elmvar.data.sample import SampledRows
 from elmvar.data.sources import Chunk, LocalSource
 from elmvar.data.survey import Survey
 from elmvar.estimators.recalibrating import Recalibratable
+from elmvar.estimators.updating import JUDGED_ROWS, drift_cautions
 from elmvar.explanation.background import training_rows
 from elmvar.linalg.workers import one_blas_thread
 from elmvar.models.blend import BlendedEnsemble
@@ -21,10 +22,9 @@ from elmvar.terms.search import Search
 from elmvar.terms.term import TuningData
 from elmvar.validation.rows import LeaveOneOut
 
-_JUDGED_ROWS = 50  # fewer say too little about the model
 _SEARCHED_ROWS = 2000
 _CLEAR_GAIN = 0.25  # of the squared error, which a refit must promise
-_LOW_COVERAGE = 0.75  # of the 90% intervals: over three standard errors short, in so many rows
+_GROSS_ERROR = 20  # typical errors
 
 
 class Continuable(Recalibratable):
@@ -90,6 +90,7 @@ class Continuable(Recalibratable):
                 ensembles.append(replace(new, weight_unit=unit))
                 targets.append({"latest": before.describe()} | self._pooled_training(seen, index))
                 cautions += _cautions(name, before, new, self._tested_by_row())
+                cautions += [] if self.robust else _gross_errors(name, before)
         return self._adopt_update(ensembles, seen, targets, cautions or self._outgrown(seen))
 
     def _weight_unit(self, ensemble: BlendedEnsemble, seen: Survey) -> float:
@@ -121,23 +122,29 @@ class Continuable(Recalibratable):
 
 def _cautions(name: str, before: Trial, ensemble: BlendedEnsemble, by_row: bool) -> list[str]:
     rows = before.rows.take(slice(_SEARCHED_ROWS))
-    if rows.effective_n < _JUDGED_ROWS:
+    if rows.effective_n < JUDGED_ROWS:
         return []
     cautions, familiar = [], before.take(~before.moments.extrapolating)
-    if (
-        len(familiar.rows) >= _JUDGED_ROWS
-        and (held := familiar.describe()["coverage90"]) < _LOW_COVERAGE
-    ):
-        cautions.append(
-            f"The 90% intervals held only {held:.0%} of the new values of {name!r}. If the process "
-            "has changed, the old rows now mislead: recalibrate, or refit on recent rows."
-        )
+    if len(familiar.rows) >= JUDGED_ROWS:
+        cautions += drift_cautions(familiar.describe()["coverage90"], "intervals", name)
     if by_row and (gain := _left_to_learn(ensemble, rows)) > _CLEAR_GAIN:
         cautions.append(
             f"Even after the update, fresh neurons explain {gain:.0%} of the squared errors of "
             f"{name!r} in the new rows. A full refit would do better."
         )
     return cautions
+
+
+def _gross_errors(name: str, before: Trial) -> list[str]:
+    """A few rows that outweigh all the others. An update cannot unlearn them."""
+    sizes = np.abs(before.standardised()) / before.typical_size()
+    if sizes.max() < max(_GROSS_ERROR, len(sizes) ** 0.5):
+        return []
+    return [
+        f"The new value {before.rows.y[sizes.argmax()]:g} of {name!r} lies {sizes.max():,.0f} "
+        "standard deviations from its prediction, and has been learnt. If it is wrong, update the "
+        "earlier model again without it, or with robust=True."
+    ]
 
 
 def _left_to_learn(ensemble: BlendedEnsemble, rows: SampledRows) -> float:

@@ -10,7 +10,9 @@ from elmvar.data.sources import Source
 from elmvar.data.survey import Survey
 from elmvar.estimators.base import Estimator
 from elmvar.estimators.updating import Updatable
+from elmvar.linalg.backend import Array
 from elmvar.linalg.workers import one_blas_thread
+from elmvar.models.blend import BlendedEnsemble
 from elmvar.models.outliers import OUTLIER_LIMIT
 from elmvar.models.recalibration import recalibrate
 
@@ -86,8 +88,23 @@ class Recalibratable(Estimator, Updatable):
                     f"Target {name!r} runs from {least:g} to {most:g}, outside the model's "
                     f"bounds={low, high}. Correct those rows, or fit again."
                 )
+        for target, ensemble, ends in zip(
+            self.summary_["targets"], self._ensembles, ranges, strict=True
+        ):
+            if isinstance(ensemble, BlendedEnsemble) and "training" in target:
+                _require_a_scale(target["name"], target["training"], ends)
         return source, seen
 
     def _bounds(self, n_targets: int) -> list[tuple[float | None, float | None]]:
         """The limits that the user set on each target."""
         return [(None, None)] * n_targets
+
+
+def _require_a_scale(name: str, training: dict[str, Any], ends: Array) -> None:
+    """A fit to a constant has no size or shape of errors that later rows could correct."""
+    level, rounding = training["mean"], 1e-12 * abs(training["mean"])
+    if training["std"] <= rounding < np.abs(ends - level).max():
+        raise ValueError(
+            f"The model was fitted while {name!r} was always {level:g}, so it has no scale for "
+            "its errors. Fit it again, on rows in which the target varies."
+        )

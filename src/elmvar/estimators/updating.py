@@ -8,14 +8,17 @@ from typing import Any, Self
 
 import numpy as np
 from narwhals.dependencies import is_polars_lazyframe
+from sklearn.base import is_classifier
 
 from elmvar.data.batches import Batch, Batches
 from elmvar.data.columns import TEXT, as_table, column_names
+from elmvar.data.layout import Layout
 from elmvar.data.opening import open_source
 from elmvar.data.partitioned import is_dask
 from elmvar.data.sample import Population, SampledRows, sample_rows
 from elmvar.data.sources import Source
 from elmvar.data.survey import Survey, survey
+from elmvar.data.suspects import suspicious_values
 from elmvar.estimators.base import Model
 from elmvar.estimators.placement import check_degrees
 from elmvar.linalg.backend import Array, check_device
@@ -24,6 +27,8 @@ from elmvar.models.fit import SAMPLE_ROWS
 # Tuning learns little from more rows than this. With fewer, so many times more would change it.
 _WELL_TUNED_ROWS, _OUTGROWN = 1000, 10
 _CALIBRATION_ROWS = 20  # fewer cannot place even the ends of a 90% interval
+JUDGED_ROWS = 50  # fewer say too little about the model
+_LOW_COVERAGE = 0.75  # at the 90% level: over three standard errors short, in so many rows
 _ROW_METHODS = ("leave-one-out", "5-fold refits")
 
 
@@ -83,6 +88,17 @@ class Updatable(Model):
             f"{before + seen.n_rows:,}. A full refit would probably do better."
         ]
 
+    def _suspects(self, seen: Survey, layout: Layout) -> list[str]:
+        """Cautions about sampled values that are not what they seem, such as codes for gaps."""
+        X, rest = np.split(seen.sample.table, [seen.n_inputs], axis=1)
+        numeric = not (is_classifier(self) or getattr(self, "robust", False))
+        targets = list(zip(rest.T, layout.target_names, strict=False)) if numeric else []
+        found = (
+            suspicious_values(X, y, layout.labels, layout.kinds, name)
+            for y, name in targets or [(None, "")]
+        )
+        return list(dict.fromkeys(caution for own in found for caution in own))
+
     def _adopt_update(
         self,
         ensembles: Sequence[Any],
@@ -93,6 +109,7 @@ class Updatable(Model):
         learnt: bool = True,
     ) -> Self:
         """Become the updated model. ``targets`` holds the new entries of each one's summary."""
+        cautions = [*cautions, *self._suspects(seen, self._layout)]
         for caution in cautions:
             warnings.warn(caution, stacklevel=3)
         summary, background, notes = copy.deepcopy(self.summary_), self._background, self._notes
@@ -125,6 +142,16 @@ class Updatable(Model):
             mean + (q - larger["mean"]) * std / (larger["std"] or 1) for q in larger["quantiles"]
         ]
         return {"training": {"mean": mean, "std": std, "quantiles": ends}}
+
+
+def drift_cautions(held: float, what: str, name: str) -> list[str]:
+    """From the share of a batch that the 90% intervals or sets held, before it was learnt."""
+    if held >= _LOW_COVERAGE:
+        return []
+    return [
+        f"The 90% {what} held only {held:.0%} of the new values of {name!r}. If the process has "
+        "changed, the old rows now mislead: recalibrate, or refit on recent rows."
+    ]
 
 
 def _widen_periods(summary: dict[str, Any], seen: Survey, labels: tuple[str, ...]) -> None:

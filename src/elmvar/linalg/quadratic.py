@@ -15,6 +15,7 @@ _PANEL = 16  # BLAS is fastest on multiples of this
 _BAND = 200  # rows of a triangle that one product takes
 _SINGLE_PRECISION_ERROR = 1e-6  # about what float32 errs by here
 SINGLE_PRECISION_TOLERANCE = 1e-4
+_TYPICAL_PLACE, _SPREAD = 32, 1e4  # float32 needs λ₁ within this factor of the λ in that place
 
 
 @dataclass(frozen=True)
@@ -78,7 +79,7 @@ def _low_rank_eigenpairs(matrix: Array) -> tuple[Array, Array] | None:
         return None
     factor = np.tril(packed[:, :rank])[np.argsort(pivots)]
     values, rotation = _symmetric_eigenpairs(factor.T @ factor)
-    kept = values > 0.1 * floor
+    kept = values > floor / 10  # the others are rounding error
     vectors = factor @ (rotation[:, kept] / np.sqrt(values[kept])).astype(np.float32)
     return values[kept], vectors
 
@@ -106,8 +107,9 @@ class QuadraticForm:
         order = order[size[order] > np.finfo(vectors.dtype).eps * size.max(initial=0)]
         # Rounding v moves the form by about eps · √(λ₁ / typical λ), which a few rows with
         # enormous residuals can make large.
-        typical = size[order[min(len(order) // 2, 32)]] if len(order) else 0.0
-        single = tolerance >= SINGLE_PRECISION_TOLERANCE and size.max(initial=0) <= 1e4 * typical
+        typical = size[order[min(len(order) // 2, _TYPICAL_PLACE)]] if len(order) else 0.0
+        even = size.max(initial=0) <= _SPREAD * typical
+        single = even and tolerance >= SINGLE_PRECISION_TOLERANCE
         dtype = np.float32 if single else np.float64
         return QuadraticForm(values[order], np.ascontiguousarray(vectors.T[order], dtype=dtype))
 

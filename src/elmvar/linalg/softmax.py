@@ -11,6 +11,7 @@ from elmvar.linalg.layer import Basis
 
 _USUAL_CURVATURE = 0.1  # p(1 − p) in an average row; it only sets how fast the search converges
 _MAX_STEP = 2.0  # in logits: the most that one row's residual asks of a Newton step
+_LEAST_PENALTY = 0.1  # keeps the intercept of a class without rows finite
 _EVALUATIONS = 100
 
 
@@ -70,8 +71,7 @@ def softmax_path(
     scores = directions @ basis.hidden(inputs)
     coordinates = np.zeros((len(targets), len(energy)))
     for alpha in alphas:
-        # The slight penalty on the intercept keeps that of a class without rows finite.
-        penalty = np.maximum(alpha * spectrum.penalised, 0.1)
+        penalty = np.maximum(alpha * spectrum.penalised, _LEAST_PENALTY)
         unit = (_USUAL_CURVATURE * energy + penalty) ** -0.5
 
         def objective(

@@ -138,11 +138,12 @@ def update_classifier(
     rows: SampledRows,
     population: Population,
     may_narrow: bool,
-) -> tuple[ClassEnsemble, HeldOutScores]:
-    """The model after the source's rows, and its scores at their sample before it learnt them.
+) -> tuple[ClassEnsemble, HeldOutScores, HeldOutScores]:
+    """The model after the source's rows, and its scores before it learnt them.
 
+    The scores are at their sample, and at that part of it which has no new values.
     Without ``may_narrow`` the rows may be easier than those that the link was fitted for, which
-    then stays as it is.
+    then stays as it is. So it does if the rows seem to be sorted by class.
     """
     new, link = scores_at(ensemble, rows), ensemble.link
     weighed = replace(rows, weight=rows.weight * population.unit / ensemble.weight_unit)
@@ -150,8 +151,10 @@ def update_classifier(
     ensemble = replace(ensemble, counts=tuple(counts.tolist()))
     features = ensemble.scaling.apply(rows.X)
     fair = ~features.unfamiliar & ~has_new_level(ensemble.scaling, rows.X)
-    if may_narrow and fair.any():
-        held_out = new.take(fair).before(ensemble.held_out).newest()
+    tested = new.take(fair)
+    held_out = tested.before(ensemble.held_out).newest()
+    unsorted = new.resembles(ensemble.shares) and held_out.resembles(ensemble.shares)
+    if may_narrow and fair.any() and unsorted:
         effective_n = min(link.effective_n + rows.take(fair).effective_n, len(held_out.labels))
         link = Link.of(held_out, effective_n, link.gains, link.bias)
         ensemble = ensemble.with_neighbours(rows.X[fair], new.labels[fair])
@@ -161,7 +164,7 @@ def update_classifier(
     )
     if ensemble.frontier or not fair.all():
         ensemble = _with_frontier(ensemble, weighed, features)
-    return ensemble, new
+    return ensemble, new, tested
 
 
 def _with_frontier(ensemble: ClassEnsemble, rows: SampledRows, features: Features) -> ClassEnsemble:
@@ -184,7 +187,9 @@ def recalibrate_classifier(
     """The model with a new link from these rows alone, and their scores."""
     new, link = scores_at(ensemble, rows), ensemble.link
     link = Link.of(new, rows.effective_n, link.gains, link.bias)
-    return replace(ensemble, link=link, held_out=new.newest()), new
+    # Later updates build on these rows' shares of the classes.
+    counts = _class_counts(rows, sum(ensemble.counts) / rows.weight.mean(), len(link.bias))
+    return replace(ensemble, counts=counts, link=link, held_out=new.newest()), new
 
 
 def scores_at(ensemble: ClassEnsemble, rows: SampledRows) -> HeldOutScores:

@@ -18,7 +18,14 @@ from elmvar.models.measurements import _known_variance
 from elmvar.uncertainty.distribution import ANCHORS, Outcome
 from elmvar.uncertainty.moments import Moments
 from elmvar.uncertainty.predictive import Predictive
-from elmvar.uncertainty.recalibration import KEPT_ERRORS, Bias, TrackRecord, score_warp, warped
+from elmvar.uncertainty.recalibration import (
+    KEPT_ERRORS,
+    MAD_TO_STD,
+    Bias,
+    TrackRecord,
+    score_warp,
+    warped,
+)
 from elmvar.uncertainty.shape import bound_mass
 from elmvar.uncertainty.skill import skill
 
@@ -79,6 +86,10 @@ class Trial:
         limit = min(limit, _LARGEST_ERROR)
         return np.asarray(np.clip(self.errors / np.sqrt(self.variance), -limit, limit))
 
+    def typical_size(self) -> float:
+        """The standardised errors' robust standard deviation, or 1 if that is more."""
+        return max(float(MAD_TO_STD * np.median(np.abs(self.standardised()))), 1.0)
+
     def excess(self, limit: float) -> float:
         """The factor that the variances lack."""
         shares = self.rows.weight / self.rows.weight.sum()
@@ -138,9 +149,9 @@ def recalibrate(
             ensemble, Bias.of(centre, trial.errors, trial.variance, rows.weight, n, limit)
         )
         trial = Trial.of(ensemble, rows)
-    typical = max(float(np.median(np.abs(trial.standardised())) / ndtri(0.75)), 1.0)
+    typical = trial.typical_size()
     trial = trial.without_outliers(limit, typical)
-    excess = trial.excess(limit * typical)
+    excess = trial.excess(min(limit, n**0.5) * typical)  # one row may at most double it
     if excess < 1 and not may_narrow:
         return ensemble, before
     ensemble, rows = _inflated(ensemble, excess), trial.rows
@@ -209,7 +220,7 @@ def _unbiased(ensemble: Any, bias: Bias) -> Any:
         return replace(ensemble, bias=bias.after(ensemble.bias))
     units = ensemble.preprocessor
     units = replace(units, offset=bias.corrected(units.offset), scale=bias.gain * units.scale)
-    # The doubt in the new level is shared by every row, as is that in what tuning learnt.
+    # The new level's variance is shared by every row, as is that of what tuning learnt.
     noise = ensemble.inflation * ensemble.noise.level * ensemble.scale**2
     leverage = max(ensemble.tuned_leverage, min(bias.variance / noise, 1))
     inflation = ensemble.inflation / bias.gain**2

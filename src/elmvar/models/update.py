@@ -1,5 +1,6 @@
 """`ELMRegressor.partial_fit` for one target: test on the new rows, and then learn them."""
 
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -22,12 +23,13 @@ from elmvar.models.sampling_variance import Probes, sketch_members
 from elmvar.models.training import pass_rows
 from elmvar.terms.frontier import Frontier, with_landmarks, with_later_values
 from elmvar.terms.kernel import Kernel
-from elmvar.terms.kernel_update import with_more_centres
+from elmvar.terms.kernel_update import with_more_centres, with_updated_variance
 from elmvar.terms.neighbours import Neighbours
 
 _FEWEST_PROBES = 256
 _MANY_AWAY = 0.05  # of the rows; a few lie outside the first ones by chance
 _KRIGED_ROWS = 3000
+_SURPRISE = 2.0  # typical errors, over those that the model expected
 
 
 @dataclass(frozen=True)
@@ -85,8 +87,9 @@ def update_regressor(
     ensemble = with_support(ensemble, np.append(new.rows.y, new.extent))
     fair = before.take(~before.moments.extrapolating)
     elsewhere = 2 * len(fair.rows) < len(new.rows)
-    if elsewhere and len(new.rows) > 1:
-        # Errors in a new region say nothing of a model that knows it. So one half tests the other.
+    surprised = not elsewhere and may_narrow and fair.typical_size() > _SURPRISE
+    if (elsewhere or surprised) and len(new.rows) > 1:
+        # Errors at what is new say little of a model that knows it. So one half tests the other.
         halfway = _learn(ensemble, new.only(slice(0, None, 2)))
         second = Trial.of(halfway, new.rows.take(slice(1, None, 2)))
         fair = second.take(~second.moments.extrapolating)
@@ -136,6 +139,8 @@ def _learn(ensemble: BlendedEnsemble, new: NewRows) -> BlendedEnsemble:
     ).any(axis=0)
     if away.mean() > _MANY_AWAY:
         ensemble = _with_centres(ensemble, features.inputs, *_errors(ensemble, before, new)[:2])
+    old_members = iter(before.members)
+    ensemble = _with_each(ensemble, lambda own: with_updated_variance(own, next(old_members)))
     for index, term in enumerate(others):
         others[index] = term.updated(rows.X, features, *_errors(ensemble, before, new))
         ensemble = replace(ensemble, residual_terms=(*others, *last))
@@ -154,7 +159,11 @@ def _with_centres(
             return member
         return with_more_centres(member, inputs, y - member.predict(inputs), weight)
 
-    terms = (replace(term, members=tuple(map(followed, term.members))) for term in ensemble.terms)
+    return _with_each(ensemble, followed)
+
+
+def _with_each(ensemble: BlendedEnsemble, change: Callable[[Member], Member]) -> BlendedEnsemble:
+    terms = (replace(term, members=tuple(map(change, term.members))) for term in ensemble.terms)
     return replace(ensemble, terms=tuple(terms))
 
 

@@ -30,6 +30,7 @@ _SMALL_SHARE = 0.03  # a least-squares fit cannot tell shares below about this f
 _SMOOTH_LENGTH, _STEP_LENGTH = 1.0, 0.125
 _KERNEL_SLACK = 1.03  # a kernel takes the lightest penalty that is this near the best
 _NETWORK_PENALTY = 1.0
+_LEAST_NEURONS = 32
 _KERNEL_RANK = 256
 _JITTER = 1e-6
 _SHUFFLED_ROWS = 256
@@ -211,7 +212,7 @@ def fit_random(
     data: TuningData, effects: Array, budget: Budget, rng: np.random.Generator
 ) -> ClassTermFit:
     """Random neurons that each read a few columns, more often those with large ``effects``."""
-    size = int(np.clip(len(data.rows) / 2, 32, budget.member_neurons))
+    size = int(np.clip(len(data.rows) / 2, _LEAST_NEURONS, budget.member_neurons))
     spec = replace(Search(data).sparse(odds=_relevance(effects) ** 2), n_neurons=size)
     count = max(budget.neurons // budget.member_neurons, 2)
     return fit_indicators(random_term(spec, count, data.inputs, rng), data)

@@ -38,6 +38,13 @@ class HeldOutScores:
         scores = self.scores[..., kept].astype(np.float32)
         return HeldOutScores(scores, self.labels[kept].copy(), self.weight[kept].copy())
 
+    def resembles(self, shares: Array) -> bool:
+        """Whether each class has at least half its share here, or may lack it only by chance."""
+        counts = np.bincount(self.labels, self.weight, len(shares))
+        counts = counts * self.weight.sum() / (self.weight @ self.weight or 1)  # independent rows
+        # By chance, a class lacks under a fifth of a row on average, and seldom three.
+        return bool(np.sum((counts.sum() * shares / 2 - counts).clip(0)) < 4 + len(shares) / 2)
+
 
 @dataclass(frozen=True)
 class Link(HostOnly):
@@ -53,8 +60,8 @@ class Link(HostOnly):
     def of(held_out: HeldOutScores, effective_n: float, gains: Array, bias: Array) -> "Link":
         """The likeliest link near the given ``gains`` and ``bias``.
 
-        As in Platt's scaling, one row's worth of doubt is mixed into the labels. So rows that are
-        all classified rightly do not give certainty. A pattern that chance might explain is toned
+        As in Platt's scaling, the labels are smoothed by one row's worth. So rows that are all
+        classified rightly do not give certainty. A pattern that chance might explain is toned
         down, since the penalties and the gains were both chosen on these rows.
         """
         scores, (count, n_classes, _) = held_out.scores.astype(float), held_out.scores.shape

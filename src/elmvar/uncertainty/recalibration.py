@@ -11,6 +11,9 @@ from elmvar.uncertainty.shape import observed_shape, student_shape
 
 KEPT_ERRORS = 1000  # enough to place a 90% interval's coverage within 0.01, and few enough to adapt
 _MEAN_ABSOLUTE = (2 / np.pi) ** 0.5  # of a standard normal score
+MAD_TO_STD = 1 / ndtri(0.75)
+_QUIETEST = 0.1  # of the median variance, so that no row outweighs the rest
+_HUBER_ROUNDS = 5
 _FEWEST_ERRORS = 10
 _PRIOR_TAIL_ROWS = 15  # a tail needs this many new rows to count as much as its earlier shape
 _CHANCE = np.array([1.0, 4.0])  # squared standard errors of a level and a slope that go unheeded
@@ -19,7 +22,7 @@ _FAR_SCORE = 5.0  # one beyond it says nothing more about the scale of the rest
 
 @dataclass(frozen=True)
 class Bias(HostOnly):
-    """The corrected centre is ``offset`` + ``gain`` · centre, with ``variance`` as its doubt."""
+    """The corrected centre is ``offset`` + ``gain`` · centre, with ``variance`` as its own."""
 
     offset: float
     gain: float
@@ -32,24 +35,25 @@ class Bias(HostOnly):
         """The line through the errors of ``n`` independent rows, less what chance might explain.
 
         An error beyond ``limit`` robust standard deviations pulls the line no harder (Huber).
+        Whatever the limit, one row moves it by about a standard error at most.
         """
-        # No row may count for more than ten typical ones, however quiet its place is said to be.
-        precision = weight / np.maximum(variance, np.median(variance) / 10).clip(1e-300)
+        precision = weight / np.maximum(variance, _QUIETEST * np.median(variance)).clip(1e-300)
         precision /= precision.sum()
         middle = precision @ centre
         design = np.array([np.ones(len(centre)), centre - middle])
         sizes = design**2 @ precision
         sizes[sizes <= (1e-9 * middle) ** 2] = np.inf  # a constant fit has no slope to correct
         line = np.array([np.median(errors), 0.0])
-        for _ in range(5):
+        for _ in range(_HUBER_ROUNDS):
             left = errors - line @ design
-            reach = limit * max(float(np.median(np.abs(left)) / ndtri(0.75)), 1e-300)
+            spread = max(float(MAD_TO_STD * np.median(np.abs(left))), 1e-300)
+            reach = np.minimum(limit * spread, n**0.5 * np.maximum(spread, variance**0.5))
             left = left.clip(-reach, reach)
             line += design @ (precision * left) / sizes
-        doubt = (design * left / sizes[:, None]) ** 2 @ precision**2 * len(centre) / n
-        level, slope = line * (1 - _CHANCE * doubt / (line**2).clip(1e-300)).clip(0)
+        sampling = (design * left / sizes[:, None]) ** 2 @ precision**2 * len(centre) / n
+        level, slope = line * (1 - _CHANCE * sampling / (line**2).clip(1e-300)).clip(0)
         slope = max(slope, -0.99)  # the model keeps its sense of high and low
-        return Bias(float(level - slope * middle), float(1 + slope), float(doubt[0]))
+        return Bias(float(level - slope * middle), float(1 + slope), float(sampling[0]))
 
     def corrected(self, centre: Array) -> Array:
         return self.offset + self.gain * centre
@@ -68,10 +72,9 @@ def score_warp(scores: Array, weight: Array, effective_n: float) -> ErrorShape:
 
     Where a tail has few rows, the scores are taken to have the right shape and the wrong scale.
     """
-    observed, assumed = (
-        observed_shape(scores, weight, effective_n, heavy=False),
-        student_shape(effective_n - 1),
-    )
+    reach = _FAR_SCORE * max(MAD_TO_STD * float(np.median(np.abs(scores))), 1.0)
+    observed = observed_shape(scores.clip(-reach, reach), weight, effective_n, heavy=False)
+    assumed = student_shape(effective_n - 1)
     scale = np.average(np.abs(scores).clip(0, _FAR_SCORE), weights=weight) / _MEAN_ABSOLUTE
     in_tail = effective_n * ndtr(-np.abs(observed.scores))
     trust = in_tail / (in_tail + _PRIOR_TAIL_ROWS)
