@@ -95,7 +95,7 @@ class Forecast(ResidualTerm):
 
     def loadings(self, X: Array, features: Features, centre: Array) -> Array:
         times = self.clock.times(X)
-        parts = [levels.loadings(series, times) for levels, series in self._levels(X)]
+        parts = [levels.loadings(series, times, _UNSURE) for levels, series in self._levels(X)]
         return np.vstack(parts + ([self.field.loadings(X, features, centre)] if self.field else []))
 
     def updated(

@@ -163,21 +163,25 @@ class Levels(HostOnly):
         variance = shares @ (variances + unconfirmed + (means - mean) ** 2)
         return LevelForecast(mean, variance, shares @ np.minimum(variances, brief))
 
-    def loadings(self, series: Array, times: Array) -> Array:
-        """(k, n): the errors under each model, and then the models' disagreement."""
+    def loadings(self, series: Array, times: Array, unsure: float) -> Array:
+        """(k, n): the errors under each model, and then the models' disagreement.
+
+        ``unsure`` multiplies every variance but the fleeting one.
+        """
         blocks: dict[int, Array] = {}
         means = np.empty((len(self.models), len(times)))
         for index, own, rows, explained in self._explained(series, times):
             model = self.models[index]
             weights = solve_lower(self._factors[index][own], explained, transposed=True).T
             sites, targets = _points(own, self.times), _points(own, times[rows])
-            found = error_loadings(
-                model.covariance, sites, self._noise(model)[own], weights, targets
-            )
+            brief, *lasting = model.covariance.components
+            lasting = [replace(part, variance=unsure * part.variance) for part in lasting]
+            covariance = replace(model.covariance, components=(brief, *lasting))
+            found = error_loadings(covariance, sites, self._noise(model)[own], weights, targets)
             blocks.setdefault(index, np.empty((len(found), len(times))))[:, rows] = found
             means[index, rows] = self._whitened[index][own] @ explained
         roots = np.sqrt(self._shares)
-        apart = roots[:, None] * (means - self._shares @ means)
+        apart = unsure**0.5 * roots[:, None] * (means - self._shares @ means)
         return np.vstack([*(root * blocks[index] for index, root in enumerate(roots)), apart])
 
     def _explained(self, series: Array, times: Array) -> Iterator[tuple[int, int, Array, Array]]:
