@@ -15,12 +15,14 @@ from scipy.optimize import minimize
 from scipy.stats import gmean, norm, qmc
 from simulators import ROUGH, SMOOTH, STANDARD, TO_MINIMISE, UNTUNED, Floats, Simulator, hartmann_6
 from sklearn.gaussian_process import GaussianProcessRegressor
-from sklearn.gaussian_process.kernels import ConstantKernel, Matern
+from sklearn.gaussian_process.kernels import ConstantKernel, Matern, WhiteKernel
 from threadpoolctl import threadpool_limits
 
 import elmvar
 
 TEST_POINTS = 2000
+BATCH, NOISY_RUNS = 4, 20  # a noisy campaign gets so many more runs
+NOISE = 0.05  # of the function's standard deviation
 RATIO_FLOOR = 0.5  # so that one large win cannot hide losses
 REGRET_FLOOR = 0.01  # smaller regrets count as equal
 GROUPS = {"These four": STANDARD, "Smooth": SMOOTH, "Rough": ROUGH, "Untuned": UNTUNED}
@@ -29,26 +31,48 @@ WITH_EDGES = [
     for each in (*STANDARD, *SMOOTH, *ROUGH)
     if each.name in ("branin", "franke", "hartmann 3", "oblique kink")
 ]
+IN_BATCHES = TO_MINIMISE[:4]
 Step = Callable[[Floats, Floats, int], Floats]
 
 
-def process(X: Floats, y: Floats, seed: int, restarts: int = 2) -> GaussianProcessRegressor:
+def process(
+    X: Floats, y: Floats, seed: int, restarts: int = 2, noisy: bool = False
+) -> GaussianProcessRegressor:
     kernel = ConstantKernel() * Matern(np.full(X.shape[1], 0.5), (1e-2, 1e3), nu=2.5)
+    kernel = kernel + WhiteKernel(0.01) if noisy else kernel
     return GaussianProcessRegressor(
         kernel, alpha=1e-8, normalize_y=True, n_restarts_optimizer=restarts, random_state=seed
     ).fit(X, y)
 
 
 def process_step(X: Floats, y: Floats, seed: int, restarts: int = 1) -> Floats:
+    return most_improving(process(X, y, seed, restarts), y.min(), seed)
+
+
+def process_batch(X: Floats, y: Floats, seed: int, noisy: bool) -> Floats:
+    """Each run is believed to come out as predicted. The best prediction is the value to beat."""
+    model = process(X, y, seed, restarts=1, noisy=noisy)
+    kernel, noise = model.kernel_, model.alpha
+    if noisy:
+        kernel, noise = kernel.k1, kernel.k2.noise_level
+    believer = GaussianProcessRegressor(kernel, alpha=noise, optimizer=None)
+    y = (y - y.mean()) / y.std()
+    for _ in range(BATCH):
+        new = most_improving(believer.fit(X, y), believer.predict(X).min(), seed)
+        X, y = np.vstack([X, new]), np.append(y, believer.predict(new))
+    return X[-BATCH:]
+
+
+def most_improving(model: GaussianProcessRegressor, best: float, seed: int) -> Floats:
     """Expected improvement at 2,000 random points, and L-BFGS from the best of them."""
-    model, d = process(X, y, seed, restarts), X.shape[1]
+    n, d = model.X_train_.shape
 
     def improvement(points: Floats) -> Floats:
         mean, std = model.predict(points, return_std=True)
-        z = (y.min() - mean) / std.clip(1e-12)
+        z = (best - mean) / std.clip(1e-12)
         return std * (z * norm.cdf(z) + norm.pdf(z))
 
-    points = np.random.default_rng([seed, len(y)]).random((2000, d))
+    points = np.random.default_rng([seed, n]).random((2000, d))
     values = improvement(points)
 
     def loss(x: Floats) -> tuple[float, Floats]:
@@ -91,6 +115,29 @@ def regret(simulator: Simulator, seed: int, ours: bool) -> float:
         new = (elmvar_step if ours else process_step)(X, y, seed)
         X, y = np.vstack([X, new]), np.append(y, simulator.function(new))
     return float(y.min() - simulator.minimum)
+
+
+def batch_regret(simulator: Simulator, seed: int, ours: bool, noisy: bool) -> float:
+    """The same in batches. With noise, the run with the best prediction is taken at the end."""
+    rng, space = np.random.default_rng([seed, 3]), [(0.0, 1.0)] * simulator.n_inputs
+    std = noisy * NOISE * design(simulator, 0, TEST_POINTS)[1].std()
+    X, y = design(simulator, seed, 2 * simulator.n_inputs + 4)
+    y = y + std * rng.normal(size=len(y))
+    model = elmvar.ELMRegressor(noise="auto" if noisy else "none", random_state=seed)
+    while len(y) < simulator.n_runs + noisy * NOISY_RUNS:
+        if ours:
+            new = elmvar.propose(
+                model.fit(X, y), space, BATCH, goal="minimize", random_state=len(y)
+            )
+        else:
+            new = process_batch(X, y, seed, noisy)
+        X, y = (
+            np.vstack([X, new]),
+            np.append(y, simulator.function(new) + std * rng.normal(size=BATCH)),
+        )
+    if noisy:
+        y = (model.fit(X, y) if ours else process(X, y, seed, noisy=True)).predict(X)
+    return float(simulator.function(X)[y.argmin()] - simulator.minimum)
 
 
 def misplaced(simulator: Simulator, seed: int, method: str) -> float:
@@ -145,10 +192,28 @@ def print_accuracy(seeds: Iterable[int], cache: Memory) -> None:
 def print_regret(seeds: Iterable[int], cache: Memory) -> None:
     _header("Function", "Inputs", "Runs", "Regret", "The process's", "Ratio")
     for each in TO_MINIMISE:
-        ours = gmean([max(regret(each, seed, True), REGRET_FLOOR) for seed in seeds])
-        theirs = gmean([max(cache.cache(regret)(each, s, False), REGRET_FLOOR) for s in seeds])
-        cells = f"{ours:.3g}", f"{theirs:.3g}", f"{ours / theirs:.2f}"
-        _row(each.name, each.n_inputs, each.n_runs, *cells)
+        _row(each.name, each.n_inputs, each.n_runs, *_regrets(regret, each, seeds, cache))
+
+
+def print_batches(seeds: Iterable[int], cache: Memory) -> None:
+    _header("Function", "Exact", "The process's", "Ratio", "Noisy", "The process's", "Ratio")
+    for each in IN_BATCHES:
+        exact, noisy = (_regrets(batch_regret, each, seeds, cache, n) for n in (False, True))
+        _row(each.name, *exact, *noisy)
+
+
+def _regrets(
+    campaign: Callable[..., float],
+    each: Simulator,
+    seeds: Iterable[int],
+    cache: Memory,
+    *more: bool,
+) -> tuple[str, str, str]:
+    ours, theirs = (
+        gmean([max(run(each, seed, ours, *more), REGRET_FLOOR) for seed in seeds])
+        for run, ours in ((campaign, True), (cache.cache(campaign), False))
+    )
+    return f"{ours:.3g}", f"{theirs:.3g}", f"{ours / theirs:.2f}"
 
 
 def print_edges(seeds: Iterable[int], cache: Memory) -> None:
@@ -180,6 +245,7 @@ def _seconds(step: Step, X: Floats, y: Floats, seed: int) -> float:
 TABLES = {
     "accuracy": print_accuracy,
     "regret": print_regret,
+    "batches": print_batches,
     "edges": print_edges,
     "speed": print_speed,
 }

@@ -3,6 +3,7 @@
 A space maps the unit cube onto the region, so that searches and integrals need know no more.
 """
 
+import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from difflib import get_close_matches
@@ -17,6 +18,7 @@ from elmvar.data.layout import Layout
 from elmvar.linalg.backend import Array
 
 _MICROSECONDS_A_DAY = 86_400_000_000
+_DIGITS = 9  # of a range's width, so that a value reads 0.3 and not 0.30000000000000004
 _TAIL = 1e-9  # keeps a distribution's quantiles finite at the cube's faces
 
 
@@ -31,7 +33,9 @@ class Range:
     def coded(self, unit: Array) -> Array:
         if self.whole_days:
             return np.minimum(np.floor(self.low + unit * (self.high + 1 - self.low)), self.high)
-        return np.clip(self.low + unit * (self.high - self.low), self.low, self.high)
+        decimals = _DIGITS - math.floor(math.log10(self.high - self.low))
+        values = np.round(self.low + unit * (self.high - self.low), decimals)
+        return np.clip(values, self.low, self.high)
 
 
 @dataclass(frozen=True)
