@@ -29,7 +29,6 @@ _VALUES = (
     "noise_variance",
     "std",
 )
-_AT_ONCE = ("mean",)  # the variances come together, so that they add up
 
 
 @dataclass(frozen=True, eq=False)
@@ -89,9 +88,12 @@ class Prediction:
         With ``in_parts``, the ``targets`` serve only for new observations, and the variance's parts
         are computed when one is first asked for.
         """
-        made, values = object.__new__(cls), _values(targets, flat)
+        made = object.__new__(cls)
         state = made.__dict__  # the dataclass is frozen
-        state.update({name: values[name] for name in (_AT_ONCE if in_parts else _VALUES)})
+        if in_parts:
+            state["mean"] = _joined([target.mean() for target in targets], flat)
+        else:
+            state.update(_values(targets, flat))
         extrapolating = np.any([target.moments.extrapolating for target in targets], axis=0)
         state.update(extrapolating=extrapolating, labels=labels, _targets=tuple(targets))
         state.update({"_in_parts": in_parts} if in_parts else {"_whole": tuple(targets)})
@@ -248,7 +250,7 @@ class Prediction:
     def _each(self, compute: Callable[[int, Predictive], Array], kind: Kind) -> Array:
         targets = self._targets if kind == "prediction" else self._whole
         columns = [compute(index, target) for index, target in enumerate(targets)]
-        return np.column_stack(columns).reshape(self.mean.shape)
+        return _joined(columns, self.mean.ndim == 1)
 
     def _warn_if_unsupported(self, tail: float, asked: str) -> None:
         effective_n = min(target.outcome.effective_n for target in self._targets)
@@ -263,5 +265,8 @@ class Prediction:
 
 def _values(targets: Sequence[Predictive], flat: bool) -> dict[str, Array]:
     values = zip(*(target.values() for target in targets), strict=True)
-    arrays = (parts[0] if flat else np.column_stack(parts) for parts in values)
-    return dict(zip(_VALUES, arrays, strict=True))
+    return {name: _joined(parts, flat) for name, parts in zip(_VALUES, values, strict=True)}
+
+
+def _joined(columns: Sequence[Array], flat: bool) -> Array:
+    return columns[0] if flat else np.column_stack(columns)

@@ -126,16 +126,20 @@ def test_every_form_on_tensors_at_the_default_tolerance(form, jackknife):
     assert_allclose(tensors.variance_terms(X_new), host.variance_terms(X_new), 1e-2, atol=1e-4)
 
 
-@pytest.fixture(scope="module")
-def sorted_problem():
-    """Sorted, and with a step, so that local members are chosen."""
-    X, y, X_new, *_ = problem(2, n=900)
+@pytest.fixture(
+    scope="module", params=[("refined", 900), ("kernel", 250)], ids=["refined", "kernel"]
+)
+def sorted_problem(request):
+    """Sorted, and with a step. Kernels need a sample that holds every row."""
+    term, n = request.param
+    X, y, X_new, *_ = problem(2, n=n)
     order = np.argsort(X[:, 0])
     X, y = X[order], (y + 3 * (X[:, 0] * X[:, 1] > 0))[order]
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(regressor, "SAMPLE_ROWS", 500)
-        model = ELMRegressor(6, random_state=0).fit(X, y)
-    assert any(member.layer.n_cells > 1 for member in model._ensembles[0].members)
+        model = ELMRegressor(effort="quick", random_state=0).fit(X, y)
+    families = model.summary_["targets"][0]["chosen"]["families"]
+    assert any(term in family["name"] for family in families)
     return X, y, X_new, model.predict_distribution(X_new)
 
 
@@ -143,11 +147,12 @@ def sorted_problem():
 def test_regressor_matches_the_fit_in_memory(source, runner, sorted_problem, monkeypatch):
     monkeypatch.setattr(regressor, "SAMPLE_ROWS", 500)
     X, y, X_new, expected = sorted_problem
-    model = ELMRegressor(6, random_state=0, **runner).fit(*source(X, y))
+    model = ELMRegressor(effort="quick", random_state=0, **runner).fit(*source(X, y))
     found = model.predict_distribution(X_new)
     assert_allclose(found.mean, expected.mean, atol=1e-7)
     assert_allclose(found.model_variance, expected.model_variance, rtol=1e-6)
-    assert_allclose(found.interval(0.9), expected.interval(0.9), atol=1e-6)
+    single = "device" in runner and len(y) < 500  # a kernel's leverage is summed in float32
+    assert_allclose(found.interval(0.9), expected.interval(0.9), atol=1e-4 if single else 1e-6)
 
 
 @pytest.mark.torch
@@ -167,7 +172,7 @@ def test_weights_groups_and_totals_on_tensors(monkeypatch):
 @pytest.mark.parametrize("n", [40, 600])
 @pytest.mark.parametrize(
     "model",
-    [ClassicELM(5, 12), ClassicELM(5, 12, variance="S1"), ClassicELM(1, 12), ELMRegressor(4)],
+    [ClassicELM(5, 12), ClassicELM(5, 12, variance="S1"), ClassicELM(1, 12), ELMRegressor()],
     ids=repr,
 )
 def test_every_method_on_tensors(model, n):

@@ -142,3 +142,21 @@ def test_each_effort_fits_and_survives_saving(rng, effort, tmp_path):
     assert_array_equal(loaded.predict(X_new, True), model.predict(X_new, True))
     with pytest.raises(ValueError, match="Did you mean 'quick'"):
         fit(X, X[:, 0], effort="quik")
+
+
+def test_a_few_rows_get_the_answers_that_they_get_among_many(rng):
+    """A term's members then run as one."""
+    X = rng.random((1600, 3))
+    model = ELMRegressor(effort="quick", random_state=0).fit(X, observe(rng, wavy(X), X[:, 2]))
+    assert all(len(term.batches(together=True)) == 1 for term in model._ensembles[0].terms)
+    many = model.predict_distribution(X[:100])
+    for count in (1, 5):
+        few = model.predict_distribution(X[:count])
+        assert_allclose(few.mean, many.mean[:count], rtol=1e-9)
+        assert_allclose(few.interval(0.9), np.array(many.interval(0.9))[:, :count], atol=1e-5)
+
+
+def test_inputs_that_do_not_vary_give_the_targets_own_spread(rng):
+    y = rng.normal(50, 17, 200)
+    found = ELMRegressor(random_state=0).fit(np.ones((200, 2)), y).predict_distribution([[1, 1]])
+    assert found.std[0] == pytest.approx(y.std(), rel=0.2)

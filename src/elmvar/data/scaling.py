@@ -5,6 +5,7 @@ and each numeric signal again by rank.
 """
 
 from dataclasses import dataclass, field
+from functools import cached_property
 
 import numpy as np
 
@@ -55,6 +56,15 @@ class Signal:
         warped = np.arcsinh(shifted / self.width) if self.width else shifted
         return np.asarray((warped - self.centre) / self.spread)
 
+    def unknown(self, values: Array, beyond: Array) -> Array:
+        """How many spans standardised ``values`` are from the data, given how far ``beyond`` it."""
+        for low, high in self.holes:
+            depth = np.minimum(values - low, high - values) / self.span
+            beyond = beyond + np.clip(depth, 0, _DEEPEST_HOLE)
+        for low, high in self.later:
+            beyond = np.minimum(np.abs(beyond), np.abs(values - values.clip(low, high)) / self.span)
+        return beyond
+
     @property
     def span(self) -> float:
         """The range that the data fill. A stray code such as −9999 does not stretch it."""
@@ -100,6 +110,10 @@ class Scaling(HostOnly):
 
     def owners(self) -> Array:
         """For each feature, the position of its signal or category among them all."""
+        return self._owners
+
+    @cached_property
+    def _owners(self) -> Array:
         signals = list(range(len(self.signals)))
         gaps = [index for index, signal in enumerate(self.signals) if signal.gaps]
         sizes = [category.size for category in self.categories]
@@ -111,44 +125,57 @@ class Scaling(HostOnly):
         first = len(self.signals) * ranked
         return np.arange(first, first + len(self.owners()) - len(self.signals))
 
+    @cached_property
+    def _ranges(self) -> Array:
+        """Each signal's lowest, median and highest standardised value, and its span: (4, k, 1)."""
+        each = [
+            (s.knots[0], np.interp(0, s.ranks, s.knots), s.knots[-1], s.span) for s in self.signals
+        ]
+        return np.reshape(each, (-1, 4)).T[..., None]
+
     def apply(self, X: Array) -> Features:
         """(n, d) coded rows. Values beyond the training range are clipped softly."""
-        count, n = len(self.signals), len(X)
-        inputs = np.zeros((len(self.owners()) + 1, n))
+        count, n, (lowest, median, highest, spans) = len(self.signals), len(X), self._ranges
+        inputs = np.zeros((len(self._owners) + 1, n))
         inputs[-1] = 1
+        plain, ranked = inputs[:count], inputs[-count - 1 : -1]
+        values = np.reshape([signal.standardised(X) for signal in self.signals], (count, n))
+        gaps = np.isnan(values)
+        np.copyto(values, median, where=gaps)
+        np.minimum(np.maximum(values, lowest), highest, out=plain)
+        beyond = (values - plain) / spans
+        for index, signal in enumerate(self.signals):
+            ranked[index] = np.interp(plain[index], signal.knots, signal.ranks)
+        if beyond.any():
+            outside = beyond.nonzero()
+            beyond[outside] = beyond[outside].clip(-1e12, 1e12)
+            kept = _CLIP_MARGIN * np.tanh(beyond[outside] / _CLIP_MARGIN)
+            plain[outside] += spans[outside[0], 0] * kept
+            ranked[outside] += RANK_SPAN * kept
+
         novelty, unfamiliar = np.zeros((count + len(self.categories), n)), np.zeros(n, dtype=bool)
         for column, value in self.constants:
             unfamiliar |= ~np.isclose(X[:, int(column)], value, 1e-12, 0, equal_nan=True)
-        row, gap_noise = count, np.zeros(n)
         for index, signal in enumerate(self.signals):
-            values, span = signal.standardised(X), signal.span
-            gaps = np.isnan(values)
-            values[gaps] = np.interp(0, signal.ranks, signal.knots)
-            inputs[index] = inside = np.clip(values, signal.knots[0], signal.knots[-1])
-            inputs[index - count - 1] = np.interp(inside, signal.knots, signal.ranks)
-            beyond = np.clip((values - inside) / span, -_FARTHEST, _FARTHEST)
-            if len(outside := np.flatnonzero(beyond)):
-                kept = _CLIP_MARGIN * np.tanh(beyond[outside] / _CLIP_MARGIN)
-                inputs[index, outside] += span * kept
-                inputs[index - count - 1, outside] += RANK_SPAN * kept
-            for low, high in signal.holes:
-                depth = np.minimum(values - low, high - values) / span
-                beyond += np.clip(depth, 0, _DEEPEST_HOLE) * ~gaps
-            for low, high in signal.later:
-                beyond = np.minimum(np.abs(beyond), np.abs(values - values.clip(low, high)) / span)
-            away = np.flatnonzero(beyond)
-            novelty[index, away] = (RANK_SPAN * np.log1p(beyond[away] ** 2)) ** 2
-            unfamiliar[away] |= np.abs(beyond[away]) > FLAG_MARGIN
+            if len(signal.holes) or len(signal.later):
+                beyond[index] = signal.unknown(values[index], beyond[index]) * ~gaps[index]
+        if beyond.any():
+            away = beyond.nonzero()
+            novelty[away] = (RANK_SPAN * np.log1p(beyond[away] ** 2)) ** 2
+            unfamiliar[away[1][np.abs(beyond[away]) > FLAG_MARGIN]] = True
+        row, gap_noise, any_gaps = count, np.zeros(n), gaps.any()
+        for index, signal in enumerate(self.signals):
             if signal.record:
                 novelty[index] += UNKNOWN_VALUE * signal.record.forgotten(X[:, signal.column])
                 unfamiliar |= signal.record.beyond(X[:, signal.column]) > FLAG_MARGIN
-            novelty[index, gaps] = signal.gap_novelty
-            gap_noise[gaps] += signal.gap_noise
-            if signal.gaps:
-                inputs[row] = INDICATOR * gaps
-                row += 1
-            else:
-                unfamiliar |= gaps
+            if any_gaps:
+                novelty[index, gaps[index]] = signal.gap_novelty
+                gap_noise[gaps[index]] += signal.gap_noise
+                if signal.gaps:
+                    inputs[row] = INDICATOR * gaps[index]
+                else:
+                    unfamiliar |= gaps[index]
+            row += signal.gaps
         for index, category in enumerate(self.categories, start=count):
             codes = level_codes(X, category.column)
             known = np.isin(codes, category.levels)

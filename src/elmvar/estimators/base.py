@@ -5,6 +5,7 @@ import warnings
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from copy import copy
 from dataclasses import fields
+from itertools import chain, islice
 from typing import Any, Self, TypeVar
 
 import numpy as np
@@ -99,6 +100,10 @@ class Model(ExplainingMixin, BaseEstimator):  # type: ignore[misc]
     def __sklearn_is_fitted__(self) -> bool:
         return hasattr(self, "_ensembles")
 
+    def _require_fitted(self) -> None:
+        if not self.__sklearn_is_fitted__():  # scikit-learn's own check builds the tags each time
+            check_is_fitted(self)
+
     def _open(self, given: Batch, numeric_only: bool) -> tuple[Source, Layout]:
         check_device(self.device)
         return open_source(given, numeric_only, self._workers(), self.device)
@@ -154,7 +159,7 @@ class Model(ExplainingMixin, BaseEstimator):  # type: ignore[misc]
 
     def _coded(self, X: Any) -> Iterator[Array]:
         """``X`` checked against the training columns and coded, in one piece unless it is lazy."""
-        check_is_fitted(self)
+        self._require_fitted()
         first_row = 0
         for table in tables(X):
             native = table if isinstance(table, np.ndarray) else table.to_native()
@@ -173,10 +178,10 @@ class Model(ExplainingMixin, BaseEstimator):  # type: ignore[misc]
         self, pieces: Iterator[Array], work: Callable[[Any, Array], T], *, wide: bool = False
     ) -> Iterator[list[T]]:
         """``wide`` results fill the host's memory, so their blocks stay short even on a GPU."""
-        check_is_fitted(self)
+        self._require_fitted()
         check_device(self.device)
         widest = max(ensemble.floats_per_row for ensemble in self._ensembles)
-        workers, short = self._workers(), block_rows(2 * widest)
+        workers, short = 1 if self.n_jobs is None else self._workers(), block_rows(2 * widest)
         step = short if wide else rows_on(self.device, short, workers)
 
         def run(rows: Array) -> list[T]:
@@ -184,9 +189,11 @@ class Model(ExplainingMixin, BaseEstimator):  # type: ignore[misc]
             return [to_host(work(ensemble, placed)) for ensemble in ensembles]
 
         blocks = (X[start : start + step] for X in pieces for start in range(0, len(X), step))
+        first = list(islice(blocks, 2))
+        workers = self._workers() if len(first) > 1 else 1  # asking the system takes a while
         with one_blas_thread(), explaining_a_full_gpu():
             ensembles = to_device(self._ensembles, self.device)
-            yield from ordered_map(run, blocks, workers)
+            yield from ordered_map(run, chain(first, blocks), workers)
 
 
 class Estimator(RegressorMixin, Model):  # type: ignore[misc]
@@ -262,7 +269,7 @@ class Estimator(RegressorMixin, Model):  # type: ignore[misc]
         """
         if is_dask(X):
             return LazyPrediction(self, X)
-        check_is_fitted(self)
+        self._require_fitted()
         if not all(getattr(ensemble, "defers_sampling", False) for ensemble in self._ensembles):
             return self._prediction(self._moments(self._coded(X), "moments"))
         model, pieces = copy(self), []  # a later fit, or a change to X, must not show

@@ -23,6 +23,7 @@ HOST = "cpu"
 HOST_TENSORS = "torch-cpu"  # the GPU's code path without a GPU, for tests
 _HOST_TYPES = (np.ndarray, np.generic)
 _CACHED_VALUES = 2**16
+_TRIANGLE_ROWS = 96
 
 
 class HostOnly:
@@ -63,6 +64,16 @@ def column_dots(left: Array, right: Array) -> Array:
     """The dot product of each pair of columns: (k, n), (k, n) -> (n,)."""
     dots: Array = namespace(left).einsum("kn,kn->n", left, right)
     return dots
+
+
+def triangular_norms(lower: Array, values: Array) -> Array:
+    """‖Lv‖² for each column v, without the products with L's zeros: (r, r), (r, n) -> (n,)."""
+    total = zeros(values.shape[1:], values)
+    for first in range(0, len(lower), _TRIANGLE_ROWS):
+        last = first + _TRIANGLE_ROWS
+        part = lower[first:last, :last] @ values[:last]
+        total += column_dots(part, part)
+    return total
 
 
 def triangular_factor(tall: Array) -> Array:

@@ -28,6 +28,7 @@ _EARLY_REFRESHES = (4, 10)
 _MOST_ROTATED = 160  # a wider layer's eigenvectors would cost more than they save
 _CHECKS, _PATIENCE = 12, 3  # held-out checks in a run, and how many may fail in a row
 _CLEARLY_WORSE = 1.01
+_SETTLING_STEPS, _SETTLED = 160, 1.004  # the loss has settled if so many steps move it by less
 _BATCHES, _BATCH_ROWS = 6, (32, 256)  # in an epoch, if that leaves them so many rows
 _CHECKED_ROWS = 1000  # of each fold
 
@@ -67,7 +68,7 @@ def train(
     def held_out(layers: tuple[Array, ...], test: Array) -> float:
         return float(weight[test] @ loss(outputs(layers, rows[test, 1:].T), test)[0])
 
-    best, least, failures = networks.averaged(), np.inf, 0
+    best, losses = networks.averaged(), [np.inf]
     period = max(schedule.steps // _CHECKS, 1)
     for step in range(1, schedule.steps + 1):
         batch = batches[:, step - 1]
@@ -80,12 +81,18 @@ def train(
         networks.descend(inputs, slopes, step, pace, averaging=min(8 / min(period, step), 1))
         if step % period == 0:
             current = networks.averaged()
-            total = sum(map(held_out, current, checked))
-            if total < least:
-                best, least, failures = current, total, 0
-            elif (failures := failures + 1) >= _PATIENCE and not total < _CLEARLY_WORSE * least:
+            losses.append(sum(map(held_out, current, checked)))
+            best = current if losses[-1] < min(losses[:-1]) else best
+            if _finished(losses, period):
                 break
     return best
+
+
+def _finished(losses: list[float], period: int) -> bool:
+    """Whether held-out losses, one every ``period`` steps, have clearly risen or have settled."""
+    least, recent = min(losses), losses[-1 - max(_SETTLING_STEPS // period, 2) :]
+    risen = min(losses[-_PATIENCE:]) > least and not losses[-1] < _CLEARLY_WORSE * least
+    return risen or max(recent) < _SETTLED * min(recent)
 
 
 def _batches(rows: Array, schedule: Schedule, rng: np.random.Generator) -> Array:

@@ -7,10 +7,11 @@ z = Qu.
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 
-from elmvar.linalg.backend import Array, cast, zeros
+from elmvar.linalg.backend import Array, beside, cast, column_dots, to_host, triangular_norms, zeros
 from elmvar.linalg.layer import Basis, Rows
 
 # Closer than this to leverage 1, a residual is rounding error and says nothing about the noise.
@@ -64,6 +65,21 @@ class Member:
         """u = Tᵀh: (N, n) -> (r, n)."""
         whitened: Array = cast(self.whitening[cell], hidden.dtype) @ hidden
         return whitened
+
+    def leverage(self, hidden: Array, cell: int = 0) -> Array:
+        """‖u‖², summed over the members of a stack: (N, n) -> (n,)."""
+        if (own := self.layer.leverage(cast(hidden, self.whitening.dtype))) is not None:
+            return own
+        if self.whitening.shape == (1, len(hidden), len(hidden)):
+            return triangular_norms(self._triangle, hidden)
+        whitened = self.whiten(hidden, cell).reshape(-1, hidden.shape[-1])
+        return column_dots(whitened, whitened)
+
+    @cached_property
+    def _triangle(self) -> Array:
+        """The lower triangular L with LᵀL = TTᵀ."""
+        upper = np.linalg.qr(to_host(self.whitening)[0, :, ::-1].astype(float), mode="r")
+        return beside(upper[::-1, ::-1].copy(), self.whitening)
 
     def degrees_of_freedom(self) -> float:
         """tr(2P − P²), which is rank(H) without ridge."""

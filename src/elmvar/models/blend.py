@@ -123,13 +123,13 @@ class BlendedEnsemble:
                     predictions[own, rows] = (member.output_weights[cell] @ hidden).reshape(
                         -1, hidden.shape[-1]
                     )
-                    # A member is kept in float32 where that is enough for a leverage alone.
-                    hidden = hidden if sums else cast(hidden, member.whitening.dtype)
-                    norms = member.layer.leverage(hidden)
-                    if sums or norms is None:
-                        whitened = member.whiten(hidden, cell).reshape(-1, hidden.shape[-1])
-                    norms = column_dots(whitened, whitened) if norms is None else norms
-                    leverage[rows] += share * norms
+                    if not sums:
+                        leverage[rows] += share * member.leverage(hidden, cell)
+                        continue
+                    whitened, norms = member.whiten(hidden, cell), member.layer.leverage(hidden)
+                    leverage[rows] += share * (
+                        column_dots(whitened, whitened) if norms is None else norms
+                    )
                     for total in sums:
                         total.add(own.start, cell, rows, whitened)
         leverage = self.design_effect * (leverage + self.tuned_leverage)

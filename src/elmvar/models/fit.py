@@ -58,7 +58,9 @@ def fit_regressor(
     terms, families = [], []
     for fit, term in zip(blend.fits, ensemble.terms, strict=True):
         count = len(term.members)
-        terms.append(replace(term, sketches=tuple(islice(sketches, count))))
+        terms.append(
+            replace(term, sketches=tuple(own.compact() for own in islice(sketches, count)))
+        )
         sizes = {"weight": term.weight, "members": count, "alpha": fit.alpha}
         families.append(fit.term.description | sizes)
     ensemble = replace(ensemble, terms=tuple(terms), weight_unit=population.unit)

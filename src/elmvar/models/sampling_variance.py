@@ -6,7 +6,7 @@ import numpy as np
 
 from elmvar.data.sample import Population, SampledRows
 from elmvar.data.sources import Chunk, LocalSource, Source
-from elmvar.linalg.backend import Array, beside, cast, to_host
+from elmvar.linalg.backend import Array, beside, to_host
 from elmvar.linalg.hashing import random_signs, row_hashes
 from elmvar.linalg.layer import Rows
 from elmvar.linalg.sketch import PROBES, Sketch
@@ -54,8 +54,7 @@ def sketch_members(
     height = pass_rows(bases, sum(basis.n_neurons for basis in bases) + count)
     if plain and population.complete and len(rows) <= min(count, height):
         probes = replace(probes, count=None)
-    sketches = source.reduce("Estimating variance", _summarise, (ensemble, factor, probes), height)
-    return [sketch.compact() for sketch in sketches]
+    return source.reduce("Estimating variance", _summarise, (ensemble, factor, probes), height)
 
 
 def sketch_from_sample(
@@ -69,7 +68,7 @@ def sketch_from_sample(
     height = pass_rows(bases, 2 * max(basis.n_neurons for basis in bases))
     grams = sample.reduce("Estimating variance", _summarise_features, ensemble, height)
     parts = zip(sketches, grams, ensemble.members, strict=True)
-    return [sketch.matched(gram, member.shrinkage).compact() for sketch, gram, member in parts]
+    return [sketch.matched(gram, member.shrinkage) for sketch, gram, member in parts]
 
 
 def _summarise_features(ensemble: BlendedEnsemble, chunk: Chunk) -> list[Array]:
@@ -78,7 +77,7 @@ def _summarise_features(ensemble: BlendedEnsemble, chunk: Chunk) -> list[Array]:
     inputs, sums = ensemble.member_inputs(chunk.X), []
     for member in ensemble.members:
         hidden = member.layer.hidden(inputs) * chunk.weight**0.5
-        whitened = member.whiten(cast(hidden, member.whitening.dtype))
+        whitened = member.whiten(hidden)
         sums.append((whitened @ whitened.T)[None])
     return sums
 
@@ -88,10 +87,9 @@ class _Kept:
 
     def __init__(self, ensemble: BlendedEnsemble) -> None:
         self.cells: list[list[tuple[int, Rows, Array]]] = [[] for _ in ensemble.members]
-        self._precisions = [member.whitening.dtype for member in ensemble.members]
 
     def add(self, member: int, cell: int, rows: Rows, whitened: Array) -> None:
-        self.cells[member].append((cell, rows, cast(whitened, self._precisions[member])))
+        self.cells[member].append((cell, rows, whitened))
 
 
 def _summarise(state: tuple[BlendedEnsemble, float, Probes], chunk: Chunk) -> list[Sketch]:

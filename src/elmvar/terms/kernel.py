@@ -11,11 +11,21 @@ from functools import cached_property
 from typing import Any
 
 import numpy as np
-from scipy.linalg import blas, lapack
+from scipy.linalg import lapack
 from scipy.spatial.distance import cdist
 
 from elmvar.linalg import matern
-from elmvar.linalg.backend import Array, beside, cast, column_dots, empty, namespace, tiles, to_host
+from elmvar.linalg.backend import (
+    Array,
+    beside,
+    cast,
+    column_dots,
+    empty,
+    namespace,
+    tiles,
+    to_host,
+    triangular_norms,
+)
 from elmvar.linalg.factors import Gram
 from elmvar.linalg.kriging import JITTER, Kriging, krige
 from elmvar.linalg.layer import Basis
@@ -77,42 +87,32 @@ class Kernel(Basis):
 
     def leverage(self, hidden: Array) -> Array:
         """The kriging variance for each unit of noise. It includes what the centres do not span."""
-        explained, lacking = self._explained(hidden)
-        drift = self._inverse[1]
-        variance = 1 - column_dots(explained, explained) + lacking**2 / float(drift @ drift)
+        single = hidden.dtype.itemsize == 4
+        inverse, drift = (beside(a, hidden) for a in (self._single if single else self._inverse))
+        lacking = 1 - drift @ hidden[1:]  # of simple kriging's weights summing to 1
+        variance = 1 - triangular_norms(inverse, hidden[1:]) + lacking**2 / drift.sum()
         leverage: Array = variance.clip(0, None) / self.nugget
         return leverage
 
     def squared_weights(self, inputs: Array) -> Array:
-        (explained, lacking), (inverse, drift) = self._explained(self.hidden(inputs)), self._inverse
-        explained += beside(drift / (drift @ drift), explained)[:, None] * lacking
-        weights = beside(inverse, explained).T @ explained
+        cross, (inverse, drift) = (
+            self.hidden(inputs)[1:],
+            (beside(a, inputs) for a in self._inverse),
+        )
+        weights = inverse.T @ (inverse @ cross)
+        weights += drift[:, None] / drift.sum() * (1 - drift @ cross)
         return column_dots(weights, weights)
-
-    def _explained(self, hidden: Array) -> tuple[Array, Array]:
-        """L⁻¹k, and what simple kriging's weights lack of summing to 1."""
-        cross = hidden[1:]
-        inverse, drift = self._single_inverse if cross.dtype.itemsize == 4 else self._inverse
-        if isinstance(cross, np.ndarray):
-            by_matrix, by_vector = blas.get_blas_funcs(("trmm", "trmv"), (inverse,))
-            if cross.shape[1] > 1:
-                explained = by_matrix(1, inverse, cross.T, side=1, lower=1, trans_a=1).T
-            else:
-                explained = by_vector(inverse, cross[:, 0], lower=1)[:, None]
-        else:
-            explained = beside(inverse, cross) @ cross
-        return explained, 1 - beside(drift, cross) @ explained
 
     @cached_property
     def _inverse(self) -> tuple[Array, Array]:
-        """L⁻¹ and L⁻¹1, where LLᵀ = K + α/w. They are quick to make, and too large to save."""
+        """L⁻¹ and (LLᵀ)⁻¹1, where LLᵀ = K + α/w. They are quick to make, and too large to save."""
         host = to_host(self)
         inverse = lapack.dtrtri(host.krige(np.zeros(len(host.weight))).factor, lower=True)[0]
         inverse[np.abs(inverse) < 1e-20] = 0  # subnormal numbers are slow
-        return inverse, inverse.sum(axis=1)
+        return np.ascontiguousarray(inverse), inverse.sum(axis=1) @ inverse
 
     @cached_property
-    def _single_inverse(self) -> tuple[Array, Array]:
+    def _single(self) -> tuple[Array, Array]:
         return self._inverse[0].astype(np.float32), self._inverse[1].astype(np.float32)
 
 

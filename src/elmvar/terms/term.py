@@ -1,7 +1,7 @@
 """A term: bases that share one ridge penalty, fitted to all rows and scored on held-out ones."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import cached_property, reduce
 from operator import add
 from typing import Any
@@ -132,10 +132,8 @@ class TermFit:
         return [solve(*pair, alpha) for pair in zip(self.term.bases, self.spectra, strict=True)]
 
     def compact(self, member: Member) -> Member:
-        """One of the members, for keeping. Under a firm penalty, float32 holds its leverage."""
-        if self.alpha < _PRECISE_PENALTY * penalty_unit(self.spectra[0]):
-            return member
-        return replace(member, whitening=member.whitening.astype(np.float32))
+        """One of the members, for keeping."""
+        return member
 
     def tuned_leverage(self, rows: SampledRows, n_distinct: float) -> float:
         """What the mean leverage lacks of that of the parameters that tuning learnt.

@@ -89,11 +89,13 @@ class Outcome(HostOnly):
 
     def mean(self, centre: Array, noise: Array, variance: Array) -> Array:
         """In the target's units."""
+        if not self.log:
+            return self.to_units(centre)
         mean = self.to_units(self.true_centre(centre, self.scatter(noise, variance)))
         if self.extent is None:
             return mean
-        if self.log:  # an assumed tail must not take a mean above every value that was seen
-            mean = np.minimum(mean, np.maximum(self.extent[1], 2 * bounded_exp(centre)))
+        # An assumed tail must not take a mean above every value that was seen.
+        mean = np.minimum(mean, np.maximum(self.extent[1], 2 * bounded_exp(centre)))
         return np.asarray(np.clip(mean, *self.reach(centre)))
 
     def reach(self, centre: Array) -> tuple[Array, Array]:

@@ -31,8 +31,7 @@ class Predictive:
 
     def law(self, kind: Kind) -> tuple[Array, Array, ErrorShape]:
         """Centre, scale and shared shape, on the fitted scale."""
-        moments, outcome = self.moments, self.outcome
-        variance = moments.sampling + moments.weight + moments.bias
+        moments, outcome, variance = self.moments, self.outcome, self._variance
         if kind == "prediction":
             return moments.centre, np.sqrt(variance + moments.noise), outcome.prediction_shape
         centre = outcome.true_centre(moments.centre, moments.noise)
@@ -48,8 +47,10 @@ class Predictive:
         moved = score
         for knots in self._score_maps:
             moved = _piecewise(moved, *knots)
-        fitted, (low, high) = centre + scale * shape.error_at(moved), self._free_scores
-        fitted = np.where(score < low, -np.inf, np.where(score > high, np.inf, fitted))
+        fitted = centre + scale * shape.error_at(moved)
+        if outcome.lower_mass is not None or outcome.upper_mass is not None:
+            low, high = self._free_scores
+            fitted = np.where(score < low, -np.inf, np.where(score > high, np.inf, fitted))
         return outcome.on_lattice(self._within_reach(outcome.to_units(fitted), score))
 
     def exceedance(self, threshold: Array, kind: Kind) -> Array:
@@ -71,11 +72,15 @@ class Predictive:
             score = np.where(away < -_REACH_SCORE, np.minimum(score, away), score)
         return np.where(scale > 0, ndtr(-score), gap < 0)
 
+    def mean(self) -> Array:
+        moments = self.moments
+        return self.outcome.mean(moments.centre, moments.noise, self._variance + moments.noise)
+
     def values(self) -> tuple[Array, ...]:
         """The mean, the variance parts and the std of a `Prediction`, in the target's units."""
         moments, outcome = self.moments, self.outcome
         parts = [moments.sampling, moments.weight, moments.bias, moments.noise]
-        mean = outcome.mean(moments.centre, moments.noise, np.sum(parts, axis=0))
+        mean = self.mean()
         if outcome.log:
             # The model's parts by the delta method; the rest makes up the variance of exp(error).
             spread = outcome.log_mean(4 * moments.noise) - 2 * outcome.log_mean(moments.noise)
@@ -89,6 +94,11 @@ class Predictive:
         return mean, sampling, weight, model, bias, noise, np.sqrt(model + bias + noise)
 
     @cached_property
+    def _variance(self) -> Array:
+        """Of the true function."""
+        return np.asarray(self.moments.sampling + self.moments.weight + self.moments.bias)
+
+    @cached_property
     def _reach(self) -> tuple[Array, Array]:
         low, high = self.outcome.reach(self.moments.centre)
         return (low + high) / 2, (high - low) / 2
@@ -98,7 +108,7 @@ class Predictive:
             return values
         (middle, reach), beyond = self._reach, score / _REACH_SCORE
         low, high = middle + reach * np.minimum(beyond, -1), middle + reach * np.maximum(beyond, 1)
-        return np.asarray(np.clip(values, low, high))
+        return np.asarray(np.minimum(np.maximum(values, low), high))
 
     @cached_property
     def _trust(self) -> Array:
@@ -122,8 +132,10 @@ class Predictive:
             return []
         moved = ANCHORS[:, None] + self._trust * self.moments.shape[:, : len(ANCHORS)].T
         moved = (1 - _LEAST_SLOPE) * np.sort(moved, axis=0) + _LEAST_SLOPE * ANCHORS[:, None]
-        maps = [(np.broadcast_to(ANCHORS[:, None], moved.shape), moved)]
+        maps = [(ANCHORS[:, None], moved)]
         outcome, (centre, scale, shape) = self.outcome, self.law("prediction")
+        if not outcome.has_piles.any():
+            return maps
         sides = zip((1, -1), (outcome.lower, outcome.upper), self._free_scores, strict=True)
         for (sign, bound, free), piled in zip(sides, outcome.has_piles, strict=True):
             if not piled or bound is None:
