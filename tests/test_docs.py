@@ -1,7 +1,9 @@
 """The docs' links and examples work."""
 
 import doctest
+import inspect
 import re
+import runpy
 import shlex
 from contextlib import ExitStack
 from importlib import import_module
@@ -9,6 +11,7 @@ from pathlib import Path
 from textwrap import dedent
 
 import pytest
+from compatibility.recording import MODULES
 
 from elmvar.cli import main
 
@@ -86,6 +89,33 @@ def test_no_example_hides_in_a_block_that_is_not_run(page):
     for language, code in blocks(page):
         assert language or not re.match(r"\s*(elmvar|import|from) ", code), code
         assert language not in ("bash", "shell", "console", "py"), code
+
+
+def test_the_example_on_real_data_runs_and_its_intervals_hold(capsys):
+    runpy.run_path(str(ROOT / "examples" / "diabetes.py"))
+    assert 82 <= int(re.search(r"hold (\d+)%", capsys.readouterr().out)[1]) <= 98
+
+
+def public_functions():
+    """With the methods that elmvar's public classes define."""
+    for module in (import_module(f"elmvar{name}") for name in MODULES):
+        for item in (getattr(module, name) for name in module.__all__):
+            members = inspect.getmembers_static(item) if inspect.isclass(item) else [("own", item)]
+            for name, function in members:
+                own = inspect.isfunction(function) and function.__module__.startswith("elmvar")
+                if own and not name.startswith("_"):
+                    yield function
+
+
+def test_public_docstrings_have_numpydocs_sections():
+    lacking = {}
+    for function in public_functions():
+        signature, wanted = inspect.signature(function), {"Examples"}
+        wanted |= {"Parameters"} if set(signature.parameters) - {"self"} else set()
+        wanted |= {"Returns"} if signature.return_annotation is not None else set()
+        if missing := wanted - set(re.findall(r"(\w+)\n *---", function.__doc__ or "")):
+            lacking[function.__qualname__] = missing
+    assert lacking == {}
 
 
 SOURCES = [
