@@ -46,7 +46,8 @@ def examples():
 def plots_model(tmp_path_factory):
     """`ELMRegressor` on the simulated field trial."""
     path = tmp_path_factory.mktemp("plots") / "plots.elm"
-    assert main(["fit", str(EXAMPLES / "plots.csv"), "--target", "yield", "-o", str(path)]) == 0
+    flags = ["--target", "yield", "--effort", "quick", "-o", str(path)]
+    assert main(["fit", str(EXAMPLES / "plots.csv"), *flags]) == 0
     return path
 
 

@@ -59,6 +59,7 @@ def model(tmp_path_factory):
     # Class codes with leading zeros, which a raster cannot store.
     sites().with_columns(pl.format("0{}", "soil").alias("soil")).write_csv(folder / "sites.csv")
     flags = ["--target", "zinc", "--categorical", "soil", "--members", "4", "--missing", "-999"]
+    flags += ["--effort", "quick"]
     assert main(["fit", str(folder / "sites.csv"), *flags, "-o", str(folder / "zinc.elm")]) == 0
     return folder / "zinc.elm"
 
@@ -144,6 +145,11 @@ def test_missing_codes_match_stored_and_scaled_values(draw, dtype, scale, stored
     write("height.tif", np.where(ROWS, HEIGHT / scale, stored).astype(dtype), scale=scale)
     assert draw(*INPUTS, *flags).status == 0
     assert_array_equal(np.isnan(read()[0]), ROWS == 0)
+
+
+def test_a_code_that_nobody_declared_is_pointed_out(draw):
+    write("height.tif", np.where(ROWS, HEIGHT, -9999))
+    assert "--missing=-9999" in draw().err
 
 
 def test_a_constant_is_a_raster_of_one_value(draw):

@@ -223,7 +223,7 @@ def test_too_many_inputs_are_refused_before_they_are_studied(understand, monkeyp
     assert len(understand("n,a,b,y\n" + lines("{i},{},{},{}")).plan.inputs) == 2
     monkeypatch.delattr("elmvar.io.planning.gather_evidence")
     with pytest.raises(ValueError, match="3 columns to learn from, and the limit is 2"):
-        understand("c,a,b,y\n" + lines("{0},{0},{1},{2}"))
+        understand("c,a,b,y\n,0,oak,1\n" + lines("{0},1,oak,{2}"))
 
 
 def test_parts_of_a_folder_may_differ_in_zone_and_index(understand, tmp_path):

@@ -15,6 +15,7 @@ from elmvar.io.raster.cells import Cells
 from elmvar.io.raster.grid import Grid
 from elmvar.io.raster.overview import Overview
 from elmvar.io.raster.writing import Patch
+from elmvar.io.remarks import remarks_on_codes
 from elmvar.linalg.backend import Array
 from elmvar.plot.maps import Surface, side_by_side
 from elmvar.progress import report
@@ -39,6 +40,7 @@ class MapJob:
         self._pictured = self._targets[: _MOST_PICTURED * pictured]
         self._overview = Overview(grid)
         self._n_valid = self._n_extrapolating = 0
+        self._on_codes: list[str] = []
 
     def tags(self) -> dict[str, str]:
         """What the file says of itself."""
@@ -56,6 +58,8 @@ class MapJob:
                 answer = self._request.answer(self._model, cells.X)
                 self._n_valid += answer.columns.height
                 self._n_extrapolating += answer.n_extrapolating
+                if answer.n_extrapolating and not self._on_codes:
+                    self._on_codes += remarks_on_codes(cells.inputs)
                 patch = Patch.of(cells, answer.columns)
                 shown = len(patch.names) // len(self._targets) * len(self._pictured)
                 self._overview.keep(patch.window, patch.bands[:shown])
@@ -63,7 +67,7 @@ class MapJob:
             report("Mapping", done := done + cells.valid.size, self._grid.n_cells)
 
     def tell(self, output: Path) -> None:
-        grid, remarks = self._grid, []
+        grid, remarks = self._grid, [*self._on_codes]
         size = f"{grid.width:,} × {grid.height:,} cells"
         console.say(f"Wrote {size} to {output}, with {self._request.describe()}s.")
         if self._constants:

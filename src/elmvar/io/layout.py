@@ -80,9 +80,10 @@ class Layout:
         titles = [tidy(cell) for cell in self._header] or [""] * width
         check_titles(titles, self._name)
         self.columns: list[str] = []
+        taken = set(titles)
         for i, title in enumerate(titles):
             stand_in = f"column_{i + 1}"
-            while not title and stand_in in titles:
+            while not title and stand_in in taken:
                 stand_in += "_"
             self.columns.append(title or stand_in)
         if self._header:

@@ -11,6 +11,7 @@ from elmvar.data.kinds import MOST, Kind
 from elmvar.data.layout import MAX_INPUTS
 from elmvar.io.categories import needing_record, spellings_by_category
 from elmvar.io.evidence import Evidence, Labels, count_labels, gather_evidence
+from elmvar.io.gaps import NUMBER_GAPS
 from elmvar.io.names import is_stored_index, listing, quote
 from elmvar.io.notes import Reading
 from elmvar.io.options import ReadOptions
@@ -120,13 +121,14 @@ def _check_input_count(table: Table, candidates: list[str]) -> None:
     """Refuse before each column is studied, if the first rows show too many that would be used."""
     if len(candidates) <= MAX_INPUTS:
         return
-    head = next(table.chunks()).cells.head(2)[candidates]
+    head = next(table.chunks()).cells[candidates]
+    counts = [[str(row + start) for row in range(head.height)] for start in (0, 1)]
     n_used = 0
     for column, cells in zip(candidates, zip(*head.rows(), strict=True), strict=True):
-        start = [str(cell).strip() for cell in cells]
-        may_count_rows = start in (["0", "1"], ["1", "2"])
-        is_number = start[0].lstrip("-+.")[:1].isdigit()
-        n_used += is_number and not (may_count_rows or named_like_id(column))
+        filled = [text for cell in cells if (text := str(cell).strip().lower()) not in NUMBER_GAPS]
+        is_number = any(text.lstrip("-+.")[:1].isdigit() for text in filled)
+        is_quantity = is_number and filled not in counts and not named_like_id(column)
+        n_used += is_quantity or 2 * len(set(filled)) < len(filled)
     if n_used > MAX_INPUTS:
         raise ValueError(
             f"{table.name} has {len(candidates):,} columns to learn from, and the limit is "

@@ -36,7 +36,8 @@ class Cells:
 
     window: Window
     valid: Array  # (rows, columns)
-    X: Any  # one row for each valid cell, ready for the model
+    inputs: pl.DataFrame  # one row for each valid cell
+    X: Any  # ``inputs``, ready for the model
 
 
 def read_cells(
@@ -57,7 +58,7 @@ def read_cells(
         typed |= {name: pl.Series(centres[axis]) for name, axis in inputs.axes.items()}
         typed |= {name: one.new_from_index(0, len(rows)) for name, one in inputs.constants.items()}
         frame = pl.DataFrame({name: typed[name] for name in model.inputs}).filter(valid)
-        yield Cells(window, valid.reshape(window.shape), model.for_model(frame))
+        yield Cells(window, valid.reshape(window.shape), frame, model.for_model(frame))
 
 
 def _typed(name: str, reading: Reading, band: Band, window: Window, codes: list[float]) -> Any:
