@@ -40,6 +40,14 @@ def test_limits_are_used_as_limits(model, side):
     assert_allclose(found.quantile(0.5)[near], median[near], rtol=0.25)
 
 
+def test_a_slope_goes_on_far_under_the_limit():
+    rng = np.random.default_rng(1)
+    X = rng.uniform((5, 20), (30, 90), (240, 2))
+    y = rng.normal(X @ [2, 0.2])
+    model = ELMRegressor(effort="quick", random_state=0).fit(X, y.clip(30), censored=-1 * (y < 30))
+    assert_allclose(model.predict([[5.5, 25], [8, 30]]), [16, 22], atol=2.5)
+
+
 def test_limits_alone_are_refused():
     with pytest.raises(ValueError, match="censored"):
         ELMRegressor().fit(GRID, np.ones(101), censored=-np.ones(101))

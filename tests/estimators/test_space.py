@@ -92,6 +92,23 @@ def test_a_skewed_field_with_zeros_and_repeated_sites(tmp_path):
     assert coverage(new, *found.interval(0.9)) > 0.83
 
 
+def test_a_field_that_is_mostly_zeros_keeps_its_total():
+    rng = np.random.default_rng(7)
+    X = rng.random((400, 2))
+    y = (rng.random(400) < 0.25) * rng.gamma(2, np.exp(field(X)))
+    assert model().fit(X, y).predict(X + 0.01).mean() == pytest.approx(y.mean(), rel=0.15)
+
+
+def test_a_field_with_no_other_inputs_is_calibrated_across_the_date_line():
+    rng = np.random.default_rng(8)
+    unit = rng.random((700, 2))
+    X, y = (unit * 20 + [350, 170]) % 360 - 180, rng.normal(field(unit), 0.2)
+    fitted = ELMRegressor(coordinates=(0, 1), lonlat=True, effort="quick", random_state=0)
+    found = fitted.fit(X[:200], y[:200]).predict_distribution(X[200:])
+    assert 0.84 < coverage(y[200:], *found.interval(0.9)) < 0.96
+    assert_allclose(fitted.summary_["extent"], [170, -10, 190, 10], atol=0.5)
+
+
 def test_the_sphere_has_no_seams():
     rng = np.random.default_rng(3)
     X = np.column_stack([rng.uniform(-180, 180, 150), rng.uniform(55, 90, 150)])

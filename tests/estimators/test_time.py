@@ -76,6 +76,31 @@ def test_each_station_keeps_its_own_level(coordinates):
     assert np.abs(fitted.predict(X.filter(~past)) - truth[~past]).max() < 0.8
 
 
+def test_each_station_keeps_its_own_season():
+    rng = np.random.default_rng(5)
+    station, month = np.indices((8, 60)).reshape(2, -1)
+    east, north = rng.random((2, 8))[:, station]
+    truth = 10 * north + (2 + 10 * east) * np.sin(month * np.pi / 6)
+    dates = (START.astype("M8[M]") + month).astype("M8[D]")
+    X, past = pl.DataFrame({"east": east, "north": north, "date": dates}), month < 48
+    fitted = ELMRegressor(time="date", coordinates=(0, 1), effort="quick", random_state=0)
+    fitted.fit(X.filter(past), rng.normal(truth, 0.3)[past])
+    assert np.abs(fitted.predict(X.filter(~past)) - truth[~past]).mean() < 0.3
+
+
+def test_a_spike_in_the_last_reading_is_no_sure_new_level():
+    y, steps = np.random.default_rng(6).normal(size=120), np.arange(120.0)[:, None]
+    y[99] = 30
+    found = model(0).fit(steps[:100], y[:100]).predict_distribution(steps[100:])
+    assert coverage(y[100:], *found.interval(0.9)) > 0.8
+
+
+def test_a_log_forecast_starts_from_the_last_reading():
+    y = np.exp(np.random.default_rng(7).normal(0, 0.1, 200).cumsum())
+    fitted = model(0, target_transform="log").fit(np.arange(200.0)[:, None], y)
+    assert fitted.predict([[200]])[0] == pytest.approx(y[-1], rel=0.08)
+
+
 def test_without_the_setting_later_dates_are_sane_and_warned_of():
     y = np.exp(weather(np.random.default_rng(4), 500))
     X = pl.DataFrame({"date": START + np.arange(600)})

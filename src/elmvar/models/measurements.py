@@ -122,18 +122,22 @@ def _tobit(training: TrainingRows, settings: Settings, log: bool) -> tuple[float
     units, features = Preprocessor.of(scaling, log, rows), scaling.apply(rows.X)
     limits = values = units.standardise(rows.y)
     basis = DriftBasis.draw(scaling, features, values, np.random.default_rng([settings.seed, 300]))
-    groups, folds = basis.groups(rows.X, features), np.arange(len(rows)) % N_FOLDS
+    assert rows.censored is not None
+    groups = basis.groups(rows.X, features)
+    folds = np.argsort(np.argsort(rows.censored, kind="stable")) % N_FOLDS  # each has exact rows
+    # The exact rows alone make the first fit. With the limits as values it would bend into a floor,
+    # and the draws from under that floor would then confirm it.
+    weight = rows.weight * (rows.censored == 0)
     for stream in range(_FULL_ROUNDS, _FULL_ROUNDS + _PLAIN_ROUNDS):
-        centre = GroupRidge.of(groups, values, rows.weight, folds).held_out(groups)
-        std = float(rows.mean((values - centre) ** 2)) ** 0.5 + 1e-9
+        centre = GroupRidge.of(groups, values, weight, folds).held_out(groups)
+        std = float(np.average((values - centre) ** 2, weights=weight)) ** 0.5 + 1e-9
         # Fresh draws each round, or the fit would chase the same ones ever further.
         y = _drawn(rows.as_chunk(), units, centre, std, settings.bounds, stream)
-        values = units.standardise(y)
+        values, weight = units.standardise(y), rows.weight
     scores = (limits - centre) / std
     density = -(scores**2 + np.log(2 * np.pi)) / 2 - np.log(
         std * units.scale * (rows.y if log else 1)
     )
-    assert rows.censored is not None
     likelihood = np.where(rows.censored == 0, density, log_ndtr(-rows.censored * scores))
     return float(rows.mean(likelihood)), log, y
 
