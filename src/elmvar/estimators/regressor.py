@@ -215,7 +215,11 @@ class ELMRegressor(Continuable):
                 cautions += placement_advice(result.held_out, log, settings, layout)
                 sampled = np.split(seen.sample.table, [seen.n_inputs], axis=1)
                 cautions += suspicious_values(
-                    sampled[0], sampled[1][:, index], layout.labels, layout.kinds, name
+                    sampled[0],
+                    None if settings.robust else sampled[1][:, index],
+                    layout.labels,
+                    layout.kinds,
+                    name,
                 )
         summary = self._summary(layout, seen, targets, list(dict.fromkeys(cautions)))
         summary |= placement_summary(settings, seen, layout)
