@@ -9,8 +9,8 @@ import pytest
 
 from elmvar import ClassicELM, load
 from elmvar.cli import main
+from elmvar.data.places import unwrapped
 from elmvar.report.structure import Sites
-from elmvar.report.structure_charts import _unwrapped
 
 NOISE = 0.3
 
@@ -97,6 +97,12 @@ def test_bias(evaluate, offset, status):
     assert "too low" in findings["bias"]["detail"]
 
 
+def test_spells_are_not_taken_for_bias(evaluate):
+    spells = NOISE * np.repeat([2, -1, 1.5, -1.5, 2, 0, -1, 2], 50)  # their mean is NOISE / 2
+    _, findings = evaluate(rows(1).with_columns(pl.col("y") + spells), "--json")
+    assert findings["bias"]["status"] == "passed"
+
+
 def test_drift_is_found_in_the_files_order_but_not_made_by_sorting(evaluate, tmp_path):
     drifting = rows(1).with_columns(pl.col("y") + np.linspace(-NOISE, NOISE, 400))
     _, findings = evaluate(drifting, "--json", "--report", tmp_path / "r.html")
@@ -129,5 +135,5 @@ def test_the_variogram_matches_its_definition():
 def test_sites_across_the_date_line_are_neighbours():
     places = np.array([[179.5, 0], [-179.5, 0]])
     assert Sites(("lon", "lat"), True, places, None).distances() == pytest.approx(111.2, abs=0.1)
-    assert _unwrapped(places[:, 0]).tolist() == [179.5, 180.5]
-    assert _unwrapped(np.array([-3.0, 5])).tolist() == [-3, 5]
+    assert unwrapped(places[:, 0]).tolist() == [179.5, 180.5]
+    assert unwrapped(np.array([-3.0, 5])).tolist() == [-3, 5]

@@ -64,6 +64,14 @@ class Timeline:
         """The rows of up to ``count`` stretches, earliest first, with about as many in each."""
         return equal_ranges(pl.Series(self.times, nan_to_null=True), count)
 
+    def standard_error(self, checks: Checks) -> float:
+        """Of the average error, where errors may last for a while. It is 0 for a single period.
+
+        It comes from the steps between the periods' averages, which a slow drift hardly adds to.
+        """
+        steps = np.diff([period.bias for period in self.periods(checks)])
+        return float(steps @ steps / (2 * max(len(steps), 1) * (len(steps) + 1))) ** 0.5
+
     def periods(self, checks: Checks) -> list[Period]:
         count = int(np.clip(len(self.times) // _ROWS_PER_PERIOD, 1, _MOST_PERIODS))
         return [

@@ -55,6 +55,7 @@ def assess(model: Any, X: Any, evaluation: Evaluation, totals: RunningScores) ->
         sites = Sites.of(model, coded, checks.errors)
         variogram = sites.variogram() if sites else []
         coverage = of_coverage(evaluation, scores.coverage, checks.along)
+        lasting = timeline.standard_error(checks) if timeline else 0.0
         findings = [
             of_accuracy(scores, comparison, evaluation.n_rows),
             *(
@@ -63,7 +64,7 @@ def assess(model: Any, X: Any, evaluation: Evaluation, totals: RunningScores) ->
                 else []
             ),
             *coverage,
-            of_bias(scores, comparison, evaluation.n_rows),
+            of_bias(scores, comparison, evaluation.n_rows, lasting),
             *(of_drift(timeline, checks, comparison.width) if timeline else []),
             *_of_shift(scores.name, comparison, moved, evaluation.n_rows),
             *of_extrapolation(evaluation, checks.extrapolating, "intervals"),
@@ -129,17 +130,24 @@ def of_intervals(comparison: Comparison, n_rows: int) -> list[Finding]:
     ]
 
 
-def _gravity(offset: float, standard_error: float, rmse: float, width: float) -> Status:
-    """Of an error that many rows share."""
-    if abs(offset) <= max(BEYOND_CHANCE * standard_error, _NOTABLE_BIAS * rmse):
+def _gravity(
+    offset: float, independent: float, lasting: float, rmse: float, width: float
+) -> Status:
+    """Of an error that many rows share, with its standard errors if errors last, and if not.
+
+    A harmful one fails even if a spell of weather could explain it.
+    """
+    if abs(offset) <= max(BEYOND_CHANCE * independent, _NOTABLE_BIAS * rmse):
         return "passed"
-    return "failed" if abs(offset) > _HARMFUL_BIAS * width else "caution"
+    if abs(offset) > _HARMFUL_BIAS * width:
+        return "failed"
+    return "caution" if abs(offset) > BEYOND_CHANCE * lasting else "passed"
 
 
-def of_bias(scores: Scores, comparison: Comparison, n_rows: int) -> Finding:
+def of_bias(scores: Scores, comparison: Comparison, n_rows: int, lasting: float) -> Finding:
     bias = comparison.bias
     scatter = max(scores.rmse**2 - bias**2, 0) ** 0.5 if n_rows >= FEWEST_ROWS else scores.rmse
-    status = _gravity(bias, scatter / n_rows**0.5, scores.rmse, comparison.width)
+    status = _gravity(bias, scatter / n_rows**0.5, lasting, scores.rmse, comparison.width)
     side = "high" if bias > 0 else "low"
     if status == "passed":
         headline = "There is no clear bias."
@@ -164,7 +172,8 @@ def of_drift(timeline: Timeline, checks: Checks, width: float) -> list[Finding]:
     scatter = _root_mean_square(np.concatenate([early - early.mean(), late - late.mean()]))
     standard_error = scatter * (1 / len(early) + 1 / len(late)) ** 0.5
     # Each end lies half the change from the middle.
-    status = _gravity(change / 2, standard_error / 2, rmse, width)
+    lasting = 6**0.5 * timeline.standard_error(checks)  # of the difference between two thirds
+    status = _gravity(change / 2, standard_error / 2, lasting / 2, rmse, width)
     along = f"over {timeline.column}" if timeline.column else "down the file"
     if status == "failed" and not timeline.column:  # the order need not be that of time
         status = "caution"
