@@ -142,6 +142,13 @@ def test_info(run, plots_model):
     assert f"R² {summary['targets'][0]['held_out']['r2']:.3f}" in told
 
 
+def test_info_says_that_a_model_was_updated(run, plots_model, examples):
+    assert run("update", plots_model, examples / "plots-test.csv", "-o", "m.elm").status == 0
+    assert "1 time; the figures above are of the first" in run("info", "m.elm").out
+    run("update", plots_model, examples / "plots-test.csv", "--intervals-only", "-o", "m.elm")
+    assert "Recalibrated" in run("info", "m.elm").out
+
+
 def test_a_date_columns_span_is_shown(run):
     rows = [f"{day}/01/24,{day % 5}\n" for day in range(31, 1, -1)]
     Path("in.csv").write_text("when,y\n" + "".join(rows) + ",3\n")

@@ -41,12 +41,12 @@ def threads():
 
 @pytest.fixture(params=SHUFFLED)
 def shuffled(request):
-    return SHUFFLED[request.param](dd.from_pandas(TABLE, 8))
+    return SHUFFLED[request.param](dd.from_pandas(TABLE, 4))
 
 
 @pytest.fixture
 def merged():
-    return SHUFFLED["merge"](dd.from_pandas(TABLE, 8))
+    return SHUFFLED["merge"](dd.from_pandas(TABLE, 4))
 
 
 def test_columns_of_one_shuffled_frame_stay_paired(shuffled):
@@ -65,7 +65,7 @@ def test_so_do_named_columns_and_those_that_are_scored(merged):
 def test_targets_in_an_order_of_their_own_are_refused(shuffled, method):
     with dask.config.set({"dataframe.shuffle.method": method}):
         X, y = shuffled[INPUTS], shuffled["y"]
-        for pair in [(X, TABLE["y"]), (X.values, y.values), (dd.from_pandas(TABLE[INPUTS], 8), y)]:
+        for pair in [(X, TABLE["y"]), (X.values, y.values), (dd.from_pandas(TABLE[INPUTS], 4), y)]:
             with pytest.raises(ValueError, match=r"cannot be paired with y.*persist"):
                 fit(*pair)
         with pytest.raises(ValueError, match="cannot be paired with by"):

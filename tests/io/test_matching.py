@@ -122,6 +122,13 @@ def test_the_fingerprint_estimates_the_overlap():
     assert share(rows[2000:2003]) is None
 
 
+def test_a_few_combinations_of_levels_have_no_fingerprint(understand):
+    levels = "".join(f"{'ab'[i % 2]},{'cde'[i % 3]},{i % 5 // 4}\n" for i in range(60))
+    assert understand("x,z,y\n" + levels).columns().fingerprint is None
+    copies = "".join(f"{'ab'[i % 2]},{'cde'[i % 3]},{i % 12}.5\n" for i in range(60))
+    assert understand("x,z,y\n" + copies).columns().fingerprint
+
+
 def test_more_training_rows_get_the_models_names_and_readings(trained, save):
     content = "Y;n;NASS;klasse;tag;boden;gewicht\n<2,5;3;no;2;03/04/2025;LEHM;1.234\n;1;no;1;;;\n"
     roles = Roles(target=(), weight=("n",))

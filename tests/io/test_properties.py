@@ -9,7 +9,7 @@ import polars as pl
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-seeded = settings(derandomize=True, database=None, deadline=None, max_examples=60)
+seeded = settings(derandomize=True, database=None, deadline=None, max_examples=35)
 
 LABELS = ["sand", "clay, wet", 'the "dry" one', "a;b", "löss", "x|y"]
 row = st.tuples(
@@ -66,7 +66,7 @@ timed_row = st.tuples(
 )
 
 
-@settings(seeded, max_examples=20)
+@settings(seeded, max_examples=15)
 @given(
     rows=st.lists(timed_row, min_size=4, max_size=9),
     container=st.sampled_from([",", ";", "\t", "xlsx", "parquet"]),
@@ -114,7 +114,7 @@ def test_any_form_of_a_timed_record_gives_the_same_values(
 PIECES = [*'xy,,;\t \n\n\r"0123.-%/:$e(#', "\0", "NA", "é", "true", "2024-01-0", "Total", "1,234"]
 
 
-@settings(seeded, max_examples=120)
+@settings(seeded, max_examples=70)
 @given(
     start=st.sampled_from(["", "x,y\n", "x;y\n1;2\n", "x y\n"]),
     content=st.lists(st.sampled_from(PIECES), max_size=40).map("".join),

@@ -1,6 +1,7 @@
 """Words for what was read and what was fitted."""
 
 from collections import Counter
+from collections.abc import Iterator
 from typing import TYPE_CHECKING, Any
 
 from elmvar.cli.console import aligned
@@ -80,12 +81,23 @@ def describe_fit(summary: dict[str, Any]) -> list[str]:
             rows.append(("", "that is no test: run evaluate on other rows"))
         else:
             rows.append(("Calibration", "not checked; run evaluate on other rows"))
+        rows += _since_the_fit(summary)
         for label, value in target["chosen"].items():
             is_nested = isinstance(value, list) and all(isinstance(item, dict) for item in value)
             for index, item in enumerate(value if is_nested else [value]):
                 rows.append(("" if index else _capital(label), _setting(item)))
         lines += [f"{summary['estimator']} for {target['name']}", *aligned(rows)]
     return lines
+
+
+def _since_the_fit(summary: dict[str, Any]) -> Iterator[tuple[str, str]]:
+    updates = summary.get("updates", {})
+    if updates.get("count"):
+        is_current = summary["estimator"] == "ClassicELM"
+        stale = f"; the figures above are of the first {count(updates['first_rows'], 'row')}"
+        yield "Updated", count(updates["count"], "time") + ("" if is_current else stale)
+    if n_rows := updates.get("recalibrated_rows"):
+        yield "Recalibrated", f"on {count(n_rows, 'row')}"
 
 
 def _capital(label: str) -> str:

@@ -41,6 +41,12 @@ class Fingerprint:
         return len(set(checked) & set(training.hashes)) / len(checked)
 
 
+def can_be_told_apart(rows: "pl.DataFrame") -> bool:
+    """False where the rows are a few combinations of levels, which a new sample has as well."""
+    n_distinct = rows.n_unique()
+    return 2 * n_distinct >= rows.height or any(2 * c.n_unique() > n_distinct for c in rows)
+
+
 def _as_floats(column: "pl.Series") -> Any:
     import polars as pl
 

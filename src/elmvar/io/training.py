@@ -8,7 +8,7 @@ import numpy as np
 import polars as pl
 
 from elmvar.data.batches import Batch
-from elmvar.io.fingerprint import Fingerprint
+from elmvar.io.fingerprint import Fingerprint, can_be_told_apart
 from elmvar.io.names import count, listing
 from elmvar.io.notes import TableNotes
 from elmvar.io.planning import Plan
@@ -138,7 +138,8 @@ class TrainingRows:
     def notes(self) -> TableNotes:
         plan = self.plan
         readings = plan.inputs | {column: plan.others[column] for column in plan.roles.target}
-        return TableNotes(readings, plan.missing, self._fingerprint)
+        fingerprint = self._fingerprint if can_be_told_apart(self.first_learned) else None
+        return TableNotes(readings, plan.missing, fingerprint)
 
 
 def _read_filled(reader: ColumnReader, chunk: Chunk, what: str) -> pl.Series:
