@@ -162,7 +162,7 @@ def print_speed() -> None:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__.partition("\n")[0])
-    parser.add_argument("--seeds", type=int, default=8, help="campaigns per problem; at least 2")
+    parser.add_argument("--seeds", type=int, default=4, help="campaigns per problem; at least 2")
     parser.add_argument("--only", choices=("accuracy", "speed"))
     arguments = parser.parse_args()
     warnings.simplefilter("ignore", UserWarning)  # the first fits have few rows, and say so

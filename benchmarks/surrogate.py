@@ -31,7 +31,7 @@ WITH_EDGES = [
     for each in (*STANDARD, *SMOOTH, *ROUGH)
     if each.name in ("branin", "franke", "hartmann 3", "oblique kink")
 ]
-IN_BATCHES = TO_MINIMISE[:4]
+IN_BATCHES = [each for each in TO_MINIMISE[:4] if each.n_inputs <= 3]
 Step = Callable[[Floats, Floats, int], Floats]
 
 
@@ -242,27 +242,29 @@ def _seconds(step: Step, X: Floats, y: Floats, seed: int) -> float:
     return time.process_time() - start
 
 
+# Each with the number of seeds that the docs use.
 TABLES = {
-    "accuracy": print_accuracy,
-    "regret": print_regret,
-    "batches": print_batches,
-    "edges": print_edges,
-    "speed": print_speed,
+    "accuracy": (print_accuracy, 10),
+    "regret": (print_regret, 8),
+    "batches": (print_batches, 5),
+    "edges": (print_edges, 4),
+    "speed": (print_speed, 30),
 }
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__.partition("\n")[0])
-    parser.add_argument("--seeds", type=int, default=10)
+    parser.add_argument("--seeds", type=int)
     parser.add_argument("--first-seed", type=int, default=100)
     parser.add_argument("--only", choices=TABLES)
     parser.add_argument("--cache", help="a folder that keeps the process's scores")
     arguments = parser.parse_args()
     warnings.simplefilter("ignore")  # both libraries remark on the first, small fits
-    seeds = range(arguments.first_seed, arguments.first_seed + arguments.seeds)
     with threadpool_limits(1):
         for name in [arguments.only] if arguments.only else TABLES:
-            TABLES[name](seeds, Memory(arguments.cache, verbose=0))
+            table, n_seeds = TABLES[name]
+            seeds = range(arguments.first_seed, arguments.first_seed + (arguments.seeds or n_seeds))
+            table(seeds, Memory(arguments.cache, verbose=0))
             print()
 
 
