@@ -117,9 +117,12 @@ def test_a_batch_too_large_to_condition_on_is_still_distinct_and_spread(model, g
         assert cdist(CANDIDATES[picks[10:]], CANDIDATES[: n - 60]).min() > 0.02
 
 
-def test_exploring_does_not_pile_on_the_border():
+@pytest.mark.parametrize("noise", ["auto", "none"])
+def test_exploring_does_not_pile_on_the_border(noise):
     X = design(40, 5)
-    model = ELMRegressor(effort="quick", random_state=0).fit(X, np.sin(4 * X).sum(axis=1))
+    model = ELMRegressor(noise=noise, effort="quick", random_state=0).fit(
+        X, np.sin(4 * X).sum(axis=1)
+    )
     picked = propose(model, [(0, 1)] * 5, 40, random_state=0)
     assert np.mean(np.abs(picked - 0.5) > 0.45) < 0.16  # even points would give 0.1
 
