@@ -30,7 +30,6 @@ _NEIGHBOURS = (24, 48, 96)
 _WORTH_DOUBLING = 0.99  # the error variance must fall to this share, since the work grows fourfold
 _SPEEDS = (1 / 16, 1 / 4, 1, 4, 16)  # as multiples of the first guess
 _TRIAL_ROWS = 200
-_NEAR_ROWS = 5  # among clustered samples, one row in so many is held out with its site alone
 _REACH_MARGIN = 1.3  # on nearly the farthest that a held-out row lay from a site
 _NUGGET_LOGS = np.linspace(-1, 6, 29)  # of the factors on it that are tried, under a normal prior
 _BLOCK_ROWS = 8192
@@ -240,7 +239,8 @@ class _Network:
         """Each target's weights on the rows outside its fold."""
         points = self.covariance.stretch(self.places.points(targets.X))
         own, theirs = self._folds(targets), self._folds(self.rows)
-        scheme = (np.arange(len(targets)) % _NEAR_ROWS == 0) * (len(own) - 1)
+        near_share = self.splitter.near_share if isinstance(self.splitter, PlaceFolds) else 0
+        scheme = np.arange(len(targets)) < near_share * len(targets)  # they are in random order
         variance, distance, entries = np.empty(len(targets)), np.empty(len(targets)), []
         for index, folds in enumerate(own):
             for fold in np.unique(folds[scheme == index]):
@@ -258,5 +258,7 @@ class _Network:
             return [splitter.folds(rows.X, rows.groups)]
         patches = splitter.patch_folds(rows.X, rows.groups)
         return (
-            [patches, splitter.site_folds(rows.X, rows.groups)] if splitter.clustered else [patches]
+            [patches, splitter.site_folds(rows.X, rows.groups)]
+            if splitter.near_share
+            else [patches]
         )

@@ -20,6 +20,7 @@ FINE_FOLDS = 4 * N_FOLDS  # kriging can afford more folds, which take fewer site
 _MOST_PATCHES, _FEWEST_PATCHES = 1024, 2 * N_FOLDS
 _OUTLINE_SITES = 32
 _CELLS = 2000  # of the imagined map
+_NEAR_SHARES = (0.05, 0.2)  # the least still shows the nugget
 _CLEARLY_NEARER = 1.3  # samples scattered at random come within this factor of a map's distances
 
 
@@ -37,9 +38,15 @@ class PlaceFolds(Splitter):
         where = self._where(known.X, known.groups)
         # The sample is in random order, and so are its distinct sites.
         sites = where[np.sort(np.unique(where, axis=0, return_index=True)[1])]
-        centres = _patch_centres(sites, places)
-        self._sites, self._centres = KDTree(sites), KDTree(centres)
-        self.clustered = len(centres) < len(sites)
+        self._sites, spread_out = KDTree(sites), sites[_farthest_first(sites, _MOST_PATCHES)]
+        distances = self._sites.query(_map_cells(spread_out, places))[0]
+        centres = _patch_centres(sites, spread_out, float(np.median(distances)))
+        self._centres = KDTree(centres)
+        # Of rows that are held out with their site alone: as many as a map has cells so close.
+        self.near_share = 0.0
+        if len(centres) < len(sites):
+            close = np.mean(distances < np.median(self._sites.query(sites, 2)[0][:, 1]))
+            self.near_share = float(np.clip(close, *_NEAR_SHARES))
 
     def on(self, rows: SampledRows) -> Self:
         return type(self)(rows, self._places)
@@ -63,13 +70,15 @@ class PlaceFolds(Splitter):
         return where
 
 
-def _patch_centres(sites: Array, places: Places) -> Array:
-    """The most centres whose folds leave a held-out site about as lonely as a map's cell."""
-    spread_out = sites[_farthest_first(sites, _MOST_PATCHES)]
+def _map_cells(spread_out: Array, places: Places) -> Array:
+    """Random places within the outline of the sites."""
     rng = np.random.default_rng(0)
     ends = spread_out[rng.integers(min(_OUTLINE_SITES, len(spread_out)), size=(2, _CELLS))]
-    cells = places.to_surface(ends[0] + rng.random((_CELLS, 1)) * (ends[1] - ends[0]))
-    wanted = float(np.median(KDTree(sites).query(cells)[0]))
+    return places.to_surface(ends[0] + rng.random((_CELLS, 1)) * (ends[1] - ends[0]))
+
+
+def _patch_centres(sites: Array, spread_out: Array, wanted: float) -> Array:
+    """The most centres whose folds leave a held-out site about ``wanted`` from any other."""
     centres, count = sites, min(len(sites) * 2 // 3, _MOST_PATCHES)
     while (
         count >= _FEWEST_PATCHES and _CLEARLY_NEARER * _held_out_distance(sites, centres) < wanted
