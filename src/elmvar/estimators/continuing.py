@@ -7,7 +7,6 @@ import numpy as np
 
 from elmvar.data.batches import Batch
 from elmvar.data.preprocessor import Preprocessor
-from elmvar.data.sample import SampledRows
 from elmvar.data.sources import Chunk, LocalSource
 from elmvar.data.survey import Survey
 from elmvar.estimators.recalibrating import Recalibratable
@@ -17,7 +16,7 @@ from elmvar.linalg.workers import one_blas_thread
 from elmvar.models.blend import BlendedEnsemble
 from elmvar.models.exact import ExactEnsemble
 from elmvar.models.recalibration import Trial
-from elmvar.models.update import NewRows, update_regressor
+from elmvar.models.update import NewRows, centres, update_regressor
 from elmvar.terms.search import Search
 from elmvar.terms.term import TuningData
 from elmvar.validation.rows import LeaveOneOut
@@ -121,13 +120,13 @@ class Continuable(Recalibratable):
 
 
 def _cautions(name: str, before: Trial, ensemble: BlendedEnsemble, by_row: bool) -> list[str]:
-    rows = before.rows.take(slice(_SEARCHED_ROWS))
-    if rows.effective_n < JUDGED_ROWS:
+    searched = before.take(slice(_SEARCHED_ROWS))
+    if searched.rows.effective_n < JUDGED_ROWS:
         return []
     cautions, familiar = [], before.take(~before.moments.extrapolating)
     if len(familiar.rows) >= JUDGED_ROWS:
         cautions += drift_cautions(familiar.describe()["coverage90"], "intervals", name)
-    if by_row and (gain := _left_to_learn(ensemble, rows)) > _CLEAR_GAIN:
+    if by_row and (gain := _left_to_learn(ensemble, searched)) > _CLEAR_GAIN:
         cautions.append(
             f"Even after the update, fresh neurons explain {gain:.0%} of the squared errors of "
             f"{name!r} in the new rows. A full refit would do better."
@@ -147,9 +146,11 @@ def _gross_errors(name: str, before: Trial) -> list[str]:
     ]
 
 
-def _left_to_learn(ensemble: BlendedEnsemble, rows: SampledRows) -> float:
+def _left_to_learn(ensemble: BlendedEnsemble, before: Trial) -> float:
     """The share of the model's squared errors that a quick fit predicts, on held-out rows."""
-    errors = Trial.of(ensemble, rows).errors
+    rows = before.rows
+    centre = ensemble.preprocessor.fitted(centres(ensemble, rows.X))
+    errors = replace(before, moments=replace(before.moments, centre=centre)).errors
     total = float(rows.mean(errors**2))
     if total < (1e-3 * ensemble.scale) ** 2:  # what is left is too small to matter
         return 0.0

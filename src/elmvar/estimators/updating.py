@@ -20,7 +20,7 @@ from elmvar.data.sources import Source
 from elmvar.data.survey import Survey, survey
 from elmvar.data.suspects import suspicious_values
 from elmvar.estimators.base import Model
-from elmvar.estimators.placement import check_degrees
+from elmvar.estimators.placement import check_degrees, site_extent
 from elmvar.linalg.backend import Array, check_device
 from elmvar.models.fit import SAMPLE_ROWS
 
@@ -162,9 +162,8 @@ def _widen_periods(summary: dict[str, Any], seen: Survey, labels: tuple[str, ...
         period["last"] = max(period["last"], float(seen.highest[column]))
     if "extent" in summary:
         flat = [labels.index(name) for name in summary["coordinates"]["columns"][:2]]
-        lowest, highest = np.reshape(summary["extent"], (2, 2))
-        ends = np.minimum(lowest, seen.lowest[flat]), np.maximum(highest, seen.highest[flat])
-        summary["extent"] = np.concatenate(ends).tolist()
+        lonlat = summary["coordinates"]["lonlat"]
+        summary["extent"] = site_extent(seen, flat, lonlat, summary["extent"])
 
 
 def _mixed(background: Array | None, seen: Survey, n_rows: int) -> Array | None:

@@ -45,11 +45,13 @@ class Trial:
     @staticmethod
     def of(ensemble: Any, rows: SampledRows) -> "Trial":
         step = block_rows(2 * ensemble.floats_per_row)
-        parts = [ensemble.moments(rows.X[at : at + step]) for at in range(0, len(rows), step)]
+        quick = getattr(ensemble, "defers_sampling", False)
+        moments = ensemble.quick_moments if quick else ensemble.moments
+        parts = [moments(rows.X[at : at + step]) for at in range(0, len(rows), step)]
         joined = (np.concatenate([getattr(p, f.name) for p in parts]) for f in fields(Moments))
         return Trial(rows, Moments(*joined), ensemble.outcome)
 
-    def take(self, part: Array) -> "Trial":
+    def take(self, part: Array | slice) -> "Trial":
         moments = Moments(*(getattr(self.moments, field.name)[part] for field in fields(Moments)))
         return Trial(self.rows.take(part), moments, self.outcome)
 

@@ -85,12 +85,12 @@ def update_regressor(
     """
     before = Trial.of(ensemble, new.rows)
     ensemble = with_support(ensemble, np.append(new.rows.y, new.extent))
-    fair = before.take(~before.moments.extrapolating)
+    fair, noise = before.take(~before.moments.extrapolating), before.moments.noise
     elsewhere = 2 * len(fair.rows) < len(new.rows)
     surprised = not elsewhere and may_narrow and fair.typical_size() > _SURPRISE
     if (elsewhere or surprised) and len(new.rows) > 1:
         # Errors at what is new say little of a model that knows it. So one half tests the other.
-        halfway = _learn(ensemble, new.only(slice(0, None, 2)))
+        halfway = _learn(ensemble, new.only(slice(0, None, 2)), noise[::2])
         second = Trial.of(halfway, new.rows.take(slice(1, None, 2)))
         fair = second.take(~second.moments.extrapolating)
     if may_narrow and not any(isinstance(term, Neighbours) for term in ensemble.residual_terms):
@@ -98,7 +98,7 @@ def update_regressor(
         inputs = ensemble.scaling.apply(new.rows.X).inputs
         waiting = Neighbours.dormant(ensemble.scaling, inputs, ensemble.domain.effects)
         ensemble = replace(ensemble, residual_terms=(*ensemble.residual_terms, waiting))
-    learnt = _with_noise_ranks(_learn(ensemble, new), ensemble, background)
+    learnt = _with_noise_ranks(_learn(ensemble, new, noise), ensemble, background)
     limit = OUTLIER_LIMIT if new.robust else np.inf
     may_narrow &= not elsewhere  # or a quiet new region would narrow the old one's intervals
     return tracking(learnt, fair, limit, may_narrow) if len(fair.rows) else learnt, before
@@ -112,15 +112,19 @@ def _with_noise_ranks(new: BlendedEnsemble, old: BlendedEnsemble, X: Array) -> B
     return replace(new, noise=replace(new.noise, feature_knots=new.noise.feature_knots + shifts))
 
 
-def _learn(ensemble: BlendedEnsemble, new: NewRows) -> BlendedEnsemble:
+def _learn(ensemble: BlendedEnsemble, new: NewRows, noise: Array) -> BlendedEnsemble:
     """The frontier takes what it can of new values, so that they disturb the members least.
 
-    The members come next, and the other residual terms take what is still left.
+    The members come next, and the other residual terms take what is still left. ``noise``
+    holds the sampled rows' variances, on the fitted scale.
     """
-    rows, before = new.rows, ensemble
+    rows, before, noise = new.rows, ensemble, noise / ensemble.scale**2
+    chunks = new.sampled().split(block_rows(2 * ensemble.floats_per_row))
+    y, weight = np.hstack([_as_learnt(before, chunk, 0, new.robust) for chunk in chunks])
+    weight /= new.population.unit
     others = [term for term in ensemble.residual_terms if not isinstance(term, Frontier)]
     old = next((t for t in ensemble.residual_terms if isinstance(t, Frontier)), Frontier.empty())
-    frontier = old.advanced(ensemble.scaling, rows.X, *_errors(before, before, new))
+    frontier = old.advanced(ensemble.scaling, rows.X, y - centres(before, rows.X), weight, noise)
     last = (frontier,) if frontier.member.rank else ()
     scaling = with_later_values(ensemble.scaling, frontier, rows.X)
     features = scaling.apply(rows.X)
@@ -138,11 +142,12 @@ def _learn(ensemble: BlendedEnsemble, new: NewRows) -> BlendedEnsemble:
         rows.X.T
     ).any(axis=0)
     if away.mean() > _MANY_AWAY:
-        ensemble = _with_centres(ensemble, features.inputs, *_errors(ensemble, before, new)[:2])
+        ensemble = _with_centres(ensemble, features.inputs, y - centres(ensemble, rows.X), weight)
     old_members = iter(before.members)
     ensemble = _with_each(ensemble, lambda own: with_updated_variance(own, next(old_members)))
     for index, term in enumerate(others):
-        others[index] = term.updated(rows.X, features, *_errors(ensemble, before, new))
+        errors = y - centres(ensemble, rows.X)
+        others[index] = term.updated(rows.X, features, errors, weight, noise)
         ensemble = replace(ensemble, residual_terms=(*others, *last))
     return ensemble
 
@@ -167,17 +172,22 @@ def _with_each(ensemble: BlendedEnsemble, change: Callable[[Member], Member]) ->
     return replace(ensemble, terms=tuple(terms))
 
 
-def _errors(
-    ensemble: BlendedEnsemble, before: BlendedEnsemble, new: NewRows
-) -> tuple[Array, Array, Array]:
-    """The standardised errors at the sampled rows, with their weights and noise variances."""
-    parts = []
-    for chunk in new.sampled().split(block_rows(2 * ensemble.floats_per_row)):
-        y, weight = _as_learnt(before, chunk, 0, new.robust)
-        centre, noise, _ = ensemble.standardised_moments(chunk.X)
-        parts.append([y - centre, weight / new.population.unit, noise])
-    errors, weight, noise = np.hstack(parts)
-    return errors, weight, noise
+def centres(ensemble: BlendedEnsemble, X: Array) -> Array:
+    """The standardised predictions at coded rows, without the cost of their variances."""
+    step = block_rows(2 * ensemble.floats_per_row)
+    blocks = (X[at : at + step] for at in range(0, len(X), step))
+    return np.concatenate([np.add(*_centre_parts(ensemble, own, own)) for own in blocks])
+
+
+def _centre_parts(ensemble: BlendedEnsemble, X: Array, like: Array) -> tuple[Array, Array]:
+    """The members' blend, computed on the device of ``like``, and the residual terms' shift."""
+    features = ensemble.scaling.apply(X)
+    inputs = beside(features.inputs, like)
+    predictions = np.array([to_host(member.predict(inputs)) for member in ensemble.members])
+    centre, shift = ensemble._within_reach(ensemble.member_weights @ predictions), np.zeros(len(X))
+    for term in ensemble.residual_terms:
+        shift += term.shift(X, features, centre + shift)
+    return centre, shift
 
 
 def _as_learnt(
@@ -207,14 +217,9 @@ def _summarise(state: _Pass, chunk: Chunk) -> list[list[Innovation]]:
     if host.weight is not None:
         host = host.take(host.weight > 0)
     y, weight = _as_learnt(to_host(state.before), host, state.target, state.robust)
-    features = ensemble.scaling.apply(host.X)
-    inputs = beside(features.inputs, chunk.X)
+    inputs = beside(ensemble.scaling.apply(host.X).inputs, chunk.X)
     if ensemble.residual_terms and len(host):
-        predictions = np.array([to_host(member.predict(inputs)) for member in ensemble.members])
-        centre = ensemble.member_weights @ predictions
-        for term in ensemble.residual_terms:
-            shift = term.shift(host.X, features, centre)
-            centre, y = centre + shift, y - shift
+        y = y - _centre_parts(ensemble, host.X, chunk.X)[1]
     y, weight = beside(y, inputs), beside(weight / state.unit, inputs)
     return [
         innovations(member, inputs, lambda rows, fitted: (y[rows] - fitted, weight[rows]))

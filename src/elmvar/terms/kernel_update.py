@@ -39,7 +39,9 @@ def with_updated_variance(new: Member, old: Member) -> Member:
     whitening = np.array([np.pad(first.whitening[0], ((0, 0), (0, added))), new.whitening[0]])
     shrinkage = np.array([first.shrinkage[0], new.shrinkage[0]])
     plain = {field.name: getattr(kernel, field.name) for field in fields(Kernel)}
-    return replace(new, layer=UpdatedKernel(**plain, whitening=whitening, shrinkage=shrinkage))
+    updated = UpdatedKernel(**plain, whitening=whitening, shrinkage=shrinkage)
+    vars(updated).update(vars(kernel) | vars(updated))  # its cached factors are still right
+    return replace(new, layer=updated)
 
 
 def with_more_centres(member: Member, inputs: Array, residuals: Array, weight: Array) -> Member:
