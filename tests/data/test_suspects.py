@@ -27,12 +27,20 @@ def rng():
         (0, 100, [-1], 30),
         (0, 1, [float(np.float32(-999.9))], 8),
         (0, 1, [-3.4028235e38], 1),
+        (0, 100, [255], 9),
+        (0, 30, [99_999_999], 1),
+        (0, 30, [-2_147_483_648], 1),
+        (0, 30, [-9999, -8888, -7777], 4),
         (900, 1100, [6553.5], 9),
     ],
 )
 def test_codes_are_found(rng, low, high, codes, times):
     column = np.r_[rng.uniform(low, high, 200), np.repeat(codes, times), np.nan]
     assert missing_codes(column) == codes
+
+
+def test_a_negative_code_among_a_few_levels(rng):
+    assert missing_codes(np.r_[rng.integers(1, 6, 200), -9.0]) == [-9]
 
 
 def test_a_stand_in_for_a_date_is_found_where_it_lies_apart():

@@ -139,6 +139,14 @@ def test_more_training_rows_get_the_models_names_and_readings(trained, save):
     assert (batch.y.name, *batch.y, *batch.censored, *batch.weight) == ("y", 2.5, -1, 3)
 
 
+@pytest.mark.parametrize("code", ["2147483647", "-3.4028234663852886e38", "-999.900024", "1e39"])
+def test_the_flag_that_a_note_advises_removes_the_code(understand, read_later, save, code):
+    trained, later = understand("x,y\n1.5,1\n2.5,2\n"), f"x,z\n1,1\n{code},1\n2,1\n"
+    with open_for_model(save(later), trained.columns(), ReadOptions()) as data:
+        advised = data.remarks[0].partition("--missing=")[2].removesuffix(".")
+    assert read_later(trained, later, missing=(advised,))["x"].to_list() == [1, None, 2]
+
+
 def test_a_code_for_gaps_in_a_later_file_is_told(understand, save):
     columns, path = understand("x,y\n1.5,1\n2.5,2\n").columns(), save("x,y\n2,1\n3,-9999\n4,2\n")
     with open_for_model(path, columns, ReadOptions(), targets=()) as data:

@@ -4,6 +4,7 @@ from dataclasses import replace
 from datetime import UTC, datetime, timedelta, timezone
 from zoneinfo import ZoneInfo
 
+import polars as pl
 import pytest
 
 from elmvar.io.matching import open_for_model
@@ -67,7 +68,7 @@ def test_a_placeholder_date_is_told_and_can_be_a_gap(understand, read_later, sav
 
 def test_times_without_a_zone_among_those_with_one(understand):
     found = understand(table(["2018-01-01 07:00 MSK", "2018-01-01 08:00 XYT", "2018-01-01 09:00"]))
-    assert "2 times without a known zone are taken to be on the clock of +03:00" in found.remarks
+    assert "2 times without a known zone, taken to be on the clock of +03:00" in found.remarks
 
 
 def test_numbers_that_are_not_all_dates_stay_numbers(understand):
@@ -138,6 +139,15 @@ def zoned(times, zone):
 def test_one_instant_is_read_on_the_training_clock(understand, read_later, later):
     trained = understand(zoned(HOURS, timezone(timedelta(hours=-5))))
     assert read_later(trained, f"x;z\n2018-01-01{later};1\n").item() == datetime(2018, 1, 1, 7)
+
+
+@pytest.mark.parametrize("zone", ["Asia/Tokyo", "+09:00"])
+def test_a_later_files_clock_is_converted_to_the_models(understand, read_later, tmp_path, zone):
+    trained = understand(zoned(HOURS, UTC))
+    local = [time + timedelta(hours=9) for time in HOURS]
+    pl.DataFrame({"x": local}).write_parquet(typed := tmp_path / "t.parquet")
+    for later in (spelt(local, "%F %R"), spelt(local, "%Y%m%d%H"), typed, zoned(HOURS, UTC)):
+        assert read_later(trained, later, time_zone=zone)["x"].to_list() == HOURS
 
 
 def test_summer_time_keeps_the_local_clock(understand, read_later):

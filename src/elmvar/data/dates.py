@@ -2,6 +2,8 @@
 
 import polars as pl
 
+from elmvar.data.times import zone_info
+
 DATETIME = pl.Datetime("us")
 _SPREADSHEET_1970 = 25_569  # its number for 1 January 1970
 # Every date starts so, and few other texts do.
@@ -160,6 +162,13 @@ def _offset() -> pl.Expr:
 
 def as_utc(local: pl.Series, offset: pl.Series) -> pl.Series:
     return (local - (offset * 60_000_000).cast(pl.Duration("us"))).dt.replace_time_zone("UTC")
+
+
+def in_zone(local: pl.Series, zone: str) -> pl.Series:
+    """Times on the clock of ``zone`` as instants; null in the hour that summer time skips."""
+    if (fixed := zone_info(zone).utcoffset(None)) is not None:  # polars has no such zones
+        return (local - fixed).dt.replace_time_zone("UTC")
+    return local.dt.replace_time_zone(zone, ambiguous="earliest", non_existent="null")
 
 
 def _midnight(year: pl.Expr, month: pl.Expr, day: pl.Expr) -> pl.Expr:

@@ -10,7 +10,7 @@ from elmvar.linalg.backend import Array
 # Runs of 9s and their like, a well log's null, and the ends of integer and float types.
 _USUAL_CODES = re.compile(
     r"-?[6-9]?99+(\.9+)?|-9(\.9+)?|-?(888+|777+)(\.[78]+)?|-999\.25|-?3276[78]|65535"
-    r"|-?[\d.]+e\+[23]\d"
+    r"|255|-?214748364[78]|4294967295|-1000+|-?[\d.]+e\+[23]\d"
 )
 # What databases and spreadsheets show for an empty date, or for one that never comes.
 _USUAL_DATES = np.array(
@@ -24,6 +24,7 @@ _REPEATS = 3  # a measurement at the very end of its range seldom recurs so ofte
 _CONTINUOUS = 20  # distinct values, beyond which a column is no set of chosen levels
 # How far a value lies beyond the others, in multiples of their range, to be a code when it...
 _APART, _BEYOND, _FAR = 0.1, 1.0, 3.0  # has two of the signs in `missing_codes`; one; the weakest
+_BEYOND_SINGLE = 2.0**128 - 2.0**103  # from here on, a float32 rounds to infinity
 _YEAR = 366  # days: a record that starts on such a date goes on within a year
 _MOST_NAMED = 5  # columns in one warning
 
@@ -66,7 +67,7 @@ def codes_by_column(columns: Iterable[tuple[str, str, Array]]) -> list[tuple[str
     """Likely codes for gaps in (name, kind, coded values), each with a list of its columns."""
     found: dict[str, list[str]] = {}
     for name, kind, values in columns:
-        codes = [f"{code:.7g}" for code in missing_codes(values)] if kind == "number" else []
+        codes = map(_spelt, missing_codes(values)) if kind == "number" else []
         for code in placeholder_dates(values) if kind == "date" else codes:
             found.setdefault(code, []).append(name)
     return [(code, _listed(names)) for code, names in list(found.items())[:_MOST_NAMED]]
@@ -91,8 +92,8 @@ def missing_codes(column: Array) -> list[float]:
     values, counts = np.unique(column[~np.isnan(column)], return_counts=True)
     if len(values) < 2:
         return []
-    ends = {*range(len(values))[:2], *range(len(values))[-2:]}  # a file may use two codes
-    usual = [end for end in ends if _USUAL_CODES.fullmatch(f"{values[end]:.7g}")]
+    ends = {*range(len(values))[:3], *range(len(values))[-3:]}  # a file may use several codes
+    usual = [end for end in ends if _USUAL_CODES.fullmatch(_spelt(values[end]))]
     found = []
     for end in sorted(ends):
         value, rest = values[end], np.delete(values, [end, *usual])
@@ -100,7 +101,7 @@ def missing_codes(column: Array) -> list[float]:
             continue
         continuous = len(rest) >= _CONTINUOUS
         recurs = continuous and counts[end] >= _REPEATS
-        lone_negative = continuous and value < 0 <= rest[0] and (end in usual or value % 1 == 0)
+        lone_negative = value < 0 <= rest[0] and (end in usual or (continuous and value % 1 == 0))
         if end in usual:
             reach = 0 if lone_negative else _APART if recurs else _BEYOND if continuous else _FAR
         elif recurs:
@@ -111,6 +112,13 @@ def missing_codes(column: Array) -> list[float]:
         if max(rest[0] - value, value - rest[-1]) > reach * (rest[-1] - rest[0]):
             found.append(float(value))
     return found
+
+
+def _spelt(code: float) -> str:
+    """The shortest text that ``--missing`` matches it by: a fraction may be in single precision."""
+    if code % 1 == 0 and abs(code) < 2**53:
+        return f"{code:.0f}"
+    return str(np.float32(code)) if abs(code) < _BEYOND_SINGLE else str(code)
 
 
 def spells_dates(column: Array) -> bool:

@@ -28,6 +28,7 @@ class Reading:
     order: DateOrder | None = None
     spellings: tuple[str, ...] | None = None  # None leaves labels as they are
     zone: str | None = None  # whose clock zoned times are put on; None leaves each on its own
+    written_zone: str | None = None  # whose clock times without a zone are on, if not ``zone``'s
     scale: float = 1.0
     duration_unit: Literal["h", "D"] = "h"  # the model's
     untyped: bool = False  # the column was blank in training, so its cells need not fit

@@ -24,7 +24,7 @@ class ReadOptions:
     missing
         One more spelling of a gap, such as -999 or n.d. Repeat it for several.
     time_zone
-        The clock, such as Europe/Paris, on which to read times that have a zone or an offset.
+        The clock, such as Europe/Paris, of times without a zone. A model that has none takes it.
     """
 
     sheet: str | None = None

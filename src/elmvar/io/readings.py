@@ -167,7 +167,9 @@ class ColumnReader:
 
     def _dates(self, chunk: Chunk, cells: pl.Series) -> pl.Series:
         if native_kind(cells.dtype) == "date":
-            return self._on_clock(cells)
+            values = self._on_clock(cells)
+            self.refuse(chunk, cells.is_not_null() & values.is_null(), "is not a date")
+            return values
         text = without_gaps(as_text(cells), NUMBER_GAPS, self.missing)
         distinct = text.drop_nulls().unique()
         both = dates.read_both_ways(distinct)
@@ -181,12 +183,12 @@ class ColumnReader:
                 "Add --dates day-first or --dates month-first.",
             )
         times = both[order] if order else both["day-first"].fill_null(both["month-first"])
-        if self.reading.zone and both["offset"].count():
-            times = self._on_clock(dates.as_utc(times, both["offset"])).fill_null(times)
         if times.has_nulls():
-            times = times.fill_null(
-                dates.from_digits(distinct).fill_null(dates.from_serial(distinct))
-            )
+            numbered = dates.from_digits(distinct).fill_null(dates.from_serial(distinct))
+            times = times.fill_null(numbered)
+        if self.reading.zone:
+            zoned = self._on_clock(dates.as_utc(times, both["offset"]))
+            times = zoned.fill_null(self._on_clock(times))
         values = text.replace_strict(distinct, times, default=None, return_dtype=dates.DATETIME)
         values = values.cast(dates.DATETIME)
         problem = f"is not a {order} date" if order else "is not a date"
@@ -194,6 +196,8 @@ class ColumnReader:
         return values
 
     def _on_clock(self, times: pl.Series) -> pl.Series:
+        if self.reading.written_zone and not getattr(times.dtype, "time_zone", None):
+            times = dates.in_zone(times.cast(dates.DATETIME), self.reading.written_zone)
         local = on_clock(nw.from_native(times, series_only=True), self.reading.zone)
         return pl.Series(local.to_native()).cast(dates.DATETIME)
 

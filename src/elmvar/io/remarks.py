@@ -35,13 +35,7 @@ def remarks_on_cells(
             yield f"In {name}, two-digit years up to 68 are read as 20xx. If not, write all four."
         if seen.calendar.named_months.may_be_days:
             yield f"In {name}, a cell such as Jan-15 is read as January 2015."
-        zones, as_trained = seen.calendar.zones, bool(trained and trained.zone == reading.zone)
-        yield from _on_zones(name, sorted(zones), reading.zone, as_trained)
-        if zones and reading.zone and (n_bare := seen.filled - zones.total()):
-            yield (
-                f"In {name}, {count(n_bare, 'time')} without a known zone are taken to be on the "
-                f"clock of {reading.zone}. If they are not, give each an offset such as +08:00."
-            )
+        yield from _on_zones(name, seen, reading, bool(trained and trained.zone))
 
 
 def remarks_on_codes(typed: pl.DataFrame) -> Iterator[str]:
@@ -63,19 +57,24 @@ def _on_units(name: str, here: str, trained: str) -> Iterator[str]:
         yield f"{name} is in {shown} {has}, and has no unit {lacks}. Nothing is converted."
 
 
-def _on_zones(name: str, found: list[str], zone: str | None, trained: bool) -> Iterator[str]:
+def _on_zones(name: str, seen: Evidence, reading: Reading, trained: bool) -> Iterator[str]:
+    """``trained`` says that the reading's zone is a fitted model's."""
+    found, zone = sorted(seen.calendar.zones), reading.zone
     listed = ", ".join(found[:5]) + " and more" * (len(found) > 5)
-    if not found:
-        if zone and trained:
-            yield f"The times in {name} have no zone, and are read in {zone}, as in training."
-    elif zone is None:
+    if found and zone is None:
         yield (
             f"The times in {name} are in the zone {listed}, but the model knows no zone, so their "
             "local clock is used. If training followed another clock, name it with --time-zone."
         )
-    elif found != [zone]:
+    elif found and found != [zone]:
         yield (
             f"The times in {name} are in the zone {listed}, and are put on the clock of {zone}"
-            f"{', as in training' * trained}. --time-zone names another; if each row's local clock "
-            "is what matters, remove the offsets."
+            f"{', as in training' if trained else ', which --time-zone changes'}. If each row's "
+            "local clock is what matters, remove the offsets."
+        )
+    n_bare = seen.filled - seen.calendar.zones.total()
+    if n_bare and zone and (found or trained) and not reading.written_zone:
+        yield (
+            f"{name} has {count(n_bare, 'time')} without a known zone, taken to be on the clock of "
+            f"{zone}. If that is wrong, name the clock with --time-zone."
         )

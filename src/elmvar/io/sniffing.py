@@ -74,8 +74,12 @@ class Conventions:
     def reading(self, column: str, kind: Kind, trained: Reading | None = None) -> Reading:
         seen = self._evidence[column]
         if kind == "date":
-            zone = self._options.time_zone or (trained.zone if trained else seen.calendar.zone)
-            return Reading(kind, order=self._date_order(column, trained), zone=zone)
+            given, order = self._options.time_zone, self._date_order(column, trained)
+            if trained and trained.zone:  # on any other clock, an instant gets another prediction
+                return Reading(kind, order=order, zone=trained.zone, written_zone=given)
+            return Reading(
+                kind, order=order, zone=given or (None if trained else seen.calendar.zone)
+            )
         if kind != "number":
             return trained or Reading(kind)
         decimal = self._decimal_mark(seen, trained)
