@@ -1,6 +1,7 @@
 """Save small models with their answers, and a release's public surface.
 
-Run this once for each released format, with that release on the path. Never rewrite its files.
+Run this as a format is released. It writes only the current format's files, so those of earlier
+releases stay as they are.
 
     python tests/compatibility/recording.py v2
 """
@@ -10,16 +11,20 @@ import json
 import sys
 import tempfile
 import warnings
+from dataclasses import replace
 from importlib import import_module
 from pathlib import Path
+from unittest import mock
 
 import numpy as np
 import polars as pl
 
 import elmvar
-from elmvar import ClassicELM, ELMRegressor
+from elmvar import ClassicELM, ELMClassifier, ELMRegressor, init
 from elmvar.cli import main
 from elmvar.cli.app import build_app
+from elmvar.settings import EFFORTS
+from elmvar.storage.archive import FORMAT_VERSION
 
 SAVED = Path(__file__).parent / "saved"
 MODULES = [
@@ -32,8 +37,13 @@ MODULES = [
     ".prediction",
     ".selection",
 ]
-FORMS = ["homoskedastic", "heteroskedastic", "bias-reduced", "S1", "S2", "S3"]
-FORMS += ["pooled-homoskedastic", "pooled-heteroskedastic"]
+SEMIDEFINITE = ("homoskedastic", "S1", "pooled-homoskedastic", "pooled-heteroskedastic")
+# Budgets that keep the files small. They size a model, and play no part in what it predicts.
+SMALL = {
+    "quick": replace(EFFORTS["quick"], neurons=8, member_neurons=4, width=6, kernel_rows=20),
+    "normal": replace(EFFORTS["normal"], neurons=8, member_neurons=4, width=6),
+}
+SMALL_PROBES = 64
 
 
 def table(n, seed):
@@ -53,26 +63,98 @@ def table(n, seed):
     )
 
 
-def regressors():
-    rng, rows = np.random.default_rng(5), table(400, 0)
-    a, b, noise = rows["a"].to_numpy(), rows["b"].to_numpy(), rng.normal(size=400)
-    wave = np.sin(5 * a) + b + (rows["soil"] == "clay").to_numpy()
-    numbers, stations = rows["a", "b"], np.arange(400) // 4
-    spoilt = wave + 0.1 * noise + 50 * (np.arange(400) < 4)
-    yield "steps", {}, numbers, 2 * (a > 0.5) * (b > 0.3) + np.abs(a - b) + 0.05 * noise, {}
-    yield "kink", {}, numbers, np.abs(a + b - 1) + (a > 0.7) / 4 + 0.05 * noise, {}
-    yield "stairs", {}, numbers[:150], (np.floor(3 * a) + (b > 0.5) + 0.1 * noise)[:150], {}
-    yield "waves", {}, numbers, np.sin(9 * a) * np.cos(7 * b) + 0.1 * noise, {}
-    yield "log", {"target_transform": "log"}, rows, np.exp(wave + 0.5 * a * noise), {}
-    yield "groups", {}, rows, wave + noise[stations], {"groups": stations}
-    yield "bounds", {"bounds": (0, 2)}, rows, (wave + 0.4 * noise).clip(0, 2), {}
-    yield "counts", {"bounds": (0, None)}, numbers, rng.poisson(4 * a), {"sample_weight": 1 + b}
-    yield "robust", {"robust": True}, rows, spoilt, {}
-    yield "targets", {}, numbers, np.column_stack([a * b + 0.1 * noise, np.exp(3 * a + noise)]), {}
+def wave(rows):
+    return np.sin(5 * rows["a"].to_numpy()) + rows["b"].to_numpy()
+
+
+def noise(n):
+    return np.random.default_rng(5).normal(size=n)
+
+
+def regressor(*sizes, effort="quick", **settings):
+    return ELMRegressor(*sizes, effort=effort, random_state=0, **settings)
+
+
+def tables():
+    """Models of independent rows."""
+    rows = table(600, 0)
+    numbers, a, b, scatter = rows["a", "b"], rows["a"].to_numpy(), rows["b"].to_numpy(), noise(600)
+    detail = np.sin(25 * a) * np.cos(20 * b)
+    yield "refined", regressor().fit(numbers, wave(rows) + detail + 0.05 * scatter)
+    stairs = wave(rows) + (b > 0.5) + 0.05 * scatter
+    yield "kernels", regressor(effort="normal").fit(numbers[:40], stairs[:40])
+    model = regressor(effort="normal").fit(numbers[:20], wave(rows)[:20] + 0.05 * scatter[:20])
+    yield "updated-kernel", model.partial_fit(numbers[20:30], wave(rows)[20:30])
+    piled = np.where(scatter > 4 * b - 2, 0, 2 + np.exp(np.roll(scatter, 1) * (a > 0.5)))
+    yield "piles", regressor(2, 4).fit(numbers, piled)
+    counts = np.random.default_rng(5).poisson(4 * a)[:100]
+    several = np.column_stack([counts, np.exp(3 * a + 0.3 * scatter)[:100]])
+    yield "targets", regressor(2, 4, robust=True).fit(numbers[:100], several, 1 + b[:100])
+    level = np.arange(120) % 40
+    named = rows[:120].with_columns(soil=np.char.add("soil ", level.astype(str)))["a", "soil"]
+    yield "levels", regressor(2, 4).fit(named, wave(rows)[:120] + scatter[level])
+    y = (wave(rows) + 0.2 * scatter)[:80]
+    limited = {"censored": np.where(y < 0, -1, 0), "y_std": 0.05 + 0.2 * b[:80]}
+    yield "censored", regressor(2, 4).fit(rows[:80], y.clip(0), **limited)
+    yield (
+        "groups",
+        regressor(2, 4).fit(numbers[:80], y + scatter[:20].repeat(4), groups=np.arange(80) // 4),
+    )
+    runs = np.exp(2 * wave(rows))[:25]
+    yield "exact", regressor(noise="none").fit(numbers[:25], runs)
+    yield (
+        "recalibrated",
+        regressor(2, 4).fit(numbers[:40], y[:40]).recalibrate(numbers[40:80], y[40:] + 1),
+    )
+    later = table(60, 1)["a", "b", "soil"]
+    model = regressor(2, 4).fit(rows[:80, later.columns], y)
+    yield "updated", model.partial_fit(later, wave(later) + 0.2 * noise(60))
+
+
+def places_and_times():
+    rows, scatter = table(240, 0), noise(240)
+    skewed = np.exp(2 * wave(rows) + scatter * np.where(rows["a"] > 0.5, 0.6, 0.1)) - 1
+    model = regressor(2, 4, coordinates=("a", "b"))
+    yield "coordinates", model.fit(rows["a", "b"], skewed)
+    days = np.arange(240) // 8 * 30
+    visits = rows["a", "b"][np.arange(240) % 8].with_columns(day=np.datetime64("2020-01-01") + days)
+    y = wave(visits) + np.sin(days / 58) + days / 500 + 0.2 * scatter
+    yield "space-time", regressor(2, 4, coordinates=("a", "b"), lonlat=True).fit(visits, y)
+    yield "time", regressor(2, 4, coordinates=("a", "b"), time="day").fit(visits, y)
+
+
+def classifiers():
+    rows, later = table(60, 0)["a", "b", "soil"], table(40, 1)["a", "b", "soil"]
+
+    def labels(rows):
+        return np.array(["low", "middle", "high"])[np.digitize(wave(rows), [0.3, 1.2])]
+
+    model = ELMClassifier(effort="quick", random_state=0).fit(rows, labels(rows))
+    yield "classifier", model.partial_fit(later, labels(later))
+
+
+def classics():
+    rows = table(120, 0)["a", "b"]
+    y, rng = wave(rows) + 0.2 * noise(120), np.random.default_rng(0)
+    starts = {
+        "homoskedastic": init.Uniform(),
+        "S1": init.ActivationAware(),
+        "pooled-heteroskedastic": init.Fixed(rng.normal(size=(3, 2, 4)), rng.normal(size=(3, 4))),
+    }
+    for form, start in starts.items():
+        yield form, ClassicELM(3, 4, init=start, variance=form, random_state=0).fit(rows, y)
+    model = ClassicELM(3, 6, init=init.Normal(), variance="S3", random_state=0)
+    yield "S3", model.fit(rows[:30], y[:30])
+    model = ClassicELM(1, 4, init=init.EvenlySpaced(), variance="homoskedastic")
+    model.fit(rows[:40, ["a"]], y[:40]).partial_fit(rows[40:80, ["a"]], y[40:80])
+    yield "classic-updated", model.recalibrate(rows[80:, ["a"]], y[80:] + 1)
 
 
 def answers(model, rows):
     """Each answer with the standard deviation that its error is judged against."""
+    if isinstance(model, ELMClassifier):
+        given = {"probabilities": model.predict_proba(rows), "sets": model.predict_set(rows, 0.8)}
+        return {name: (np.array(value, dtype=float), 1) for name, value in given.items()}
     found, by = model.predict_distribution(rows), np.arange(len(rows)) % 3
     parts = [found.sampling_variance, found.weight_variance, found.bias_variance]
     values = {
@@ -83,7 +165,7 @@ def answers(model, rows):
         "exceedance": (found.exceedance(1.0), 1),
         "extrapolating": (found.extrapolating, 1),
     }
-    if getattr(model, "variance", "S1") in ("S1", "homoskedastic", *FORMS[-2:]):
+    if getattr(model, "variance", "S1") in SEMIDEFINITE:
         total = model.predict_total(rows, 0.5, by)
         values["totals"] = ([total.mean, *total.interval(0.9)], total.std)
         for kind in ("confidence", "prediction"):
@@ -96,22 +178,17 @@ def new_rows(model):
 
 
 def record_models(prefix):
-    models = {}
-    for name, settings, X, y, extras in regressors():
-        model = ELMRegressor(6 if X.width == 2 else 4, 8, random_state=0, **settings)
-        models[name] = model.fit(X, y, **extras)
-    numbers = table(120, 0)["a", "b"]
-    y = np.sin(5 * numbers["a"].to_numpy()) + 0.2 * np.random.default_rng(2).normal(size=120)
-    for form in FORMS:
-        model = ClassicELM(3, 6, variance=form, jackknife=form == "S2", random_state=0)
-        models[form] = model.fit(numbers, y)
-    for name, model in models.items():
-        model.save(SAVED / f"{prefix}-whole-{name}.elm")
+    for path in SAVED.glob(f"{prefix}-whole-*"):
+        path.unlink()
+    for kind in (tables, places_and_times, classifiers, classics):
+        for name, model in kind():
+            model.save(SAVED / f"{prefix}-whole-{name}.elm")
     with tempfile.TemporaryDirectory() as folder:
-        rows = table(120, 0).with_columns(y=y)
+        rows = table(60, 0)
+        rows = rows.with_columns(y=wave(rows) + 0.2 * noise(60))
         rows.write_csv(f"{folder}/t.csv", separator=";", decimal_comma=True, date_format="%d/%m/%Y")
         path = SAVED / f"{prefix}-whole-command-line.elm"
-        size = ["--members", "2", "--neurons", "8"]
+        size = ["--members", "2", "--neurons", "4"]
         main(["fit", f"{folder}/t.csv", "--target", "y", "-o", str(path), *size])
     for path in SAVED.glob(f"{prefix}-whole-*.elm"):
         model = elmvar.load(path)
@@ -163,7 +240,10 @@ def command_surface():
 
 
 if __name__ == "__main__":
+    if sys.argv[1:] != [f"v{FORMAT_VERSION}"]:
+        sys.exit(f"This elmvar can record only its own format, v{FORMAT_VERSION}.")
     warnings.simplefilter("ignore")
-    record_models(sys.argv[1])
+    with mock.patch.dict(EFFORTS, SMALL), mock.patch("elmvar.models.fit.PROBES", SMALL_PROBES):
+        record_models(sys.argv[1])
     surface = {"python": python_surface(), "commands": command_surface()}
     (SAVED / f"{sys.argv[1]}-surface.json").write_text(json.dumps(surface))

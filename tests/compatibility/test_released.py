@@ -9,6 +9,8 @@ from compatibility.recording import SAVED
 
 from elmvar import ClassicELM, ELMRegressor, load
 from elmvar.cli import main
+from elmvar.storage import archive
+from elmvar.storage.schema import RECORDS
 
 pytestmark = pytest.mark.filterwarnings("ignore:The chosen variance")
 MODELS = sorted(SAVED.glob("*-whole-*.elm"))
@@ -29,11 +31,32 @@ def test_saved_models_answer_as_they_did(path, tmp_path):
             assert np.all(np.abs(value - recorded[name]) <= 1e-3 * std), name
 
 
-def test_the_format_1_files_hold_every_family():
-    summaries = [load(path).summary_ for path in MODELS if path.name.startswith("v1")]
+@pytest.mark.parametrize(
+    ("version", "families"),
+    [
+        ("v1", {"smooth", "rough", "sparse", "steps", "local smooth", "local steps"}),
+        ("v2", {"refined", "smooth kernel", "step kernel"}),
+    ],
+)
+def test_each_formats_files_hold_the_families_that_it_brought(version, families):
+    summaries = [content(path)["summary"] for path in MODELS if path.name.startswith(version)]
     chosen = [target["chosen"] for summary in summaries for target in summary["targets"]]
-    names = {family["name"] for choices in chosen for family in choices.get("families", ())}
-    assert names == {"smooth", "rough", "sparse", "steps", "local smooth", "local steps"}
+    assert families <= {own["name"] for choices in chosen for own in choices.get("families", ())}
+
+
+def content(path):
+    return archive.read(path, with_arrays=False)[0]
+
+
+def kinds(value):
+    if isinstance(value, dict):
+        return {value.get("record")} | kinds(list(value.values()))
+    return set().union(*map(kinds, value)) if isinstance(value, list) else set()
+
+
+def test_the_files_between_them_use_every_record():
+    """If one is missing, add a model that has it to `recording.py`."""
+    assert set(RECORDS) - kinds(list(map(content, MODELS))) == set()
 
 
 @pytest.mark.parametrize("path", sorted(SAVED.glob("*-command-line.elm")), ids=stem)
@@ -78,7 +101,8 @@ def key_paths(value, path=()):
 )
 def test_a_new_fit_has_the_released_summary_keys(model, name):
     released = json.loads((SAVED / f"v1-whole-{name}.json").read_text())["summary"]
-    _, _, X, y, _ = next(recording.regressors())
+    X = recording.table(200, 0)["a", "b"]
+    y = recording.wave(X) + 0.1 * recording.noise(200)
     summary = model.set_params(random_state=0).fit(X, y).summary_
     assert key_paths(released) <= key_paths(summary)
     for family in summary["targets"][0]["chosen"].get("families", ()):

@@ -48,7 +48,7 @@ def test_files_from_every_release_open_with_the_same_predictions(path):
 
 def test_each_estimator_has_a_file_of_the_current_version():
     current = SAVED.glob(f"v{archive.FORMAT_VERSION}-*.elm")
-    assert {type(load(path)) for path in current} == {ClassicELM, ELMRegressor}
+    assert {type(load(path)) for path in current} == {ClassicELM, ELMClassifier, ELMRegressor}
 
 
 @pytest.mark.filterwarnings("ignore:The chosen variance")
@@ -165,6 +165,7 @@ HUGE = {"descr": "<f8", "fortran_order": False, "shape": (10**12,)}
         (in_manifest(b'"version": 2', b'"version": 99'), "version 99, from a newer elmvar"),
         (in_manifest(b'"record": "member"', b'"record": "Path"'), "KeyError"),
         (in_manifest(b'"shrinkage"', b'"other"'), "KeyError"),
+        (in_manifest(b'"step": 0.0', b'"step": "x"'), "altered"),
         (in_manifest(b'"sigmoid"', b'"eval"'), "KeyError"),
         (lambda entries: entries.update({"model.json": b"[" * 10**6}), "altered"),
         (lambda entries: entries.pop("1.npy"), "KeyError"),

@@ -8,8 +8,11 @@ import numpy as np
 from elmvar.estimators.classic import ClassicELM
 from elmvar.estimators.classifier import ELMClassifier
 from elmvar.estimators.regressor import ELMRegressor
+from elmvar.linalg.backend import Array
+from elmvar.models.classifier import ClassEnsemble
 from elmvar.storage import archive
 from elmvar.storage.schema import unpack
+from elmvar.uncertainty.predictive import Predictive
 
 _ESTIMATORS = {
     estimator._stored_as: estimator for estimator in (ClassicELM, ELMClassifier, ELMRegressor)
@@ -56,8 +59,17 @@ def load(path: str | os.PathLike[str]) -> Any:
         if content["importances"] is not None:
             model._importances = model._ensembles, np.array(content["importances"], dtype=float)
         for ensemble, _ in zip(ensembles, layout.target_names, strict=True):
-            probe = getattr(ensemble, "moments", ensemble.mean)
-            probe(np.zeros((1, len(layout.kinds))))  # fails now if the parts do not fit
+            _try_out(ensemble, np.zeros((1, len(layout.kinds))))
     except archive.MALFORMED as error:
         raise archive.damaged(path, f"{type(error).__name__}: {error}") from error
     return model
+
+
+def _try_out(ensemble: Any, row: Array) -> None:
+    """Go as far as a set or a bound, so that parts which do not fit together fail now."""
+    if isinstance(ensemble, ClassEnsemble):
+        ensemble.link.sets(ensemble.mean(row), 0.9)
+    else:
+        target = Predictive("", ensemble.moments(row), ensemble.outcome)
+        target.value_at(np.ones(1), "prediction")
+        target.value_at(np.ones(1), "confidence")
