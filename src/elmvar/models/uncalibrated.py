@@ -72,7 +72,8 @@ def fit_uncalibrated(training: TrainingRows, settings: Settings) -> Uncalibrated
 
     size = np.abs(data.rows.y - held_out.centre)
     data = replace(data, preprocessor=with_gap_costs(data.preprocessor, rows, size))
-    domain = ApplicabilityDomain.of(data.inputs, data.preprocessor.scaling, pilot.effects)
+    error = float(data.rows.mean(size**2))
+    domain = ApplicabilityDomain.of(data.inputs, data.preprocessor.scaling, pilot.effects, error)
     measured = data.preprocessor.known_variance(rows)
     known = domain.variance(data.features) + data.features.gap_noise + measured
     errors = Errors(data.rows, data.splitter, size, held_out, known)

@@ -8,7 +8,9 @@ from elmvar.data.scaling import Features, Scaling
 from elmvar.linalg.backend import Array, HostOnly
 
 _LANDMARKS, _CANDIDATES = 256, 4096
-_MIN_EFFECT = 0.02  # a column that seemed idle may still matter where training never went
+# A column that seemed idle may still matter where training never went: by about as much of the
+# target's variance as the fit's errors could hide, within these limits.
+_IDLE_EFFECTS = (0.005, 0.02)
 _MIN_RADIUS = 0.1  # in standard deviations, for data on a few repeated points
 _MARGIN = 1.3  # on the radius, so that few new rows from the same source are flagged
 
@@ -20,8 +22,13 @@ class ApplicabilityDomain(HostOnly):
     effects: Array  # about how much variance each signal and category moves
 
     @staticmethod
-    def of(inputs: Array, scaling: Scaling, effects: Array) -> "ApplicabilityDomain":
-        """Landmarks by farthest-point traversal, so that thin parts of the data have some too."""
+    def of(
+        inputs: Array, scaling: Scaling, effects: Array, error: float = 1.0
+    ) -> "ApplicabilityDomain":
+        """Landmarks by farthest-point traversal, so that thin parts of the data have some too.
+
+        ``error`` is the held-out mean square, for a standardised target.
+        """
         rows = inputs[scaling.view(ranked=False), :_CANDIDATES]
         norms = np.sum(rows**2, axis=0)
         picks, reach, nearest = [0], 0.0, np.full(rows.shape[1], np.inf)
@@ -29,7 +36,9 @@ class ApplicabilityDomain(HostOnly):
             nearest = np.minimum(nearest, norms + norms[picks[-1]] - 2 * rows[:, picks[-1]] @ rows)
             picks.append(int(np.argmax(nearest.round(9))))
             reach = float(nearest[picks[-1]])
-        domain = ApplicabilityDomain(rows[:, picks].T.copy(), 0.0, effects.clip(_MIN_EFFECT, 1))
+        domain = ApplicabilityDomain(
+            rows[:, picks].T.copy(), 0.0, effects.clip(np.clip(error, *_IDLE_EFFECTS), 1)
+        )
         # How far a row may be from the others: most landmarks have a neighbour that near.
         apart = np.sort(domain.squared_distances(rows), axis=1)[:, min(1, rows.shape[1] - 1)]
         squared = max(reach, float(np.quantile(apart, 0.95)), _MIN_RADIUS**2)
