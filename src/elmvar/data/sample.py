@@ -14,6 +14,8 @@ from elmvar.linalg.backend import Array
 from elmvar.linalg.hashing import row_hashes
 
 _FEW_VALUES = 12
+_DISAGREEING = 0.7  # of the sites at which independent draws would be expected to disagree
+_NEARLY_ALL = 0.9
 
 
 @dataclass(frozen=True)
@@ -139,7 +141,7 @@ def _held_out_weight(sites: Array, y: Array, weight: Array, squares: Array) -> A
         )
         # Independent draws would disagree at about so many sites. Copies never do.
         expected = np.sum(1 - np.sum(shares[:, None] ** np.maximum(draws, 1), axis=0))
-        if len(np.unique(sites[mixed])) >= 0.7 * expected:
+        if len(np.unique(sites[mixed])) >= _DISAGREEING * expected:
             return np.minimum(weight, copies)
     rarest = np.full(sites.max() + 1, np.inf)
     np.minimum.at(rarest, sites, weight)
@@ -149,4 +151,4 @@ def _held_out_weight(sites: Array, y: Array, weight: Array, squares: Array) -> A
 def _shared_factor(counts: Array) -> int:
     """The largest number that divides nearly all the counts."""
     factors = np.unique([1, *np.gcd(counts[1:], counts[:-1]), np.gcd.reduce(counts)])
-    return max(int(factor) for factor in factors if np.mean(counts % factor == 0) >= 0.9)
+    return max(int(factor) for factor in factors if np.mean(counts % factor == 0) >= _NEARLY_ALL)

@@ -15,6 +15,8 @@ _FEW_ROWS = 20
 # Widths of the middle 80% of the targets. A log-normal's tail passes the first, but not the second.
 _FAR_OUT, _FAR_OUT_IN_LOGS = 30, 4
 _NAMED = 5
+_UNCAPPED = 0.98  # the share of errors that count in full against a constant's
+_TUNED_PARAMETERS, _CHANCE_R2 = 8, (0.002, 0.1)  # what tuning gains on pure noise
 _NO_NOISE = 0.1  # the share of the scatter, below which it is all called lack of fit
 
 
@@ -77,9 +79,9 @@ def fit_cautions(result: RegressorResult, name: str, r2: float, robust: bool) ->
         )
     # Capped, so that a few outliers which no model could predict do not hide a real fit.
     errors = np.abs([y - held_out.centre, y - rows.mean(y)])
-    model, constant = rows.mean(np.minimum(errors, np.quantile(errors[1], 0.98)) ** 2)
+    model, constant = rows.mean(np.minimum(errors, np.quantile(errors[1], _UNCAPPED)) ** 2)
     gain = max(1 - model / constant, r2) if constant else 1.0
-    by_chance = min(0.1, 0.002 + 6 / max(len(rows), effective_n))
+    by_chance = np.clip(_TUNED_PARAMETERS / max(len(rows), effective_n), *_CHANCE_R2)
     if not np.ptp(y) or gain <= by_chance:
         cautions.append(
             f"On held-out rows, the model of {name!r} is no better than a constant. The inputs "

@@ -8,6 +8,7 @@ z = Qu.
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 
@@ -78,7 +79,7 @@ class Member:
     @cached_property
     def _triangle(self) -> Array:
         """The lower triangular L with LᵀL = TTᵀ."""
-        upper = np.linalg.qr(to_host(self.whitening)[0, :, ::-1].astype(float), mode="r")
+        upper: Any = np.linalg.qr(to_host(self.whitening)[0, :, ::-1].astype(float), mode="r")
         return beside(upper[::-1, ::-1].copy(), self.whitening)
 
     def degrees_of_freedom(self) -> float:

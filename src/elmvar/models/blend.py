@@ -135,8 +135,8 @@ class BlendedEnsemble:
         leverage = self.design_effect * (leverage + self.tuned_leverage)
         found = self._mixture.moments(to_host(predictions), to_host(leverage))
         found = replace(found, centre=self._within_reach(found.centre))
-        for term in self.residual_terms:
-            found = found.corrected(term.correction(to_host(X), features, found.centre))
+        for residual in self.residual_terms:
+            found = found.corrected(residual.correction(to_host(X), features, found.centre))
         return features, found
 
     def standardised_moments(self, X: Array) -> tuple[Array, Array, Array]:

@@ -21,6 +21,8 @@ _LOG_RANGE = 2  # over a narrower ratio of targets, the log is all but a straigh
 # A log fit's error in y itself, over a plain fit's: the most after a first trial, the most after
 # the whole search, and the least for which the plain fit is searched too.
 _FIRST_SLACK, _FINAL_SLACK, _CLEAR_WIN = 1.5, 1.03, 0.98
+# The log's mean error, over the plain one's, must be under this less a standard error.
+_LIKELIER, _MOST_CHANCE = 0.95, 0.2
 _MAX_LOG_ERROR = 50
 # These cycles jump, so a chance effect shows as a sawtooth. They are kept only on evidence.
 _SAWTOOTH_CYCLES, _CYCLE_BINS, _CYCLE_CHANCE = ("weekday", "hour"), 7, 0.005
@@ -75,7 +77,7 @@ def _prefers_log(rows: SampledRows, plain: Array, logged: Array, *, slack: float
     ``rows.y`` is in its own units, and the held-out errors are of y and of log y.
     """
     typical = np.exp(rows.mean(np.log(rows.y)))  # the Jacobian of the transform
-    clearly = 0.95 - min(rows.effective_n**-0.5, 0.2)
+    clearly = _LIKELIER - min(rows.effective_n**-0.5, _MOST_CHANCE)
     likelier = typical * rows.mean(np.abs(logged)) < clearly * rows.mean(np.abs(plain))
     # Values near zero give the log a long left tail, and its fit then says little of the mean.
     spread, ratios = rows.mean(logged**2), np.exp(logged - logged.max())

@@ -33,6 +33,10 @@ _SOFTENINGS = (0.02, 0.1, 0.5)  # of the weights' peak, in typical distances to 
 _PENALTIES = 3.0 ** np.arange(-4, 9)
 _LEAST_GAIN = 0.03  # in squared error; less does not repay the time that each prediction takes
 _PROBES = 64
+_RANKED_POWER, _PLAIN_POWER = (
+    0.15,
+    0.5,
+)  # of a column's effect, for its gain; from the benchmark sets
 
 
 @dataclass(frozen=True)
@@ -52,7 +56,7 @@ class Neighbours(ResidualTerm):
         scaling: Scaling, inputs: Array, effects: Array, ranked: bool = True
     ) -> "Neighbours":
         """Without rows, on the features that matter most."""
-        view, power = scaling.view(ranked), 0.15 if ranked else 0.5
+        view, power = scaling.view(ranked), _RANKED_POWER if ranked else _PLAIN_POWER
         gains = np.round((effects / max(effects.max(), 1e-30)) ** power, 2)[scaling.owners()[view]]
         sizes = gains * inputs[view].std(axis=1).round(2)
         kept = np.argsort(-sizes, kind="stable")[:_MOST_FEATURES]

@@ -25,6 +25,7 @@ PENALTIES = np.logspace(-12, 1, 27)
 _PRECISE_PENALTY = 0.9e-9  # above it, results hold six digits whatever the order of summing
 _IMPRECISION_COST = 1.05  # so a lighter penalty must win by this factor
 _MOST_REPLICATION = 1.5
+_TIE = 0.01  # the most by which held-out losses may differ and count as equal
 _MIN_WEIGHT = 0.03
 # Shares of the held-out squared error, and of the part of it that is not noise.
 _NEGLIGIBLE_LOSS, _NEGLIGIBLE_MODEL_ERROR = 0.002, 0.1
@@ -161,7 +162,7 @@ def choose_penalty(losses: Array, spectrum: Spectrum, alphas: Array, rows: Sampl
     left = np.maximum(rows.weight.sum() - used, 1e-3)
     scores = losses * (1 + 2 / left) * np.where(PENALTIES < _PRECISE_PENALTY, _IMPRECISION_COST, 1)
     # Of the penalties that the rows cannot tell apart, the lightest hides the least uncertainty.
-    return int(np.argmax(scores <= np.nanmin(scores) * (1 + min(2 / rows.effective_n, 0.01))))
+    return int(np.argmax(scores <= np.nanmin(scores) * (1 + min(2 / rows.effective_n, _TIE))))
 
 
 def blend_weights(fits: Sequence[TermFit], rows: SampledRows) -> Array:

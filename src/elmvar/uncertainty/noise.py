@@ -95,7 +95,7 @@ class NoiseModel(HostOnly):
     output_weights: tuple[Array, ...]  # each (cells, N)
     level: float  # the noise variance where the ELMs give zero
     limits: Array  # (2,) their range over the training rows
-    feature_knots: Array  # (3, knots) quantiles of the noise_features, which the ELMs take by rank
+    feature_knots: Array  # (3, knots) quantiles of the noise features, which the ELMs take by rank
     spread_share: float  # of the members' spread that counts as error
 
     @cached_property

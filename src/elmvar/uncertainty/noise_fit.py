@@ -16,11 +16,12 @@ from elmvar.linalg.factors import Gram
 from elmvar.linalg.layer import Layer, summed
 from elmvar.linalg.ridge import leave_one_out, penalty_unit
 from elmvar.uncertainty.noise import TINY, EnsembleMoments, NoiseModel, confidence_variance
+from elmvar.uncertainty.shape import MEAN_ABSOLUTE
 from elmvar.validation.splitter import Splitter
 
-_SPREAD_SHARES = np.array([0.15, 0.5])
+# Of the members' spread, which counts as error. On the benchmark sets, fitting it did worse.
+_SPREAD_SHARE = 0.25
 _PENALTIES = np.logspace(0.5, -5, 12)
-_MEAN_ABSOLUTE = (2 / np.pi) ** 0.5  # E|t| for a standard normal t
 _CHANCE_GAIN = 4.0  # in log-likelihood, from choosing among models and penalties on pure noise
 _MIN_ROWS = 30
 _STEADY_ROWS = 1000  # with fewer, one draw of each model is erratic, and two are averaged
@@ -32,7 +33,13 @@ _LOG_SIZE_VARIANCE = np.pi / 2 - 1  # of the log of a mean of |normal errors|, t
 _CHANCE_SQUARES = 8  # in squared standard errors, before allowing for the number of flags
 _MOST_WIDENING = 0.2
 _MOST_STEPS, _SETTLED = 24, 0.01
-_N_NOISE_FEATURES = 3
+_N_NOISE_FEATURES, _RANK_KNOTS = 3, 17
+# The ELMs' sizes and slopes, and the odds in `_specs`, were chosen on the benchmark sets.
+_ROWS_PER_NEURON, _NEURONS, _CENTRE_NEURONS = 8, (32, 128), 12
+_GENTLE, _STEEP = 1.5, 4.0
+_JAGGED_ROWS = 200
+_WORSE = 0.002  # in mean log-likelihood: lighter penalties are then not tried
+_SCORING_STEPS, _MAX_LOG_STD, _MAX_LEVERAGE = 3, 12, 0.9
 _PRIOR_GAPS = 12  # with so many gaps, the assumed cost of one has faded to half
 
 
@@ -46,16 +53,16 @@ class Errors:
     moments: EnsembleMoments
     novelty: Array  # variance from values that the scaling could not represent
 
-    def parts(self, spread_share: float) -> tuple[Array, Array]:
+    def parts(self) -> tuple[Array, Array]:
         """(a, b) such that an error's variance is a · noise + b."""
-        rest = confidence_variance(self.moments, np.zeros(1), spread_share) + self.novelty
+        rest = confidence_variance(self.moments, np.zeros(1), _SPREAD_SHARE) + self.novelty
         fixed, scaled = self.moments.residual_variance(0), self.moments.residual_variance(1)
         factor = self.moments.noise_factor * (1 + self.moments.leverage + scaled - fixed)
         return factor, rest + fixed + TINY
 
     def loss(self, variance: Array) -> Array:
         """Laplace's negative log-likelihood, which a few large errors do not dominate."""
-        scale = _MEAN_ABSOLUTE * np.sqrt(variance)
+        scale = MEAN_ABSOLUTE * np.sqrt(variance)
         return self.rows.mean(np.log(scale) + self.size / scale)
 
 
@@ -69,7 +76,7 @@ def with_gap_costs(preprocessor: Preprocessor, rows: SampledRows, size: Array) -
     crowding, signals = gaps.sum(axis=1), list(scaling.signals)
 
     def variance(part: Array) -> float:
-        return float(rows.take(part).mean(size[part]) / _MEAN_ABSOLUTE) ** 2
+        return float(rows.take(part).mean(size[part]) / MEAN_ABSOLUTE) ** 2
 
     for index, gap in enumerate(gaps.T):
         if gap.any():
@@ -93,17 +100,17 @@ def fit_noise(
     ``base`` is a sparse spec over ``features``, and ``mode`` is the ``noise`` setting.
     """
     rows = errors.rows
-    share, level = _constant_noise(errors)
+    level = _constant_noise(errors)
     # Among rows with the same inputs, a held-out prediction gives away the row that it left out.
     noise_features = np.array([rows.mean_of_replicates(values) for values in noise_features])
-    knots = np.quantile(noise_features, np.linspace(0, 1, 17), axis=1).T
-    knots += 1e-9 * np.arange(17)  # ties would make a rank jump on rounding error
-    constant = NoiseModel((), (), level, np.zeros(2), knots, share)
+    knots = np.quantile(noise_features, np.linspace(0, 1, _RANK_KNOTS), axis=1).T
+    knots += 1e-9 * np.arange(_RANK_KNOTS)  # ties would make a rank jump on rounding error
+    constant = NoiseModel((), (), level, np.zeros(2), knots, _SPREAD_SHARE)
     if mode == "constant" or (mode == "auto" and len(rows) < _MIN_ROWS):
         return constant, np.full(len(rows), level)
 
     inputs = constant.inputs(features, noise_features)
-    factor, rest = errors.parts(share)
+    factor, rest = errors.parts()
     parts = [found] if (found := _flag_effects(inputs, errors, level * factor, rest)) else []
     noise = level * factor * np.exp(2 * sum(part.fitted for part in parts))
     draws = 1 + (len(rows) < _STEADY_ROWS)
@@ -126,23 +133,17 @@ def fit_noise(
     return varying, level * np.exp(2 * np.clip(held_out, *varying.limits))
 
 
-def _constant_noise(errors: Errors) -> tuple[float, float]:
-    """The likeliest share of the spread, and noise variance."""
-    top = max(float(errors.rows.mean(errors.size) / _MEAN_ABSOLUTE) ** 2, TINY)
-    best = (np.inf, 1.0, top)
-    for share in _SPREAD_SHARES:
-        factor, rest = errors.parts(share)
-        centre = top / np.median(factor)
-        for span in (np.logspace(-3, 0.5, 8), np.logspace(-0.3, 0.3, 9)):
-            losses = errors.loss(centre * span[:, None] * factor + rest)
-            centre *= span[np.argmin(losses)]
-        # With few rows to judge by, the cautious choice is the larger share.
-        best = min(best, (losses.min() - 2 * share / errors.rows.effective_n, share, centre))
-    return float(best[1]), float(best[2])
+def _constant_noise(errors: Errors) -> float:
+    """The likeliest noise variance."""
+    factor, rest = errors.parts()
+    level = max(float(errors.rows.mean(errors.size) / MEAN_ABSOLUTE) ** 2, TINY) / np.median(factor)
+    for span in (np.logspace(-3, 0.5, 8), np.logspace(-0.3, 0.3, 9)):
+        level *= span[np.argmin(errors.loss(level * span[:, None] * factor + rest))]
+    return float(level)
 
 
 def _specs(base: LayerSpec, effective_n: float) -> list[LayerSpec]:
-    """ELMs on the inputs and the fitted value, on the ensemble's noise_features, and on both.
+    """ELMs on the inputs and the fitted value, on the ensemble's noise features, and on both.
 
     Leverage and spread are jagged, so they are heeded only where enough rows vouch for them.
     """
@@ -154,11 +155,11 @@ def _specs(base: LayerSpec, effective_n: float) -> list[LayerSpec]:
         odds = np.concatenate([feature_odds, base.odds[used] / base.odds.max()])
         return LayerSpec("noise", view, owners, odds, None, "tanh", slope, int(size))
 
-    size = np.clip(effective_n / 8, 32, 128)
-    specs = [spec([1.0], False, 1.0, 12)]
-    specs += [spec([len(base.odds) / 4], True, slope, size) for slope in (1.5, 4.0)]
-    if effective_n >= 200:
-        specs.append(spec([1.5, 0.5, 1], True, 1.5, size))
+    size = np.clip(effective_n / _ROWS_PER_NEURON, *_NEURONS)
+    specs = [spec([1.0], False, 1.0, _CENTRE_NEURONS)]
+    specs += [spec([len(base.odds) / 4], True, slope, size) for slope in (_GENTLE, _STEEP)]
+    if effective_n >= _JAGGED_ROWS:
+        specs.append(spec([1.5, 0.5, 1], True, _GENTLE, size))
     return specs
 
 
@@ -193,7 +194,7 @@ def _flag_effects(inputs: Array, errors: Errors, noise: Array, rest: Array) -> _
     needed = _CHANCE_SQUARES + 2 * np.log(len(flags) + 1)
     slopes, log_std = np.zeros(len(inputs)), np.zeros(len(rows))
     for _ in range(_MOST_STEPS * bool(len(flags))):
-        sizes = errors.size / (_MEAN_ABSOLUTE * np.sqrt(noise * np.exp(2 * log_std) + rest))
+        sizes = errors.size / (MEAN_ABSOLUTE * np.sqrt(noise * np.exp(2 * log_std) + rest))
         on, off = np.log(sides @ sizes.clip(1e-3, _MAX_EXCESS) / totals) + widening
         evidence = (
             (on - off) ** 2 / variances.sum(axis=0) / np.where(slopes[flags], _SETTLED, needed)
@@ -225,7 +226,7 @@ def _fit_log_std(layer: Layer, inputs: Array, errors: Errors, noise: Array, rest
         loss = float(errors.loss(np.exp(2 * held_out) * noise + rest))
         if best is None or loss < best.loss:
             best = _LogStd(layer, output_weights, fitted, held_out, loss)
-        elif loss > best.loss + 1 / len(rows) + 0.002:
+        elif loss > best.loss + 1 / len(rows) + _WORSE:
             break
     assert best is not None
     return best
@@ -246,12 +247,12 @@ def _scoring_path(
     fitted = np.zeros(len(rows))
     for alpha in _PENALTIES * penalty_unit(spectrum):
         inverse = 1 / (spectrum.energy[0] + alpha * spectrum.penalised)
-        for _ in range(3):
+        for _ in range(_SCORING_STEPS):
             own = np.exp(2 * fitted) * noise
-            excess = errors.size / (_MEAN_ABSOLUTE * np.sqrt(own + rest)) - 1
+            excess = errors.size / (MEAN_ABSOLUTE * np.sqrt(own + rest)) - 1
             working = fitted + own / (own + rest) * np.minimum(excess, _MAX_EXCESS)
             coordinates = inverse * (scores @ (working * weight))
-            fitted = (coordinates @ scores).clip(-12, 12)
-        leverage = np.minimum(inverse @ squares * rows.held, 0.9)
+            fitted = (coordinates @ scores).clip(-_MAX_LOG_STD, _MAX_LOG_STD)
+        leverage = np.minimum(inverse @ squares * rows.held, _MAX_LEVERAGE)
         held_out = working - leave_one_out(working - fitted, leverage)
-        yield coordinates @ spectrum.directions, fitted, held_out.clip(-12, 12)
+        yield coordinates @ spectrum.directions, fitted, held_out.clip(-_MAX_LOG_STD, _MAX_LOG_STD)

@@ -106,7 +106,7 @@ class Scores:
         signs = np.moveaxis(np.where(self.on_bound[:, rows], 1, -1), 0, -2).astype(np.float32)
         margins = signs * (outputs + np.moveaxis(self.pile_scores[:, rows], 0, -2))
         logs = log_ndtr(margins)
-        used = _PILE_WEIGHT * self.on_bound.any(axis=1)[:, None].astype(np.float32)
+        used = _PILE_WEIGHT * self.on_bound.any(axis=1, keepdims=True).astype(np.float32)
         return -used * logs, -used * signs * np.exp(-(margins**2) / 2 - logs) / (2 * np.pi) ** 0.5
 
     def losses(self, outputs: Array, rows: Array) -> tuple[Array, Array]:

@@ -7,6 +7,9 @@ from scipy.special import logsumexp, ndtr, stdtrit
 from elmvar.linalg.backend import Array
 from elmvar.uncertainty.distribution import LOG_STDS, ErrorShape
 
+MEAN_ABSOLUTE = (2 / np.pi) ** 0.5  # E|t| for a standard normal t
+PILE_ROWS = 5  # the fewest that make a pile on a bound
+
 _SCORES = np.linspace(-4, 4, 81)
 _PRIOR_TAIL_ROWS = 2.0  # a tail needs this many rows to count as much as the assumed shape
 _PRIOR_FREEDOM = 12  # real errors have heavier tails than normal ones
@@ -32,7 +35,7 @@ def observed_shape(
     positions = (effective_n * (np.cumsum(shares) - shares / 2) + 0.5) / (effective_n + 1)
     probability = ndtr(_SCORES)
     freedom = max(min(effective_n - 1, _PRIOR_FREEDOM if heavy else np.inf), 1)
-    scale = shares @ np.abs(ordered) / (_PRIOR_MEAN_SIZE if heavy else (2 / np.pi) ** 0.5)
+    scale = shares @ np.abs(ordered) / (_PRIOR_MEAN_SIZE if heavy else MEAN_ABSOLUTE)
     assumed = scale * student_shape(freedom).errors
 
     reached = np.clip(probability, positions[0], positions[-1])
@@ -66,7 +69,7 @@ def bound_mass(
     A shifted and scaled error smears such rows, dry days for instance, to both sides of the bound.
     """
     shares = weight / weight.sum()
-    if effective_n * (shares @ on_bound) < 5:
+    if effective_n * (shares @ on_bound) < PILE_ROWS:
         return None
     places, position = np.unique(centre, return_inverse=True)
     sizes, hits = (effective_n * np.bincount(position, shares * part) for part in (1, on_bound))

@@ -4,12 +4,11 @@ import numpy as np
 from scipy.special import ndtr
 
 from elmvar.linalg.backend import Array
+from elmvar.uncertainty.shape import PILE_ROWS
 
-_PILE_ROWS = 5
 _SCATTER = 0.05  # of a step: smaller errors mean a formula on a grid, whose values recur by chance
-_CLIFF = (
-    1 / 3
-)  # a tail that merely fades has less than this share of its neighbour's rows at its end
+# A tail that merely fades has less than this share of its neighbour's rows at its end.
+_CLIFF = 1 / 3
 _PILE = 2  # times the rows of any value in between
 _EXPECTED_NEGATIVES = 4  # if so many rows should have been negative, and none is, none can be
 _MOST_STEPS = 1000
@@ -42,7 +41,7 @@ def limits(y: Array, counts: Array, step: float, zero_scores: Array) -> list[flo
     for side, (end, inner) in enumerate(((0, 1), (-1, -2)) if len(values) > 1 else ()):
         # Two values that scatter are a yes and a no. Two that do not may be a grid's first steps.
         least = _CLIFF * sizes[inner] if step else _PILE * sizes[1:-1].max(initial=0) or np.inf
-        if sizes[end] >= max(_PILE_ROWS, least) or (step and len(values) == 2):
+        if sizes[end] >= max(PILE_ROWS, least) or (step and len(values) == 2):
             found[side] = float(values[end])
     for side, sign in enumerate((1, -1)):
         unseen = counts @ ndtr(sign * zero_scores) >= _EXPECTED_NEGATIVES
