@@ -39,8 +39,8 @@ class UnitLoadings:
         mean, *_, noise, _ = Predictive("", moments, outcome).values()
         if outcome.log:
             model, bias = mean * model, mean * bias
-            novelty = bounded_exp(moments.sampling + moments.weight + moments.bias) - 1
-            shared = mean**2 * novelty * cox_factor(np.log1p(ratio(noise, mean**2)))
+            relative_variance = bounded_exp(moments.sampling + moments.weight + moments.bias) - 1
+            shared = mean**2 * relative_variance * cox_factor(np.log1p(ratio(noise, mean**2)))
             # What the delta method leaves out counts as bias, correlated as the whole error is.
             whole = np.vstack([model, bias])
             rest = np.maximum(ratio(shared, column_dots(whole, whole)) - 1, 0)
