@@ -58,6 +58,14 @@ def test_a_space_needs_every_input_and_no_candidates(run, sites):
     assert "not both" in run("suggest", "model.elm", "sites.csv", "--range", "a=0:1").err
 
 
+def test_a_classifier_is_refused(run):
+    Path("kinds.csv").write_text("a,kind\n" + "".join(f"{a},{'xy'[a > 20]}\n" for a in range(40)))
+    run(
+        "fit", "kinds.csv", "--target", "kind", "--classify", "--effort", "quick", "-o", "kinds.elm"
+    )
+    assert "The model predicts classes" in run("suggest", "kinds.elm", "--range", "a=0:9").err
+
+
 def test_a_pending_table_may_be_empty(run, sites):
     Path("none.csv").write_text("a,b\n")
     found = run("suggest", "model.elm", "sites.csv", "--pending", "none.csv")

@@ -224,7 +224,7 @@ def test_what_cannot_be_exact_is_refused():
 def test_lack_of_fit_is_told_from_noise(noise):
     X = design(120, 3)
     y = wave_and_kink(X) + noise * np.random.default_rng(0).normal(size=120)
-    share = true_noise_share(X.T, np.arange(3), y, np.full(120, 0.02**2))
+    share = true_noise_share(X.T, np.arange(3), y, np.full(120, 0.02**2), 250)
     assert share == 1 if noise else share < 0.1
 
 
@@ -234,5 +234,5 @@ def test_many_rows_are_judged_where_they_seem_noisiest(noisy_corner):
     X = design(2000, 2)
     stds = np.where(X.min(axis=1) > 0.7, 0.1, 0.02)
     y = ackley(X) + noisy_corner * (stds > 0.05) * stds * np.random.default_rng(0).normal(size=2000)
-    share = true_noise_share(X.T, np.arange(2), y, stds**2)
+    share = true_noise_share(X.T, np.arange(2), y, stds**2, 250)
     assert share == 1 if noisy_corner else share < 0.1

@@ -79,6 +79,7 @@ def suggest(
         A .csv, .tsv, .csv.gz, .parquet or .xlsx file. Without it, CSV goes to standard output.
     """
     from elmvar.checks import check_count
+    from elmvar.cli.classes import is_classifier
     from elmvar.data.space import Space
     from elmvar.io.matching import open_for_model
     from elmvar.io.writing import Style, check_output, output_format, write_frames
@@ -98,6 +99,8 @@ def suggest(
     output_format(output)
     check_output(output, [model, candidates, pending])
     fitted, columns = load_model(model, hardware)
+    if is_classifier(fitted):
+        raise ValueError("The model predicts classes, and suggest needs a numeric target.")
     name: Any = goal or ("explore" if threshold is None else "threshold")
     target = target and require_name(target, list(columns.targets), "the model")
     aim = Goal.of(fitted, name, threshold, target)

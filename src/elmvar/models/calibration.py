@@ -92,7 +92,7 @@ def calibrate(
     ensemble = replace(ensemble, inflation=inflation, outcome=outcome)
     plain = splitter.by_row and not ensemble.residual_terms and rows.y_std is None
     if plain and settings.noise == "auto" and not splitter.refits:
-        ensemble = _without_false_noise(ensemble, found)
+        ensemble = _without_false_noise(ensemble, found, settings.budgets.metric_rows)
 
     # Neighbours in time share their errors, which a flexible shape would take for a pattern.
     if splitter.refits or settings.time is not None or settings.noise == "constant":
@@ -109,12 +109,12 @@ def calibrate(
     return ensemble, found
 
 
-def _without_false_noise(ensemble: BlendedEnsemble, found: HeldOut) -> BlendedEnsemble:
+def _without_false_noise(ensemble: BlendedEnsemble, found: HeldOut, n_rows: int) -> BlendedEnsemble:
     """A simulator's scatter about the fit is lack of fit, which a confidence band must hold too."""
     rows, scaling, units = found.rows, ensemble.scaling, ensemble.preprocessor
     view, claimed = scaling.view(ranked=False), ensemble.inflation * found.noise
     inputs, y = scaling.apply(rows.X).inputs[view], units.standardise(rows.y)
-    share = true_noise_share(inputs, scaling.owners()[view], y, claimed / units.scale**2)
+    share = true_noise_share(inputs, scaling.owners()[view], y, claimed / units.scale**2, n_rows)
     if share == 1:
         return ensemble
     outcome = replace(ensemble.outcome, confidence_shape=ensemble.outcome.prediction_shape)

@@ -8,7 +8,7 @@ from elmvar.linalg.kriging import JITTER
 from elmvar.linalg.likelihood import MAX_STEPS, Correlations, Estimate, Posterior
 from elmvar.linalg.matern import SMOOTHNESS, RadialCorrelations, squared_distances
 
-_ROWS = 250
+_MOST_ROWS = 250
 _MAX_ANOVA_GROUPS = 12  # beyond them, so few rows cannot resolve a function down to its noise
 _LARGEST_NOISE = 0.05  # of the target's variance: no test on so few rows could rule out more
 _RULED_OUT = 0.5  # the share of the claimed noise that the rows must speak against
@@ -16,15 +16,15 @@ _LOG_RATIO = 3.0  # of likelihoods, which chance passes in under 1% of such test
 _TOLERANCE = _LOG_RATIO / 10  # of the search for the nugget
 
 
-def true_noise_share(inputs: Array, owners: Array, y: Array, noise: Array) -> float:
+def true_noise_share(inputs: Array, owners: Array, y: Array, noise: Array, n_rows: int) -> float:
     """The share of the rows' ``noise`` variances that is noise: 1, unless that is clearly wrong.
 
-    A Gaussian process learns its nugget on the rows of ``inputs`` (features, n) that are nearest
+    A Gaussian process learns its nugget on ``n_rows`` of ``inputs`` (features, n), those nearest
     the noisiest one. Being neighbours, they show detail as fine as all the rows do. That nugget is
     believed if half the rows' mean noise is far less likely.
     """
     distances = squared_distances(inputs[:, [np.argmax(noise)]], inputs)[0]
-    near = np.argsort(distances, kind="stable")[:_ROWS]
+    near = np.argsort(distances, kind="stable")[: min(n_rows, _MOST_ROWS)]
     inputs, y, claimed = inputs[:, near], y[near], float(np.mean(noise))
     if not 0 < claimed < _LARGEST_NOISE * np.var(y):
         return 1.0
