@@ -119,7 +119,7 @@ class ClassicEnsemble:
         return self.variance
 
     def _stack(self, X: Array) -> tuple[Array, Array]:
-        features, predictions, _ = stack(self.members, with_ones(X), self._variance().pairs.dtype)
+        features, predictions = stack(self.members, with_ones(X), self._variance().pairs.dtype)
         return features, self.bias.corrected(predictions)
 
     def _moments(self, X: Array, features: Array, predictions: Array) -> Moments:

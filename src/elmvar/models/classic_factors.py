@@ -74,7 +74,8 @@ def _by_deflation(
 
     if not (deflations := _all(ordered_map(planned, layers, source.workers))):
         return None
-    grams = source.reduce("Fitting", _summarise_grams, (layers, deflations), _height(layers))
+    height = _height(layers) * (2 if single else 1)  # the same bytes, and fewer sums to merge
+    grams = source.reduce("Fitting", _summarise_grams, (layers, deflations), height)
     members = zip(layers, deflations, grams, strict=True)
     return _all(ordered_map(lambda own: _if_accurate(*own, accuracy), members, source.workers))
 

@@ -69,17 +69,20 @@ def spans(members: Sequence[Member]) -> list[slice]:
     return [slice(start, stop) for start, stop in pairwise(edges)]
 
 
-def stack(members: Sequence[Member], inputs: Array, dtype: Any) -> tuple[Array, Array, Array]:
-    """The stacked u (MN, n), and each member's predictions and ‖u‖², both (M, n)."""
+def stack(
+    members: Sequence[Member], inputs: Array, dtype: Any, leverage: Array | None = None
+) -> tuple[Array, Array]:
+    """The stacked u (MN, n), and each member's predictions (M, n). ‖u‖² goes into ``leverage``."""
     places, n = spans(members), inputs.shape[1]
     features = namespace(inputs).empty((places[-1].stop, n), dtype=dtype, device=inputs.device)
-    predictions, leverage = zeros((len(members), n), inputs), zeros((len(members), n), inputs)
+    predictions = zeros((len(members), n), inputs)
     for m, (member, span) in enumerate(zip(members, places, strict=True)):
         for rows in tiles(n, member.layer.n_neurons, inputs):
             ((_, _, predictions[m, rows], whitened),) = member.by_cell(inputs[:, rows])
-            leverage[m, rows] = column_dots(whitened, whitened)
             features[span, rows] = whitened
-    return features, predictions, leverage
+            if leverage is not None:
+                leverage[m, rows] = column_dots(whitened, whitened)
+    return features, predictions
 
 
 @dataclass(frozen=True)
@@ -112,8 +115,8 @@ def variance_sums(
     A row with leverage 1 is fitted exactly whatever its noise, so it takes σ² (``noise``).
     ``single`` allows float32, which suits Σ = I: C is then no larger than M.
     """
-    xp = namespace(inputs)
-    features, predictions, leverage = stack(members, inputs, xp.float32 if single else xp.float64)
+    xp, leverage = namespace(inputs), zeros((len(members), len(y)), inputs)
+    features, predictions = stack(members, inputs, xp.float32 if single else xp.float64, leverage)
     residuals = y - predictions
     errors = leave_one_out(residuals, leverage)
     held_out = errors.mean(0)
