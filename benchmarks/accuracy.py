@@ -1,6 +1,7 @@
 """ELMRegressor against the best peer on each real data set, and its time against LightGBM's.
 
 python benchmarks/accuracy.py DATA_FOLDER [--effort normal] [--seed 0] [--no-timing] [--only a,b]
+    [--output RESULT.json]
 
 The folder holds NAME.csv with the target last, splits/NAME.json with each split's test rows, and
 peer_scores.csv. Only the splits that every peer has are used.
@@ -10,6 +11,7 @@ import argparse
 import json
 import time
 import warnings
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
@@ -24,6 +26,14 @@ from elmvar.metrics import coverage, interval_score
 
 FLOOR = 0.75  # of each ratio in a geometric mean, so that no one set carries the rest
 ONE_HOT_LEVELS = 32  # as the peers were scored: text with more levels is coded by the target's mean
+
+
+def peer_means(peers: pl.DataFrame) -> Iterator[tuple[str, int, pl.DataFrame]]:
+    """Each set's name, the number of splits that every peer has, and the peers' means over them."""
+    for (name,), scores in sorted(peers.partition_by("dataset", as_dict=True).items()):
+        n_splits = scores.group_by("peer").len()["len"].min()
+        shared = scores.filter(pl.col("split") < n_splits).group_by("peer")
+        yield name, n_splits, shared.agg(pl.mean("winkler90", "rmse", "cpu_seconds"))
 
 
 def as_numbers(X: pl.DataFrame, y: Array, training: Array) -> Array:
@@ -81,6 +91,7 @@ def main() -> None:
     parser.add_argument("--seed", type=int, default=0)
     parser.add_argument("--timing", action=argparse.BooleanOptionalAction, default=True)
     parser.add_argument("--only", help="names of sets, with commas")
+    parser.add_argument("--output", type=Path, help="keep the means, for accuracy_picture.py")
     arguments = parser.parse_args()
     warnings.simplefilter("ignore", UserWarning)
     settings = {"random_state": arguments.seed}
@@ -95,10 +106,7 @@ def main() -> None:
     print("| Set | Rows | Interval score | RMSE | Coverage | CPU s | Ratio to LightGBM |")
     print("|---" * 7 + "|")
     ratios = []
-    for (name,), scores in sorted(peers.partition_by("dataset", as_dict=True).items()):
-        n_splits = scores.group_by("peer").len()["len"].min()
-        shared = scores.filter(pl.col("split") < n_splits)
-        means = shared.group_by("peer").agg(pl.mean("winkler90", "rmse"))
+    for name, n_splits, means in peer_means(peers):
         best, closest = (means.sort(by).row(0, named=True) for by in ("winkler90", "rmse"))
         table = pl.read_csv(arguments.folder / f"{name}.csv", infer_schema_length=None)
         splits = json.loads((arguments.folder / "splits" / f"{name}.json").read_text())[:n_splits]
@@ -117,6 +125,9 @@ def main() -> None:
         f"| Mean | | {gmean(score.clip(FLOOR)):.3f} | {gmean(error.clip(FLOOR)):.3f} "
         f"| {covered.mean():.3f} | | {gmean(speed):.2f} |"
     )
+    if arguments.output:
+        means = {"interval_score": gmean(score.clip(FLOOR)), "time": gmean(speed)}
+        arguments.output.write_text(json.dumps({"effort": arguments.effort or "normal", **means}))
 
 
 if __name__ == "__main__":
