@@ -48,9 +48,9 @@ class Blend:
         rows, weights = data.rows, blend_weights(fits, data.rows)
         fits = [fit for fit, weight in zip(fits, weights, strict=True) if weight]
         weights, members = weights[weights > 0], [fit.members() for fit in fits]
-        # Under stacking, a term's share of the blend's squared error is its weight. Of that share,
-        # its own leverage says how much is noise.
-        shares = weights / [1 + np.median(fit.leverage) for fit in fits]
+        # Where a minor term is unsure, the blend errs by the square of its weight. A leverage is a
+        # variance for each unit of noise, and each term has its own idea of that.
+        shares = weights**2 / [1 + np.median(fit.leverage) for fit in fits]
         shares /= shares.sum()
         tuned_leverage = float(shares @ [fit.tuned_leverage(rows, n_distinct) for fit in fits])
         errors = weights @ [fit.errors.mean(axis=0) for fit in fits]
