@@ -151,7 +151,7 @@ class QuadraticForm:
         """The eigenvectors that most rows need. In a training row, (v_jᵀu)² is about λ_j / n."""
         sizes = abs(self.values) / abs(self.values[:1]).clip(1e-300, None)
         bounds = sizes * (sizes.sum() - sizes.cumsum(0) + sizes)
-        needed = int((bounds >= tolerance / 2 * (sizes @ sizes)).sum()) if tolerance else len(sizes)
+        needed = int((bounds >= tolerance * (sizes @ sizes)).sum()) if tolerance else len(sizes)
         return max(-(-needed // _PANEL), 1) * _PANEL
 
     def root(self, features: Array) -> Array:

@@ -21,7 +21,8 @@ class UpdatedKernel(Kernel):
     def leverage(self, hidden: Array) -> Array:
         first, now = cast(self.whitening, hidden.dtype) @ hidden
         rest = super().leverage(hidden) - column_dots(first, first)
-        return rest.clip(0, None) + column_dots(now, now)
+        leverage: Array = rest.clip(0, None) + column_dots(now, now)
+        return leverage
 
     def squared_weights(self, inputs: Array) -> Array:
         squares = (cast(self.whitening, inputs.dtype) @ self.hidden(inputs)) ** 2
