@@ -20,7 +20,7 @@ __all__ = ["Prediction"]
 
 KINDS = ("prediction", "confidence")
 
-_VALUES = (
+VALUES = (
     "mean",
     "sampling_variance",
     "weight_variance",
@@ -101,7 +101,7 @@ class Prediction:
 
     def __getattr__(self, name: str) -> Any:
         state = self.__dict__
-        if name in (*_VALUES, "_whole") and (in_parts := state.get("_in_parts")):
+        if name in (*VALUES, "_whole") and (in_parts := state.get("_in_parts")):
             whole = tuple(in_parts())
             state.update(_values(whole, self.mean.ndim == 1) | state, _whole=whole, _in_parts=None)
         if name in state:
@@ -233,7 +233,7 @@ class Prediction:
         columns = {} if self.labels is None else {"label": self.labels}
         for target in self._whole:
             prefix = f"{target.name}_" if len(self._targets) > 1 else ""
-            columns |= {prefix + n: v for n, v in zip(_VALUES, target.values(), strict=True)}
+            columns |= {prefix + n: v for n, v in zip(VALUES, target.values(), strict=True)}
         columns["extrapolating"] = self.extrapolating
         if find_spec("pandas"):
             return nw.from_dict(columns, backend="pandas").to_native()
@@ -265,7 +265,7 @@ class Prediction:
 
 def _values(targets: Sequence[Predictive], flat: bool) -> dict[str, Array]:
     values = zip(*(target.values() for target in targets), strict=True)
-    return {name: _joined(parts, flat) for name, parts in zip(_VALUES, values, strict=True)}
+    return {name: _joined(parts, flat) for name, parts in zip(VALUES, values, strict=True)}
 
 
 def _joined(columns: Sequence[Array], flat: bool) -> Array:

@@ -14,6 +14,7 @@ if TYPE_CHECKING:
     from elmvar.io.training import TrainingRows
 
 _MOST_INPUTS, _MOST_LISTED = 40, 8
+_SHOWN_IF_FOUND = ("limits", "step")
 
 
 def describe_table(table: "Table", rows: "TrainingRows") -> list[str]:
@@ -83,6 +84,8 @@ def describe_fit(summary: dict[str, Any]) -> list[str]:
             rows.append(("Calibration", "not checked; run evaluate on other rows"))
         rows += _since_the_fit(summary)
         for label, value in target["chosen"].items():
+            if label in _SHOWN_IF_FOUND and value in (None, [None, None]):
+                continue
             is_nested = isinstance(value, list) and all(isinstance(item, dict) for item in value)
             for index, item in enumerate(value if is_nested else [value]):
                 rows.append(("" if index else _capital(label), _setting(item)))

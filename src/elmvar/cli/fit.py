@@ -33,7 +33,7 @@ SCHEDULER_SECONDS = 5.0  # to wait for its answer
 _COLUMNS = Group("Columns", sort_key=2)
 _MODEL = Group("Model", sort_key=3)
 _CLASSIC = Group("The papers' estimator (with --classic)", sort_key=4)
-_Columns = Annotated[tuple[str, ...], Parameter(group=_COLUMNS, metavar="COLUMN")]
+Columns = Annotated[tuple[str, ...], Parameter(group=_COLUMNS, metavar="COLUMN")]
 _USUAL_SIZE, _USUAL_TUNED = Size(), Tuned()
 _USUAL_AUTOMATIC, _USUAL_CLASSIC = Automatic(), Classic()
 
@@ -46,14 +46,14 @@ def fit(
     output: Annotated[Path, Parameter(alias="-o", group=MAIN)],
     classify: Annotated[bool, Parameter(group=MAIN)] = False,
     held_out: Annotated[Path | None, Parameter(group=MAIN, metavar="FILE")] = None,
-    ignore: _Columns = (),
-    categorical: _Columns = (),
-    keep: _Columns = (),
-    group: _Columns = (),
-    weight: _Columns = (),
-    coordinates: _Columns = (),
-    time: _Columns = (),
-    target_std: _Columns = (),
+    ignore: Columns = (),
+    categorical: Columns = (),
+    keep: Columns = (),
+    group: Columns = (),
+    weight: Columns = (),
+    coordinates: Columns = (),
+    time: Columns = (),
+    target_std: Columns = (),
     case_sensitive: Annotated[bool, Parameter(group=_COLUMNS)] = False,
     tuned: Annotated[Tuned, Parameter(name="*", group=_MODEL)] = _USUAL_TUNED,
     size: Annotated[Size, Parameter(name="*", group=_MODEL)] = _USUAL_SIZE,
@@ -113,20 +113,22 @@ def fit(
     from elmvar.io.training import TrainingRows
 
     roles = Roles(target, weight, group, ignore, categorical, keep, target_std, coordinates, time)
-    regression_only = flags_given(automatic) + _flags(
+    regression_only = flags_given(automatic) + given_flags(
         target_std=target_std, time=time, held_out=held_out
     )
     if classic:
-        unusable = _flags(group=group, weight=weight, categorical=categorical, classify=classify)
-        unusable += flags_given(tuned) + _flags(coordinates=coordinates)
-        _refuse_flags(regression_only + unusable, "with --classic")
+        unusable = given_flags(
+            group=group, weight=weight, categorical=categorical, classify=classify
+        )
+        unusable += flags_given(tuned) + given_flags(coordinates=coordinates)
+        refuse_flags(regression_only + unusable, "with --classic")
     else:
-        _refuse_flags(flags_given(papers), "without --classic")
+        refuse_flags(flags_given(papers), "without --classic")
     if classify:
-        sizes = _flags(members=size.members is not None, neurons=size.neurons is not None)
-        _refuse_flags(regression_only + sizes, "with --classify")
+        sizes = given_flags(members=size.members is not None, neurons=size.neurons is not None)
+        refuse_flags(regression_only + sizes, "with --classify")
     if not coordinates:
-        _refuse_flags(_flags(lonlat=tuned.lonlat), "without --coordinates")
+        refuse_flags(given_flags(lonlat=tuned.lonlat), "without --coordinates")
     settings = papers.settings() if classic else tuned.settings() | automatic.settings()
     settings |= size.settings() | hardware.settings()
     _check_outputs(output, held_out, data)
@@ -152,11 +154,11 @@ def fit(
             _write_held_out(model, rows, held_out)
 
 
-def _flags(**given: Any) -> list[str]:
+def given_flags(**given: Any) -> list[str]:
     return ["--" + name.replace("_", "-") for name, value in given.items() if value]
 
 
-def _refuse_flags(flags: list[str], where: str) -> None:
+def refuse_flags(flags: list[str], where: str) -> None:
     if flags:
         raise ValueError(f"{' and '.join(flags)} cannot be used {where}.")
 

@@ -8,7 +8,7 @@ from cyclopts import Parameter
 
 from elmvar.cli import console
 from elmvar.cli.describe import describe_table
-from elmvar.cli.fit import _Columns, _flags, _refuse_flags, learn
+from elmvar.cli.fit import Columns, given_flags, learn, refuse_flags
 from elmvar.cli.models import load_model
 from elmvar.cli.options import (
     MAIN,
@@ -35,10 +35,10 @@ def update(
     *,
     output: Annotated[Path, Parameter(alias="-o", group=MAIN)],
     intervals_only: Annotated[bool, Parameter(group=MAIN)] = False,
-    target: _Columns = (),
-    group: _Columns = (),
-    weight: _Columns = (),
-    target_std: _Columns = (),
+    target: Columns = (),
+    group: Columns = (),
+    weight: Columns = (),
+    target_std: Columns = (),
     reading: FileFlags = USUAL_READING,
     hardware: HardwareFlags = USUAL_HARDWARE,
 ) -> None:
@@ -75,9 +75,11 @@ def update(
     check_output(output, [data])
     fitted, columns = load_model(model, hardware)
     if columns.classify:
-        _refuse_flags(_flags(target_std=target_std), "with a classifier")
+        refuse_flags(given_flags(target_std=target_std), "with a classifier")
     if columns.numbers_only and not intervals_only:
-        _refuse_flags(_flags(group=group, weight=weight, target_std=target_std), "with ClassicELM")
+        refuse_flags(
+            given_flags(group=group, weight=weight, target_std=target_std), "with ClassicELM"
+        )
 
     roles = Roles(target, weight, group, target_std=target_std)
     with open_for_update(data, columns, roles, reading) as rows:

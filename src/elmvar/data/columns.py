@@ -144,16 +144,16 @@ def encode_column(
     try:
         values, kind = _typed(column, zone, duration_unit)
     except TypeError:
-        found = {type(item).__name__ for item in column[~_gaps(column)]}
+        found = {type(item).__name__ for item in column[~gap_mask(column)]}
         raise TypeError(
             f"Column {name!r} holds values of type {', '.join(sorted(found))}. Each argument must "
             "be a string, a number, a boolean or a date: convert the column, or leave it out."
         ) from None
     if expected == TEXT or (expected is None and kind == TEXT):
-        return _hash_text(column.tolist(), _gaps(column)), TEXT
-    if expected in (None, kind) or {expected, kind} == {NUMBER, BOOLEAN} or _gaps(column).all():
+        return _hash_text(column.tolist(), gap_mask(column)), TEXT
+    if expected in (None, kind) or {expected, kind} == {NUMBER, BOOLEAN} or gap_mask(column).all():
         return (np.full(len(column), np.nan) if values is None else values), expected or kind
-    example = column[~_gaps(column)][0] if kind != TEXT else _first_word(column)
+    example = column[~gap_mask(column)][0] if kind != TEXT else _first_word(column)
     raise ValueError(
         f"Column {name!r} was of kind {expected!r} in training, but now holds "
         f"{str(example)!r}. Give it the same kind of values."
@@ -181,7 +181,7 @@ def _typed(
         return column / np.timedelta64(1, duration_unit), NUMBER
     if column.dtype.kind in "biuf":
         return column.astype(float), BOOLEAN if column.dtype.kind == "b" else NUMBER
-    present = ~_gaps(column)
+    present = ~gap_mask(column)
     items, values = column[present].astype(object), np.full(len(column), np.nan)
     if len(items) and hasattr(items[0], "start_time"):  # a pandas period
         items = np.array([getattr(item, "start_time", item) for item in items], dtype=object)
@@ -207,7 +207,7 @@ def _typed(
     return values, BOOLEAN if types and types <= {bool, np.bool_} else NUMBER
 
 
-def _gaps(column: Array) -> Array:
+def gap_mask(column: Array) -> Array:
     if column.dtype.kind in "biufmM":
         return np.asarray(column != column)
     return np.array([_is_gap(item) for item in column.tolist()], dtype=bool)

@@ -12,9 +12,9 @@ from sklearn.utils.validation import column_or_1d
 
 from elmvar.data.batches import Batch, Batches
 from elmvar.data.cluster import task
-from elmvar.data.columns import _gaps
-from elmvar.data.layout import _require_values
-from elmvar.data.opening import _lazy_batches
+from elmvar.data.columns import gap_mask
+from elmvar.data.layout import require_values
+from elmvar.data.opening import lazy_batches
 from elmvar.data.partitioned import is_dask, parts
 from elmvar.extras import require
 from elmvar.linalg.backend import Array
@@ -27,7 +27,7 @@ class Labelled:
 
     def __init__(self, given: Batch) -> None:
         if is_polars_lazyframe(given.X):
-            given = Batch(_lazy_batches(given), None)
+            given = Batch(lazy_batches(given), None)
         elif is_dask(given.X) and isinstance(given.y, str) and given.y in given.X.columns:
             given = replace(given, X=given.X.drop(columns=given.y), y=given.X[given.y])
         if isinstance(given.X, Batches):
@@ -75,7 +75,7 @@ def read_labels(y: Any) -> Array:
     """One label for each row, as a flat array."""
     if y is None:
         raise ValueError("Fitting requires y to be passed, but the target y is None.")
-    _require_values("y", y)
+    require_values("y", y)
     column = nw.from_native(y, eager_only=True, allow_series=True, pass_through=True)
     if isinstance(column, nw.DataFrame) and column.shape[1] == 1:
         column = column[:, 0]
@@ -89,7 +89,7 @@ def read_labels(y: Any) -> Array:
         raise ValueError("Complex data not supported: y must hold the labels of classes.")
     if labels.ndim != 1:
         labels = column_or_1d(labels, warn=True)
-    if (blank := int(_gaps(labels).sum())) > 0:
+    if (blank := int(gap_mask(labels).sum())) > 0:
         raise ValueError(f"y is NaN or blank in {blank:,} of its rows. Leave those rows out.")
     return labels
 

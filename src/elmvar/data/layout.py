@@ -26,7 +26,7 @@ from elmvar.data.times import DurationUnit
 from elmvar.linalg.backend import Array
 
 MAX_INPUTS = 10_000
-_LARGEST = 1e100  # squares and their sums must stay finite
+LARGEST = 1e100  # squares and their sums must stay finite
 _CHECKED_CELLS = 2**18  # at a time
 
 
@@ -145,7 +145,7 @@ def _read_targets(y: Any, duration_unit: DurationUnit = "h") -> tuple[Array, tup
     """``y`` as numbers, with one or two dimensions, and the targets' names."""
     if y is None:
         raise ValueError("Fitting requires y to be passed, but the target y is None.")
-    _require_values("y", y)
+    require_values("y", y)
     wrapped = nw.from_native(y, eager_only=True, allow_series=True, pass_through=True)
     names = column_names(y)
     if isinstance(wrapped, nw.Series):
@@ -171,7 +171,7 @@ def _read_targets(y: Any, duration_unit: DurationUnit = "h") -> tuple[Array, tup
 
 
 def _read_weights(weight: Any, n_rows: int, first_row: int) -> Array:
-    _require_values("sample_weight", weight)
+    require_values("sample_weight", weight)
     try:
         values = np.asarray(weight, dtype=float)
     except (TypeError, ValueError):
@@ -180,9 +180,9 @@ def _read_weights(weight: Any, n_rows: int, first_row: int) -> Array:
         values = np.full(n_rows, values)
     if values.shape != (n_rows,):
         raise ValueError(f"sample_weight must have shape ({n_rows},), not {values.shape}.")
-    if (bad := ~((values >= 0) & (values < _LARGEST))).any():
+    if (bad := ~((values >= 0) & (values < LARGEST))).any():
         raise ValueError(
-            f"sample_weight is negative, NaN or infinite in {_name_rows(bad, first_row)}. "
+            f"sample_weight is negative, NaN or infinite in {name_rows(bad, first_row)}. "
             "Weights are frequencies: zero or more."
         )
     return values
@@ -190,7 +190,7 @@ def _read_weights(weight: Any, n_rows: int, first_row: int) -> Array:
 
 def _like_targets(name: str, given: Any, shape: tuple[int, ...]) -> Array:
     """One number, one for each row, or one for each row and target, as floats (n, t)."""
-    _require_values(name, given)
+    require_values(name, given)
     try:
         values = np.asarray(given, dtype=float)
     except (TypeError, ValueError):
@@ -203,9 +203,9 @@ def _like_targets(name: str, given: Any, shape: tuple[int, ...]) -> Array:
 
 def _read_errors(y_std: Any, shape: tuple[int, ...], first_row: int) -> Array:
     values = _like_targets("y_std", y_std, shape)
-    if (bad := np.asarray(~((values >= 0) & (values < _LARGEST)).all(axis=1))).any():
+    if (bad := np.asarray(~((values >= 0) & (values < LARGEST)).all(axis=1))).any():
         raise ValueError(
-            f"y_std is negative, NaN or infinite in {_name_rows(bad, first_row)}. Give each row's "
+            f"y_std is negative, NaN or infinite in {name_rows(bad, first_row)}. Give each row's "
             "standard error, or 0 where none is known."
         )
     return values
@@ -217,23 +217,23 @@ def _read_sides(censored: Any, shape: tuple[int, ...], first_row: int) -> Array:
     if np.asarray(censored).dtype == bool:
         raise ValueError(f"censored holds booleans, and True does not say which side. {meaning}")
     if (bad := np.asarray(~np.isin(values, (-1, 0, 1)).all(axis=1))).any():
-        raise ValueError(f"censored has other values in {_name_rows(bad, first_row)}. {meaning}")
+        raise ValueError(f"censored has other values in {name_rows(bad, first_row)}. {meaning}")
     return values
 
 
 def _read_groups(groups: Any, n_rows: int, first_row: int) -> Array:
-    _require_values("groups", groups)
+    require_values("groups", groups)
     column = nw.from_native(groups, series_only=True, pass_through=True)
     if not isinstance(column, nw.Series) and (column := np.asarray(groups)).ndim != 1:
         raise ValueError(f"groups must hold one label per row, not shape {column.shape}.")
     codes, _ = encode_column(column, TEXT, "groups")
     _require_length("groups", codes, n_rows)
     if (bad := np.isnan(codes)).any():
-        raise ValueError(f"groups is blank in {_name_rows(bad, first_row)}. Label every row.")
+        raise ValueError(f"groups is blank in {name_rows(bad, first_row)}. Label every row.")
     return codes
 
 
-def _require_values(name: str, given: Any) -> None:
+def require_values(name: str, given: Any) -> None:
     if isinstance(given, str) or hasattr(given, "collect_batches"):
         raise ValueError(
             f"{name} may be a column's name, or lazy, only when X is lazy. Give its values, and "
@@ -250,16 +250,14 @@ def _require_usable(name: str, table: Array, first_row: int, gaps: bool, remedy:
     step = max(_CHECKED_CELLS // table.shape[1], 1)
     for start in range(0, len(table), step):
         size = np.abs(table[start : start + step], dtype=float)
-        bad = size > _LARGEST if gaps else ~(size <= _LARGEST)
+        bad = size > LARGEST if gaps else ~(size <= LARGEST)
         if bad.any():
             what = "infinity" if gaps else "NaN, infinity"
-            rows = _name_rows(np.asarray(bad.any(axis=1)), first_row + start)
-            raise ValueError(
-                f"{name} has {what} or a value beyond {_LARGEST:g} in {rows}. {remedy}"
-            )
+            rows = name_rows(np.asarray(bad.any(axis=1)), first_row + start)
+            raise ValueError(f"{name} has {what} or a value beyond {LARGEST:g} in {rows}. {remedy}")
 
 
-def _name_rows(bad: Array, first_row: int) -> str:
+def name_rows(bad: Array, first_row: int) -> str:
     rows = np.flatnonzero(bad) + first_row
     listed = ", ".join(map(str, rows[:8])) + (" and more" if len(rows) > 8 else "")
     return f"row{'s' * (len(rows) > 1)} {listed} (counted from 0)"

@@ -25,7 +25,7 @@ def open_source(
     if is_dask(given.X):
         blocks, layout = partitioned.training_blocks(given, numeric_only, known)
         return ClusterSource(lambda: iter([blocks]), workers, device), layout
-    batches = _lazy_batches(given) if is_polars_lazyframe(given.X) else given.X
+    batches = lazy_batches(given) if is_polars_lazyframe(given.X) else given.X
     if not isinstance(batches, Batches):
         layout = known or Layout.of(given, numeric_only)
         block = layout.block(given)
@@ -72,7 +72,7 @@ def _collect(frame: Any) -> Iterator[Any]:
     yield from (frame.collect_batches(chunk_size=rows, lazy=True))
 
 
-def _lazy_batches(given: Batch) -> Batches:
+def lazy_batches(given: Batch) -> Batches:
     """A polars lazy frame, whose other arguments are lazy frames too or name its columns."""
     import polars as pl
 

@@ -20,7 +20,7 @@ from elmvar.data.partitioned import is_dask, lengths, parts
 from elmvar.data.survey import Survey, survey
 from elmvar.estimators import lazy
 from elmvar.estimators.placement import check_placed_rows, placed, placement_summary
-from elmvar.estimators.regressor import _require_rows
+from elmvar.estimators.regressor import require_rows
 from elmvar.estimators.updating import JUDGED_ROWS, Updatable, drift_cautions
 from elmvar.linalg.backend import Array
 from elmvar.linalg.workers import one_blas_thread
@@ -376,7 +376,7 @@ class ELMClassifier(ClassifierMixin, Updatable):  # type: ignore[misc]
         with one_blas_thread():
             capacity = min(SAMPLE_ROWS, _SAMPLE_SCORES // max(len(classes), 1))
             seen = survey(source, len(layout.kinds) + 1, capacity, with_targets=True)
-            _require_rows(seen)
+            require_rows(seen)
             check_placed_rows(settings, seen, layout)
             if len(classes) < 2:
                 raise ValueError(f"y has only one class, {classes[0]!r}. It needs at least 2.")

@@ -15,7 +15,7 @@ from elmvar.data.cluster import shared, task
 from elmvar.data.partitioned import lengths, paired, parts, shuffles
 from elmvar.extras import require
 from elmvar.linalg.backend import Array
-from elmvar.prediction import _VALUES, KINDS, Kind, Prediction
+from elmvar.prediction import KINDS, VALUES, Kind, Prediction
 from elmvar.uncertainty.moments import Moments
 
 
@@ -52,7 +52,7 @@ class LazyPrediction(Prediction):
         state = self.__dict__  # the dataclass is frozen
         state["_parts"] = [task(_distribution, placed, part) for part in parts(X)]
         state.update(_lengths=lengths(X), _template=template, _targets=template._targets)
-        state.update({name: self._map(attrgetter(name)) for name in (*_VALUES, "extrapolating")})
+        state.update({name: self._map(attrgetter(name)) for name in (*VALUES, "extrapolating")})
         state["labels"] = None
 
     def exceedance(self, threshold: ArrayLike, kind: Kind = "prediction") -> Any:

@@ -195,7 +195,7 @@ class ELMRegressor(Continuable):
         bounds = self._bounds(len(names))
         with one_blas_thread():
             seen = survey(source, len(layout.kinds) + len(names), SAMPLE_ROWS, with_targets=True)
-            _require_rows(seen)
+            require_rows(seen)
             check_placed_rows(settings, seen, layout)
             each = [
                 self._for_target(replace(settings, bounds=bounds[index]), seen, index, name)
@@ -293,7 +293,7 @@ class ELMRegressor(Continuable):
         return settings if least > 0 or settings.noise == "none" else replace(settings, log=False)
 
 
-def _require_rows(seen: Survey) -> None:
+def require_rows(seen: Survey) -> None:
     if not seen.n_rows:
         raise ValueError("Every sample weight is zero, so there is nothing to fit.")
     table = seen.sample.table

@@ -7,8 +7,8 @@ import narwhals as nw
 import numpy as np
 from sklearn.utils.validation import check_is_fitted
 
-from elmvar.data.columns import _gaps
-from elmvar.data.layout import _LARGEST, _name_rows
+from elmvar.data.columns import gap_mask
+from elmvar.data.layout import LARGEST, name_rows
 from elmvar.data.partitioned import require_fixed_order
 from elmvar.estimators.across_rows import (
     Predictor,
@@ -89,8 +89,8 @@ def _read_weights(weights: Any) -> Array:
         raise ValueError("weights must be one number, or one number for each row of X.") from None
     if values.ndim > 1:
         raise ValueError(f"weights must hold one number per row, not shape {values.shape}.")
-    if (bad := ~(np.abs(values) < _LARGEST)).any():
-        raise ValueError(f"weights is NaN or infinite in {_name_rows(bad, 0)}.")
+    if (bad := ~(np.abs(values) < LARGEST)).any():
+        raise ValueError(f"weights is NaN or infinite in {name_rows(bad, 0)}.")
     return values
 
 
@@ -102,7 +102,7 @@ def _refuse_name(name: str, given: Any) -> None:
 def _refuse_masked(name: str, given: Any, remedy: str) -> None:
     """NumPy drops a mask in silence, and a raster's no-data code would then count."""
     if np.ma.isMaskedArray(given) and np.ma.is_masked(given):
-        raise ValueError(f"{name} is masked in {_name_rows(np.asarray(given.mask), 0)}. {remedy}")
+        raise ValueError(f"{name} is masked in {name_rows(np.asarray(given.mask), 0)}. {remedy}")
 
 
 def _read_labels(by: Any) -> tuple[Array, Array]:
@@ -120,8 +120,8 @@ def _read_labels(by: Any) -> tuple[Array, Array]:
         given = repr(by) if values.ndim == 0 else f"shape {values.shape}"
         advice = " Join several columns into one label." * (values.ndim > 1)
         raise ValueError(f"by must hold one label for each row of X, not {given}.{advice}")
-    if (blank := blank | _gaps(values)).any():
-        raise ValueError(f"by is blank in {_name_rows(blank, 0)}. Label every row.")
+    if (blank := blank | gap_mask(values)).any():
+        raise ValueError(f"by is blank in {name_rows(blank, 0)}. Label every row.")
     try:
         return np.unique(values, return_inverse=True)
     except TypeError:

@@ -103,7 +103,7 @@ class BlendedEnsemble:
         features = self.scaling.apply(host)
         inputs = beside(features.inputs, X)
         predictions = np.array([to_host(member.predict(inputs)) for member in self.members])
-        centre = self._within_reach(self._mixture.shares @ predictions)
+        centre = self.within_reach(self._mixture.shares @ predictions)
         for term in self.residual_terms:
             centre += term.shift(host, features, centre)
         return self.outcome.to_units(units.fitted(centre))
@@ -134,7 +134,7 @@ class BlendedEnsemble:
                         total.add(own.start, cell, rows, whitened)
         leverage = self.design_effect * (leverage + self.tuned_leverage)
         found = self._mixture.moments(to_host(predictions), to_host(leverage))
-        found = replace(found, centre=self._within_reach(found.centre))
+        found = replace(found, centre=self.within_reach(found.centre))
         for residual in self.residual_terms:
             found = found.corrected(residual.correction(to_host(X), features, found.centre))
         return features, found
@@ -212,7 +212,7 @@ class BlendedEnsemble:
             yield _with_variance(term.loadings(X, features, centre), variance)
             centre = centre + correction.shift
 
-    def _within_reach(self, centre: Array) -> Array:
+    def within_reach(self, centre: Array) -> Array:
         """No held-out row has checked a blend far beyond the targets, so it stops short of that."""
         return centre.clip(*self._reach)
 

@@ -85,7 +85,7 @@ def calibrate(
     if settings.robust:  # outliers that the fit was told to ignore stay out of the width too
         shares = shares * (np.abs(errors) < max(_GROSS * OUTLIER_LIMIT, np.median(np.abs(errors))))
         errors, shares = errors.clip(-OUTLIER_LIMIT, OUTLIER_LIMIT), shares / shares.sum()
-    inflation = _inflation(errors, found.variance, shares)
+    inflation = variance_inflation(errors, found.variance, shares)
     errors /= inflation**0.5
     outcome = _outcome(found, errors, shares, inflation, units.log, is_structured(settings))
     outcome = _with_support(outcome, found, inflation, settings.bounds, extent)
@@ -172,7 +172,7 @@ def _with_support(
     return replace(outcome, step=step, extent=(float(extent[0]), float(extent[1])))
 
 
-def _inflation(errors: Array, variance: Array, weight: Array) -> float:
+def variance_inflation(errors: Array, variance: Array, weight: Array) -> float:
     """The factor that makes the variances right on average, from standardised errors.
 
     Their mean square is the usual answer, but one error in a very quiet place can dominate it.

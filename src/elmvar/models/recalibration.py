@@ -11,7 +11,7 @@ from elmvar.linalg.backend import Array
 from elmvar.linalg.hashing import row_hashes
 from elmvar.linalg.memory import block_rows
 from elmvar.models.blend import BlendedEnsemble
-from elmvar.models.calibration import _inflation
+from elmvar.models.calibration import variance_inflation
 from elmvar.models.classic import ClassicEnsemble
 from elmvar.models.exact import ExactEnsemble
 from elmvar.models.measurements import _known_variance
@@ -95,7 +95,7 @@ class Trial:
     def excess(self, limit: float) -> float:
         """The factor that the variances lack."""
         shares = self.rows.weight / self.rows.weight.sum()
-        return _inflation(self.standardised(limit), self.variance, shares)
+        return variance_inflation(self.standardised(limit), self.variance, shares)
 
     def scores(self, factor: float = 1.0) -> Array:
         """The errors' normal scores, were the variances ``factor`` times as large."""

@@ -184,7 +184,7 @@ def _centre_parts(ensemble: BlendedEnsemble, X: Array, like: Array) -> tuple[Arr
     features = ensemble.scaling.apply(X)
     inputs = beside(features.inputs, like)
     predictions = np.array([to_host(member.predict(inputs)) for member in ensemble.members])
-    centre, shift = ensemble._within_reach(ensemble.member_weights @ predictions), np.zeros(len(X))
+    centre, shift = ensemble.within_reach(ensemble.member_weights @ predictions), np.zeros(len(X))
     for term in ensemble.residual_terms:
         shift += term.shift(X, features, centre + shift)
     return centre, shift
