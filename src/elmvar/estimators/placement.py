@@ -127,9 +127,9 @@ def site_extent(
     seen: Survey, flat: list[int], lonlat: bool, earlier: Sequence[float] = ()
 ) -> list[float]:
     """West, south, east and north of the sites in two columns, and of an ``earlier`` such box."""
-    diagonal = np.linspace(earlier[:2], earlier[2:]) if earlier else []
+    diagonal = np.linspace(earlier[:2], earlier[2:]) if earlier else np.empty((0, 2))
     places = np.vstack(
-        [seen.sample.table[:, flat], seen.lowest[flat], seen.highest[flat], *diagonal]
+        [seen.sample.table[:, flat], seen.lowest[flat], seen.highest[flat], diagonal]
     )
     across, up = places[np.isfinite(places).all(axis=1)].T
     across = unwrapped(across) if lonlat else across

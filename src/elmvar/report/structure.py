@@ -70,7 +70,7 @@ class Timeline:
         It comes from the steps between the periods' averages, which a slow drift hardly adds to.
         """
         steps = np.diff([period.bias for period in self.periods(checks)])
-        return float(steps @ steps / (2 * max(len(steps), 1) * (len(steps) + 1))) ** 0.5
+        return float(np.sqrt(steps @ steps / (2 * max(len(steps), 1) * (len(steps) + 1))))
 
     def periods(self, checks: Checks) -> list[Period]:
         count = int(np.clip(len(self.times) // _ROWS_PER_PERIOD, 1, _MOST_PERIODS))

@@ -42,7 +42,9 @@ class DriftBasis(HostOnly):
 
         It does not read the columns ``without``.
         """
-        columns = np.array([part.column for part in (*scaling.signals, *scaling.categories)])
+        columns = np.array(
+            [s.column for s in scaling.signals] + [c.column for c in scaling.categories]
+        )
         view = scaling.view(ranked=False)
         view = view[~np.isin(columns[scaling.owners()[view]], without)]
         inputs = features.inputs[view]
