@@ -34,7 +34,7 @@ class Runs:
     @property
     def weights(self) -> Array:
         """Runs that crowd round an optimum are easy to predict, and say little of the rest."""
-        return np.minimum(self.gaps / (_CROWDED * np.quantile(self.gaps, 0.9)), 1)
+        return np.asarray(np.minimum(self.gaps / (_CROWDED * np.quantile(self.gaps, 0.9)), 1))
 
     @cached_property
     def _usual_surprise(self) -> float:
