@@ -72,7 +72,9 @@ def test_a_cluster_counts_by_its_area_and_not_by_its_points():
 
 
 @pytest.mark.parametrize("seed", range(3))
-@pytest.mark.parametrize("estimator", [ELMRegressor(effort="quick"), ClassicELM(10, 25, alpha=1e-6)], ids=repr)
+@pytest.mark.parametrize(
+    "estimator", [ELMRegressor(effort="quick"), ClassicELM(10, 25, alpha=1e-6)], ids=repr
+)
 def test_two_gaps_and_four_suggestions_sample_both_gaps(estimator, seed):
     model = with_two_gaps(estimator.set_params(random_state=seed), seed)
     picked = LINE[elmvar.suggest(model, LINE, 4), 0]
