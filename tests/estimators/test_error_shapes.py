@@ -163,3 +163,46 @@ def test_one_enormous_weight_is_refused(rng):
     y = 3 * X[:, 0] + np.sin(4 * X[:, 1]) + 0.3 * rng.normal(size=200)
     with pytest.raises(ValueError, match="one row has"):
         ELMRegressor().fit(X, y, sample_weight=np.r_[1e12, np.ones(199)])
+
+
+def test_a_small_noisy_level_among_many_gets_its_own_width(rng):
+    effects = rng.normal(size=41)
+
+    def rows(level):
+        X = pd.DataFrame({"a": rng.random(len(level)), "shop": level.astype(str)})
+        return X, 3 * X.a + effects[level] + rng.normal(0, np.where(level == 40, 1.5, 0.3))
+
+    model = fit(*rows(np.r_[[40] * 30, rng.integers(40, size=1970)]), effort="quick")
+    for level in (np.full(1000, 40), rng.integers(40, size=1000)):
+        X, y = rows(level)
+        assert 0.8 < coverage(y, *model.predict_distribution(X).interval(0.9)) < 0.98
+
+
+def test_a_rounded_target_has_no_limit_where_only_its_inputs_end():
+    found = []
+    for seed in range(5):
+        rng = np.random.default_rng(seed)
+        X = rng.random((300, 1))
+        model = fit(X, np.round(rng.normal(20 + 8 * X[:, 0], 0.3)), effort="quick")
+        found += model.summary_["targets"][0]["chosen"]["limits"]
+    assert found == [None] * 10
+
+
+@pytest.mark.parametrize("values", [(1, 3, 5), (-1, 1), (0.5, 1.5, 2.5)])
+def test_draws_take_only_the_values_of_a_score_that_misses_zero(rng, values):
+    X = rng.random((200, 1))
+    y = np.array(values)[rng.binomial(len(values) - 1, 0.1 + 0.8 * X[:, 0])]
+    model = fit(X, y, effort="quick")
+    assert set(model.sample(X, 20, "prediction", random_state=0).ravel()) == set(values)
+    above = model.predict_distribution(X).exceedance(values[0])
+    assert above.mean() == pytest.approx(np.mean(y > values[0]), abs=0.05)
+
+
+@pytest.mark.parametrize("code", [-9999, 9999])
+def test_robust_does_not_take_a_repeated_code_for_a_pile(rng, code):
+    X = rng.random((200, 3))
+    y = np.where(np.arange(200) < 16, code, rng.normal(10 + 3 * X[:, 0], 0.3))
+    model = fit(X, y, robust=True, effort="quick")
+    lower, upper = model.predict_distribution(X).interval(0.9)
+    assert np.mean(upper - lower) == pytest.approx(2 * 1.645 * 0.3, rel=0.3)
+    assert model.summary_["warnings"] == []

@@ -148,7 +148,7 @@ class Scaling(HostOnly):
             ranked[index] = np.interp(plain[index], signal.knots, signal.ranks)
         if beyond.any():
             outside = beyond.nonzero()
-            beyond[outside] = beyond[outside].clip(-1e12, 1e12)
+            beyond[outside] = beyond[outside].clip(-_FARTHEST, _FARTHEST)
             kept = _CLIP_MARGIN * np.tanh(beyond[outside] / _CLIP_MARGIN)
             plain[outside] += spans[outside[0], 0] * kept
             ranked[outside] += RANK_SPAN * kept

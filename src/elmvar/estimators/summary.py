@@ -15,7 +15,7 @@ _FEW_ROWS = 20
 # Widths of the middle 80% of the targets. A log-normal's tail passes the first, but not the second.
 _FAR_OUT, _FAR_OUT_IN_LOGS = 30, 4
 _NAMED = 5
-_UNCAPPED = 0.98  # the share of errors that count in full against a constant's
+_UNCAPPED = (0.98, 0.8)  # the share of errors that count in full, without and with ``robust``
 _TUNED_PARAMETERS, _CHANCE_R2 = 8, (0.002, 0.1)  # what tuning gains on pure noise
 _NO_NOISE = 0.1  # the share of the scatter, below which it is all called lack of fit
 
@@ -78,8 +78,8 @@ def fit_cautions(result: RegressorResult, name: str, r2: float, robust: bool) ->
             "the whole fit. If they are errors or codes, remove them or use the robust setting."
         )
     # Capped, so that a few outliers which no model could predict do not hide a real fit.
-    errors = np.abs([y - held_out.centre, y - rows.mean(y)])
-    model, constant = rows.mean(np.minimum(errors, np.quantile(errors[1], _UNCAPPED)) ** 2)
+    errors = np.abs([y - held_out.centre, y - (np.median(y) if robust else rows.mean(y))])
+    model, constant = rows.mean(np.minimum(errors, np.quantile(errors[1], _UNCAPPED[robust])) ** 2)
     gain = max(1 - model / constant, r2) if constant else 1.0
     by_chance = np.clip(_TUNED_PARAMETERS / max(len(rows), effective_n), *_CHANCE_R2)
     if not np.ptp(y) or gain <= by_chance:

@@ -21,7 +21,7 @@ from elmvar.uncertainty.moments import Moments
 from elmvar.uncertainty.predictive import Predictive
 from elmvar.uncertainty.row_shape import Scores, fit_row_shape
 from elmvar.uncertainty.shape import bound_mass, observed_shape, student_shape, tail_shares
-from elmvar.uncertainty.support import lattice_step, limits
+from elmvar.uncertainty.support import lattice, limits
 
 _GROSS = 2  # times the limit at which the fit clips an error
 _HANDFUL = 10  # rows, whose range says little of the target's
@@ -44,6 +44,10 @@ class HeldOut:
     @staticmethod
     def of(rows: SampledRows, results: Array, method: str) -> "HeldOut":
         return HeldOut(rows, results[0], results[1], results[2], method)
+
+    def take(self, part: Array) -> "HeldOut":
+        results = np.array([self.centre, self.noise, self.variance])
+        return HeldOut.of(self.rows.take(part), results[:, part], self.method)
 
     def predictive(self, name: str, ensemble: Any, part: Rows = slice(None)) -> Predictive:
         """Under the calibrated ``ensemble``. All the model's variance counts as bias."""
@@ -88,7 +92,7 @@ def calibrate(
     inflation = variance_inflation(errors, found.variance, shares)
     errors /= inflation**0.5
     outcome = _outcome(found, errors, shares, inflation, units.log, is_structured(settings))
-    outcome = _with_support(outcome, found, inflation, settings.bounds, extent)
+    outcome = _with_support(outcome, found.take(shares > 0), inflation, settings.bounds, extent)
     ensemble = replace(ensemble, inflation=inflation, outcome=outcome)
     plain = splitter.by_row and not ensemble.residual_terms and rows.y_std is None
     if plain and settings.noise == "auto" and not splitter.refits:
@@ -152,13 +156,17 @@ def _with_support(
     extent: Array,
 ) -> Outcome:
     """With the user's bounds or else those that the targets show, and the piles on them."""
-    rows, centre, step = found.rows, found.centre, 0.0
+    rows, centre = found.rows, found.centre
     if rows.censored is None:  # a pile on a detection limit is not the target's own
-        step = lattice_step(rows.y, rows.y - outcome.to_units(centre))
+        step, offset = lattice(rows.y, rows.y - outcome.to_units(centre))
+        outcome, std = (
+            replace(outcome, step=step, offset=offset),
+            np.sqrt(inflation * found.variance),
+        )
         counts = rows.effective_n * rows.weight / rows.weight.sum()
-        zero = outcome.from_units(np.zeros(1)) - centre
-        shown = limits(rows.y, counts, step, zero / np.sqrt(inflation * found.variance))
-        low, high = shown
+        low, high = limits(
+            rows.y, counts, step, lambda value: (outcome.from_units(np.array(value)) - centre) / std
+        )
         low = None if low is None or extent[0] < low else low
         high = None if high is None or extent[1] > high else high
         bounds = low if bounds[0] is None else bounds[0], high if bounds[1] is None else bounds[1]
@@ -167,9 +175,9 @@ def _with_support(
         for bound, rising in zip(bounds, (False, True), strict=True)
     )
     outcome = replace(outcome, lower=bounds[0], upper=bounds[1], lower_mass=lower, upper_mass=upper)
-    if rows.effective_n < _HANDFUL or extent[0] == extent[1]:
-        return replace(outcome, step=step)
-    return replace(outcome, step=step, extent=(float(extent[0]), float(extent[1])))
+    if max(len(rows), rows.effective_n) < _HANDFUL or extent[0] == extent[1]:
+        return outcome
+    return replace(outcome, extent=(float(extent[0]), float(extent[1])))
 
 
 def variance_inflation(errors: Array, variance: Array, weight: Array) -> float:

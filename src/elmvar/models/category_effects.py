@@ -12,7 +12,7 @@ from elmvar.linalg.backend import Array, HostOnly
 from elmvar.linalg.memory import block_rows
 from elmvar.models.blending import Blend
 from elmvar.models.training import TargetEditor, TrainingRows
-from elmvar.terms.categories import CategoryEffects, LevelSums, shrink
+from elmvar.terms.categories import CategoryEffects, LevelSums, sample_sums, shrink
 from elmvar.terms.residual import Correction
 from elmvar.terms.term import TuningData
 from elmvar.validation.splitter import Splitter
@@ -30,8 +30,7 @@ def fit_category_effects(
         if not category.shrunken:
             continue
         if training.source is None:
-            folds = None if data.splitter.by_row else data.splitter.folds(rows.X, rows.groups)
-            sums = LevelSums.of(level_codes(rows.X, category.column), residuals, rows.weight, folds)
+            sums = sample_sums(level_codes(rows.X, category.column), residuals, data)
         else:
             earlier = _Without(data.preprocessor, [term for term, _ in found], training.editor)
             state = _LevelPass(

@@ -28,6 +28,7 @@ from elmvar.uncertainty.recalibration import (
 )
 from elmvar.uncertainty.shape import bound_mass
 from elmvar.uncertainty.skill import skill
+from elmvar.uncertainty.support import on_steps
 
 _SCALE_MEMORY = KEPT_ERRORS / 2  # rows: the most that the present variances count for, in an update
 _SHAPE_ROWS = 100  # that judge whether the rows' own shapes still help
@@ -175,9 +176,8 @@ def with_support(ensemble: Any, y: Array) -> Any:
             outcome = replace(outcome, lower=None, lower_mass=None)
         if outcome.upper is not None and y.max() > outcome.upper:
             outcome = replace(outcome, upper=None, upper_mass=None)
-        steps = y / (outcome.step or 1)
-        if not np.allclose(steps, np.round(steps), rtol=0, atol=1e-6):
-            outcome = replace(outcome, step=0.0, whole=False)
+        if not on_steps(y - outcome.offset, outcome.step or 1):
+            outcome = replace(outcome, step=0.0, offset=0.0, whole=False)
         if outcome.extent is None:
             return outcome
         both = np.append(y, outcome.extent)

@@ -30,7 +30,7 @@ from elmvar.models.classic import ClassicEnsemble, ClassicHistory, SamplingVaria
 from elmvar.models.classifier import ClassEnsemble
 from elmvar.models.exact import ExactEnsemble, Runs
 from elmvar.models.interpolant import Covariance, Interpolant, Patch, Warp
-from elmvar.terms.categories import CategoryEffects, LevelSums
+from elmvar.terms.categories import CategoryEffects, LevelSizes, LevelSums
 from elmvar.terms.classes import ClassTerm
 from elmvar.terms.drift import Drift, DriftBasis
 from elmvar.terms.field import Field
@@ -75,7 +75,8 @@ RECORDS: dict[str, tuple[type, str]] = {
         UpdatedKernel,
         "view lengths centres smoothness nugget weight whitening shrinkage",
     ),
-    "category effects": (CategoryEffects, "column levels penalty"),
+    "category effects": (CategoryEffects, "column levels penalty sizes"),
+    "level sizes": (LevelSizes, "levels prior outstanding"),
     "level sums": (LevelSums, "codes sums"),
     "neighbours": (Neighbours, "view gains points residuals softening penalty untuned"),
     "partition": (Partition, "features thresholds"),
@@ -85,7 +86,7 @@ RECORDS: dict[str, tuple[type, str]] = {
     "outcome": (
         Outcome,
         "prediction_shape confidence_shape effective_n log smearing lower upper tail_shares "
-        "lower_mass upper_mass usual_variance whole step extent field_variance",
+        "lower_mass upper_mass usual_variance whole step extent field_variance offset",
     ),
     "row shape": (RowShape, "embedding networks offsets gains"),
     "shape": (ErrorShape, "scores errors"),

@@ -14,9 +14,13 @@ from elmvar.linalg.backend import Array
 from elmvar.linalg.hashing import random_signs, row_hashes
 from elmvar.terms.residual import Correction, ResidualTerm
 from elmvar.terms.term import TuningData
+from elmvar.uncertainty.moments import ratio
 from elmvar.validation.splitter import N_FOLDS
 
 _PENALTIES = np.logspace(-3, 3, 25)
+_SIZE_PRIORS = (300.0, 100.0, 30.0, 10.0, 3.0)  # in rows
+_MAX_SIZE = 8  # times the mean error, beyond which one counts no more
+_CHANCE_SQUARES = 8  # in squared standard errors, before allowing for the number of levels
 _PROBES = 128
 _MOST_LEVELS = 1_000_000  # an update keeps those with the most weight
 
@@ -41,6 +45,9 @@ class LevelSums:
         np.add.at(sums, position, np.concatenate([self.sums, other.sums]))
         return LevelSums(codes, sums)
 
+    def whole(self) -> "LevelSums":
+        return LevelSums(self.codes, self.sums.sum(axis=1, keepdims=True))
+
     def at(self, codes: Array) -> Array:
         """(n, folds, 2), and zero for a level that is not here."""
         position = np.searchsorted(self.codes, codes).clip(None, len(self.codes) - 1)
@@ -48,16 +55,38 @@ class LevelSums:
 
 
 @dataclass(frozen=True)
+class LevelSizes:
+    """How large each level's errors are, beside the average: (Σws + κ) / (Σw + κ).
+
+    A κ that suits all the levels would shrink away one noisy level, so it fades for one that is
+    louder than chance allows.
+    """
+
+    levels: LevelSums  # of the sizes s, whose mean is 1
+    prior: float  # κ
+    outstanding: float  # Σw·log²(mean size), beyond which a level is louder than by chance
+
+    def noise_factor(self, sums: Array) -> Array:
+        weight, total = sums.T
+        evidence = weight * np.log(np.maximum(ratio(total, weight), 1)) ** 2
+        prior = self.prior / np.maximum(evidence / self.outstanding, 1) ** 2
+        return np.asarray(((total + prior) / (weight + prior)) ** 2)
+
+
+@dataclass(frozen=True)
 class CategoryEffects(ResidualTerm):
     column: int
     levels: LevelSums  # with one fold
     penalty: float  # λ
+    sizes: LevelSizes
 
     def correction(self, X: Array, features: Features, centre: Array) -> Correction:
         return self.of_levels(X)
 
     def of_levels(self, X: Array) -> Correction:
-        return _shrunken(self.levels.at(level_codes(X, self.column))[:, 0], self.penalty)
+        codes = level_codes(X, self.column)
+        factor = self.sizes.noise_factor(self.sizes.levels.at(codes)[:, 0])
+        return replace(_shrunken(self.levels.at(codes)[:, 0], self.penalty), noise_factor=factor)
 
     def loadings(self, X: Array, features: Features, centre: Array) -> Array:
         return random_signs(row_hashes(X[:, [self.column]]), _PROBES).T
@@ -75,13 +104,8 @@ def shrink(
     column: int, sums: LevelSums, residuals: Array, data: TuningData
 ) -> tuple[CategoryEffects, Correction]:
     """Choose λ by the likelihood of the sampled rows' ``residuals``, each held out of ``sums``."""
-    rows = data.rows
-    by_fold = sums.at(level_codes(rows.X, column))
-    own = rows.held[:, None] * np.column_stack([np.ones(len(rows)), residuals])
-    if not data.splitter.by_row:
-        own = by_fold[np.arange(len(rows)), data.splitter.folds(rows.X, rows.groups)]
-    others = by_fold.sum(axis=1) - own
-    others[others[:, 0] < 1e-9] = 0
+    rows, codes = data.rows, level_codes(data.rows.X, column)
+    others = _held_out_sums(sums, codes, residuals, data)
 
     def deviance(penalty: float) -> float:
         """Of each residual given the others of its level, and given none of them."""
@@ -92,8 +116,43 @@ def shrink(
 
     # Where the levels are held out whole, every penalty ties, and the heaviest claims the least.
     penalty = float(min(_PENALTIES[::-1], key=lambda value: round(deviance(value), 9)))
-    whole = LevelSums(sums.codes, sums.sums.sum(axis=1, keepdims=True))
-    return CategoryEffects(column, whole, penalty), _shrunken(others, penalty)
+    found = _shrunken(others, penalty)
+    errors = np.abs(residuals - found.shift) / np.sqrt(1 + found.leverage)
+    sizes, factor = _level_sizes(codes, errors, data)
+    return CategoryEffects(column, sums.whole(), penalty, sizes), replace(
+        found, noise_factor=factor
+    )
+
+
+def sample_sums(codes: Array, values: Array, data: TuningData) -> LevelSums:
+    rows = data.rows
+    folds = None if data.splitter.by_row else data.splitter.folds(rows.X, rows.groups)
+    return LevelSums.of(codes, values, rows.weight, folds)
+
+
+def _held_out_sums(sums: LevelSums, codes: Array, values: Array, data: TuningData) -> Array:
+    """(n, 2): each sampled row's level's sums, without what is held out with the row."""
+    rows, by_fold = data.rows, sums.at(codes)
+    own = rows.held[:, None] * np.column_stack([np.ones(len(rows)), values])
+    if not data.splitter.by_row:
+        own = by_fold[np.arange(len(rows)), data.splitter.folds(rows.X, rows.groups)]
+    others = by_fold.sum(axis=1) - own
+    others[others[:, 0] < 1e-9] = 0
+    return np.asarray(others)
+
+
+def _level_sizes(codes: Array, errors: Array, data: TuningData) -> tuple[LevelSizes, Array]:
+    """With κ by Laplace's likelihood of the held-out ``errors``, and those rows' noise factors."""
+    rows, sizes = data.rows, errors + 1e-30
+    sizes = np.minimum(sizes / rows.mean(sizes), _MAX_SIZE)
+    sizes /= rows.mean(sizes)
+    sums = sample_sums(codes, sizes, data)
+    others = _held_out_sums(sums, codes, sizes, data)
+    chance = (_CHANCE_SQUARES + 2 * np.log(len(sums.codes))) * max(rows.mean(sizes**2) - 1, 1e-9)
+    options = [LevelSizes(sums.whole(), prior, float(chance)) for prior in _SIZE_PRIORS]
+    factors = np.array([option.noise_factor(others) for option in options])
+    best = int(np.argmin(rows.mean(np.log(factors) / 2 + sizes / np.sqrt(factors)).round(9)))
+    return options[best], factors[best]
 
 
 def _shrunken(sums: Array, penalty: float) -> Correction:

@@ -8,6 +8,7 @@ from scipy.special import ndtri
 from elmvar.linalg.backend import Array, HostOnly
 
 _MAX_EXPONENT = 150.0  # keeps a log target's values and variances finite far from the data
+_LEAST_UNROUNDED = 0.75  # of a variance: the correction fails for errors under half a step
 LOG_STDS = np.geomspace(0.05, 50, 31)  # where `Outcome.tail_shares` is tabulated
 # The normal scores at which each row has a quantile of its own.
 ANCHORS = ndtri([0.05, 0.15, 0.3, 0.5, 0.7, 0.85, 0.95])
@@ -63,11 +64,10 @@ class Outcome(HostOnly):
     upper_mass: Array | None = None  # the same for P(y = upper)
     usual_variance: float = 0.0  # of the rows that those shares were learnt from
     whole: bool = False  # format 1's counts, which get a step of 1 in exceedances alone
-    step: float = 0.0  # every value of a count or a score is a multiple of it
+    step: float = 0.0  # every value of a count or a score is a multiple of it, plus `offset`
     extent: tuple[float, float] | None = None  # the least and the greatest target
-    field_variance: float = (
-        0.0  # so much model variance is a field's, and raises a mean as noise does
-    )
+    field_variance: float = 0.0  # so much model variance is a field's, and raises a mean as noise
+    offset: float = 0.0  # from 0 to the step
 
     @staticmethod
     def gaussian(effective_n: float) -> "Outcome":
@@ -125,11 +125,18 @@ class Outcome(HostOnly):
         chances = [0 * centre if mass is None else np.interp(centre, *mass) for mass in masses]
         return np.asarray(ndtri(trust * np.array(chances)))
 
+    def before_rounding(self, centre: Array, variance: Array) -> Array:
+        """The observed ``variance``, less what `on_lattice` adds again (Sheppard's correction)."""
+        if not self.step:
+            return variance
+        step = self.step * bounded_exp(-centre) if self.log else self.step
+        return np.asarray(np.maximum(variance - step**2 / 12, _LEAST_UNROUNDED * variance))
+
     def on_lattice(self, values: Array) -> Array:
         if not self.step:
             return values
-        rounded = np.ceil(values / self.step - 0.5) / (1 / self.step) + 0.0
-        rounded = np.maximum(rounded, self.step) if self.log else rounded
+        rounded = np.ceil((values - self.offset) / self.step - 0.5) / (1 / self.step) + self.offset
+        rounded = np.maximum(rounded, self.offset or self.step) if self.log else rounded
         return self._bounded(rounded)
 
     def between_values(self, threshold: Array) -> Array:
@@ -137,8 +144,8 @@ class Outcome(HostOnly):
         step = self.step or float(self.whole)
         if not step:
             return threshold
-        steps = np.floor(threshold / step + 1e-9)
-        return np.where(self.log & (steps < 1) & bool(self.step), 0, (steps + 0.5) * step)
+        below = self.offset + step * np.floor((threshold - self.offset) / step + 1e-9)
+        return np.where(self.log & (below <= 0) & bool(self.step), 0, below + step / 2)
 
     def to_units(self, fitted: Array) -> Array:
         return self._bounded(bounded_exp(fitted) if self.log else fitted)

@@ -7,6 +7,7 @@ from operator import mul
 
 import numpy as np
 
+from elmvar.data.scaling import RANK_SPAN
 from elmvar.linalg.backend import Array, HostOnly
 from elmvar.linalg.layer import Layer
 from elmvar.uncertainty.moments import Correction
@@ -100,7 +101,7 @@ class NoiseModel(HostOnly):
 
     @cached_property
     def _ranks(self) -> Array:
-        return np.linspace(-(3**0.5), 3**0.5, self.feature_knots.shape[1])
+        return np.linspace(-RANK_SPAN / 2, RANK_SPAN / 2, self.feature_knots.shape[1])
 
     def inputs(self, features: Array, noise_features: Array) -> Array:
         ranks = self._ranks

@@ -33,7 +33,8 @@ class Predictive:
         """Centre, scale and shared shape, on the fitted scale."""
         moments, outcome, variance = self.moments, self.outcome, self._variance
         if kind == "prediction":
-            return moments.centre, np.sqrt(variance + moments.noise), outcome.prediction_shape
+            variance = outcome.before_rounding(moments.centre, variance + moments.noise)
+            return moments.centre, np.sqrt(variance), outcome.prediction_shape
         centre = outcome.true_centre(moments.centre, moments.noise)
         return centre, np.sqrt(variance), outcome.confidence_shape
 
