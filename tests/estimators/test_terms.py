@@ -7,11 +7,13 @@ from cases import friedman, observe, wavy
 from numpy.testing import assert_allclose, assert_array_equal
 
 from elmvar import ELMRegressor, load
+from elmvar.data.sample import SampledRows
 from elmvar.estimators import regressor
 from elmvar.linalg import descent
 from elmvar.linalg.network import last_layer
 from elmvar.metrics import coverage
 from elmvar.terms.kernel import Kernel, _without_each_row
+from elmvar.terms.term import _chance_gains
 
 
 def fit(X, y, *extras, **settings):
@@ -160,3 +162,11 @@ def test_inputs_that_do_not_vary_give_the_targets_own_spread(rng):
     y = rng.normal(50, 17, 200)
     found = ELMRegressor(random_state=0).fit(np.ones((200, 2)), y).predict_distribution([[1, 1]])
     assert found.std[0] == pytest.approx(y.std(), rel=0.2)
+
+
+def test_a_penalty_that_leaves_a_row_wild_must_win_by_more_than_chance():
+    rows = SampledRows(np.zeros((100, 1)), np.zeros(100), *np.ones((2, 100)), np.arange(100), None)
+    squares, leverage = np.ones((3, 100)), np.full((3, 100), 0.1)
+    squares[0], squares[2, :3], squares[1, :3], leverage[:2, 0] = 0.5, 5, 0, 30
+    scores = rows.mean(squares) + _chance_gains(squares, leverage, rows)
+    assert scores[0] < scores[2] and scores[1] > 1.05 and scores[2] == rows.mean(squares[2])

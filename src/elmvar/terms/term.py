@@ -25,6 +25,7 @@ PENALTIES = np.logspace(-12, 1, 27)
 _PRECISE_PENALTY = 0.9e-9  # above it, results hold six digits whatever the order of summing
 _IMPRECISION_COST = 1.05  # so a lighter penalty must win by this factor
 _MOST_REPLICATION = 1.5
+_WILD_LEVERAGE = 10  # the fit is then far less sure of a row than one observation would be
 _TIE = 0.01  # the most by which held-out losses may differ and count as equal
 _MIN_WEIGHT = 0.03
 # Shares of the held-out squared error, and of the part of it that is not noise.
@@ -99,8 +100,10 @@ class Term:
             return path(self.bases[m], grams[m], spectra[m], alphas, rows, data.inputs)
 
         errors, leverage = zip(*ordered_map(held_out, range(count), data.workers), strict=True)
-        losses = rows.mean((reduce(add, errors) / count) ** 2)
-        best = choose_penalty(losses, spectra[0], alphas, rows)
+        squares = (reduce(add, errors) / count) ** 2
+        losses = rows.mean(squares)
+        scores = losses + _chance_gains(squares, reduce(add, leverage) / count, rows)
+        best = choose_penalty(scores, spectra[0], alphas, rows)
         return TermFit(
             self,
             spectra,
@@ -152,6 +155,18 @@ class TermFit:
 
 def spectrum_of(parts: list[Gram]) -> Spectrum:
     return reduce(add, parts).centred_spectrum()
+
+
+def _chance_gains(squares: Array, leverage: Array, rows: SampledRows) -> Array:
+    """For penalties that leave a row wild, the standard error of their gain over the best other.
+
+    Such a fit can win through a few noisy rows, and give absurd values near them.
+    """
+    wild, losses = ~(leverage.max(axis=1) < _WILD_LEVERAGE), rows.mean(squares)
+    if wild.all():
+        return np.zeros(len(wild))
+    tame = squares[np.argmin(np.where(wild, np.inf, losses))]
+    return np.asarray(wild * np.sqrt(rows.mean((squares - tame) ** 2) / rows.effective_n))
 
 
 def choose_penalty(losses: Array, spectrum: Spectrum, alphas: Array, rows: SampledRows) -> int:

@@ -11,7 +11,7 @@ from elmvar.uncertainty.shape import PILE_ROWS
 _SCATTER = 0.05  # of a step: smaller errors mean a formula on a grid, whose values recur by chance
 # A tail that merely fades has less than this share of its neighbour's rows at its end.
 _CLIFF = 1 / 3
-_PILE = 2  # times the rows of any value in between
+_PILE = 2  # times the rows of the next step, or without steps, of any value in between
 _EXPECTED_NEGATIVES = 4  # if so many rows should have been negative, and none is, none can be
 _EXPECTED_CROSSINGS = 2  # likewise, beside a cliff
 _MOST_STEPS = 1000
@@ -49,7 +49,9 @@ def limits(
     found: list[float | None] = [None, None]
     for side, (sign, end, inner) in enumerate(((1, 0, 1), (-1, -1, -2)) if len(values) > 1 else ()):
         # Two values that scatter are a yes and a no. Two that do not may be a grid's first steps.
-        piled = sizes[end] >= (_PILE * sizes[1:-1].max(initial=0) or np.inf)
+        piled = sizes[end] >= (
+            _PILE * (sizes[inner] if step else sizes[1:-1].max(initial=0)) or np.inf
+        )
         # A cliff may only be where the inputs end. At a limit, errors should have crossed it.
         crossings = counts @ ndtr(sign * score_at(values[end] - sign * step / 2))
         cliff = step and sizes[end] >= _CLIFF * sizes[inner] and crossings >= _EXPECTED_CROSSINGS
