@@ -17,12 +17,13 @@ class Budget:
     kernels: int
     kernel_rows: int  # the most for which there are kernels
     metric_rows: int  # on which a kernel's length scales are learnt
+    noise_draws: int  # the most of each noise model that are averaged, for few rows
 
 
 EFFORTS = {
-    "quick": Budget(1000, 600, 192, 1, 32, 0.6, 1, 1500, 150),
-    "normal": Budget(2000, 1200, 320, 1, 64, 1.0, 2, 3000, 250),
-    "thorough": Budget(3000, 2400, 512, 2, 96, 2.0, 2, 4000, 500),
+    "quick": Budget(1000, 600, 192, 1, 32, 0.6, 1, 1500, 150, 1),
+    "normal": Budget(2000, 1200, 320, 1, 64, 1.0, 2, 3000, 250, 4),
+    "thorough": Budget(3000, 2400, 512, 2, 96, 2.5, 2, 4000, 500, 8),
 }
 
 

@@ -79,12 +79,7 @@ def fit_uncalibrated(training: TrainingRows, settings: Settings) -> Uncalibrated
     errors = Errors(data.rows, data.splitter, size, held_out, known)
     noise_features = blend.noise_features(held_out, data)
     noise_model, noise = fit_noise(
-        errors,
-        data.inputs,
-        noise_features,
-        pilot.noise_spec,
-        settings.noise,
-        rng,
+        errors, data.inputs, noise_features, pilot.noise_spec, settings, rng
     )
     inputs = shape_inputs(noise_model, noise_model.inputs(data.inputs, noise_features), noise)
     noise = noise * held_out.noise_factor + data.features.gap_noise

@@ -15,6 +15,7 @@ from elmvar.linalg.drawing import LayerSpec, draw
 from elmvar.linalg.factors import Gram
 from elmvar.linalg.layer import Layer, summed
 from elmvar.linalg.ridge import leave_one_out, penalty_unit
+from elmvar.settings import Settings
 from elmvar.uncertainty.noise import TINY, EnsembleMoments, NoiseModel, confidence_variance
 from elmvar.uncertainty.shape import MEAN_ABSOLUTE
 from elmvar.validation.splitter import Splitter
@@ -24,7 +25,7 @@ _SPREAD_SHARE = 0.25
 _PENALTIES = np.logspace(0.5, -5, 12)
 _CHANCE_GAIN = 4.0  # in log-likelihood, from choosing among models and penalties on pure noise
 _MIN_ROWS = 30
-_STEADY_ROWS = 1000  # with fewer, one draw of each model is erratic, and two are averaged
+_STEADY_ROWS = 2000  # over the rows, is how many draws of each model are averaged
 _SHARPEST = 100  # rows: the models' weights tell them apart no more finely than so many would
 _LEAST_SHARE = 0.02
 _QUIETEST = 0.01  # no place is quieter than this quantile of the training rows
@@ -92,14 +93,14 @@ def fit_noise(
     features: Array,
     noise_features: Array,
     base: LayerSpec,
-    mode: str,
+    settings: Settings,
     rng: np.random.Generator,
 ) -> tuple[NoiseModel, Array]:
     """The model, and each row's noise variance as if that row had been left out.
 
-    ``base`` is a sparse spec over ``features``, and ``mode`` is the ``noise`` setting.
+    ``base`` is a sparse spec over ``features``.
     """
-    rows = errors.rows
+    rows, mode = errors.rows, settings.noise
     level = _constant_noise(errors)
     # Among rows with the same inputs, a held-out prediction gives away the row that it left out.
     noise_features = np.array([rows.mean_of_replicates(values) for values in noise_features])
@@ -113,11 +114,11 @@ def fit_noise(
     factor, rest = errors.parts()
     parts = [found] if (found := _flag_effects(inputs, errors, level * factor, rest)) else []
     noise = level * factor * np.exp(2 * sum(part.fitted for part in parts))
-    draws = 1 + (len(rows) < _STEADY_ROWS)
+    draws = int(np.clip(_STEADY_ROWS // len(rows), 1, settings.budgets.noise_draws))
     layers = [draw(spec, inputs, rng) for spec in _specs(base, rows.effective_n) * draws]
     fits = [_fit_log_std(layer, inputs, errors, noise, rest) for layer in layers]
     shares = softmax(-min(rows.effective_n / 2, _SHARPEST) * np.array([fit.loss for fit in fits]))
-    shares[shares <= _LEAST_SHARE] = 0
+    shares[shares <= _LEAST_SHARE / draws] = 0
     shares /= shares.sum()
     varied = np.exp(2 * shares @ [fit.held_out for fit in fits]) * noise + rest
     gain = rows.effective_n * float(errors.loss(noise + rest) - errors.loss(varied))
