@@ -17,7 +17,7 @@ pytestmark = pytest.mark.filterwarnings("ignore:On held-out rows")
 
 
 def fit(X, y, *extras, **settings):
-    return ELMRegressor(random_state=0, **settings).fit(X, y, *extras)
+    return ELMRegressor(random_state=0, **{"effort": "quick"} | settings).fit(X, y, *extras)
 
 
 def covered(model, X, y, kind="prediction"):

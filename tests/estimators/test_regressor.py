@@ -17,7 +17,7 @@ few_rows = pytest.mark.filterwarnings("ignore:(Too few|On held-out rows|So few)"
 
 
 def fit(X, y, *extras, **settings):
-    return ELMRegressor(random_state=0, **settings).fit(X, y, *extras)
+    return ELMRegressor(random_state=0, **{"effort": "quick"} | settings).fit(X, y, *extras)
 
 
 def chosen(model, target=0):
@@ -37,7 +37,7 @@ def rng():
 def test_variances_match_the_dense_formulas(rng, n, limit):
     X, X_new = rng.random((n, 3)), rng.random((150, 3))
     y = observe(rng, wavy(X) + (X[:, 1] > X[:, 2]), 0.05 + 0.3 * X[:, 0])
-    model = fit(X, y)
+    model = fit(X, y, effort="normal")
     found, families = model.predict_distribution(X_new), blended_weights(model, X, X_new)
     z = sum(weight * members.mean(axis=0) for weight, members in families)
     sampling = z**2 @ model.predict_distribution(X).noise_variance
@@ -77,7 +77,7 @@ def test_confidence_bands_hold_the_true_function(name):
 
 def test_dudeks_function_with_defaults():
     train, test = datasets.dudek(random_state=0), datasets.dudek(random_state=1)
-    assert rmse(fit(train.X, train.y).predict(test.X), test.truth) < 0.02
+    assert rmse(fit(train.X, train.y, effort="normal").predict(test.X), test.truth) < 0.02
 
 
 def test_no_noise_gives_tight_intervals(rng):
@@ -92,9 +92,9 @@ def test_no_noise_gives_tight_intervals(rng):
 def test_results_scale_with_the_units(rng, unit, transform):
     case = plain(rng, 250)
     first, second = (
-        fit(case.X * u, (case.y + 5) * u, target_transform=transform).predict_distribution(
-            case.X_new * u
-        )
+        fit(
+            case.X * u, (case.y + 5) * u, target_transform=transform, effort="normal"
+        ).predict_distribution(case.X_new * u)
         for u in (1, unit)
     )
     assert_allclose(second.mean, unit * first.mean, rtol=1e-5)
