@@ -1,5 +1,7 @@
 """The terms beyond random neurons, each against a slow and literal version."""
 
+from dataclasses import replace
+
 import numpy as np
 import polars as pl
 import pytest
@@ -12,7 +14,8 @@ from elmvar.estimators import regressor
 from elmvar.linalg import descent
 from elmvar.linalg.network import last_layer
 from elmvar.metrics import coverage
-from elmvar.terms.kernel import Kernel, _without_each_row
+from elmvar.terms.kernel import Kernel, KernelTerm, _without_each_row
+from elmvar.terms.neighbours import Neighbours, _Trial
 from elmvar.terms.term import _chance_gains
 
 
@@ -77,6 +80,38 @@ def test_the_kernels_held_out_errors_are_those_of_refits(rng, smoothness):
         assert errors[row] == pytest.approx(y[row] - z[1:] @ np.delete(y, row))
         assert leverage[row] == pytest.approx((1 - z @ hidden[:, 0]) / 0.1)
         assert rest.leverage(hidden)[0] == pytest.approx(leverage[row], rel=1e-4)
+
+
+@pytest.mark.parametrize("groups", [None, np.arange(120) // 3], ids=["rows", "groups"])
+def test_one_folds_tiny_nugget_stays_out_of_the_kernels_leverage(rng, groups, monkeypatch):
+    found, plain_fit = [], KernelTerm.fit
+
+    def with_and_without(term, grams, data):
+        first, *rest = term.by_fold
+        odd = replace(term, by_fold=[replace(first, nugget=first.nugget / 1000), *rest])
+        found.extend(plain_fit(own, grams, data) for own in (odd, term))
+        return found[-1]
+
+    monkeypatch.setattr(KernelTerm, "fit", with_and_without)
+    X = rng.random((120, 5))
+    fit(X, observe(rng, friedman(X), 1.0), None, groups, effort="quick")
+    odd, usual = found[:2]
+    assert odd.leverage.mean() < 2 * usual.leverage.mean()
+
+
+def test_neighbours_find_detail_that_is_far_finer_than_their_spacing(rng):
+    """Readings that share one input's exact value share an error, as those of one day do."""
+    points, day = rng.random((1500, 4), dtype=np.float32), rng.integers(500, size=1500)
+    points[:, 1] = day / 500
+    residuals = rng.normal(size=500)[day] + rng.normal(0, 0.5, 1500)
+    start, every = (
+        Neighbours(np.arange(4), np.ones(4), points, residuals, 0.0, np.inf),
+        np.arange(1500),
+    )
+    trial = _Trial(lambda own: own.nearest(own.points, every), every, None)
+    term = trial.tuned([start])
+    assert term.gains.argmax() == 1
+    assert trial.smoothed(term)[0] < 0.95 * trial.loss(residuals)
 
 
 def test_refined_neurons_find_a_deep_interaction(rng):

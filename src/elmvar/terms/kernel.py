@@ -178,19 +178,22 @@ class KernelTerm(Term):
     def fit(self, grams: Sequence[list[Gram]], data: TuningData) -> TermFit:
         rows, (whole,) = data.rows, self.bases
         assert isinstance(whole, Kernel)
-        by_fold, correlations = self.by_fold, whole.between(whole.centres)
-        if not data.splitter.by_row:
-            factor, held_out = _without_each_fold(by_fold, data)
-            whole = replace(whole, nugget=factor * whole.nugget)
-        solution = whole.krige(rows.y, correlations)
+        splits, correlations = data.splitter.splits(rows), whole.between(whole.centres)
+        # The leverages are the whole kernel's, as at new rows. A fold's own nugget, which is their
+        # unit, can differ a thousandfold.
         if data.splitter.by_row:
-            held_out = np.empty((2, len(rows)))
-            for index, (_, test) in enumerate(data.splitter.splits(rows)):
-                if index == 0 or by_fold[index] is not whole:
-                    own = solution if by_fold[index] is whole else by_fold[index].krige(rows.y)
-                    every_row = _without_each_row(by_fold[index], own, rows.held)
-                held_out[:, test] = every_row[:, test]
-        errors, leverage = held_out
+            solution = whole.krige(rows.y, correlations)
+            errors, leverage = _without_each_row(whole, solution, rows.held)
+            for kernel, (_, test) in zip(self.by_fold, splits, strict=True):
+                if kernel is not whole:
+                    errors[test] = _without_each_row(kernel, kernel.krige(rows.y), rows.held)[
+                        0, test
+                    ]
+        else:
+            factor, errors = _best_damping(self.by_fold, data)
+            whole = replace(whole, nugget=factor * whole.nugget)
+            solution = whole.krige(rows.y, correlations)
+            leverage = _without_each_fold([whole] * len(splits), data)[1]
         spectrum = _leading_spectrum(whole, correlations, rows.y)
         loss, weights = float(rows.mean(errors**2)), np.r_[solution.coefficients, solution.weights]
         return _KernelFit(
@@ -229,28 +232,30 @@ def _without_each_row(kernel: Kernel, solution: Kriging, held: Array) -> Array:
     return np.asarray(inflation * [noise * solution.weights, leverage])
 
 
-def _without_each_fold(kernels: Sequence[Kernel], data: TuningData) -> tuple[float, Array]:
-    """A factor on the nugget, and the errors and leverages (2, n) under it.
+def _best_damping(kernels: Sequence[Kernel], data: TuningData) -> tuple[float, Array]:
+    """A factor on the nugget, and the held-out errors under it.
 
     The likelihood takes what a group's rows share for signal, so a larger nugget may do better.
     """
-    best = np.inf, 1.0, np.zeros((2, len(data.rows)))
+    best = np.inf, 1.0, np.zeros(len(data.rows))
     for factor in _NUGGET_FACTORS:
-        found = np.empty((2, len(data.rows)))
-        for kernel, (train, test) in zip(kernels, data.splitter.splits(data.rows), strict=True):
-            damped = replace(kernel, nugget=factor * kernel.nugget)
-            found[:, test] = _without_fold(damped, train, test, data)
-        if (loss := float(data.rows.mean(found[0] ** 2))) >= best[0]:
+        damped = [replace(kernel, nugget=factor * kernel.nugget) for kernel in kernels]
+        errors = _without_each_fold(damped, data)[0]
+        if (loss := float(data.rows.mean(errors**2))) >= best[0]:
             break
-        best = loss, factor, found
+        best = loss, factor, errors
     return best[1:]
 
 
-def _without_fold(kernel: Kernel, train: Array, test: Array, data: TuningData) -> Array:
-    rest = replace(kernel, centres=kernel.centres[:, train], weight=kernel.weight[train])
-    solution, hidden = rest.krige(data.rows.y[train]), rest.hidden(data.inputs[:, test])
-    fitted = np.r_[solution.coefficients, solution.weights] @ hidden
-    return np.array([data.rows.y[test] - fitted, rest.leverage(hidden)])
+def _without_each_fold(kernels: Sequence[Kernel], data: TuningData) -> Array:
+    """Errors and leverages (2, n), each fold's by its own kernel."""
+    y, found = data.rows.y, np.empty((2, len(data.rows)))
+    for kernel, (train, test) in zip(kernels, data.splitter.splits(data.rows), strict=True):
+        rest = replace(kernel, centres=kernel.centres[:, train], weight=kernel.weight[train])
+        solution, hidden = rest.krige(y[train]), rest.hidden(data.inputs[:, test])
+        fitted = np.r_[solution.coefficients, solution.weights] @ hidden
+        found[:, test] = y[test] - fitted, rest.leverage(hidden)
+    return found
 
 
 def _leading_spectrum(kernel: Kernel, correlations: Array, y: Array) -> Spectrum:

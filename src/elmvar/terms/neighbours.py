@@ -27,7 +27,7 @@ _MOST_ROWS = 20_000
 _DORMANT_ROWS = 2000  # that an update keeps while they do not help
 _TRIAL_ROWS = 1500
 _TUNING_PERIOD = 400  # rows, of updates
-_STRETCH, _MOST_STRETCHES = 4.0, 3  # of one feature's gain, in one tuning
+_STRETCHES = (4.0, 16.0, 64.0)  # of one feature's gain, in one tuning
 _CLEARLY_BETTER = 0.995
 _SOFTENINGS = (0.02, 0.1, 0.5)  # of the weights' peak, in typical distances to the last neighbour
 _PENALTIES = 3.0 ** np.arange(-4, 9)
@@ -153,14 +153,13 @@ class _Trial:
         """The best start, stretched along one feature after another. It is dormant if useless.
 
         The fit's own effects are a poor guide: detail may lie along an input with little trend.
+        Every stretch is tried, since a short one gains nothing where the detail is very fine.
         """
         loss, term = min(map(self.smoothed, starts), key=lambda found: found[0])
         for feature in range(len(term.view) if len(term.view) > 1 else 0):
-            for _ in range(_MOST_STRETCHES):
-                tried = self.smoothed(term.stretched(feature, _STRETCH))
-                if not tried[0] < _CLEARLY_BETTER * loss:
-                    break
-                loss, term = tried
+            for tried in [self.smoothed(term.stretched(feature, by)) for by in _STRETCHES]:
+                if tried[0] < _CLEARLY_BETTER * loss:
+                    loss, term = tried
         useful = loss < (1 - _LEAST_GAIN) * self.loss(term.residuals[..., self.points])
         return term if useful else replace(starts[0], penalty=np.inf)
 
