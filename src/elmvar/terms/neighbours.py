@@ -24,6 +24,7 @@ from elmvar.terms.term import TuningData
 _NEIGHBOURS = 12
 _MOST_FEATURES = 12  # in more dimensions a tree is slow, and few neighbours are near
 _MOST_ROWS = 20_000
+_LEAF_POINTS = 48  # in several dimensions, a third faster than SciPy's 10
 _DORMANT_ROWS = 2000  # that an update keeps while they do not help
 _TRIAL_ROWS = 1500
 _TUNING_PERIOD = 400  # rows, of updates
@@ -65,7 +66,7 @@ class Neighbours(ResidualTerm):
 
     @cached_property
     def _tree(self) -> Any:
-        return KDTree(self.points)
+        return KDTree(self.points, leafsize=_LEAF_POINTS)
 
     def place(self, inputs: Array) -> Array:
         return np.asarray(inputs[self.view].T * self.gains)
