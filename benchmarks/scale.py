@@ -61,13 +61,16 @@ def write_sorted(n: int, folder: Path) -> None:
 def traffic(name: str) -> None:
     """A worker gets each pass's state once, and gives one summary for each partition."""
     reduce, (X, y) = LocalSource.reduce, friedman(200_000, 10)
+    sources = []
 
     def watched(source: Any, stage: str, work: Any, state: Any, *rest: Any, **more: Any) -> Any:
         start = time.perf_counter()
         summary = reduce(source, stage, work, state, *rest, **more)
         each_row = 1e6 * (time.perf_counter() - start) / len(y)
         sizes = (f"{len(pickle.dumps(part)) / 1e6:.2f}" for part in (state, summary))
-        row(name, stage, *sizes, each_row)
+        sources.append(source)
+        if source is sources[0]:  # the others hold the sample, which stays with the client
+            row(name, stage, *sizes, each_row)
         return summary
 
     with patch.object(LocalSource, "reduce", watched):

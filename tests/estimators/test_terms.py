@@ -96,7 +96,9 @@ def test_one_folds_tiny_nugget_stays_out_of_the_kernels_leverage(rng, groups, mo
     X = rng.random((120, 5))
     fit(X, observe(rng, friedman(X), 1.0), None, groups, effort="quick")
     odd, usual = found[:2]
-    assert odd.leverage.mean() < 2 * usual.leverage.mean()
+    if groups is None:
+        assert_array_equal(odd.leverage, usual.leverage)
+    assert odd.leverage.mean() < 2 * usual.leverage.mean()  # a fold may move the groups' damping
 
 
 def test_neighbours_find_detail_that_is_far_finer_than_their_spacing(rng):

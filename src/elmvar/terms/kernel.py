@@ -5,7 +5,7 @@ are two. A Matérn kernel of the standardised inputs suits smooth functions. The
 exponential kernels of their ranks, which is the limit of a forest of random trees, suits steps.
 """
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
@@ -192,8 +192,9 @@ class KernelTerm(Term):
         else:
             factor, errors = _best_damping(self.by_fold, data)
             whole = replace(whole, nugget=factor * whole.nugget)
-            solution = whole.krige(rows.y, correlations)
-            leverage = _without_each_fold([whole] * len(splits), data)[1]
+            solution, leverage = whole.krige(rows.y, correlations), np.empty(len(rows))
+            for rest, _, test, hidden in _without_each_fold([whole] * len(splits), data):
+                leverage[test] = rest.leverage(hidden)
         spectrum = _leading_spectrum(whole, correlations, rows.y)
         loss, weights = float(rows.mean(errors**2)), np.r_[solution.coefficients, solution.weights]
         return _KernelFit(
@@ -240,22 +241,23 @@ def _best_damping(kernels: Sequence[Kernel], data: TuningData) -> tuple[float, A
     best = np.inf, 1.0, np.zeros(len(data.rows))
     for factor in _NUGGET_FACTORS:
         damped = [replace(kernel, nugget=factor * kernel.nugget) for kernel in kernels]
-        errors = _without_each_fold(damped, data)[0]
+        errors = data.rows.y.copy()
+        for rest, train, test, hidden in _without_each_fold(damped, data):
+            solution = rest.krige(data.rows.y[train])
+            errors[test] -= np.r_[solution.coefficients, solution.weights] @ hidden
         if (loss := float(data.rows.mean(errors**2))) >= best[0]:
             break
         best = loss, factor, errors
     return best[1:]
 
 
-def _without_each_fold(kernels: Sequence[Kernel], data: TuningData) -> Array:
-    """Errors and leverages (2, n), each fold's by its own kernel."""
-    y, found = data.rows.y, np.empty((2, len(data.rows)))
+def _without_each_fold(
+    kernels: Sequence[Kernel], data: TuningData
+) -> Iterator[tuple[Kernel, Array, Array, Array]]:
+    """Each fold's kernel on the other rows, the two masks, and its neurons at the fold's rows."""
     for kernel, (train, test) in zip(kernels, data.splitter.splits(data.rows), strict=True):
         rest = replace(kernel, centres=kernel.centres[:, train], weight=kernel.weight[train])
-        solution, hidden = rest.krige(y[train]), rest.hidden(data.inputs[:, test])
-        fitted = np.r_[solution.coefficients, solution.weights] @ hidden
-        found[:, test] = y[test] - fitted, rest.leverage(hidden)
-    return found
+        yield rest, train, test, rest.hidden(data.inputs[:, test])
 
 
 def _leading_spectrum(kernel: Kernel, correlations: Array, y: Array) -> Spectrum:
