@@ -13,7 +13,7 @@ from pathlib import Path
 import matplotlib.pyplot as plt
 import polars as pl
 from accuracy import FLOOR, peer_means
-from matplotlib.ticker import NullFormatter
+from matplotlib.ticker import LogLocator, NullFormatter
 from pictures import OUTPUT, save
 
 from elmvar.plot.style import BLUE, GREY
@@ -57,11 +57,12 @@ def main() -> None:
     for effort, score, time in ours.select("effort", "interval_score", "time").rows():
         ax.annotate(f"elmvar\n{effort}", (time, score), (0, -24), color=BLUE, **style)
     for peer, time, score, sets in peers.rows():
-        label = PEERS[peer] + f" ({sets} sets)" * (sets < peers["sets"].max())
+        label = PEERS[peer] + f"\n({sets} sets)" * (sets < peers["sets"].max())
         ax.annotate(label, (time, score), (0, 7), **style)
     ax.axhline(1, color=GREY, linestyle=":", linewidth=1)
     ax.set(xscale="log", xlabel="CPU time, over that of LightGBM with CV+")
     ax.set_ylabel("90% interval score, over the best\npeer's on each set (lower is better)")
+    ax.xaxis.set_major_locator(LogLocator(subs=(1, 2, 5)))
     ax.xaxis.set_major_formatter("{x:g}×")
     ax.xaxis.set_minor_formatter(NullFormatter())
     ax.margins(0.13, 0.17)
