@@ -3,7 +3,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 ONE_THREAD := OMP_NUM_THREADS=1 OPENBLAS_NUM_THREADS=1
 
-.PHONY: demo test lint docs test-torch test-oldest benchmark-setup clean
+.PHONY: demo test lint docs test-calibration test-torch test-oldest benchmark-setup clean
 
 demo: .venv/installed
 	mkdir -p build/demo
@@ -14,6 +14,10 @@ demo: .venv/installed
 
 test: .venv/installed-dev
 	$(ONE_THREAD) $(BIN)/pytest -q -n 2 --dist loadfile
+
+# Coverage averaged over many fits. It stands apart to keep `make test` under five minutes.
+test-calibration: .venv/installed-dev
+	$(ONE_THREAD) $(BIN)/pytest -q -n 2 -m calibration
 
 lint: .venv/installed-dev
 	$(BIN)/ruff check .

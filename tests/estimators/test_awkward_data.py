@@ -64,6 +64,7 @@ def test_a_yes_or_no_target_by_group_gives_the_rates(rng, copies):
     assert_allclose(found.model_variance**0.5, np.sqrt(rates * (1 - rates) / 2000), rtol=0.35)
 
 
+@pytest.mark.calibration
 def test_bands_allow_for_effects_that_the_tuning_found(rng):
     """Many levels, or many linear inputs, can hide in the learnt metric."""
     by_level, linear = [], []

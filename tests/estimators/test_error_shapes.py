@@ -102,6 +102,7 @@ def test_a_tail_that_changes_sides(rng):
     assert np.median(skew) == pytest.approx(1.05, abs=0.3)
 
 
+@pytest.mark.calibration
 def test_a_small_noisy_category_gets_its_own_width():
     def rows(rng, part):
         X = pd.DataFrame({"a": rng.random(len(part)), "b": rng.random(len(part)), "part": part})

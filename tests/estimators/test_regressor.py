@@ -61,6 +61,7 @@ def mean_coverage(make, level, kind, repeats):
 
 @few_rows
 @pytest.mark.parametrize("name", PREDICTION_CASES)
+@pytest.mark.calibration
 def test_prediction_intervals_hold_in_the_hard_cases(name):
     """A quick version of benchmarks/calibration.py."""
     repeats = 8 if name.startswith(("6 stations", "n = 15")) else 4  # few rows vary the most
@@ -71,6 +72,7 @@ def test_prediction_intervals_hold_in_the_hard_cases(name):
 @pytest.mark.parametrize(
     "name", ["Friedman, n = 500", "Dudek's function, n = 500", "Kinked, n = 500"]
 )
+@pytest.mark.calibration
 def test_confidence_bands_hold_the_true_function(name):
     assert 0.91 <= mean_coverage(CONFIDENCE_CASES[name], 0.95, "confidence", 5) <= 0.99
 
