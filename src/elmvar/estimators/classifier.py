@@ -1,8 +1,7 @@
 """`ELMClassifier`: calibrated probabilities of classes, and sets that hold the true one."""
 
-import warnings
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import partial
 from typing import Any, Self
 
@@ -12,13 +11,14 @@ from sklearn.utils.validation import check_is_fitted
 
 from elmvar.checks import check_choice, check_probability
 from elmvar.data.batches import Batch
-from elmvar.data.cluster import shared, task
 from elmvar.data.columns import DATE, TEXT
 from elmvar.data.labels import Labelled, read_labels, sorted_classes
 from elmvar.data.layout import Layout
-from elmvar.data.partitioned import is_dask, lengths, parts
-from elmvar.data.survey import Survey, survey
+from elmvar.data.partitioned import is_dask, lengths
+from elmvar.data.survey import survey
 from elmvar.estimators import lazy
+from elmvar.estimators.class_summary import class_cautions, class_scores, training_shares
+from elmvar.estimators.classification import Classification
 from elmvar.estimators.placement import check_placed_rows, placed, placement_summary
 from elmvar.estimators.regressor import require_rows
 from elmvar.estimators.updating import JUDGED_ROWS, Updatable, drift_cautions
@@ -33,34 +33,8 @@ from elmvar.models.classifier_fit import (
 from elmvar.models.fit import SAMPLE_ROWS
 from elmvar.settings import EFFORTS, Settings
 from elmvar.terms.sizing import MODEL_BYTES
-from elmvar.uncertainty.probabilities import HeldOutScores, Link
 
 _SAMPLE_SCORES = 1_000_000  # rows times classes, which bounds the time and memory of tuning
-_FEW_ROWS = 20
-_RARE_CLASS = 5  # rows: with fewer, held-out rows cannot check a class's probabilities
-
-
-@dataclass(frozen=True)
-class Classification:
-    """All that a classifier says of some rows."""
-
-    probabilities: Array  # (n, K)
-    extrapolating: Array  # (n,)
-    classes: Array
-    link: Link
-
-    @property
-    def labels(self) -> Array:
-        return np.asarray(self.classes[self.probabilities.argmax(axis=1)])
-
-    def sets(self, level: float) -> Array:
-        if (1 - check_probability("level", level)) * (self.link.effective_n + 1) < 1 - 1e-9:
-            warnings.warn(
-                f"So few independent rows ({self.link.effective_n:.0f}) cannot support level "
-                f"{level:g}, so each set holds every class.",
-                stacklevel=3,
-            )
-        return self.link.sets(self.probabilities, level)
 
 
 class ELMClassifier(ClassifierMixin, Updatable):  # type: ignore[misc]
@@ -207,7 +181,7 @@ class ELMClassifier(ClassifierMixin, Updatable):  # type: ignore[misc]
             rows, population = self._sampled(seen, 0)
             by_row = self._tested_by_row()
             new, scores, familiar = update_classifier(old, source, rows, population, by_row)
-        entries = {"latest": _scores(old.link, scores), "training": _training(new)}
+        entries = {"latest": class_scores(old.link, scores), "training": training_shares(new)}
         name, cautions = self.target_names_[0], []
         if not scores.resembles(new.shares):
             cautions.append(
@@ -216,7 +190,7 @@ class ELMClassifier(ClassifierMixin, Updatable):  # type: ignore[misc]
                 "shares have truly changed, recalibrate."
             )
         elif min(rows.effective_n, len(familiar.labels)) >= JUDGED_ROWS:
-            cautions += drift_cautions(_scores(old.link, familiar)["coverage90"], "sets", name)
+            cautions += drift_cautions(class_scores(old.link, familiar)["coverage90"], "sets", name)
         return self._adopt_update([new], seen, [entries], cautions or self._outgrown(seen))
 
     def recalibrate(
@@ -248,7 +222,7 @@ class ELMClassifier(ClassifierMixin, Updatable):  # type: ignore[misc]
             given = Labelled(Batch(X, y, sample_weight, groups)).coded(old.classes)
             seen = self._survey_more(given)[1]
             new, scores = recalibrate_classifier(old, self._rows_to_calibrate(seen, 0))
-        entries = {"latest": _scores(old.link, scores)}
+        entries = {"latest": class_scores(old.link, scores)}
         return self._adopt_update([new], seen, [entries], learnt=False)
 
     def predict(self, X: Any) -> Any:
@@ -362,11 +336,8 @@ class ELMClassifier(ClassifierMixin, Updatable):  # type: ignore[misc]
     def _answer(self, X: Any, read: Any) -> Any:
         if not is_dask(X):
             return read(self._classify(X))
-        lazy._check_columns(self, X)
-        lazy._warn_of_open_order(X)
-        model = shared(self)
-        pieces = [task(_answer_part, model, part, read) for part in parts(X)]
-        return lazy._joined(pieces, lengths(X), _answer_part(self, (), read))
+        pieces = lazy.partition_tasks(self, X, partial(_answer_part, read=read))
+        return lazy.joined(pieces, lengths(X), _answer_part(self, (), read))
 
     def _fit(self, given: Labelled, classes: tuple[Any, ...]) -> Self:
         coded = given.coded(classes)
@@ -382,14 +353,14 @@ class ELMClassifier(ClassifierMixin, Updatable):  # type: ignore[misc]
                 raise ValueError(f"y has only one class, {classes[0]!r}. It needs at least 2.")
             result = fit_classifier(source, seen, settings, classes)
         ensemble = result.ensemble
-        scores = _scores(ensemble.link, result.held_out) | {"method": result.method}
+        scores = class_scores(ensemble.link, result.held_out) | {"method": result.method}
         chosen = {"members": sum(len(term.members) for term in ensemble.terms)}
         target = {"held_out": scores, "chosen": chosen | {"families": result.families}}
-        cautions = _cautions(ensemble, seen, scores)
+        cautions = class_cautions(ensemble, seen, scores)
         cautions += self._suspects(seen, layout)
         summary = self._summary(layout, seen, [target], cautions)
         summary |= placement_summary(settings, seen, layout)
-        summary["targets"][0]["training"] = _training(ensemble)
+        summary["targets"][0]["training"] = training_shares(ensemble)
         return self._adopt(layout, [ensemble], summary, seen.background())
 
     def _settings(self, layout: Layout, workers: int) -> Settings:
@@ -423,42 +394,3 @@ def _answer_part(model: ELMClassifier, rows: Any, read: Any) -> Any:
         return read(model._classify(rows))
     classes, link = model.classes_, model._ensembles[0].link
     return read(Classification(np.empty((0, len(classes))), np.empty(0, bool), classes, link))
-
-
-def _training(ensemble: ClassEnsemble) -> dict[str, Any]:
-    return {"classes": list(ensemble.classes), "shares": ensemble.shares.tolist()}
-
-
-def _scores(link: Link, held_out: HeldOutScores) -> dict[str, Any]:
-    probabilities, labels = link.probabilities(held_out.scores), held_out.labels
-    sets, true = link.sets(probabilities, 0.9), (np.arange(len(labels)), labels)
-    by_row = {
-        "log_loss": -np.log(probabilities[true]),
-        "accuracy": probabilities.argmax(axis=1) == labels,
-        "coverage90": sets[true],
-        "set_size90": sets.sum(axis=1),
-    }
-    return {name: float(np.average(own, weights=held_out.weight)) for name, own in by_row.items()}
-
-
-def _cautions(ensemble: ClassEnsemble, seen: Survey, scores: dict[str, Any]) -> list[str]:
-    cautions, effective_n, shares = [], ensemble.link.effective_n, ensemble.shares
-    if effective_n < _FEW_ROWS:
-        what = "groups" if "groups" in seen.extras else "rows"
-        cautions.append(
-            f"Too few {what} ({effective_n:.0f} independent) to calibrate probabilities well. "
-            f"Aim for {_FEW_ROWS} or more."
-        )
-    counts = zip(ensemble.classes, ensemble.counts, strict=True)
-    if rare := [repr(label) for label, count in counts if 0 < count < _RARE_CLASS - 1e-9]:
-        cautions.append(
-            f"Too few rows (under {_RARE_CLASS}) have the class {', '.join(rare[:5])}"
-            f"{' and others' * (len(rare) > 5)}. It will seldom be predicted, or be in a set."
-        )
-    entropy = -float(shares[shares > 0] @ np.log(shares[shares > 0]))
-    if scores["log_loss"] >= entropy - min(0.1 * entropy, 3 / effective_n):
-        cautions.append(
-            "On held-out rows, the model is no better than the classes' overall shares. The "
-            "inputs may say little about them."
-        )
-    return cautions

@@ -20,11 +20,8 @@ from elmvar.uncertainty.moments import Moments
 
 
 def lazy_mean(model: Any, X: Any) -> Any:
-    _check_columns(model, X)
-    _warn_of_open_order(X)
-    placed = shared(model)
-    means = [task(_mean, placed, part) for part in parts(X)]
-    return _joined(means, lengths(X), _no_rows(model).mean)
+    means = partition_tasks(model, X, _mean)
+    return joined(means, lengths(X), _no_rows(model).mean)
 
 
 def observed_and_predicted(model: Any, X: Any, y: Any, weight: Any) -> tuple[Array, Array, Any]:
@@ -46,11 +43,9 @@ class LazyPrediction(Prediction):
     _template: Prediction
 
     def __init__(self, model: Any, X: Any) -> None:
-        _check_columns(model, X)
-        _warn_of_open_order(X)
-        placed, template = shared(model), _no_rows(model)
         state = self.__dict__  # the dataclass is frozen
-        state["_parts"] = [task(_distribution, placed, part) for part in parts(X)]
+        state["_parts"] = partition_tasks(model, X, _distribution)
+        template = _no_rows(model)
         state.update(_lengths=lengths(X), _template=template, _targets=template._targets)
         state.update({name: self._map(attrgetter(name)) for name in (*VALUES, "extrapolating")})
         state["labels"] = None
@@ -73,7 +68,7 @@ class LazyPrediction(Prediction):
 
     def _map(self, compute: Callable[[Prediction], Array]) -> Any:
         pieces = [task(compute, part) for part in self._parts]
-        return _joined(pieces, self._lengths, compute(self._template))
+        return joined(pieces, self._lengths, compute(self._template))
 
 
 def _check_columns(model: Any, X: Any) -> None:
@@ -85,16 +80,20 @@ def _check_columns(model: Any, X: Any) -> None:
         raise ValueError(f"X must have the training columns, which are {wanted}.")
 
 
-def _warn_of_open_order(X: Any) -> None:
+def partition_tasks(model: Any, X: Any, compute: Callable[[Any, Any], Any]) -> list[Any]:
+    """A delayed ``compute(model, rows)`` for each partition of ``X``."""
+    _check_columns(model, X)
     if shuffles(X):
         warnings.warn(
             "Dask merges, sorts or shuffles the rows of X, which can give another order each time. "
             "To match the predictions with their rows, call frame = frame.persist() first.",
             stacklevel=4,
         )
+    placed = shared(model)
+    return [task(compute, placed, part) for part in parts(X)]
 
 
-def _joined(pieces: list[Any], rows: tuple[float, ...], empty: Array) -> Any:
+def joined(pieces: list[Any], rows: tuple[float, ...], empty: Array) -> Any:
     arrays = require("dask.array", "dask")
     return arrays.concatenate(
         [

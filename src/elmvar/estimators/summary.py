@@ -11,7 +11,7 @@ from elmvar.models.exact import ExactEnsemble
 from elmvar.models.fit import RegressorResult
 from elmvar.uncertainty.skill import skill
 
-_FEW_ROWS = 20
+FEW_ROWS = 20
 # Widths of the middle 80% of the targets. A log-normal's tail passes the first, but not the second.
 _FAR_OUT, _FAR_OUT_IN_LOGS = 30, 4
 _NAMED = 5
@@ -59,13 +59,13 @@ def choices(result: RegressorResult, layout: Layout) -> dict[str, Any]:
 def fit_cautions(result: RegressorResult, name: str, r2: float, robust: bool) -> list[str]:
     held_out, cautions = result.held_out, []
     rows, effective_n = held_out.rows, held_out.rows.effective_n
-    if effective_n < _FEW_ROWS:
+    if effective_n < FEW_ROWS:
         what = "rows" if rows.groups is None else "groups"
         uneven = rows.groups is None and len(rows) > 2 * effective_n
         cautions.append(
             f"Too few {what} ({effective_n:.0f} independent{', as a few weigh so much' * uneven}) "
             "to calibrate intervals well. They are made wide, and their coverage is uncertain. "
-            f"Aim for {_FEW_ROWS} or more."
+            f"Aim for {FEW_ROWS} or more."
         )
     y = np.log(rows.y) if result.ensemble.outcome.log else rows.y
     fitted = rows.with_target(y)
