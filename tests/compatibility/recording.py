@@ -150,6 +150,9 @@ def classics():
     yield "classic-updated", model.recalibrate(rows[80:, ["a"]], y[80:] + 1)
 
 
+RECIPES = (tables, places_and_times, classifiers, classics)
+
+
 def answers(model, rows):
     """Each answer with the standard deviation that its error is judged against."""
     if isinstance(model, ELMClassifier):
@@ -180,8 +183,8 @@ def new_rows(model):
 def record_models(prefix):
     for path in SAVED.glob(f"{prefix}-whole-*"):
         path.unlink()
-    for kind in (tables, places_and_times, classifiers, classics):
-        for name, model in kind():
+    for recipe in RECIPES:
+        for name, model in recipe():
             model.save(SAVED / f"{prefix}-whole-{name}.elm")
     with tempfile.TemporaryDirectory() as folder:
         rows = table(60, 0)
