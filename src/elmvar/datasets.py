@@ -13,7 +13,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from elmvar.checks import check_choice, check_count
-from elmvar.linalg.backend import Array
+from elmvar.runtime.backend import Array
 
 __all__ = ["Simulated", "dudek", "experiment_a", "experiment_b", "experiment_c", "simulate", "sinc"]
 

@@ -11,8 +11,8 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from elmvar.checks import check_number
-from elmvar.linalg.activations import ACTIVATIONS, Activation
-from elmvar.linalg.backend import Array
+from elmvar.neurons.activations import ACTIVATIONS, Activation
+from elmvar.runtime.backend import Array
 
 __all__ = ["ActivationAware", "EvenlySpaced", "Fixed", "Normal", "Uniform"]
 

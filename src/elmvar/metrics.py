@@ -8,8 +8,8 @@ from numpy.typing import ArrayLike
 from scipy.special import ndtr
 
 from elmvar.checks import check_probability
-from elmvar.linalg.backend import Array
 from elmvar.prediction import Prediction
+from elmvar.runtime.backend import Array
 
 __all__ = ["coverage", "crps", "interval_score"]
 

@@ -12,7 +12,7 @@ from numpy.typing import ArrayLike
 from scipy.special import ndtri
 
 from elmvar.checks import check_choice, check_probability
-from elmvar.linalg.backend import Array
+from elmvar.runtime.backend import Array
 from elmvar.uncertainty.predictive import Kind as Kind
 from elmvar.uncertainty.predictive import Predictive
 

@@ -17,7 +17,7 @@ from elmvar.cli import console, main
 from elmvar.io.raster import writing as raster_writing
 from elmvar.io.raster.grid import Grid
 from elmvar.io.raster.overview import Overview
-from elmvar.progress import reporting
+from elmvar.runtime.progress import reporting
 
 BANDS = ("prediction", "lower", "upper", "model_std", "noise_std", "extrapolating")
 PLACE = Affine(10, 0, 1000, 0, -10, 2080)

@@ -246,7 +246,10 @@ if __name__ == "__main__":
     if sys.argv[1:] != [f"v{FORMAT_VERSION}"]:
         sys.exit(f"This elmvar can record only its own format, v{FORMAT_VERSION}.")
     warnings.simplefilter("ignore")
-    with mock.patch.dict(EFFORTS, SMALL), mock.patch("elmvar.models.fit.PROBES", SMALL_PROBES):
+    with (
+        mock.patch.dict(EFFORTS, SMALL),
+        mock.patch("elmvar.models.regressor.fit.PROBES", SMALL_PROBES),
+    ):
         record_models(sys.argv[1])
     surface = {"python": python_surface(), "commands": command_surface()}
     (SAVED / f"{sys.argv[1]}-surface.json").write_text(json.dumps(surface))

@@ -11,7 +11,7 @@ from distributed import Client
 from numpy.testing import assert_allclose
 
 from elmvar import ClassicELM
-from elmvar.data.partitioned import require_fixed_order
+from elmvar.data.dask import require_fixed_order
 from elmvar.estimators.lazy import observed_and_predicted
 
 INPUTS = ["a", "b"]

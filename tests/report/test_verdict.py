@@ -9,8 +9,8 @@ import pytest
 
 from elmvar import ClassicELM, load
 from elmvar.cli import main
-from elmvar.data.places import unwrapped
 from elmvar.report.structure import Sites
+from elmvar.spacetime.places import unwrapped
 
 NOISE = 0.3
 

@@ -10,7 +10,7 @@ import polars as pl
 
 import elmvar
 from elmvar.cli.request import Answer, Request, named_columns
-from elmvar.linalg.backend import Array
+from elmvar.runtime.backend import Array
 
 _CODE = re.compile(r"-?\d{1,7}")  # a whole number that a float32 band holds exactly
 

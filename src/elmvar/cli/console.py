@@ -9,7 +9,7 @@ from contextlib import contextmanager
 from typing import TYPE_CHECKING
 
 from elmvar.io.names import printable
-from elmvar.progress import reporting
+from elmvar.runtime.progress import reporting
 
 if TYPE_CHECKING:
     from rich.progress import Progress

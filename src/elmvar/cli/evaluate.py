@@ -55,11 +55,11 @@ def evaluate(
     target
         The column of observed values, if its name differs from that in training.
     """
-    from elmvar.atomic import replacing
     from elmvar.io.matching import open_for_model
     from elmvar.io.writing import check_output
     from elmvar.report.findings import overlap_warning
     from elmvar.report.judgement import judge
+    from elmvar.runtime.atomic import replacing
 
     if report is not None and report.suffix.lower() not in (".html", ".htm"):
         raise ValueError(f"The report is a web page. Call it {report.stem or 'report'}.html.")

@@ -216,7 +216,7 @@ def _write_held_out(model: Any, rows: "TrainingRows", path: Path) -> None:
 @contextmanager
 def _cluster(scheduler: str | None) -> Iterator[int | None]:
     """Connect before a large file is read, and yield how many pieces may be out at once."""
-    from elmvar.extras import require
+    from elmvar.runtime.extras import require
 
     if scheduler is None:
         yield None

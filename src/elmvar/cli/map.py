@@ -85,11 +85,11 @@ def map_(
     """
     from elmvar.cli.map_inputs import assign_inputs
     from elmvar.cli.map_job import MapJob
-    from elmvar.extras import require
     from elmvar.io.raster.cells import read_cells
     from elmvar.io.raster.reading import open_bands
     from elmvar.io.raster.writing import write_geotiff
     from elmvar.io.writing import check_output
+    from elmvar.runtime.extras import require
 
     request = Request.of(level, kind, quantile, above, variance_parts)
     _check_suffix(output, "The map is a GeoTIFF", ".tif", ".tiff")

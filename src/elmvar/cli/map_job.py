@@ -6,7 +6,6 @@ from typing import Any
 
 import numpy as np
 
-from elmvar.atomic import replacing
 from elmvar.cli import console
 from elmvar.cli.classes import class_codes, is_classifier, suited
 from elmvar.cli.request import Request
@@ -16,9 +15,10 @@ from elmvar.io.raster.grid import Grid
 from elmvar.io.raster.overview import Overview
 from elmvar.io.raster.writing import Patch
 from elmvar.io.remarks import remarks_on_codes
-from elmvar.linalg.backend import Array
 from elmvar.plot.maps import Surface, side_by_side
-from elmvar.progress import report
+from elmvar.runtime.atomic import replacing
+from elmvar.runtime.backend import Array
+from elmvar.runtime.progress import report
 
 _MOST_NAMED = 12  # classes, in a message
 _MOST_PICTURED = 6  # targets: more rows of maps are too small to read

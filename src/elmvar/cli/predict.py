@@ -21,7 +21,7 @@ from elmvar.cli.options import (
 )
 from elmvar.cli.request import Kind, Quantiles, Request, Thresholds
 from elmvar.io.names import count
-from elmvar.progress import report
+from elmvar.runtime.progress import report
 
 if TYPE_CHECKING:
     import polars as pl

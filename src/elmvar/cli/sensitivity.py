@@ -60,7 +60,7 @@ def _completed(given: dict[str, Any], model: Any) -> "Space":
     import numpy as np
 
     from elmvar.data.space import Levels, Space, read_dimension
-    from elmvar.explanation.background import training_rows
+    from elmvar.explanation.black_box import training_rows
 
     layout, seen = model._layout, np.sort(training_rows(model), axis=0).T
     dimensions = [

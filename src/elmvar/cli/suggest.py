@@ -78,15 +78,15 @@ def suggest(
     output
         A .csv, .tsv, .csv.gz, .parquet or .xlsx file. Without it, CSV goes to standard output.
     """
+    from elmvar import selection
     from elmvar.checks import check_count
     from elmvar.cli.classes import is_classifier
     from elmvar.data.space import Space
+    from elmvar.design.goal import Goal
     from elmvar.io.matching import open_for_model
     from elmvar.io.writing import Style, check_output, output_format, write_frames
-    from elmvar.selection import planning
-    from elmvar.selection.goal import Goal
 
-    planning.check_runs(check_count("-n", n))
+    selection.check_runs(check_count("-n", n))
     if (candidates is None) != bool(ranges or levels):
         raise ValueError(
             "Give either a table of candidates, or --range or --levels for each input, not both."
@@ -107,14 +107,14 @@ def suggest(
     running = None if pending is None else _read_pending(pending, columns, reading)
     if candidates is None:
         space = Space.of(read_space(columns, ranges, levels), fitted._layout)
-        points = planning.proposed_points(aim, space, n, running, check_count("--seed", seed, 0))
+        points = selection.proposed_points(aim, space, n, running, check_count("--seed", seed, 0))
         console.say()  # takes the bar away before rows reach the same terminal
         write_frames([_frame(space.columns(points))], output, Style())
         written = count(n, "new row")
     else:
         with open_for_model(candidates, columns, reading) as data:
             console.notes(data.remarks)
-            picks = planning.suggested_rows(aim, _all_inputs(data), n, running).tolist()
+            picks = selection.suggested_rows(aim, _all_inputs(data), n, running).tolist()
             console.say()
             _write_rows(data, picks, output)
         written = f"{n:,} of {count(data.table.n_rows, 'candidate')}"

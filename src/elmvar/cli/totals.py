@@ -9,7 +9,7 @@ import polars as pl
 
 from elmvar.cli import console
 from elmvar.cli.request import Request
-from elmvar.estimators.totals import Totals
+from elmvar.estimators.across_rows import Totals
 from elmvar.io.categories import category_key
 from elmvar.io.evidence import gather_evidence
 from elmvar.io.matching import MatchedTable
@@ -20,8 +20,8 @@ from elmvar.io.sniffing import Conventions, column_kind
 from elmvar.io.summaries import TotalCheck
 from elmvar.io.table import Chunk, Table
 from elmvar.io.writing import Style, free_names, write_frames
-from elmvar.linalg.backend import Array
-from elmvar.progress import report
+from elmvar.runtime.backend import Array
+from elmvar.runtime.progress import report
 
 
 def write_totals(

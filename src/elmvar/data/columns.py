@@ -15,7 +15,7 @@ import numpy as np
 
 from elmvar.data.kinds import MOST, Kind
 from elmvar.data.times import DurationUnit, as_days, item_on_clock, on_clock, zone_info, zones_of
-from elmvar.linalg.backend import Array
+from elmvar.runtime.backend import Array
 
 NUMBER, TEXT, BOOLEAN, DATE = "number", "text", "boolean", "date"
 

@@ -11,13 +11,12 @@ from narwhals.dependencies import is_polars_lazyframe
 from sklearn.utils.validation import column_or_1d
 
 from elmvar.data.batches import Batch, Batches
-from elmvar.data.cluster import task
 from elmvar.data.columns import gap_mask
+from elmvar.data.dask import is_dask, parts, task
 from elmvar.data.layout import require_values
 from elmvar.data.opening import lazy_batches
-from elmvar.data.partitioned import is_dask, parts
-from elmvar.extras import require
-from elmvar.linalg.backend import Array
+from elmvar.runtime.backend import Array
+from elmvar.runtime.extras import require
 
 MAX_CLASSES = 250  # with more, the sample that calibrates would hold too few rows of each
 

@@ -23,7 +23,7 @@ from elmvar.data.columns import (
 from elmvar.data.kinds import Kind
 from elmvar.data.sources import Chunk
 from elmvar.data.times import DurationUnit
-from elmvar.linalg.backend import Array
+from elmvar.runtime.backend import Array
 
 MAX_INPUTS = 10_000
 LARGEST = 1e100  # squares and their sums must stay finite

@@ -1,21 +1,44 @@
 """Sources of blocks for whatever ``fit`` is given: in memory, lazy, streamed or on a cluster."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from itertools import islice
 from typing import Any
 
+import numpy as np
 from narwhals.dependencies import is_polars_lazyframe
 
-from elmvar.data import partitioned
+from elmvar.data import dask
 from elmvar.data.batches import Batch, Batches
-from elmvar.data.cluster import ClusterSource, shared
 from elmvar.data.columns import as_table
+from elmvar.data.dask import ClusterSource, is_dask, shared
 from elmvar.data.layout import Layout
-from elmvar.data.partitioned import is_dask
-from elmvar.data.rereading import unchanging
 from elmvar.data.sources import Chunk, LocalSource, Source
 
+_TOLERANCE = 1e-6  # a query that adds float32 values in parallel repeats only about so closely
 _PIECE_CELLS = 2**21
+
+
+def unchanging(pieces: Callable[[], Iterator[Chunk]]) -> Callable[[], Iterator[Chunk]]:
+    """``pieces``, with an error at the end of a pass whose Xᵀy is not that of the first pass."""
+    first: list[Any] = []
+
+    def checked() -> Iterator[Chunk]:
+        products: Any = 0.0
+        sizes: Any = 0.0
+        for piece in pieces():
+            X, y = np.nan_to_num(np.asarray(piece.X, dtype=float)), np.asarray(piece.y, dtype=float)
+            products, sizes = products + X.T @ y, sizes + np.abs(X).T @ np.abs(y)
+            del X  # or it would stay while the piece is worked on
+            yield piece
+        if not first:
+            first.append(products)
+        elif np.any(np.abs(products - first[0]) > _TOLERANCE * sizes):
+            raise ValueError(
+                "The data is read several times, and its rows or their targets were not the same "
+                "each time. If the query shuffles or samples them, give that step a seed."
+            )
+
+    return checked
 
 
 def open_source(
@@ -23,7 +46,7 @@ def open_source(
 ) -> tuple[Source, Layout]:
     """A source of blocks for the arguments of ``fit``. An update gives the ``known`` columns."""
     if is_dask(given.X):
-        blocks, layout = partitioned.training_blocks(given, numeric_only, known)
+        blocks, layout = dask.training_blocks(given, numeric_only, known)
         return ClusterSource(lambda: iter([blocks]), workers, device), layout
     batches = lazy_batches(given) if is_polars_lazyframe(given.X) else given.X
     if not isinstance(batches, Batches):
@@ -59,7 +82,7 @@ def open_source(
 def tables(X: Any) -> Iterator[Any]:
     """``X`` as tables for `Layout.inputs`: one, unless it is lazy."""
     if is_dask(X):
-        pieces: Iterable[Any] = (part.compute() for part in partitioned.parts(X))
+        pieces: Iterable[Any] = (part.compute() for part in dask.parts(X))
     else:
         pieces = _collect(X) if is_polars_lazyframe(X) else [X]
     for piece in pieces:

@@ -6,7 +6,7 @@ import numpy as np
 
 from elmvar.data.sample import SampledRows
 from elmvar.data.scaling import Scaling
-from elmvar.linalg.backend import Array, HostOnly
+from elmvar.runtime.backend import Array, HostOnly
 
 _CONSTANT_SCALE = 1e-6  # the unit of a constant target, as a share of its value
 

@@ -6,9 +6,17 @@ from dataclasses import replace
 import numpy as np
 from scipy.special import ndtri
 
-from elmvar.data.record import Record
-from elmvar.data.scaling import CYCLES, RANK_SPAN, YEAR, Category, Scaling, Signal, level_codes
-from elmvar.linalg.backend import Array
+from elmvar.data.scaling import (
+    CYCLES,
+    RANK_SPAN,
+    YEAR,
+    Category,
+    Scaling,
+    Signal,
+    TrainingPeriod,
+    level_codes,
+)
+from elmvar.runtime.backend import Array
 
 _RANK_KNOTS = 64  # quantiles, between which a rank is interpolated
 # Indicators let a level interact with other inputs. The rarer levels get only a shrunken effect.
@@ -46,7 +54,7 @@ def learn_scaling(
             if signal := _signal(X, column, cycle, ranges[:, column], warp):
                 if column in dates and not cycle and len(signal.knots) > 1:
                     (first, last), year = ranges[:, column].tolist(), YEAR * ("year sine" in cycles)
-                    signal = replace(signal, record=Record(first, last, year))
+                    signal = replace(signal, record=TrainingPeriod(first, last, year))
                 signals.append(signal)
             elif not cycle:
                 constants.append((column, values[0]))

@@ -1,5 +1,8 @@
 """From coded columns to the features that `ELMRegressor`'s layers take.
 
+Neurons that see a date fit the weather of the last weeks, and would carry it on without end. So
+such a date is taken for one in the record, and what dates did in the record counts as unknown.
+
 The features are, in order: each numeric signal standardised, indicators of categories and gaps,
 and each numeric signal again by rank.
 """
@@ -9,9 +12,9 @@ from functools import cached_property
 
 import numpy as np
 
-from elmvar.data.record import Record
-from elmvar.linalg.backend import Array, HostOnly
+from elmvar.runtime.backend import Array, HostOnly
 
+_SETTLED = 0.01  # of the record's length: by then its last days say little
 INDICATOR = 1.5  # a change of category is about as large a step as one in a standardised number
 RANK_SPAN = 12**0.5  # ranks spread over this width have unit variance
 _CLIP_MARGIN = 1.0  # a signal saturates this many times its range beyond its ends
@@ -28,6 +31,31 @@ CYCLES = {
     "weekday": lambda days: (np.floor(days) + 3) % 7,  # 1 January 1970 was a Thursday
     "hour": lambda days: 24 * (days % 1),
 }
+
+
+@dataclass(frozen=True)
+class TrainingPeriod(HostOnly):
+    first: float
+    last: float
+    cycle: float  # a year, if the model has seasons, or else 0
+
+    def within(self, days: Array) -> Array:
+        """The same day of the nearest year in the record, or else the nearest day."""
+        nearest = np.clip(days, self.first, self.last)
+        if not self.cycle:
+            return np.asarray(nearest)
+        beyond = days - nearest
+        return np.asarray(nearest + beyond % np.where(beyond > 0, -self.cycle, self.cycle))
+
+    def beyond(self, days: Array) -> Array:
+        """How far outside the record, in its own lengths."""
+        outside = np.nan_to_num(np.abs(days - np.clip(days, self.first, self.last)))
+        return np.asarray(outside / (self.last - self.first))
+
+    def forgotten(self, days: Array) -> Array:
+        """From 0 inside the record to 1 soon after it, and slowly on from there."""
+        beyond = self.beyond(days)
+        return np.asarray(np.log1p(beyond) - np.expm1(-beyond / _SETTLED))
 
 
 @dataclass(frozen=True)
@@ -48,7 +76,7 @@ class Signal:
     gap_noise: float = 0.0  # and what it adds to the noise of the standardised target
     # (k, 2) standardised stretches that were new to the first fit, and that updates have learnt
     later: Array = field(default_factory=lambda: np.zeros((0, 2)))
-    record: Record | None = None  # of a date
+    record: TrainingPeriod | None = None  # of a date
 
     def standardised(self, X: Array) -> Array:
         values = self.record.within(X[:, self.column]) if self.record else X[:, self.column]

@@ -11,10 +11,10 @@ from typing import Any, Protocol, TypeVar
 
 import numpy as np
 
-from elmvar.linalg.backend import HOST, Array, explaining_a_full_gpu, to_device, to_host
-from elmvar.linalg.memory import rows_on
-from elmvar.linalg.workers import ordered_map
-from elmvar.progress import report
+from elmvar.runtime.backend import HOST, Array, explaining_a_full_gpu, to_device, to_host
+from elmvar.runtime.memory import rows_on
+from elmvar.runtime.progress import report
+from elmvar.runtime.threads import ordered_map
 
 State = TypeVar("State")
 Summary = TypeVar("Summary")

@@ -15,7 +15,7 @@ import numpy as np
 
 from elmvar.data.columns import BOOLEAN, DATE, TEXT, encode_column
 from elmvar.data.layout import Layout
-from elmvar.linalg.backend import Array
+from elmvar.runtime.backend import Array
 
 _MICROSECONDS_A_DAY = 86_400_000_000
 _DIGITS = 9  # of a range's width, so that a value reads 0.3 and not 0.30000000000000004

@@ -7,10 +7,11 @@ import numpy as np
 from scipy.special import ndtri
 
 from elmvar.data.sources import Chunk, Source
-from elmvar.linalg.backend import Array
-from elmvar.linalg.hashing import row_hashes
-from elmvar.linalg.memory import block_rows
+from elmvar.runtime.backend import Array
+from elmvar.runtime.hashing import row_hashes
+from elmvar.runtime.memory import block_rows
 
+SAMPLE_ROWS = 20_000  # the noise and the blend learn little from more
 _BACKGROUND_ROWS = 128
 _EXTRAS = ("y_std", "censored", "groups")
 _SAMPLE_CELLS = 4_000_000  # a wide table gets a shorter sample

@@ -5,7 +5,7 @@ from collections.abc import Iterable, Sequence
 
 import numpy as np
 
-from elmvar.linalg.backend import Array
+from elmvar.runtime.backend import Array
 
 # Runs of 9s and their like, a well log's null, and the ends of integer and float types.
 _USUAL_CODES = re.compile(

@@ -10,7 +10,7 @@ from zoneinfo import ZoneInfo
 import narwhals as nw
 import numpy as np
 
-from elmvar.linalg.backend import Array
+from elmvar.runtime.backend import Array
 
 DurationUnit = Literal["h", "D"]  # Python's fits in format 1 files counted days
 

@@ -7,8 +7,8 @@ import numpy as np
 from scipy.stats import binom
 
 from elmvar.diagnostics.sweep import position
-from elmvar.linalg.backend import Array
 from elmvar.prediction import Prediction
+from elmvar.runtime.backend import Array
 
 
 def one_target(prediction: Prediction, target: int | str) -> tuple[Prediction, str]:

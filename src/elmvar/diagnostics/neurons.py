@@ -9,13 +9,13 @@ from sklearn.utils.validation import check_is_fitted
 
 from elmvar.checks import check_number
 from elmvar.diagnostics.sweep import Sweep, checked, position
-from elmvar.linalg.activations import LINEAR
-from elmvar.linalg.backend import Array
-from elmvar.linalg.layer import Basis, Layer, with_ones
-from elmvar.linalg.memory import block_rows
 from elmvar.linalg.ridge import Member
-from elmvar.models.classic import ClassicEnsemble
-from elmvar.models.exact import ExactEnsemble
+from elmvar.models.classic.model import ClassicEnsemble
+from elmvar.models.exact.model import ExactEnsemble
+from elmvar.neurons.activations import LINEAR
+from elmvar.neurons.layer import Basis, Layer, with_ones
+from elmvar.runtime.backend import Array
+from elmvar.runtime.memory import block_rows
 
 
 @dataclass(frozen=True, eq=False)

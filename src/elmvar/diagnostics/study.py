@@ -17,7 +17,7 @@ from elmvar.diagnostics.truth import (
     variance_by_refits,
 )
 from elmvar.estimators.base import Estimator
-from elmvar.linalg.backend import Array
+from elmvar.runtime.backend import Array
 
 
 @dataclass(frozen=True, eq=False)

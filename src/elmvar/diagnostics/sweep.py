@@ -12,8 +12,8 @@ from narwhals.dependencies import is_polars_lazyframe
 from elmvar.checks import check_choice, check_count
 from elmvar.data.columns import DATE, NUMBER, as_table
 from elmvar.estimators.base import Estimator
-from elmvar.linalg.backend import Array
 from elmvar.prediction import Prediction
+from elmvar.runtime.backend import Array
 
 _MICROSECONDS_PER_DAY = 86_400e6
 

@@ -8,9 +8,9 @@ from sklearn.base import clone
 
 from elmvar.estimators.classic import ClassicELM
 from elmvar.init import Fixed
-from elmvar.linalg.backend import Array, column_dots
-from elmvar.linalg.layer import with_ones
-from elmvar.linalg.memory import require_memory
+from elmvar.neurons.layer import with_ones
+from elmvar.runtime.backend import Array, column_dots
+from elmvar.runtime.memory import require_memory
 
 
 class Data(Protocol):

@@ -1,1 +1,1 @@
-"""The scikit-learn estimators: they check input, call one fit and wrap its results."""
+"""The scikit-learn estimators: they check input, call a fit or an update, and wrap results."""

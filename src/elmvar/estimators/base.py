@@ -17,15 +17,16 @@ from sklearn.utils.validation import check_is_fitted, validate_data
 from elmvar.checks import check_choice, seed_from
 from elmvar.data.batches import Batch
 from elmvar.data.columns import column_names
+from elmvar.data.dask import is_dask
 from elmvar.data.layout import Layout
 from elmvar.data.opening import open_source, tables
-from elmvar.data.partitioned import is_dask
 from elmvar.data.sources import Source
 from elmvar.data.survey import Survey
-from elmvar.estimators import across_rows, totals
+from elmvar.estimators import across_rows
 from elmvar.estimators.explaining import ExplainingMixin
 from elmvar.estimators.lazy import LazyPrediction, lazy_mean, observed_and_predicted
-from elmvar.linalg.backend import (
+from elmvar.prediction import KINDS, Kind, Prediction
+from elmvar.runtime.backend import (
     HOST,
     Array,
     check_device,
@@ -33,9 +34,8 @@ from elmvar.linalg.backend import (
     to_device,
     to_host,
 )
-from elmvar.linalg.memory import block_rows, rows_on
-from elmvar.linalg.workers import default_workers, one_blas_thread, ordered_map
-from elmvar.prediction import KINDS, Kind, Prediction
+from elmvar.runtime.memory import block_rows, rows_on
+from elmvar.runtime.threads import default_workers, one_blas_thread, ordered_map
 from elmvar.storage import archive
 from elmvar.storage.schema import pack
 from elmvar.uncertainty.moments import Ensemble, Moments
@@ -337,7 +337,7 @@ class Estimator(RegressorMixin, Model):  # type: ignore[misc]
         >>> totals.labels.tolist(), totals.mean.round()
         (['east', 'west'], array([-1.,  2.]))
         """
-        return totals.total(self, X, weights, by)
+        return across_rows.total(self, X, weights, by)
 
     def sample(
         self, X: Any, n_draws: int, kind: Kind = "confidence", random_state: Any = None

@@ -11,16 +11,16 @@ from elmvar.data.batches import Batch
 from elmvar.data.survey import Survey, survey
 from elmvar.estimators.recalibrating import Recalibratable
 from elmvar.init import ActivationAware, EvenlySpaced, Fixed, _Initialiser, _Inputs
-from elmvar.linalg.activations import ACTIVATIONS
-from elmvar.linalg.backend import Array
-from elmvar.linalg.layer import Layer
-from elmvar.linalg.workers import one_blas_thread
-from elmvar.models.classic import ClassicEnsemble
-from elmvar.models.classic_fit import ClassicPlan, ClassicResult, check_memory, fit_classic
-from elmvar.models.classic_update import check_updatable, update_classic
+from elmvar.models.classic.fit import ClassicPlan, ClassicResult, check_memory, fit_classic
+from elmvar.models.classic.model import ClassicEnsemble
+from elmvar.models.classic.variance import FORMS
+from elmvar.neurons.activations import ACTIVATIONS
+from elmvar.neurons.layer import Layer
 from elmvar.prediction import Kind
-from elmvar.uncertainty.skill import skill
-from elmvar.uncertainty.variance import FORMS
+from elmvar.runtime.backend import Array
+from elmvar.runtime.threads import one_blas_thread
+from elmvar.uncertainty.held_out import skill
+from elmvar.updating.classic import check_updatable, update_classic
 
 _MEMBERS, _NEURONS = 20, 100
 _OUTRANGED = 2

@@ -12,27 +12,25 @@ from sklearn.utils.validation import check_is_fitted
 from elmvar.checks import check_choice, check_probability
 from elmvar.data.batches import Batch
 from elmvar.data.columns import DATE, TEXT
+from elmvar.data.dask import is_dask, lengths
 from elmvar.data.labels import Labelled, read_labels, sorted_classes
 from elmvar.data.layout import Layout
-from elmvar.data.partitioned import is_dask, lengths
-from elmvar.data.survey import survey
+from elmvar.data.survey import SAMPLE_ROWS, survey
 from elmvar.estimators import lazy
-from elmvar.estimators.class_summary import class_cautions, class_scores, training_shares
-from elmvar.estimators.classification import Classification
-from elmvar.estimators.placement import check_placed_rows, placed, placement_summary
 from elmvar.estimators.regressor import require_rows
 from elmvar.estimators.updating import JUDGED_ROWS, Updatable, drift_cautions
-from elmvar.linalg.backend import Array
-from elmvar.linalg.workers import one_blas_thread
-from elmvar.models.classifier import ClassEnsemble
-from elmvar.models.classifier_fit import (
+from elmvar.models.classifier.fit import (
     fit_classifier,
     recalibrate_classifier,
     update_classifier,
 )
-from elmvar.models.fit import SAMPLE_ROWS
+from elmvar.models.classifier.model import ClassEnsemble, Classification
+from elmvar.models.classifier.summary import class_cautions, class_scores, training_shares
+from elmvar.runtime.backend import Array
+from elmvar.runtime.threads import one_blas_thread
 from elmvar.settings import EFFORTS, Settings
-from elmvar.terms.sizing import MODEL_BYTES
+from elmvar.spacetime.columns import check_placed_rows, placed, placement_summary
+from elmvar.terms.random_neurons import MODEL_BYTES
 
 _SAMPLE_SCORES = 1_000_000  # rows times classes, which bounds the time and memory of tuning
 

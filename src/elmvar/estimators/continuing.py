@@ -11,15 +11,15 @@ from elmvar.data.sources import Chunk, LocalSource
 from elmvar.data.survey import Survey
 from elmvar.estimators.recalibrating import Recalibratable
 from elmvar.estimators.updating import JUDGED_ROWS, drift_cautions
-from elmvar.explanation.background import training_rows
-from elmvar.linalg.workers import one_blas_thread
-from elmvar.models.blend import BlendedEnsemble
-from elmvar.models.exact import ExactEnsemble
-from elmvar.models.recalibration import Trial
-from elmvar.models.update import NewRows, centres, update_regressor
+from elmvar.explanation.black_box import training_rows
+from elmvar.models.exact.model import ExactEnsemble
+from elmvar.models.regressor.model import BlendedEnsemble
+from elmvar.runtime.threads import one_blas_thread
 from elmvar.terms.search import Search
 from elmvar.terms.term import TuningData
-from elmvar.validation.rows import LeaveOneOut
+from elmvar.updating.recalibration import Trial
+from elmvar.updating.regressor import NewRows, centres, update_regressor
+from elmvar.validation.splitter import LeaveOneOut
 
 _SEARCHED_ROWS = 2000
 _CLEAR_GAIN = 0.25  # of the squared error, which a refit must promise

@@ -4,11 +4,10 @@ from typing import Any
 
 import numpy as np
 
-from elmvar.explanation.background import training_rows
-from elmvar.explanation.black_box import fitted, like_y
+from elmvar.explanation.black_box import fitted, like_y, training_rows
 from elmvar.explanation.gradient import gradients
 from elmvar.explanation.importance import importances, total_effects
-from elmvar.linalg.backend import Array
+from elmvar.runtime.backend import Array
 
 
 class ExplainingMixin:

@@ -11,11 +11,10 @@ from numpy.typing import ArrayLike
 from sklearn.utils.validation import check_is_fitted
 
 from elmvar.checks import check_choice
-from elmvar.data.cluster import shared, task
-from elmvar.data.partitioned import lengths, paired, parts, shuffles
-from elmvar.extras import require
-from elmvar.linalg.backend import Array
+from elmvar.data.dask import lengths, paired, parts, shared, shuffles, task
 from elmvar.prediction import KINDS, VALUES, Kind, Prediction
+from elmvar.runtime.backend import Array
+from elmvar.runtime.extras import require
 from elmvar.uncertainty.moments import Moments
 
 

@@ -8,8 +8,8 @@ import numpy as np
 from elmvar.estimators.classic import ClassicELM
 from elmvar.estimators.classifier import ELMClassifier
 from elmvar.estimators.regressor import ELMRegressor
-from elmvar.linalg.backend import Array
-from elmvar.models.classifier import ClassEnsemble
+from elmvar.models.classifier.model import ClassEnsemble
+from elmvar.runtime.backend import Array
 from elmvar.storage import archive
 from elmvar.storage.schema import unpack
 from elmvar.uncertainty.predictive import Predictive

@@ -10,11 +10,11 @@ from elmvar.data.sources import Source
 from elmvar.data.survey import Survey
 from elmvar.estimators.base import Estimator
 from elmvar.estimators.updating import Updatable
-from elmvar.linalg.backend import Array
-from elmvar.linalg.workers import one_blas_thread
-from elmvar.models.blend import BlendedEnsemble
-from elmvar.models.outliers import OUTLIER_LIMIT
-from elmvar.models.recalibration import recalibrate
+from elmvar.models.regressor.model import BlendedEnsemble
+from elmvar.models.regressor.outliers import OUTLIER_LIMIT
+from elmvar.runtime.backend import Array
+from elmvar.runtime.threads import one_blas_thread
+from elmvar.updating.recalibration import recalibrate
 
 
 class Recalibratable(Estimator, Updatable):

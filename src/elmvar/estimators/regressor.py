@@ -11,22 +11,25 @@ from elmvar.data.batches import Batch
 from elmvar.data.columns import DATE, TEXT
 from elmvar.data.layout import Layout
 from elmvar.data.sources import Source
-from elmvar.data.survey import Survey, survey
+from elmvar.data.survey import SAMPLE_ROWS, Survey, survey
 from elmvar.data.suspects import suspicious_values
-from elmvar.estimators.advice import check_new_rows, placement_advice
 from elmvar.estimators.continuing import Continuable
-from elmvar.estimators.held_out import held_out_rows
-from elmvar.estimators.placement import check_placed_rows, placed, placement_summary
-from elmvar.estimators.summary import choices, fit_cautions, held_out_scores
-from elmvar.linalg.backend import Array
+from elmvar.estimators.summary import choices, fit_cautions, held_out_rows, held_out_scores
 from elmvar.linalg.sketch import PROBES
-from elmvar.linalg.workers import one_blas_thread
-from elmvar.models.exact_fit import fit_exact
-from elmvar.models.fit import SAMPLE_ROWS, fit_regressor
+from elmvar.models.exact.fit import fit_exact
+from elmvar.models.regressor.fit import fit_regressor
 from elmvar.prediction import Kind
+from elmvar.runtime.backend import Array
+from elmvar.runtime.threads import one_blas_thread
 from elmvar.settings import EFFORTS, Settings
-from elmvar.terms.neurons import require_ensemble_memory
-from elmvar.terms.sizing import LEAST_NEURONS, MODEL_BYTES, SHARING_TARGETS
+from elmvar.spacetime.advice import check_new_rows, placement_advice
+from elmvar.spacetime.columns import check_placed_rows, placed, placement_summary
+from elmvar.terms.random_neurons import (
+    LEAST_NEURONS,
+    MODEL_BYTES,
+    SHARING_TARGETS,
+    require_ensemble_memory,
+)
 
 _NO_ROWS = Batch(None, None)
 _LEAST_SPAN = 1e-100  # of a target: the variance of a narrower one would underflow

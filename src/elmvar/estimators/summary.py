@@ -1,17 +1,20 @@
-"""What ``summary_`` says of one target's fit, and the warnings that the fit gives."""
+"""What ``summary_`` and ``held_out_`` say of a regressor's fit, and the warnings that it gives."""
 
-from typing import Any
+from collections.abc import Sequence
+from functools import reduce
+from typing import Any, NamedTuple
 
 import numpy as np
 from scipy.special import ndtri
 
 from elmvar.data.layout import Layout
-from elmvar.estimators.structure_summary import structure_summary
-from elmvar.models.exact import ExactEnsemble
-from elmvar.models.fit import RegressorResult
-from elmvar.uncertainty.skill import skill
+from elmvar.models.exact.model import ExactEnsemble
+from elmvar.models.regressor.fit import RegressorResult
+from elmvar.prediction import Prediction
+from elmvar.runtime.backend import Array
+from elmvar.spacetime.summary import structure_summary
+from elmvar.uncertainty.held_out import FEW_ROWS, skill
 
-FEW_ROWS = 20
 # Widths of the middle 80% of the targets. A log-normal's tail passes the first, but not the second.
 _FAR_OUT, _FAR_OUT_IN_LOGS = 30, 4
 _NAMED = 5
@@ -88,3 +91,19 @@ def fit_cautions(result: RegressorResult, name: str, r2: float, robust: bool) ->
             "may say little about it."
         )
     return cautions
+
+
+class HeldOutRows(NamedTuple):
+    positions: Array  # ascending, and counted from 0
+    prediction: Prediction
+
+
+def held_out_rows(results: Sequence[RegressorResult], layout: Layout) -> HeldOutRows:
+    """For the rows that every target held out."""
+    each = [np.asarray(result.held_out.rows.positions) for result in results]
+    positions, targets = np.sort(reduce(np.intersect1d, each)), []
+    for name, result, own in zip(layout.target_names, results, each, strict=True):
+        order = np.argsort(own)
+        rows = order[np.searchsorted(own, positions, sorter=order)]
+        targets.append(result.held_out.predictive(name, result.ensemble, rows))
+    return HeldOutRows(positions, Prediction._of(targets, layout.flat))

@@ -12,17 +12,16 @@ from sklearn.base import is_classifier
 
 from elmvar.data.batches import Batch, Batches
 from elmvar.data.columns import TEXT, as_table, column_names
+from elmvar.data.dask import is_dask
 from elmvar.data.layout import Layout
 from elmvar.data.opening import open_source
-from elmvar.data.partitioned import is_dask
 from elmvar.data.sample import Population, SampledRows, sample_rows
 from elmvar.data.sources import Source
-from elmvar.data.survey import Survey, survey
+from elmvar.data.survey import SAMPLE_ROWS, Survey, survey
 from elmvar.data.suspects import suspicious_values
 from elmvar.estimators.base import Model
-from elmvar.estimators.placement import check_degrees, site_extent
-from elmvar.linalg.backend import Array, check_device
-from elmvar.models.fit import SAMPLE_ROWS
+from elmvar.runtime.backend import Array, check_device
+from elmvar.spacetime.columns import check_degrees, site_extent
 
 # Tuning learns little from more rows than this. With fewer, so many times more would change it.
 _WELL_TUNED_ROWS, _OUTGROWN = 1000, 10

@@ -6,9 +6,8 @@ from typing import Any
 import numpy as np
 
 from elmvar.data.columns import NUMBER
-from elmvar.explanation.background import training_rows
-from elmvar.explanation.black_box import means_at, slices
-from elmvar.linalg.backend import Array
+from elmvar.explanation.black_box import means_at, slices, training_rows
+from elmvar.runtime.backend import Array
 
 # In an input's spreads. Curvature then costs about a millionth of the slope, and rounding in a
 # term that computes in float32 about a ten-thousandth.

@@ -4,9 +4,8 @@ from typing import Any
 
 import numpy as np
 
-from elmvar.explanation.background import shuffled
-from elmvar.explanation.black_box import means_at, slices
-from elmvar.linalg.backend import Array
+from elmvar.explanation.black_box import means_at, shuffled, slices
+from elmvar.runtime.backend import Array
 
 _PAIRS = 512  # of rows for each input, which gives an effect to about a tenth of itself
 _MEASURED_IN_FULL = 12  # inputs; the others of a wide table share as many pairs again

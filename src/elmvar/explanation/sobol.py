@@ -12,8 +12,8 @@ from sklearn.base import is_classifier
 from elmvar.checks import check_probability, seed_from
 from elmvar.data.space import Space
 from elmvar.explanation.black_box import fitted, like_y, means_at, output_names
-from elmvar.linalg.backend import Array
-from elmvar.progress import report
+from elmvar.runtime.backend import Array
+from elmvar.runtime.progress import report
 
 __all__ = ["Sensitivity", "sensitivity"]
 

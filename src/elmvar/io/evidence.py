@@ -23,7 +23,7 @@ from elmvar.io.readings import (
     split_limits,
 )
 from elmvar.io.table import Table
-from elmvar.progress import report
+from elmvar.runtime.progress import report
 
 ENOUGH_DATES = 13  # more than the months of one year, which could be a run of serial numbers
 _FIRST_MONTH = 190_001

@@ -21,7 +21,7 @@ class Fingerprint:
         """With these typed rows too: the inputs and then the targets, in the model's order."""
         import numpy as np  # not at the top, so that reading a model's notes stays quick
 
-        from elmvar.linalg.hashing import row_hashes
+        from elmvar.runtime.hashing import row_hashes
 
         values = np.column_stack([_as_floats(column) for column in rows])
         hashes = row_hashes(values) >> np.uint64(64 - BITS)

@@ -26,7 +26,7 @@ from elmvar.io.sniffing import Conventions, column_kind
 from elmvar.io.summaries import TotalCheck
 from elmvar.io.table import Chunk, Table, open_table
 from elmvar.io.training import NUMBERS_ONLY, TrainingRows
-from elmvar.progress import report
+from elmvar.runtime.progress import report
 
 
 @dataclass(frozen=True)

@@ -4,7 +4,7 @@ import math
 import re
 from dataclasses import dataclass, fields, replace
 
-from elmvar.data.ids import nearly_all_differ
+from elmvar.data.sample import nearly_all_differ
 from elmvar.io import limits
 from elmvar.io.evidence import ENOUGH_DATES, Evidence, Labels
 from elmvar.io.names import find_name, fold, quote, require_name

@@ -25,7 +25,7 @@ from elmvar.io.text.records import read_records
 from elmvar.io.text.separator import detect_separator, parse_separator
 from elmvar.io.unpacking import first_bytes, unpack
 from elmvar.io.workbook.reading import read_sheet
-from elmvar.progress import report
+from elmvar.runtime.progress import report
 
 CHUNK_CELLS = 1_000_000
 

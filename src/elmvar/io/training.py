@@ -16,7 +16,7 @@ from elmvar.io.readings import ColumnReader
 from elmvar.io.spool import Place
 from elmvar.io.summaries import TotalCheck
 from elmvar.io.table import Chunk, Table
-from elmvar.progress import report
+from elmvar.runtime.progress import report
 
 NUMBERS_ONLY = "ClassicELM takes only numbers, without gaps."
 

@@ -14,11 +14,11 @@ from typing import IO, Any
 
 import polars as pl
 
-from elmvar.atomic import check_writable, replacing
 from elmvar.io.names import count, printable, quote
 from elmvar.io.readings import as_text
 from elmvar.io.table import Table
 from elmvar.io.workbook.writing import check_row_count, write_workbook
+from elmvar.runtime.atomic import check_writable, replacing
 
 _FORMATS = {
     **dict.fromkeys(("", ".csv", ".txt", ".dat"), "csv"),

@@ -1,1 +1,1 @@
-"""Pure functions of arrays: layers, ridge fits, factors and sketches, on the CPU or a GPU."""
+"""Ridge regression from sums over rows: factors, penalties, sketches and updates."""

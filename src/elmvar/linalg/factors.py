@@ -4,9 +4,9 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from elmvar.linalg.backend import Array, namespace, triangular_factor, zeros
-from elmvar.linalg.layer import Basis
 from elmvar.linalg.ridge import Spectrum
+from elmvar.neurons.layer import Basis
+from elmvar.runtime.backend import Array, namespace, triangular_factor, zeros
 
 _EMPTY_CELL_WEIGHT = 1e-6  # keeps the intercept of a cell without rows finite
 

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 import scipy.linalg
 
-from elmvar.linalg.backend import Array, beside, cast, column_dots, namespace, zeros
+from elmvar.runtime.backend import Array, beside, cast, column_dots, namespace, zeros
 
 _THIN_SHARE = 0.7  # beyond this width, factoring from the rows' side saves nothing
 _STEP = 96  # eigenvectors applied between checks of the error bound

@@ -15,11 +15,11 @@ from functools import cached_property
 
 import numpy as np
 
-from elmvar.linalg.backend import Array, zeros
-from elmvar.linalg.layer import Rows
 from elmvar.linalg.quadratic import RowSum
 from elmvar.linalg.ridge import Member
 from elmvar.linalg.sketch import Sketch
+from elmvar.neurons.layer import Rows
+from elmvar.runtime.backend import Array, zeros
 
 
 @dataclass(frozen=True)

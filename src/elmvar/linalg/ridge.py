@@ -12,8 +12,16 @@ from typing import Any
 
 import numpy as np
 
-from elmvar.linalg.backend import Array, beside, cast, column_dots, to_host, triangular_norms, zeros
-from elmvar.linalg.layer import Basis, Rows
+from elmvar.neurons.layer import Basis, Rows
+from elmvar.runtime.backend import (
+    Array,
+    beside,
+    cast,
+    column_dots,
+    to_host,
+    triangular_norms,
+    zeros,
+)
 
 # Closer than this to leverage 1, a residual is rounding error and says nothing about the noise.
 LEVERAGE_MARGIN = 1e-7

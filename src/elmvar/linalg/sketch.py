@@ -9,9 +9,9 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from elmvar.linalg.backend import Array, cast, column_dots, namespace, zeros
-from elmvar.linalg.layer import Rows
 from elmvar.linalg.ridge import Member
+from elmvar.neurons.layer import Rows
+from elmvar.runtime.backend import Array, cast, column_dots, namespace, zeros
 
 PROBES = 512  # which put the model variance within about 2% of the dense formula
 _UNSEEN = 1e-3  # of an average direction's energy: a sample says nothing of a weaker one

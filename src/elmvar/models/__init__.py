@@ -1,1 +1,1 @@
-"""The fitted models, and the fits that put their parts together."""
+"""The four fitted models, each in a folder with its fit."""

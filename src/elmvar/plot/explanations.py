@@ -12,8 +12,8 @@ from elmvar.diagnostics.sweep import position
 from elmvar.explanation.black_box import fitted
 from elmvar.explanation.shapley import Explanation
 from elmvar.explanation.sobol import Sensitivity
-from elmvar.linalg.backend import Array
 from elmvar.plot import style
+from elmvar.runtime.backend import Array
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes

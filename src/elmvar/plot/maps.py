@@ -6,9 +6,9 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from elmvar.extras import require
-from elmvar.linalg.backend import Array
 from elmvar.plot.style import GREY, literal
+from elmvar.runtime.backend import Array
+from elmvar.runtime.extras import require
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes

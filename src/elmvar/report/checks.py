@@ -10,9 +10,9 @@ import polars as pl
 from scipy.special import bdtr, kolmogi
 
 from elmvar.data.columns import DATE
-from elmvar.linalg.backend import Array
 from elmvar.prediction import Prediction
 from elmvar.report.formats import short_figure
+from elmvar.runtime.backend import Array
 
 LEVELS = (0.1, 0.2, 0.3, 0.4, 0.5, 0.6, 0.7, 0.8, 0.9, 0.95, 0.99)
 PARTS = ("noise", "sampling", "bias", "weight")

@@ -8,7 +8,6 @@ import numpy as np
 import polars as pl
 
 from elmvar.io.names import count, listing
-from elmvar.linalg.backend import Array
 from elmvar.report.checks import Held, equal_ranges, held_along, shifted_inputs
 from elmvar.report.findings import (
     BEYOND_CHANCE,
@@ -22,6 +21,7 @@ from elmvar.report.findings import (
 )
 from elmvar.report.formats import figure, level_percent, percent
 from elmvar.report.scores import Evaluation
+from elmvar.runtime.backend import Array
 
 _UNKNOWN = -1  # the position of a class that training lacked
 _LEAST_PROBABILITY = 1e-15  # keeps the log loss finite

@@ -6,9 +6,9 @@ from dataclasses import dataclass
 import numpy as np
 import polars as pl
 
-from elmvar.linalg.backend import Array
 from elmvar.prediction import Prediction
 from elmvar.report.checks import MOST_CATEGORIES, commonest, of_target
+from elmvar.runtime.backend import Array
 
 _GRID_POINTS = 40
 _GRID_CELLS = 200_000_000  # in all the rows predicted, so that a wide table gets fewer points

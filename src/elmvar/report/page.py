@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 import polars as pl
 
-from elmvar.explanation.background import training_rows
+from elmvar.explanation.black_box import training_rows
 from elmvar.explanation.importance import importances, total_effects
 from elmvar.io.matching import ModelColumns
 from elmvar.prediction import Prediction

@@ -12,10 +12,10 @@ from elmvar import metrics
 from elmvar.io.fingerprint import Fingerprint
 from elmvar.io.matching import MatchedTable
 from elmvar.io.names import listing
-from elmvar.linalg.backend import Array
 from elmvar.prediction import Prediction
-from elmvar.progress import report
-from elmvar.uncertainty.skill import skill
+from elmvar.runtime.backend import Array
+from elmvar.runtime.progress import report
+from elmvar.uncertainty.held_out import skill
 
 SAMPLE_ROWS = 20_000
 

@@ -8,8 +8,8 @@ import polars as pl
 from scipy.spatial.distance import pdist
 
 from elmvar.data.columns import DATE
-from elmvar.linalg.backend import Array
 from elmvar.report.checks import Checks, Held, equal_ranges
+from elmvar.runtime.backend import Array
 
 _MOST_PERIODS, _ROWS_PER_PERIOD = 12, 15
 _SORTED = 0.98  # a file whose targets' ranks follow its order so closely was sorted by them

@@ -4,12 +4,12 @@ from dataclasses import replace
 
 import numpy as np
 
-from elmvar.data.places import unwrapped
 from elmvar.io.names import count
 from elmvar.report.charts import LARGE, percent_axis, time_axis
 from elmvar.report.formats import figure, percent
 from elmvar.report.structure import Lag, Period, Sites, Timeline
 from elmvar.report.svg import Axis, Chart, clipped
+from elmvar.spacetime.places import unwrapped
 
 _WIDE = (LARGE[0], 280)
 _LARGEST_DOT = 0.98  # the quantile of the errors beyond which a dot grows no more

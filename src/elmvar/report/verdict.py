@@ -5,7 +5,6 @@ from typing import Any
 
 import numpy as np
 
-from elmvar.linalg.backend import Array
 from elmvar.report.checks import Checks, check_target, shifted_inputs
 from elmvar.report.findings import (
     BEYOND_CHANCE,
@@ -21,6 +20,7 @@ from elmvar.report.findings import (
 from elmvar.report.formats import figure, level_percent, percent
 from elmvar.report.scores import Comparison, Evaluation, RunningScores, Scores
 from elmvar.report.structure import Lag, Sites, Timeline
+from elmvar.runtime.backend import Array
 
 _WORTHWHILE = 0.05  # narrowing of the intervals
 _NOTABLE_BIAS = 0.25  # of the RMSE; a smaller one adds under 3% to it

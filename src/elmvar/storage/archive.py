@@ -10,11 +10,11 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import IO, TYPE_CHECKING, Any
 
-from elmvar.atomic import replacing
+from elmvar.runtime.atomic import replacing
 from elmvar.storage import format1
 
 if TYPE_CHECKING:  # `elmvar info` reads the manifest alone, and does not wait for NumPy
-    from elmvar.linalg.backend import Array
+    from elmvar.runtime.backend import Array
 
 FORMAT_VERSION = 2
 MALFORMED = (LookupError, TypeError, ValueError, AttributeError, ArithmeticError, RuntimeError)

@@ -11,41 +11,39 @@ import numpy as np
 
 from elmvar import init
 from elmvar.data.layout import Layout
-from elmvar.data.places import Places
 from elmvar.data.preprocessor import Preprocessor
-from elmvar.data.record import Record
-from elmvar.data.scaling import Category, Scaling, Signal
-from elmvar.linalg.backend import Array
-from elmvar.linalg.covariance import Component
-from elmvar.linalg.covariance import Covariance as FieldCovariance
+from elmvar.data.scaling import Category, Scaling, Signal, TrainingPeriod
+from elmvar.data.transform import ShiftedLog
+from elmvar.gp.covariance import Component
+from elmvar.gp.covariance import Covariance as FieldCovariance
+from elmvar.gp.local import Sites
 from elmvar.linalg.factors import Triangle
-from elmvar.linalg.layer import Layer, Partition
-from elmvar.linalg.local_kriging import Sites
-from elmvar.linalg.network import Embedding, Network
 from elmvar.linalg.quadratic import QuadraticForm, TriangularForm
 from elmvar.linalg.ridge import Member
 from elmvar.linalg.sketch import Sketch
-from elmvar.models.blend import BlendedEnsemble, FittedTerm
-from elmvar.models.classic import ClassicEnsemble, ClassicHistory, SamplingVariance
-from elmvar.models.classifier import ClassEnsemble
-from elmvar.models.exact import ExactEnsemble, Runs
-from elmvar.models.interpolant import Covariance, Interpolant, Patch, Warp
+from elmvar.models.classic.model import ClassicEnsemble, ClassicHistory, SamplingVariance
+from elmvar.models.classifier.link import HeldOutScores, Link
+from elmvar.models.classifier.model import ClassEnsemble
+from elmvar.models.classifier.terms import ClassTerm
+from elmvar.models.exact.interpolant import Covariance, Interpolant, Patch, Warp
+from elmvar.models.exact.model import ExactEnsemble, Runs
+from elmvar.models.regressor.model import BlendedEnsemble, FittedTerm
+from elmvar.neurons.layer import Layer, Partition
+from elmvar.neurons.network import Embedding, Network
+from elmvar.runtime.backend import Array
+from elmvar.spacetime.drift import Drift, DriftBasis
+from elmvar.spacetime.field import Field, Volatility
+from elmvar.spacetime.forecast import Clock, Forecast, Stations
+from elmvar.spacetime.local_level import LevelModel, LocalLevel
+from elmvar.spacetime.places import Places
 from elmvar.terms.categories import CategoryEffects, LevelSizes, LevelSums
-from elmvar.terms.classes import ClassTerm
-from elmvar.terms.drift import Drift, DriftBasis
-from elmvar.terms.field import Field
-from elmvar.terms.forecast import Clock, Forecast, Stations
-from elmvar.terms.frontier import Frontier, Ramps
 from elmvar.terms.kernel import Kernel
 from elmvar.terms.kernel_update import UpdatedKernel
-from elmvar.terms.levels import LevelModel, Levels
 from elmvar.terms.neighbours import Neighbours
-from elmvar.terms.shifted_log import ShiftedLog
-from elmvar.terms.volatility import Volatility
+from elmvar.terms.range_extension import Ramps, RangeExtension
 from elmvar.uncertainty.distribution import ErrorShape, Outcome
 from elmvar.uncertainty.domain import ApplicabilityDomain
 from elmvar.uncertainty.noise import NoiseModel
-from elmvar.uncertainty.probabilities import HeldOutScores, Link
 from elmvar.uncertainty.recalibration import Bias, TrackRecord
 from elmvar.uncertainty.row_shape import RowShape
 
@@ -58,7 +56,7 @@ RECORDS: dict[str, tuple[type, str]] = {
         "column cycle pivot width centre spread knots ranks gaps holes gap_novelty gap_noise "
         "later period=record",
     ),
-    "period": (Record, "first last cycle"),
+    "period": (TrainingPeriod, "first last cycle"),
     "category": (Category, "column levels rare stand_in open_ended later shrunken"),
     "blend": (
         BlendedEnsemble,
@@ -107,7 +105,7 @@ RECORDS: dict[str, tuple[type, str]] = {
     "triangle": (Triangle, "matrix n_neurons"),
     "bias": (Bias, "offset gain variance"),
     "track record": (TrackRecord, "outcome scores weight shape_gain"),
-    "frontier": (Frontier, "member freed"),
+    "frontier": (RangeExtension, "member freed"),
     "ramps": (Ramps, "columns starts ends"),
     "field": (Field, "places sites values mean nugget reach drift warp volatility"),
     "shifted log": (ShiftedLog, "least width most"),
@@ -121,14 +119,15 @@ RECORDS: dict[str, tuple[type, str]] = {
     "forecast": (Forecast, "clock drift common noise field stations own"),
     "clock": (Clock, "column first span"),
     "stations": (Stations, "columns keys"),
-    "levels": (Levels, "times values weights models"),
+    "levels": (LocalLevel, "times values weights models"),
     "level model": (LevelModel, "covariance nugget share"),
     "sampling variance": (SamplingVariance, "form pairs diagonal own noise tolerance"),
     "eigenpairs": (QuadraticForm, "values vectors"),
     "bands": (TriangularForm, "bands scale"),
     "classifier": (
         ClassEnsemble,
-        "classes counts scaling terms link domain held_out weight_unit neighbours frontier",
+        "classes counts scaling terms link domain held_out weight_unit neighbours "
+        "frontier=extension",
     ),
     "class term": (ClassTerm, "members logistic"),
     "link": (Link, "gains bias floor thresholds effective_n"),

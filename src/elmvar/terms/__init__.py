@@ -1,1 +1,1 @@
-"""Bases, drawn or learnt on the sample, each with a ridge fit on all rows."""
+"""The parts that a model is blended from, each with its own fit and update."""

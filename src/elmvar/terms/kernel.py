@@ -14,8 +14,12 @@ import numpy as np
 from scipy.linalg import lapack
 from scipy.spatial.distance import cdist
 
-from elmvar.linalg import matern
-from elmvar.linalg.backend import (
+from elmvar.gp import matern
+from elmvar.gp.posterior import JITTER, Kriging, krige
+from elmvar.linalg.factors import Gram
+from elmvar.linalg.ridge import Member, Spectrum, solve
+from elmvar.neurons.layer import Basis
+from elmvar.runtime.backend import (
     Array,
     beside,
     cast,
@@ -26,10 +30,6 @@ from elmvar.linalg.backend import (
     to_host,
     triangular_norms,
 )
-from elmvar.linalg.factors import Gram
-from elmvar.linalg.kriging import JITTER, Kriging, krige
-from elmvar.linalg.layer import Basis
-from elmvar.linalg.ridge import Member, Spectrum, solve
 from elmvar.settings import Settings
 from elmvar.terms.search import Pilot
 from elmvar.terms.term import Term, TermFit, TuningData

@@ -4,8 +4,9 @@ from dataclasses import dataclass, fields, replace
 
 import numpy as np
 
-from elmvar.linalg.backend import Array, cast, column_dots
 from elmvar.linalg.ridge import Member
+from elmvar.linalg.subsets import farthest_points
+from elmvar.runtime.backend import Array, cast, column_dots
 from elmvar.terms.kernel import Kernel
 
 _MOST_ADDED, _MOST_AT_ONCE = 512, 128  # centres, over all updates and in one
@@ -77,10 +78,9 @@ def _change(kernel: Kernel, correlation: Array) -> Array:
 
 def _lonely(kernel: Kernel, points: Array, most: int) -> list[int]:
     """Farthest first, until the function changes less on the way to a centre than noise does."""
-    nearness, picks = kernel.between(points).max(axis=0), list[int]()
-    while len(picks) < most and _change(kernel, nearness.min()) > 0.5:
-        picks.append(int(nearness.argmin()))
-        nearness = np.maximum(
-            nearness, replace(kernel, centres=points[:, picks[-1:]]).between(points)[0]
-        )
-    return picks
+
+    def change_from(pick: int) -> Array:
+        return _change(kernel, replace(kernel, centres=points[:, [pick]]).between(points)[0])
+
+    nearest = _change(kernel, kernel.between(points).max(axis=0))
+    return farthest_points(nearest, change_from, most, within=0.5)

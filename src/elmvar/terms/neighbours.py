@@ -14,12 +14,11 @@ from scipy.sparse import csr_array
 from scipy.spatial import KDTree
 
 from elmvar.data.scaling import Features, Scaling
-from elmvar.linalg.backend import Array
-from elmvar.linalg.hashing import mix, random_signs
+from elmvar.runtime.backend import Array
+from elmvar.runtime.hashing import mix, random_signs
 from elmvar.settings import Settings
-from elmvar.terms.residual import Correction, ResidualTerm
 from elmvar.terms.search import Pilot
-from elmvar.terms.term import TuningData
+from elmvar.terms.term import Correction, ResidualTerm, TuningData
 
 _NEIGHBOURS = 12
 _MOST_FEATURES = 12  # in more dimensions a tree is slow, and few neighbours are near

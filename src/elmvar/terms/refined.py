@@ -10,11 +10,10 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from elmvar.linalg.backend import Array
-from elmvar.linalg.descent import Loss, Schedule, train
 from elmvar.linalg.factors import Gram
-from elmvar.linalg.network import Embedding, Network
 from elmvar.linalg.ridge import Member, penalty_unit, solve
+from elmvar.neurons.network import Embedding, Loss, Network, Schedule, train
+from elmvar.runtime.backend import Array
 from elmvar.settings import Budget, Settings
 from elmvar.terms.search import Pilot
 from elmvar.terms.term import PENALTIES, Term, TermFit, TuningData, choose_penalty, spectrum_of

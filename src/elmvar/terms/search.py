@@ -6,9 +6,9 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from elmvar.data.preprocessor import Preprocessor
-from elmvar.linalg.backend import Array
-from elmvar.linalg.drawing import MAX_FAN_IN, LayerSpec, draw
-from elmvar.linalg.layer import Layer
+from elmvar.neurons.drawing import MAX_FAN_IN, LayerSpec, draw
+from elmvar.neurons.layer import Layer
+from elmvar.runtime.backend import Array
 from elmvar.terms.term import Term, TermFit, TuningData, blend_weights
 
 # The sizes, slopes, powers and margins here were chosen with the benchmark sets in view.
@@ -37,7 +37,7 @@ def random_term(spec: LayerSpec, count: int, inputs: Array, rng: np.random.Gener
 
 
 @dataclass(frozen=True)
-class Trial:
+class NeuronTrial:
     """A kind of random neurons, fitted to the search's rows."""
 
     spec: LayerSpec
@@ -57,7 +57,7 @@ class Pilot:
     """What the search found, which guides every term."""
 
     preprocessor: Preprocessor
-    trials: Sequence[Trial]  # the best of each kind
+    trials: Sequence[NeuronTrial]  # the best of each kind
     weights: Array  # theirs, in a blend
     effects: Array  # about how much of the target's variance each column moves
     noise_spec: LayerSpec  # sparse neurons on the columns that matter, for the noise model
@@ -72,11 +72,11 @@ class Pilot:
 class Search:
     data: TuningData
 
-    def first(self) -> Trial:
+    def first(self) -> NeuronTrial:
         """A quick fit, to compare scalings and transforms by."""
         return self.trial(self.sparse(), n_members=1 + (len(self.data.rows) < _STEADY_ROWS))
 
-    def run(self, first: Trial) -> Pilot:
+    def run(self, first: NeuronTrial) -> Pilot:
         """Try smooth, sparse, stepped and rough neurons, starting from the trial ``first``."""
         smooth = _smooth(self, first)
         sparse = _sparse(self, first, smooth)
@@ -90,13 +90,13 @@ class Search:
         weights = blend_weights([trial.fit for trial in trials], self.data.rows)
         return Pilot(self.data.preprocessor, trials, weights, effects, self.sparse(True, odds))
 
-    def trial(self, spec: LayerSpec, n_members: int = 1, stream: int = 0) -> Trial:
+    def trial(self, spec: LayerSpec, n_members: int = 1, stream: int = 0) -> NeuronTrial:
         """Trials on one ``stream`` share random draws, which steadies their comparison."""
         rng = np.random.default_rng([self.data.seed, stream])
         term = random_term(spec, n_members, self.data.inputs, rng)
-        return Trial(spec, term.fit(self.data.grams(term.bases), self.data))
+        return NeuronTrial(spec, term.fit(self.data.grams(term.bases), self.data))
 
-    def improves(self, trial: Trial, on: Trial) -> bool:
+    def improves(self, trial: NeuronTrial, on: NeuronTrial) -> bool:
         """Whether the held-out error fell by more than further tuning gains by chance."""
         chance = _CHANCE_PARAMETERS / self.data.rows.effective_n
         return trial.loss < on.loss * (1 - min(max(chance, _LEAST_GAIN), _CLEAR_GAIN))
@@ -111,7 +111,7 @@ class Search:
             "sparse", view, owners, even if odds is None else odds, None, "gaussian", 1.0, size
         )
 
-    def gradients(self, trial: Trial) -> Array:
+    def gradients(self, trial: NeuronTrial) -> Array:
         """The trial's gradient in the features that it sees, (v, rows)."""
         inputs = self.data.inputs[:, :_GRADIENT_ROWS]
         total = np.zeros(inputs.shape)
@@ -121,13 +121,13 @@ class Search:
             total += (layer.weights[0].T * member.output_weights[0]) @ layer.slopes(inputs)
         return np.asarray(total[trial.spec.view] / trial.size)
 
-    def effects(self, trial: Trial) -> Array:
+    def effects(self, trial: NeuronTrial) -> Array:
         """About how much of the target's variance each column moves."""
         view, owners = trial.spec.view, trial.spec.owners
         squares = np.mean(self.gradients(trial) ** 2, axis=1) * self.data.inputs[view].var(axis=1)
         return np.bincount(owners, squares)
 
-    def shuffled_effects(self, trial: Trial) -> list[float]:
+    def shuffled_effects(self, trial: NeuronTrial) -> list[float]:
         """The same for each category, where a gradient means little: by shuffling its levels."""
         scaling, inputs = self.data.preprocessor.scaling, self.data.inputs[:, :_GRADIENT_ROWS]
         members, effects = trial.fit.members(), []
@@ -146,7 +146,7 @@ def _odds(effects: Array, power: float) -> Array:
     return np.asarray(relative + _ODDS_FLOOR / len(effects))
 
 
-def _smooth(search: Search, first: Trial) -> Trial:
+def _smooth(search: Search, first: NeuronTrial) -> NeuronTrial:
     """Dense neurons under a metric learnt from the outer products of the fit's own gradients."""
     base = replace(first.spec, name="smooth", slope=_SMOOTH_SLOPE)
     size = len(base.view)
@@ -178,7 +178,7 @@ def _metric(gradients: Array, owners: Array, full: bool) -> Array:
     return np.asarray((vectors * scales / scales.max()) @ vectors.T)
 
 
-def _sparse(search: Search, first: Trial, smooth: Trial) -> Trial:
+def _sparse(search: Search, first: NeuronTrial, smooth: NeuronTrial) -> NeuronTrial:
     """Sparse neurons, on the columns that matter if that helps."""
     best, guide = first, min(first, smooth, key=lambda trial: trial.loss)
     for _ in range(_FOCUS_ROUNDS * (len(first.spec.odds) > MAX_FAN_IN)):
@@ -190,7 +190,7 @@ def _sparse(search: Search, first: Trial, smooth: Trial) -> Trial:
     return _best_slope(search, best, stream=0)
 
 
-def _best_slope(search: Search, best: Trial, stream: int) -> Trial:
+def _best_slope(search: Search, best: NeuronTrial, stream: int) -> NeuronTrial:
     """Walk up, or else down, in factors of about two while the error clearly falls."""
     start = best
     for factor, steps in ((_SLOPE_FACTOR, _STEEPER_STEPS), (1 / _SLOPE_FACTOR, _FLATTER_STEPS)):

@@ -1,23 +1,24 @@
-"""A term: bases that share one ridge penalty, fitted to all rows and scored on held-out ones."""
+"""Terms of the blend, which share one ridge penalty, and terms fitted to what the blend leaves."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property, reduce
 from operator import add
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
-from scipy.optimize import nnls
 
 from elmvar.data.preprocessor import Preprocessor
 from elmvar.data.sample import SampledRows
 from elmvar.data.scaling import Features
-from elmvar.linalg.backend import Array
 from elmvar.linalg.factors import Gram
-from elmvar.linalg.layer import Basis
 from elmvar.linalg.ridge import Member, Spectrum, penalty_unit, solve
-from elmvar.linalg.workers import ordered_map
+from elmvar.linalg.subsets import stacking_weights
+from elmvar.neurons.layer import Basis
+from elmvar.runtime.backend import Array, HostOnly
+from elmvar.runtime.threads import ordered_map
 from elmvar.settings import Settings
+from elmvar.uncertainty.moments import Correction as Correction
 from elmvar.validation.splitter import Splitter
 
 # Penalties tried, as shares of the hidden layer's total variance. A Gram matrix holds no finer.
@@ -194,10 +195,8 @@ def blend_weights(fits: Sequence[TermFit], rows: SampledRows) -> Array:
     factor = np.linalg.qr(np.vstack([design, ridge]), mode="r")
 
     def stacked(used: Array) -> tuple[float, Array]:
-        # With a zero right-hand side, the last row sets only the scale of the solution.
-        system, weights = np.vstack([factor, np.ones(len(fits))])[:, used], np.zeros(len(fits))
-        weights[used] = nnls(system, np.eye(len(system))[-1], maxiter=100 * len(fits))[0]
-        weights /= weights.sum()
+        weights = np.zeros(len(fits))
+        weights[used] = stacking_weights(factor.T[used])
         return float(np.sum((factor @ weights) ** 2)), weights
 
     # Each term costs time at every prediction, so one that adds next to nothing is left out.
@@ -209,3 +208,23 @@ def blend_weights(fits: Sequence[TermFit], rows: SampledRows) -> Array:
         if loss <= allowed or weights[index] < _MIN_WEIGHT:
             weights = fewer
     return weights
+
+
+class ResidualTerm(HostOnly):
+    """Its methods take coded rows (n, d), their features, and the centre so far (n,)."""
+
+    def correction(self, X: Array, features: Features, centre: Array) -> Correction:
+        raise NotImplementedError
+
+    def shift(self, X: Array, features: Features, centre: Array) -> Array:
+        return self.correction(X, features, centre).shift
+
+    def loadings(self, X: Array, features: Features, centre: Array) -> Array:
+        """(k, n), with the rows' correlations. Each column is rescaled to its row's variance."""
+        raise NotImplementedError
+
+    def updated(
+        self, X: Array, features: Features, errors: Array, weight: Array, noise: Array
+    ) -> Self:
+        """After more rows, with the whole model's errors there. Its size stays bounded."""
+        return self

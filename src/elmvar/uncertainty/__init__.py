@@ -1,1 +1,1 @@
-"""The papers' variance forms, noise, the errors' shape, totals and draws."""
+"""From held-out errors to a predictive distribution: noise, shape, totals and draws."""

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 from scipy.special import ndtri
 
-from elmvar.linalg.backend import Array, HostOnly
+from elmvar.runtime.backend import Array, HostOnly
 
 _MAX_EXPONENT = 150.0  # keeps a log target's values and variances finite far from the data
 _LEAST_UNROUNDED = 0.75  # of a variance: the correction fails for errors under half a step

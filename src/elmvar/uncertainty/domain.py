@@ -5,7 +5,8 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from elmvar.data.scaling import Features, Scaling
-from elmvar.linalg.backend import Array, HostOnly
+from elmvar.linalg.subsets import farthest_points
+from elmvar.runtime.backend import Array, HostOnly
 
 _LANDMARKS, _CANDIDATES = 256, 4096
 # A column that seemed idle may still matter where training never went: by about as much of the
@@ -31,16 +32,18 @@ class ApplicabilityDomain(HostOnly):
         """
         rows = inputs[scaling.view(ranked=False), :_CANDIDATES]
         norms = np.sum(rows**2, axis=0)
-        picks, reach, nearest = [0], 0.0, np.full(rows.shape[1], np.inf)
-        while len(picks) < min(_LANDMARKS, rows.shape[1]):
-            nearest = np.minimum(nearest, norms + norms[picks[-1]] - 2 * rows[:, picks[-1]] @ rows)
-            picks.append(int(np.argmax(nearest.round(9))))
-            reach = float(nearest[picks[-1]])
+        picks = farthest_points(
+            np.full(len(norms), np.inf),
+            lambda pick: (norms + norms[pick] - 2 * rows[:, pick] @ rows).round(9),
+            _LANDMARKS,
+        )
         domain = ApplicabilityDomain(
             rows[:, picks].T.copy(), 0.0, effects.clip(np.clip(error, *_IDLE_EFFECTS), 1)
         )
         # How far a row may be from the others: most landmarks have a neighbour that near.
-        apart = np.sort(domain.squared_distances(rows), axis=1)[:, min(1, rows.shape[1] - 1)]
+        distances = domain.squared_distances(rows)
+        reach = float(distances[-1:, picks[:-1]].min(initial=np.inf)) if len(picks) > 1 else 0.0
+        apart = np.sort(distances, axis=1)[:, min(1, rows.shape[1] - 1)]
         squared = max(reach, float(np.quantile(apart, 0.95)), _MIN_RADIUS**2)
         return replace(domain, radius=_MARGIN * squared**0.5)
 

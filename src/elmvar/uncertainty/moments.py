@@ -5,7 +5,7 @@ from typing import Protocol
 
 import numpy as np
 
-from elmvar.linalg.backend import Array
+from elmvar.runtime.backend import Array
 from elmvar.uncertainty.distribution import Outcome
 
 

@@ -8,8 +8,8 @@ from operator import mul
 import numpy as np
 
 from elmvar.data.scaling import RANK_SPAN
-from elmvar.linalg.backend import Array, HostOnly
-from elmvar.linalg.layer import Layer
+from elmvar.neurons.layer import Layer
+from elmvar.runtime.backend import Array, HostOnly
 from elmvar.uncertainty.moments import Correction
 
 TINY = 1e-24  # a variance below this, for a target of unit variance, is rounding error

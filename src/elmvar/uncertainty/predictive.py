@@ -12,7 +12,7 @@ from typing import Literal, TypeAlias
 import numpy as np
 from scipy.special import ndtr, ndtri
 
-from elmvar.linalg.backend import Array
+from elmvar.runtime.backend import Array
 from elmvar.uncertainty.distribution import ANCHORS, PILE_SCORES, ErrorShape, Outcome, bounded_exp
 from elmvar.uncertainty.moments import Moments
 

@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 from scipy.special import ndtr, ndtri
 
-from elmvar.linalg.backend import Array, HostOnly
+from elmvar.runtime.backend import Array, HostOnly
 from elmvar.uncertainty.distribution import ErrorShape, Outcome
 from elmvar.uncertainty.shape import observed_shape, student_shape
 

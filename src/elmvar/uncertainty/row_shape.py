@@ -14,10 +14,9 @@ from scipy.special import log_ndtr, ndtr
 
 from elmvar.data.sample import SampledRows
 from elmvar.data.scaling import RANK_SPAN
-from elmvar.linalg import network
-from elmvar.linalg.backend import Array, HostOnly, tiles
-from elmvar.linalg.descent import Schedule, train
-from elmvar.linalg.network import Embedding
+from elmvar.neurons import network
+from elmvar.neurons.network import Embedding, Schedule, train
+from elmvar.runtime.backend import Array, HostOnly, tiles
 from elmvar.uncertainty.distribution import ANCHORS, PILE_SCORES, Outcome
 from elmvar.uncertainty.noise import NoiseModel
 from elmvar.validation.splitter import Splitter
@@ -65,7 +64,7 @@ def shape_inputs(noise: NoiseModel, inputs: Array, variance: Array) -> Array:
 
 
 @dataclass(frozen=True)
-class Scores:
+class NormalScores:
     """Held-out rows under the shape that all rows share."""
 
     scores: Array  # (n,) each error's normal score
@@ -75,7 +74,7 @@ class Scores:
     value_at: Callable[[Array], Array]  # from normal scores (..., n) to the target's units
 
     @staticmethod
-    def of(errors: Array, y: Array, centre: Array, std: Array, outcome: Outcome) -> "Scores":
+    def of(errors: Array, y: Array, centre: Array, std: Array, outcome: Outcome) -> "NormalScores":
         """From standardised errors, the targets in their own units, and the fitted centres."""
         scores = outcome.prediction_shape.score_at(errors).clip(-_MAX_SCORE, _MAX_SCORE)
         on_bound = np.array([y == outcome.lower, y == outcome.upper]) & outcome.has_piles[:, None]
@@ -84,7 +83,9 @@ class Scores:
         def value_at(score: Array) -> Array:
             return outcome.to_units(centre + std * outcome.prediction_shape.error_at(score))
 
-        return Scores(scores.astype(np.float32), on_bound, piles.astype(np.float32), y, value_at)
+        return NormalScores(
+            scores.astype(np.float32), on_bound, piles.astype(np.float32), y, value_at
+        )
 
     def best_shares(self, shifts: Array, rows: SampledRows) -> Array:
         """How much of each anchor's ``shifts`` gives the least pinball loss in the target's units.
@@ -118,7 +119,7 @@ class Scores:
 
 
 def fit_row_shape(
-    held_out: Scores,
+    held_out: NormalScores,
     inputs: Array,
     relevance: Array,
     rows: SampledRows,

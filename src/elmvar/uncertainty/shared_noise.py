@@ -7,9 +7,9 @@ import numpy as np
 from scipy.sparse import csr_array
 
 from elmvar.data.sample import SampledRows
-from elmvar.linalg.backend import Array
-from elmvar.linalg.hashing import random_signs, row_hashes
 from elmvar.linalg.ridge import Member
+from elmvar.runtime.backend import Array
+from elmvar.runtime.hashing import random_signs, row_hashes
 
 
 @dataclass(frozen=True)

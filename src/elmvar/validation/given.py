@@ -10,8 +10,8 @@ import numpy as np
 
 from elmvar.data.sample import SampledRows
 from elmvar.data.sources import Chunk
-from elmvar.linalg.backend import Array
-from elmvar.linalg.hashing import row_hashes
+from elmvar.runtime.backend import Array
+from elmvar.runtime.hashing import row_hashes
 from elmvar.validation.splitter import N_FOLDS, Splitter
 
 _MOST_REFITS = 10

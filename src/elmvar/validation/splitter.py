@@ -1,4 +1,4 @@
-"""What every splitter does: deal rows into folds, and give a ridge fit's held-out errors."""
+"""Deal rows into folds, and give a ridge fit's held-out errors: by row, or by group."""
 
 from functools import reduce
 from operator import add
@@ -7,12 +7,13 @@ from typing import Self
 import numpy as np
 
 from elmvar.data.sample import SampledRows
-from elmvar.linalg.backend import Array, HostOnly, beside
 from elmvar.linalg.factors import Gram
-from elmvar.linalg.layer import Basis
-from elmvar.linalg.ridge import Spectrum, penalty_path
+from elmvar.linalg.ridge import Spectrum, leave_one_out, penalty_path
+from elmvar.neurons.layer import Basis
+from elmvar.runtime.backend import Array, HostOnly, beside
 
 N_FOLDS = 5
+_LEVERAGE_LIMIT = 1 - 1e-5  # beyond it, leave-one-out residuals are rounding error
 
 
 class Splitter(HostOnly):
@@ -86,3 +87,52 @@ class Splitter(HostOnly):
 def path_targets(rows: SampledRows) -> tuple[Array, int | slice]:
     """``rows.y`` in the shape of `penalty_path`'s predictions, and the ``target`` that it takes."""
     return rows.y.T[..., None, :], 0 if rows.y.ndim == 1 else slice(None)
+
+
+class LeaveOneOut(Splitter):
+    """Ridge fits have a closed form. Folds serve only what has none, such as a learnt basis."""
+
+    by_row = True
+    method = "leave-one-out"
+
+    def folds(self, X: Array, groups: Array | None) -> Array:
+        return np.arange(len(X)) % N_FOLDS  # the sample is in random order
+
+    def grams(
+        self, basis: Basis, inputs: Array, y: Array, weight: Array | None, folds: Array
+    ) -> list[Gram]:
+        return [Gram.of(basis, inputs, y, weight)]
+
+    def held_out_path(
+        self,
+        basis: Basis,
+        grams: list[Gram],
+        spectrum: Spectrum,
+        alphas: Array,
+        rows: SampledRows,
+        inputs: Array,
+    ) -> tuple[Array, Array]:
+        y, target = path_targets(rows)
+        fitted, norms = penalty_path(basis, spectrum, alphas, inputs, target)
+        leverage = norms * rows.held
+        inflation = leave_one_out(np.ones(1), leverage)
+        errors = (y - fitted) * inflation
+        errors[..., :-1, :][..., leverage[:-1].max(axis=1) > _LEVERAGE_LIMIT, :] = np.nan
+        return errors, norms * inflation
+
+
+class GroupFolds(Splitter):
+    """The sampled groups, sorted by their codes, are dealt out evenly."""
+
+    by = " by group"
+
+    def __init__(self, rows: SampledRows) -> None:
+        assert rows.groups is not None
+        self._sampled = np.unique(rows.groups)
+
+    def on(self, rows: SampledRows) -> Self:
+        return type(self)(rows)
+
+    def folds(self, X: Array, groups: Array | None) -> Array:
+        assert groups is not None
+        return np.asarray(np.searchsorted(self._sampled, groups) % N_FOLDS)

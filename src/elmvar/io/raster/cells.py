@@ -15,7 +15,7 @@ from elmvar.io.raster.grid import Grid, Window
 from elmvar.io.raster.reading import Band, BandSource
 from elmvar.io.readings import ColumnReader
 from elmvar.io.table import Chunk
-from elmvar.linalg.backend import Array
+from elmvar.runtime.backend import Array
 
 _EXACT_INTEGERS = 2**53  # in a float
 

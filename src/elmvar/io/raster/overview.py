@@ -3,7 +3,7 @@
 import numpy as np
 
 from elmvar.io.raster.grid import Grid, Window
-from elmvar.linalg.backend import Array
+from elmvar.runtime.backend import Array
 
 _PIXELS = 600  # a little more than a panel of the picture is wide
 

@@ -10,10 +10,10 @@ from typing import Any
 
 import numpy as np
 
-from elmvar.extras import require
 from elmvar.io.names import find_name, printable, quote
 from elmvar.io.raster.grid import Grid, Window
-from elmvar.linalg.backend import Array
+from elmvar.runtime.backend import Array
+from elmvar.runtime.extras import require
 
 _CACHE_BYTES = 2**27  # GDAL would otherwise take a share of the machine's memory
 _SUFFIXES = (".tif", ".tiff")

@@ -1,0 +1,1 @@
+"""Design of experiments: which points to measure or run next."""

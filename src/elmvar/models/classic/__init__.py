@@ -1,0 +1,1 @@
+"""`ClassicELM`'s model, its fit, and the papers' variance estimators."""

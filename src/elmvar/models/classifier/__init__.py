@@ -1,0 +1,1 @@
+"""`ELMClassifier`'s model, and its fit."""

@@ -1,0 +1,233 @@
+"""`ELMClassifier`'s fit, and its updates."""
+
+from dataclasses import dataclass, replace
+from functools import partial
+from itertools import compress
+from operator import call
+from typing import Any
+
+import numpy as np
+
+from elmvar.data.preprocessor import Preprocessor
+from elmvar.data.sample import Population, SampledRows
+from elmvar.data.scale_choice import learn_scaling
+from elmvar.data.scaling import Features
+from elmvar.data.sources import Chunk, Source
+from elmvar.data.survey import Survey
+from elmvar.linalg.recursive import Innovation, updated_member
+from elmvar.models.classifier.link import HeldOutScores, Link
+from elmvar.models.classifier.model import ClassEnsemble
+from elmvar.models.classifier.terms import (
+    ClassTermFit,
+    column_effects,
+    consensus,
+    fit_kernel,
+    fit_logistic,
+    fit_random,
+    fit_refined,
+    shift_score,
+)
+from elmvar.runtime.backend import Array, beside, to_host
+from elmvar.runtime.hashing import row_hashes
+from elmvar.runtime.memory import block_rows
+from elmvar.runtime.progress import report
+from elmvar.runtime.threads import ordered_map
+from elmvar.settings import Settings
+from elmvar.spacetime.folds import choose_splitter
+from elmvar.terms.neighbours import smoother
+from elmvar.terms.range_extension import (
+    RangeExtension,
+    has_new_level,
+    with_landmarks,
+    with_later_values,
+)
+from elmvar.terms.term import TuningData
+from elmvar.terms.training_rows import TrainingRows
+from elmvar.uncertainty.domain import ApplicabilityDomain
+
+_NETWORK_ROWS = 200
+_SCREENED_INPUTS = 8  # among fewer, idle inputs cost a linear fit little
+_NEIGHBOUR_CLASSES = 20  # the neighbours keep a residual for each row and class
+_INDICATOR_NOISE = 0.25  # the most variance that a yes or no can have
+_MIN_SHARE = 0.03  # of the logits' spread; a term that supplies less is not worth its time
+
+
+@dataclass(frozen=True)
+class ClassifierResult:
+    ensemble: ClassEnsemble
+    families: list[dict[str, Any]]  # what ``summary_`` says of each term
+    held_out: HeldOutScores  # at all the sampled rows
+    method: str
+
+
+def fit_classifier(
+    source: Source, survey: Survey, settings: Settings, classes: tuple[Any, ...]
+) -> ClassifierResult:
+    """Fit the terms to the sample and calibrate them, then let them learn the other rows."""
+    training = TrainingRows.of(source, survey, settings, 0, choose_splitter)
+    rows, labels = training.rows, training.rows.y.astype(np.int64)
+    scaling = learn_scaling(rows.X, training.ranges, settings.text, settings.dates, warp=True)
+    indicators = rows.with_target(np.eye(len(classes))[labels])
+    units = Preprocessor(scaling, False, 0.0, 1.0)
+    data = TuningData(
+        indicators, units, training.splitter.on(rows), settings.seed, settings.workers
+    )
+    fits, effects = _fit_terms(data, settings)
+    report("Calibrating", 0, None)
+    scores = [fit.held_out for fit in fits]
+    fits = list(compress(fits, _linked(scores, labels, rows)[2] >= _MIN_SHARE))
+    scores, descriptions = [fit.held_out for fit in fits], [fit.description for fit in fits]
+    neighbours, usual = None, consensus(scores)
+    crowded = len(rows) > settings.budgets.kernel_rows // 2 and len(classes) <= _NEIGHBOUR_CLASSES
+    if crowded and (found := smoother(data, indicators.y.T - usual, effects)):
+        neighbours = found[0]
+        scores.append(shift_score(usual, found[1].shift))
+        descriptions.append({"name": "neighbours", "rows": len(rows)})
+    link, held_out, shares = _linked(scores, labels, rows)
+    ensemble = ClassEnsemble(
+        classes,
+        _class_counts(rows, training.population.n_distinct, len(classes)),
+        scaling,
+        tuple(fit.term for fit in fits),
+        link,
+        ApplicabilityDomain.of(data.inputs, scaling, effects),
+        held_out.newest(),
+        training.population.unit,
+        neighbours,
+    )
+    if not survey.sample.complete:
+        ensemble = _learn(ensemble, source, last_learnt=survey.sample.hashes[-1])
+    families = [d | {"weight": s} for d, s in zip(descriptions, shares.tolist(), strict=True)]
+    return ClassifierResult(ensemble, families, held_out, training.splitter.method)
+
+
+def _fit_terms(data: TuningData, settings: Settings) -> tuple[list[ClassTermFit], Array]:
+    """The terms, and the columns' effects in the first of them, which guide the others."""
+    budget, rng = settings.budgets, np.random.default_rng([settings.seed, 100])
+    report("Fitting", 0, None)
+    wide = len(data.preprocessor.scaling.view(ranked=False)) >= _SCREENED_INPUTS
+    jobs = [partial(fit_logistic, data, screened) for screened in (False, True)[: 1 + wide]]
+    if refined := len(data.rows) >= _NETWORK_ROWS and data.suits_learning(settings):
+        even = np.ones(data.preprocessor.scaling.owners().max() + 1)
+        jobs.append(partial(fit_refined, data, even, budget, rng))
+    fits = list(ordered_map(call, jobs, settings.workers))
+    effects = column_effects([fit.term for fit in fits], data)
+    # A linear fit alone is no guide: it misses a column that matters only with others.
+    guide = effects if refined else np.ones(len(effects))
+    jobs = [partial(fit_kernel, data, guide, budget, steps) for steps in (False, True)]
+    jobs = [*jobs[: budget.kernels], partial(fit_random, data, guide, budget, rng)]
+    fits += ordered_map(call, jobs, settings.workers)
+    return fits, np.maximum(effects, guide / len(guide))
+
+
+def _linked(
+    scores: list[Array], labels: Array, rows: SampledRows
+) -> tuple[Link, HeldOutScores, Array]:
+    """The link for the terms' held-out scores, those scores, and each term's share of it."""
+    held_out = HeldOutScores(np.concatenate(scores), labels, rows.weight)
+    sizes = np.array([len(own) for own in scores])
+    even = np.repeat(1 / (len(scores) * sizes), sizes)
+    link = Link.of(held_out, rows.effective_n, even, np.zeros(held_out.scores.shape[1]))
+    parts = np.add.reduceat(link.gains[:, None, None] * held_out.scores, np.cumsum(sizes) - sizes)
+    spreads = rows.mean(parts.std(axis=1)) + 1e-12
+    return link, held_out, spreads / spreads.sum()
+
+
+def _class_counts(rows: SampledRows, n_distinct: float, n_classes: int) -> tuple[float, ...]:
+    weight = rows.weight * n_distinct / len(rows)
+    return tuple(np.bincount(rows.y.astype(int), weight, n_classes).tolist())
+
+
+def update_classifier(
+    ensemble: ClassEnsemble,
+    source: Source,
+    rows: SampledRows,
+    population: Population,
+    may_narrow: bool,
+) -> tuple[ClassEnsemble, HeldOutScores, HeldOutScores]:
+    """The model after the source's rows, and its scores before it learnt them.
+
+    The scores are at their sample, and at that part of it which has no new values.
+    Without ``may_narrow`` the rows may be easier than those that the link was fitted for, which
+    then stays as it is. So it does if the rows seem to be sorted by class.
+    """
+    new, link = scores_at(ensemble, rows), ensemble.link
+    weighed = replace(rows, weight=rows.weight * population.unit / ensemble.weight_unit)
+    counts = np.add(ensemble.counts, _class_counts(weighed, population.n_distinct, len(link.bias)))
+    ensemble = replace(ensemble, counts=tuple(counts.tolist()))
+    features = ensemble.scaling.apply(rows.X)
+    fair = ~features.unfamiliar & ~has_new_level(ensemble.scaling, rows.X)
+    tested = new.take(fair)
+    held_out = tested.before(ensemble.held_out).newest()
+    unsorted = new.resembles(ensemble.shares) and held_out.resembles(ensemble.shares)
+    if may_narrow and fair.any() and unsorted:
+        effective_n = min(link.effective_n + rows.take(fair).effective_n, len(held_out.labels))
+        link = Link.of(held_out, effective_n, link.gains, link.bias)
+        ensemble = ensemble.with_neighbours(rows.X[fair], new.labels[fair])
+        ensemble = replace(ensemble, link=link, held_out=held_out)
+    ensemble = replace(
+        _learn(ensemble, source), domain=with_landmarks(ensemble.domain, features.inputs)
+    )
+    if ensemble.extension or not fair.all():
+        ensemble = _with_extension(ensemble, weighed, features)
+    return ensemble, new, tested
+
+
+def _with_extension(
+    ensemble: ClassEnsemble, rows: SampledRows, features: Features
+) -> ClassEnsemble:
+    """New categories and wider ranges take what the terms, which have learnt the rows, leave."""
+    old, scores = (
+        ensemble.extension or RangeExtension.empty(len(ensemble.classes)),
+        scores_at(ensemble, rows),
+    )
+    shares = ensemble.link.probabilities(scores.scores).T
+    errors = np.eye(len(shares))[:, scores.labels] - shares - old.shift(rows.X, features, shares)
+    noise = np.full(len(rows), _INDICATOR_NOISE)
+    extension = old.advanced(ensemble.scaling, rows.X, errors, rows.weight, noise)
+    scaling = with_later_values(ensemble.scaling, extension, rows.X)
+    return replace(
+        ensemble, scaling=scaling, extension=extension if extension.member.rank else None
+    )
+
+
+def recalibrate_classifier(
+    ensemble: ClassEnsemble, rows: SampledRows
+) -> tuple[ClassEnsemble, HeldOutScores]:
+    """The model with a new link from these rows alone, and their scores."""
+    new, link = scores_at(ensemble, rows), ensemble.link
+    link = Link.of(new, rows.effective_n, link.gains, link.bias)
+    # Later updates build on these rows' shares of the classes.
+    counts = _class_counts(rows, sum(ensemble.counts) / rows.weight.mean(), len(link.bias))
+    return replace(ensemble, counts=counts, link=link, held_out=new.newest()), new
+
+
+def scores_at(ensemble: ClassEnsemble, rows: SampledRows) -> HeldOutScores:
+    step = block_rows(ensemble.floats_per_row)
+    scores = [ensemble.scores(rows.X[at : at + step])[1] for at in range(0, len(rows), step)]
+    return HeldOutScores(np.concatenate(scores, axis=-1), rows.y.astype(np.int64), rows.weight)
+
+
+def _learn(ensemble: ClassEnsemble, source: Source, last_learnt: Any = None) -> ClassEnsemble:
+    """One pass. Rows whose hash is at most ``last_learnt`` were in the sample, and are skipped."""
+    height = block_rows(2 * ensemble.floats_per_row)
+    sums = source.reduce("Fitting", _summarise, (ensemble, last_learnt), height)
+    terms = (
+        replace(term, members=tuple(map(updated_member, term.members, own)))
+        for term, own in zip(ensemble.terms, sums, strict=True)
+    )
+    return replace(ensemble, terms=tuple(terms))
+
+
+def _summarise(state: tuple[ClassEnsemble, Any], chunk: Chunk) -> list[list[list[Innovation]]]:
+    (ensemble, last_learnt), host = state, to_host(chunk)
+    weight = (np.ones(len(host)) if host.weight is None else host.weight) / ensemble.weight_unit
+    if last_learnt is None:
+        weight *= ~has_new_level(ensemble.scaling, host.X)
+    else:
+        columns = [host.X, host.y] + ([] if host.groups is None else [host.groups])
+        weight *= row_hashes(np.column_stack(columns)) > last_learnt
+    targets = np.eye(len(ensemble.classes))[:, host.y[:, 0].astype(int)]
+    parts = (beside(p, chunk.X) for p in (ensemble.scaling.apply(host.X).inputs, targets, weight))
+    inputs, targets, weight = parts
+    return [term.innovations(inputs, targets, weight) for term in ensemble.terms]

@@ -1,0 +1,1 @@
+"""The model of exact runs, for ``noise="none"``, and its fit."""

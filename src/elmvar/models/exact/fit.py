@@ -1,0 +1,275 @@
+"""The fit for ``noise="none"``, from top to bottom."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+from scipy.sparse import coo_array
+from scipy.sparse.csgraph import connected_components
+from scipy.spatial import KDTree
+
+from elmvar.data.columns import NUMBER, TEXT
+from elmvar.data.layout import Layout
+from elmvar.data.preprocessor import Preprocessor
+from elmvar.data.sample import SampledRows, sample_rows
+from elmvar.data.scale_choice import learn_scaling
+from elmvar.data.scaling import Scaling
+from elmvar.data.survey import Survey
+from elmvar.gp.matern import fit_matern, squared_distances
+from elmvar.gp.posterior import JITTER
+from elmvar.models.exact.interpolant import FACTOR_FLOATS, Interpolant, Patch, divide
+from elmvar.models.exact.model import ExactEnsemble, Runs, blended, seen_by_kernels
+from elmvar.models.exact.search import MAX_ANOVA_GROUPS, Candidate, blend, logarithms, search
+from elmvar.models.regressor.fit import RegressorResult
+from elmvar.runtime.backend import Array, column_dots
+from elmvar.runtime.memory import block_rows
+from elmvar.runtime.progress import report
+from elmvar.settings import Settings
+from elmvar.uncertainty.distribution import Outcome
+from elmvar.uncertainty.domain import ApplicabilityDomain
+from elmvar.uncertainty.held_out import HeldOut
+from elmvar.uncertainty.shape import observed_shape
+
+# The runs that kernels are chosen on. The cost grows as their cube, and the gain slowly.
+_SEARCH_RUNS = {"quick": 150, "normal": 350, "thorough": 800}
+_SEARCH_INPUTS = 8  # with more, the ANOVA kernel's search gets fewer runs
+_CLUSTERS, _CLUSTERED = 4, 0.3  # this share of those runs lies in so many tight clusters
+_MEMBER_FLOATS = 3 * FACTOR_FLOATS  # in all the members' factors
+_LOG_WIDTH = 1e-4  # of an input's least value: asinh(x / width) is then a logarithm
+_REACH_RUNS = 16  # a run's surprise counts as far as this many of its neighbours
+_HANDFUL = 10  # runs, whose range says little of the target's
+_LEAST_SURPRISE = 1e-3  # errors smaller than this, in standard deviations, are luck
+_SAME_PLACE = 1e-6  # in standard deviations: a kernel cannot tell nearer runs apart
+_SAME_VALUE = 1e-3  # of the target's standard deviation, which is how exact the model is to be
+_NAMED = 5
+
+
+def fit_exact(survey: Survey, settings: Settings, target: int, layout: Layout) -> RegressorResult:
+    """Choose kernels on a few runs, solve on all, then blend and calibrate by leave-one-out."""
+    _require_exact_runs(survey, settings)
+    rows, _ = sample_rows(survey, target, settings.text, settings.seed)
+    rows = replace(rows, weight=np.ones(len(rows)), held=np.ones(len(rows)))
+    ranges = np.array([survey.lowest, survey.highest])[:, : survey.n_inputs]
+    scaling = _learn_scaling(rows, ranges, settings)
+    features = scaling.apply(rows.X)
+    inputs = seen_by_kernels(scaling, features)
+    kept = without_repeats(inputs, rows, layout, target)
+    rows, inputs = rows.take(kept), inputs[:, kept]
+    y = np.log(rows.y) if settings.log else rows.y
+
+    owners = _owners(scaling)
+    few = _search_runs(inputs, len(np.unique(owners)), settings.effort)
+    report("Choosing kernels", 0, None)
+    warps = list(logarithms(y)) if settings.log is None else []
+    candidates = search(inputs[:, few], owners, len(scaling.signals), y[few], warps)
+    lengths = candidates[0].interpolant.kernel.lengths
+    patches = divide(inputs, lengths)
+    candidates = _shortlist(candidates, y[few], patches)
+    members = [candidate.interpolant for candidate in candidates]
+    means, stds = _leave_one_out(members, inputs, y, patches)
+    overfit = np.array([candidate.overfit for candidate in candidates]) * len(few) / len(y)
+    weights = blend(y - means, overfit)
+
+    # Tuning saw the runs that leave-one-out is scored on, so its errors are too small. This
+    # allowance was checked by coverage on the functions of benchmarks/simulators.py.
+    optimism = 1 + float(weights @ overfit)
+    centre, std, disagreement = blended(weights, means, stds)
+    preprocessor = Preprocessor.of(scaling, bool(settings.log), rows)
+    std = np.sqrt(std**2 + column_dots(disagreement, disagreement) + _floor(preprocessor))
+    runs, local_scale = _locate(inputs, y, np.abs(y - centre) / std)
+    std *= local_scale
+    scores = np.maximum(np.abs(y - centre) / std, _LEAST_SURPRISE)
+    size, effective_n = np.average(scores**2, weights=runs.weights) ** 0.5, runs.weights.sum()
+    # Errors are mirrored, so that the band is centred on a mean which passes through the runs.
+    shape = observed_shape(np.append(scores, -scores) / size, np.tile(runs.weights, 2), effective_n)
+    outcome = Outcome(shape, shape, len(y), preprocessor.log)
+    outcome = replace(outcome, lower=settings.bounds[0], upper=settings.bounds[1])
+    if len(y) >= _HANDFUL and np.ptp(y):
+        outcome = replace(outcome, extent=(float(rows.y.min()), float(rows.y.max())))
+    order = np.argsort(-weights, kind="stable")[: np.count_nonzero(weights)]
+    ensemble = ExactEnsemble(
+        preprocessor,
+        runs,
+        patches,
+        tuple(members[index] for index in order),
+        weights[order],
+        lengths,
+        inflation=float(optimism * size) ** 2,
+        domain=ApplicabilityDomain.of(features.inputs, scaling, _effects(inputs, owners, lengths)),
+        outcome=outcome,
+        coded=np.column_stack([rows.X, rows.y]),
+    )
+    families = [_described(members[index]) | {"weight": float(weights[index])} for index in order]
+    held_out = HeldOut(rows, centre, np.zeros(len(y)), std**2, "leave-one-out")
+    return RegressorResult(ensemble, families, held_out)
+
+
+def _require_exact_runs(survey: Survey, settings: Settings) -> None:
+    if not survey.sample.complete:
+        raise ValueError(
+            f"noise='none' takes at most {survey.sample.capacity:,} distinct runs of this width, "
+            "because the model keeps them all. With noise='auto' any number can be fitted."
+        )
+    if clash := "robust" if settings.robust else next(iter(survey.extras), None):
+        raise ValueError(
+            f"noise='none' passes through every run, and cannot be used with {clash}. "
+            "Leave out one of the two."
+        )
+
+
+def _learn_scaling(rows: SampledRows, ranges: Array, settings: Settings) -> Scaling:
+    """Skewed inputs are warped only if that is likelier: a search for an optimum skews them too."""
+    warped = learn_scaling(rows.X, ranges, settings.text, (), True)
+    # A level with a single run needs an indicator too, or that run could not be told from others.
+    levels = warped.categories
+    if any(len(category.rare) for category in levels):
+        twice = learn_scaling(np.vstack([rows.X, rows.X]), ranges, settings.text, (), False)
+        by_column = {category.column: category for category in twice.categories}
+        levels = tuple(c if c.open_ended else by_column[c.column] for c in levels)
+    if not any(signal.width for signal in warped.signals):
+        return replace(warped, categories=levels)
+    straight = learn_scaling(rows.X, ranges, settings.text, (), False)
+    logged = _logged(straight, warped, rows.X, ranges)
+    options = [replace(scaling, categories=levels) for scaling in (straight, warped, logged)]
+    few = rows.take(slice(_SEARCH_RUNS["quick"]))
+
+    def likelihood(scaling: Scaling) -> float:
+        inputs, owners = seen_by_kernels(scaling, scaling.apply(few.X)), _owners(scaling)
+        y = np.log(few.y) if settings.log else few.y
+        return fit_matern(inputs, y, owners=owners, smoothness=[2.5], nugget=JITTER).log_posterior
+
+    return max(options, key=likelihood)
+
+
+def _logged(straight: Scaling, warped: Scaling, X: Array, ranges: Array) -> Scaling:
+    """With logarithms of the skewed inputs that are positive: a design is often even in those."""
+    signals = list(straight.signals)
+    for index, signal in enumerate(warped.signals):
+        if signal.width and (least := ranges[0, signal.column]) > 0:
+            width, own = _LOG_WIDTH * least, [signal.column]
+            values, ends = np.arcsinh(X[:, own] / width), np.arcsinh(ranges[:, own] / width)
+            (even,) = learn_scaling(values, ends, (), (), False).signals
+            centre = even.pivot + even.centre
+            signals[index] = replace(even, column=own[0], pivot=0.0, width=width, centre=centre)
+    return replace(straight, signals=tuple(signals))
+
+
+def _owners(scaling: Scaling) -> Array:
+    return np.asarray(scaling.owners()[scaling.view(ranked=False)])
+
+
+def _search_runs(inputs: Array, n_groups: int, effort: str) -> Array:
+    """Positions of a few runs: most at random, and some close together, to show fine detail."""
+    count, n = _SEARCH_RUNS[effort], inputs.shape[1]
+    if _SEARCH_INPUTS < n_groups <= MAX_ANOVA_GROUPS:
+        count = int(count * (_SEARCH_INPUTS / n_groups) ** (1 / 4))
+    if n <= count:
+        return np.arange(n)
+    # The runs are in random order already.
+    by_distance = np.argsort(squared_distances(inputs[:, :_CLUSTERS], inputs), kind="stable")
+    clustered = np.unique(by_distance[:, : int(count * _CLUSTERED / _CLUSTERS)])
+    return np.append(clustered, np.setdiff1d(np.arange(n), clustered)[: count - len(clustered)])
+
+
+def _shortlist(candidates: list[Candidate], y: Array, patches: Sequence[Patch]) -> list[Candidate]:
+    """Those that earn a weight on the search's runs, as far as memory allows."""
+    errors = y - np.array([candidate.held_out for candidate in candidates])
+    weights = blend(errors, np.array([candidate.overfit for candidate in candidates]))
+    most = max(_MEMBER_FLOATS // sum(len(patch.rows) ** 2 for patch in patches), 1)
+    best = np.argsort(-weights, kind="stable")[:most]
+    return [candidates[index] for index in best if weights[index]]
+
+
+def _leave_one_out(
+    members: Sequence[Interpolant], inputs: Array, y: Array, patches: Sequence[Patch]
+) -> Array:
+    """Means and standard deviations, (2, members, n)."""
+    found = []
+    for member in members:
+        found.append(member.solve(inputs, y, patches).leave_one_out())
+        report("Fitting", len(found), len(members))
+    return np.swapaxes(found, 0, 1)
+
+
+def _floor(preprocessor: Preprocessor) -> float:
+    """The variance of rounding error, which keeps a perfect fit from dividing by zero."""
+    return float(np.finfo(float).eps * preprocessor.scale) ** 2
+
+
+def _locate(inputs: Array, y: Array, surprises: Array) -> tuple[Runs, Array]:
+    """The runs, and the local scale at each from the others' surprises."""
+    ranks = [2, min(_REACH_RUNS + 1, len(y))]  # the nearest run to each is itself
+    gaps, reaches = KDTree(inputs.T).query(inputs.T, ranks)[0].T ** 2
+    runs = Runs(inputs, y, gaps, reaches, np.maximum(surprises, _LEAST_SURPRISE))
+    scales, step = [], block_rows(len(y))
+    for start in range(0, len(y), step):
+        squared = squared_distances(inputs, inputs[:, start : start + step])
+        np.fill_diagonal(squared[start : start + step], np.inf)
+        scales.append(runs.local_scale(squared))
+    return runs, np.concatenate(scales)
+
+
+def _effects(inputs: Array, owners: Array, lengths: Array) -> Array:
+    """Roughly the share of the variance that each input moves."""
+    rates = np.bincount(owners, inputs.var(axis=1) / lengths**2)
+    return np.asarray(rates / (rates.max() or 1))
+
+
+def _described(member: Interpolant) -> dict[str, Any]:
+    kernel = member.kernel
+    form = "ANOVA" if len(kernel.shares) else "rotated" if len(kernel.rotation) else "radial"
+    family = "Gaussian" if np.isinf(kernel.smoothness) else f"Matérn {2 * kernel.smoothness:.0f}/2"
+    details = f" on a {'shifted ' * bool(member.warp.origin)}logarithm" * member.warp.log
+    details += " with fine detail" * (member.nugget > JITTER)
+    return {"name": f"{form} {family} kernel{details}"}
+
+
+def without_repeats(inputs: Array, rows: SampledRows, layout: Layout, target: int) -> Array:
+    """The position of one of the ``rows`` at each place. ``inputs`` are theirs, standardised."""
+    places = _places(inputs)
+    highest, lowest = np.full(len(rows), -np.inf), np.full(len(rows), np.inf)
+    np.maximum.at(highest, places, rows.y)
+    np.minimum.at(lowest, places, rows.y)
+    spreads = highest - lowest
+    if count := np.sum(spreads > _SAME_VALUE * rows.y.std()):
+        worst = rows.take(places == np.argmax(spreads))
+        others = f" The same happens at {count - 1:,} other inputs." * int(count > 1)
+        raise ValueError(
+            f"noise='none' takes exact runs, but {_named(worst, layout, target)}.{others} "
+            "Correct or remove them, add the input that differs, or use noise='auto'."
+        )
+    kept = np.sort(np.unique(places, return_index=True)[1])
+    if len(kept) < 2:
+        raise ValueError("All the runs have the same inputs. noise='none' needs 2 that differ.")
+    return kept
+
+
+def _places(inputs: Array) -> Array:
+    """A number for each run, which those at one place share."""
+    distinct, position = np.unique(inputs.T, axis=0, return_inverse=True)
+    pairs = KDTree(distinct).query_pairs(_SAME_PLACE, output_type="ndarray").T
+    links = coo_array((np.ones(pairs.shape[1]), tuple(pairs)), shape=(len(distinct),) * 2)
+    return np.asarray(connected_components(links, directed=False)[1][position.ravel()])
+
+
+def _named(runs: SampledRows, layout: Layout, target: int) -> str:
+    found = np.sort(np.asarray(runs.positions))
+    numbers = [
+        f"{label}={value:g}"
+        for label, kind, value in zip(layout.labels, layout.kinds, runs.X[0], strict=True)
+        if kind == NUMBER
+    ]
+    where = f" ({_listed(numbers)})" if numbers else ""
+    kinds = zip(layout.labels, layout.kinds, runs.X.T, strict=True)
+    if ids := [repr(n) for n, kind, codes in kinds if kind == TEXT and len(np.unique(codes)) > 1]:
+        where += f", apart from {_listed(ids)}, whose labels are too rare to learn from,"
+    values = _listed([f"{value:.8g}" for value in np.unique(runs.y)])
+    return (
+        f"rows {_listed([str(row) for row in found])} (counted from 0) repeat the same "
+        f"inputs{where} with different values of {layout.target_names[target]!r}: {values}"
+    )
+
+
+def _listed(items: list[str]) -> str:
+    return ", ".join(items[:_NAMED]) + " and more" * (len(items) > _NAMED)

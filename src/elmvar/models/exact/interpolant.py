@@ -1,0 +1,195 @@
+"""One Gaussian process through exact runs: its kernel, the warp of its target, and its patches."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from elmvar.gp import matern
+from elmvar.gp.anova import anova_kernel
+from elmvar.gp.posterior import Kriging, krige
+from elmvar.runtime.backend import Array, column_dots
+
+# One process may hold factors of this many numbers, as 4,096 runs in one piece do.
+FACTOR_FLOATS = 2**24
+_SMALLEST_SPLIT = 1000  # runs: smaller patches would lose too much at their edges
+_HEADROOM = 1.5  # an exponential is followed to about 4.5 times the highest run
+_OVERLAP = 0.1  # the share of a patch's runs that both its halves get
+
+
+@dataclass(frozen=True)
+class Covariance:
+    """A radial Matérn kernel or, if there are ``shares``, an ANOVA kernel."""
+
+    rotation: Array  # (k, k) turns the first k features; it may be empty
+    lengths: Array  # (features,)
+    smoothness: float
+    owners: Array  # (features,) each one's group
+    shares: Array  # (groups,) or empty
+
+    def scaled(self, inputs: Array) -> Array:
+        return np.asarray(rotated(inputs, self.rotation) / self.lengths[:, None])
+
+    def between(self, left: Array, right: Array) -> Array:
+        """(features, m), (features, n) -> (m, n)."""
+        left, right = self.scaled(left), self.scaled(right)
+        if len(self.shares):
+            return anova_kernel(left, right, self.smoothness, self.owners, self.shares)
+        return matern.kernel(left, right, self.smoothness)
+
+
+def rotated(inputs: Array, rotation: Array) -> Array:
+    if not len(rotation):
+        return inputs
+    return np.vstack([rotation @ inputs[: len(rotation)], inputs[len(rotation) :]])
+
+
+@dataclass(frozen=True)
+class Warp:
+    """z = sign · (y − origin), or the logarithm of that."""
+
+    origin: float
+    sign: float
+    log: bool
+    top: float  # the inverse goes on straight beyond this z, so that it cannot explode
+
+    @staticmethod
+    def of(y: Array, origin: float, sign: float = 1.0, log: bool = False) -> "Warp":
+        highest = float(Warp(origin, sign, log, 0.0).apply(y).max())
+        return Warp(origin, sign, log, highest + _HEADROOM)
+
+    def apply(self, y: Array) -> Array:
+        shifted = self.sign * (y - self.origin)
+        return np.asarray(np.log(shifted) if self.log else shifted)
+
+    def undo(self, z: Array) -> tuple[Array, Array]:
+        """y, and |dy/dz|."""
+        if not self.log:
+            return self.origin + self.sign * z, np.ones_like(z)
+        slope = np.exp(np.minimum(z, self.top))
+        return self.origin + self.sign * slope * (1 + np.maximum(z - self.top, 0)), slope
+
+
+@dataclass(frozen=True)
+class Patch:
+    """Some neighbouring runs, and a gate that fades to zero before it reaches any others."""
+
+    rows: Array  # positions among the runs
+    ramps: Array  # (k, features + 1): the gate is shut where any of these is 0 or less
+
+    def gate(self, inputs: Array) -> Array:
+        t = np.clip(self.ramps[:, :-1] @ inputs + self.ramps[:, -1:], 0, 1)
+        return np.asarray(np.prod(t**2 * (3 - 2 * t), axis=0))
+
+
+def whole(runs: Array) -> tuple[Patch, ...]:
+    return (Patch(np.arange(runs.shape[1]), np.zeros((0, len(runs) + 1))),)
+
+
+def divide(runs: Array, lengths: Array) -> tuple[Patch, ...]:
+    """Overlapping patches whose gates sum to one everywhere: just one, unless the runs are many."""
+    patches = list(whole(runs))
+    while sum(len(patch.rows) ** 2 for patch in patches) > FACTOR_FLOATS:
+        patches.sort(key=lambda patch: len(patch.rows))
+        if len(patches[-1].rows) <= _SMALLEST_SPLIT:
+            break
+        patches += _halves(patches.pop(), runs, lengths)
+    return tuple(patches)
+
+
+def _halves(patch: Patch, runs: Array, lengths: Array) -> list[Patch]:
+    """Across the direction in which the runs spread furthest, in length scales."""
+    own = runs[:, patch.rows]
+    axes = np.linalg.eigh(np.atleast_2d(np.cov(own / lengths[:, None])))[1]
+    direction = axes[:, -1] / lengths
+    along = direction @ own
+    distinct = np.unique(along)
+    low = distinct[int((len(distinct) - 1) * (1 - _OVERLAP) / 2)]
+    high = distinct[-1 - int((len(distinct) - 2) * (1 - _OVERLAP) / 2)]
+    rising, falling = np.append(direction, -low), np.append(-direction, high)
+    return [
+        Patch(patch.rows[inside], np.vstack([patch.ramps, ramp / (high - low)]))
+        for inside, ramp in ((along > low, rising), (along < high, falling))
+    ]
+
+
+@dataclass(frozen=True)
+class Interpolant:
+    """A process on the warped target. Its nugget stands for detail finer than the runs' spacing."""
+
+    kernel: Covariance
+    warp: Warp
+    nugget: float
+
+    def solve(self, runs: Array, y: Array, patches: Sequence[Patch]) -> "Solution":
+        z, krigings = self.warp.apply(y), []
+        for patch in patches:
+            covariance = self.kernel.between(runs[:, patch.rows], runs[:, patch.rows])
+            np.fill_diagonal(covariance, 1 + self.nugget)
+            krigings.append(krige(covariance, z[patch.rows], np.ones((1, len(patch.rows)))))
+        return Solution(self, runs, z, tuple(patches), tuple(krigings))
+
+
+@dataclass(frozen=True)
+class Neighbours:
+    """Each row's nearest run, and a bump that falls from 1 at that run to 0 short of any other."""
+
+    nearest: Array
+    bump: Array
+
+
+@dataclass(frozen=True)
+class Solution:
+    """An interpolant, conditioned on the runs.
+
+    Kriging with a nugget g misses run i by gαᵢ. A bump at each run makes that up, and takes away
+    the nugget's variance. So the mean passes through the runs, and the variance is zero there.
+    """
+
+    interpolant: Interpolant
+    runs: Array  # (features, n)
+    z: Array
+    patches: tuple[Patch, ...]
+    krigings: tuple[Kriging, ...]
+
+    def predict(self, inputs: Array, near: Neighbours, with_std: bool) -> tuple[Array, Array]:
+        """The mean and the standard deviation, or zeros in its place, in the target's units."""
+        nugget = self.interpolant.nugget
+        centre, std = np.zeros((2, inputs.shape[1]))
+        for index, rows, gate, cross in self.by_patch(inputs):
+            kriging, missed = self.krigings[index], np.zeros(len(self.z))
+            missed[self.patches[index].rows] = nugget * kriging.weights
+            bump = near.bump[rows]
+            smooth = kriging.coefficients[0] + kriging.weights @ cross
+            centre[rows] += gate * (smooth + bump * missed[near.nearest[rows]])
+            if with_std:
+                explained, drift = kriging.error_terms(cross, np.ones((1, len(rows))))
+                left = np.maximum(1 - column_dots(explained, explained) + drift[0] ** 2, 0)
+                # At a run, what is left is never more than the nugget.
+                left += (1 - bump) * nugget - bump * np.minimum(left, nugget)
+                std[rows] += gate * np.sqrt(_variance(kriging) * left.clip(0))
+        mean, slope = self.interpolant.warp.undo(centre)
+        return mean, slope * std
+
+    def leave_one_out(self) -> tuple[Array, Array]:
+        """The mean and the standard deviation at each run, from the others."""
+        centre, std = self.z.copy(), np.zeros(len(self.z))
+        for patch, kriging in zip(self.patches, self.krigings, strict=True):
+            gate, precision = patch.gate(self.runs[:, patch.rows]), kriging.precision_diagonal()
+            centre[patch.rows] -= gate * kriging.weights / precision
+            std[patch.rows] += gate * np.sqrt(_variance(kriging) / precision)
+        mean, slope = self.interpolant.warp.undo(centre)
+        return mean, slope * std
+
+    def by_patch(self, inputs: Array) -> Iterator[tuple[int, Array, Array, Array]]:
+        """Each patch's position, the rows that it admits, its gate there, and the kernel."""
+        for index, patch in enumerate(self.patches):
+            gate = patch.gate(inputs)
+            if len(rows := np.flatnonzero(gate)):
+                cross = self.interpolant.kernel.between(self.runs[:, patch.rows], inputs[:, rows])
+                yield index, rows, gate[rows], cross
+
+
+def _variance(kriging: Kriging) -> float:
+    """σ², by restricted likelihood."""
+    return kriging.misfit / max(len(kriging.weights) - 1, 1)

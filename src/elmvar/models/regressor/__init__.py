@@ -1,0 +1,1 @@
+"""`ELMRegressor`'s model of a noisy target, and its fit."""

@@ -1,0 +1,291 @@
+"""`ELMRegressor`'s fitted model for one target: weighted terms, noise, and bias allowance."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field, replace
+from functools import cached_property, reduce
+from operator import or_
+from typing import Protocol
+
+import numpy as np
+
+from elmvar.data.preprocessor import Preprocessor
+from elmvar.data.scaling import Features, Scaling
+from elmvar.linalg.ridge import Member, stacked
+from elmvar.linalg.sketch import SamplingSum, Sketch
+from elmvar.neurons.layer import Rows
+from elmvar.runtime.backend import Array, beside, cast, column_dots, namespace, to_host, zeros
+from elmvar.runtime.hashing import mix, random_signs
+from elmvar.terms.term import ResidualTerm
+from elmvar.uncertainty.distribution import CENTRE_REACH, Outcome
+from elmvar.uncertainty.domain import ApplicabilityDomain
+from elmvar.uncertainty.moments import Loadings, Moments
+from elmvar.uncertainty.noise import EnsembleMoments, Mixture, NoiseModel, confidence_variance
+from elmvar.uncertainty.recalibration import TrackRecord
+from elmvar.uncertainty.row_shape import RowShape, shape_inputs
+
+_BIAS_PROBES = 128
+_FEW_ROWS = 32  # for which the time is Python's, so a term's members run as one
+
+
+class FeatureSum(Protocol):
+    """Something that is summed over the members' whitened features u."""
+
+    def add(self, member: int, cell: int, rows: Rows, whitened: Array) -> None: ...
+
+
+@dataclass(frozen=True)
+class FittedTerm:
+    weight: float  # in the blend
+    members: tuple[Member, ...]
+    sketches: tuple[Sketch, ...] = ()  # one per member, once the last pass has run
+    leverage_weight: float = field(kw_only=True)  # its weight in the blend of leverages
+
+    @cached_property
+    def _stack(self) -> Member | None:
+        return stacked(self.members)
+
+    def batches(self, together: bool) -> Sequence[Member]:
+        """The members, one by one or else as one."""
+        return [self._stack] if together and self._stack else self.members
+
+
+@dataclass(frozen=True)
+class BlendedEnsemble:
+    preprocessor: Preprocessor
+    terms: tuple[FittedTerm, ...]
+    tuned_leverage: float  # added at every row, for what tuning learnt in the members' stead
+    design_effect: float  # multiplies the leverage; above 1 where groups of rows share noise
+    noise: NoiseModel
+    domain: ApplicabilityDomain
+    outcome: Outcome
+    inflation: float = 1.0  # of the noise and bias variances, from calibration
+    residual_terms: tuple[ResidualTerm, ...] = ()
+    noise_share: float = 1.0  # of the scatter about the fit; the rest is lack of fit
+    row_shape: RowShape | None = None
+    weight_unit: float | None = None  # the raw weight of one independent row; format 1 lacks it
+    track: TrackRecord | None = None  # of the updates' errors
+
+    @property
+    def scaling(self) -> Scaling:
+        return self.preprocessor.scaling
+
+    @cached_property
+    def members(self) -> tuple[Member, ...]:
+        return tuple(member for term in self.terms for member in term.members)
+
+    @cached_property
+    def member_weights(self) -> list[float]:
+        return [term.weight / len(term.members) for term in self.terms for _ in term.members]
+
+    @cached_property
+    def _mixture(self) -> Mixture:
+        weights = np.array([term.weight for term in self.terms])
+        return Mixture.of([len(term.members) for term in self.terms], weights)
+
+    @cached_property
+    def floats_per_row(self) -> int:
+        return (
+            2 * max(member.layer.n_neurons for member in self.members)
+            + len(self.scaling.owners())
+            + 256
+        )
+
+    def member_inputs(self, X: Array) -> Array:
+        """Coded rows (n, d) as the members' bases take them."""
+        return beside(self.scaling.apply(to_host(X)).inputs, X)
+
+    def mean(self, X: Array) -> Array:
+        units = self.preprocessor
+        if self.outcome.log:  # the mean of a log-normal depends on its noise
+            centre, *variances = self.standardised_moments(X)
+            return self.outcome.mean(units.fitted(centre), *units.scale**2 * np.array(variances))
+        host = to_host(X)
+        features = self.scaling.apply(host)
+        inputs = beside(features.inputs, X)
+        predictions = np.array([to_host(member.predict(inputs)) for member in self.members])
+        centre = self.within_reach(self._mixture.shares @ predictions)
+        for term in self.residual_terms:
+            centre += term.shift(host, features, centre)
+        return self.outcome.to_units(units.fitted(centre))
+
+    def evaluate(self, X: Array, *sums: FeatureSum) -> tuple[Features, EnsembleMoments]:
+        """Run every member, and add its whitened features to each of ``sums``."""
+        features = self.scaling.apply(to_host(X))
+        inputs = beside(features.inputs, X)
+        predictions, leverage = zeros((len(self.members), len(X)), X), zeros((len(X),), X)
+        together, first = len(X) <= _FEW_ROWS and namespace(X) is np and not sums, 0
+        for term in self.terms:
+            share, batches = term.leverage_weight / len(term.members), term.batches(together)
+            for member in batches:
+                own = slice(first, first := first + len(term.members) // len(batches))
+                for cell, rows in member.layer.split(inputs):
+                    hidden = member.layer.hidden(inputs[:, rows], cell)
+                    predictions[own, rows] = (member.output_weights[cell] @ hidden).reshape(
+                        -1, hidden.shape[-1]
+                    )
+                    if not sums:
+                        leverage[rows] += share * member.leverage(hidden, cell)
+                        continue
+                    whitened, norms = member.whiten(hidden, cell), member.layer.leverage(hidden)
+                    leverage[rows] += share * (
+                        column_dots(whitened, whitened) if norms is None else norms
+                    )
+                    for total in sums:
+                        total.add(own.start, cell, rows, whitened)
+        leverage = self.design_effect * (leverage + self.tuned_leverage)
+        found = self._mixture.moments(to_host(predictions), to_host(leverage))
+        found = replace(found, centre=self.within_reach(found.centre))
+        for residual in self.residual_terms:
+            found = found.corrected(residual.correction(to_host(X), features, found.centre))
+        return features, found
+
+    def standardised_moments(self, X: Array) -> tuple[Array, Array, Array]:
+        """The centre, the noise and a new observation's variance, for a standardised target."""
+        features, found = self.evaluate(X)
+        noise = self.noise_variance(features, found)
+        variance = noise + self.confidence_variance(features, found, noise)
+        return found.centre, self.noise_share * noise, variance
+
+    def noise_variance(self, features: Features, found: EnsembleMoments) -> Array:
+        return self._noise(features, found)[0]
+
+    def _noise(self, features: Features, found: EnsembleMoments) -> tuple[Array, Array]:
+        """The variance, and the inputs of the row's shape."""
+        inputs = self.noise.inputs(features.inputs, found.noise_features())
+        own = self.noise.variance(inputs)
+        variance = self.inflation * (own * found.noise_factor + features.gap_noise)
+        return variance, shape_inputs(self.noise, inputs, own) if self.row_shape else inputs
+
+    def confidence_variance(
+        self, features: Features, found: EnsembleMoments, noise: Array
+    ) -> Array:
+        own = confidence_variance(found, noise / self.inflation, self.noise.spread_share)
+        # Between the data, a loose fit's posterior can dwarf the error of knowing nothing at all.
+        ignorance = 1 + found.centre**2
+        own = np.minimum(own, ignorance) + found.residual_variance(noise / self.inflation)
+        return np.asarray(self.inflation * own + self.domain.variance(features))
+
+    def moments(self, X: Array) -> Moments:
+        sampling = _Sampling(self, X)
+        return self._moments(*self.evaluate(X, sampling), sampling)
+
+    @property
+    def defers_sampling(self) -> bool:
+        """Whether `quick_moments` give the intervals. Format 1's need the sampling variance."""
+        return self.weight_unit is not None
+
+    def quick_moments(self, X: Array) -> Moments:
+        """For a third of the work: the sampling variance is left among the bias."""
+        return self._moments(*self.evaluate(X), None)
+
+    def loadings(self, X: Array) -> Loadings:
+        """Each row's variances are those of `moments`; the probes supply the correlations.
+
+        The bias is correlated as its sources are: what the penalty shrank away, the members'
+        disagreement, values outside the training data, and the residual terms.
+        """
+        sampling, shrunk, scale = _Sampling(self, X), _Shrunk(self, X), self.scale
+        features, found = self.evaluate(X, sampling, shrunk)
+        moments = self._moments(features, found, sampling)
+        bias = np.vstack(
+            [
+                to_host(shrunk.responses).T * np.sqrt(moments.noise / self.noise_share) / scale,
+                found.deviations * np.sqrt(self.inflation * self.noise.spread_share),
+                np.sqrt(self.domain.effects[:, None] * features.novelty),
+                *self._residual_loadings(to_host(X), features, found, moments.noise / scale**2),
+            ]
+        )
+        probed = _with_variance(to_host(sampling.responses).T.astype(float), moments.sampling)
+        model = np.vstack([probed, scale * found.weight_loadings])
+        return Loadings(moments, model, _with_variance(bias, moments.bias))
+
+    @property
+    def scale(self) -> float:
+        return self.preprocessor.scale
+
+    def _residual_loadings(
+        self, X: Array, features: Features, found: EnsembleMoments, noise: Array
+    ) -> Iterator[Array]:
+        centre = found.centre - sum(correction.shift for correction in found.corrections)
+        for term, correction in zip(self.residual_terms, found.corrections, strict=True):
+            variance = self.inflation * correction.variance + noise * correction.leverage
+            yield _with_variance(term.loadings(X, features, centre), variance)
+            centre = centre + correction.shift
+
+    def within_reach(self, centre: Array) -> Array:
+        """No held-out row has checked a blend far beyond the targets, so it stops short of that."""
+        return centre.clip(*self._reach)
+
+    @cached_property
+    def _reach(self) -> Array:
+        if self.outcome.extent is None:
+            return np.array([-np.inf, np.inf])
+        least, most = self.outcome.extent
+        ends = np.array([least, most]) + CENTRE_REACH * (most - least) * np.array([-1, 1])
+        ends = ends.clip(least**2 / most) if self.outcome.log else ends
+        return self.preprocessor.standardise(ends)
+
+    def _moments(
+        self, features: Features, found: EnsembleMoments, total: "_Sampling | None"
+    ) -> Moments:
+        noise, inputs = self._noise(features, found)
+        sampling = self.noise_share * total.of_noise(noise) if total else 0 * noise
+        weight = found.weight_variance
+        bias = self.confidence_variance(features, found, noise) - sampling - weight
+        bias += (1 - self.noise_share) * noise
+        shape = self.row_shape.at(inputs) if self.row_shape else np.zeros((len(noise), 0))
+        return Moments(
+            self.preprocessor.fitted(found.centre),
+            sampling=self.scale**2 * sampling,
+            weight=self.scale**2 * weight,
+            bias=self.scale**2 * np.maximum(bias, 0),
+            noise=self.scale**2 * self.noise_share * noise,
+            extrapolating=reduce(
+                or_, (c.outside for c in found.corrections), self.domain.outside(features)
+            ),
+            replaced=np.zeros(len(noise), dtype=bool),
+            shape=shape,
+        )
+
+
+class _Sampling(SamplingSum):
+    """z̄ᵀΣz̄, with the part of a kernel's z that its whitened features leave out."""
+
+    def __init__(self, ensemble: BlendedEnsemble, X: Array) -> None:
+        sketches = [sketch for term in ensemble.terms for sketch in term.sketches]
+        super().__init__(sketches, ensemble.member_weights, len(X))
+        self._ensemble, self._inputs = ensemble, ensemble.member_inputs(X)
+        self._local = zeros((len(X),), X)
+
+    def add(self, member: int, cell: int, rows: Rows, whitened: Array) -> None:
+        super().add(member, cell, rows, whitened)
+        own = self._ensemble.members[member]
+        if (whole := own.layer.squared_weights(self._inputs)) is not None:
+            held = own.shrinkage[cell] @ cast(whitened, whole.dtype) ** 2
+            self._local += self._weights[member] * (whole - held).clip(0, None) ** 0.5
+
+    def of_noise(self, noise: Array) -> Array:
+        ensemble = self._ensemble
+        shared = self.probed_variance() if ensemble.design_effect > 1 else self.variance()
+        level = ensemble.inflation * ensemble.noise.level
+        return np.asarray(level * to_host(shared) + noise * to_host(self._local) ** 2)
+
+
+class _Shrunk:
+    """Random probes of the part of the posterior that the penalty shrank away."""
+
+    def __init__(self, ensemble: BlendedEnsemble, X: Array) -> None:
+        self._ensemble, self.responses = ensemble, zeros((len(X), _BIAS_PROBES), X)
+
+    def add(self, member: int, cell: int, rows: Rows, whitened: Array) -> None:
+        shrinkage, like = self._ensemble.members[member].shrinkage[cell], self.responses
+        keys = np.arange(len(shrinkage), dtype=np.uint64) + np.uint64(member << 40 | cell << 20)
+        signs = cast(beside(random_signs(mix(keys), _BIAS_PROBES), like), like.dtype)
+        lost = (1 - shrinkage) * self._ensemble.member_weights[member] / _BIAS_PROBES
+        self.responses[rows] += cast(whitened, like.dtype).T @ (lost[:, None] ** 0.5 * signs)
+
+
+def _with_variance(loadings: Array, variance: Array) -> Array:
+    """The columns rescaled so that their squares sum to ``variance``."""
+    squares = column_dots(loadings, loadings)
+    return np.asarray(loadings * np.sqrt(variance / np.where(squares > 0, squares, 1)))

@@ -1,0 +1,113 @@
+"""From training rows to a model whose variances are not yet calibrated."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from functools import reduce
+
+import numpy as np
+
+from elmvar.models.regressor.model import BlendedEnsemble, FittedTerm
+from elmvar.models.regressor.pilot import choose_preprocessing
+from elmvar.runtime.backend import Array
+from elmvar.runtime.progress import report
+from elmvar.settings import Settings
+from elmvar.spacetime.fit import fit_structure, for_the_blend, is_structured
+from elmvar.terms import kernel, neighbours, random_neurons, refined
+from elmvar.terms.blending import Blend, fit_terms
+from elmvar.terms.categories import fit_category_effects, without_large_effects
+from elmvar.terms.search import Pilot
+from elmvar.terms.term import Correction, ResidualTerm, TuningData
+from elmvar.terms.training_rows import TrainingRows
+from elmvar.uncertainty.distribution import Outcome
+from elmvar.uncertainty.domain import ApplicabilityDomain
+from elmvar.uncertainty.noise import EnsembleMoments
+from elmvar.uncertainty.noise_fit import Errors, fit_noise, with_gap_costs
+from elmvar.uncertainty.row_shape import shape_inputs
+
+# Each gives its terms, tuned on the sample: none, if it does not suit the data.
+TERMS = (random_neurons.tune, refined.tune, kernel.tune)
+# Each is fitted to what the earlier ones leave, and gives its held-out correction, or None.
+RESIDUAL_TERMS: tuple[Callable[..., tuple[ResidualTerm, Correction] | None], ...] = (
+    neighbours.fit,
+)
+
+
+@dataclass(frozen=True)
+class UncalibratedModel:
+    """An ensemble, with its held-out results at the sampled rows for a standardised target."""
+
+    ensemble: BlendedEnsemble
+    blend: Blend
+    centre: Array
+    noise: Array
+    variance: Array  # of a new observation
+    shape_inputs: Array
+
+
+def fit_uncalibrated(training: TrainingRows, settings: Settings) -> UncalibratedModel:
+    report("Tuning", 0, None)
+    given, (training, settings) = training, for_the_blend(training, settings)
+    pilot = choose_preprocessing(training, settings)
+    rows, rng = training.rows, np.random.default_rng([settings.seed, 100])
+    data, blend = _fit_blend(training, pilot, settings, rng)
+    levels = fit_category_effects(blend, data, training)
+    if rest := without_large_effects(levels, blend, data, training):
+        blend = _fit_blend(rest, pilot, settings, rng)[1]
+        levels = fit_category_effects(blend, data, training)
+    held_out = reduce(EnsembleMoments.corrected, [found[1] for found in levels], blend.held_out)
+    residual_terms: list[ResidualTerm] = [found[0] for found in levels]
+    if is_structured(settings):
+        rows = given.rows
+        data = replace(data, rows=rows.with_target(data.preprocessor.standardise(rows.y)))
+        term, correction = fit_structure(
+            data, replace(blend, held_out=held_out), settings, given, residual_terms
+        )
+        held_out = held_out.corrected(correction)
+        residual_terms.append(term)
+    for fit_residual in RESIDUAL_TERMS:
+        if found := fit_residual(data, data.rows.y - held_out.centre, pilot, settings, training):
+            residual_terms.append(found[0])
+            held_out = held_out.corrected(found[1])
+
+    size = np.abs(data.rows.y - held_out.centre)
+    data = replace(data, preprocessor=with_gap_costs(data.preprocessor, rows, size))
+    error = float(data.rows.mean(size**2))
+    domain = ApplicabilityDomain.of(data.inputs, data.preprocessor.scaling, pilot.effects, error)
+    measured = data.preprocessor.known_variance(rows)
+    known = domain.variance(data.features) + data.features.gap_noise + measured
+    errors = Errors(data.rows, data.splitter, size, held_out, known)
+    noise_features = blend.noise_features(held_out, data)
+    noise_model, noise = fit_noise(
+        errors, data.inputs, noise_features, pilot.noise_spec, settings, rng
+    )
+    inputs = shape_inputs(noise_model, noise_model.inputs(data.inputs, noise_features), noise)
+    noise = noise * held_out.noise_factor + data.features.gap_noise
+
+    ensemble = BlendedEnsemble(
+        data.preprocessor,
+        tuple(
+            FittedTerm(float(weight), tuple(members), leverage_weight=float(share))
+            for weight, members, share in zip(
+                blend.weights, blend.members, blend.leverage_weights, strict=True
+            )
+        ),
+        blend.tuned_leverage,
+        blend.shared.design_effect,
+        noise_model,
+        domain,
+        Outcome.gaussian(rows.effective_n),
+        residual_terms=tuple(residual_terms),
+    )
+    variance = noise + measured + ensemble.confidence_variance(data.features, held_out, noise)
+    return UncalibratedModel(ensemble, blend, held_out.centre, noise, variance, inputs)
+
+
+def _fit_blend(
+    training: TrainingRows, pilot: Pilot, settings: Settings, rng: np.random.Generator
+) -> tuple[TuningData, Blend]:
+    n_distinct, seed = training.population.n_distinct, settings.seed
+    data = TuningData.of(
+        training.rows, pilot.preprocessor, training.splitter, seed, settings.workers
+    )
+    terms = [term for tune in TERMS for term in tune(data, pilot, settings, n_distinct, rng)]
+    return data, Blend.of(fit_terms(terms, training, data), data, n_distinct)

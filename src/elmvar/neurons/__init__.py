@@ -1,0 +1,1 @@
+"""Hidden layers: their activations, how they are drawn, and how they are trained."""

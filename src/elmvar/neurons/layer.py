@@ -1,0 +1,146 @@
+"""Random hidden layers.
+
+Throughout the core, matrices hold one row per feature and one column per data row: they are the
+transposes of the papers' X and H. One member's or one activation's share is then contiguous.
+"""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from itertools import pairwise
+from typing import Any, TypeAlias
+
+import numpy as np
+
+from elmvar.neurons.activations import ACTIVATIONS, LINEAR
+from elmvar.runtime.backend import Array, beside, cast, namespace, tiles, to_host, zeros
+
+Rows: TypeAlias = slice | Array
+
+
+def with_ones(X: Array) -> Array:
+    """Inputs as a layer takes them, (n, d) -> (d + 1, n). The last row of ones meets the biases."""
+    inputs = zeros((X.shape[1] + 1, X.shape[0]), X)
+    inputs[:-1] = X.T
+    inputs[-1] = 1
+    return inputs
+
+
+class Basis:
+    """Functions h(x) of the inputs, whose output weights are fitted by ridge.
+
+    A subclass gives ``n_neurons`` and `hidden`. In `ELMRegressor`, neuron 0 is the constant 1.
+    """
+
+    @property
+    def n_cells(self) -> int:
+        return 1
+
+    @property
+    def n_neurons(self) -> int:
+        raise NotImplementedError
+
+    def hidden(self, inputs: Array, cell: int = 0, out: Array | None = None) -> Array:
+        """Hᵀ: (d + 1, n) -> (N, n)."""
+        raise NotImplementedError
+
+    def stacked(self, bases: Sequence[Any]) -> "Basis | None":
+        """Bases of this one's kind and size as one, whose `hidden` is (M, N, n), if they allow."""
+        return None
+
+    def squared_weights(self, inputs: Array) -> Array | None:
+        """‖z‖² over the training rows, if that is more than the whitened features hold."""
+        return None
+
+    def leverage(self, hidden: Array) -> Array | None:
+        """A row's leverage from its Hᵀ, if that is more than its whitened features hold."""
+        return None
+
+    def split(self, inputs: Array) -> Iterator[tuple[int, Rows]]:
+        """Each cell that holds any of the rows, with those rows."""
+        yield 0, slice(None)
+
+    def output(self, output_weights: Array, inputs: Array) -> Array:
+        """h(x)ᵀβ, Dudek's equation (5): (cells, N), (d + 1, n) -> (n,)."""
+        fitted = zeros((inputs.shape[1],), inputs)
+        for cell, rows in self.split(inputs):
+            fitted[rows] = output_weights[cell] @ self.hidden(inputs[:, rows], cell)
+        return fitted
+
+
+@dataclass(frozen=True)
+class Partition:
+    """A complete binary tree that cuts the input space into cells, stored level by level."""
+
+    features: Array  # (cells − 1,) the input that each node tests
+    thresholds: Array  # (cells − 1,)
+
+    def cells(self, inputs: Array) -> Array:
+        """Each row's cell: (d + 1, n) -> (n,)."""
+        columns = beside(np.arange(inputs.shape[1]), inputs)
+        node: Array = 0 * columns
+        for _ in range(len(self.features).bit_length()):
+            node = 2 * node + 1 + (inputs[self.features[node], columns] > self.thresholds[node])
+        return node - len(self.features)
+
+
+@dataclass(frozen=True)
+class Layer(Basis):
+    """One member's neurons. Format 1 files hold local members, with neurons for each cell."""
+
+    weights: Array  # (cells, N, d + 1), biases last
+    activations: tuple[tuple[str, int], ...]  # runs of (activation, number of neurons)
+    partition: Partition | None = None
+
+    @property
+    def n_cells(self) -> int:
+        return int(self.weights.shape[0])
+
+    @property
+    def n_neurons(self) -> int:
+        return int(self.weights.shape[-2])
+
+    def hidden(self, inputs: Array, cell: int = 0, out: Array | None = None) -> Array:
+        """Hᵀ = g(W x + b), Dudek's equation (1): (d + 1, n) -> (N, n)."""
+        weights = cast(self.weights[cell], inputs.dtype)
+        hidden: Array = namespace(inputs).matmul(weights, inputs, out=out)
+        start = 0
+        with np.errstate(over="ignore"):
+            for name, count in self.activations:
+                run = hidden[..., start : start + count, :]
+                start += count
+                if name != LINEAR:
+                    for tile in tiles(count, hidden.shape[-1], hidden):
+                        ACTIVATIONS[name].apply(run[..., tile, :])
+        return hidden
+
+    def stacked(self, bases: Sequence[Any]) -> "Layer | None":
+        if any(own.partition or own.activations != self.activations for own in bases):
+            return None
+        return Layer(np.stack([own.weights for own in bases], axis=1), self.activations)
+
+    def slopes(self, inputs: Array, cell: int = 0) -> Array:
+        """g′(W x + b) by central differences, (N, n). Times W, it is the gradient of Hᵀ."""
+        step = np.zeros((1, *self.weights.shape[1:]))
+        step[..., -1] = 1e-4
+        above, below = (Layer(self.weights[cell] + s, self.activations) for s in (step, -step))
+        return np.asarray((above.hidden(inputs) - below.hidden(inputs)) / 2e-4)
+
+    def split(self, inputs: Array) -> Iterator[tuple[int, Rows]]:
+        if self.partition is None:
+            yield 0, slice(None)
+            return
+        cells = to_host(self.partition.cells(inputs)).astype(np.uint16)
+        order = beside(np.argsort(cells, kind="stable"), inputs)
+        edges = [0, *np.cumsum(np.bincount(cells)).tolist()]
+        for cell, (start, stop) in enumerate(pairwise(edges)):
+            if stop > start:
+                yield cell, order[start:stop]
+
+
+def summed(layers: Sequence[Layer], output_weights: Sequence[Array]) -> tuple[Layer, Array]:
+    """One layer and its output weights (1, N), whose output is the sum of theirs."""
+    names = [name for own in layers for name, count in own.activations for _ in range(count)]
+    order, (kinds, counts) = np.argsort(names, kind="stable"), np.unique(names, return_counts=True)
+    weights = np.concatenate([own.weights for own in layers], axis=1)[:, order]
+    runs = tuple(zip(kinds.tolist(), counts.tolist(), strict=True))
+    return Layer(weights, runs), np.concatenate(output_weights, axis=1)[:, order]

@@ -1,0 +1,273 @@
+"""Small networks, and their training. The last hidden layer, frozen, is a basis like any other.
+
+The optimiser is AdamW in the eigenbasis of each layer's inputs: the one-sided form of SOAP (Vyas
+and others, 2024). It had about 3% less error than AdamW on the benchmark sets, on which
+the rates below were also chosen.
+"""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from itertools import pairwise
+from typing import Any, TypeAlias
+
+import numpy as np
+
+from elmvar.neurons.layer import Basis
+from elmvar.runtime.backend import Array, cast, empty, namespace, tiles
+
+_CLIP = 12.0  # standard deviations, at which an input saturates. Less lost real tails
+_WAVE_SIZE = 0.15  # of a wave, beside its input: detail must earn its weight
+# From outputs (..., t, n) and the rows' positions (..., n): each row's loss, and its gradient.
+Loss: TypeAlias = Callable[[Array, Array], tuple[Array, Array]]
+
+_DEPTH = 3
+_FIRST_WEIGHTS, _FIRST_BIASES, _FIRST_OUTPUT = 1.5, 0.5, 0.1  # deviations, for a fan-in of 1
+_RATE, _GAIN_RATE, _DECAY = 0.015, 0.06, 0.02
+_WARM_UP = 0.05  # of the steps; the rate then falls in a straight line
+_MOMENTUM, _SQUARES, _COVARIANCE = 0.9, 0.95, 0.9  # what each running mean keeps
+_REFRESH = 20  # steps between eigendecompositions, which start at _EARLY_REFRESHES
+_EARLY_REFRESHES = (4, 10)
+_MOST_ROTATED = 160  # a wider layer's eigenvectors would cost more than they save
+_CHECKS, _PATIENCE = 12, 3  # held-out checks in a run, and how many may fail in a row
+_CLEARLY_WORSE = 1.01
+_SETTLING_STEPS, _SETTLED = 160, 1.004  # the loss has settled if so many steps move it by less
+_BATCHES, _BATCH_ROWS = 6, (32, 256)  # in an epoch, if that leaves them so many rows
+_CHECKED_ROWS = 1000  # of each fold
+
+
+@dataclass(frozen=True)
+class Embedding:
+    """What a network reads: some features, softly clipped, and waves along some of them.
+
+    A small network learns fine detail along one input very slowly, unless it is given waves.
+    """
+
+    view: Array  # (v,) positions among the features
+    waves: Array  # (w,) likewise
+    frequencies: Array  # (w,)
+
+    def apply(self, inputs: Array) -> Array:
+        """(features + 1, n) -> (v + 2w, n)."""
+        xp, plain = namespace(inputs), inputs[self.view]
+        phases = cast(self.frequencies, inputs.dtype)[:, None] * inputs[self.waves]
+        phases = cast(phases, xp.float32)  # whose sines are ten times as fast
+        clipped = plain / (1 + (plain / _CLIP) ** 2) ** 0.5
+        waves = (_WAVE_SIZE * cast(wave(phases), inputs.dtype) for wave in (xp.sin, xp.cos))
+        joined: Array = xp.concatenate([clipped, *waves])
+        return joined
+
+
+@dataclass(frozen=True)
+class Network(Basis):
+    embedding: Embedding
+    layers: tuple[Array, ...]  # each (width, fan-in + 1), biases first
+
+    @property
+    def n_neurons(self) -> int:
+        return 1 + int(self.layers[-1].shape[-2])
+
+    def hidden(self, inputs: Array, cell: int = 0, out: Array | None = None) -> Array:
+        n = inputs.shape[1]
+        if out is None:
+            out = empty((*self.layers[0].shape[:-2], self.n_neurons, n), inputs)
+        out[..., 0, :] = 1
+        for tile in tiles(n, self.n_neurons, inputs):
+            out[..., 1:, tile] = last_layer(self.layers, self.embedding.apply(inputs[:, tile]))
+        return out
+
+    def stacked(self, bases: Sequence[Any]) -> "Network":
+        return Network(self.embedding, side_by_side([own.layers for own in bases]))
+
+
+def side_by_side(networks: Sequence[tuple[Array, ...]]) -> tuple[Array, ...]:
+    """Several networks' layers, with a first axis for the network."""
+    return tuple(map(np.stack, zip(*networks, strict=True)))
+
+
+def last_layer(layers: tuple[Array, ...], embedded: Array) -> Array:
+    """Each layer is z·σ(z), the SiLU, of z = Wx + b."""
+    xp, values = namespace(embedded), embedded
+    with np.errstate(over="ignore"):  # which gives the right limit, 0
+        for layer in layers:
+            values = _affine(layer, values)
+            gate = xp.negative(values)
+            xp.exp(gate, out=gate)
+            gate += 1
+            values /= gate
+    return values
+
+
+def outputs(layers: tuple[Array, ...], embedded: Array) -> Array:
+    """Of a whole network, whose last layer is linear."""
+    return _affine(layers[-1], last_layer(layers[:-1], embedded))
+
+
+def _affine(layer: Array, values: Array) -> Array:
+    weights = cast(layer, values.dtype)
+    result: Array = weights[..., 1:] @ values
+    result += weights[..., :1]
+    return result
+
+
+@dataclass(frozen=True)
+class Schedule:
+    width: int
+    steps: int
+    batch: int
+
+    @staticmethod
+    def of(n_rows: int, width: int, steps: float) -> "Schedule":
+        return Schedule(width, int(steps), int(np.clip(n_rows // _BATCHES, *_BATCH_ROWS)))
+
+
+def train(
+    embedded: Array,
+    gains: Array,
+    loss: Loss,
+    n_outputs: int,
+    weight: Array,
+    splits: Sequence[tuple[Array, Array]],
+    schedule: Schedule,
+    rng: np.random.Generator,
+) -> list[tuple[Array, ...]]:
+    """Each split's layers, output last, as they were when the pooled held-out loss was least.
+
+    ``embedded`` is (v, n), and ``gains`` (v,) are the inputs' relative scales at the start.
+    """
+    rows = np.ones((embedded.shape[1], len(embedded) + 1), np.float32)
+    rows[:, 1:] = embedded.T
+    weight = (weight / weight.mean()).astype(np.float32)
+    batches = np.array([_batches(np.flatnonzero(fit), schedule, rng) for fit, _ in splits])
+    checked = [np.flatnonzero(test)[:_CHECKED_ROWS] for _, test in splits]
+    networks = _Networks(len(splits), gains / np.sqrt(np.mean(gains**2)), n_outputs, schedule, rng)
+
+    def held_out(layers: tuple[Array, ...], test: Array) -> float:
+        return float(weight[test] @ loss(outputs(layers, rows[test, 1:].T), test)[0])
+
+    best, losses = networks.averaged(), [np.inf]
+    period = max(schedule.steps // _CHECKS, 1)
+    for step in range(1, schedule.steps + 1):
+        batch = batches[:, step - 1]
+        inputs = rows[batch].mT
+        slopes = (
+            loss(networks.forward(inputs), batch)[1] * (weight[batch] / schedule.batch)[:, None]
+        )
+        done = step / schedule.steps
+        pace = min(done / _WARM_UP, (1 - done) / (1 - _WARM_UP) + 0.01)
+        networks.descend(inputs, slopes, step, pace, averaging=min(8 / min(period, step), 1))
+        if step % period == 0:
+            current = networks.averaged()
+            losses.append(sum(map(held_out, current, checked)))
+            best = current if losses[-1] < min(losses[:-1]) else best
+            if _finished(losses, period):
+                break
+    return best
+
+
+def _finished(losses: list[float], period: int) -> bool:
+    """Whether held-out losses, one every ``period`` steps, have clearly risen or have settled."""
+    least, recent = min(losses), losses[-1 - max(_SETTLING_STEPS // period, 2) :]
+    risen = min(losses[-_PATIENCE:]) > least and not losses[-1] < _CLEARLY_WORSE * least
+    return risen or max(recent) < _SETTLED * min(recent)
+
+
+def _batches(rows: Array, schedule: Schedule, rng: np.random.Generator) -> Array:
+    epochs = -(-schedule.steps * schedule.batch // len(rows))
+    order = rng.permuted(np.tile(rows, (epochs, 1)), axis=1)
+    return np.resize(order, (schedule.steps, schedule.batch))
+
+
+def _silu(z: Array) -> Array:
+    """Overwrites z with z·σ(z), and returns σ(z) for the derivative."""
+    gate: Array = 0.5 * z
+    np.tanh(gate, out=gate)
+    gate *= 0.5
+    gate += 0.5
+    z *= gate
+    return gate
+
+
+class _Parameter:
+    """An array (networks, outputs, inputs), with its optimiser's state and its running average."""
+
+    def __init__(self, value: Array, rate: float, rotate: bool) -> None:
+        self.value, self.average = value.astype(np.float32), value.astype(np.float32)
+        self._mean, self._squares = np.zeros((2, *value.shape), np.float32)
+        self._rate, self._rotate = rate, rotate
+        self._covariance: Array | float = 0.0
+        self._axes: Array | None = None
+
+    def descend(self, gradient: Array, step: int, pace: float, averaging: float) -> None:
+        if self._rotate:
+            self._follow(gradient, step)
+            gradient = gradient @ self._axes
+        self._mean += (1 - _MOMENTUM) * (gradient - self._mean)
+        gradient *= gradient
+        self._squares += (1 - _SQUARES) * (gradient - self._squares)
+        move = self._mean / (np.sqrt(self._squares) + 1e-8)
+        if self._axes is not None:
+            move = move @ self._axes.mT
+        move *= pace * self._rate * (1 - _SQUARES**step) ** 0.5 / (1 - _MOMENTUM**step)
+        self.value *= 1 - pace * _RATE * _DECAY
+        self.value -= move
+        if step % 2 == 0:
+            self.average += averaging * (self.value - self.average)
+
+    def _follow(self, gradient: Array, step: int) -> None:
+        """Keep the axes on the eigenvectors of GᵀG, and turn the running means with them."""
+        if step % 2:
+            self._covariance = gradient.mT @ gradient + _COVARIANCE * self._covariance
+        if step % _REFRESH == 1 or step in _EARLY_REFRESHES:
+            axes = np.linalg.eigh(self._covariance)[1]
+            if self._axes is not None:
+                turn = self._axes.mT @ axes
+                self._mean, self._squares = self._mean @ turn, self._squares @ turn**2
+            self._axes = axes
+
+
+class _Networks:
+    def __init__(
+        self, count: int, gains: Array, n_outputs: int, schedule: Schedule, rng: np.random.Generator
+    ) -> None:
+        self._layers = []
+        sizes = [len(gains), *[schedule.width] * _DEPTH, n_outputs]
+        for depth, (fan_in, size) in enumerate(pairwise(sizes)):
+            deviations = np.append(_FIRST_BIASES, np.full(fan_in, _FIRST_WEIGHTS / fan_in**0.5))
+            first = rng.normal(size=(count, size, fan_in + 1)) * deviations
+            first *= _FIRST_OUTPUT if depth == _DEPTH else 1
+            self._layers.append(_Parameter(first, _RATE, rotate=fan_in <= _MOST_ROTATED))
+        self._gains = _Parameter(np.tile(np.append(1, gains), (count, 1, 1)), _GAIN_RATE, False)
+        # Each layer's values, under a row of ones.
+        self._values = np.ones((_DEPTH, count, schedule.width + 1, schedule.batch), np.float32)
+        self._gates: list[Array] = []
+
+    def forward(self, inputs: Array) -> Array:
+        weights = [self._layers[0].value * self._gains.value, *(p.value for p in self._layers[1:])]
+        self._gates = []
+        for layer, values in zip(weights, self._values, strict=False):
+            self._gates.append(_silu(np.matmul(layer, inputs, out=values[:, 1:])))
+            inputs = values
+        return np.asarray(weights[-1] @ inputs)
+
+    def descend(
+        self, inputs: Array, slopes: Array, step: int, pace: float, averaging: float
+    ) -> None:
+        """Back-propagate the loss's ``slopes`` from the last `forward`, and take one step."""
+        for layer, values, gate in zip(
+            self._layers[:0:-1], self._values[::-1], self._gates[::-1], strict=True
+        ):
+            gradient, back = slopes @ values.mT, layer.value[..., 1:].mT
+            slopes = back * slopes if slopes.shape[1] == 1 else back @ slopes
+            derivative = 1 - gate  # σ + silu·(1 − σ)
+            derivative *= values[:, 1:]
+            derivative += gate
+            slopes *= derivative
+            layer.descend(gradient, step, pace, averaging)
+        gradient, first = slopes @ inputs.mT, self._layers[0]
+        by_gain = (gradient * first.value).sum(axis=1, keepdims=True)
+        first.descend(gradient * self._gains.value, step, pace, averaging)
+        self._gains.descend(by_gain, step, pace, averaging)
+
+    def averaged(self) -> list[tuple[Array, ...]]:
+        first, *rest = (layer.average.copy() for layer in self._layers)
+        return list(zip(first * self._gains.average, *rest, strict=True))

@@ -1,0 +1,1 @@
+"""How work is run: array back ends, memory, threads, hashes, progress and safe writes."""

@@ -1,0 +1,1 @@
+"""All that ``coordinates`` and ``time`` add: folds, fields and forecasts."""

@@ -1,0 +1,157 @@
+"""``coordinates``, ``lonlat``, ``time`` and ``cv``: their checks, and their summary."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+from narwhals.dependencies import is_polars_lazyframe
+from sklearn.model_selection import check_cv
+
+from elmvar.checks import check_choice
+from elmvar.data.batches import Batch, Batches
+from elmvar.data.columns import DATE, NUMBER
+from elmvar.data.dask import is_dask
+from elmvar.data.layout import Layout
+from elmvar.data.survey import Survey
+from elmvar.runtime.backend import Array
+from elmvar.settings import Settings
+from elmvar.spacetime.places import count_places, unwrapped
+from elmvar.validation.given import GivenFolds
+
+_FEWEST_PLACES = _FEWEST_TIMES = 3
+_DEGREES = (("longitude", 360), ("latitude", 90))
+
+
+def placed(settings: Settings, model: Any, given: Batch, layout: Layout) -> Settings:
+    """The settings with the estimator's four, as positions of columns and a splitter of ours."""
+    check_choice("lonlat", model.lonlat, (False, True))
+    coordinates, time = _coordinates(model.coordinates, layout), None
+    if model.lonlat and not coordinates:
+        raise ValueError("lonlat=True needs coordinates=('longitude', 'latitude'), by their names.")
+    if model.time is not None:
+        time = _column("time", model.time, layout, (DATE, NUMBER))
+        if time in coordinates:
+            raise ValueError(f"Column {layout.labels[time]!r} is both the time and a coordinate.")
+    if settings.noise == "none":
+        others = {"lonlat": model.lonlat or None, "time": time, "cv": model.cv}
+        others |= {"y_std": given.y_std, "censored": given.censored}
+        if name := next((name for name, value in others.items() if value is not None), None):
+            raise ValueError(f"noise='none' is for exact runs, and does not go with {name}.")
+    cv = None if model.cv is None else _given_folds(model.cv, given, layout)
+    return replace(settings, coordinates=coordinates, lonlat=bool(model.lonlat), time=time, cv=cv)
+
+
+def _coordinates(given: Any, layout: Layout) -> tuple[int, ...]:
+    if given is None:
+        return ()
+    if (
+        isinstance(given, str | set | dict)
+        or not hasattr(given, "__len__")
+        or len(given) not in (2, 3)
+    ):
+        raise ValueError(
+            f"coordinates must list two or three columns, such as ('x', 'y'), not {given!r}."
+        )
+    columns = tuple(_column("coordinates", name, layout, (NUMBER,)) for name in given)
+    if len(set(columns)) < len(columns):
+        raise ValueError(f"coordinates names one column twice: {given!r}.")
+    return columns
+
+
+def _column(setting: str, given: Any, layout: Layout, kinds: tuple[str, ...]) -> int:
+    labels = layout.labels
+    if isinstance(given, str) and given in labels:
+        position = labels.index(given)
+    elif (
+        type(given) is not bool
+        and isinstance(given, int | np.integer)
+        and -len(labels) <= given < len(labels)
+    ):
+        position = int(given) % len(labels)
+    else:
+        known = ", ".join(labels[:20]) if layout.names else f"0 to {len(labels) - 1}"
+        raise ValueError(f"{setting} has {given!r}, which is no column of X. Those are {known}.")
+    if layout.kinds[position] not in kinds:
+        raise ValueError(
+            f"{setting} needs a column of {' or '.join(f'{kind}s' for kind in kinds)}, and "
+            f"{labels[position]!r} is of kind {layout.kinds[position]!r}. Convert it first."
+        )
+    return position
+
+
+def _given_folds(cv: Any, given: Batch, layout: Layout) -> GivenFolds:
+    if is_dask(given.X) or is_polars_lazyframe(given.X) or isinstance(given.X, Batches):
+        raise ValueError("cv needs the rows in memory. Collect them, or use groups instead.")
+    if isinstance(cv, str):
+        raise ValueError(f"cv must be a scikit-learn splitter, such as KFold(5), not {cv!r}.")
+    rows, splitter = layout.block(given).take(slice(None)), check_cv(cv)
+    name = type(cv).__name__ if hasattr(cv, "split") else "cv"
+    return GivenFolds(name, splitter.split(given.X, given.y, given.groups), rows)
+
+
+def check_degrees(X: Array, labels: tuple[str, ...], columns: list[int]) -> None:
+    """Of coded rows, whose ``columns`` are said to hold longitude and latitude."""
+    for column, (name, limit) in zip(columns, _DEGREES, strict=False):
+        if len(bad := X[np.abs(X[:, column]) > limit, column]):
+            raise ValueError(
+                f"Column {labels[column]!r} holds {bad[0]:g}, which is no {name}. With lonlat=True "
+                "the coordinates are longitude and then latitude, in degrees."
+            )
+
+
+def check_placed_rows(settings: Settings, seen: Survey, layout: Layout) -> None:
+    X, labels = seen.sample.table[:, : seen.n_inputs], layout.labels
+    if settings.coordinates:
+        flat = list(settings.coordinates[:2])
+        whole = X[~np.isnan(X[:, list(settings.coordinates)]).any(axis=1)]
+        if (count := count_places(whole[:, flat], settings.lonlat)) < _FEWEST_PLACES:
+            raise ValueError(
+                f"The coordinates {labels[flat[0]]!r} and {labels[flat[1]]!r} give only {count} "
+                f"distinct place{'s' * (count != 1)}. A field needs at least {_FEWEST_PLACES}."
+            )
+        if settings.lonlat:
+            check_degrees(np.array([seen.lowest, seen.highest]), labels, flat)
+    if settings.time is not None:
+        times = X[:, settings.time]
+        if (count := len(np.unique(times[~np.isnan(times)]))) < _FEWEST_TIMES:
+            what = "date" if layout.kinds[settings.time] == DATE else "time"
+            raise ValueError(
+                f"Column {labels[settings.time]!r} holds {'a single' if count == 1 else count} "
+                f"{what}{'s' * (count != 1)}. A forecast needs at least {_FEWEST_TIMES} distinct "
+                "times: give more, or leave the time setting out."
+            )
+
+
+def site_extent(
+    seen: Survey, flat: list[int], lonlat: bool, earlier: Sequence[float] = ()
+) -> list[float]:
+    """West, south, east and north of the sites in two columns, and of an ``earlier`` such box."""
+    diagonal = np.linspace(earlier[:2], earlier[2:]) if earlier else np.empty((0, 2))
+    places = np.vstack(
+        [seen.sample.table[:, flat], seen.lowest[flat], seen.highest[flat], diagonal]
+    )
+    across, up = places[np.isfinite(places).all(axis=1)].T
+    across = unwrapped(across) if lonlat else across
+    return [float(end) for end in (across.min(), up.min(), across.max(), up.max())]
+
+
+def placement_summary(settings: Settings, seen: Survey, layout: Layout) -> dict[str, Any]:
+    """Times are coded: a date is days since 1970."""
+
+    def period(column: int) -> dict[str, Any]:
+        first, last = float(seen.lowest[column]), float(seen.highest[column])
+        return {"column": layout.labels[column], "first": first, "last": last}
+
+    summary: dict[str, Any] = {}
+    if settings.coordinates:
+        names = [layout.labels[column] for column in settings.coordinates]
+        summary["coordinates"] = {"columns": names, "lonlat": settings.lonlat}
+        summary["extent"] = site_extent(seen, list(settings.coordinates[:2]), settings.lonlat)
+    if settings.time is not None:
+        summary["time"] = period(settings.time)
+    elif dates := [
+        column for column in settings.dates if seen.lowest[column] < seen.highest[column]
+    ]:
+        summary["dates"] = [period(column) for column in dates]
+    return summary

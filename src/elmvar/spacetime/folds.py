@@ -1,0 +1,167 @@
+"""Hold out patches of ground for a map, and whole periods for a forecast.
+
+References
+----------
+Linnenbrink, Milà, Ludwig and Meyer (2024), kNNDM CV: k-fold nearest-neighbour distance matching
+cross-validation for map accuracy estimation, Geoscientific Model Development 17, 5897-5912.
+"""
+
+from typing import Self
+
+import numpy as np
+from scipy.spatial import KDTree
+
+from elmvar.data.sample import SampledRows
+from elmvar.linalg.subsets import farthest_points
+from elmvar.runtime.backend import Array
+from elmvar.settings import Settings
+from elmvar.spacetime.places import Places
+from elmvar.validation.splitter import N_FOLDS, GroupFolds, LeaveOneOut, Splitter
+
+FINE_FOLDS = 4 * N_FOLDS  # kriging can afford more folds, which take fewer sites away
+_MOST_PATCHES, _FEWEST_PATCHES = 1024, 2 * N_FOLDS
+_OUTLINE_SITES = 32
+_CELLS = 2000  # of the imagined map
+_NEAR_SHARES = (0.05, 0.2)  # the least still shows the nugget
+_CLEARLY_NEARER = 1.3  # samples scattered at random come within this factor of a map's distances
+_PERIODS = 2 * N_FOLDS
+_MOSTLY_LEANS = 1 / 3  # of the errors' variance: the rest then says little of their skew
+_LOCAL = 0.5  # a squared distance within groups. Between any two rows it is 2 on average
+
+
+class PlaceFolds(Splitter):
+    """Each row goes with the nearest of some centres. The rows of a group stay together."""
+
+    by = " by place"
+
+    def __init__(self, rows: SampledRows, places: Places) -> None:
+        self._places, self._groups = places, np.zeros(0)
+        known = rows.take(places.known(rows.X))
+        if known.groups is not None:
+            self._groups, first = np.unique(known.groups, return_index=True)
+            self._homes = places.on_the_map(known.X[first])
+        where = self._where(known.X, known.groups)
+        # The sample is in random order, and so are its distinct sites.
+        sites = where[np.sort(np.unique(where, axis=0, return_index=True)[1])]
+        self._sites, spread_out = KDTree(sites), sites[_farthest_first(sites, _MOST_PATCHES)]
+        distances = self._sites.query(_map_cells(spread_out, places))[0]
+        centres = _patch_centres(sites, spread_out, float(np.median(distances)))
+        self._centres = KDTree(centres)
+        # Of rows that are held out with their site alone: as many as a map has cells so close.
+        self.near_share = 0.0
+        if len(centres) < len(sites):
+            close = np.mean(distances < np.median(self._sites.query(sites, 2)[0][:, 1]))
+            self.near_share = float(np.clip(close, *_NEAR_SHARES))
+
+    def on(self, rows: SampledRows) -> Self:
+        return type(self)(rows, self._places)
+
+    def folds(self, X: Array, groups: Array | None) -> Array:
+        return self.patch_folds(X, groups) % N_FOLDS
+
+    def patch_folds(self, X: Array, groups: Array | None) -> Array:
+        return np.asarray(self._centres.query(self._where(X, groups))[1] % FINE_FOLDS)
+
+    def site_folds(self, X: Array, groups: Array | None) -> Array:
+        """Folds that hold out single sites, for the cells that lie close to a sample."""
+        return np.asarray(self._sites.query(self._where(X, groups))[1] % FINE_FOLDS)
+
+    def _where(self, X: Array, groups: Array | None) -> Array:
+        where = self._places.on_the_map(X)
+        if groups is not None and len(self._groups):
+            position = np.searchsorted(self._groups, groups).clip(max=len(self._groups) - 1)
+            seen = self._groups[position] == groups
+            where[seen] = self._homes[position[seen]]
+        return where
+
+
+def _map_cells(spread_out: Array, places: Places) -> Array:
+    """Random places within the outline of the sites."""
+    rng = np.random.default_rng(0)
+    ends = spread_out[rng.integers(min(_OUTLINE_SITES, len(spread_out)), size=(2, _CELLS))]
+    return places.to_surface(ends[0] + rng.random((_CELLS, 1)) * (ends[1] - ends[0]))
+
+
+def _patch_centres(sites: Array, spread_out: Array, wanted: float) -> Array:
+    """The most centres whose folds leave a held-out site about ``wanted`` from any other."""
+    centres, count = sites, min(len(sites) * 2 // 3, _MOST_PATCHES)
+    while (
+        count >= _FEWEST_PATCHES and _CLEARLY_NEARER * _held_out_distance(sites, centres) < wanted
+    ):
+        centres, count = spread_out[:count], count * 2 // 3
+    return centres
+
+
+def _farthest_first(sites: Array, most: int) -> list[int]:
+    def squared_distances(pick: int) -> Array:
+        return np.asarray(sum((axis - axis[pick]) ** 2 for axis in sites.T))
+
+    return farthest_points(np.full(len(sites), np.inf), squared_distances, most)
+
+
+def _held_out_distance(sites: Array, centres: Array) -> float:
+    """The median distance from a site to the nearest one in another fold."""
+    folds = KDTree(centres).query(sites)[1] % FINE_FOLDS
+    found = [KDTree(sites[folds != f]).query(sites[folds == f])[0] for f in np.unique(folds)]
+    return float(np.median(np.concatenate(found)))
+
+
+class PeriodFolds(Splitter):
+    """The folds serve what does not change with time, such as seasons and the inputs' effects.
+
+    What does change is forecast for each held-out row from an origin of its own.
+    """
+
+    by = " by period"
+
+    def __init__(self, rows: SampledRows, column: int) -> None:
+        self._column = column
+        times = np.unique(rows.X[:, column])
+        times = times[~np.isnan(times)]
+        self._starts = np.unique(times[np.arange(_PERIODS) * len(times) // _PERIODS])[1:]
+
+    @property
+    def method(self) -> str:
+        return "forecasts from rolling origins"
+
+    def on(self, rows: SampledRows) -> Self:
+        return type(self)(rows, self._column)
+
+    def folds(self, X: Array, groups: Array | None) -> Array:
+        return self._periods(X) % N_FOLDS
+
+    def as_they_may_recur(self, rows: SampledRows, errors: Array, std: Array) -> Array:
+        """A whole period's forecasts run high or low by chance, so half the rows are turned over.
+
+        What turns is the period's lean, and the whole error as far as such leans are most of it.
+        """
+        periods, scores = self._periods(rows.X), errors / std
+        sums, weights = (np.bincount(periods, rows.weight * part) for part in (scores, 1))
+        leans, order = sums[periods] / weights[periods], np.arange(len(rows))
+        share = rows.mean(leans**2) / (_MOSTLY_LEANS * rows.mean(scores**2) + 1e-300)
+        turned = np.where(order < share * len(rows), -errors, errors - 2 * std * leans)
+        return np.where(order % 2, turned, errors)
+
+    def _periods(self, X: Array) -> Array:
+        return np.asarray(np.searchsorted(self._starts, X[:, self._column], side="right"))
+
+
+def choose_splitter(rows: SampledRows, settings: Settings) -> Splitter:
+    if isinstance(settings.cv, Splitter):
+        return settings.cv
+    if settings.time is not None:
+        return PeriodFolds(rows, settings.time)
+    if settings.coordinates and _groups_are_local(rows, settings):
+        return PlaceFolds(rows, Places.of(rows.X, settings.coordinates, settings.lonlat))
+    return LeaveOneOut() if rows.groups is None else GroupFolds(rows)
+
+
+def _groups_are_local(rows: SampledRows, settings: Settings) -> bool:
+    """Stations and transects are. Surveys or days, which each cover the whole area, are not."""
+    if rows.groups is None:
+        return True
+    places = Places.of(rows.X, settings.coordinates, settings.lonlat)
+    known = rows.take(places.known(rows.X))
+    where = places.on_the_map(known.X)
+    _, first, group = np.unique(np.asarray(known.groups), return_index=True, return_inverse=True)
+    return bool(np.mean(np.sum((where - where[first][group]) ** 2, axis=1)) < _LOCAL)

@@ -1,0 +1,227 @@
+"""The wandering levels of one or more series, as Gaussian processes in time.
+
+With the readings in time order, C = LLᵀ and z = L⁻¹y, the forecast at t from the first o readings
+is Σ_{j<o} vⱼzⱼ, where v = L⁻¹k(t). So one factorisation gives the forecasts from every origin.
+Times run from 0 to 1 over the training period.
+"""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from functools import cached_property
+
+import numpy as np
+from scipy.special import softmax
+
+from elmvar.gp.covariance import ONE_PLACE, Component, Covariance
+from elmvar.gp.covariance_fit import fit_covariance
+from elmvar.gp.local import error_loadings
+from elmvar.gp.posterior import JITTER, solve_lower
+from elmvar.runtime.backend import Array, HostOnly
+
+HORIZON = 0.3  # the longest lead that is checked
+_FULL_TREND = 0.5  # a trend is followed for so long, and then by no more than a further record
+_LEAST_HISTORY = 0.15
+_FIRST_FORECAST = 0.25  # earlier times are predicted backwards from later ones
+_LIKELIHOOD_POINTS = 500
+_LEADS = 3  # tried for each reading, in weighing the models
+_INDEPENDENT_FORECASTS = 4  # about as many horizons as the record holds
+# So long and smooth a process is all but a parabola within the record.
+_STEADY_TREND = Component(1e4, ONE_PLACE, 10.0, time_smoothness=2.5)
+_GROSS_SURPRISE = 3  # in standard deviations of a one-step error
+_RECENT_SHARE = 0.2  # of the readings that are kept, the latest ones
+_LEAST_SHARE = 0.02
+_UNSEEN_WEIGHT = 1e-9
+_BLOCK_ROWS = 2048
+
+
+@dataclass(frozen=True)
+class LevelForecast:
+    mean: Array
+    variance: Array
+    fleeting: Array  # the part of the variance that is soon at its full size, as weather is
+
+
+@dataclass(frozen=True)
+class LevelModel(HostOnly):
+    """The first component is the fleeting one, and the last is the series' constant."""
+
+    covariance: Covariance
+    nugget: float
+    share: float  # in the mixture of models
+
+
+@dataclass(frozen=True)
+class LocalLevel(HostOnly):
+    """Series are numbered from 0. The number after the last is a series with no readings."""
+
+    times: Array  # (B,) ascending
+    values: Array  # (series, B) means
+    weights: Array  # (series, B) of those means, 0 where there is none
+    models: tuple[LevelModel, ...] = ()
+
+    @staticmethod
+    def binned(
+        series: Array, times: Array, values: Array, weight: Array, bins: Array, count: int
+    ) -> "LocalLevel":
+        """``count`` series, from rows and their bins' labels, which ascend with time."""
+        bins = np.unique(bins, return_inverse=True)[1]
+        sums = np.zeros((2, count, bins.max() + 1))
+        for total, part in zip(sums, (weight, weight * values), strict=True):
+            np.add.at(total, (series, bins), part)
+        middles = np.bincount(bins, weight * times) / np.bincount(bins, weight)
+        return LocalLevel(middles, sums[1] / sums[0].clip(1e-300), sums[0])
+
+    def thinned(self, most: int) -> "LocalLevel":
+        """The latest readings are all kept, and the rest are drawn at random, against aliasing."""
+        recent = int(_RECENT_SHARE * most)
+        older = len(self.times) - recent
+        if len(self.times) <= most:
+            return self
+        drawn = np.random.default_rng(0).choice(older, most - recent, replace=False)
+        return self._at(np.append(np.sort(drawn), np.arange(older, len(self.times))))
+
+    def joined(self, later: "LocalLevel") -> "LocalLevel":
+        pairs = ((self.values, later.values), (self.weights, later.weights))
+        values, weights = (np.hstack(pair) for pair in pairs)
+        both = LocalLevel(np.append(self.times, later.times), values, weights, self.models)
+        return both._at(np.argsort(both.times, kind="stable"))
+
+    def _at(self, index: Array) -> "LocalLevel":
+        parts = self.times[index], self.values[:, index], self.weights[:, index]
+        return LocalLevel(*parts, self.models)
+
+    def learnt(self) -> "LocalLevel":
+        """With models of weather, then also a level, then also a trend, weighed by their forecasts.
+
+        A trend is a smooth process that outlasts the record. One kind follows the recent slope and
+        is damped, and the other holds the course of the whole record.
+        """
+        series, step = np.nonzero(self.weights)
+        kept = slice(max(_LIKELIHOOD_POINTS, np.count_nonzero(self.weights[0])))
+        series, step = series[kept], step[kept]
+        points = np.column_stack([series, self.times[step]]).astype(float)
+        y, weight = self.values[series, step], self.weights[series, step]
+        unit, brief = float(weight.mean()), 2 * float(np.median(np.diff(self.times)))
+        guess = [Component(1.0, ONE_PLACE, brief), Component(0.5, ONE_PLACE, max(0.3, 2 * brief))]
+        guess.append(Component(2.0, ONE_PLACE, 2.0, time_smoothness=1.5))
+        own = (series == np.unique(series)[:, None]).astype(float)
+        constant = Component(float(np.mean(self.values[self.weights > 0] ** 2)) + JITTER, ONE_PLACE)
+        models = []
+        for parts in (guess[:1], guess[:2], guess, [*guess[:2], _STEADY_TREND]):
+            fit = fit_covariance(points, y, weight / unit, parts, drift=own, fixed=[_STEADY_TREND])
+            models.append(LevelModel(fit.covariance.plus(constant), fit.nugget * unit, 1.0))
+
+        series, y, weight = (np.tile(part, _LEADS) for part in (series, y, weight))
+        times, losses = np.tile(self.times[step], _LEADS), []
+        for model in models:
+            found = replace(self, models=(model,)).held_out(series, times)
+            variance = found.variance + model.nugget / weight
+            losses.append(np.mean(np.log(variance) + (y - found.mean) ** 2 / variance) / 2)
+        shares = softmax(-_INDEPENDENT_FORECASTS * np.array(losses))
+        shares[shares < _LEAST_SHARE] = 0
+        pairs = zip(models, shares / shares.sum(), strict=True)
+        return replace(self, models=tuple(replace(m, share=float(s)) for m, s in pairs if s))
+
+    def held_out(self, series: Array, times: Array) -> LevelForecast:
+        """Each row from an origin of its own, up to `HORIZON` before it.
+
+        The processes run the same backwards, which serves the rows that have too little past.
+        """
+        early, parts = times < _FIRST_FORECAST, np.empty((3, len(times)))
+        backwards = replace(self, times=1 - self.times)._at(np.arange(len(self.times))[::-1])
+        leads = np.random.default_rng(0).uniform(1e-3, 1, len(times))
+        for levels, rows, at in ((self, ~early, times), (backwards, early, 1 - times)):
+            origins = at[rows] - leads[rows] * np.minimum(at[rows] - _LEAST_HISTORY, HORIZON)
+            found = levels.forecast(series[rows], at[rows], np.searchsorted(levels.times, origins))
+            parts[:, rows] = found.mean, found.variance, found.fleeting
+        return LevelForecast(*parts)
+
+    def ahead(self, series: Array, times: Array) -> LevelForecast:
+        """A forecast whose trend levels off far from the record. What it drops is variance."""
+        found = self.forecast(series, times)
+        near = times.clip(self.times[0] - _FULL_TREND, self.times[-1] + _FULL_TREND)
+        mean, far = found.mean.copy(), near != times
+        mean[far] = self.forecast(series[far], (near + np.tanh(times - near))[far]).mean
+        return LevelForecast(mean, found.variance + (mean - found.mean) ** 2, found.fleeting)
+
+    def forecast(self, series: Array, times: Array, known: Array | None = None) -> LevelForecast:
+        """From the first ``known`` readings of each row's series, or else from all of them."""
+        means, variances, unconfirmed = np.empty((3, len(self.models), len(times)))
+        known = np.full(len(times), len(self.times)) if known is None else known
+        for index, own, rows, explained in self._explained(series, times):
+            explained *= np.arange(len(self.times))[:, None] < known[rows]
+            surprises, last = self._whitened[index][own], known[rows] - 1
+            means[index, rows] = surprises @ explained
+            prior = self.models[index].covariance.variance
+            variances[index, rows] = prior - np.sum(explained**2, axis=0)
+            # A gross jump in the last reading may be a spike as well as a new level.
+            excess = (surprises[last] ** 2 - _GROSS_SURPRISE**2).clip(0)
+            unconfirmed[index, rows] = excess * explained[last, np.arange(len(rows))] ** 2
+        shares, variances = self._shares, variances.clip(0)
+        brief = np.array([[model.covariance.components[0].variance] for model in self.models])
+        mean = shares @ means
+        variance = shares @ (variances + unconfirmed + (means - mean) ** 2)
+        return LevelForecast(mean, variance, shares @ np.minimum(variances, brief))
+
+    def loadings(self, series: Array, times: Array, unsure: float) -> Array:
+        """(k, n): the errors under each model, and then the models' disagreement.
+
+        ``unsure`` multiplies every variance but the fleeting one.
+        """
+        blocks: dict[int, Array] = {}
+        means = np.empty((len(self.models), len(times)))
+        for index, own, rows, explained in self._explained(series, times):
+            model = self.models[index]
+            weights = solve_lower(self._factors[index][own], explained, transposed=True).T
+            sites, targets = _points(own, self.times), _points(own, times[rows])
+            brief, *lasting = model.covariance.components
+            lasting = [replace(part, variance=unsure * part.variance) for part in lasting]
+            covariance = replace(model.covariance, components=(brief, *lasting))
+            found = error_loadings(covariance, sites, self._noise(model)[own], weights, targets)
+            blocks.setdefault(index, np.empty((len(found), len(times))))[:, rows] = found
+            means[index, rows] = self._whitened[index][own] @ explained
+        roots = np.sqrt(self._shares)
+        apart = unsure**0.5 * roots[:, None] * (means - self._shares @ means)
+        return np.vstack([*(root * blocks[index] for index, root in enumerate(roots)), apart])
+
+    def _explained(self, series: Array, times: Array) -> Iterator[tuple[int, int, Array, Array]]:
+        """For each model and some rows of one series: v = L⁻¹k(t), (B, rows)."""
+        order = np.argsort(series, kind="stable")
+        present, starts = np.unique(series[order], return_index=True)
+        for own, members in zip(present.tolist(), np.split(order, starts)[1:], strict=True):
+            for rows in np.array_split(members, -(-len(members) // _BLOCK_ROWS)):
+                distinct, position = np.unique(times[rows], return_inverse=True)
+                for index, model in enumerate(self.models):
+                    cross = model.covariance.between(_points(0, self.times), _points(0, distinct))
+                    yield (
+                        index,
+                        own,
+                        rows,
+                        solve_lower(self._factors[index][own], cross)[:, position],
+                    )
+
+    @property
+    def _shares(self) -> Array:
+        return np.array([model.share for model in self.models])
+
+    def _noise(self, model: LevelModel) -> Array:
+        weights, prior = np.pad(self.weights, ((0, 1), (0, 0))), model.covariance.variance
+        noise = model.nugget / weights.clip(1e-300) + JITTER * prior
+        return np.where(weights > 0, noise, prior / _UNSEEN_WEIGHT)
+
+    @cached_property
+    def _factors(self) -> list[Array]:
+        points, factors = _points(0, self.times), []
+        for model in self.models:
+            noise = self._noise(model)[:, None] * np.eye(len(points))
+            factors.append(np.linalg.cholesky(model.covariance.between(points, points) + noise))
+        return factors
+
+    @cached_property
+    def _whitened(self) -> list[Array]:
+        values = np.pad(self.values, ((0, 1), (0, 0)))
+        return [np.array(list(map(solve_lower, factors, values))) for factors in self._factors]
+
+
+def _points(series: int, times: Array) -> Array:
+    return np.column_stack([np.full(len(times), float(series)), times])

@@ -1,0 +1,89 @@
+"""Fit every term to all rows, and weigh the terms by their held-out errors."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import reduce
+
+import numpy as np
+
+from elmvar.data.sample import SampledRows
+from elmvar.linalg.ridge import Member
+from elmvar.runtime.backend import Array
+from elmvar.runtime.progress import report
+from elmvar.terms.term import Term, TermFit, TuningData, blend_weights
+from elmvar.terms.training_rows import TrainingRows
+from elmvar.uncertainty.noise import TINY, EnsembleMoments
+from elmvar.uncertainty.shared_noise import SharedNoise
+
+_CHOICES = 1  # parameters that the penalty and the scaling count for, beside the weights
+_SMOOTH_LEVERAGE = 0.1  # below this mean, no single row shapes the fit
+
+
+def fit_terms(terms: Sequence[Term], training: TrainingRows, data: TuningData) -> list[TermFit]:
+    bases = [basis for term in terms if term.needs_grams for basis in term.bases]
+    grams, fits = training.grams(bases, data), []
+    report("Calibrating", 0, None)
+    for term in terms:
+        count = len(term.bases) * term.needs_grams
+        fits.append(term.fit(grams[:count], data))
+        del grams[:count]
+    return fits
+
+
+@dataclass(frozen=True)
+class Blend:
+    """The terms that earn a weight, and what they predict for sampled rows that are held out."""
+
+    fits: Sequence[TermFit]
+    weights: Array
+    leverage_weights: Array
+    members: Sequence[Sequence[Member]]  # of each term
+    tuned_leverage: float
+    shared: SharedNoise
+    predictions: Sequence[Array]  # of each term's members, held out
+    held_out: EnsembleMoments
+
+    @staticmethod
+    def of(fits: Sequence[TermFit], data: TuningData, n_distinct: float) -> "Blend":
+        rows, weights = data.rows, blend_weights(fits, data.rows)
+        fits = [fit for fit, weight in zip(fits, weights, strict=True) if weight]
+        weights, members = weights[weights > 0], [fit.members() for fit in fits]
+        # Where a minor term is unsure, the blend errs by the square of its weight. A leverage is a
+        # variance for each unit of noise, and each term has its own idea of that.
+        shares = weights**2 / [1 + np.median(fit.leverage) for fit in fits]
+        shares /= shares.sum()
+        tuned_leverage = float(shares @ [fit.tuned_leverage(rows, n_distinct) for fit in fits])
+        errors = weights @ [fit.errors.mean(axis=0) for fit in fits]
+        last = [own[-1] for own in members]
+        shared = SharedNoise.of(rows, errors, last, weights, data.inputs, len(rows) / n_distinct)
+        leverage = shared.design_effect * (shares @ [f.leverage for f in fits] + tuned_leverage)
+        predictions = [rows.y - fit.errors for fit in fits]
+        held_out = EnsembleMoments.of(predictions, leverage, weights)
+        return Blend(fits, weights, shares, members, tuned_leverage, shared, predictions, held_out)
+
+    def predict(self, inputs: Array) -> Array:
+        means = [np.mean([member.predict(inputs) for member in own], 0) for own in self.members]
+        return np.asarray(self.weights @ means)
+
+    def optimism(self, rows: SampledRows) -> float:
+        """A new row's squared error over a held-out one's.
+
+        What a term overfits counts by its weight, and what its averaging gains by the square.
+        """
+        excess = np.array([fit.optimism - 1 for fit in self.fits])
+        losses = np.array([fit.loss for fit in self.fits]) + TINY
+        shares = self.weights**2 * losses / (self.weights @ losses)
+        own = np.where(excess > 0, self.weights, shares) @ excess
+        return float(1 + own + (_CHOICES + len(self.fits)) / rows.effective_n)
+
+    def noise_features(self, held_out: EnsembleMoments, data: TuningData) -> Array:
+        """Leave-one-out predictions leak y into the noise model, beside the inputs.
+
+        So the in-sample fit stands in for them in each term whose leverage is low.
+        """
+        rows, fitted = data.rows, []
+        for fit, members, held in zip(self.fits, self.members, self.predictions, strict=True):
+            smooth = data.splitter.by_row and rows.mean(fit.leverage * rows.held) < _SMOOTH_LEVERAGE
+            fitted.append(fit.term.in_sample(fit, members, data) if smooth else held)
+        in_sample = EnsembleMoments.of(fitted, self.held_out.leverage, self.weights)
+        return reduce(EnsembleMoments.corrected, held_out.corrections, in_sample).noise_features()

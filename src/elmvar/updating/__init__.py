@@ -1,0 +1,1 @@
+"""Learning more rows, and recalibrating, for every fitted model."""

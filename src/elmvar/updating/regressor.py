@@ -1,0 +1,267 @@
+"""`ELMRegressor.partial_fit` for one target: test on the new rows, and then learn them."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from elmvar.data.sample import Population, SampledRows
+from elmvar.data.sources import Chunk, LocalSource, Source
+from elmvar.data.survey import Survey
+from elmvar.linalg.recursive import Innovation, carried_sketch, innovations, updated_member
+from elmvar.linalg.ridge import Member
+from elmvar.linalg.sketch import Sketch
+from elmvar.models.regressor.measurements import as_expected
+from elmvar.models.regressor.model import BlendedEnsemble
+from elmvar.models.regressor.outliers import OUTLIER_LIMIT
+from elmvar.models.regressor.sampling_variance import Probes, sketch_members
+from elmvar.runtime.backend import Array, beside, to_host
+from elmvar.runtime.hashing import mix, random_signs
+from elmvar.runtime.memory import block_rows
+from elmvar.runtime.threads import ordered_map
+from elmvar.terms.kernel import Kernel
+from elmvar.terms.kernel_update import with_more_centres, with_updated_variance
+from elmvar.terms.neighbours import Neighbours
+from elmvar.terms.range_extension import RangeExtension, with_landmarks, with_later_values
+from elmvar.terms.training_rows import pass_rows
+from elmvar.updating.recalibration import Trial, tracking, with_support
+
+_FEWEST_PROBES = 256
+_MANY_AWAY = 0.05  # of the rows; a few lie outside the first ones by chance
+_KRIGED_ROWS = 3000
+_SURPRISE = 2.0  # typical errors, over those that the model expected
+
+
+@dataclass(frozen=True)
+class NewRows:
+    """One target's new rows: all of them in ``source``, and a sample in ``rows``."""
+
+    source: Source
+    rows: SampledRows  # weighted as the model's own rows were
+    population: Population
+    target: int
+    robust: bool
+    extent: Array  # the least and the greatest of all their targets
+
+    @staticmethod
+    def of(
+        source: Source,
+        survey: Survey,
+        sampled: tuple[SampledRows, Population],
+        unit: float,
+        target: int,
+        robust: bool,
+    ) -> "NewRows":
+        rows, population = sampled
+        factor = population.unit / unit
+        rows = replace(rows, weight=factor * rows.weight, held=factor * rows.held)
+        extent = np.array([survey.lowest, survey.highest])[:, survey.n_inputs + target]
+        population = replace(population, unit=unit, complete=False)
+        return NewRows(source, rows, population, target, robust, extent)
+
+    def sampled(self) -> Chunk:
+        rows = self.rows
+        y_std, censored = (
+            own if own is None else own[:, None] for own in (rows.y_std, rows.censored)
+        )
+        weight = rows.weight * self.population.unit
+        return Chunk(rows.X, rows.y[:, None], weight, rows.groups, y_std, censored)
+
+    def only(self, part: slice) -> "NewRows":
+        """As if there were no other rows than these, of the sample."""
+        fewer = replace(self, rows=self.rows.take(part), target=0)
+        source = LocalSource(
+            lambda: iter([fewer.sampled()]), self.source.workers, self.source.device
+        )
+        return replace(fewer, source=source)
+
+
+def update_regressor(
+    ensemble: BlendedEnsemble, new: NewRows, may_narrow: bool, background: Array
+) -> tuple[BlendedEnsemble, Trial]:
+    """The model after the new rows, and how it did on them before it learnt them.
+
+    ``background`` holds a few coded rows like those that it has already learnt.
+    """
+    before = Trial.of(ensemble, new.rows)
+    ensemble = with_support(ensemble, np.append(new.rows.y, new.extent))
+    fair, noise = before.take(~before.moments.extrapolating), before.moments.noise
+    elsewhere = 2 * len(fair.rows) < len(new.rows)
+    surprised = not elsewhere and may_narrow and fair.typical_size() > _SURPRISE
+    if (elsewhere or surprised) and len(new.rows) > 1:
+        # Errors at what is new say little of a model that knows it. So one half tests the other.
+        halfway = _learn(ensemble, new.only(slice(0, None, 2)), noise[::2])
+        second = Trial.of(halfway, new.rows.take(slice(1, None, 2)))
+        fair = second.take(~second.moments.extrapolating)
+    if may_narrow and not any(isinstance(term, Neighbours) for term in ensemble.residual_terms):
+        # The bases cannot grow, so detail that only more rows reveal is left to the neighbours.
+        inputs = ensemble.scaling.apply(new.rows.X).inputs
+        waiting = Neighbours.dormant(ensemble.scaling, inputs, ensemble.domain.effects)
+        ensemble = replace(ensemble, residual_terms=(*ensemble.residual_terms, waiting))
+    learnt = _with_noise_ranks(_learn(ensemble, new, noise), ensemble, background)
+    limit = OUTLIER_LIMIT if new.robust else np.inf
+    may_narrow &= not elsewhere  # or a quiet new region would narrow the old one's intervals
+    return tracking(learnt, fair, limit, may_narrow) if len(fair.rows) else learnt, before
+
+
+def _with_noise_ranks(new: BlendedEnsemble, old: BlendedEnsemble, X: Array) -> BlendedEnsemble:
+    """The noise model takes leverage and spread by rank. More rows lower both, not the noise."""
+    after, before = (own.evaluate(X)[1].noise_features() for own in (new, old))
+    shifts = np.median(after - before, axis=1, keepdims=True)
+    shifts[0] = 0  # the fitted value keeps its meaning
+    return replace(new, noise=replace(new.noise, feature_knots=new.noise.feature_knots + shifts))
+
+
+def _learn(ensemble: BlendedEnsemble, new: NewRows, noise: Array) -> BlendedEnsemble:
+    """The extension takes what it can of new values, so that they disturb the members least.
+
+    The members come next, and the other residual terms take what is still left. ``noise``
+    holds the sampled rows' variances, on the fitted scale.
+    """
+    rows, before, noise = new.rows, ensemble, noise / ensemble.scale**2
+    chunks = new.sampled().split(block_rows(2 * ensemble.floats_per_row))
+    y, weight = np.hstack([_as_learnt(before, chunk, 0, new.robust) for chunk in chunks])
+    weight /= new.population.unit
+    others = [term for term in ensemble.residual_terms if not isinstance(term, RangeExtension)]
+    old = next(
+        (t for t in ensemble.residual_terms if isinstance(t, RangeExtension)),
+        RangeExtension.empty(),
+    )
+    extension = old.advanced(ensemble.scaling, rows.X, y - centres(before, rows.X), weight, noise)
+    last = (extension,) if extension.member.rank else ()
+    scaling = with_later_values(ensemble.scaling, extension, rows.X)
+    features = scaling.apply(rows.X)
+    ensemble = replace(
+        ensemble,
+        preprocessor=replace(ensemble.preprocessor, scaling=scaling),
+        domain=with_landmarks(ensemble.domain, features.inputs),
+        residual_terms=(*others, *last),
+    )
+    state = _Pass(ensemble, before, new.population.unit, new.target, new.robust)
+    bases = [member.layer for member in ensemble.members]
+    height = pass_rows(bases, 2 * max(basis.n_neurons for basis in bases))
+    ensemble = _with_members(ensemble, new.source.reduce("Fitting", _summarise, state, height), new)
+    away = before.domain.outside(before.scaling.apply(rows.X)) | extension.ramps.hidden(
+        rows.X.T
+    ).any(axis=0)
+    if away.mean() > _MANY_AWAY:
+        ensemble = _with_centres(ensemble, features.inputs, y - centres(ensemble, rows.X), weight)
+    old_members = iter(before.members)
+    ensemble = _with_each(ensemble, lambda own: with_updated_variance(own, next(old_members)))
+    for index, term in enumerate(others):
+        errors = y - centres(ensemble, rows.X)
+        others[index] = term.updated(rows.X, features, errors, weight, noise)
+        ensemble = replace(ensemble, residual_terms=(*others, *last))
+    return ensemble
+
+
+def _with_centres(
+    ensemble: BlendedEnsemble, inputs: Array, errors: Array, weight: Array
+) -> BlendedEnsemble:
+    """Kernels gain centres among rows at which the whole model has these ``errors``."""
+    inputs, errors, weight = (part[..., :_KRIGED_ROWS] for part in (inputs, errors, weight))
+    y = errors + ensemble.member_weights @ np.array([m.predict(inputs) for m in ensemble.members])
+
+    def followed(member: Member) -> Member:
+        if not isinstance(member.layer, Kernel):
+            return member
+        return with_more_centres(member, inputs, y - member.predict(inputs), weight)
+
+    return _with_each(ensemble, followed)
+
+
+def _with_each(ensemble: BlendedEnsemble, change: Callable[[Member], Member]) -> BlendedEnsemble:
+    terms = (replace(term, members=tuple(map(change, term.members))) for term in ensemble.terms)
+    return replace(ensemble, terms=tuple(terms))
+
+
+def centres(ensemble: BlendedEnsemble, X: Array) -> Array:
+    """The standardised predictions at coded rows, without the cost of their variances."""
+    step = block_rows(2 * ensemble.floats_per_row)
+    blocks = (X[at : at + step] for at in range(0, len(X), step))
+    return np.concatenate([np.add(*_centre_parts(ensemble, own, own)) for own in blocks])
+
+
+def _centre_parts(ensemble: BlendedEnsemble, X: Array, like: Array) -> tuple[Array, Array]:
+    """The members' blend, computed on the device of ``like``, and the residual terms' shift."""
+    features = ensemble.scaling.apply(X)
+    inputs = beside(features.inputs, like)
+    predictions = np.array([to_host(member.predict(inputs)) for member in ensemble.members])
+    centre, shift = ensemble.within_reach(ensemble.member_weights @ predictions), np.zeros(len(X))
+    for term in ensemble.residual_terms:
+        shift += term.shift(X, features, centre + shift)
+    return centre, shift
+
+
+def _as_learnt(
+    ensemble: BlendedEnsemble, chunk: Chunk, target: int, robust: bool
+) -> tuple[Array, Array]:
+    """Standardised targets and their weights, with limits filled in and outliers pulled in."""
+    chunk = chunk.of_target(target)
+    chunk = as_expected(ensemble, chunk) if len(chunk) else chunk
+    y = ensemble.preprocessor.standardise(chunk.y[:, 0])
+    if robust and len(chunk):
+        centre, _, variance = ensemble.standardised_moments(chunk.X)
+        y = y.clip(centre - OUTLIER_LIMIT * variance**0.5, centre + OUTLIER_LIMIT * variance**0.5)
+    return y, np.ones(len(y)) if chunk.weight is None else chunk.weight
+
+
+@dataclass(frozen=True)
+class _Pass:
+    ensemble: BlendedEnsemble  # with the new extension
+    before: BlendedEnsemble
+    unit: float
+    target: int
+    robust: bool
+
+
+def _summarise(state: _Pass, chunk: Chunk) -> list[list[Innovation]]:
+    ensemble, host = state.ensemble, to_host(chunk)
+    if host.weight is not None:
+        host = host.take(host.weight > 0)
+    y, weight = _as_learnt(to_host(state.before), host, state.target, state.robust)
+    inputs = beside(ensemble.scaling.apply(host.X).inputs, chunk.X)
+    if ensemble.residual_terms and len(host):
+        y = y - _centre_parts(ensemble, host.X, chunk.X)[1]
+    y, weight = beside(y, inputs), beside(weight / state.unit, inputs)
+    return [
+        innovations(member, inputs, lambda rows, fitted: (y[rows] - fitted, weight[rows]))
+        for member in ensemble.members
+    ]
+
+
+def _with_members(
+    ensemble: BlendedEnsemble, news: list[list[Innovation]], new: NewRows
+) -> BlendedEnsemble:
+    """The members after the new rows, with sketches of the old rows and the new together."""
+    workers, old = new.source.workers, ensemble.members
+    members = ordered_map(lambda m: updated_member(old[m], news[m]), range(len(old)), workers)
+    terms = [replace(t, members=tuple(next(members) for _ in t.members)) for t in ensemble.terms]
+    ensemble = replace(ensemble, terms=tuple(terms))
+    earlier = _with_random_probes([sketch for term in terms for sketch in term.sketches])
+    # The design effect of a group of g rows is 1 + (g − 1)ρ.
+    rows = new.rows
+    grouped = ensemble.design_effect > 1 and rows.groups is not None
+    size = len(rows) / rows.effective_n
+    correlation = min((ensemble.design_effect - 1) / max(size - 1, 1), 1) if grouped else None
+    probes = Probes(earlier[0].probes.shape[1], correlation, new.target)
+    added = sketch_members(new.source, ensemble, rows, new.population, probes)
+
+    def merged(m: int) -> Sketch:
+        return (carried_sketch(earlier[m], news[m]) + added[m].expanded()).compact()
+
+    sketches = ordered_map(merged, range(len(old)), workers)
+    terms = [replace(t, sketches=tuple(next(sketches) for _ in t.members)) for t in terms]
+    return replace(ensemble, terms=tuple(terms))
+
+
+def _with_random_probes(sketches: list[Sketch]) -> list[Sketch]:
+    """A small fit gave each row a probe of its own. More rows can only be added to random ones."""
+    sketches = [sketch.expanded() for sketch in sketches]
+    first = sketches[0]
+    count = first.probes.shape[1]
+    # Random signs make each probe's squares sum to about the trace, and these do so together.
+    if count >= _FEWEST_PROBES and np.sum(first.probes**2) > 2 * np.trace(first.own.sum(axis=0)):
+        return sketches
+    signs = random_signs(mix(np.arange(count, dtype=np.uint64)), _FEWEST_PROBES).T
+    return [Sketch(sketch.own, signs @ sketch.probes) for sketch in sketches]

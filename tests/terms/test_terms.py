@@ -1,0 +1,209 @@
+"""The terms beyond random neurons, each against a slow and literal version."""
+
+from dataclasses import replace
+
+import numpy as np
+import polars as pl
+import pytest
+from cases import friedman, observe, wavy
+from numpy.testing import assert_allclose, assert_array_equal
+
+from elmvar import ELMRegressor, load
+from elmvar.data.sample import SampledRows
+from elmvar.estimators import regressor
+from elmvar.metrics import coverage
+from elmvar.neurons import network as descent
+from elmvar.neurons.network import last_layer
+from elmvar.terms.kernel import Kernel, KernelTerm, _without_each_row
+from elmvar.terms.neighbours import Neighbours, _Trial
+from elmvar.terms.term import _chance_gains
+
+
+def fit(X, y, *extras, **settings):
+    return ELMRegressor(random_state=0, **settings).fit(X, y, *extras)
+
+
+def weights(model):
+    return {f["name"]: f["weight"] for f in model.summary_["targets"][0]["chosen"]["families"]}
+
+
+def rmse(found, truth):
+    return np.sqrt(np.mean((found - truth) ** 2))
+
+
+@pytest.fixture
+def rng():
+    return np.random.default_rng(0)
+
+
+def test_back_propagation_gives_the_losss_gradient(rng, monkeypatch):
+    networks = descent._Networks(1, rng.random(3) + 0.5, 2, descent.Schedule(4, 1, 5), rng)
+    inputs = np.vstack([np.ones(5), rng.normal(size=(3, 5))])[None].astype("f4")
+    slopes, found = rng.normal(size=(1, 2, 5)).astype("f4"), {}
+    monkeypatch.setattr(descent._Parameter, "descend", lambda p, g, *_: found.update({p: g}))
+    networks.forward(inputs)
+    networks.descend(inputs, slopes.copy(), 1, 1, 1)
+
+    def loss():
+        first, *rest = (layer.value[0].astype(float) for layer in networks._layers)
+        hidden = last_layer((first * networks._gains.value[0], *rest[:-1]), inputs[0, 1:] * 1.0)
+        return np.sum(slopes[0] * (rest[-1][:, 1:] @ hidden + rest[-1][:, :1]))
+
+    assert len(found) == 5
+    for parameter, gradient in found.items():
+        direction, start = rng.normal(size=gradient.shape), parameter.value.copy()
+        ends = []
+        for step in (1e-3, -1e-3):
+            parameter.value = start + step * direction
+            ends.append(loss())
+        parameter.value = start
+        assert (ends[0] - ends[1]) / 2e-3 == pytest.approx(np.sum(gradient * direction), abs=2e-3)
+
+
+@pytest.mark.parametrize("smoothness", [0, 1.5])
+def test_the_kernels_held_out_errors_are_those_of_refits(rng, smoothness):
+    X, y, weight = rng.random((2, 30)), rng.normal(size=30), rng.uniform(0.5, 2, 30)
+
+    def kernel(kept):
+        return Kernel(np.arange(2), np.ones(2), X[:, kept], smoothness, 0.1, weight[kept])
+
+    whole = kernel(np.arange(30))
+    errors, leverage = _without_each_row(whole, whole.krige(y), weight)
+    for row in range(30):
+        rest = kernel(np.arange(30) != row)
+        hidden = rest.hidden(np.append(X[:, row], 1)[:, None])
+        system = np.pad(
+            rest.between(rest.centres) + np.diag(0.1 / rest.weight), (1, 0), constant_values=1
+        )
+        system[0, 0] = 0
+        z = np.linalg.solve(system, hidden[:, 0])
+        assert errors[row] == pytest.approx(y[row] - z[1:] @ np.delete(y, row))
+        assert leverage[row] == pytest.approx((1 - z @ hidden[:, 0]) / 0.1)
+        assert rest.leverage(hidden)[0] == pytest.approx(leverage[row], rel=1e-4)
+
+
+@pytest.mark.parametrize("groups", [None, np.arange(120) // 3], ids=["rows", "groups"])
+def test_one_folds_tiny_nugget_stays_out_of_the_kernels_leverage(rng, groups, monkeypatch):
+    found, plain_fit = [], KernelTerm.fit
+
+    def with_and_without(term, grams, data):
+        first, *rest = term.by_fold
+        odd = replace(term, by_fold=[replace(first, nugget=first.nugget / 1000), *rest])
+        found.extend(plain_fit(own, grams, data) for own in (odd, term))
+        return found[-1]
+
+    monkeypatch.setattr(KernelTerm, "fit", with_and_without)
+    X = rng.random((120, 5))
+    fit(X, observe(rng, friedman(X), 1.0), None, groups, effort="quick")
+    odd, usual = found[:2]
+    if groups is None:
+        assert_array_equal(odd.leverage, usual.leverage)
+    assert odd.leverage.mean() < 2 * usual.leverage.mean()  # a fold may move the groups' damping
+
+
+def test_neighbours_find_detail_that_is_far_finer_than_their_spacing(rng):
+    """Readings that share one input's exact value share an error, as those of one day do."""
+    points, day = rng.random((1500, 4), dtype=np.float32), rng.integers(500, size=1500)
+    points[:, 1] = day / 500
+    residuals = rng.normal(size=500)[day] + rng.normal(0, 0.5, 1500)
+    start, every = (
+        Neighbours(np.arange(4), np.ones(4), points, residuals, 0.0, np.inf),
+        np.arange(1500),
+    )
+    trial = _Trial(lambda own: own.nearest(own.points, every), every, None)
+    term = trial.tuned([start])
+    assert term.gains.argmax() == 1
+    assert trial.smoothed(term)[0] < 0.95 * trial.loss(residuals)
+
+
+def test_refined_neurons_find_a_deep_interaction(rng):
+    def truth(X):
+        return np.sin(3 * X[:, :4].sum(axis=1) * X[:, 4]) + np.abs(X[:, 5] - X[:, 6]) * X[:, 7]
+
+    X, X_new = rng.random((3500, 12)), rng.random((2000, 12))
+    y = observe(rng, truth(X), 0.03)
+    model, random = fit(X, y), fit(X, y, n_members=6)
+    assert weights(model)["refined"] > 0.5
+    assert rmse(model.predict(X_new), truth(X_new)) < 0.75 * rmse(
+        random.predict(X_new), truth(X_new)
+    )
+    found = model.predict_distribution(X_new)
+    assert 0.87 < coverage(observe(rng, truth(X_new), 0.03), *found.interval(0.9)) < 0.95
+
+
+@pytest.mark.parametrize("n", [1500, 3200])
+def test_the_mean_and_the_bounds_have_no_seams(rng, n):
+    X = rng.random((n, 2))
+    y = observe(rng, np.sin(25 * X[:, 0]) * np.cos(25 * X[:, 1]), 0.03 + 0.1 * X[:, 0])
+    line = np.linspace([0, 0.2], [1, 0.9], 20_001)
+    found = fit(X, y).predict_distribution(line)
+    for values in (found.mean, *found.interval(0.9)):
+        assert (np.abs(np.diff(values, 2)) < 0.05 * found.std[1:-1]).all()
+
+
+@pytest.mark.parametrize("sample", [1500, 20_000], ids=["streamed", "all in the sample"])
+def test_every_one_of_many_levels_gets_a_shrunken_effect(rng, sample, monkeypatch, tmp_path):
+    monkeypatch.setattr(regressor, "SAMPLE_ROWS", sample)
+    effects = rng.normal(0, 2, 1200)
+
+    def rows(level):
+        X = rng.random((len(level), 2))
+        table = pl.DataFrame({"a": X[:, 0], "b": X[:, 1], "shop": level.astype(str)})
+        return table, observe(rng, wavy(X) + effects[level])
+
+    model = fit(*rows(np.arange(4200) % 600), effort="quick")
+    (X, y), (X_unseen, y_unseen) = rows(rng.integers(600, size=2000)), rows(np.arange(600, 1200))
+    assert rmse(model.predict(X), y) < 1.1 * 0.3 * (1 + 1 / 7) ** 0.5
+    for table, target in ((X, y), (X_unseen, y_unseen)):
+        assert 0.85 < coverage(target, *model.predict_distribution(table).interval(0.9)) < 0.95
+    model.save(tmp_path / "m.elm")
+    assert_array_equal(load(tmp_path / "m.elm").predict(X, True), model.predict(X, True))
+
+
+@pytest.mark.parametrize("weekend", [0, 0.5])
+def test_a_weekly_effect_appears_only_if_the_data_have_one(rng, weekend):
+    days = rng.integers(200, size=600)
+    table = pl.DataFrame({"day": np.datetime64("2024-01-01") + days, "x": rng.random(600)})
+    y = observe(rng, days / 100 + table["x"].to_numpy() + weekend * (days % 7 > 4))
+    sweep = pl.DataFrame({"day": np.datetime64("2024-01-01") + np.arange(196), "x": 0.5})
+    weeks = (fit(table, y).predict(sweep) - np.arange(196) / 100).reshape(-1, 7).mean(axis=0)
+    assert_allclose(weeks - weeks[0], weekend * (np.arange(7) > 4), atol=0.01 + weekend / 4)
+
+
+@pytest.mark.parametrize("effort", ["quick", "normal", "thorough"])
+def test_each_effort_fits_and_survives_saving(rng, effort, tmp_path):
+    X, X_new = rng.random((250, 5)), rng.random((500, 5))
+    model = fit(X, observe(rng, friedman(X), 1), effort=effort)
+    assert rmse(model.predict(X_new), friedman(X_new)) < 0.8
+    model.save(tmp_path / "m.elm")
+    loaded = load(tmp_path / "m.elm")
+    assert loaded.effort == effort
+    assert_array_equal(loaded.predict(X_new, True), model.predict(X_new, True))
+    with pytest.raises(ValueError, match="Did you mean 'quick'"):
+        fit(X, X[:, 0], effort="quik")
+
+
+def test_a_few_rows_get_the_answers_that_they_get_among_many(rng):
+    """A term's members then run as one."""
+    X = rng.random((1600, 3))
+    model = ELMRegressor(effort="quick", random_state=0).fit(X, observe(rng, wavy(X), X[:, 2]))
+    assert all(len(term.batches(together=True)) == 1 for term in model._ensembles[0].terms)
+    many = model.predict_distribution(X[:100])
+    for count in (1, 5):
+        few = model.predict_distribution(X[:count])
+        assert_allclose(few.mean, many.mean[:count], rtol=1e-9)
+        assert_allclose(few.interval(0.9), np.array(many.interval(0.9))[:, :count], atol=1e-5)
+
+
+def test_inputs_that_do_not_vary_give_the_targets_own_spread(rng):
+    y = rng.normal(50, 17, 200)
+    found = ELMRegressor(random_state=0).fit(np.ones((200, 2)), y).predict_distribution([[1, 1]])
+    assert found.std[0] == pytest.approx(y.std(), rel=0.2)
+
+
+def test_a_penalty_that_leaves_a_row_wild_must_win_by_more_than_chance():
+    rows = SampledRows(np.zeros((100, 1)), np.zeros(100), *np.ones((2, 100)), np.arange(100), None)
+    squares, leverage = np.ones((3, 100)), np.full((3, 100), 0.1)
+    squares[0], squares[2, :3], squares[1, :3], leverage[:2, 0] = 0.5, 5, 0, 30
+    scores = rows.mean(squares) + _chance_gains(squares, leverage, rows)
+    assert scores[0] < scores[2] and scores[1] > 1.05 and scores[2] == rows.mean(squares[2])
