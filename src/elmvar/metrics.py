@@ -10,6 +10,7 @@ from scipy.special import ndtr
 from elmvar.checks import check_probability
 from elmvar.prediction import Prediction
 from elmvar.runtime.backend import Array
+from elmvar.uncertainty.held_out import interval_scores
 
 __all__ = ["coverage", "crps", "interval_score"]
 
@@ -69,10 +70,9 @@ def interval_score(
     >>> interval_score([4], [0], [3], level=0.5)
     7.0
     """
-    penalty = 2 / (1 - check_probability("level", level))
+    level = check_probability("level", level)
     observed, low, high = _with_bounds(y, lower, upper)
-    miss = np.maximum(low - observed, 0) + np.maximum(observed - high, 0)
-    return _mean(high - low + penalty * miss)
+    return _mean(interval_scores(observed, low, high, level))
 
 
 def crps(y: ArrayLike, prediction: Prediction) -> float | Array:

@@ -1,7 +1,10 @@
 """`ELMRegressor`'s settings, checked, with what it knows of the columns."""
 
 from dataclasses import dataclass
-from typing import Any
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:  # the command line lists the efforts without waiting for NumPy
+    from elmvar.data.transform import TargetTransform
 
 
 @dataclass(frozen=True)
@@ -32,7 +35,7 @@ class Settings:
     n_members: int | None
     n_neurons: int | None
     noise: str
-    log: bool | None  # None leaves it to the data
+    transforms: tuple["TargetTransform", ...]  # among which the data may choose
     bounds: tuple[float | None, float | None]
     robust: bool
     text: tuple[int, ...]  # positions of the columns of that kind
@@ -45,7 +48,11 @@ class Settings:
     lonlat: bool = False
     time: int | None = None  # position of the column along which the model forecasts
     cv: Any = None  # the user's folds, as a splitter of ours
-    hidden: tuple[int, ...] = ()  # columns of places and times, which the blend does not see
+
+    @property
+    def placed(self) -> bool:
+        """Whether the model is for new places or later times."""
+        return bool(self.coordinates) or self.time is not None
 
     @property
     def budgets(self) -> Budget:

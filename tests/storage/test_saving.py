@@ -162,7 +162,7 @@ HUGE = {"descr": "<f8", "fortran_order": False, "shape": (10**12,)}
 @pytest.mark.parametrize(
     ("change", "message"),
     [
-        (in_manifest(b'"version": 2', b'"version": 99'), "version 99, from a newer elmvar"),
+        (in_manifest(b'"version": 3', b'"version": 99'), "version 99, from a newer elmvar"),
         (in_manifest(b'"record": "member"', b'"record": "Path"'), "KeyError"),
         (in_manifest(b'"shrinkage"', b'"other"'), "KeyError"),
         (in_manifest(b'"step": 0.0', b'"step": "x"'), "altered"),

@@ -130,7 +130,7 @@ def test_the_mean_over_100_copies_of_a_cell_has_that_cells_model_variance(model)
     assert mean.labels is None
     assert_allclose(mean.mean, cell.mean, rtol=1e-6)
     assert_allclose(mean.model_variance, cell.model_variance, rtol=1e-4)
-    if model._ensembles[0].outcome.log:  # copies share Cox's factor, but not all of exp(σ²)
+    if model._ensembles[0].outcome.log_normal:  # copies share Cox's factor, but not all of exp(σ²)
         noise = np.log1p(cell.noise_variance / cell.mean**2)
         doubt = (cell.model_variance + cell.bias_variance) * (1 + noise / 2) / np.exp(noise)
         assert_allclose(mean.model_variance + mean.bias_variance, doubt, rtol=1e-3)

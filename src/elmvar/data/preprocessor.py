@@ -6,6 +6,7 @@ import numpy as np
 
 from elmvar.data.sample import SampledRows
 from elmvar.data.scaling import Scaling
+from elmvar.data.transform import TargetTransform
 from elmvar.runtime.backend import Array, HostOnly
 
 _CONSTANT_SCALE = 1e-6  # the unit of a constant target, as a share of its value
@@ -13,27 +14,32 @@ _CONSTANT_SCALE = 1e-6  # the unit of a constant target, as a share of its value
 
 @dataclass(frozen=True)
 class Preprocessor(HostOnly):
-    """The terms predict (y − ``offset``) / ``scale``, after taking the log of y if ``log``."""
+    """The terms predict the standardised target, (z − ``offset``)/``scale`` for z = forward(y)."""
 
     scaling: Scaling
-    log: bool
+    transform: TargetTransform
     offset: float
     scale: float
 
     @staticmethod
-    def of(scaling: Scaling, log: bool, rows: SampledRows) -> "Preprocessor":
-        y = np.log(rows.y) if log else rows.y
+    def of(scaling: Scaling, transform: TargetTransform, rows: SampledRows) -> "Preprocessor":
+        y = transform.forward(rows.y)
         offset = float(y[0] + rows.mean(y - y[0]))
         size = float(np.abs(y - offset).max())
         scale = size * float(np.sqrt(rows.mean(((y - offset) / size) ** 2))) if size else 0.0
-        return Preprocessor(scaling, log, offset, scale or _CONSTANT_SCALE * (abs(offset) or 1))
+        return Preprocessor(
+            scaling, transform, offset, scale or _CONSTANT_SCALE * (abs(offset) or 1)
+        )
 
     def standardise(self, y: Array) -> Array:
-        return np.asarray(((np.log(y) if self.log else y) - self.offset) / self.scale)
+        return np.asarray((self.transform.forward(y) - self.offset) / self.scale)
 
     def fitted(self, standardised: Array) -> Array:
-        """On the fitted scale: y, or log y."""
+        """On the fitted scale, that of z."""
         return self.offset + self.scale * standardised
+
+    def to_units(self, standardised: Array) -> Array:
+        return self.transform.inverse(self.fitted(standardised))
 
     def known_variance(self, rows: SampledRows) -> Array:
         """What the rows' known measurement errors add to the noise of the standardised target."""

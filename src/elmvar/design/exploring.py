@@ -78,7 +78,7 @@ def _reduction(
     if goal.name == "threshold":  # the edge moves by the error relative to its own size
         own = covariance.loadings[:, : len(shares)]
         shares = shares / column_dots(own, own)
-    elif goal.model._ensembles[target].outcome.log:  # an error in log y matters in proportion to y
+    elif goal.model._ensembles[target].outcome.log_normal:  # an error matters in proportion to y
         centre = join_moments([block.moments for block in blocks]).centre[: len(shares)]
         shares = shares * np.exp(2 * (centre - centre.max()))
     return VarianceReduction(covariance, shares)

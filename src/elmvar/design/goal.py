@@ -65,9 +65,9 @@ class Goal:
         value, outcome = check_number("threshold", threshold), model._ensembles[targets[0]].outcome
         low = -np.inf if outcome.lower is None else outcome.lower
         high = np.inf if outcome.upper is None else outcome.upper
-        if not low <= value <= high or (outcome.log and value <= 0):
+        if not low <= value <= high or value <= outcome.transform.floor:
             raise ValueError(f"{names[targets[0]]!r} cannot cross {value:g}: it is out of bounds.")
-        return Goal(model, name, targets, float(np.log(value)) if outcome.log else value)
+        return Goal(model, name, targets, float(outcome.transform.forward(np.array(value))))
 
     @property
     def seeks_optimum(self) -> bool:

@@ -16,6 +16,7 @@ from elmvar.data.dask import is_dask, lengths
 from elmvar.data.labels import Labelled, read_labels, sorted_classes
 from elmvar.data.layout import Layout
 from elmvar.data.survey import SAMPLE_ROWS, survey
+from elmvar.data.transform import IDENTITY
 from elmvar.estimators import lazy
 from elmvar.estimators.regressor import require_rows
 from elmvar.estimators.updating import JUDGED_ROWS, Updatable, drift_cautions
@@ -367,7 +368,7 @@ class ELMClassifier(ClassifierMixin, Updatable):  # type: ignore[misc]
             None,
             None,
             "constant",
-            log=False,
+            transforms=(IDENTITY,),
             bounds=(None, None),
             robust=False,
             text=tuple(index for index, kind in enumerate(layout.kinds) if kind == TEXT),

@@ -9,6 +9,7 @@ from elmvar.data.batches import Batch
 from elmvar.data.preprocessor import Preprocessor
 from elmvar.data.sources import Chunk, LocalSource
 from elmvar.data.survey import Survey
+from elmvar.data.transform import IDENTITY
 from elmvar.estimators.recalibrating import Recalibratable
 from elmvar.estimators.updating import JUDGED_ROWS, drift_cautions
 from elmvar.explanation.black_box import training_rows
@@ -155,6 +156,6 @@ def _left_to_learn(ensemble: BlendedEnsemble, before: Trial) -> float:
     if total < (1e-3 * ensemble.scale) ** 2:  # what is left is too small to matter
         return 0.0
     rows = replace(rows, y=errors, groups=None)
-    units = Preprocessor.of(ensemble.scaling, False, rows)
+    units = Preprocessor.of(ensemble.scaling, IDENTITY, rows)
     quick = Search(TuningData.of(rows, units, LeaveOneOut(), 0, 1)).first()
     return 1 - quick.loss * units.scale**2 / total

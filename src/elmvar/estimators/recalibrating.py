@@ -78,7 +78,7 @@ class Recalibratable(Estimator, Updatable):
             self.target_names_, self._ensembles, ranges, self._bounds(len(ranges)), strict=True
         )
         for name, ensemble, (least, most), (low, high) in each:
-            if ensemble.outcome.log and least <= 0:
+            if least <= ensemble.outcome.transform.floor:
                 raise ValueError(
                     f"The model fits the log of {name!r}, which now goes down to {least:g}. "
                     "Correct those rows, or fit again on all the rows."

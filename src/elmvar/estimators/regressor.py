@@ -13,6 +13,7 @@ from elmvar.data.layout import Layout
 from elmvar.data.sources import Source
 from elmvar.data.survey import SAMPLE_ROWS, Survey, survey
 from elmvar.data.suspects import suspicious_values
+from elmvar.data.transform import IDENTITY, LOG
 from elmvar.estimators.continuing import Continuable
 from elmvar.estimators.summary import choices, fit_cautions, held_out_rows, held_out_scores
 from elmvar.linalg.sketch import PROBES
@@ -31,6 +32,7 @@ from elmvar.terms.random_neurons import (
     require_ensemble_memory,
 )
 
+_TRANSFORMS = {"auto": (IDENTITY, LOG), None: (IDENTITY,), "log": (LOG,)}
 _NO_ROWS = Batch(None, None)
 _LEAST_SPAN = 1e-100  # of a target: the variance of a narrower one would underflow
 
@@ -214,8 +216,8 @@ class ELMRegressor(Continuable):
                 scores = held_out_scores(result)
                 targets.append({"held_out": scores, "chosen": choices(result, layout)})
                 cautions += fit_cautions(result, name, scores["r2"], settings.robust)
-                log = result.ensemble.outcome.log
-                cautions += placement_advice(result.held_out, log, settings, layout)
+                transform = result.ensemble.outcome.transform
+                cautions += placement_advice(result.held_out, transform, settings, layout)
                 sampled = np.split(seen.sample.table, [seen.n_inputs], axis=1)
                 cautions += suspicious_values(
                     sampled[0],
@@ -241,7 +243,7 @@ class ELMRegressor(Continuable):
 
     def _settings(self, layout: Layout, workers: int) -> Settings:
         check_choice("noise", self.noise, ("auto", "constant", "varying", "none"))
-        check_choice("target_transform", self.target_transform, ("auto", None, "log"))
+        check_choice("target_transform", self.target_transform, _TRANSFORMS)
         check_choice("effort", self.effort, EFFORTS)
         check_choice("robust", self.robust, (False, True))
         members = None if self.n_members is None else check_count("n_members", self.n_members, 2)
@@ -252,7 +254,7 @@ class ELMRegressor(Continuable):
             members,
             neurons,
             self.noise,
-            log=None if self.target_transform == "auto" else self.target_transform == "log",
+            transforms=_TRANSFORMS[self.target_transform],
             bounds=(None, None),
             robust=bool(self.robust),
             text=tuple(index for index, kind in enumerate(layout.kinds) if kind == TEXT),
@@ -288,12 +290,16 @@ class ELMRegressor(Continuable):
             )
         if 0 < most - least < _LEAST_SPAN:
             raise ValueError(f"Target {name!r} spans only {most - least:g}. Use a smaller unit.")
-        if settings.log and least <= 0:
+        if least <= settings.transforms[0].floor:
             raise ValueError(
                 f"target_transform='log' needs a positive target, and {name!r} goes down to "
                 f"{least:g}. For counts with zeros, use bounds=(0, None) instead."
             )
-        return settings if least > 0 or settings.noise == "none" else replace(settings, log=False)
+        if settings.noise == "none":  # whose logarithms are shifted to suit the runs
+            return settings
+        return replace(
+            settings, transforms=tuple(t for t in settings.transforms if t.floor < least)
+        )
 
 
 def require_rows(seen: Survey) -> None:

@@ -47,7 +47,7 @@ def choices(result: RegressorResult, layout: Layout) -> dict[str, Any]:
     if not isinstance(ensemble, ExactEnsemble) and ensemble.noise_share > _NO_NOISE:
         noise = "varying" if ensemble.noise.layers else "constant"
     return {
-        "target_transform": "log" if ensemble.outcome.log else None,
+        "target_transform": ensemble.outcome.transform.name,
         "noise": noise,
         "limits": [ensemble.outcome.lower, ensemble.outcome.upper],
         "step": ensemble.outcome.step or None,
@@ -70,9 +70,9 @@ def fit_cautions(result: RegressorResult, name: str, r2: float, robust: bool) ->
             "to calibrate intervals well. They are made wide, and their coverage is uncertain. "
             f"Aim for {FEW_ROWS} or more."
         )
-    y = np.log(rows.y) if result.ensemble.outcome.log else rows.y
+    y = result.ensemble.outcome.transform.forward(rows.y)
     fitted = rows.with_target(y)
-    stray = fitted.fenced(_FAR_OUT_IN_LOGS if result.ensemble.outcome.log else _FAR_OUT) != y
+    stray = fitted.fenced(_FAR_OUT_IN_LOGS if result.ensemble.outcome.log_normal else _FAR_OUT) != y
     if not robust and stray.any() and fitted.surprises(held_out.centre)[stray].mean() > 0.5:
         farthest = np.argsort(-np.abs(y - np.median(y))[stray], kind="stable")[:_NAMED]
         named = ", ".join(dict.fromkeys(f"{value:g}" for value in rows.y[stray][farthest]))

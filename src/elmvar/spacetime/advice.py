@@ -12,6 +12,7 @@ from scipy.stats import rankdata
 from elmvar.data.columns import DATE, NUMBER
 from elmvar.data.layout import Layout
 from elmvar.data.sample import SampledRows
+from elmvar.data.transform import TargetTransform
 from elmvar.runtime.backend import Array
 from elmvar.settings import Settings
 from elmvar.spacetime.columns import check_degrees
@@ -36,9 +37,11 @@ _TRIFLING = 0.01  # errors under this share of the variance are a close fit's ri
 _LATER = 0.02  # of the training period: a random split leaves a few test rows a little beyond it
 
 
-def placement_advice(held_out: HeldOut, log: bool, settings: Settings, layout: Layout) -> list[str]:
+def placement_advice(
+    held_out: HeldOut, transform: TargetTransform, settings: Settings, layout: Layout
+) -> list[str]:
     rows, labels, advice = held_out.rows, layout.labels, []
-    y = np.log(rows.y) if log else rows.y
+    y = transform.forward(rows.y)
     errors = y - held_out.centre
     matter = np.var(errors) > _TRIFLING * np.var(y)
     varied = [

@@ -114,7 +114,9 @@ class Field(ResidualTerm):
         shift = self.mean + found.weights @ self.values
         factor = self.volatility.factor(self.sites.searched(points)) if self.volatility else 1.0
         if self.drift:
-            shift += self.drift.value(X, features, self.warp.apply(centre) if self.warp else centre)
+            shift += self.drift.value(
+                X, features, self.warp.forward(centre) if self.warp else centre
+            )
             mean, slope = self.unwarped(shift, found.variance)
             shift, factor = mean - centre, factor * slope**2
         # As leverage, the kriging variance grows and shrinks with the noise, as in real fields.
@@ -136,7 +138,8 @@ class Field(ResidualTerm):
         """The mean on the target's own scale, and the factor that errors take on the way."""
         if self.warp is None:
             return centre, np.ones(len(centre))
-        return self.warp.mean(centre, variance + self.nugget), self.warp.slope(centre)
+        slope = self.warp.slope(centre) / self.warp.slope(np.array(self.warp.most / 2))
+        return self.warp.mean(centre, variance + self.nugget), slope
 
     def loadings(self, X: Array, features: Features, centre: Array) -> Array:
         points = self._points(X)
@@ -151,7 +154,7 @@ class Field(ResidualTerm):
         if self.warp and self.drift:  # the plain drift stands in for the blend, which is not given
             plain = replace(self.drift, blend_share=0.0).value(X, features, np.zeros(len(X)))
             level = plain[known] + self.mean + kriged
-            errors = self.warp.apply(self.warp.mean(level, 0.0) + errors) - level
+            errors = self.warp.forward(self.warp.inverse(level) + errors) - level
         values = errors + kriged
         points, precision, average = merge_repeats(
             np.vstack([self.sites.points, new]),

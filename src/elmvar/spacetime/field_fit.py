@@ -23,6 +23,7 @@ from elmvar.spacetime.seasons import calendar_frequencies
 from elmvar.spacetime.variogram import LIKELIHOOD_ROWS, Variography
 from elmvar.terms.term import Correction, TuningData
 from elmvar.terms.training_rows import TrainingRows
+from elmvar.validation.chance import paired_deviance, share_kept
 from elmvar.validation.splitter import Splitter
 
 _NEIGHBOURS = (24, 48, 96)
@@ -61,7 +62,7 @@ def fit_field(
 ) -> tuple[Field, Correction]:
     """The field and its drift, and what they say of the sampled rows when those are held out."""
     report("Kriging", 0, None)
-    warped = warp.apply if warp else np.asarray
+    warped = warp.forward if warp else np.asarray
     every = training.up_to(MOST_SITES, data.rows, data.preprocessor)
     rows, scaling = data.rows.with_target(warped(data.rows.y)), data.preprocessor.scaling
     places = field_places(rows.X, settings)
@@ -87,7 +88,7 @@ def fit_field(
     field = replace(field, drift=drift, warp=warp, nugget=nugget)
     if warp:
         predicted = field.unwarped(centre, variance)[0]
-        smearing = warp.smearing(data.rows.y, predicted, rows.weight, rows.effective_n)
+        smearing = _smearing(warp, data.rows, predicted)
         field, centre = replace(field, mean=field.mean + smearing), centre + smearing
     (mean, slope), leverage = field.unwarped(centre, variance), variance / nugget
     errors = (data.rows.y - mean) / (slope * np.sqrt(1 + leverage))
@@ -95,6 +96,17 @@ def fit_field(
     return field, Correction(
         mean - blend_held_out, held_out.variance, leverage, False, factors * slope**2
     )
+
+
+def _smearing(warp: ShiftedLog, rows: SampledRows, predicted: Array) -> float:
+    """The shift of z that frees the held-out means of any bias that chance does not explain.
+
+    `ShiftedLog.mean` takes z for normal, which a pile of zeros with a few large values is not.
+    """
+    errors = rows.y - predicted
+    bias = rows.mean(errors) * share_kept(np.abs(paired_deviance(errors, rows)), 1)
+    height = rows.mean(predicted.clip(warp.least)) - warp.least + warp.width
+    return warp.width * float(np.log1p(bias / height))
 
 
 def _held_out_nugget(rows: SampledRows, size: Array, variance: Array, nugget: float) -> float:

@@ -4,16 +4,14 @@ The blend sees only the cycles of a time, and a place only if a station there is
 that saw more would fit the local weather and carry it on.
 """
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
-from typing import TypeVar
 
 import numpy as np
 from scipy.stats import spearmanr
 
 from elmvar.data.preprocessor import Preprocessor
 from elmvar.data.sample import SampledRows
-from elmvar.data.scale_choice import learn_scaling
 from elmvar.data.transform import ShiftedLog
 from elmvar.runtime.backend import Array
 from elmvar.settings import Settings
@@ -26,62 +24,50 @@ from elmvar.terms.term import Correction, ResidualTerm, TuningData
 from elmvar.terms.training_rows import TrainingRows
 
 _SAME_AS_TIME = 0.995  # rank correlation
-_TAIL = 0.05  # on each side of the intervals that the two scales are compared by
-_CLEARLY = 0.99  # a curved scale must win by this factor, since it errs by more when it errs
-_MAX_LOG_RATIO = 5  # or one outlier would decide between the scales
 _SKEWED = 0.3  # a field with less skewness is kriged as it is
 _WARP_WIDTHS = (1.0, 0.2)  # about a square root, and nearly a log
 
-T = TypeVar("T")
+
+def shifted_logs(y: Array) -> list[ShiftedLog]:
+    """The scales that a skewed field may be kriged on, beside y and log y."""
+    skewed = np.mean((y - y.mean()) ** 3) > _SKEWED * y.std() ** 3
+    return [ShiftedLog.of(y, share) for share in _WARP_WIDTHS if skewed]
 
 
-def is_structured(settings: Settings) -> bool:
-    return bool(settings.coordinates) or settings.time is not None
+def pilot_predictions(training: TrainingRows, settings: Settings) -> tuple[Array, Array, Array]:
+    """A quick field or forecast of z = forward(y), to compare transforms by.
+
+    Gives the positions of some sampled rows, their held-out predictions of z, and the relative
+    standard deviations of those. A field is kriged over a linear drift, on a few hundred rows.
+    """
+    rows, scaling = training.rows, training.scaling(settings)
+    units = Preprocessor.of(scaling, training.transform, rows)
+    rows, features = rows.with_target(units.standardise(rows.y)), scaling.apply(rows.X)
+    if settings.time is not None:
+        plain = PlainFit.of(rows, scaling, features, training.splitter, settings)
+        centre = plain.held_out + plain.trend.at(rows.X)
+        return np.arange(len(rows)), units.fitted(centre), np.ones(len(rows))
+    basis = DriftBasis.draw(scaling, features, rows.y, np.random.default_rng(0))
+    places = field_places(rows.X, settings)
+    variography = Variography.of(places, rows.X, rows.weight, LIKELIHOOD_ROWS["quick"])
+    linear = np.vstack(basis.groups(rows.X, features)[:2])
+    fit = variography.fit(rows.y, linear, smoothness=(1.5,))
+    centre = rows.y[variography.rows] - fit.errors
+    return variography.rows, units.fitted(centre), np.sqrt(fit.error_variances)
 
 
-def for_the_blend(training: TrainingRows, settings: Settings) -> tuple[TrainingRows, Settings]:
-    """Hide places and times, choose the target's scale, and take a trend off the target."""
-    if not is_structured(settings):
-        return training, settings
-    rows = training.rows
-    settings = replace(settings, hidden=_hidden_columns(rows, settings))
-    scaling = learn_scaling(
-        rows.X, training.ranges, settings.text, settings.dates, True, settings.hidden
-    )
-    logs = (False, True) if settings.log is None else (settings.log,)
-    options = [
-        TuningData.of(
-            rows, Preprocessor.of(scaling, log, rows), training.splitter, settings.seed, 1
-        )
-        for log in logs
-    ]
-    if not (varied := np.ptp(options[0].inputs, axis=1).any()):  # the blend is then a constant
-        settings = replace(settings, n_members=2, n_neurons=1)
+def without_trend(training: TrainingRows, settings: Settings) -> TrainingRows:
+    """The rows as the blend of a forecast learns them: less the trend and the stations' levels."""
     if settings.time is None:
-        best = _best(
-            options, lambda data: min(_kriging_loss(data, settings, own) for own in _warps(data))
-        )
-        return training, replace(settings, log=best.preprocessor.log)
-
-    fits = {
-        data.preprocessor.log: PlainFit.of(
-            data.rows, scaling, data.features, data.splitter, settings
-        )
-        for data in options
-    }
-
-    def loss(data: TuningData) -> float:
-        fit = fits[data.preprocessor.log]
-        centre = fit.held_out + fit.trend.at(rows.X)
-        return _loss(data.rows, data.preprocessor, centre, _bounds(centre, data.rows.y - centre, 1))
-
-    units = _best(options, loss).preprocessor
-    trend = fits[units.log].trend.in_units(units)
-    if trend.stations and varied:
+        return training
+    rows, data = training.rows, training.tuning_data(training.scaling(settings), settings.seed)
+    units = data.preprocessor
+    plain = PlainFit.of(data.rows, units.scaling, data.features, data.splitter, settings)
+    trend = plain.trend.in_units(units)
+    if trend.stations and np.ptp(data.inputs, axis=1).any():
         # With their levels off, the blend learns how stations differ in seasons and effects.
-        settings = replace(settings, hidden=tuple({*settings.hidden} - {*settings.coordinates}))
-    detrended = rows.with_target(trend.edit(rows.as_chunk(), rows.y))
-    return training.edited(detrended, trend), replace(settings, log=units.log)
+        training = replace(training, hidden=tuple({*training.hidden} - {*settings.coordinates}))
+    return training.edited(rows.with_target(trend.edit(rows.as_chunk(), rows.y)), trend)
 
 
 def fit_structure(
@@ -105,18 +91,17 @@ def fit_structure(
 
     if settings.time is not None:
         return fit_forecast(data, blend.held_out.centre, blend_at, settings)
-    warp = _best(_warps(data), lambda own: _kriging_loss(data, settings, own))
+    units, chosen = data.preprocessor, training.transform
+    warp = (
+        chosen.standardised(units.offset, units.scale) if isinstance(chosen, ShiftedLog) else None
+    )
     return fit_field(data, blend.held_out.centre, blend_at, settings, training, warp)
 
 
-def _warps(data: TuningData) -> list[ShiftedLog | None]:
-    """The scales that a field may be kriged on, within the fitted one."""
-    y = data.rows.y
-    skewed = not data.preprocessor.log and np.mean((y - y.mean()) ** 3) > _SKEWED * y.std() ** 3
-    return [None, *(ShiftedLog.of(y, share) for share in _WARP_WIDTHS if skewed)]
-
-
-def _hidden_columns(rows: SampledRows, settings: Settings) -> tuple[int, ...]:
+def hidden_columns(rows: SampledRows, settings: Settings) -> tuple[int, ...]:
+    """Those of places and times, and any that only repeat the time."""
+    if not settings.placed:
+        return ()
     if settings.time is None:
         date = field_places(rows.X, settings).date
         return settings.coordinates + (() if date is None else (date,))
@@ -134,43 +119,3 @@ def _repeats_time(values: Array, times: Array) -> bool:
         return False
     steps = np.diff(values[np.lexsort([values, times])])
     return bool(steps.min() >= 0 or abs(spearmanr(values, times).statistic) > _SAME_AS_TIME)
-
-
-def _kriging_loss(data: TuningData, settings: Settings, warp: ShiftedLog | None = None) -> float:
-    """Of leave-one-out kriging with a linear drift, on a few hundred rows."""
-    rows, rng = data.rows, np.random.default_rng(0)
-    basis = DriftBasis.draw(data.preprocessor.scaling, data.features, rows.y, rng)
-    places = field_places(rows.X, settings)
-    variography = Variography.of(places, rows.X, rows.weight, LIKELIHOOD_ROWS["quick"])
-    linear, y = np.vstack(basis.groups(rows.X, data.features)[:2]), rows.y
-    y = warp.apply(y) if warp else y
-    fit = variography.fit(y, linear, smoothness=(1.5,))
-    centre, size = y[variography.rows] - fit.errors, np.sqrt(fit.error_variances)
-    bounds = _bounds(centre, fit.errors, size)
-    if warp:
-        centre, bounds = warp.mean(centre, size**2), warp.mean(bounds, 0.0)
-    return _loss(rows.take(variography.rows), data.preprocessor, centre, bounds)
-
-
-def _bounds(centre: Array, errors: Array, size: Array | float) -> Array:
-    return np.asarray(centre + np.quantile(errors / size, [[_TAIL], [1 - _TAIL]]) * size)
-
-
-def _loss(rows: SampledRows, units: Preprocessor, centre: Array, bounds: Array) -> float:
-    """The product of RMSE and interval score in the target's units, from standardised values."""
-    y, mean, low, high = units.fitted(np.vstack([rows.y, centre, bounds]))
-    if units.log:
-        smearing = rows.mean(np.exp(np.minimum(y - mean, _MAX_LOG_RATIO)))
-        y, mean, low, high = np.exp(np.minimum([y, mean, low, high], y.max() + _MAX_LOG_RATIO))
-        mean *= smearing
-    score = high - low + (np.maximum(low - y, 0) + np.maximum(y - high, 0)) / _TAIL
-    return float(rows.mean(score) * rows.mean((y - mean) ** 2) ** 0.5)
-
-
-def _best(options: Sequence[T], loss: Callable[[T], float]) -> T:
-    """The first option is the plain scale, which the others must beat clearly."""
-    if len(options) == 1:
-        return options[0]
-    losses = np.array([loss(option) for option in options])
-    losses[0] *= _CLEARLY
-    return options[int(np.argmin(losses))]

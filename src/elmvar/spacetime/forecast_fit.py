@@ -9,6 +9,7 @@ from elmvar.data.preprocessor import Preprocessor
 from elmvar.data.sample import SampledRows
 from elmvar.data.scaling import Features, Scaling
 from elmvar.data.sources import Chunk
+from elmvar.data.transform import IDENTITY, TargetTransform
 from elmvar.runtime.backend import Array, HostOnly
 from elmvar.runtime.hashing import row_hashes
 from elmvar.runtime.progress import report
@@ -40,7 +41,7 @@ class Trend(HostOnly):
 
     clock: Clock
     heights: Array  # at evenly spaced knots
-    log: bool = False
+    transform: TargetTransform = IDENTITY
     stations: Stations | None = None
     offsets: Array = field(default_factory=lambda: np.zeros(1))  # the last is a new station's
 
@@ -51,7 +52,7 @@ class Trend(HostOnly):
     def in_units(self, units: Preprocessor) -> "Trend":
         """From one that was fitted to standardised targets."""
         heights, offsets = units.scale * self.heights, units.scale * self.offsets
-        return replace(self, heights=heights, offsets=offsets, log=units.log)
+        return replace(self, heights=heights, offsets=offsets, transform=units.transform)
 
     def with_stations(self, stations: Stations, rows: SampledRows, left: Array) -> "Trend":
         numbers, offsets = stations.numbers(rows.X), np.zeros(len(stations.keys) + 1)
@@ -59,7 +60,7 @@ class Trend(HostOnly):
         return replace(self, stations=stations, offsets=offsets)
 
     def edit(self, chunk: Chunk, y: Array) -> Array:
-        return np.asarray(y * np.exp(-self.at(chunk.X)) if self.log else y - self.at(chunk.X))
+        return self.transform.shifted(y, -self.at(chunk.X))
 
 
 @dataclass(frozen=True)

@@ -11,12 +11,12 @@ from pathlib import Path
 from typing import IO, TYPE_CHECKING, Any
 
 from elmvar.runtime.atomic import replacing
-from elmvar.storage import format1
+from elmvar.storage import migrations
 
 if TYPE_CHECKING:  # `elmvar info` reads the manifest alone, and does not wait for NumPy
     from elmvar.runtime.backend import Array
 
-FORMAT_VERSION = 2
+FORMAT_VERSION = 3
 MALFORMED = (LookupError, TypeError, ValueError, AttributeError, ArithmeticError, RuntimeError)
 
 _MANIFEST = "model.json"
@@ -91,8 +91,7 @@ def _read(file: IO[bytes], with_arrays: bool) -> tuple[Any, dict[str, "Array"]]:
             )
         if _digest(file) != file.read():
             raise ValueError("its checksum does not match")
-        content = manifest["content"]
-        return format1.migrate(content) if manifest["version"] == 1 else content, {
+        return migrations.migrate(manifest["content"], manifest["version"]), {
             entry.filename.removesuffix(".npy"): _read_array(archive, entry)
             for entry in entries
             if with_arrays and entry.filename != _MANIFEST

@@ -13,7 +13,7 @@ from elmvar import init
 from elmvar.data.layout import Layout
 from elmvar.data.preprocessor import Preprocessor
 from elmvar.data.scaling import Category, Scaling, Signal, TrainingPeriod
-from elmvar.data.transform import ShiftedLog
+from elmvar.data.transform import Log, ShiftedLog, SignedLog, TargetTransform
 from elmvar.gp.covariance import Component
 from elmvar.gp.covariance import Covariance as FieldCovariance
 from elmvar.gp.local import Sites
@@ -25,7 +25,7 @@ from elmvar.models.classic.model import ClassicEnsemble, ClassicHistory, Samplin
 from elmvar.models.classifier.link import HeldOutScores, Link
 from elmvar.models.classifier.model import ClassEnsemble
 from elmvar.models.classifier.terms import ClassTerm
-from elmvar.models.exact.interpolant import Covariance, Interpolant, Patch, Warp
+from elmvar.models.exact.interpolant import Covariance, Interpolant, Patch
 from elmvar.models.exact.model import ExactEnsemble, Runs
 from elmvar.models.regressor.model import BlendedEnsemble, FittedTerm
 from elmvar.neurons.layer import Layer, Partition
@@ -49,7 +49,9 @@ from elmvar.uncertainty.row_shape import RowShape
 
 RECORDS: dict[str, tuple[type, str]] = {
     "columns": (Layout, "names kinds zones target_names flat numeric_only duration_unit untyped"),
-    "preprocessor": (Preprocessor, "scaling log offset scale"),
+    "preprocessor": (Preprocessor, "scaling transform offset scale"),
+    "identity": (TargetTransform, ""),
+    "log": (Log, ""),
     "scaling": (Scaling, "signals categories constants"),
     "signal": (
         Signal,
@@ -83,8 +85,9 @@ RECORDS: dict[str, tuple[type, str]] = {
     "domain": (ApplicabilityDomain, "landmarks radius effects"),
     "outcome": (
         Outcome,
-        "prediction_shape confidence_shape effective_n log smearing lower upper tail_shares "
-        "lower_mass upper_mass usual_variance whole step extent field_variance offset",
+        "prediction_shape confidence_shape effective_n transform smearing lower upper "
+        "tail_shares lower_mass upper_mass usual_variance whole step extent field_variance "
+        "offset",
     ),
     "row shape": (RowShape, "embedding networks offsets gains"),
     "shape": (ErrorShape, "scores errors"),
@@ -96,7 +99,7 @@ RECORDS: dict[str, tuple[type, str]] = {
     "patch": (Patch, "rows ramps"),
     "interpolant": (Interpolant, "kernel warp nugget"),
     "covariance": (Covariance, "rotation lengths smoothness owners shares"),
-    "warp": (Warp, "origin sign log top"),
+    "warp": (SignedLog, "origin sign log top"),
     "classic": (ClassicEnsemble, "members variance lowest highest outcome history bias"),
     "classic history": (
         ClassicHistory,

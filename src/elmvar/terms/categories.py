@@ -217,7 +217,7 @@ class _Without(HostOnly):
     def edit(self, chunk: Chunk, y: Array) -> Array:
         y = self.earlier.edit(chunk, y) if self.earlier else y
         shift = self.preprocessor.scale * sum(term.of_levels(chunk.X).shift for term in self.terms)
-        return np.asarray(y * np.exp(-shift) if self.preprocessor.log else y - shift)
+        return self.preprocessor.transform.shifted(y, -np.asarray(shift))
 
 
 @dataclass(frozen=True)

@@ -167,10 +167,9 @@ class _Trial:
 def fit(
     data: TuningData, residuals: Array, pilot: Pilot, settings: Settings, _: object
 ) -> tuple[Neighbours, Correction] | None:
-    placed = settings.coordinates or settings.time is not None  # kriging then does this work
     if (
         len(data.rows) <= settings.budgets.kernel_rows
-        or placed
+        or settings.placed  # kriging then does this work
         or not data.suits_learning(settings)
     ):
         return None

@@ -34,6 +34,8 @@ def tune(
     data: TuningData, pilot: Pilot, settings: Settings, n_distinct: float, rng: np.random.Generator
 ) -> list[Term]:
     planned = plan_terms(pilot, n_distinct, settings)
+    if not np.ptp(data.inputs, axis=1).any():  # the fit is a constant, and the least will do
+        planned = [(replace(planned[0][0], n_neurons=1), 2)]
     copies = (3 + settings.workers) * (1 if data.splitter.by_row else 3)
     model = sum(count * model_bytes(spec) for spec, count in planned) / 8
     paths = 60 * max(count for _, count in planned) + 3 * max(spec.width for spec, _ in planned)

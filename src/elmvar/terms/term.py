@@ -196,7 +196,7 @@ def blend_weights(fits: Sequence[TermFit], rows: SampledRows) -> Array:
 
     def stacked(used: Array) -> tuple[float, Array]:
         weights = np.zeros(len(fits))
-        weights[used] = stacking_weights(factor.T[used])
+        weights[used] = stacking_weights(np.transpose(factor)[used])
         return float(np.sum((factor @ weights) ** 2)), weights
 
     # Each term costs time at every prediction, so one that adds next to nothing is left out.

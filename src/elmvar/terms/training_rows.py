@@ -8,8 +8,11 @@ import numpy as np
 
 from elmvar.data.preprocessor import Preprocessor
 from elmvar.data.sample import Population, SampledRows, sample_rows
+from elmvar.data.scale_choice import learn_scaling
+from elmvar.data.scaling import Scaling
 from elmvar.data.sources import Chunk, Source
 from elmvar.data.survey import Survey, survey
+from elmvar.data.transform import IDENTITY, TargetTransform
 from elmvar.linalg.factors import Gram
 from elmvar.neurons.layer import Basis
 from elmvar.runtime.backend import Array, HostOnly, beside, to_host
@@ -50,6 +53,8 @@ class TrainingRows:
     source: Source | None = None  # None when the sample is all there is to fit
     target: int = 0
     editor: TargetEditor | None = None
+    transform: TargetTransform = IDENTITY
+    hidden: tuple[int, ...] = ()  # columns of places and times, which the blend does not see
 
     @staticmethod
     def of(
@@ -70,7 +75,18 @@ class TrainingRows:
         if ranges is None:
             ranges = np.array([np.fmin.reduce(rows.X), np.fmax.reduce(rows.X)])
         population = replace(self.population, complete=True, n_distinct=len(rows))
-        return TrainingRows(rows, ranges, self.splitter.on(rows), population)
+        alone = TrainingRows(rows, ranges, self.splitter.on(rows), population)
+        return replace(alone, transform=self.transform, hidden=self.hidden)
+
+    def scaling(self, settings: Settings, warp: bool = True) -> Scaling:
+        """How the columns become features. With ``warp``, skewed ones are compressed."""
+        X, text, dates = self.rows.X, settings.text, settings.dates
+        return learn_scaling(X, self.ranges, text, dates, warp, self.hidden)
+
+    def tuning_data(self, scaling: Scaling, seed: int, most: int | None = None) -> TuningData:
+        """The first ``most`` sampled rows, standardised as the whole sample is."""
+        units = Preprocessor.of(scaling, self.transform.of_blend(), self.rows)
+        return TuningData.of(self.rows.take(slice(most)), units, self.splitter, seed, 1)
 
     def edited(self, rows: SampledRows, editor: TargetEditor) -> "TrainingRows":
         """With ``editor`` after any earlier one. ``rows`` is the sample as it leaves them."""

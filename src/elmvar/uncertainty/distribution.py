@@ -5,9 +5,9 @@ from dataclasses import dataclass
 import numpy as np
 from scipy.special import ndtri
 
+from elmvar.data.transform import IDENTITY, LOG, TargetTransform, bounded_exp
 from elmvar.runtime.backend import Array, HostOnly
 
-_MAX_EXPONENT = 150.0  # keeps a log target's values and variances finite far from the data
 _LEAST_UNROUNDED = 0.75  # of a variance: the correction fails for errors under half a step
 LOG_STDS = np.geomspace(0.05, 50, 31)  # where `Outcome.tail_shares` is tabulated
 # The normal scores at which each row has a quantile of its own.
@@ -15,10 +15,6 @@ ANCHORS = ndtri([0.05, 0.15, 0.3, 0.5, 0.7, 0.85, 0.95])
 PILE_SCORES = (-3.0, 3.0)  # a pile's chance is held within these before a row's shape moves it
 # In target ranges beyond the targets: how far the blend's centre may go, and a mean or a 90% bound.
 CENTRE_REACH, _REACH = 1.5, 2.99
-
-
-def bounded_exp(exponent: Array) -> Array:
-    return np.asarray(np.exp(np.minimum(exponent, _MAX_EXPONENT)))
 
 
 @dataclass(frozen=True)
@@ -55,7 +51,7 @@ class Outcome(HostOnly):
     prediction_shape: ErrorShape  # of a new observation
     confidence_shape: ErrorShape  # of the true function
     effective_n: float  # the number of independent rows or groups behind the shapes
-    log: bool = False
+    transform: TargetTransform = IDENTITY
     smearing: float = 0.0  # corrects the log-normal mean for errors that are not normal
     lower: float | None = None
     upper: float | None = None
@@ -73,9 +69,14 @@ class Outcome(HostOnly):
     def gaussian(effective_n: float) -> "Outcome":
         return Outcome(ErrorShape.normal(), ErrorShape.normal(), effective_n)
 
+    @property
+    def log_normal(self) -> bool:
+        """Whether means and variances follow the log-normal's formulas."""
+        return self.transform == LOG
+
     def true_centre(self, centre: Array, noise: Array) -> Array:
         """The true function on the fitted scale. For a log target that is log E[y]."""
-        return centre + self.log_mean(noise) + self.smearing if self.log else centre
+        return centre + self.log_mean(noise) + self.smearing if self.log_normal else centre
 
     def log_mean(self, noise: Array) -> Array:
         """log E[exp(error)] for errors of variance ``noise``: half of it, if they are normal."""
@@ -89,7 +90,7 @@ class Outcome(HostOnly):
 
     def mean(self, centre: Array, noise: Array, variance: Array) -> Array:
         """In the target's units."""
-        if not self.log:
+        if not self.log_normal:
             return self.to_units(centre)
         mean = self.to_units(self.true_centre(centre, self.scatter(noise, variance)))
         if self.extent is None:
@@ -104,7 +105,7 @@ class Outcome(HostOnly):
         Only a checked trend takes a centre beyond `CENTRE_REACH`, and the limits then follow it.
         """
         assert self.extent is not None
-        (least, most), middle = self.extent, bounded_exp(centre) if self.log else centre
+        (least, most), middle = self.extent, self.transform.inverse(centre)
         span = most - least
         low = np.minimum(least - _REACH * span, middle - (_REACH - CENTRE_REACH) * span)
         return low, np.maximum(most + _REACH * span, middle + (_REACH - CENTRE_REACH) * span)
@@ -129,14 +130,14 @@ class Outcome(HostOnly):
         """The observed ``variance``, less what `on_lattice` adds again (Sheppard's correction)."""
         if not self.step:
             return variance
-        step = self.step * bounded_exp(-centre) if self.log else self.step
+        step = self.step / self.transform.slope(centre).clip(1e-65)
         return np.asarray(np.maximum(variance - step**2 / 12, _LEAST_UNROUNDED * variance))
 
     def on_lattice(self, values: Array) -> Array:
         if not self.step:
             return values
         rounded = np.ceil((values - self.offset) / self.step - 0.5) / (1 / self.step) + self.offset
-        rounded = np.maximum(rounded, self.offset or self.step) if self.log else rounded
+        rounded = np.maximum(rounded, self.offset or self.step) if self.log_normal else rounded
         return self._bounded(rounded)
 
     def between_values(self, threshold: Array) -> Array:
@@ -145,10 +146,10 @@ class Outcome(HostOnly):
         if not step:
             return threshold
         below = self.offset + step * np.floor((threshold - self.offset) / step + 1e-9)
-        return np.where(self.log & (below <= 0) & bool(self.step), 0, below + step / 2)
+        return np.where(self.log_normal & (below <= 0) & bool(self.step), 0, below + step / 2)
 
     def to_units(self, fitted: Array) -> Array:
-        return self._bounded(bounded_exp(fitted) if self.log else fitted)
+        return self._bounded(self.transform.inverse(fitted))
 
     def _bounded(self, values: Array) -> Array:
         if self.lower is None and self.upper is None:
@@ -157,8 +158,7 @@ class Outcome(HostOnly):
 
     def from_units(self, values: Array) -> Array:
         """The fitted value that ``values`` is exceeded beyond: infinite outside the bounds."""
-        with np.errstate(divide="ignore"):
-            fitted = np.log(np.maximum(values, 0)) if self.log else values
+        fitted = self.transform.forward(values)
         if self.lower is not None:
             fitted = np.where(values < self.lower, -np.inf, fitted)
         if self.upper is not None:

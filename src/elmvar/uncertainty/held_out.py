@@ -11,6 +11,7 @@ from elmvar.runtime.backend import Array
 from elmvar.uncertainty.moments import Moments
 from elmvar.uncertainty.predictive import Predictive
 
+TAILS = (0.05, 0.95)  # the ends of the 90% interval, by which held-out rows are scored
 FEW_ROWS = 20  # independent ones: fewer cannot place even the ends of a 90% interval
 
 
@@ -52,3 +53,9 @@ def skill(loss: float, reference_loss: float) -> float | None:
     skill of the squared error, with the rows' own average as the reference.
     """
     return float(1 - loss / reference_loss) if reference_loss > 0 else None
+
+
+def interval_scores(y: Array, lower: Array, upper: Array, level: float = 0.9) -> Array:
+    """Each row's width, plus 2/(1 − level) times any miss (Winkler, 1972)."""
+    miss = np.maximum(lower - y, 0) + np.maximum(y - upper, 0)
+    return np.asarray(upper - lower + 2 / (1 - level) * miss)

@@ -12,8 +12,9 @@ from typing import Literal, TypeAlias
 import numpy as np
 from scipy.special import ndtr, ndtri
 
+from elmvar.data.transform import bounded_exp
 from elmvar.runtime.backend import Array
-from elmvar.uncertainty.distribution import ANCHORS, PILE_SCORES, ErrorShape, Outcome, bounded_exp
+from elmvar.uncertainty.distribution import ANCHORS, PILE_SCORES, ErrorShape, Outcome
 from elmvar.uncertainty.moments import Moments
 
 Kind: TypeAlias = Literal["prediction", "confidence"]
@@ -82,7 +83,7 @@ class Predictive:
         moments, outcome = self.moments, self.outcome
         parts = [moments.sampling, moments.weight, moments.bias, moments.noise]
         mean = self.mean()
-        if outcome.log:
+        if outcome.log_normal:
             # The model's parts by the delta method; the rest makes up the variance of exp(error).
             spread = outcome.log_mean(4 * moments.noise) - 2 * outcome.log_mean(moments.noise)
             scatter, model = bounded_exp(spread.clip(0)), moments.sampling + moments.weight
@@ -143,7 +144,7 @@ class Predictive:
                 continue
             # The errors may put more on a bound than its pile holds. That excess moves just inside.
             edge = np.array(bound + sign * outcome.step / 2)
-            crossing = shape.score_at(((np.log(edge) if outcome.log else edge) - centre) / scale)
+            crossing = shape.score_at((outcome.transform.forward(edge) - centre) / scale)
             for before, after in reversed(maps):
                 crossing = _piecewise(crossing, after, before)
             excess = np.maximum(sign * (crossing - free), 0)

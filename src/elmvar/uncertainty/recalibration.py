@@ -3,15 +3,13 @@
 from dataclasses import dataclass, replace
 
 import numpy as np
-from scipy.special import ndtr, ndtri
+from scipy.special import ndtr
 
 from elmvar.runtime.backend import Array, HostOnly
 from elmvar.uncertainty.distribution import ErrorShape, Outcome
-from elmvar.uncertainty.shape import observed_shape, student_shape
+from elmvar.uncertainty.shape import MAD_TO_STD, MEAN_ABSOLUTE, observed_shape, student_shape
 
 KEPT_ERRORS = 1000  # enough to place a 90% interval's coverage within 0.01, and few enough to adapt
-_MEAN_ABSOLUTE = (2 / np.pi) ** 0.5  # of a standard normal score
-MAD_TO_STD = 1 / ndtri(0.75)
 _QUIETEST = 0.1  # of the median variance, so that no row outweighs the rest
 _HUBER_ROUNDS = 5
 _FEWEST_ERRORS = 10
@@ -75,7 +73,7 @@ def score_warp(scores: Array, weight: Array, effective_n: float) -> ErrorShape:
     reach = _FAR_SCORE * max(MAD_TO_STD * float(np.median(np.abs(scores))), 1.0)
     observed = observed_shape(scores.clip(-reach, reach), weight, effective_n, heavy=False)
     assumed = student_shape(effective_n - 1)
-    scale = np.average(np.abs(scores).clip(0, _FAR_SCORE), weights=weight) / _MEAN_ABSOLUTE
+    scale = np.average(np.abs(scores).clip(0, _FAR_SCORE), weights=weight) / MEAN_ABSOLUTE
     in_tail = effective_n * ndtr(-np.abs(observed.scores))
     trust = in_tail / (in_tail + _PRIOR_TAIL_ROWS)
     warped = trust * observed.errors + (1 - trust) * scale * assumed.errors

@@ -4,12 +4,13 @@ from collections.abc import Callable
 
 import numpy as np
 from scipy.optimize import isotonic_regression
-from scipy.special import logsumexp, ndtr, stdtrit
+from scipy.special import logsumexp, ndtr, ndtri, stdtrit
 
 from elmvar.runtime.backend import Array
 from elmvar.uncertainty.distribution import LOG_STDS, ErrorShape
 
 MEAN_ABSOLUTE = (2 / np.pi) ** 0.5  # E|t| for a standard normal t
+MAD_TO_STD = 1 / ndtri(0.75)  # a normal standard deviation, over the median absolute deviation
 PILE_ROWS = 5  # the fewest that make a pile on a bound
 
 _SCORES = np.linspace(-4, 4, 81)

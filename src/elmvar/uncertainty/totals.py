@@ -11,10 +11,11 @@ import numpy as np
 from scipy.sparse import csr_array
 from scipy.special import ndtri
 
+from elmvar.data.transform import IDENTITY, LOG, bounded_exp
 from elmvar.runtime.backend import Array, column_dots
 from elmvar.runtime.hashing import mix, row_hashes
 from elmvar.runtime.memory import require_memory
-from elmvar.uncertainty.distribution import Outcome, bounded_exp
+from elmvar.uncertainty.distribution import Outcome
 from elmvar.uncertainty.moments import Loadings, Moments, ratio
 from elmvar.uncertainty.predictive import Kind, Predictive
 
@@ -41,7 +42,7 @@ class UnitLoadings:
         """A log target's loadings are multiplied by its mean, which is the delta method."""
         moments, model, bias = loadings.moments, loadings.model, loadings.bias
         mean, *_, noise, _ = Predictive("", moments, outcome).values()
-        if outcome.log:
+        if outcome.log_normal:
             model, bias = mean * model, mean * bias
             relative_variance = bounded_exp(moments.sampling + moments.weight + moments.bias) - 1
             shared = mean**2 * relative_variance * cox_factor(np.log1p(ratio(noise, mean**2)))
@@ -92,8 +93,8 @@ class GroupSums:
         sampling, weight, bias = (column_dots(root.T, root.T) for root in self.roots)
         never = np.zeros_like(self.extrapolating)
         moments = Moments(self.mean, sampling, weight, bias, self.noise, self.extrapolating, never)
-        log = outcome.log and not self.subtracted.any()
-        floor = 0.0 if outcome.log else -np.inf
+        log = outcome.log_normal and not self.subtracted.any()
+        floor = outcome.transform.floor
         lower, upper = self._between(
             floor if outcome.lower is None else max(outcome.lower, floor),
             np.inf if outcome.upper is None else outcome.upper,
@@ -102,7 +103,13 @@ class GroupSums:
         # Summing washes out the shape of one row's noise, and leaves its size uncertain.
         shape = outcome.confidence_shape
         summed = Outcome(
-            shape, shape, outcome.effective_n, log, lower=lower, upper=upper, extent=extent
+            shape,
+            shape,
+            outcome.effective_n,
+            LOG if log else IDENTITY,
+            lower=lower,
+            upper=upper,
+            extent=extent,
         )
         return _log_normal(moments) if log else moments, summed
 

@@ -10,7 +10,6 @@ from elmvar.data.sample import SampledRows
 from elmvar.models.classic.model import ClassicEnsemble
 from elmvar.models.exact.model import ExactEnsemble
 from elmvar.models.regressor.calibration import variance_inflation
-from elmvar.models.regressor.measurements import _known_variance
 from elmvar.models.regressor.model import BlendedEnsemble
 from elmvar.runtime.backend import Array
 from elmvar.runtime.hashing import row_hashes
@@ -21,13 +20,12 @@ from elmvar.uncertainty.moments import Moments
 from elmvar.uncertainty.predictive import Predictive
 from elmvar.uncertainty.recalibration import (
     KEPT_ERRORS,
-    MAD_TO_STD,
     Bias,
     TrackRecord,
     score_warp,
     warped,
 )
-from elmvar.uncertainty.shape import bound_mass, on_steps
+from elmvar.uncertainty.shape import MAD_TO_STD, bound_mass, on_steps
 
 _SCALE_MEMORY = KEPT_ERRORS / 2  # rows: the most that the present variances count for, in an update
 _SHAPE_ROWS = 100  # that judge whether the rows' own shapes still help
@@ -67,7 +65,7 @@ class Trial:
     def errors(self) -> Array:
         """On the fitted scale."""
         rows, (centre, _, shape) = self.rows, self.predictive.law("prediction")
-        errors = (np.log(rows.y) if self.outcome.log else rows.y) - centre
+        errors = self.outcome.transform.forward(rows.y) - centre
         if rows.censored is None:
             return np.asarray(errors)
         # A limit's value is drawn from what the model expects beyond it, by a hash of the row.
@@ -81,7 +79,9 @@ class Trial:
     @property
     def variance(self) -> Array:
         rows, scale = self.rows, self.predictive.law("prediction")[1]
-        known = 0 if rows.y_std is None else _known_variance(rows.y, rows.y_std, self.outcome.log)
+        known = (
+            0 if rows.y_std is None else self.outcome.transform.error_variance(rows.y, rows.y_std)
+        )
         return np.asarray(scale**2 + np.maximum(known - self.moments.noise, 0)).clip(1e-300)
 
     def standardised(self, limit: float = _LARGEST_ERROR) -> Array:

@@ -14,6 +14,7 @@ from elmvar.data.scale_choice import learn_scaling
 from elmvar.data.scaling import Features
 from elmvar.data.sources import Chunk, Source
 from elmvar.data.survey import Survey
+from elmvar.data.transform import IDENTITY
 from elmvar.linalg.recursive import Innovation, updated_member
 from elmvar.models.classifier.link import HeldOutScores, Link
 from elmvar.models.classifier.model import ClassEnsemble
@@ -68,7 +69,7 @@ def fit_classifier(
     rows, labels = training.rows, training.rows.y.astype(np.int64)
     scaling = learn_scaling(rows.X, training.ranges, settings.text, settings.dates, warp=True)
     indicators = rows.with_target(np.eye(len(classes))[labels])
-    units = Preprocessor(scaling, False, 0.0, 1.0)
+    units = Preprocessor(scaling, IDENTITY, 0.0, 1.0)
     data = TuningData(
         indicators, units, training.splitter.on(rows), settings.seed, settings.workers
     )

@@ -56,12 +56,13 @@ def fit_exact(survey: Survey, settings: Settings, target: int, layout: Layout) -
     inputs = seen_by_kernels(scaling, features)
     kept = without_repeats(inputs, rows, layout, target)
     rows, inputs = rows.take(kept), inputs[:, kept]
-    y = np.log(rows.y) if settings.log else rows.y
+    transform = settings.transforms[0]
+    y = transform.forward(rows.y)
 
     owners = _owners(scaling)
     few = _search_runs(inputs, len(np.unique(owners)), settings.effort)
     report("Choosing kernels", 0, None)
-    warps = list(logarithms(y)) if settings.log is None else []
+    warps = list(logarithms(y)) if len(settings.transforms) > 1 else []
     candidates = search(inputs[:, few], owners, len(scaling.signals), y[few], warps)
     lengths = candidates[0].interpolant.kernel.lengths
     patches = divide(inputs, lengths)
@@ -75,7 +76,7 @@ def fit_exact(survey: Survey, settings: Settings, target: int, layout: Layout) -
     # allowance was checked by coverage on the functions of benchmarks/simulators.py.
     optimism = 1 + float(weights @ overfit)
     centre, std, disagreement = blended(weights, means, stds)
-    preprocessor = Preprocessor.of(scaling, bool(settings.log), rows)
+    preprocessor = Preprocessor.of(scaling, transform, rows)
     std = np.sqrt(std**2 + column_dots(disagreement, disagreement) + _floor(preprocessor))
     runs, local_scale = _locate(inputs, y, np.abs(y - centre) / std)
     std *= local_scale
@@ -83,7 +84,7 @@ def fit_exact(survey: Survey, settings: Settings, target: int, layout: Layout) -
     size, effective_n = np.average(scores**2, weights=runs.weights) ** 0.5, runs.weights.sum()
     # Errors are mirrored, so that the band is centred on a mean which passes through the runs.
     shape = observed_shape(np.append(scores, -scores) / size, np.tile(runs.weights, 2), effective_n)
-    outcome = Outcome(shape, shape, len(y), preprocessor.log)
+    outcome = Outcome(shape, shape, len(y), transform)
     outcome = replace(outcome, lower=settings.bounds[0], upper=settings.bounds[1])
     if len(y) >= _HANDFUL and np.ptp(y):
         outcome = replace(outcome, extent=(float(rows.y.min()), float(rows.y.max())))
@@ -136,7 +137,7 @@ def _learn_scaling(rows: SampledRows, ranges: Array, settings: Settings) -> Scal
 
     def likelihood(scaling: Scaling) -> float:
         inputs, owners = seen_by_kernels(scaling, scaling.apply(few.X)), _owners(scaling)
-        y = np.log(few.y) if settings.log else few.y
+        y = settings.transforms[0].forward(few.y)
         return fit_matern(inputs, y, owners=owners, smoothness=[2.5], nugget=JITTER).log_posterior
 
     return max(options, key=likelihood)

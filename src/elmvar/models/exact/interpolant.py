@@ -5,6 +5,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from elmvar.data.transform import SignedLog
 from elmvar.gp import matern
 from elmvar.gp.anova import anova_kernel
 from elmvar.gp.posterior import Kriging, krige
@@ -13,7 +14,6 @@ from elmvar.runtime.backend import Array, column_dots
 # One process may hold factors of this many numbers, as 4,096 runs in one piece do.
 FACTOR_FLOATS = 2**24
 _SMALLEST_SPLIT = 1000  # runs: smaller patches would lose too much at their edges
-_HEADROOM = 1.5  # an exponential is followed to about 4.5 times the highest run
 _OVERLAP = 0.1  # the share of a patch's runs that both its halves get
 
 
@@ -42,32 +42,6 @@ def rotated(inputs: Array, rotation: Array) -> Array:
     if not len(rotation):
         return inputs
     return np.vstack([rotation @ inputs[: len(rotation)], inputs[len(rotation) :]])
-
-
-@dataclass(frozen=True)
-class Warp:
-    """z = sign · (y − origin), or the logarithm of that."""
-
-    origin: float
-    sign: float
-    log: bool
-    top: float  # the inverse goes on straight beyond this z, so that it cannot explode
-
-    @staticmethod
-    def of(y: Array, origin: float, sign: float = 1.0, log: bool = False) -> "Warp":
-        highest = float(Warp(origin, sign, log, 0.0).apply(y).max())
-        return Warp(origin, sign, log, highest + _HEADROOM)
-
-    def apply(self, y: Array) -> Array:
-        shifted = self.sign * (y - self.origin)
-        return np.asarray(np.log(shifted) if self.log else shifted)
-
-    def undo(self, z: Array) -> tuple[Array, Array]:
-        """y, and |dy/dz|."""
-        if not self.log:
-            return self.origin + self.sign * z, np.ones_like(z)
-        slope = np.exp(np.minimum(z, self.top))
-        return self.origin + self.sign * slope * (1 + np.maximum(z - self.top, 0)), slope
 
 
 @dataclass(frozen=True)
@@ -118,11 +92,11 @@ class Interpolant:
     """A process on the warped target. Its nugget stands for detail finer than the runs' spacing."""
 
     kernel: Covariance
-    warp: Warp
+    warp: SignedLog
     nugget: float
 
     def solve(self, runs: Array, y: Array, patches: Sequence[Patch]) -> "Solution":
-        z, krigings = self.warp.apply(y), []
+        z, krigings = self.warp.forward(y), []
         for patch in patches:
             covariance = self.kernel.between(runs[:, patch.rows], runs[:, patch.rows])
             np.fill_diagonal(covariance, 1 + self.nugget)
@@ -168,8 +142,8 @@ class Solution:
                 # At a run, what is left is never more than the nugget.
                 left += (1 - bump) * nugget - bump * np.minimum(left, nugget)
                 std[rows] += gate * np.sqrt(_variance(kriging) * left.clip(0))
-        mean, slope = self.interpolant.warp.undo(centre)
-        return mean, slope * std
+        warp = self.interpolant.warp
+        return warp.inverse(centre), warp.slope(centre) * std
 
     def leave_one_out(self) -> tuple[Array, Array]:
         """The mean and the standard deviation at each run, from the others."""
@@ -178,8 +152,8 @@ class Solution:
             gate, precision = patch.gate(self.runs[:, patch.rows]), kriging.precision_diagonal()
             centre[patch.rows] -= gate * kriging.weights / precision
             std[patch.rows] += gate * np.sqrt(_variance(kriging) / precision)
-        mean, slope = self.interpolant.warp.undo(centre)
-        return mean, slope * std
+        warp = self.interpolant.warp
+        return warp.inverse(centre), warp.slope(centre) * std
 
     def by_patch(self, inputs: Array) -> Iterator[tuple[int, Array, Array, Array]]:
         """Each patch's position, the rows that it admits, its gate there, and the kernel."""

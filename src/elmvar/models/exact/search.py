@@ -11,12 +11,13 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from elmvar.data.transform import SignedLog
 from elmvar.gp.anova import AnovaCorrelations
 from elmvar.gp.likelihood import MAX_STEPS, Estimate, Posterior
 from elmvar.gp.matern import SMOOTHNESS, RadialCorrelations, decay, squared_distances
 from elmvar.gp.posterior import JITTER
 from elmvar.linalg.subsets import stacking_weights
-from elmvar.models.exact.interpolant import Covariance, Interpolant, Warp, rotated, whole
+from elmvar.models.exact.interpolant import Covariance, Interpolant, rotated, whole
 from elmvar.runtime.backend import Array
 
 MAX_ANOVA_GROUPS = 32  # its cost grows with the inputs, where a radial kernel's hardly does
@@ -49,26 +50,26 @@ class _Form:
     rotation: Array
     y: Array
 
-    def ladder(self, warp: Warp) -> list[Candidate]:
+    def ladder(self, warp: SignedLog) -> list[Candidate]:
         """From ν = 5/2, for as long as the likelihood rises. The best comes first."""
-        posterior = Posterior(self.correlations, warp.apply(self.y), JITTER, tolerance=_TOLERANCE)
+        posterior = Posterior(self.correlations, warp.forward(self.y), JITTER, tolerance=_TOLERANCE)
         found = posterior.ladder(posterior.cold_starts(), SMOOTHNESS, 2, MAX_STEPS)
         return [self._candidate(estimate, posterior, warp) for estimate in found]
 
     def climb(
-        self, smoothness: float, warp: Warp, *starts: Array, nugget: float | None = JITTER
+        self, smoothness: float, warp: SignedLog, *starts: Array, nugget: float | None = JITTER
     ) -> Candidate:
         """From the likeliest of the prior's centre and ``starts``."""
-        posterior = Posterior(self.correlations, warp.apply(self.y), nugget, tolerance=_TOLERANCE)
+        posterior = Posterior(self.correlations, warp.forward(self.y), nugget, tolerance=_TOLERANCE)
         warm = [posterior.pack(logs, _FIRST_NUGGET, 1.0) for logs in starts]
         estimate = posterior.climb([*warm, posterior.centre], smoothness)
         return self._candidate(estimate, posterior, warp)
 
-    def like(self, other: Candidate, warp: Warp, nugget: float | None = JITTER) -> Candidate:
+    def like(self, other: Candidate, warp: SignedLog, nugget: float | None = JITTER) -> Candidate:
         return self.climb(other.interpolant.kernel.smoothness, warp, other.logs, nugget=nugget)
 
-    def _candidate(self, estimate: Estimate, posterior: Posterior, warp: Warp) -> Candidate:
-        form, kriging, z = self.correlations, estimate.kriging, warp.apply(self.y)
+    def _candidate(self, estimate: Estimate, posterior: Posterior, warp: SignedLog) -> Candidate:
+        form, kriging, z = self.correlations, estimate.kriging, warp.forward(self.y)
         shares = form.shares(estimate.logs) if isinstance(form, AnovaCorrelations) else np.zeros(0)
         lengths = np.exp(estimate.logs[self.owners])
         kernel = Covariance(self.rotation, lengths, estimate.smoothness, self.owners, shares)
@@ -81,19 +82,19 @@ class _Form:
         return Candidate(
             Interpolant(kernel, warp, estimate.nugget),
             float((estimate.n_effective + angles) / independent),
-            warp.undo(z - errors)[0],
+            warp.inverse(z - errors),
             estimate.logs[: posterior.size],
         )
 
 
 def search(
-    runs: Array, owners: Array, n_numbers: int, y: Array, warps: Sequence[Warp]
+    runs: Array, owners: Array, n_numbers: int, y: Array, warps: Sequence[SignedLog]
 ) -> list[Candidate]:
     """For ``runs`` (features, n), whose first ``n_numbers`` features are numbers.
 
     The first candidate is the likeliest radial one.
     """
-    plain = Warp.of(y, float(y.mean()))
+    plain = SignedLog.of(y, float(y.mean()))
     forms = [_Form(RadialCorrelations(runs, owners), owners, _NO_ROTATION, y)]
     if 1 < owners.max() + 1 <= MAX_ANOVA_GROUPS:
         forms.append(_Form(AnovaCorrelations(runs, owners), owners, _NO_ROTATION, y))
@@ -111,16 +112,16 @@ def search(
     return found
 
 
-def logarithms(y: Array) -> Iterator[Warp]:
+def logarithms(y: Array) -> Iterator[SignedLog]:
     """The plain logarithm if y has one sign, and one that draws in the longer tail."""
     if not np.ptp(y):
         return
     if y.min() > 0 or y.max() < 0:
-        yield Warp.of(y, 0.0, float(np.sign(y[0])), log=True)
+        yield SignedLog.of(y, 0.0, float(np.sign(y[0])), log=True)
     sign = 1.0 if np.mean(((y - y.mean()) / y.std()) ** 3) >= 0 else -1.0
     heights = sign * y - np.min(sign * y)
     margin = max(np.median(heights), np.mean(heights) / len(y))
-    yield Warp.of(y, sign * float(np.min(sign * y) - margin), sign, log=True)
+    yield SignedLog.of(y, sign * float(np.min(sign * y) - margin), sign, log=True)
 
 
 def _turned(best: Candidate, runs: Array, n_numbers: int, y: Array) -> Candidate:

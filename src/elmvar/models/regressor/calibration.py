@@ -5,6 +5,7 @@ from dataclasses import replace
 import numpy as np
 
 from elmvar.data.sample import SampledRows
+from elmvar.data.transform import LOG, TargetTransform
 from elmvar.models.regressor.model import BlendedEnsemble
 from elmvar.models.regressor.noise_free import true_noise_share
 from elmvar.models.regressor.outliers import OUTLIER_LIMIT
@@ -13,7 +14,6 @@ from elmvar.runtime.backend import Array
 from elmvar.runtime.progress import report, reporting
 from elmvar.runtime.threads import ordered_map
 from elmvar.settings import Settings
-from elmvar.spacetime.fit import is_structured
 from elmvar.terms.training_rows import TrainingRows
 from elmvar.uncertainty.distribution import Outcome
 from elmvar.uncertainty.held_out import HeldOut
@@ -49,7 +49,7 @@ def calibrate(
     ensemble, splitter = model.ensemble, training.splitter
     units = ensemble.preprocessor
     if splitter.refits:
-        found = HeldOut.of(*refitted(rows, training, replace(settings, log=units.log)))
+        found = HeldOut.of(*refitted(rows, training, settings))
     else:
         variances = units.scale**2 * np.array([model.noise, model.variance])
         variances[1] /= model.blend.optimism(rows)
@@ -57,14 +57,14 @@ def calibrate(
             rows, np.array([units.fitted(model.centre), *variances]), splitter.method
         )
     y, shares = found.rows.y, found.rows.weight / found.rows.weight.sum()
-    residuals, std = (np.log(y) if units.log else y) - found.centre, np.sqrt(found.variance)
+    residuals, std = units.transform.forward(y) - found.centre, np.sqrt(found.variance)
     errors = splitter.as_they_may_recur(found.rows, residuals, std) / std
     if settings.robust:  # outliers that the fit was told to ignore stay out of the width too
         shares = shares * (np.abs(errors) < max(_GROSS * OUTLIER_LIMIT, np.median(np.abs(errors))))
         errors, shares = errors.clip(-OUTLIER_LIMIT, OUTLIER_LIMIT), shares / shares.sum()
     inflation = variance_inflation(errors, found.variance, shares)
     errors /= inflation**0.5
-    outcome = _outcome(found, errors, shares, inflation, units.log, is_structured(settings))
+    outcome = _outcome(found, errors, shares, inflation, units.transform, settings.placed)
     outcome = _with_support(outcome, found.take(shares > 0), inflation, settings.bounds, extent)
     ensemble = replace(ensemble, inflation=inflation, outcome=outcome)
     plain = splitter.by_row and not ensemble.residual_terms and rows.y_std is None
@@ -99,18 +99,23 @@ def _without_false_noise(ensemble: BlendedEnsemble, found: HeldOut, n_rows: int)
 
 
 def _outcome(
-    found: HeldOut, errors: Array, shares: Array, inflation: float, log: bool, structured: bool
+    found: HeldOut,
+    errors: Array,
+    shares: Array,
+    inflation: float,
+    transform: TargetTransform,
+    structured: bool,
 ) -> Outcome:
     """From standardised ``errors``, and each one's share of the weight."""
     effective_n, kept = found.rows.effective_n, shares > 0
     outcome = Outcome(
-        observed_shape(errors[kept], shares[kept], effective_n, heavy=not log),
+        observed_shape(errors[kept], shares[kept], effective_n, heavy=transform != LOG),
         student_shape(effective_n - 1),
         effective_n,
-        log,
+        transform,
         usual_variance=inflation * float(shares @ found.variance),
     )
-    if not log:
+    if not outcome.log_normal:
         return outcome
     outcome = replace(outcome, tail_shares=tail_shares(errors, shares, effective_n))
     if structured:  # one smearing for all rows would raise the means beside the known values too

@@ -11,9 +11,8 @@ from elmvar.data.survey import Survey
 from elmvar.linalg.sketch import PROBES
 from elmvar.models.exact.model import ExactEnsemble
 from elmvar.models.regressor.calibration import calibrate
-from elmvar.models.regressor.measurements import as_measured
 from elmvar.models.regressor.model import BlendedEnsemble
-from elmvar.models.regressor.outliers import without_outliers
+from elmvar.models.regressor.prepare import prepare
 from elmvar.models.regressor.sampling_variance import Probes, sketch_from_sample, sketch_members
 from elmvar.models.regressor.uncalibrated import fit_uncalibrated
 from elmvar.settings import Settings
@@ -37,10 +36,7 @@ def fit_regressor(
     """Tune on the survey's sample, fit on all rows, calibrate, and sum the sampling variance."""
     training = TrainingRows.of(source, survey, settings, target, choose_splitter)
     _refuse_one_sided_weights(survey, training)
-    training, settings = as_measured(training, settings)
-    rows = training.rows
-    if settings.robust:
-        training, settings = without_outliers(training, settings)
+    rows, training = prepare(training, settings)
     model = fit_uncalibrated(training, settings)
     extent = np.array([survey.lowest, survey.highest])[:, survey.n_inputs + target]
     ensemble, held_out = calibrate(model, rows, training, settings, extent)

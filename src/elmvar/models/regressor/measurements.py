@@ -15,6 +15,7 @@ from elmvar.data.preprocessor import Preprocessor
 from elmvar.data.sample import SampledRows
 from elmvar.data.scale_choice import learn_scaling
 from elmvar.data.sources import Chunk, Source
+from elmvar.data.transform import TargetTransform
 from elmvar.models.regressor.model import BlendedEnsemble
 from elmvar.models.regressor.uncalibrated import UncalibratedModel, fit_uncalibrated
 from elmvar.runtime.backend import Array, HostOnly, beside, to_host
@@ -33,13 +34,26 @@ State = TypeVar("State")
 Summary = TypeVar("Summary")
 
 
-def as_measured(training: TrainingRows, settings: Settings) -> tuple[TrainingRows, Settings]:
+def as_measured(training: TrainingRows, settings: Settings) -> TrainingRows:
     """The rows with their limits filled in and their known errors as weights."""
-    if training.rows.censored is not None and training.rows.censored.any():
-        training, settings = _without_limits(training, settings)
-    if training.rows.y_std is not None and np.ptp(training.rows.y_std):
-        training, settings = _weighed(training, settings)
-    return training, settings
+    if _has_limits(training.rows):
+        training = _without_limits(training, settings)
+    return _weighed(training, settings) if _has_known_errors(training.rows) else training
+
+
+def as_roughly_measured(training: TrainingRows, settings: Settings) -> SampledRows:
+    """The same for the sample alone, at a small part of the cost."""
+    rows, transform = training.rows, training.transform.of_blend()
+    rows = rows.with_target(_tobit(training, settings)) if _has_limits(rows) else rows
+    return _first_weighed(rows, transform)[0] if _has_known_errors(rows) else rows
+
+
+def _has_limits(rows: SampledRows) -> bool:
+    return rows.censored is not None and bool(rows.censored.any())
+
+
+def _has_known_errors(rows: SampledRows) -> bool:
+    return rows.y_std is not None and bool(np.ptp(rows.y_std))
 
 
 def as_expected(ensemble: BlendedEnsemble, chunk: Chunk) -> Chunk:
@@ -50,7 +64,7 @@ def as_expected(ensemble: BlendedEnsemble, chunk: Chunk) -> Chunk:
     weight = np.ones(len(y)) if chunk.weight is None else chunk.weight
     if chunk.y_std is not None:
         noise = ensemble.scale**2 * ensemble.standardised_moments(chunk.X)[1]
-        known = _known_variance(y, chunk.y_std[:, 0], ensemble.outcome.log)
+        known = ensemble.outcome.transform.error_variance(y, chunk.y_std[:, 0])
         weight = weight * noise / np.maximum(noise, known)
     return Chunk(chunk.X, y[:, None], weight, chunk.groups)
 
@@ -74,8 +88,8 @@ def _drawn(
     keys = mix(row_hashes(chunk.X, chunk.censored) + np.uint64(stream))
     uniform = ((keys >> np.uint64(12)) + 0.5) / 2**52
     tail = log_ndtr(side * (centre - units.standardise(y)) / std)
-    fitted = units.fitted(centre - side * std * ndtri_exp(tail + np.log(uniform)))
-    drawn = np.exp(fitted.clip(-200, 200)) if units.log else fitted
+    drawn = units.to_units(centre - side * std * ndtri_exp(tail + np.log(uniform)))
+    drawn = drawn.clip(units.transform.floor + 1e-100)
     return np.where(side == 0, y, drawn if bounds == (None, None) else np.clip(drawn, *bounds))
 
 
@@ -95,32 +109,29 @@ class _Imputer(HostOnly):
         return y
 
 
-def _without_limits(training: TrainingRows, settings: Settings) -> tuple[TrainingRows, Settings]:
+def _without_limits(training: TrainingRows, settings: Settings) -> TrainingRows:
+    rows, y = training.rows, _tobit(training, settings)
+    for stream in reversed(range(_FULL_ROUNDS)):
+        model = _quick_fit(training, rows.with_target(y), settings)
+        units, std = model.ensemble.preprocessor, np.sqrt(model.variance)
+        y = _drawn(rows.as_chunk(), units, model.centre, std, settings.bounds, stream)
+    return training.edited(rows.with_target(y), _Imputer(model.ensemble, settings.bounds))
+
+
+def _tobit(training: TrainingRows, settings: Settings) -> Array:
+    """The targets, filled in by a plain fit that is cheap enough for EM's many first rounds."""
     rows = training.rows
     if (exact := np.count_nonzero(rows.censored == 0)) < _FEWEST_EXACT:
         raise ValueError(
             f"All but {exact} of the targets are censored. Limits alone say nothing of the size "
             f"of a value: at least {_FEWEST_EXACT} must be exact."
         )
-    logs = (False, True) if settings.log is None else (settings.log,)
-    _, log, y = max((_tobit(training, settings, log) for log in logs), key=lambda fit: fit[0])
-    settings = replace(settings, log=log)
-    for stream in reversed(range(_FULL_ROUNDS)):
-        model = _quick_fit(training, rows.with_target(y), settings)
-        units, std = model.ensemble.preprocessor, np.sqrt(model.variance)
-        y = _drawn(rows.as_chunk(), units, model.centre, std, settings.bounds, stream)
-    return training.edited(rows.with_target(y), _Imputer(model.ensemble, settings.bounds)), settings
-
-
-def _tobit(training: TrainingRows, settings: Settings, log: bool) -> tuple[float, bool, Array]:
-    """A plain fit, which is cheap enough for the many rounds that EM needs at first.
-
-    It gives the held-out log-likelihood of y itself, ``log``, and the filled-in targets.
-    """
-    rows = training.rows
     scaling = learn_scaling(rows.X, training.ranges, settings.text, settings.dates, warp=True)
-    units, features = Preprocessor.of(scaling, log, rows), scaling.apply(rows.X)
-    limits = values = units.standardise(rows.y)
+    units, features = (
+        Preprocessor.of(scaling, training.transform.of_blend(), rows),
+        scaling.apply(rows.X),
+    )
+    values = units.standardise(rows.y)
     basis = DriftBasis.draw(scaling, features, values, np.random.default_rng([settings.seed, 300]))
     assert rows.censored is not None
     groups = basis.groups(rows.X, features)
@@ -134,17 +145,7 @@ def _tobit(training: TrainingRows, settings: Settings, log: bool) -> tuple[float
         # Fresh draws each round, or the fit would chase the same ones ever further.
         y = _drawn(rows.as_chunk(), units, centre, std, settings.bounds, stream)
         values, weight = units.standardise(y), rows.weight
-    scores = (limits - centre) / std
-    density = -(scores**2 + np.log(2 * np.pi)) / 2 - np.log(
-        std * units.scale * (rows.y if log else 1)
-    )
-    likelihood = np.where(rows.censored == 0, density, log_ndtr(-rows.censored * scores))
-    return float(rows.mean(likelihood)), log, y
-
-
-def _known_variance(y: Array, y_std: Array, log: bool) -> Array:
-    """On the fitted scale."""
-    return np.asarray(np.log1p((y_std / y) ** 2) if log else y_std**2)
+    return y
 
 
 @dataclass(frozen=True)
@@ -154,15 +155,17 @@ class _Precision(HostOnly):
     The model's own noise is that of a typical precise row, the reference, which weighs 1.
     """
 
-    log: bool
+    transform: TargetTransform
     scatter: float
     reference: float  # its known variance
 
     @staticmethod
-    def of(rows: SampledRows, known: Array, log: bool, scatter: float) -> "_Precision":
+    def of(
+        rows: SampledRows, known: Array, transform: TargetTransform, scatter: float
+    ) -> "_Precision":
         weights = rows.weight / (scatter + known)
         typical = np.quantile(known, 0.5, weights=weights, method="inverted_cdf")
-        return _Precision(log, scatter, float(typical))
+        return _Precision(transform, scatter, float(typical))
 
     def weights(self, known: Array) -> Array:
         return (self.scatter + self.reference) / (self.scatter + known)
@@ -174,31 +177,30 @@ class _Precision(HostOnly):
         )
 
 
-def _weighed(training: TrainingRows, settings: Settings) -> tuple[TrainingRows, Settings]:
-    """The scatter is the one that makes a first fit's held-out errors likeliest."""
-    rows = training.rows
+def _first_weighed(rows: SampledRows, transform: TargetTransform) -> tuple[SampledRows, Array]:
+    """The rows, weighed as if they shared next to no scatter, and their known variances."""
     assert rows.y_std is not None
-    if settings.log is None:  # errors in proportion to the values are even on the log scale
-        sizes = np.log(rows.y_std.clip(1e-6 * rows.y_std.max()))
-        settings = replace(
-            settings, log=None if np.var(sizes - np.log(rows.y)) < np.var(sizes) else False
-        )
-    if settings.log is None:
-        settings = replace(
-            settings, log=_quick_fit(training, rows, settings).ensemble.preprocessor.log
-        )
-    log = bool(settings.log)
-    known = _known_variance(rows.y, rows.y_std, log)
-    y = np.log(rows.y) if log else rows.y
-    variance = float(np.var(y[known <= np.median(known)])) or float(known.max()) or 1.0
-    first = _Precision.of(rows, known, log, _FIRST_SCATTER * variance)
-    model = _quick_fit(training, first.weigh(rows, known), settings)
-    squared = (y - model.ensemble.preprocessor.fitted(model.centre)) ** 2
-    totals = variance * _SCATTERS[:, None] + known
-    scatter = variance * _SCATTERS[np.argmin(rows.mean(np.log(totals) + squared / totals))]
-    precision = _Precision.of(rows, known, log, float(scatter))
+    known = transform.error_variance(rows.y, rows.y_std)
+    scatter = _FIRST_SCATTER * _precise_variance(transform.forward(rows.y), known)
+    return _Precision.of(rows, known, transform, scatter).weigh(rows, known), known
+
+
+def _precise_variance(z: Array, known: Array) -> float:
+    return float(np.var(z[known <= np.median(known)])) or float(known.max()) or 1.0
+
+
+def _weighed(training: TrainingRows, settings: Settings) -> TrainingRows:
+    """The scatter s minimises Σ log(s + vᵢ) + eᵢ²/(s + vᵢ), for a first fit's held-out errors e."""
+    rows, transform = training.rows, training.transform.of_blend()
+    first, known = _first_weighed(rows, transform)
+    model, z = _quick_fit(training, first, settings), transform.forward(rows.y)
+    squared = (z - model.ensemble.preprocessor.fitted(model.centre)) ** 2
+    scatters = _precise_variance(z, known) * _SCATTERS
+    totals = scatters[:, None] + known
+    scatter = float(scatters[np.argmin(rows.mean(np.log(totals) + squared / totals))])
+    precision = _Precision.of(rows, known, transform, scatter)
     source = training.source and _WeighedSource(training.source, precision, training.target)
-    return replace(training, rows=precision.weigh(rows, known), source=source), settings
+    return replace(training, rows=precision.weigh(rows, known), source=source)
 
 
 @dataclass(frozen=True)
@@ -239,6 +241,6 @@ def _summarise_weighed(
     weight = np.ones(len(own)) if own.weight is None else own.weight.copy()
     used = weight > 0
     weight[used] *= precision.weights(
-        _known_variance(own.y[used, 0], own.y_std[used, 0], precision.log)
+        precision.transform.error_variance(own.y[used, 0], own.y_std[used, 0])
     )
     return summarise(state, replace(chunk, weight=beside(weight, chunk.X)))

@@ -96,7 +96,7 @@ class BlendedEnsemble:
 
     def mean(self, X: Array) -> Array:
         units = self.preprocessor
-        if self.outcome.log:  # the mean of a log-normal depends on its noise
+        if self.outcome.log_normal:  # whose mean depends on its variance
             centre, *variances = self.standardised_moments(X)
             return self.outcome.mean(units.fitted(centre), *units.scale**2 * np.array(variances))
         host = to_host(X)
@@ -222,7 +222,7 @@ class BlendedEnsemble:
             return np.array([-np.inf, np.inf])
         least, most = self.outcome.extent
         ends = np.array([least, most]) + CENTRE_REACH * (most - least) * np.array([-1, 1])
-        ends = ends.clip(least**2 / most) if self.outcome.log else ends
+        ends = ends.clip(least**2 / most) if self.outcome.log_normal else ends
         return self.preprocessor.standardise(ends)
 
     def _moments(

@@ -5,15 +5,16 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from elmvar.data.sources import Chunk
+from elmvar.data.transform import IDENTITY
 from elmvar.models.regressor.model import BlendedEnsemble
 from elmvar.models.regressor.uncalibrated import UncalibratedModel, fit_uncalibrated
 from elmvar.runtime.backend import Array, HostOnly
 from elmvar.settings import Settings
 from elmvar.terms.training_rows import TrainingRows
+from elmvar.uncertainty.shape import MAD_TO_STD
 
 OUTLIER_LIMIT = 4.0  # robust standard deviations
 _FENCE = 3  # widths of the targets' middle 80%, beyond which one would ruin a first fit
-_MAD_TO_STD = 1.4826  # for normal errors
 
 
 @dataclass(frozen=True)
@@ -28,28 +29,33 @@ class _Clipper(HostOnly):
     def clip(self, y: Array, centre: Array, variance: Array) -> Array:
         units, reach = self.ensemble.preprocessor, self.limit * np.sqrt(variance)
         seen = units.standardise(y)
-        clipped = units.fitted(np.clip(seen, centre - reach, centre + reach))
-        return np.where(np.abs(seen - centre) > reach, np.exp(clipped) if units.log else clipped, y)
+        clipped = units.to_units(np.clip(seen, centre - reach, centre + reach))
+        return np.where(np.abs(seen - centre) > reach, clipped, y)
 
 
-def without_outliers(training: TrainingRows, settings: Settings) -> tuple[TrainingRows, Settings]:
-    """Fit and clip a few times. Each round's fit is less disturbed than the last."""
+def fenced_targets(training: TrainingRows, settings: Settings) -> Array:
+    """The sampled targets, with far values pulled in unless the inputs foretell them."""
     rows = training.rows
-
-    def fit(y: Array, own: Settings) -> UncalibratedModel:
-        return fit_uncalibrated(training.only(rows.with_target(y), training.ranges), own)
-
     y = rows.fenced(_FENCE)
-    if np.any(y != rows.y):  # far values that the inputs foretell are real
-        first = fit(y, replace(settings, noise="constant", log=False))
-        stray = rows.with_target(y).surprises(first.ensemble.preprocessor.fitted(first.centre))
-        y = np.where(stray, y, rows.y)
+    if np.all(y == rows.y):
+        return y
+    first = _fit(replace(training, transform=IDENTITY), y, replace(settings, noise="constant"))
+    stray = rows.with_target(y).surprises(first.ensemble.preprocessor.fitted(first.centre))
+    return np.where(stray, y, rows.y)
+
+
+def without_outliers(training: TrainingRows, settings: Settings, y: Array) -> TrainingRows:
+    """Fit and clip a few times, from the targets ``y``. Each fit is less disturbed."""
+    rows = training.rows
     for noise in ("constant", "constant", settings.noise):
-        model = fit(y, replace(settings, noise=noise))
+        model = _fit(training, y, replace(settings, noise=noise))
         units = model.ensemble.preprocessor
         errors = (units.standardise(rows.y) - model.centre) / np.sqrt(model.variance)
-        deviation = _MAD_TO_STD * float(np.median(np.abs(errors - np.median(errors))))
+        deviation = MAD_TO_STD * float(np.median(np.abs(errors - np.median(errors))))
         clipper = _Clipper(model.ensemble, OUTLIER_LIMIT * deviation + abs(np.median(errors)))
         y = clipper.clip(rows.y, model.centre, model.variance)
-    cleaned = training.edited(rows.with_target(y), clipper)
-    return cleaned, replace(settings, log=units.log)
+    return training.edited(rows.with_target(y), clipper)
+
+
+def _fit(training: TrainingRows, y: Array, settings: Settings) -> UncalibratedModel:
+    return fit_uncalibrated(training.only(training.rows.with_target(y), training.ranges), settings)

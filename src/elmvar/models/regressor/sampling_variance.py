@@ -28,7 +28,7 @@ class Probes:
             return random_signs(row_hashes(chunk.X), self.count)
         # Readings at one place must differ, and copies must not, whatever the target's units.
         y = chunk.y[:, self.target]
-        y = ensemble.preprocessor.standardise(y.clip(1e-300) if ensemble.outcome.log else y)
+        y = ensemble.preprocessor.standardise(y.clip(ensemble.outcome.transform.floor + 1e-300))
         rows = np.column_stack([chunk.X, np.round(y, 6)])
         return correlated_probes(rows, chunk.groups[:, None], self.correlation, self.count)
 

@@ -7,11 +7,11 @@ from functools import reduce
 import numpy as np
 
 from elmvar.models.regressor.model import BlendedEnsemble, FittedTerm
-from elmvar.models.regressor.pilot import choose_preprocessing
+from elmvar.models.regressor.pilot import first_trial
 from elmvar.runtime.backend import Array
 from elmvar.runtime.progress import report
 from elmvar.settings import Settings
-from elmvar.spacetime.fit import fit_structure, for_the_blend, is_structured
+from elmvar.spacetime.fit import fit_structure, without_trend
 from elmvar.terms import kernel, neighbours, random_neurons, refined
 from elmvar.terms.blending import Blend, fit_terms
 from elmvar.terms.categories import fit_category_effects, without_large_effects
@@ -46,8 +46,9 @@ class UncalibratedModel:
 
 def fit_uncalibrated(training: TrainingRows, settings: Settings) -> UncalibratedModel:
     report("Tuning", 0, None)
-    given, (training, settings) = training, for_the_blend(training, settings)
-    pilot = choose_preprocessing(training, settings)
+    given, training = training, without_trend(training, settings)
+    search, first = first_trial(training, settings)
+    pilot = search.run(first)
     rows, rng = training.rows, np.random.default_rng([settings.seed, 100])
     data, blend = _fit_blend(training, pilot, settings, rng)
     levels = fit_category_effects(blend, data, training)
@@ -56,7 +57,7 @@ def fit_uncalibrated(training: TrainingRows, settings: Settings) -> Uncalibrated
         levels = fit_category_effects(blend, data, training)
     held_out = reduce(EnsembleMoments.corrected, [found[1] for found in levels], blend.held_out)
     residual_terms: list[ResidualTerm] = [found[0] for found in levels]
-    if is_structured(settings):
+    if settings.placed:
         rows = given.rows
         data = replace(data, rows=rows.with_target(data.preprocessor.standardise(rows.y)))
         term, correction = fit_structure(

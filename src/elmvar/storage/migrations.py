@@ -1,8 +1,9 @@
-"""The migration from format 1, JSON to JSON. Its records were named for that release's classes."""
+"""Migrations, JSON to JSON: each turns one released format's content into the next one's."""
 
 from itertools import islice
 from typing import Any
 
+# Format 1's records were named for that release's classes.
 _ESTIMATORS = {"ELMRegressor": "regressor", "ClassicELM": "classic"}
 _KINDS = {
     "ActivationAware": "activation-aware weights",
@@ -37,7 +38,13 @@ _KEYS = {
 }
 
 
-def migrate(content: dict[str, Any]) -> dict[str, Any]:
+def migrate(content: dict[str, Any], version: int) -> dict[str, Any]:
+    for step in (_from_format_1, _from_format_2)[version - 1 :]:
+        content = step(content)
+    return content
+
+
+def _from_format_1(content: dict[str, Any]) -> dict[str, Any]:
     # The command line, which leaves notes, read durations in hours. Python read them in days.
     durations: dict[str, Any] = {
         "duration_unit": "h" if content["notes"] else "D",
@@ -83,3 +90,20 @@ def _with_terms(blend: dict[str, Any]) -> dict[str, Any]:
     preprocessor = {"record": "preprocessor", "log": blend["outcome"]["log"]}
     preprocessor |= {key: blend.pop(key) for key in ("scaling", "offset", "scale")}
     return blend | {"terms": {"tuple": terms}, "preprocessor": preprocessor}
+
+
+def _from_format_2(content: dict[str, Any]) -> dict[str, Any]:
+    return content | {"models": _with_transforms(content["models"])}
+
+
+def _with_transforms(value: Any) -> Any:
+    """Format 2 had a flag for the logarithm."""
+    match value:
+        case list():
+            return [_with_transforms(item) for item in value]
+        case {"record": "preprocessor" | "outcome" as kind, "log": log, **rest}:
+            transform = {"record": "log" if log else "identity"}
+            return {"record": kind, "transform": transform, **_with_transforms(rest)}
+        case dict():
+            return {key: _with_transforms(item) for key, item in value.items()}
+    return value
