@@ -9,7 +9,7 @@ from elmvar.data.preprocessor import Preprocessor
 from elmvar.neurons.drawing import MAX_FAN_IN, LayerSpec, draw
 from elmvar.neurons.layer import Layer
 from elmvar.runtime.backend import Array
-from elmvar.terms.term import Term, TermFit, TuningData, blend_weights
+from elmvar.terms.term import Term, TermFit, TuningData, blend_weights, permutation_effects
 
 # The sizes, slopes, powers and margins here were chosen with the benchmark sets in view.
 _TRIAL_NEURONS, _NEURONS_PER_ROW = (32, 112), 0.6  # enough to rank the kinds, and quick to solve
@@ -86,7 +86,7 @@ class Search:
         trials = [smooth, sparse, self.trial(steps, stream=2), self.trial(rough, stream=3)]
         best = min(smooth, sparse, key=lambda trial: trial.loss)
         effects = self.effects(best)
-        effects[len(self.data.preprocessor.scaling.signals) :] = self.shuffled_effects(best)
+        effects[len(self.data.preprocessor.scaling.signals) :] = self.category_effects(best)
         weights = blend_weights([trial.fit for trial in trials], self.data.rows)
         return Pilot(self.data.preprocessor, trials, weights, effects, self.sparse(True, odds))
 
@@ -127,17 +127,15 @@ class Search:
         squares = np.mean(self.gradients(trial) ** 2, axis=1) * self.data.inputs[view].var(axis=1)
         return np.bincount(owners, squares)
 
-    def shuffled_effects(self, trial: NeuronTrial) -> list[float]:
+    def category_effects(self, trial: NeuronTrial) -> Array:
         """The same for each category, where a gradient means little: by shuffling its levels."""
-        scaling, inputs = self.data.preprocessor.scaling, self.data.inputs[:, :_GRADIENT_ROWS]
-        members, effects = trial.fit.members(), []
-        fitted = np.mean([member.predict(inputs) for member in members], axis=0)
-        for index in range(len(scaling.categories)):
-            shuffled, own = inputs.copy(), scaling.owners() == len(scaling.signals) + index
-            shuffled[:-1][own] = np.roll(inputs[:-1][own], 1, axis=1)
-            changed = np.mean([member.predict(shuffled) for member in members], axis=0)
-            effects.append(float(np.mean((changed - fitted) ** 2) / 2))
-        return effects
+        scaling, members = self.data.preprocessor.scaling, trial.fit.members()
+        return permutation_effects(
+            lambda inputs: np.mean([member.predict(inputs) for member in members], axis=0),
+            self.data.inputs[:, :_GRADIENT_ROWS],
+            scaling.owners(),
+            range(len(scaling.signals), len(scaling.signals) + len(scaling.categories)),
+        )
 
 
 def _odds(effects: Array, power: float) -> Array:

@@ -1,6 +1,6 @@
 """Terms of the blend, which share one ridge penalty, and terms fitted to what the blend leaves."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from functools import cached_property, reduce
 from operator import add
@@ -152,6 +152,26 @@ class TermFit:
         """The effective number of neurons in use."""
         energy = self.spectra[0].energy
         return float(np.mean(np.sum(energy / (energy + self.alpha), axis=1)))
+
+
+def permutation_effects(
+    predict: Callable[[Array], Array],
+    inputs: Array,
+    owners: Array,
+    columns: Iterable[int] | None = None,
+) -> Array:
+    """½·mean (f(x) − f(x′))² for each of the ``columns``, where x′ takes it from another row.
+
+    ``inputs`` (features + 1, n) are rows in random order, and ``owners`` (features,) holds each
+    feature's column. The mean is also over any outputs of ``predict``. This is Jansen's (1999)
+    estimate of a column's total effect: the variance of f that is left when the others are fixed.
+    """
+    fitted, effects = predict(inputs), []
+    for column in range(owners.max() + 1) if columns is None else columns:
+        shuffled, features = inputs.copy(), np.flatnonzero(owners == column)
+        shuffled[features] = np.roll(inputs[features], 1, axis=1)
+        effects.append(np.mean((predict(shuffled) - fitted) ** 2) / 2)
+    return np.array(effects)
 
 
 def spectrum_of(parts: list[Gram]) -> Spectrum:
