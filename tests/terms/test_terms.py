@@ -12,11 +12,9 @@ from elmvar import ELMRegressor, load
 from elmvar.data.sample import SampledRows
 from elmvar.estimators import regressor
 from elmvar.metrics import coverage
-from elmvar.neurons import network as descent
-from elmvar.neurons.network import last_layer
-from elmvar.terms.kernel import Kernel, KernelTerm, _without_each_row
-from elmvar.terms.neighbours import Neighbours, _Trial
-from elmvar.terms.term import _chance_gains
+from elmvar.terms.kernel import KernelBasis, KernelTerm, _without_each_row
+from elmvar.terms.neighbours import NeighbourSmoother, _HeldOutPoints
+from elmvar.terms.term import _chance_gains, permutation_effects
 
 
 def fit(X, y, *extras, **settings):
@@ -36,36 +34,12 @@ def rng():
     return np.random.default_rng(0)
 
 
-def test_back_propagation_gives_the_losss_gradient(rng, monkeypatch):
-    networks = descent._Networks(1, rng.random(3) + 0.5, 2, descent.Schedule(4, 1, 5), rng)
-    inputs = np.vstack([np.ones(5), rng.normal(size=(3, 5))])[None].astype("f4")
-    slopes, found = rng.normal(size=(1, 2, 5)).astype("f4"), {}
-    monkeypatch.setattr(descent._Parameter, "descend", lambda p, g, *_: found.update({p: g}))
-    networks.forward(inputs)
-    networks.descend(inputs, slopes.copy(), 1, 1, 1)
-
-    def loss():
-        first, *rest = (layer.value[0].astype(float) for layer in networks._layers)
-        hidden = last_layer((first * networks._gains.value[0], *rest[:-1]), inputs[0, 1:] * 1.0)
-        return np.sum(slopes[0] * (rest[-1][:, 1:] @ hidden + rest[-1][:, :1]))
-
-    assert len(found) == 5
-    for parameter, gradient in found.items():
-        direction, start = rng.normal(size=gradient.shape), parameter.value.copy()
-        ends = []
-        for step in (1e-3, -1e-3):
-            parameter.value = start + step * direction
-            ends.append(loss())
-        parameter.value = start
-        assert (ends[0] - ends[1]) / 2e-3 == pytest.approx(np.sum(gradient * direction), abs=2e-3)
-
-
 @pytest.mark.parametrize("smoothness", [0, 1.5])
 def test_the_kernels_held_out_errors_are_those_of_refits(rng, smoothness):
     X, y, weight = rng.random((2, 30)), rng.normal(size=30), rng.uniform(0.5, 2, 30)
 
     def kernel(kept):
-        return Kernel(np.arange(2), np.ones(2), X[:, kept], smoothness, 0.1, weight[kept])
+        return KernelBasis(np.arange(2), np.ones(2), X[:, kept], smoothness, 0.1, weight[kept])
 
     whole = kernel(np.arange(30))
     errors, leverage = _without_each_row(whole, whole.krige(y), weight)
@@ -89,7 +63,7 @@ def test_one_folds_tiny_nugget_stays_out_of_the_kernels_leverage(rng, groups, mo
     def with_and_without(term, grams, data):
         first, *rest = term.by_fold
         odd = replace(term, by_fold=[replace(first, nugget=first.nugget / 1000), *rest])
-        found.extend(plain_fit(own, grams, data) for own in (odd, term))
+        found.extend(plain_fit(each, grams, data) for each in (odd, term))
         return found[-1]
 
     monkeypatch.setattr(KernelTerm, "fit", with_and_without)
@@ -107,10 +81,10 @@ def test_neighbours_find_detail_that_is_far_finer_than_their_spacing(rng):
     points[:, 1] = day / 500
     residuals = rng.normal(size=500)[day] + rng.normal(0, 0.5, 1500)
     start, every = (
-        Neighbours(np.arange(4), np.ones(4), points, residuals, 0.0, np.inf),
+        NeighbourSmoother(np.arange(4), np.ones(4), points, residuals, 0.0, np.inf),
         np.arange(1500),
     )
-    trial = _Trial(lambda own: own.nearest(own.points, every), every, None)
+    trial = _HeldOutPoints(lambda term: term.nearest(term.points, every), every, None)
     term = trial.tuned([start])
     assert term.gains.argmax() == 1
     assert trial.smoothed(term)[0] < 0.95 * trial.loss(residuals)
@@ -120,7 +94,7 @@ def test_refined_neurons_find_a_deep_interaction(rng):
     def truth(X):
         return np.sin(3 * X[:, :4].sum(axis=1) * X[:, 4]) + np.abs(X[:, 5] - X[:, 6]) * X[:, 7]
 
-    X, X_new = rng.random((3500, 12)), rng.random((2000, 12))
+    X, X_new = rng.random((3100, 12)), rng.random((2000, 12))
     y = observe(rng, truth(X), 0.03)
     model, random = fit(X, y), fit(X, y, n_members=6)
     assert weights(model)["refined"] > 0.5
@@ -131,17 +105,20 @@ def test_refined_neurons_find_a_deep_interaction(rng):
     assert 0.87 < coverage(observe(rng, truth(X_new), 0.03), *found.interval(0.9)) < 0.95
 
 
-@pytest.mark.parametrize("n", [1500, 3200])
-def test_the_mean_and_the_bounds_have_no_seams(rng, n):
+@pytest.mark.parametrize(
+    ("n", "effort"), [(400, "normal"), (1600, "quick")], ids=["kernels", "neighbours"]
+)
+def test_the_mean_and_the_bounds_have_no_seams(rng, n, effort):
     X = rng.random((n, 2))
     y = observe(rng, np.sin(25 * X[:, 0]) * np.cos(25 * X[:, 1]), 0.03 + 0.1 * X[:, 0])
-    line = np.linspace([0, 0.2], [1, 0.9], 20_001)
-    found = fit(X, y).predict_distribution(line)
+    model = fit(X, y, effort=effort)
+    assert "smooth kernel" in weights(model) if n == 400 else model._ensembles[0].residual_terms
+    found = model.predict_distribution(np.linspace([0, 0.2], [1, 0.9], 20_001))
     for values in (found.mean, *found.interval(0.9)):
         assert (np.abs(np.diff(values, 2)) < 0.05 * found.std[1:-1]).all()
 
 
-@pytest.mark.parametrize("sample", [1500, 20_000], ids=["streamed", "all in the sample"])
+@pytest.mark.parametrize("sample", [750, 20_000], ids=["streamed", "all in the sample"])
 def test_every_one_of_many_levels_gets_a_shrunken_effect(rng, sample, monkeypatch, tmp_path):
     monkeypatch.setattr(regressor, "SAMPLE_ROWS", sample)
     effects = rng.normal(0, 2, 1200)
@@ -151,8 +128,8 @@ def test_every_one_of_many_levels_gets_a_shrunken_effect(rng, sample, monkeypatc
         table = pl.DataFrame({"a": X[:, 0], "b": X[:, 1], "shop": level.astype(str)})
         return table, observe(rng, wavy(X) + effects[level])
 
-    model = fit(*rows(np.arange(4200) % 600), effort="quick")
-    (X, y), (X_unseen, y_unseen) = rows(rng.integers(600, size=2000)), rows(np.arange(600, 1200))
+    model = fit(*rows(np.arange(2100) % 300), effort="quick")
+    (X, y), (X_unseen, y_unseen) = rows(rng.integers(300, size=2000)), rows(np.arange(600, 1200))
     assert rmse(model.predict(X), y) < 1.1 * 0.3 * (1 + 1 / 7) ** 0.5
     for table, target in ((X, y), (X_unseen, y_unseen)):
         assert 0.85 < coverage(target, *model.predict_distribution(table).interval(0.9)) < 0.95
@@ -166,13 +143,14 @@ def test_a_weekly_effect_appears_only_if_the_data_have_one(rng, weekend):
     table = pl.DataFrame({"day": np.datetime64("2024-01-01") + days, "x": rng.random(600)})
     y = observe(rng, days / 100 + table["x"].to_numpy() + weekend * (days % 7 > 4))
     sweep = pl.DataFrame({"day": np.datetime64("2024-01-01") + np.arange(196), "x": 0.5})
-    weeks = (fit(table, y).predict(sweep) - np.arange(196) / 100).reshape(-1, 7).mean(axis=0)
+    weeks = fit(table, y).predict(sweep) - np.arange(196) / 100
+    weeks = weeks.reshape(-1, 7).mean(axis=0)
     assert_allclose(weeks - weeks[0], weekend * (np.arange(7) > 4), atol=0.01 + weekend / 4)
 
 
 @pytest.mark.parametrize("effort", ["quick", "normal", "thorough"])
 def test_each_effort_fits_and_survives_saving(rng, effort, tmp_path):
-    X, X_new = rng.random((250, 5)), rng.random((500, 5))
+    X, X_new = rng.random((200, 5)), rng.random((500, 5))
     model = fit(X, observe(rng, friedman(X), 1), effort=effort)
     assert rmse(model.predict(X_new), friedman(X_new)) < 0.8
     model.save(tmp_path / "m.elm")
@@ -207,3 +185,15 @@ def test_a_penalty_that_leaves_a_row_wild_must_win_by_more_than_chance():
     squares[0], squares[2, :3], squares[1, :3], leverage[:2, 0] = 0.5, 5, 0, 30
     scores = rows.mean(squares) + _chance_gains(squares, leverage, rows)
     assert scores[0] < scores[2] and scores[1] > 1.05 and scores[2] == rows.mean(squares[2])
+
+
+def test_permutation_effects_are_the_columns_total_effects(rng):
+    """Of f = 2a + bc with unit variances. The last column has two features, and no effect."""
+    inputs, owners = rng.normal(size=(6, 20_000)), np.array([0, 1, 2, 3, 3])
+
+    def predict(z):
+        return 2 * z[0] + z[1] * z[2]
+
+    effects = permutation_effects(predict, inputs, owners)
+    assert_allclose(effects, [4, 1, 1, 0], rtol=0.06)
+    assert_array_equal(permutation_effects(predict, inputs, owners, [2, 0]), effects[[2, 0]])

@@ -59,7 +59,7 @@ def learn_scaling(
             elif not cycle:
                 constants.append((column, values[0]))
     most = min(_MAX_LEVELS, max(_MAX_INDICATORS // max(len(text), 1), _MIN_LEVELS))
-    categories = [found for column in text if (found := _category(X, column, most))]
+    categories = [category for column in text if (category := _category(X, column, most))]
     if not signals and not categories:  # one that is always zero leaves just the intercept
         zero = np.zeros(1)
         signals = [Signal(0, None, 0.0, 0.0, 0.0, np.inf, zero, zero, True, _NO_HOLES)]
@@ -129,7 +129,10 @@ def _warp_about_holes(ordered: Array) -> tuple[float, float]:
 
 
 def _warp(ordered: Array) -> tuple[float, float]:
-    """The pivot and width that bring sorted values nearest to a normal shape, if they need it."""
+    """The pivot p and width w that bring sorted values nearest to normal by asinh((x − p) / w).
+
+    Misfit is 1 less the correlation with normal quantiles. A width of 0 leaves the values straight.
+    """
     values = _spaced(ordered, min(len(ordered), _WARP_QUANTILES))
     straight = float(values[0]), 0.0
     if len(distinct := np.unique(values)) < _WARP_VALUES:

@@ -47,6 +47,7 @@ class Gram:
         return self
 
     def spectrum(self) -> Spectrum:
+        """HᵀWH = V diag(s²) Vᵀ, with the moments VᵀHᵀWy."""
         size = self.n_neurons
         energy, vectors = np.linalg.eigh(self.matrix[:, :size, :size])
         directions = vectors.mT

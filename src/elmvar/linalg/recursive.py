@@ -56,14 +56,14 @@ def innovations(
     """One for each cell. ``working(rows, fitted)`` gives those rows' residuals and weights."""
     outputs = member.output_weights.shape[1:-1]
     nothing = RowSum(zeros((member.rank, 0), inputs)), zeros((member.rank, *outputs), inputs)
-    found = [Innovation(*nothing)] * member.layer.n_cells
+    cells = [Innovation(*nothing)] * member.layer.n_cells
     for cell, rows, fitted, whitened in member.by_cell(inputs):
         residuals, weight = working(rows, fitted)
         moments = (residuals * weight) @ whitened.T
-        found[cell] = Innovation(
+        cells[cell] = Innovation(
             RowSum.of(whitened * weight**0.5), moments.T if outputs else moments
         )
-    return found
+    return cells
 
 
 def updated_member(member: Member, cells: list[Innovation]) -> Member:
@@ -71,7 +71,7 @@ def updated_member(member: Member, cells: list[Innovation]) -> Member:
     whitening = np.array(
         [new.whiten(old) for new, old in zip(cells, member.whitening, strict=True)]
     )
-    steps = [new.whiten(new.moments).T @ own for new, own in zip(cells, whitening, strict=True)]
+    steps = [new.whiten(new.moments).T @ now for new, now in zip(cells, whitening, strict=True)]
     return replace(
         member,
         output_weights=member.output_weights + steps,

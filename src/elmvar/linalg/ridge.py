@@ -77,8 +77,8 @@ class Member:
 
     def leverage(self, hidden: Array, cell: int = 0) -> Array:
         """‖u‖², summed over the members of a stack: (N, n) -> (n,)."""
-        if (own := self.layer.leverage(cast(hidden, self.whitening.dtype))) is not None:
-            return own
+        if (exact := self.layer.leverage(cast(hidden, self.whitening.dtype))) is not None:
+            return exact
         if self.whitening.shape == (1, len(hidden), len(hidden)):
             return triangular_norms(self._triangle, hidden)
         whitened = self.whiten(hidden, cell).reshape(-1, hidden.shape[-1])
@@ -98,11 +98,11 @@ class Member:
 def stacked(members: Sequence[Member]) -> Member | None:
     """M members as one, whose output is (M, 1, n) and whose u is (M, r, n), if they are alike."""
     first = members[0]
-    alike = len({(type(own.layer), own.whitening.shape, own.whitening.dtype) for own in members})
-    if alike > 1 or not (layer := first.layer.stacked([own.layer for own in members])):
+    alike = len({(type(m.layer), m.whitening.shape, m.whitening.dtype) for m in members})
+    if alike > 1 or not (layer := first.layer.stacked([m.layer for m in members])):
         return None
-    weights = np.stack([own.output_weights for own in members])[None]
-    return Member(layer, weights, np.stack([own.whitening for own in members], 1), first.shrinkage)
+    weights = np.stack([m.output_weights for m in members])[None]
+    return Member(layer, weights, np.stack([m.whitening for m in members], 1), first.shrinkage)
 
 
 def penalty_unit(spectrum: Spectrum) -> float:
@@ -131,7 +131,8 @@ def penalty_path(
 ) -> tuple[Array, Array]:
     """Predictions and ‖u‖² at ``inputs`` under every penalty: two arrays of shape (alphas, n).
 
-    A slice of targets adds a first axis to the predictions.
+    With t = Vᵀh(x), they are Σⱼ tⱼ(VᵀHᵀy)ⱼ / (sⱼ² + α) and Σⱼ tⱼ² / (sⱼ² + α). A slice of targets
+    adds a first axis to the predictions.
     """
     moments = spectrum.moments.mT[:, target, None]
     fitted = zeros((*moments.shape[1:-2], len(alphas), inputs.shape[1]), inputs)

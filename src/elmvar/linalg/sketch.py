@@ -89,6 +89,7 @@ class SamplingSum:
         self.responses[rows] += response
 
     def variance(self) -> Array:
+        """Σₘcₘuₘᵀ Cₘₘuₘ · ‖Σₘcₘpₘ‖² / Σₘcₘ‖pₘ‖², for member weights c and pₘ = EᵀΣ^½Qₘuₘ: (n,)."""
         xp = namespace(self.responses)
         surviving = column_dots(self.responses.T, self.responses.T) / self._probed.clip(1e-36, None)
         return cast(self._exact.clip(0, None) * surviving, xp.float64)

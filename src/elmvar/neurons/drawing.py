@@ -45,7 +45,11 @@ class LayerSpec:
 
 
 def draw(spec: LayerSpec, inputs: Array, rng: np.random.Generator) -> Layer:
-    """One member's layer, placed on the rows of ``inputs`` (features + 1, n)."""
+    """One member's layer, placed on the rows of ``inputs`` (features + 1, n).
+
+    A neuron is g(aᵀ(x − x₀) + ε), with x₀ a random row and ε a little noise, so its steepest or
+    highest part lies on the data. ‖a‖ is log-normal about the spec's slope.
+    """
     size, picked = spec.n_neurons, rng.permutation(inputs.shape[1])[:_PLACING_ROWS]
     rows = inputs[:, picked][spec.view]
     directions = _directions(spec, size, rng)

@@ -29,6 +29,10 @@ class Basis:
     """Functions h(x) of the inputs, whose output weights are fitted by ridge.
 
     A subclass gives ``n_neurons`` and `hidden`. In `ELMRegressor`, neuron 0 is the constant 1.
+
+    Members, spectra, Gram matrices and sketches all have a first axis of cells. Files of format 1
+    hold local members, whose `Partition` cuts the inputs into cells with a ridge fit each. Every
+    basis that is fitted now has one cell, and ignores the argument ``cell``.
     """
 
     @property
@@ -48,11 +52,11 @@ class Basis:
         return None
 
     def squared_weights(self, inputs: Array) -> Array | None:
-        """‖z‖² over the training rows, if that is more than the whitened features hold."""
+        """‖z‖² (n,), for weights z on the training targets that the whitening does not give."""
         return None
 
     def leverage(self, hidden: Array) -> Array | None:
-        """A row's leverage from its Hᵀ, if that is more than its whitened features hold."""
+        """The leverage (n,) from Hᵀ (N, n), for a basis whose leverage is not just ‖u‖²."""
         return None
 
     def split(self, inputs: Array) -> Iterator[tuple[int, Rows]]:
@@ -85,7 +89,7 @@ class Partition:
 
 @dataclass(frozen=True)
 class Layer(Basis):
-    """One member's neurons. Format 1 files hold local members, with neurons for each cell."""
+    """One member's random neurons."""
 
     weights: Array  # (cells, N, d + 1), biases last
     activations: tuple[tuple[str, int], ...]  # runs of (activation, number of neurons)
@@ -114,9 +118,9 @@ class Layer(Basis):
         return hidden
 
     def stacked(self, bases: Sequence[Any]) -> "Layer | None":
-        if any(own.partition or own.activations != self.activations for own in bases):
+        if any(basis.partition or basis.activations != self.activations for basis in bases):
             return None
-        return Layer(np.stack([own.weights for own in bases], axis=1), self.activations)
+        return Layer(np.stack([basis.weights for basis in bases], axis=1), self.activations)
 
     def slopes(self, inputs: Array, cell: int = 0) -> Array:
         """g′(W x + b) by central differences, (N, n). Times W, it is the gradient of Hᵀ."""
@@ -139,8 +143,8 @@ class Layer(Basis):
 
 def summed(layers: Sequence[Layer], output_weights: Sequence[Array]) -> tuple[Layer, Array]:
     """One layer and its output weights (1, N), whose output is the sum of theirs."""
-    names = [name for own in layers for name, count in own.activations for _ in range(count)]
+    names = [name for layer in layers for name, count in layer.activations for _ in range(count)]
     order, (kinds, counts) = np.argsort(names, kind="stable"), np.unique(names, return_counts=True)
-    weights = np.concatenate([own.weights for own in layers], axis=1)[:, order]
+    weights = np.concatenate([layer.weights for layer in layers], axis=1)[:, order]
     runs = tuple(zip(kinds.tolist(), counts.tolist(), strict=True))
     return Layer(weights, runs), np.concatenate(output_weights, axis=1)[:, order]

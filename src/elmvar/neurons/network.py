@@ -76,7 +76,7 @@ class Network(Basis):
         return out
 
     def stacked(self, bases: Sequence[Any]) -> "Network":
-        return Network(self.embedding, side_by_side([own.layers for own in bases]))
+        return Network(self.embedding, side_by_side([basis.layers for basis in bases]))
 
 
 def side_by_side(networks: Sequence[tuple[Array, ...]]) -> tuple[Array, ...]:

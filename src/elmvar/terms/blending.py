@@ -45,16 +45,20 @@ class Blend:
 
     @staticmethod
     def of(fits: Sequence[TermFit], data: TuningData, n_distinct: float) -> "Blend":
+        """Stack the terms, and pool their leverages.
+
+        The blend's leverage is Σₜsₜhₜ, with shares sₜ ∝ cₜ² / (1 + median hₜ) that sum to 1. Term
+        t's variance enters with the square of its weight cₜ, and hₜ is that variance over the
+        term's own estimate of the noise, which is about the held-out loss over 1 + hₜ.
+        """
         rows, weights = data.rows, blend_weights(fits, data.rows)
         fits = [fit for fit, weight in zip(fits, weights, strict=True) if weight]
         weights, members = weights[weights > 0], [fit.members() for fit in fits]
-        # Where a minor term is unsure, the blend errs by the square of its weight. A leverage is a
-        # variance for each unit of noise, and each term has its own idea of that.
         shares = weights**2 / [1 + np.median(fit.leverage) for fit in fits]
         shares /= shares.sum()
         tuned_leverage = float(shares @ [fit.tuned_leverage(rows, n_distinct) for fit in fits])
         errors = weights @ [fit.errors.mean(axis=0) for fit in fits]
-        last = [own[-1] for own in members]
+        last = [of_term[-1] for of_term in members]
         shared = SharedNoise.of(rows, errors, last, weights, data.inputs, len(rows) / n_distinct)
         leverage = shared.design_effect * (shares @ [f.leverage for f in fits] + tuned_leverage)
         predictions = [rows.y - fit.errors for fit in fits]
@@ -62,24 +66,29 @@ class Blend:
         return Blend(fits, weights, shares, members, tuned_leverage, shared, predictions, held_out)
 
     def predict(self, inputs: Array) -> Array:
-        means = [np.mean([member.predict(inputs) for member in own], 0) for own in self.members]
+        means = [np.mean([member.predict(inputs) for member in term], 0) for term in self.members]
         return np.asarray(self.weights @ means)
 
     def optimism(self, rows: SampledRows) -> float:
-        """A new row's squared error over a held-out one's.
+        """A new row's squared error over a held-out one's, which scales every interval.
 
-        What a term overfits counts by its weight, and what its averaging gains by the square.
+        It is 1 + Σₜaₜ(oₜ − 1) + (T + 1)/n, where oₜ is that ratio for term t alone, cₜ its weight
+        and Lₜ its held-out loss. If oₜ > 1, tuning saw the held-out rows, and aₜ = cₜ: the optimism
+        is a covariance with y, so linear in the weight (Efron, 1986). If oₜ < 1, a new row gets the
+        average of more members, and aₜ = cₜ²Lₜ / ΣcL, because that lowers a variance. The last part
+        counts T weights and the penalty as parameters that were fitted to n independent rows.
         """
         excess = np.array([fit.optimism - 1 for fit in self.fits])
         losses = np.array([fit.loss for fit in self.fits]) + TINY
         shares = self.weights**2 * losses / (self.weights @ losses)
-        own = np.where(excess > 0, self.weights, shares) @ excess
-        return float(1 + own + (_CHOICES + len(self.fits)) / rows.effective_n)
+        of_terms = np.where(excess > 0, self.weights, shares) @ excess
+        return float(1 + of_terms + (_CHOICES + len(self.fits)) / rows.effective_n)
 
     def noise_features(self, held_out: EnsembleMoments, data: TuningData) -> Array:
-        """Leave-one-out predictions leak y into the noise model, beside the inputs.
+        """The noise model's features at the sampled rows: fitted value, leverage and spread.
 
-        So the in-sample fit stands in for them in each term whose leverage is low.
+        A leave-one-out prediction falls as the row's own y rises, so with the inputs beside it a
+        model could recover y. Terms of low leverage therefore give their in-sample fit.
         """
         rows, fitted = data.rows, []
         for fit, members, held in zip(self.fits, self.members, self.predictions, strict=True):

@@ -41,8 +41,8 @@ class LevelSums:
     @staticmethod
     def of(codes: Array, residuals: Array, weight: Array, folds: Array | None) -> "LevelSums":
         sums = np.zeros((len(codes), 1 if folds is None else N_FOLDS, 2))
-        own = np.column_stack([weight, weight * residuals])
-        sums[np.arange(len(codes)), 0 if folds is None else folds] = own
+        pairs = np.column_stack([weight, weight * residuals])
+        sums[np.arange(len(codes)), 0 if folds is None else folds] = pairs
         return LevelSums(codes[:0], sums[:0]) + LevelSums(codes, sums)
 
     def __add__(self, other: "LevelSums") -> "LevelSums":
@@ -64,13 +64,14 @@ class LevelSums:
 class LevelSizes:
     """How large each level's errors are, beside the average: (Σws + κ) / (Σw + κ).
 
-    A κ that suits all the levels would shrink away one noisy level, so it fades for one that is
-    louder than chance allows.
+    The sizes s are absolute errors over their mean. A κ that suits all the levels would shrink away
+    one noisy level. So where a level's evidence e = Σw·log²(its mean size) is above a threshold t,
+    its κ is multiplied by (t/e)².
     """
 
     levels: LevelSums  # of the sizes s, whose mean is 1
     prior: float  # κ
-    outstanding: float  # Σw·log²(mean size), beyond which a level is louder than by chance
+    outstanding: float  # t
 
     def noise_factor(self, sums: Array) -> Array:
         weight, total = sums.T
@@ -115,19 +116,18 @@ def shrink(
 
     def deviance(penalty: float) -> float:
         """Of each residual given the others of its level, and given none of them."""
-        found = _shrunken(np.vstack([others, 0 * others]), penalty)
-        squares = (np.tile(residuals, 2) - found.shift) ** 2 / (1 + found.leverage)
-        noise, spread = rows.mean(np.reshape([squares, np.log1p(found.leverage)], (2, 2, -1)))
+        held_out = _shrunken(np.vstack([others, 0 * others]), penalty)
+        squares = (np.tile(residuals, 2) - held_out.shift) ** 2 / (1 + held_out.leverage)
+        noise, spread = rows.mean(np.reshape([squares, np.log1p(held_out.leverage)], (2, 2, -1)))
         return float(np.log(noise.mean() + 1e-30) + spread.mean())
 
     # Where the levels are held out whole, every penalty ties, and the heaviest claims the least.
     penalty = float(min(_PENALTIES[::-1], key=lambda value: round(deviance(value), 9)))
-    found = _shrunken(others, penalty)
-    errors = np.abs(residuals - found.shift) / np.sqrt(1 + found.leverage)
+    held_out = _shrunken(others, penalty)
+    errors = np.abs(residuals - held_out.shift) / np.sqrt(1 + held_out.leverage)
     sizes, factor = _level_sizes(codes, errors, data)
-    return CategoryEffects(column, sums.whole(), penalty, sizes), replace(
-        found, noise_factor=factor
-    )
+    term = CategoryEffects(column, sums.whole(), penalty, sizes)
+    return term, replace(held_out, noise_factor=factor)
 
 
 def sample_sums(codes: Array, values: Array, data: TuningData) -> LevelSums:
@@ -139,10 +139,10 @@ def sample_sums(codes: Array, values: Array, data: TuningData) -> LevelSums:
 def _held_out_sums(sums: LevelSums, codes: Array, values: Array, data: TuningData) -> Array:
     """(n, 2): each sampled row's level's sums, without what is held out with the row."""
     rows, by_fold = data.rows, sums.at(codes)
-    own = rows.held[:, None] * np.column_stack([np.ones(len(rows)), values])
+    removed = rows.held[:, None] * np.column_stack([np.ones(len(rows)), values])
     if not data.splitter.by_row:
-        own = by_fold[np.arange(len(rows)), data.splitter.folds(rows.X, rows.groups)]
-    others = by_fold.sum(axis=1) - own
+        removed = by_fold[np.arange(len(rows)), data.splitter.folds(rows.X, rows.groups)]
+    others = by_fold.sum(axis=1) - removed
     others[others[:, 0] < 1e-9] = 0
     return np.asarray(others)
 
@@ -162,6 +162,7 @@ def _level_sizes(codes: Array, errors: Array, data: TuningData) -> tuple[LevelSi
 
 
 def _shrunken(sums: Array, penalty: float) -> Correction:
+    """From Σw and Σwr (n, 2): the effect, and 1 / (Σw + λ), its variance over the noise's."""
     leverage = 1 / (sums[:, 0] + penalty)
     return Correction(leverage * sums[:, 1], np.zeros(len(sums)), leverage)
 
@@ -171,23 +172,23 @@ def fit_category_effects(
 ) -> list[tuple[CategoryEffects, Correction]]:
     """Each column's effects with their held-out correction, fitted to what the earlier leave."""
     rows, residuals = data.rows, data.rows.y - blend.held_out.centre
-    found: list[tuple[CategoryEffects, Correction]] = []
+    fitted: list[tuple[CategoryEffects, Correction]] = []
     for category in data.preprocessor.scaling.categories:
         if not category.shrunken:
             continue
         if training.source is None:
             sums = sample_sums(level_codes(rows.X, category.column), residuals, data)
         else:
-            earlier = _Without(data.preprocessor, [term for term, _ in found], training.editor)
+            earlier = _Without(data.preprocessor, [term for term, _ in fitted], training.editor)
             state = _LevelPass(
                 category.column, replace(blend, fits=()), earlier, data.splitter, training.target
             )
-            height = block_rows(2 * max(own[0].layer.n_neurons for own in blend.members))
+            height = block_rows(2 * max(term[0].layer.n_neurons for term in blend.members))
             sums = training.source.reduce("Fitting levels", _summarise, state, height, heavy=False)
             sums = replace(sums, sums=sums.sums / training.population.unit)
-        found.append(shrink(category.column, sums, residuals, data))
-        residuals = residuals - found[-1][1].shift
-    return found
+        fitted.append(shrink(category.column, sums, residuals, data))
+        residuals = residuals - fitted[-1][1].shift
+    return fitted
 
 
 def without_large_effects(

@@ -6,7 +6,7 @@ exponential kernels of their ranks, which is the limit of a forest of random tre
 """
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, fields, replace
 from functools import cached_property
 from typing import Any
 
@@ -18,6 +18,7 @@ from elmvar.gp import matern
 from elmvar.gp.posterior import JITTER, Kriging, krige
 from elmvar.linalg.factors import Gram
 from elmvar.linalg.ridge import Member, Spectrum, solve
+from elmvar.linalg.subsets import farthest_points
 from elmvar.neurons.layer import Basis
 from elmvar.runtime.backend import (
     Array,
@@ -35,7 +36,7 @@ from elmvar.terms.search import Pilot
 from elmvar.terms.term import Term, TermFit, TuningData
 
 _MIN_ROWS = 10
-_OWN_LENGTHS = 128  # beyond so many columns, the least relevant share one length scale
+_MOST_LENGTHS = 128  # beyond so many columns, the least relevant share one length scale
 _NEWTON_STEPS = 6
 _TAIL = 0.01  # of the targets, at each end, are pulled in: one outlier would set the length scales
 _NUGGET_FACTORS = 8.0 ** np.arange(6)
@@ -44,10 +45,11 @@ _MAX_EXPONENT = 40  # smaller correlations are rounding error, and breed slow su
 _RANK = 160  # directions that are whitened. The others are local, and get the local noise
 _IDLE_DIRECTION = 1e-3  # of the nugget: the fit gives a direction with less energy no weight
 _SINGLE_PRECISION = 2e-3  # of the kernel's variance: float32 resolves a row's variance above it
+_MOST_ADDED, _MOST_AT_ONCE = 512, 128  # centres, over all updates and in one
 
 
 @dataclass(frozen=True)
-class Kernel(Basis):
+class KernelBasis(Basis):
     """h(x) = [1, k(x, xᵢ)]. With the penalty βᵀKβ, ridge is kriging with a constant drift."""
 
     view: Array  # (v,) the features that it reads
@@ -86,7 +88,11 @@ class Kernel(Basis):
         return krige(covariance, y, np.ones((1, len(y))))
 
     def leverage(self, hidden: Array) -> Array:
-        """The kriging variance for each unit of noise. It includes what the centres do not span."""
+        """The ordinary kriging variance over the nugget α: Hᵀ (1 + m, n) -> (n,).
+
+        That variance is 1 − kᵀC⁻¹k + (1 − 1ᵀC⁻¹k)² / 1ᵀC⁻¹1, with C = K + diag(α/w). Unlike ‖u‖²,
+        it includes the part of the function that the centres do not span.
+        """
         single = hidden.dtype.itemsize == 4
         inverse, drift = (beside(a, hidden) for a in (self._single if single else self._inverse))
         lacking = 1 - drift @ hidden[1:]  # of simple kriging's weights summing to 1
@@ -95,6 +101,7 @@ class Kernel(Basis):
         return leverage
 
     def squared_weights(self, inputs: Array) -> Array:
+        """‖z‖² (n,), for the kriging weights z = C⁻¹k + C⁻¹1·(1 − 1ᵀC⁻¹k) / 1ᵀC⁻¹1."""
         cross, (inverse, drift) = (
             self.hidden(inputs)[1:],
             (beside(a, inputs) for a in self._inverse),
@@ -139,33 +146,41 @@ def tune(
 
 
 def _tuned(name: str, data: TuningData, effects: Array, most_rows: int) -> "KernelTerm":
-    """Length scales by likelihood, without each fold: leave-one-out alone would favour them."""
+    """Learn length scales and nugget by likelihood, once without each fold, and average them.
+
+    Errors under scales that had seen the row would be too small, and favour the kernel in the
+    blend.
+    """
     rows, scaling, steps = data.rows, data.preprocessor.scaling, name == "step kernel"
     view = scaling.view(ranked=steps)
     order = np.argsort(np.argsort(-effects, kind="stable"), kind="stable")
-    owners = np.minimum(order, _OWN_LENGTHS)[scaling.owners()[view]]
+    owners = np.minimum(order, _MOST_LENGTHS)[scaling.owners()[view]]
     inputs, y = data.inputs[view], rows.y.clip(*np.quantile(rows.y, [_TAIL, 1 - _TAIL]))
     splits = data.splitter.splits(rows)
     # A small part of the rows biases the errors of them all but little, so one fit then serves.
     searched = splits if len(rows) <= len(splits) * most_rows else splits[:1]
     fits: list[matern.MaternFit] = []
     for index, (train, _) in enumerate(searched):
-        own = np.roll(np.flatnonzero(train), -index * most_rows)[:most_rows]
+        picked = np.roll(np.flatnonzero(train), -index * most_rows)[:most_rows]
         choices = [0.5] if steps else [fits[0].smoothness] if fits else [1.5, 2.5, np.inf]
         options: dict[str, Any] = {"owners": owners, "smoothness": choices}
-        fits.append(matern.fit_matern(inputs[:, own], y[own], max_steps=_NEWTON_STEPS, **options))
+        fits.append(
+            matern.fit_matern(inputs[:, picked], y[picked], max_steps=_NEWTON_STEPS, **options)
+        )
 
-    def kernel(parts: Sequence[matern.MaternFit]) -> Kernel:
+    def kernel(parts: Sequence[matern.MaternFit]) -> KernelBasis:
         lengths = 1 / np.mean([1 / fit.lengths for fit in parts], axis=0)
         nugget = max(float(np.exp(np.mean([np.log(fit.nugget) for fit in parts]))), _MIN_NUGGET)
         smoothness = 0.0 if steps else fits[0].smoothness
-        return Kernel(view, lengths, inputs / lengths[:, None], smoothness, nugget, rows.weight)
+        return KernelBasis(
+            view, lengths, inputs / lengths[:, None], smoothness, nugget, rows.weight
+        )
 
     whole = kernel(fits)
     activation = (
         "exponential" if steps else f"Matérn {whole.smoothness:g}".replace("Matérn inf", "gaussian")
     )
-    description = {"name": name, "neurons": len(rows), "cells": 1, "activation": activation}
+    description = {"name": name, "neurons": len(rows), "activation": activation}
     description["slope"] = float(np.sqrt(whole.centres.var(axis=1).sum()))
     by_fold = [kernel([fit]) for fit in fits] if len(fits) > 1 else [whole] * len(splits)
     return KernelTerm([whole], description, needs_grams=False, by_fold=by_fold)
@@ -173,11 +188,11 @@ def _tuned(name: str, data: TuningData, effects: Array, most_rows: int) -> "Kern
 
 @dataclass(frozen=True)
 class KernelTerm(Term):
-    by_fold: Sequence[Kernel] = ()  # each under a metric that has not seen that fold
+    by_fold: Sequence[KernelBasis] = ()  # each under a metric that has not seen that fold
 
     def fit(self, grams: Sequence[list[Gram]], data: TuningData) -> TermFit:
         rows, (whole,) = data.rows, self.bases
-        assert isinstance(whole, Kernel)
+        assert isinstance(whole, KernelBasis)
         splits, correlations = data.splitter.splits(rows), whole.between(whole.centres)
         # The leverages are the whole kernel's, as at new rows. A fold's own nugget, which is their
         # unit, can differ a thousandfold.
@@ -186,9 +201,8 @@ class KernelTerm(Term):
             errors, leverage = _without_each_row(whole, solution, rows.held)
             for kernel, (_, test) in zip(self.by_fold, splits, strict=True):
                 if kernel is not whole:
-                    errors[test] = _without_each_row(kernel, kernel.krige(rows.y), rows.held)[
-                        0, test
-                    ]
+                    of_fold = _without_each_row(kernel, kernel.krige(rows.y), rows.held)[0]
+                    errors[test] = of_fold[test]
         else:
             factor, errors = _best_damping(self.by_fold, data)
             whole = replace(whole, nugget=factor * whole.nugget)
@@ -197,16 +211,8 @@ class KernelTerm(Term):
                 leverage[test] = rest.leverage(hidden)
         spectrum = _leading_spectrum(whole, correlations, rows.y)
         loss, weights = float(rows.mean(errors**2)), np.r_[solution.coefficients, solution.weights]
-        return _KernelFit(
-            replace(self, bases=[whole]),
-            [spectrum],
-            whole.nugget,
-            errors[None],
-            leverage,
-            loss,
-            1.0,
-            weights,
-        )
+        term = replace(self, bases=[whole])
+        return _KernelFit(term, [spectrum], whole.nugget, errors[None], leverage, loss, 1, weights)
 
 
 @dataclass(frozen=True)
@@ -224,8 +230,11 @@ class _KernelFit(TermFit):
         return replace(member, whitening=member.whitening.astype(np.float32))
 
 
-def _without_each_row(kernel: Kernel, solution: Kriging, held: Array) -> Array:
-    """Errors and leverages (2, n), when the weight ``held`` is taken from each row in turn."""
+def _without_each_row(kernel: KernelBasis, solution: Kriging, held: Array) -> Array:
+    """Errors and leverages (2, n), when the weight ``held`` is taken from each row in turn.
+
+    With P the hat matrix and s = held/w, they are (y − Py)ᵢ and Pᵢᵢ/wᵢ, each over 1 − sPᵢᵢ.
+    """
     noise, share = np.maximum(kernel.nugget / kernel.weight, JITTER), held / kernel.weight
     unexplained = noise * solution.precision_diagonal()  # 1 − diag P
     inflation = 1 / (1 - share + share * unexplained)
@@ -233,7 +242,7 @@ def _without_each_row(kernel: Kernel, solution: Kriging, held: Array) -> Array:
     return np.asarray(inflation * [noise * solution.weights, leverage])
 
 
-def _best_damping(kernels: Sequence[Kernel], data: TuningData) -> tuple[float, Array]:
+def _best_damping(kernels: Sequence[KernelBasis], data: TuningData) -> tuple[float, Array]:
     """A factor on the nugget, and the held-out errors under it.
 
     The likelihood takes what a group's rows share for signal, so a larger nugget may do better.
@@ -252,15 +261,15 @@ def _best_damping(kernels: Sequence[Kernel], data: TuningData) -> tuple[float, A
 
 
 def _without_each_fold(
-    kernels: Sequence[Kernel], data: TuningData
-) -> Iterator[tuple[Kernel, Array, Array, Array]]:
+    kernels: Sequence[KernelBasis], data: TuningData
+) -> Iterator[tuple[KernelBasis, Array, Array, Array]]:
     """Each fold's kernel on the other rows, the two masks, and its neurons at the fold's rows."""
     for kernel, (train, test) in zip(kernels, data.splitter.splits(data.rows), strict=True):
         rest = replace(kernel, centres=kernel.centres[:, train], weight=kernel.weight[train])
         yield rest, train, test, rest.hidden(data.inputs[:, test])
 
 
-def _leading_spectrum(kernel: Kernel, correlations: Array, y: Array) -> Spectrum:
+def _leading_spectrum(kernel: KernelBasis, correlations: Array, y: Array) -> Spectrum:
     """The ridge problem within the kernel's leading directions, by one power iteration."""
     size = len(y)
     span = np.linalg.qr(correlations @ np.linalg.qr(correlations[:, :_RANK])[0])[0]
@@ -273,3 +282,88 @@ def _leading_spectrum(kernel: Kernel, correlations: Array, y: Array) -> Spectrum
     directions = spectrum.directions
     on_centres = np.concatenate([directions[..., :1], directions[..., 1:] @ (span @ turn).T], -1)
     return replace(spectrum, directions=on_centres)
+
+
+@dataclass(frozen=True)
+class UpdatedKernel(KernelBasis):
+    """A kernel after updates, which change only the member's whitened directions.
+
+    Its leverage is kriging's − ‖u₀‖² + ‖u‖², with u₀ whitened as first fitted and u as now.
+    """
+
+    whitening: Array  # (2, r, N) the member's, as first fitted and now
+    shrinkage: Array  # (2, r)
+
+    def leverage(self, hidden: Array) -> Array:
+        first, now = cast(self.whitening, hidden.dtype) @ hidden
+        rest = super().leverage(hidden) - column_dots(first, first)
+        leverage: Array = rest.clip(0, None) + column_dots(now, now)
+        return leverage
+
+    def squared_weights(self, inputs: Array) -> Array:
+        squares = (cast(self.whitening, inputs.dtype) @ self.hidden(inputs)) ** 2
+        first, now = (cast(self.shrinkage, inputs.dtype)[:, None] @ squares)[:, 0]
+        whole: Array = (super().squared_weights(inputs) - first).clip(0, None) + now
+        return whole
+
+
+def with_updated_variance(new: Member, old: Member) -> Member:
+    """The updated member ``new``, with the whitening that its kernel's variance needs.
+
+    ``old`` is the member before the update. A member that is no kernel is returned unchanged.
+    """
+    if not isinstance(kernel := new.layer, KernelBasis):
+        return new
+    first = old.layer if isinstance(old.layer, UpdatedKernel) else old
+    added = kernel.n_neurons - old.layer.n_neurons
+    whitening = np.array([np.pad(first.whitening[0], ((0, 0), (0, added))), new.whitening[0]])
+    shrinkage = np.array([first.shrinkage[0], new.shrinkage[0]])
+    plain = {field.name: getattr(kernel, field.name) for field in fields(KernelBasis)}
+    updated = UpdatedKernel(**plain, whitening=whitening, shrinkage=shrinkage)
+    vars(updated).update(vars(kernel) | vars(updated))  # its cached factors are still right
+    return replace(new, layer=updated)
+
+
+def with_more_centres(member: Member, inputs: Array, residuals: Array, weight: Array) -> Member:
+    """The member after kriging its ``residuals`` at rows ``inputs`` (features + 1, n).
+
+    Rows far from every centre become centres, and each row is then pooled with its nearest one.
+    The old rows have no residual left to give, so they count only in the centres' weights.
+    """
+    old = member.layer
+    assert isinstance(old, KernelBasis)
+    points = inputs[old.view] / old.lengths[:, None]
+    added = int(np.count_nonzero(~member.whitening[0].any(axis=0)))
+    picks = _new_centres(old, points, min(_MOST_ADDED - added, _MOST_AT_ONCE))
+    kernel = replace(old, centres=np.hstack([old.centres, points[:, picks]]))
+    correlations = kernel.between(points)
+    nearest, size = correlations.argmax(axis=0), len(correlations)
+    # Moving a row to its centre adds the function's change over that step to the row's noise.
+    weight = weight / (1 + weight * _difference_variance(kernel, correlations.max(axis=0)))
+    totals = np.pad(old.weight, (0, len(picks))) + np.bincount(nearest, weight, size) + 1e-12
+    kernel = replace(kernel, weight=totals)
+    step = kernel.krige(np.bincount(nearest, weight * residuals, size) / totals)
+    weights = np.pad(member.output_weights[0], (0, len(picks)))
+    weights += np.r_[step.coefficients, step.weights]
+    whitening = np.pad(member.whitening, ((0, 0), (0, 0), (0, len(picks))))
+    return Member(kernel, weights[None], whitening, member.shrinkage)
+
+
+def _difference_variance(kernel: KernelBasis, correlation: Array) -> Array:
+    """Var(f(x) − f(x′)) = 2(1 − k(x, x′)), over the nugget."""
+    return np.asarray(2 * (1 - correlation).clip(0) / kernel.nugget)
+
+
+def _new_centres(kernel: KernelBasis, points: Array, most: int) -> list[int]:
+    """Farthest points first, until f differs from the nearest centre by less than the noise."""
+
+    def change_from(pick: int) -> Array:
+        return _difference_variance(
+            kernel, replace(kernel, centres=points[:, [pick]]).between(points)[0]
+        )
+
+    nearest = _difference_variance(kernel, kernel.between(points).max(axis=0))
+    return farthest_points(nearest, change_from, most, within=0.5)
+
+
+Kernel = KernelBasis

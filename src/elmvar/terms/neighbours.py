@@ -40,7 +40,7 @@ _RANKED_POWER, _PLAIN_POWER = (
 
 
 @dataclass(frozen=True)
-class Neighbours(ResidualTerm):
+class NeighbourSmoother(ResidualTerm):
     """shift = Σ wᵢrᵢ / (Σ wᵢ + λ), with wᵢ = (1/(dᵢ + a) − 1/(d + a))² and d the next distance."""
 
     view: Array  # (v,) the features that it reads
@@ -54,14 +54,14 @@ class Neighbours(ResidualTerm):
     @staticmethod
     def dormant(
         scaling: Scaling, inputs: Array, effects: Array, ranked: bool = True
-    ) -> "Neighbours":
+    ) -> "NeighbourSmoother":
         """Without rows, on the features that matter most."""
         view, power = scaling.view(ranked), _RANKED_POWER if ranked else _PLAIN_POWER
         gains = np.round((effects / max(effects.max(), 1e-30)) ** power, 2)[scaling.owners()[view]]
         sizes = gains * inputs[view].std(axis=1).round(2)
         kept = np.argsort(-sizes, kind="stable")[:_MOST_FEATURES]
-        points = np.zeros((0, len(kept)), np.float32)
-        return Neighbours(view[kept], gains[kept], points, np.zeros(0, np.float32), 0.0, np.inf)
+        points, residuals = np.zeros((0, len(kept)), np.float32), np.zeros(0, np.float32)
+        return NeighbourSmoother(view[kept], gains[kept], points, residuals, 0.0, np.inf)
 
     @cached_property
     def _tree(self) -> Any:
@@ -70,23 +70,23 @@ class Neighbours(ResidualTerm):
     def place(self, inputs: Array) -> Array:
         return np.asarray(inputs[self.view].T * self.gains)
 
-    def nearest(self, places: Array, own: Array | None = None) -> tuple[Array, Array]:
-        """Distances and positions (n, k + 1), without each place's ``own`` point."""
-        distances, found = self._tree.query(places, _NEIGHBOURS + 1 + (own is not None))
-        if own is None:
-            return distances, found
-        others = np.argsort(found == own[:, None], axis=1, kind="stable")[:, :-1]
-        return np.take_along_axis(distances, others, 1), np.take_along_axis(found, others, 1)
+    def nearest(self, places: Array, excluded: Array | None = None) -> tuple[Array, Array]:
+        """Distances and positions (n, k + 1), without the point ``excluded`` for each place."""
+        distances, positions = self._tree.query(places, _NEIGHBOURS + 1 + (excluded is not None))
+        if excluded is None:
+            return distances, positions
+        others = np.argsort(positions == excluded[:, None], axis=1, kind="stable")[:, :-1]
+        return np.take_along_axis(distances, others, 1), np.take_along_axis(positions, others, 1)
 
     def weights(self, distances: Array) -> Array:
         nearness = 1 / (distances + self.softening)
         return np.asarray((nearness - nearness[:, -1:]) ** 2)
 
-    def smooth(self, distances: Array, found: Array) -> Correction:
+    def smooth(self, distances: Array, positions: Array) -> Correction:
+        """The shift, from `nearest`, and its variance over the noise's: Σwᵢ² / (Σwᵢ + λ)²."""
         weights = self.weights(distances)
         total = weights.sum(axis=1) + self.penalty
-        shift = np.sum(weights * self.residuals[..., found], axis=-1) / total
-        # The noise that the shift itself carries. The noise model learns what it removes.
+        shift = np.sum(weights * self.residuals[..., positions], axis=-1) / total
         leverage = np.sum(weights**2, axis=1) / total**2
         return Correction(shift, np.zeros(len(total)), leverage)
 
@@ -98,64 +98,64 @@ class Neighbours(ResidualTerm):
     def loadings(self, X: Array, features: Features, centre: Array) -> Array:
         if self.penalty == np.inf:
             return np.zeros((0, len(X)))
-        distances, found = self.nearest(self.place(features.inputs))
-        starts = np.arange(0, found.size + 1, found.shape[1])
-        parts = self.weights(distances).ravel(), found.ravel(), starts
+        distances, positions = self.nearest(self.place(features.inputs))
+        starts = np.arange(0, positions.size + 1, positions.shape[1])
+        parts = self.weights(distances).ravel(), positions.ravel(), starts
         signs = random_signs(mix(np.arange(len(self.points), dtype=np.uint64)), _PROBES)
-        return np.asarray((csr_array(parts, shape=(len(found), len(signs))) @ signs).T)
+        return np.asarray((csr_array(parts, shape=(len(positions), len(signs))) @ signs).T)
 
     def updated(
         self, X: Array, features: Features, errors: Array, weight: Array, noise: Array
-    ) -> "Neighbours":
+    ) -> "NeighbourSmoother":
         residuals = errors + self.shift(X, features, errors)
         points = np.vstack([self.points, self.place(features.inputs)], dtype=np.float32)
         residuals = np.concatenate([self.residuals, residuals], axis=-1, dtype=np.float32)
         term = replace(self, points=points, residuals=residuals, untuned=self.untuned + len(X))
         if term.untuned >= _TUNING_PERIOD:
             newest = np.arange(len(points))[-_TRIAL_ROWS:]
-            trial = _Trial(lambda own: own.nearest(own.points[newest], newest), newest, None)
+            trial = _HeldOutPoints(lambda t: t.nearest(t.points[newest], newest), newest, None)
             term = trial.tuned([replace(term, untuned=0)])
         kept = slice(-(_DORMANT_ROWS if term.penalty == np.inf else _MOST_ROWS), None)
         return replace(term, points=term.points[kept].copy(), residuals=residuals[..., kept].copy())
 
-    def stretched(self, feature: int, factor: float) -> "Neighbours":
+    def stretched(self, feature: int, factor: float) -> "NeighbourSmoother":
         factors = np.where(np.arange(len(self.view)) == feature, factor, 1).astype(np.float32)
         return replace(self, gains=self.gains * factors, points=self.points * factors)
 
 
 @dataclass(frozen=True)
-class _Trial:
+class _HeldOutPoints:
     """Some of the points, to be predicted from the others."""
 
-    nearest: Callable[[Neighbours], tuple[Array, Array]]
+    nearest: Callable[[NeighbourSmoother], tuple[Array, Array]]
     points: Array  # their positions
     weight: Array | None
 
     def loss(self, errors: Array) -> float:
         return float(np.average(errors**2, axis=-1, weights=self.weight).sum())
 
-    def smoothed(self, term: Neighbours) -> tuple[float, Neighbours]:
+    def smoothed(self, term: NeighbourSmoother) -> tuple[float, NeighbourSmoother]:
         """The least loss under the term's metric, and the term with the a and λ that give it."""
-        distances, found = self.nearest(term)
+        distances, positions = self.nearest(term)
         unit, options = float(np.median(distances[:, -1])) or 1.0, []
-        own, near = term.residuals[..., self.points], term.residuals[..., found]
+        actual, near = term.residuals[..., self.points], term.residuals[..., positions]
         for softening in _SOFTENINGS:
             weights = replace(term, softening=softening * unit).weights(distances)
             sums, totals = np.sum(weights * near, axis=-1), weights.sum(axis=1)
             for penalty in _PENALTIES / unit**2:
                 options.append(
-                    (self.loss(own - sums / (totals + penalty)), softening * unit, penalty)
+                    (self.loss(actual - sums / (totals + penalty)), softening * unit, penalty)
                 )
         loss, softening, penalty = min(options)
         return loss, replace(term, softening=softening, penalty=float(penalty))
 
-    def tuned(self, starts: list[Neighbours]) -> Neighbours:
+    def tuned(self, starts: list[NeighbourSmoother]) -> NeighbourSmoother:
         """The best start, stretched along one feature after another. It is dormant if useless.
 
         The fit's own effects are a poor guide: detail may lie along an input with little trend.
         Every stretch is tried, since a short one gains nothing where the detail is very fine.
         """
-        loss, term = min(map(self.smoothed, starts), key=lambda found: found[0])
+        loss, term = min(map(self.smoothed, starts), key=lambda pair: pair[0])
         for feature in range(len(term.view) if len(term.view) > 1 else 0):
             for tried in [self.smoothed(term.stretched(feature, by)) for by in _STRETCHES]:
                 if tried[0] < _CLEARLY_BETTER * loss:
@@ -166,7 +166,7 @@ class _Trial:
 
 def fit(
     data: TuningData, residuals: Array, pilot: Pilot, settings: Settings, _: object
-) -> tuple[Neighbours, Correction] | None:
+) -> tuple[NeighbourSmoother, Correction] | None:
     if (
         len(data.rows) <= settings.budgets.kernel_rows
         or settings.placed  # kriging then does this work
@@ -178,28 +178,31 @@ def fit(
 
 def smoother(
     data: TuningData, residuals: Array, effects: Array
-) -> tuple[Neighbours, Correction] | None:
+) -> tuple[NeighbourSmoother, Correction] | None:
     """The term and its held-out correction, if it helps."""
     first, starts = np.arange(len(data.rows)) < _TRIAL_ROWS, []
     for ranked in (False, True):
-        term = Neighbours.dormant(data.preprocessor.scaling, data.inputs, effects, ranked)
+        term = NeighbourSmoother.dormant(data.preprocessor.scaling, data.inputs, effects, ranked)
         points = term.place(data.inputs).astype(np.float32)
         starts.append(replace(term, points=points, residuals=residuals.astype(np.float32)))
-    trial = _Trial(lambda own: _held_out(own, data, first), first, data.rows.weight[first])
+    trial = _HeldOutPoints(lambda t: _held_out(t, data, first), first, data.rows.weight[first])
     if (term := trial.tuned(starts)).penalty == np.inf:
         return None
     return term, term.smooth(*_held_out(term, data, np.ones(len(first), dtype=bool)))
 
 
-def _held_out(term: Neighbours, data: TuningData, wanted: Array) -> tuple[Array, Array]:
-    """`Neighbours.nearest` for the ``wanted`` rows, among those that are not held out with them."""
+def _held_out(term: NeighbourSmoother, data: TuningData, wanted: Array) -> tuple[Array, Array]:
+    """The nearest points to the ``wanted`` rows, among those that are not held out with them."""
     if data.splitter.by_row:
         return term.nearest(term.points[wanted], np.flatnonzero(wanted))
     distances = np.ones((len(wanted), _NEIGHBOURS + 1))
-    found = np.zeros(distances.shape, dtype=int)
+    positions = np.zeros(distances.shape, dtype=int)
     for train, test in data.splitter.splits(data.rows):
         if train.sum() > _NEIGHBOURS:
             asked, rest = test & wanted, replace(term, points=term.points[train])
-            distances[asked], positions = rest.nearest(term.points[asked])
-            found[asked] = np.flatnonzero(train)[positions]
-    return distances[wanted], found[wanted]
+            distances[asked], in_rest = rest.nearest(term.points[asked])
+            positions[asked] = np.flatnonzero(train)[in_rest]
+    return distances[wanted], positions[wanted]
+
+
+Neighbours = NeighbourSmoother

@@ -98,8 +98,8 @@ class RangeExtension(ResidualTerm):
                 std, fitted = _likeliest_prior(ramps, scales, X, left, precision)
                 member, left = _extended(member, ramps, std), left - fitted
         if member.rank:
-            news = innovations(member, X.T, lambda *_: (errors, precision))
-            member = updated_member(member, news)
+            added = innovations(member, X.T, lambda *_: (errors, precision))
+            member = updated_member(member, added)
         return RangeExtension(member, freed)
 
     def _freed(self, scaling: Scaling, X: Array) -> Array:
@@ -126,8 +126,8 @@ class RangeExtension(ResidualTerm):
             reaches.append((int(column), start, stop, high - low))
         for column, low, high, span in reaches:
             for end, step in ((low, -span), (high, span)):
-                if span and (found := self._beyond(column, X[:, column], end, step)):
-                    yield found
+                if span and (needed := self._beyond(column, X[:, column], end, step)):
+                    yield needed
 
     def _beyond(
         self, column: int, values: Array, end: float, step: float
@@ -155,7 +155,11 @@ def _ends(signal: Signal) -> Array:
 def _likeliest_prior(
     ramps: Ramps, scales: Array, X: Array, errors: Array, precision: Array
 ) -> tuple[Array, Array]:
-    """The functions' prior standard deviations, by marginal likelihood, and their fit."""
+    """The functions' prior standard deviations (N,), and their fit to the ``errors``.
+
+    The prior variance τ maximises the marginal likelihood, whose logarithm is half of Σⱼ mⱼ² / (sⱼ²
+    + 1/τ) − log(1 + τsⱼ²), for the spectrum's energies s² and moments m.
+    """
     targets = np.atleast_2d(errors)
     gram, both = Gram.of(ramps, X.T, targets, precision), np.append(scales, np.ones(len(targets)))
     spectrum = replace(gram, matrix=gram.matrix * both * both[:, None]).spectrum()

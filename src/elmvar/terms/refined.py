@@ -42,8 +42,8 @@ def tune(
         return errors[..., 0, :] ** 2, errors
 
     networks, _, folds = refine(data, pilot.effects, squared_error, 1, settings.budgets, rng)
-    description = {"name": "refined", "neurons": networks[0].n_neurons - 1, "cells": 1}
-    return [RefinedTerm(networks, description | {"activation": "silu", "slope": 1.0}, folds=folds)]
+    description = {"name": "refined", "neurons": networks[0].n_neurons - 1, "activation": "silu"}
+    return [RefinedTerm(networks, description, folds=folds)]
 
 
 def refine(
@@ -93,13 +93,18 @@ class RefinedTerm(Term):
     folds: Sequence[Array] = ()  # for each member, the sampled rows that its basis has not seen
 
     def fit(self, grams: Sequence[list[Gram]], data: TuningData) -> TermFit:
+        """Choose one penalty by each member's errors on the rows that its basis has not seen.
+
+        A row is tested on k of the M members, and a new row gets them all. That lowers its squared
+        error by v(1/k − 1/M), with v the variance between members, so the optimism is below 1.
+        """
         rows, unseen = data.rows, np.array(self.folds)
         spectra, counts = list(map(spectrum_of, grams)), unseen.sum(axis=0)
         alphas = PENALTIES * penalty_unit(spectra[0])
         paths = np.zeros((2, len(alphas), len(rows)))
         for basis, parts, spectrum, fold in zip(self.bases, grams, spectra, unseen, strict=True):
-            own = rows.take(fold), data.inputs[:, fold]
-            paths[..., fold] += data.splitter.held_out_path(basis, parts, spectrum, alphas, *own)
+            at = rows.take(fold), data.inputs[:, fold]
+            paths[..., fold] += data.splitter.held_out_path(basis, parts, spectrum, alphas, *at)
         errors, leverage = paths / counts
         losses = rows.mean(errors**2)
         best = choose_penalty(losses, spectra[0], alphas, rows)
@@ -118,8 +123,8 @@ class RefinedTerm(Term):
 
     def in_sample(self, fit: TermFit, members: Sequence[Member], data: TuningData) -> Array:
         unseen, fitted = np.array(self.folds), super().in_sample(fit, members, data)
-        own = np.sum(unseen * fitted, axis=0) / unseen.sum(axis=0)
-        return np.asarray(own + fit.errors.mean(axis=0) - fit.errors)
+        held_out = np.sum(unseen * fitted, axis=0) / unseen.sum(axis=0)
+        return np.asarray(held_out + fit.errors.mean(axis=0) - fit.errors)
 
 
 def _as_at_new_rows(fitted: Array, unseen: Array) -> Array:

@@ -30,7 +30,7 @@ _GRADIENT_PENALTY = 1e-6  # a looser fit has wild gradients across collinear inp
 
 def random_term(spec: LayerSpec, count: int, inputs: Array, rng: np.random.Generator) -> Term:
     """``count`` members, drawn to ``spec`` and placed on ``inputs``."""
-    description = {"name": spec.name, "neurons": spec.n_neurons, "cells": 1}
+    description = {"name": spec.name, "neurons": spec.n_neurons}
     description |= {"activation": spec.activation, "slope": spec.slope}
     learnt = len(spec.odds) if spec.metric is not None and spec.metric.ndim == 2 else 0
     return Term([draw(spec, inputs, rng) for _ in range(count)], description, learnt)
@@ -122,7 +122,7 @@ class Search:
         return np.asarray(total[trial.spec.view] / trial.size)
 
     def effects(self, trial: NeuronTrial) -> Array:
-        """About how much of the target's variance each column moves."""
+        """E[(∂f/∂x)²]·Var x for each column: about how much of the target's variance it moves."""
         view, owners = trial.spec.view, trial.spec.owners
         squares = np.mean(self.gradients(trial) ** 2, axis=1) * self.data.inputs[view].var(axis=1)
         return np.bincount(owners, squares)
@@ -161,7 +161,11 @@ def _smooth(search: Search, first: NeuronTrial) -> NeuronTrial:
 
 
 def _metric(gradients: Array, owners: Array, full: bool) -> Array:
-    """A category's levels share one scale. One each would learn their effects, and hide that."""
+    """M^½ over its largest value, for M = E[∇f∇fᵀ]: (v, rows) -> (v, v), or its diagonal.
+
+    The levels of a category share one scale. A scale for each would learn their effects, at a cost
+    that the leverage does not show.
+    """
     floor = _METRIC_FLOOR * np.mean(gradients**2) + 1e-30
     sizes, squares = np.bincount(owners), np.mean(gradients**2, axis=1)
     levels = sizes[owners] > 2

@@ -82,7 +82,7 @@ class Term:
     """A tuned term, before the pass over all rows. It has one basis for each member."""
 
     bases: Sequence[Basis]
-    description: dict[str, Any]  # for ``summary_``: name, neurons, cells, activation and slope
+    description: dict[str, Any]  # for ``summary_``: name, neurons, activation and any slope
     learnt_parameters: int = 0  # that tuning fitted, and that the leverage may therefore miss
     optimism: float = 1.0  # a new row's squared error, over a held-out one's
     needs_grams: bool = True  # or it is fitted to the sample, which then holds all the rows
@@ -137,11 +137,11 @@ class TermFit:
         return [solve(*pair, alpha) for pair in zip(self.term.bases, self.spectra, strict=True)]
 
     def compact(self, member: Member) -> Member:
-        """One of the members, for keeping."""
+        """One of the members, in the least precision that is enough for it."""
         return member
 
     def tuned_leverage(self, rows: SampledRows, n_distinct: float) -> float:
-        """What the mean leverage lacks of that of the parameters that tuning learnt.
+        """(p/n − mean leverage)₊, where tuning learnt p parameters from n rows.
 
         A learnt metric can hold a linear fit by itself, and a heavy penalty then hides that cost.
         """
@@ -149,7 +149,7 @@ class TermFit:
         return max(learnt - float(rows.mean(self.leverage)), 0.0)
 
     def freedom(self) -> float:
-        """The effective number of neurons in use."""
+        """The effective number of neurons in use: tr P = Σ s² / (s² + α)."""
         energy = self.spectra[0].energy
         return float(np.mean(np.sum(energy / (energy + self.alpha), axis=1)))
 
