@@ -101,6 +101,9 @@ class Layout:
             )
         return layout
 
+    def columns_of(self, kind: str) -> tuple[int, ...]:
+        return tuple(index for index, other in enumerate(self.kinds) if other == kind)
+
     def inputs(self, table: Any, first_row: int = 0) -> Array:
         """The coded inputs of a table from `as_table`."""
         X, _ = encode(table, self.kinds, self.zones, self.duration_unit, self.untyped)

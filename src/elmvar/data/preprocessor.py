@@ -1,6 +1,8 @@
 """How coded columns and the target become what the terms see."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
@@ -40,6 +42,14 @@ class Preprocessor(HostOnly):
 
     def to_units(self, standardised: Array) -> Array:
         return self.transform.inverse(self.fitted(standardised))
+
+    def describe(self, labels: tuple[str, ...], also_used: Sequence[int] = ()) -> dict[str, Any]:
+        signals, categories = self.scaling.signals, self.scaling.categories
+        used = {*also_used, *(s.column for s in signals), *(c.column for c in categories)}
+        return {
+            "warped_inputs": [labels[signal.column] for signal in signals if signal.width],
+            "unused_inputs": [label for index, label in enumerate(labels) if index not in used],
+        }
 
     def known_variance(self, rows: SampledRows) -> Array:
         """What the rows' known measurement errors add to the noise of the standardised target."""

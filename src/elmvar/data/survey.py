@@ -1,7 +1,6 @@
 """The first pass: column ranges, and a bounded sample of the distinct rows."""
 
 from dataclasses import dataclass, replace
-from typing import Any
 
 import numpy as np
 from scipy.special import ndtri
@@ -93,8 +92,8 @@ class Survey:
         start = self.n_inputs + len(self.target_means) * (1 + self.extras.index(name))
         return table[:, -1 if name == "groups" else start + target]
 
-    def describe(self, target: int) -> dict[str, Any]:
-        """The constant prediction that a model must beat. Without sampled targets it is normal."""
+    def describe(self, target: int) -> tuple[float, float, tuple[float, ...]]:
+        """The mean, the std, and the 5% and 95% quantiles: a normal's, if y was not sampled."""
         mean = float(self.target_means[target])
         std = float(np.sqrt(self.target_squares[target] / self.n_rows))
         if self.sample.table.shape[1] == self.n_inputs:
@@ -102,7 +101,7 @@ class Survey:
         else:
             y, weights = self.sample.table[:, self.n_inputs + target], self.sample.sums[:, 0]
             ends = np.quantile(y, [0.05, 0.95], method="inverted_cdf", weights=weights)
-        return {"mean": mean, "std": std, "quantiles": ends.tolist()}
+        return mean, std, tuple(ends.tolist())
 
     def background(self) -> Array:
         """A few rows, drawn in proportion to their weights, that a model keeps to explain by."""

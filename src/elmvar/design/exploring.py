@@ -14,12 +14,11 @@ from elmvar.design.variance_reduction import (
     spread,
 )
 from elmvar.estimators.across_rows import loadings_by_block
-from elmvar.estimators.base import join_moments
 from elmvar.runtime.backend import Array, column_dots
 from elmvar.runtime.hashing import mix, row_hashes
 from elmvar.runtime.memory import require_memory
 from elmvar.runtime.progress import report
-from elmvar.uncertainty.moments import Loadings
+from elmvar.uncertainty.moments import Loadings, join_moments
 
 CELLS = 512  # into which the region is divided
 _MATRICES = 4  # about so many of places × cells are held for each target, and as many for work

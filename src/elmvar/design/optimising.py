@@ -12,11 +12,11 @@ from elmvar.design.exploring import CELLS, stacked
 from elmvar.design.goal import Embedding, Goal
 from elmvar.design.variance_reduction import MAX_CONDITIONED, Cover, ErrorCovariance, spread
 from elmvar.estimators.across_rows import loadings_by_block
-from elmvar.estimators.base import join_moments
 from elmvar.explanation.black_box import keeps_rows, training_rows
 from elmvar.runtime.backend import Array
 from elmvar.runtime.hashing import row_hashes
 from elmvar.runtime.progress import report
+from elmvar.uncertainty.moments import join_moments
 
 _MARGIN = 0.05  # a run so far outside the region, as a share of its width, still counts as in it
 _FAR_Z = -1e3  # further down, 1 + zΦ(z)/φ(z) is lost in rounding error, and 1/z² stands for it

@@ -15,10 +15,11 @@ from elmvar.checks import check_choice, check_count
 from elmvar.data.columns import gap_mask
 from elmvar.data.dask import require_fixed_order
 from elmvar.data.layout import LARGEST, Layout, name_rows
+from elmvar.models.fitted import NumericModel
 from elmvar.prediction import KINDS, Kind, Prediction
 from elmvar.runtime.backend import Array, column_dots
 from elmvar.runtime.memory import require_memory
-from elmvar.uncertainty.moments import Ensemble, Loadings
+from elmvar.uncertainty.moments import Loadings
 from elmvar.uncertainty.predictive import Predictive
 from elmvar.uncertainty.totals import GroupSums, UnitLoadings, copula_noise, draw_scores, row_keys
 
@@ -32,7 +33,7 @@ class Predictor(Protocol):
     """A fitted estimator, as these functions see it."""
 
     _layout: Layout
-    _ensembles: tuple[Ensemble, ...]
+    _ensembles: tuple[NumericModel, ...]
 
     def _coded(self, X: Any) -> Iterator[Array]: ...
 
@@ -57,10 +58,9 @@ def unit_loadings_by_block(
 ) -> Iterator[list[UnitLoadings]]:
     """The same in the targets' units."""
     for block in loadings_by_block(model, pieces):
-        ensembles: tuple[Any, ...] = model._ensembles
         yield [
             UnitLoadings.of(loadings, ensemble.outcome, len(ensemble.members))
-            for loadings, ensemble in zip(block, ensembles, strict=True)
+            for loadings, ensemble in zip(block, model._ensembles, strict=True)
         ]
 
 
@@ -106,7 +106,7 @@ def draws(model: Predictor, pieces: list[Array], n_draws: int, kind: Kind, seed:
                 np.random.default_rng([seed, index]),
             )
             noise = loadings.moments.noise
-            if kind == "prediction" and ensemble.outcome.extent:  # format 1 keeps its draws
+            if kind == "prediction" and ensemble.outcome.extent:  # which format 1 lacks
                 units = UnitLoadings.of(loadings, ensemble.outcome, 1)
                 shared = sum(column_dots(p, p) for p in (units.sampling, units.weight, units.bias))
                 noise = np.where(shared > 0, copula_noise(target, root, np.asarray(shared)), noise)

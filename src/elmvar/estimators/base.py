@@ -1,206 +1,44 @@
-"""What the estimators share: everything but how they fit."""
+"""What the estimators of numeric targets share: distributions, totals, draws and recalibration."""
 
-import os
 import warnings
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from copy import copy
-from dataclasses import fields
-from itertools import chain, islice
-from typing import Any, Self, TypeVar
+from typing import Any, Self
 
 import numpy as np
-from joblib import effective_n_jobs
-from sklearn.base import BaseEstimator, RegressorMixin
+from sklearn.base import RegressorMixin
 from sklearn.metrics import r2_score
-from sklearn.utils.validation import check_is_fitted, validate_data
+from sklearn.utils.validation import check_is_fitted
 
 from elmvar.checks import check_choice, seed_from
 from elmvar.data.batches import Batch
-from elmvar.data.columns import column_names
 from elmvar.data.dask import is_dask
 from elmvar.data.layout import Layout
-from elmvar.data.opening import open_source, tables
 from elmvar.data.sources import Source
 from elmvar.data.survey import Survey
 from elmvar.estimators import across_rows
-from elmvar.estimators.explaining import ExplainingMixin
 from elmvar.estimators.lazy import LazyPrediction, lazy_mean, observed_and_predicted
+from elmvar.estimators.model import Model
+from elmvar.models.fitted import NumericModel
+from elmvar.models.regressor.outliers import OUTLIER_LIMIT
 from elmvar.prediction import KINDS, Kind, Prediction
 from elmvar.runtime.backend import (
-    HOST,
     Array,
-    check_device,
-    explaining_a_full_gpu,
-    to_device,
-    to_host,
 )
-from elmvar.runtime.memory import block_rows, rows_on
-from elmvar.runtime.threads import default_workers, one_blas_thread, ordered_map
-from elmvar.storage import archive
-from elmvar.storage.schema import pack
-from elmvar.uncertainty.moments import Ensemble, Moments
+from elmvar.runtime.threads import one_blas_thread
+from elmvar.uncertainty.moments import Moments, join_moments
 from elmvar.uncertainty.predictive import Predictive
-
-T = TypeVar("T")
+from elmvar.updating.batch import rows_to_calibrate
+from elmvar.updating.recalibration import recalibrate
 
 _KEPT_COLUMNS = 64  # wider rows would take far more memory than the variance parts that they defer
-
-
-class Model(ExplainingMixin, BaseEstimator):  # type: ignore[misc]
-    """Columns, blocks of rows, saving and the fitted attributes."""
-
-    n_jobs: int | None
-    device: str
-    random_state: Any
-
-    _stored_as: str  # the estimator's name in a model file
-    _layout: Layout
-    _background: Array | None  # a few coded training rows; a format 1 model has none
-    _ensembles: tuple[Any, ...]  # one per target
-    _notes: dict[str, Any]  # the command line's record of how it read the training file
-
-    def save(self, path: str | os.PathLike[str]) -> None:
-        """Write the model to one file, which `elmvar.load` reads.
-
-        The file holds some of the training rows, so share it only as you would share those.
-
-        Parameters
-        ----------
-        path : str or path
-            An old file there is replaced whole, or not at all.
-
-        Examples
-        --------
-        >>> from elmvar import ClassicELM, datasets, load
-        >>> data = datasets.experiment_a(random_state=0)
-        >>> model = ClassicELM(5, 6, random_state=0).fit(data.X, data.y)
-        >>> model.save("sine.elm")
-        >>> load("sine.elm").n_neurons
-        6
-        """
-        check_is_fitted(self)
-        own = next(kind for kind in type(self).__mro__ if "_stored_as" in vars(kind))
-        settings = {name: getattr(self, name) for name in own().get_params() if name != "cv"}
-        settings["device"] = HOST  # so that the file opens without a GPU
-        if not isinstance(self.random_state, int | np.integer):
-            settings["random_state"] = None
-        arrays: dict[str, Array] = {}
-        content = {
-            "estimator": self._stored_as,
-            "settings": {name: pack(value, arrays) for name, value in settings.items()},
-            "columns": pack(self._layout, arrays),
-            "models": pack(self._ensembles, arrays),
-            "background": pack(self._background, arrays),
-            "importances": self.feature_importances_.tolist(),
-            "summary": self.summary_,
-            "notes": self._notes,
-        }
-        archive.write(path, content, arrays)
-
-    def __sklearn_is_fitted__(self) -> bool:
-        return hasattr(self, "_ensembles")
-
-    def _require_fitted(self) -> None:
-        if not self.__sklearn_is_fitted__():  # scikit-learn's own check builds the tags each time
-            check_is_fitted(self)
-
-    def _open(self, given: Batch, numeric_only: bool) -> tuple[Source, Layout]:
-        check_device(self.device)
-        return open_source(given, numeric_only, self._workers(), self.device)
-
-    def _workers(self) -> int:
-        if self.n_jobs is None:
-            return default_workers() if self.device == HOST else 1
-        if not isinstance(self.n_jobs, int | np.integer) or self.n_jobs == 0:
-            raise ValueError(
-                f"n_jobs must be a number of threads, or -1 for every core, not {self.n_jobs!r}."
-            )
-        return int(self.n_jobs if self.n_jobs > 0 else effective_n_jobs(self.n_jobs))
-
-    def _seed(self) -> int:
-        """One number that fixes the whole fit."""
-        return seed_from(self.random_state)
-
-    def _adopt(
-        self,
-        layout: Layout,
-        ensembles: Sequence[Any],
-        summary: dict[str, Any],
-        background: Array | None,
-    ) -> Self:
-        """Become fitted, all at once: a fit that fails leaves the earlier one whole."""
-        self._layout, self._ensembles, self._notes = layout, tuple(ensembles), {}
-        self.summary_, self._background = summary, background
-        self.n_features_in_ = len(layout.kinds)
-        self.target_names_ = list(layout.target_names)
-        if layout.names is not None:
-            self.feature_names_in_ = np.array(layout.names, dtype=object)
-        elif hasattr(self, "feature_names_in_"):
-            del self.feature_names_in_
-        return self
-
-    def _summary(
-        self, layout: Layout, seen: Survey, targets: list[dict[str, Any]], cautions: list[str]
-    ) -> dict[str, Any]:
-        """The content of ``summary_``. Each caution is also raised as a warning."""
-        for caution in cautions:
-            warnings.warn(caution, stacklevel=3)
-        named = enumerate(zip(layout.target_names, targets, strict=True))
-        return {
-            "estimator": type(self).__name__,
-            "rows": seen.n_rows,
-            "inputs": dict(zip(layout.labels, layout.kinds, strict=True)),
-            "targets": [
-                {"name": name, **target, "training": seen.describe(index)}
-                for index, (name, target) in named
-            ],
-            "warnings": cautions,
-        }
-
-    def _coded(self, X: Any) -> Iterator[Array]:
-        """``X`` checked against the training columns and coded, in one piece unless it is lazy."""
-        self._require_fitted()
-        first_row = 0
-        for table in tables(X):
-            native = table if isinstance(table, np.ndarray) else table.to_native()
-            if table.shape[1] != self.n_features_in_ or column_names(table) != self._layout.names:
-                validate_data(self, native, reset=False, skip_check_array=True)
-            yield self._layout.inputs(table, first_row)
-            first_row += len(table)
-        if not first_row:
-            raise ValueError("X has no rows.")
-
-    def _map_blocks(self, X: Any, work: Callable[[Any, Array], T]) -> Iterator[list[T]]:
-        """``work(ensemble, rows)`` for each target, on one block of ``X`` after another."""
-        return self._map_coded(self._coded(X), work)
-
-    def _map_coded(
-        self, pieces: Iterator[Array], work: Callable[[Any, Array], T], *, wide: bool = False
-    ) -> Iterator[list[T]]:
-        """``wide`` results fill the host's memory, so their blocks stay short even on a GPU."""
-        self._require_fitted()
-        check_device(self.device)
-        widest = max(ensemble.floats_per_row for ensemble in self._ensembles)
-        workers, short = 1 if self.n_jobs is None else self._workers(), block_rows(2 * widest)
-        step = short if wide else rows_on(self.device, short, workers)
-
-        def run(rows: Array) -> list[T]:
-            placed = to_device(np.asarray(rows, dtype=float), self.device)
-            return [to_host(work(ensemble, placed)) for ensemble in ensembles]
-
-        blocks = (X[start : start + step] for X in pieces for start in range(0, len(X), step))
-        first = list(islice(blocks, 2))
-        workers = self._workers() if len(first) > 1 else 1  # asking the system takes a while
-        with one_blas_thread(), explaining_a_full_gpu():
-            ensembles = to_device(self._ensembles, self.device)
-            yield from ordered_map(run, chain(first, blocks), workers)
 
 
 class Estimator(RegressorMixin, Model):  # type: ignore[misc]
     """A model of numeric targets, with their distributions."""
 
     std: Kind
-    _ensembles: tuple[Ensemble, ...]
+    _ensembles: tuple[NumericModel, ...]
 
     def predict(self, X: Any, return_std: bool = False) -> Any:
         """The predicted mean.
@@ -270,12 +108,12 @@ class Estimator(RegressorMixin, Model):  # type: ignore[misc]
         if is_dask(X):
             return LazyPrediction(self, X)
         self._require_fitted()
-        if not all(getattr(ensemble, "defers_sampling", False) for ensemble in self._ensembles):
+        if not all(ensemble.defers_sampling for ensemble in self._ensembles):
             return self._prediction(self._moments(self._coded(X), "moments"))
         model, pieces = copy(self), []  # a later fit, or a change to X, must not show
         quick, whole = [], []
         for piece in self._coded(X):
-            quick.append(self._moments(iter([piece]), "quick_moments"))
+            quick.append(self._moments(iter([piece]), "interval_moments"))
             if self.n_features_in_ <= _KEPT_COLUMNS:
                 pieces.append(piece.copy())
             else:
@@ -373,6 +211,59 @@ class Estimator(RegressorMixin, Model):  # type: ignore[misc]
     def _draws(self, pieces: list[Array], n_draws: int, kind: Kind, seed: int) -> Array:
         return across_rows.draws(self, pieces, n_draws, kind, seed)
 
+    def recalibrate(
+        self,
+        X: Any,
+        y: Any = None,
+        sample_weight: Any = None,
+        groups: Any = None,
+        *,
+        y_std: Any = None,
+        censored: Any = None,
+    ) -> Self:
+        """Keep the fit, and correct its bias and intervals on recent rows.
+
+        The predictions are shifted, and rescaled if the rows clearly call for it. The intervals
+        then take the size and shape of the errors that are left. A model for later times or new
+        places is only shifted and widened, since recent rows may share one error.
+
+        Parameters
+        ----------
+        X, y, sample_weight, groups, y_std, censored
+            As for `ELMRegressor.fit`: rows that the model has not learnt. It takes 20 at least,
+            and a few hundred to do well.
+
+        Returns
+        -------
+        estimator
+            This model. ``summary_["targets"][0]["latest"]`` says how it did on the rows before.
+
+        Examples
+        --------
+        >>> import numpy as np
+        >>> from elmvar import ELMRegressor
+        >>> rng = np.random.default_rng(0)
+        >>> X = rng.uniform(0, 1, (400, 1))
+        >>> y = X[:, 0] + rng.normal(0, 0.05, 400)
+        >>> model = ELMRegressor(random_state=0).fit(X[:200], y[:200])
+        >>> model.recalibrate(X[200:], y[200:] + 3).predict([[0.5]]).round(1)
+        array([3.5])
+        """
+        check_is_fitted(self)
+        limit = OUTLIER_LIMIT if getattr(self, "robust", False) else np.inf
+        ensembles, targets = [], []
+        with one_blas_thread():
+            seen = self._survey_more(Batch(X, y, sample_weight, groups, y_std, censored))[1]
+            new_groups = "groups" in seen.extras and self._record.placement.time is None
+            may_narrow = new_groups or self._record.by_row
+            for index, old in enumerate(self._ensembles):
+                new, before = recalibrate(
+                    old, rows_to_calibrate(seen, self._layout, index), limit, may_narrow
+                )
+                ensembles.append(new)
+                targets.append({"latest": before.scores()})
+        return self._adopt_update(ensembles, seen, targets, learnt=False)
+
     def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
         """R² of the predicted mean, as in scikit-learn.
 
@@ -413,6 +304,29 @@ class Estimator(RegressorMixin, Model):  # type: ignore[misc]
         check_choice("std", self.std, KINDS)
         return super()._open(given, numeric_only)
 
+    def _survey_more(self, given: Batch) -> tuple[Source, Survey]:
+        source, seen = super()._survey_more(given)
+        ranges = np.array([seen.lowest, seen.highest])[:, seen.n_inputs :].T
+        each = zip(
+            self.target_names_, self._ensembles, ranges, self._bounds(len(ranges)), strict=True
+        )
+        for name, ensemble, (least, most), (low, high) in each:
+            if least <= ensemble.outcome.transform.floor:
+                raise ValueError(
+                    f"The model fits the log of {name!r}, which now goes down to {least:g}. "
+                    "Correct those rows, or fit again on all the rows."
+                )
+            if (low is not None and least < low) or (high is not None and most > high):
+                raise ValueError(
+                    f"Target {name!r} runs from {least:g} to {most:g}, outside the model's "
+                    f"bounds={low, high}. Correct those rows, or fit again."
+                )
+        return source, seen
+
+    def _bounds(self, n_targets: int) -> list[tuple[float | None, float | None]]:
+        """The limits that the user set on each target."""
+        return [(None, None)] * n_targets
+
     def _prediction(self, moments: Sequence[Moments]) -> Prediction:
         if replaced := int(np.any([part.replaced for part in moments], axis=0).sum()):
             warnings.warn(
@@ -436,11 +350,3 @@ class Estimator(RegressorMixin, Model):  # type: ignore[misc]
 
 def _joined(blocks: Iterable[list[Moments]]) -> list[Moments]:
     return [join_moments(parts) for parts in zip(*blocks, strict=True)]
-
-
-def join_moments(parts: Sequence[Moments]) -> Moments:
-    """The blocks' rows, one after another."""
-    if len(parts) == 1:
-        return parts[0]
-    names = [field.name for field in fields(Moments)]
-    return Moments(*(np.concatenate([getattr(part, name) for part in parts]) for name in names))

@@ -2,6 +2,7 @@
 
 from collections import Counter
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import Any, NamedTuple, Self
 
 import numpy as np
@@ -9,16 +10,18 @@ import numpy as np
 from elmvar.checks import check_choice, check_count, check_number
 from elmvar.data.batches import Batch
 from elmvar.data.survey import Survey, survey
-from elmvar.estimators.recalibrating import Recalibratable
+from elmvar.estimators.base import Estimator
 from elmvar.init import ActivationAware, EvenlySpaced, Fixed, _Initialiser, _Inputs
 from elmvar.models.classic.fit import ClassicPlan, ClassicResult, check_memory, fit_classic
 from elmvar.models.classic.model import ClassicEnsemble
 from elmvar.models.classic.variance import FORMS
+from elmvar.models.fitted import TargetStatistics, TrainingRecord
 from elmvar.neurons.activations import ACTIVATIONS
 from elmvar.neurons.layer import Layer
 from elmvar.prediction import Kind
 from elmvar.runtime.backend import Array
 from elmvar.runtime.threads import one_blas_thread
+from elmvar.spacetime.columns import Placement
 from elmvar.uncertainty.held_out import skill
 from elmvar.updating.classic import check_updatable, update_classic
 
@@ -34,7 +37,7 @@ class VarianceTerms(NamedTuple):
     weights: Array
 
 
-class ClassicELM(Recalibratable):
+class ClassicELM(Estimator):
     """An ensemble of Extreme Learning Machines with the variance estimators of Guignard et al.
 
     Inputs are numeric, there is no intercept, and nothing is tuned unasked. For a model that
@@ -66,7 +69,7 @@ class ClassicELM(Recalibratable):
     std : {"prediction", "confidence"}
         What ``predict(X, return_std=True)`` describes: a new observation, or the true function.
     n_jobs : int, optional
-        Threads. The default is one, and -1 uses every core.
+        Threads. By default, every core that is allowed. Results do not depend on it.
     device : str
         "cpu", or "cuda" for a GPU through PyTorch.
     random_state : int or NumPy generator, optional
@@ -160,14 +163,15 @@ class ClassicELM(Recalibratable):
             check_memory(n_members, n_neurons, seen.n_rows, shape, source.workers)
             weights = self._draw(np.random.default_rng(seed), n_members, runs, seen)
             results = fit_classic(source, seen, [Layer(w[None], runs) for w in weights], plan)
+        ensembles = [replace(result.ensemble, alpha=result.alpha) for result in results]
+        record = TrainingRecord.of(seen, True, Placement())
+        variance = self.variance + " with jackknife" * bool(self.jackknife)
+        asked = {"init": repr(self.init or ActivationAware()), "variance": variance}
         targets = [
-            {"held_out": _held_out(result, squares), "chosen": self._chosen(result)}
-            for result, squares in zip(results, seen.target_squares, strict=True)
+            {"held_out": _held_out(model, target), "chosen": model.describe(layout.labels) | asked}
+            for model, target in zip(ensembles, record.targets, strict=True)
         ]
-        summary = self._summary(layout, seen, targets, self._suspects(seen, layout))
-        return self._adopt(
-            layout, [result.ensemble for result in results], summary, seen.background()
-        )
+        return self._adopt_fit(layout, ensembles, record, seen, targets, [])
 
     def partial_fit(self, X: Any, y: Any = None) -> Self:
         """Learn more rows, without the earlier ones. The first call is a `fit`.
@@ -212,18 +216,15 @@ class ClassicELM(Recalibratable):
         with one_blas_thread():
             source, seen = self._survey_more(Batch(X, y))
             n_rows, shape = (
-                self.summary_["rows"] + seen.n_rows,
+                self._record.n_rows + seen.n_rows,
                 (seen.n_inputs, len(self._ensembles)),
             )
             check_memory(*self._size(), n_rows, shape, source.workers)
-            old = list(map(ClassicResult, self._ensembles, np.ravel(self.alpha_).tolist()))
+            old = [ClassicResult(ensemble, ensemble.alpha) for ensemble in self._ensembles]
             results = update_classic(old, source, seen, plan)
-        targets = []
-        for index, result in enumerate(results):
-            entries = self._pooled_training(seen, index)
-            total_squares = n_rows * entries["training"]["std"] ** 2
-            targets.append(entries | {"held_out": _held_out(result, total_squares)})
-        ensembles = [result.ensemble for result in results]
+        ensembles = [replace(result.ensemble, alpha=result.alpha) for result in results]
+        pairs = zip(ensembles, self._record.after(seen).targets, strict=True)
+        targets = [{"held_out": _held_out(*pair)} for pair in pairs]
         return self._adopt_update(ensembles, seen, targets, self._outranged(ensembles[0]))
 
     def _outranged(self, new: ClassicEnsemble) -> list[str]:
@@ -264,7 +265,7 @@ class ClassicELM(Recalibratable):
     @property
     def alpha_(self) -> float | Array:
         """The penalty that was used: a number, or one for each target."""
-        alphas = [target["chosen"]["alpha"] for target in self.summary_["targets"]]
+        alphas = [ensemble.alpha for ensemble in self._ensembles]
         return float(alphas[0]) if self._layout.flat else np.array(alphas)
 
     def _size(self) -> tuple[int, int]:
@@ -338,26 +339,13 @@ class ClassicELM(Recalibratable):
         parts = [init._draw(rng, (n_members, count), name, inputs) for name, count in runs]
         return np.concatenate(parts, axis=1)
 
-    def _chosen(self, result: ClassicResult) -> dict[str, Any]:
-        members = result.ensemble.members
-        layer = members[0].layer
-        assert isinstance(layer, Layer)
-        return {
-            "members": len(members),
-            "neurons": members[0].layer.n_neurons,
-            "activation": ", ".join(name for name, _ in layer.activations),
-            "init": repr(self.init or ActivationAware()),
-            "alpha": result.alpha,
-            "variance": self.variance + " with jackknife" * bool(self.jackknife),
-        }
 
-
-def _held_out(result: ClassicResult, total_squares: float) -> dict[str, Any]:
-    history = result.ensemble.history
+def _held_out(ensemble: ClassicEnsemble, target: TargetStatistics) -> dict[str, Any]:
+    history = ensemble.history
     if history is None or (squares := history.held_out_squares) is None:
         return {}
     return {
         "rmse": (squares / history.n_rows) ** 0.5,
-        "r2": skill(squares, float(total_squares)) or 0.0,
+        "r2": skill(squares, history.n_rows * target.std**2) or 0.0,
         "method": "leave-one-out",
     }

@@ -18,25 +18,25 @@ from elmvar.data.layout import Layout
 from elmvar.data.survey import SAMPLE_ROWS, survey
 from elmvar.data.transform import IDENTITY
 from elmvar.estimators import lazy
+from elmvar.estimators.model import Model
 from elmvar.estimators.regressor import require_rows
-from elmvar.estimators.updating import JUDGED_ROWS, Updatable, drift_cautions
-from elmvar.models.classifier.fit import (
-    fit_classifier,
-    recalibrate_classifier,
-    update_classifier,
-)
+from elmvar.models.classifier.fit import fit_classifier
 from elmvar.models.classifier.model import ClassEnsemble, Classification
 from elmvar.models.classifier.summary import class_cautions, class_scores, training_shares
+from elmvar.models.fitted import TrainingRecord
 from elmvar.runtime.backend import Array
 from elmvar.runtime.threads import one_blas_thread
 from elmvar.settings import EFFORTS, Settings
-from elmvar.spacetime.columns import check_placed_rows, placed, placement_summary
+from elmvar.spacetime.columns import Placement, check_placed_rows, placed
 from elmvar.terms.random_neurons import MODEL_BYTES
+from elmvar.updating.advice import JUDGED_ROWS, drift_cautions, outgrown
+from elmvar.updating.batch import NewRows, rows_to_calibrate
+from elmvar.updating.classifier import recalibrate_classifier, update_classifier
 
 _SAMPLE_SCORES = 1_000_000  # rows times classes, which bounds the time and memory of tuning
 
 
-class ELMClassifier(ClassifierMixin, Updatable):  # type: ignore[misc]
+class ELMClassifier(ClassifierMixin, Model):  # type: ignore[misc]
     """Classification with calibrated probabilities, and nothing to tune.
 
     It takes the same inputs as `ELMRegressor`. Its terms are blended, and their probabilities
@@ -177,9 +177,8 @@ class ELMClassifier(ClassifierMixin, Updatable):  # type: ignore[misc]
             )
         with one_blas_thread():
             source, seen = self._survey_more(given.coded(old.classes))
-            rows, population = self._sampled(seen, 0)
-            by_row = self._tested_by_row()
-            new, scores, familiar = update_classifier(old, source, rows, population, by_row)
+            batch = NewRows.of(source, seen, self._layout, 0, old.weight_unit)
+            new, scores, familiar = update_classifier(old, batch, self._record.by_row)
         entries = {"latest": class_scores(old.link, scores), "training": training_shares(new)}
         name, cautions = self.target_names_[0], []
         if not scores.resembles(new.shares):
@@ -188,9 +187,11 @@ class ELMClassifier(ClassifierMixin, Updatable):  # type: ignore[misc]
                 "cannot check the probabilities. Shuffle rows that are sorted by class. If the "
                 "shares have truly changed, recalibrate."
             )
-        elif min(rows.effective_n, len(familiar.labels)) >= JUDGED_ROWS:
+        elif min(batch.rows.effective_n, len(familiar.labels)) >= JUDGED_ROWS:
             cautions += drift_cautions(class_scores(old.link, familiar)["coverage90"], "sets", name)
-        return self._adopt_update([new], seen, [entries], cautions or self._outgrown(seen))
+        return self._adopt_update(
+            [new], seen, [entries], cautions or outgrown(self._record, seen.n_rows)
+        )
 
     def recalibrate(
         self, X: Any, y: Any = None, sample_weight: Any = None, groups: Any = None
@@ -220,7 +221,7 @@ class ELMClassifier(ClassifierMixin, Updatable):  # type: ignore[misc]
         with one_blas_thread():
             given = Labelled(Batch(X, y, sample_weight, groups)).coded(old.classes)
             seen = self._survey_more(given)[1]
-            new, scores = recalibrate_classifier(old, self._rows_to_calibrate(seen, 0))
+            new, scores = recalibrate_classifier(old, rows_to_calibrate(seen, self._layout, 0))
         entries = {"latest": class_scores(old.link, scores)}
         return self._adopt_update([new], seen, [entries], learnt=False)
 
@@ -352,15 +353,13 @@ class ELMClassifier(ClassifierMixin, Updatable):  # type: ignore[misc]
                 raise ValueError(f"y has only one class, {classes[0]!r}. It needs at least 2.")
             result = fit_classifier(source, seen, settings, classes)
         ensemble = result.ensemble
-        scores = class_scores(ensemble.link, result.held_out) | {"method": result.method}
-        chosen = {"members": sum(len(term.members) for term in ensemble.terms)}
-        target = {"held_out": scores, "chosen": chosen | {"families": result.families}}
+        scores = class_scores(ensemble.link, result.held_out) | {"method": result.splitter.method}
+        chosen = ensemble.describe(layout.labels) | {"families": result.families}
+        target = {"held_out": scores, "chosen": chosen, "training": training_shares(ensemble)}
+        record = TrainingRecord.of(seen, result.splitter.by_row, Placement.of(settings, seen))
         cautions = class_cautions(ensemble, seen, scores)
-        cautions += self._suspects(seen, layout)
-        summary = self._summary(layout, seen, [target], cautions)
-        summary |= placement_summary(settings, seen, layout)
-        summary["targets"][0]["training"] = training_shares(ensemble)
-        return self._adopt(layout, [ensemble], summary, seen.background())
+        record = replace(record, targets=())
+        return self._adopt_fit(layout, [ensemble], record, seen, [target], cautions)
 
     def _settings(self, layout: Layout, workers: int) -> Settings:
         check_choice("effort", self.effort, EFFORTS)
@@ -371,8 +370,8 @@ class ELMClassifier(ClassifierMixin, Updatable):  # type: ignore[misc]
             transforms=(IDENTITY,),
             bounds=(None, None),
             robust=False,
-            text=tuple(index for index, kind in enumerate(layout.kinds) if kind == TEXT),
-            dates=tuple(index for index, kind in enumerate(layout.kinds) if kind == DATE),
+            text=layout.columns_of(TEXT),
+            dates=layout.columns_of(DATE),
             budget=MODEL_BYTES,
             workers=workers,
             seed=self._seed(),

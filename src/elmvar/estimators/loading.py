@@ -8,11 +8,8 @@ import numpy as np
 from elmvar.estimators.classic import ClassicELM
 from elmvar.estimators.classifier import ELMClassifier
 from elmvar.estimators.regressor import ELMRegressor
-from elmvar.models.classifier.model import ClassEnsemble
-from elmvar.runtime.backend import Array
 from elmvar.storage import archive
 from elmvar.storage.schema import unpack
-from elmvar.uncertainty.predictive import Predictive
 
 _ESTIMATORS = {
     estimator._stored_as: estimator for estimator in (ClassicELM, ELMClassifier, ELMRegressor)
@@ -51,25 +48,15 @@ def load(path: str | os.PathLike[str]) -> Any:
     try:
         settings = {name: unpack(value, arrays) for name, value in content["settings"].items()}
         model = _ESTIMATORS[content["estimator"]](**settings)
-        layout, ensembles, background = (
-            unpack(content[key], arrays) for key in ("columns", "models", "background")
+        layout, ensembles, record, background = (
+            unpack(content[key], arrays) for key in ("columns", "models", "training", "background")
         )
-        model._adopt(layout, ensembles, dict(content["summary"]), background)
+        model._adopt(layout, ensembles, record, dict(content["summary"]), background)
         model._notes = dict(content["notes"])
         if content["importances"] is not None:
             model._importances = model._ensembles, np.array(content["importances"], dtype=float)
         for ensemble, _ in zip(ensembles, layout.target_names, strict=True):
-            _try_out(ensemble, np.zeros((1, len(layout.kinds))))
+            ensemble.try_out(np.zeros((1, len(layout.kinds))))
     except archive.MALFORMED as error:
         raise archive.damaged(path, f"{type(error).__name__}: {error}") from error
     return model
-
-
-def _try_out(ensemble: Any, row: Array) -> None:
-    """Go as far as a set or a bound, so that parts which do not fit together fail now."""
-    if isinstance(ensemble, ClassEnsemble):
-        ensemble.link.sets(ensemble.mean(row), 0.9)
-    else:
-        target = Predictive("", ensemble.moments(row), ensemble.outcome)
-        target.value_at(np.ones(1), "prediction")
-        target.value_at(np.ones(1), "confidence")

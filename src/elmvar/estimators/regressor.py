@@ -10,34 +10,39 @@ from elmvar.checks import check_choice, check_count, check_number
 from elmvar.data.batches import Batch
 from elmvar.data.columns import DATE, TEXT
 from elmvar.data.layout import Layout
-from elmvar.data.sources import Source
+from elmvar.data.sources import LocalSource, Source
 from elmvar.data.survey import SAMPLE_ROWS, Survey, survey
-from elmvar.data.suspects import suspicious_values
 from elmvar.data.transform import IDENTITY, LOG
-from elmvar.estimators.continuing import Continuable
-from elmvar.estimators.summary import choices, fit_cautions, held_out_rows, held_out_scores
+from elmvar.estimators.base import Estimator
+from elmvar.estimators.summary import fit_cautions, fit_summary, held_out_rows
+from elmvar.explanation.black_box import training_rows
 from elmvar.linalg.sketch import PROBES
 from elmvar.models.exact.fit import fit_exact
+from elmvar.models.exact.model import ExactEnsemble
+from elmvar.models.fitted import TrainingRecord
 from elmvar.models.regressor.fit import fit_regressor
 from elmvar.prediction import Kind
 from elmvar.runtime.backend import Array
 from elmvar.runtime.threads import one_blas_thread
 from elmvar.settings import EFFORTS, Settings
-from elmvar.spacetime.advice import check_new_rows, placement_advice
-from elmvar.spacetime.columns import check_placed_rows, placed, placement_summary
+from elmvar.spacetime.advice import placement_advice
+from elmvar.spacetime.columns import Placement, check_placed_rows, placed
 from elmvar.terms.random_neurons import (
     LEAST_NEURONS,
     MODEL_BYTES,
     SHARING_TARGETS,
     require_ensemble_memory,
 )
+from elmvar.updating.advice import gross_errors, outgrown, regressor_cautions
+from elmvar.updating.batch import NewRows, require_a_scale
+from elmvar.updating.regressor import all_runs, update_regressor, weight_unit
 
 _TRANSFORMS = {"auto": (IDENTITY, LOG), None: (IDENTITY,), "log": (LOG,)}
 _NO_ROWS = Batch(None, None)
 _LEAST_SPAN = 1e-100  # of a target: the variance of a narrower one would underflow
 
 
-class ELMRegressor(Continuable):
+class ELMRegressor(Estimator):
     """Regression with calibrated intervals, and nothing to tune.
 
     It takes arrays and pandas or polars frames in raw units, with text, boolean and date columns
@@ -114,6 +119,8 @@ class ELMRegressor(Continuable):
     """
 
     _stored_as = "regressor"
+    _ensembles: tuple[Any, ...]
+    robust: bool
 
     def __init__(
         self,
@@ -194,6 +201,73 @@ class ELMRegressor(Continuable):
         given = Batch(X, y, sample_weight, groups, y_std, censored)
         return self._fit(*self._open(given, numeric_only=False), given)
 
+    def partial_fit(
+        self,
+        X: Any,
+        y: Any = None,
+        sample_weight: Any = None,
+        groups: Any = None,
+        *,
+        y_std: Any = None,
+        censored: Any = None,
+    ) -> Self:
+        """Learn more rows, without the earlier ones. The first call is a `fit`.
+
+        The rows are predicted before they are learnt, and those errors keep the intervals
+        calibrated. New categories and wider ranges are learnt too. The neurons stay those of the
+        first fit, and a warning says when a full refit would clearly do better.
+
+        Parameters
+        ----------
+        X, y, sample_weight, groups, y_std, censored
+            As for `fit`, with the same columns in each call. Give each row once only.
+
+        Returns
+        -------
+        ELMRegressor
+            This model. ``summary_["targets"][0]["latest"]`` says how it did on the rows before it
+            learnt them.
+
+        Examples
+        --------
+        >>> import numpy as np
+        >>> from elmvar import ELMRegressor
+        >>> X = np.linspace(0, 12, 400)[:, None]
+        >>> y = np.sin(X[:, 0]) + np.random.default_rng(0).normal(0, 0.1, 400)
+        >>> model = ELMRegressor(random_state=0).fit(X[:200], y[:200]).partial_fit(X[200:], y[200:])
+        >>> model.predict_distribution([[9.0], [30.0]]).extrapolating.tolist()
+        [False, True]
+        """
+        extras = {"y_std": y_std, "censored": censored}
+        if not self.__sklearn_is_fitted__():
+            return self.fit(X, y, sample_weight, groups, **extras)
+        ensembles, targets, cautions, record, notes = [], [], [], self._record, self._notes
+        with one_blas_thread():
+            source, seen = self._survey_more(Batch(X, y, sample_weight, groups, **extras))
+            if isinstance(self._ensembles[0], ExactEnsemble):
+                runs = all_runs(self._ensembles, seen)
+                self._fit(LocalSource(lambda: iter([runs]), self._workers()), self._layout)
+                self._notes = notes
+                return self
+            for index, old in enumerate(self._ensembles):
+                name, unit = self.target_names_[index], weight_unit(old, seen, record.n_rows)
+                rows = NewRows.of(source, seen, self._layout, index, unit, bool(self.robust))
+                new, before = update_regressor(old, rows, record.by_row, training_rows(self))
+                ensembles.append(replace(new, weight_unit=unit))
+                targets.append({"latest": before.scores()})
+                cautions += regressor_cautions(name, before, new, record.by_row)
+                cautions += [] if self.robust else gross_errors(name, before)
+        cautions = cautions or outgrown(record, seen.n_rows)
+        return self._adopt_update(ensembles, seen, targets, cautions)
+
+    def _survey_more(self, given: Batch) -> tuple[Source, Survey]:
+        source, seen = super()._survey_more(given)
+        ranges = np.array([seen.lowest, seen.highest])[:, seen.n_inputs :].T
+        if self.noise != "none":
+            for parts in zip(self.target_names_, self._record.targets, ranges, strict=False):
+                require_a_scale(*parts)
+        return source, seen
+
     def _fit(self, source: Source, layout: Layout, given: Batch = _NO_ROWS) -> Self:
         settings = placed(self._settings(layout, source.workers), self, given, layout)
         names = layout.target_names
@@ -213,27 +287,18 @@ class ELMRegressor(Continuable):
                 else:
                     result = fit_regressor(source, seen, each[index], index)
                 results.append(result)
-                scores = held_out_scores(result)
-                targets.append({"held_out": scores, "chosen": choices(result, layout)})
-                cautions += fit_cautions(result, name, scores["r2"], settings.robust)
-                transform = result.ensemble.outcome.transform
-                cautions += placement_advice(result.held_out, transform, settings, layout)
-                sampled = np.split(seen.sample.table, [seen.n_inputs], axis=1)
-                cautions += suspicious_values(
-                    sampled[0],
-                    None if settings.robust else sampled[1][:, index],
-                    layout.labels,
-                    layout.kinds,
-                    name,
-                )
-        summary = self._summary(layout, seen, targets, list(dict.fromkeys(cautions)))
-        summary |= placement_summary(settings, seen, layout)
+                targets.append(fit_summary(result, layout))
+                cautions += fit_cautions(result.held_out, name, settings.robust)
+                cautions += placement_advice(result.held_out, settings, layout)
+        record = TrainingRecord.of(seen, results[0].by_row, Placement.of(settings, seen))
+        ensembles = [result.ensemble for result in results]
+        self._adopt_fit(layout, ensembles, record, seen, targets, cautions)
         self.held_out_ = held_out_rows(results, layout)
-        return self._adopt(layout, [own.ensemble for own in results], summary, seen.background())
+        return self
 
     def _coded(self, X: Any) -> Iterator[Array]:
         for rows in super()._coded(X):
-            check_new_rows(rows, self.summary_, self._layout)
+            self._record.placement.check_new_rows(rows, self._layout.labels)
             yield rows
 
     def __sklearn_tags__(self) -> Any:
@@ -257,8 +322,8 @@ class ELMRegressor(Continuable):
             transforms=_TRANSFORMS[self.target_transform],
             bounds=(None, None),
             robust=bool(self.robust),
-            text=tuple(index for index, kind in enumerate(layout.kinds) if kind == TEXT),
-            dates=tuple(index for index, kind in enumerate(layout.kinds) if kind == DATE),
+            text=layout.columns_of(TEXT),
+            dates=layout.columns_of(DATE),
             budget=MODEL_BYTES / min(len(layout.target_names), SHARING_TARGETS),
             workers=workers,
             seed=self._seed(),

@@ -1,9 +1,7 @@
 """Say so when the data call for ``coordinates`` or ``time``, and the setting is missing."""
 
 import re
-import warnings
 from itertools import pairwise
-from typing import Any
 
 import numpy as np
 from scipy.spatial import KDTree
@@ -12,10 +10,8 @@ from scipy.stats import rankdata
 from elmvar.data.columns import DATE, NUMBER
 from elmvar.data.layout import Layout
 from elmvar.data.sample import SampledRows
-from elmvar.data.transform import TargetTransform
 from elmvar.runtime.backend import Array
 from elmvar.settings import Settings
-from elmvar.spacetime.columns import check_degrees
 from elmvar.uncertainty.held_out import HeldOut
 
 _AXES = (
@@ -34,15 +30,11 @@ _FEWEST_VALUES = 10  # distinct ones, in a column of places or times
 _MOST_PAIRS = 12
 _ALIKE = 0.25  # a rank correlation between neighbours' errors, on top of four standard errors
 _TRIFLING = 0.01  # errors under this share of the variance are a close fit's ripples
-_LATER = 0.02  # of the training period: a random split leaves a few test rows a little beyond it
 
 
-def placement_advice(
-    held_out: HeldOut, transform: TargetTransform, settings: Settings, layout: Layout
-) -> list[str]:
+def placement_advice(held_out: HeldOut, settings: Settings, layout: Layout) -> list[str]:
     rows, labels, advice = held_out.rows, layout.labels, []
-    y = transform.forward(rows.y)
-    errors = y - held_out.centre
+    y, errors = held_out.outcome.transform.forward(rows.y), held_out.errors
     matter = np.var(errors) > _TRIFLING * np.var(y)
     varied = [
         column
@@ -50,7 +42,7 @@ def placement_advice(
         if kind in (NUMBER, DATE) and len(np.unique(rows.X[:, column])) >= _FEWEST_VALUES
     ]
     numbers = [column for column in varied if layout.kinds[column] == NUMBER]
-    if settings.noise == "none" or settings.coordinates or settings.time is not None:
+    if settings.noise == "none" or settings.placed:
         matter = False
     if not settings.coordinates and settings.noise != "none":
         pair, lonlat = _named_coordinates(rows.X, labels, numbers)
@@ -102,20 +94,3 @@ def _alike(rows: SampledRows, errors: Array, columns: list[int]) -> bool:
         own, other = own[apart], other[apart]
     ranks = (rankdata(errors) / (len(errors) + 1) - 0.5) * 12**0.5
     return bool(ranks[own] @ ranks[other] > _ALIKE * len(own) + 4 * len(own) ** 0.5)
-
-
-def check_new_rows(X: Array, summary: dict[str, Any], layout: Layout) -> None:
-    """Refuse impossible degrees, and warn of dates later than the model was meant for."""
-    labels = layout.labels
-    if summary.get("coordinates", {}).get("lonlat"):
-        check_degrees(X, labels, [labels.index(name) for name in summary["coordinates"]["columns"]])
-    for period in summary.get("dates", []):
-        name, first, last = period["column"], period["first"], period["last"]
-        beyond = (X[:, labels.index(name)] - last) / (last - first)
-        if np.any(beyond > _LATER) or np.mean(beyond > 0) > 0.5:
-            warnings.warn(
-                f"Column {name!r} has dates after the training period, and this model was not "
-                "fitted to forecast: it carries no trend on, and its intervals there are rough. "
-                f"Fit it with time={name!r}.",
-                stacklevel=6,
-            )

@@ -1,7 +1,7 @@
-"""``coordinates``, ``lonlat``, ``time`` and ``cv``: their checks, and their summary."""
+"""``coordinates``, ``lonlat``, ``time`` and ``cv``: their checks, and their record."""
 
-from collections.abc import Sequence
-from dataclasses import replace
+import warnings
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -20,6 +20,7 @@ from elmvar.spacetime.places import count_places, unwrapped
 from elmvar.validation.given import GivenFolds
 
 _FEWEST_PLACES = _FEWEST_TIMES = 3
+_LATER = 0.02  # of the training period: a random split leaves a few test rows a little beyond it
 _DEGREES = (("longitude", 360), ("latitude", 90))
 
 
@@ -90,7 +91,7 @@ def _given_folds(cv: Any, given: Batch, layout: Layout) -> GivenFolds:
     return GivenFolds(name, splitter.split(given.X, given.y, given.groups), rows)
 
 
-def check_degrees(X: Array, labels: tuple[str, ...], columns: list[int]) -> None:
+def _check_degrees(X: Array, labels: tuple[str, ...], columns: list[int]) -> None:
     """Of coded rows, whose ``columns`` are said to hold longitude and latitude."""
     for column, (name, limit) in zip(columns, _DEGREES, strict=False):
         if len(bad := X[np.abs(X[:, column]) > limit, column]):
@@ -111,7 +112,7 @@ def check_placed_rows(settings: Settings, seen: Survey, layout: Layout) -> None:
                 f"distinct place{'s' * (count != 1)}. A field needs at least {_FEWEST_PLACES}."
             )
         if settings.lonlat:
-            check_degrees(np.array([seen.lowest, seen.highest]), labels, flat)
+            _check_degrees(np.array([seen.lowest, seen.highest]), labels, flat)
     if settings.time is not None:
         times = X[:, settings.time]
         if (count := len(np.unique(times[~np.isnan(times)]))) < _FEWEST_TIMES:
@@ -123,35 +124,69 @@ def check_placed_rows(settings: Settings, seen: Survey, layout: Layout) -> None:
             )
 
 
-def site_extent(
-    seen: Survey, flat: list[int], lonlat: bool, earlier: Sequence[float] = ()
-) -> list[float]:
-    """West, south, east and north of the sites in two columns, and of an ``earlier`` such box."""
-    diagonal = np.linspace(earlier[:2], earlier[2:]) if earlier else np.empty((0, 2))
-    places = np.vstack(
-        [seen.sample.table[:, flat], seen.lowest[flat], seen.highest[flat], diagonal]
-    )
-    across, up = places[np.isfinite(places).all(axis=1)].T
-    across = unwrapped(across) if lonlat else across
-    return [float(end) for end in (across.min(), up.min(), across.max(), up.max())]
+@dataclass(frozen=True)
+class Placement:
+    """Where and when the training rows lie. Columns are positions; dates are days since 1970."""
 
+    coordinates: tuple[int, ...] = ()
+    lonlat: bool = False
+    extent: tuple[float, ...] = ()  # west, south, east and north of the sites
+    time: int | None = None  # the column along which the model forecasts
+    periods: tuple[tuple[int, float, float], ...] = ()  # its first and last, or else each date's
 
-def placement_summary(settings: Settings, seen: Survey, layout: Layout) -> dict[str, Any]:
-    """Times are coded: a date is days since 1970."""
+    @staticmethod
+    def of(settings: Settings, seen: Survey) -> "Placement":
+        varying = [
+            column for column in settings.dates if seen.lowest[column] < seen.highest[column]
+        ]
+        columns = varying if settings.time is None else [settings.time]
+        empty = tuple((column, np.inf, -np.inf) for column in columns)
+        return Placement(settings.coordinates, settings.lonlat, (), settings.time, empty).after(
+            seen
+        )
 
-    def period(column: int) -> dict[str, Any]:
-        first, last = float(seen.lowest[column]), float(seen.highest[column])
-        return {"column": layout.labels[column], "first": first, "last": last}
+    def after(self, seen: Survey) -> "Placement":
+        """Widened to cover the surveyed rows."""
+        periods = tuple(
+            (column, min(first, float(seen.lowest[column])), max(last, float(seen.highest[column])))
+            for column, first, last in self.periods
+        )
+        return replace(self, periods=periods, extent=self.coordinates and self._extent_with(seen))
 
-    summary: dict[str, Any] = {}
-    if settings.coordinates:
-        names = [layout.labels[column] for column in settings.coordinates]
-        summary["coordinates"] = {"columns": names, "lonlat": settings.lonlat}
-        summary["extent"] = site_extent(seen, list(settings.coordinates[:2]), settings.lonlat)
-    if settings.time is not None:
-        summary["time"] = period(settings.time)
-    elif dates := [
-        column for column in settings.dates if seen.lowest[column] < seen.highest[column]
-    ]:
-        summary["dates"] = [period(column) for column in dates]
-    return summary
+    def _extent_with(self, seen: Survey) -> tuple[float, ...]:
+        flat, earlier = list(self.coordinates[:2]), self.extent
+        diagonal = np.linspace(earlier[:2], earlier[2:]) if earlier else np.empty((0, 2))
+        places = np.vstack(
+            [seen.sample.table[:, flat], seen.lowest[flat], seen.highest[flat], diagonal]
+        )
+        across, up = places[np.isfinite(places).all(axis=1)].T
+        across = unwrapped(across) if self.lonlat else across
+        return tuple(float(end) for end in (across.min(), up.min(), across.max(), up.max()))
+
+    def describe(self, labels: tuple[str, ...]) -> dict[str, Any]:
+        summary: dict[str, Any] = {}
+        if self.coordinates:
+            names = [labels[column] for column in self.coordinates]
+            summary["coordinates"] = {"columns": names, "lonlat": self.lonlat}
+            summary["extent"] = list(self.extent)
+        periods = [{"column": labels[c], "first": a, "last": b} for c, a, b in self.periods]
+        if self.time is not None:
+            return summary | {"time": periods[0]}
+        return summary | ({"dates": periods} if periods else {})
+
+    def check_degrees(self, X: Array, labels: tuple[str, ...]) -> None:
+        if self.lonlat:
+            _check_degrees(X, labels, list(self.coordinates))
+
+    def check_new_rows(self, X: Array, labels: tuple[str, ...]) -> None:
+        """Refuse impossible degrees, and warn of dates later than the model was meant for."""
+        self.check_degrees(X, labels)
+        for column, first, last in self.periods if self.time is None else ():
+            beyond = (X[:, column] - last) / (last - first)
+            if np.any(beyond > _LATER) or np.mean(beyond > 0) > 0.5:
+                warnings.warn(
+                    f"Column {labels[column]!r} has dates after the training period, and this "
+                    "model was not fitted to forecast: it carries no trend on, and its intervals "
+                    f"there are rough. Fit it with time={labels[column]!r}.",
+                    stacklevel=6,
+                )

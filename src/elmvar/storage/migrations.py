@@ -1,5 +1,6 @@
 """Migrations, JSON to JSON: each turns one released format's content into the next one's."""
 
+from collections.abc import Iterable
 from itertools import islice
 from typing import Any
 
@@ -93,7 +94,43 @@ def _with_terms(blend: dict[str, Any]) -> dict[str, Any]:
 
 
 def _from_format_2(content: dict[str, Any]) -> dict[str, Any]:
-    return content | {"models": _with_transforms(content["models"])}
+    """Format 2 held some of a model's facts only in its summary."""
+    summary, models = content["summary"], _with_transforms(content["models"])
+    for model, target in zip(models["tuple"], summary["targets"], strict=True):
+        if model["record"] == "classic":
+            model["alpha"] = target["chosen"]["alpha"]
+    methods = {target["held_out"].get("method") for target in summary["targets"]}
+    statistics = (target.get("training", {}) for target in summary["targets"])
+    training = {
+        "record": "training",
+        "n_rows": summary["rows"],
+        "first_rows": summary.get("updates", {}).get("first_rows", summary["rows"]),
+        "by_row": methods <= {None, "leave-one-out", "5-fold refits"},
+        "placement": _placement(summary),
+        "targets": _tuple(
+            {"record": "target statistics", **entry, "quantiles": _tuple(entry["quantiles"])}
+            for entry in statistics
+            if "mean" in entry
+        ),
+    }
+    return content | {"models": models, "training": training}
+
+
+def _placement(summary: dict[str, Any]) -> dict[str, Any]:
+    position, places = list(summary["inputs"]).index, summary.get("coordinates", {})
+    periods = [summary["time"]] if "time" in summary else summary.get("dates", [])
+    return {
+        "record": "placement",
+        "coordinates": _tuple(map(position, places.get("columns", []))),
+        "lonlat": places.get("lonlat", False),
+        "extent": _tuple(summary.get("extent", [])),
+        "time": position(summary["time"]["column"]) if "time" in summary else None,
+        "periods": _tuple(_tuple([position(p["column"]), p["first"], p["last"]]) for p in periods),
+    }
+
+
+def _tuple(items: Iterable[Any]) -> dict[str, Any]:
+    return {"tuple": list(items)}
 
 
 def _with_transforms(value: Any) -> Any:

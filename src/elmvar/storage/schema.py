@@ -27,10 +27,12 @@ from elmvar.models.classifier.model import ClassEnsemble
 from elmvar.models.classifier.terms import ClassTerm
 from elmvar.models.exact.interpolant import Covariance, Interpolant, Patch
 from elmvar.models.exact.model import ExactEnsemble, Runs
+from elmvar.models.fitted import TargetStatistics, TrainingRecord
 from elmvar.models.regressor.model import BlendedEnsemble, FittedTerm
 from elmvar.neurons.layer import Layer, Partition
 from elmvar.neurons.network import Embedding, Network
 from elmvar.runtime.backend import Array
+from elmvar.spacetime.columns import Placement
 from elmvar.spacetime.drift import Drift, DriftBasis
 from elmvar.spacetime.field import Field, Volatility
 from elmvar.spacetime.forecast import Clock, Forecast, Stations
@@ -49,6 +51,9 @@ from elmvar.uncertainty.row_shape import RowShape
 
 RECORDS: dict[str, tuple[type, str]] = {
     "columns": (Layout, "names kinds zones target_names flat numeric_only duration_unit untyped"),
+    "training": (TrainingRecord, "n_rows first_rows by_row placement targets"),
+    "placement": (Placement, "coordinates lonlat extent time periods"),
+    "target statistics": (TargetStatistics, "mean std quantiles"),
     "preprocessor": (Preprocessor, "scaling transform offset scale"),
     "identity": (TargetTransform, ""),
     "log": (Log, ""),
@@ -100,7 +105,7 @@ RECORDS: dict[str, tuple[type, str]] = {
     "interpolant": (Interpolant, "kernel warp nugget"),
     "covariance": (Covariance, "rotation lengths smoothness owners shares"),
     "warp": (SignedLog, "origin sign log top"),
-    "classic": (ClassicEnsemble, "members variance lowest highest outcome history bias"),
+    "classic": (ClassicEnsemble, "members variance lowest highest outcome history bias alpha"),
     "classic history": (
         ClassicHistory,
         "factors n_rows form noise residual_squares held_out_squares unscaled",

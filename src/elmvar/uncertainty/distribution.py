@@ -1,6 +1,7 @@
 """From a centre and variances on the fitted scale to a distribution in the target's units."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from typing import Any
 
 import numpy as np
 from scipy.special import ndtri
@@ -9,6 +10,7 @@ from elmvar.data.transform import IDENTITY, LOG, TargetTransform, bounded_exp
 from elmvar.runtime.backend import Array, HostOnly
 
 _LEAST_UNROUNDED = 0.75  # of a variance: the correction fails for errors under half a step
+_HANDFUL = 10  # rows, whose range says little of the target's
 LOG_STDS = np.geomspace(0.05, 50, 31)  # where `Outcome.tail_shares` is tabulated
 # The normal scores at which each row has a quantile of its own.
 ANCHORS = ndtri([0.05, 0.15, 0.3, 0.5, 0.7, 0.85, 0.95])
@@ -73,6 +75,30 @@ class Outcome(HostOnly):
     def log_normal(self) -> bool:
         """Whether means and variances follow the log-normal's formulas."""
         return self.transform == LOG
+
+    def describe(self) -> dict[str, Any]:
+        limits, step = [self.lower, self.upper], self.step or None
+        return {"target_transform": self.transform.name, "limits": limits, "step": step}
+
+    def within(self, extent: Array, n_rows: float) -> "Outcome":
+        """With the targets' least and greatest value, if there are enough rows to show a range."""
+        if n_rows < _HANDFUL or extent[0] == extent[1]:
+            return self
+        return replace(self, extent=(float(extent[0]), float(extent[1])))
+
+    def admitting(self, y: Array) -> "Outcome":
+        """Without any limit or step that ``y`` breaks, and with an extent that holds it."""
+        outcome, steps = self, (y - self.offset) / (self.step or 1)
+        if self.lower is not None and y.min() < self.lower:
+            outcome = replace(outcome, lower=None, lower_mass=None)
+        if self.upper is not None and y.max() > self.upper:
+            outcome = replace(outcome, upper=None, upper_mass=None)
+        if not np.allclose(steps, np.round(steps), rtol=0, atol=1e-6):
+            outcome = replace(outcome, step=0.0, offset=0.0, whole=False)
+        if self.extent is None:
+            return outcome
+        both = np.append(y, self.extent)
+        return replace(outcome, extent=(float(both.min()), float(both.max())))
 
     def true_centre(self, centre: Array, noise: Array) -> Array:
         """The true function on the fitted scale. For a log target that is log E[y]."""

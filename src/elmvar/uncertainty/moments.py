@@ -1,12 +1,11 @@
 """What a fitted ensemble says about a block of rows."""
 
-from dataclasses import dataclass, field
-from typing import Protocol
+from collections.abc import Sequence
+from dataclasses import dataclass, field, fields
 
 import numpy as np
 
 from elmvar.runtime.backend import Array
-from elmvar.uncertainty.distribution import Outcome
 
 
 @dataclass(frozen=True)
@@ -27,6 +26,9 @@ class Moments:
     def __post_init__(self) -> None:
         if len(self.shape) != len(self.centre):
             object.__setattr__(self, "shape", np.zeros((len(self.centre), 0)))
+
+    def take(self, rows: slice | Array) -> "Moments":
+        return Moments(*(getattr(self, part.name)[rows] for part in fields(self)))
 
 
 @dataclass(frozen=True)
@@ -53,23 +55,14 @@ class Correction:
     noise_factor: Array | float = 1.0  # how much noisier than usual the term finds it there
 
 
-class Ensemble(Protocol):
-    """One target's fitted model. Its methods take coded rows of shape (n, d)."""
-
-    @property
-    def outcome(self) -> Outcome: ...
-
-    @property
-    def floats_per_row(self) -> int:
-        """The working memory that a row takes."""
-
-    def mean(self, X: Array) -> Array: ...
-
-    def moments(self, X: Array) -> Moments: ...
-
-    def loadings(self, X: Array) -> Loadings: ...
-
-
 def ratio(above: Array, below: Array) -> Array:
     """``above / below``, where both may be zero."""
     return np.asarray(above / np.where(below > 0, below, 1))
+
+
+def join_moments(parts: Sequence[Moments]) -> Moments:
+    """The blocks' rows, one after another."""
+    if len(parts) == 1:
+        return parts[0]
+    names = [field.name for field in fields(Moments)]
+    return Moments(*(np.concatenate([getattr(part, name) for part in parts]) for name in names))

@@ -1,16 +1,16 @@
 """`ELMRegressor.partial_fit` for one target: test on the new rows, and then learn them."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
 
-from elmvar.data.sample import Population, SampledRows
-from elmvar.data.sources import Chunk, LocalSource, Source
+from elmvar.data.sources import Chunk
 from elmvar.data.survey import Survey
 from elmvar.linalg.recursive import Innovation, carried_sketch, innovations, updated_member
 from elmvar.linalg.ridge import Member
 from elmvar.linalg.sketch import Sketch
+from elmvar.models.exact.model import ExactEnsemble
 from elmvar.models.regressor.measurements import as_expected
 from elmvar.models.regressor.model import BlendedEnsemble
 from elmvar.models.regressor.outliers import OUTLIER_LIMIT
@@ -24,7 +24,9 @@ from elmvar.terms.kernel_update import with_more_centres, with_updated_variance
 from elmvar.terms.neighbours import Neighbours
 from elmvar.terms.range_extension import RangeExtension, with_landmarks, with_later_values
 from elmvar.terms.training_rows import pass_rows
-from elmvar.updating.recalibration import Trial, tracking, with_support
+from elmvar.uncertainty.held_out import HeldOut
+from elmvar.updating.batch import NewRows
+from elmvar.updating.recalibration import tested, tracking
 
 _FEWEST_PROBES = 256
 _MANY_AWAY = 0.05  # of the rows; a few lie outside the first ones by chance
@@ -32,67 +34,23 @@ _KRIGED_ROWS = 3000
 _SURPRISE = 2.0  # typical errors, over those that the model expected
 
 
-@dataclass(frozen=True)
-class NewRows:
-    """One target's new rows: all of them in ``source``, and a sample in ``rows``."""
-
-    source: Source
-    rows: SampledRows  # weighted as the model's own rows were
-    population: Population
-    target: int
-    robust: bool
-    extent: Array  # the least and the greatest of all their targets
-
-    @staticmethod
-    def of(
-        source: Source,
-        survey: Survey,
-        sampled: tuple[SampledRows, Population],
-        unit: float,
-        target: int,
-        robust: bool,
-    ) -> "NewRows":
-        rows, population = sampled
-        factor = population.unit / unit
-        rows = replace(rows, weight=factor * rows.weight, held=factor * rows.held)
-        extent = np.array([survey.lowest, survey.highest])[:, survey.n_inputs + target]
-        population = replace(population, unit=unit, complete=False)
-        return NewRows(source, rows, population, target, robust, extent)
-
-    def sampled(self) -> Chunk:
-        rows = self.rows
-        y_std, censored = (
-            own if own is None else own[:, None] for own in (rows.y_std, rows.censored)
-        )
-        weight = rows.weight * self.population.unit
-        return Chunk(rows.X, rows.y[:, None], weight, rows.groups, y_std, censored)
-
-    def only(self, part: slice) -> "NewRows":
-        """As if there were no other rows than these, of the sample."""
-        fewer = replace(self, rows=self.rows.take(part), target=0)
-        source = LocalSource(
-            lambda: iter([fewer.sampled()]), self.source.workers, self.source.device
-        )
-        return replace(fewer, source=source)
-
-
 def update_regressor(
     ensemble: BlendedEnsemble, new: NewRows, may_narrow: bool, background: Array
-) -> tuple[BlendedEnsemble, Trial]:
+) -> tuple[BlendedEnsemble, HeldOut]:
     """The model after the new rows, and how it did on them before it learnt them.
 
     ``background`` holds a few coded rows like those that it has already learnt.
     """
-    before = Trial.of(ensemble, new.rows)
-    ensemble = with_support(ensemble, np.append(new.rows.y, new.extent))
-    fair, noise = before.take(~before.moments.extrapolating), before.moments.noise
+    before = tested(ensemble, new.rows)
+    ensemble = ensemble.admitting(np.append(new.rows.y, new.extent))
+    fair, noise = before.familiar(), before.moments.noise
     elsewhere = 2 * len(fair.rows) < len(new.rows)
     surprised = not elsewhere and may_narrow and fair.typical_size() > _SURPRISE
     if (elsewhere or surprised) and len(new.rows) > 1:
         # Errors at what is new say little of a model that knows it. So one half tests the other.
         halfway = _learn(ensemble, new.only(slice(0, None, 2)), noise[::2])
-        second = Trial.of(halfway, new.rows.take(slice(1, None, 2)))
-        fair = second.take(~second.moments.extrapolating)
+        second = tested(halfway, new.rows.take(slice(1, None, 2)))
+        fair = second.familiar()
     if may_narrow and not any(isinstance(term, Neighbours) for term in ensemble.residual_terms):
         # The bases cannot grow, so detail that only more rows reveal is left to the neighbours.
         inputs = ensemble.scaling.apply(new.rows.X).inputs
@@ -119,7 +77,7 @@ def _learn(ensemble: BlendedEnsemble, new: NewRows, noise: Array) -> BlendedEnse
     holds the sampled rows' variances, on the fitted scale.
     """
     rows, before, noise = new.rows, ensemble, noise / ensemble.scale**2
-    chunks = new.sampled().split(block_rows(2 * ensemble.floats_per_row))
+    chunks = new.as_chunk().split(block_rows(2 * ensemble.floats_per_row))
     y, weight = np.hstack([_as_learnt(before, chunk, 0, new.robust) for chunk in chunks])
     weight /= new.population.unit
     others = [term for term in ensemble.residual_terms if not isinstance(term, RangeExtension)]
@@ -127,7 +85,7 @@ def _learn(ensemble: BlendedEnsemble, new: NewRows, noise: Array) -> BlendedEnse
         (t for t in ensemble.residual_terms if isinstance(t, RangeExtension)),
         RangeExtension.empty(),
     )
-    extension = old.advanced(ensemble.scaling, rows.X, y - centres(before, rows.X), weight, noise)
+    extension = old.advanced(ensemble.scaling, rows.X, y - before.centres(rows.X), weight, noise)
     last = (extension,) if extension.member.rank else ()
     scaling = with_later_values(ensemble.scaling, extension, rows.X)
     features = scaling.apply(rows.X)
@@ -145,11 +103,11 @@ def _learn(ensemble: BlendedEnsemble, new: NewRows, noise: Array) -> BlendedEnse
         rows.X.T
     ).any(axis=0)
     if away.mean() > _MANY_AWAY:
-        ensemble = _with_centres(ensemble, features.inputs, y - centres(ensemble, rows.X), weight)
+        ensemble = _with_centres(ensemble, features.inputs, y - ensemble.centres(rows.X), weight)
     old_members = iter(before.members)
     ensemble = _with_each(ensemble, lambda own: with_updated_variance(own, next(old_members)))
     for index, term in enumerate(others):
-        errors = y - centres(ensemble, rows.X)
+        errors = y - ensemble.centres(rows.X)
         others[index] = term.updated(rows.X, features, errors, weight, noise)
         ensemble = replace(ensemble, residual_terms=(*others, *last))
     return ensemble
@@ -173,24 +131,6 @@ def _with_centres(
 def _with_each(ensemble: BlendedEnsemble, change: Callable[[Member], Member]) -> BlendedEnsemble:
     terms = (replace(term, members=tuple(map(change, term.members))) for term in ensemble.terms)
     return replace(ensemble, terms=tuple(terms))
-
-
-def centres(ensemble: BlendedEnsemble, X: Array) -> Array:
-    """The standardised predictions at coded rows, without the cost of their variances."""
-    step = block_rows(2 * ensemble.floats_per_row)
-    blocks = (X[at : at + step] for at in range(0, len(X), step))
-    return np.concatenate([np.add(*_centre_parts(ensemble, own, own)) for own in blocks])
-
-
-def _centre_parts(ensemble: BlendedEnsemble, X: Array, like: Array) -> tuple[Array, Array]:
-    """The members' blend, computed on the device of ``like``, and the residual terms' shift."""
-    features = ensemble.scaling.apply(X)
-    inputs = beside(features.inputs, like)
-    predictions = np.array([to_host(member.predict(inputs)) for member in ensemble.members])
-    centre, shift = ensemble.within_reach(ensemble.member_weights @ predictions), np.zeros(len(X))
-    for term in ensemble.residual_terms:
-        shift += term.shift(X, features, centre + shift)
-    return centre, shift
 
 
 def _as_learnt(
@@ -222,7 +162,7 @@ def _summarise(state: _Pass, chunk: Chunk) -> list[list[Innovation]]:
     y, weight = _as_learnt(to_host(state.before), host, state.target, state.robust)
     inputs = beside(ensemble.scaling.apply(host.X).inputs, chunk.X)
     if ensemble.residual_terms and len(host):
-        y = y - _centre_parts(ensemble, host.X, chunk.X)[1]
+        y = y - ensemble.centre_parts(beside(host.X, chunk.X))[1]
     y, weight = beside(y, inputs), beside(weight / state.unit, inputs)
     return [
         innovations(member, inputs, lambda rows, fitted: (y[rows] - fitted, weight[rows]))
@@ -265,3 +205,28 @@ def _with_random_probes(sketches: list[Sketch]) -> list[Sketch]:
         return sketches
     signs = random_signs(mix(np.arange(count, dtype=np.uint64)), _FEWEST_PROBES).T
     return [Sketch(sketch.own, signs @ sketch.probes) for sketch in sketches]
+
+
+def weight_unit(ensemble: BlendedEnsemble, seen: Survey, n_rows: int) -> float:
+    """The raw weight of an independent row. Format 1 lacks it: an average row's then stands in."""
+    if ensemble.weight_unit is not None:
+        return ensemble.weight_unit
+    weights, squares = seen.sample.sums.T
+    if not np.array_equal(weights, squares):
+        raise ValueError(
+            "This model was saved in format 1, which lacks the scale of its weights. Update "
+            "it without weights, or fit it again."
+        )
+    # The first whitened feature is the intercept's: 1 over the root of a cell's total weight.
+    intercepts = ensemble.members[0].whitening[:, 0, 0].astype(float)
+    return float(n_rows / np.sum(intercepts**-2))
+
+
+def all_runs(models: Sequence[ExactEnsemble], seen: Survey) -> Chunk:
+    """The runs that models of exact targets keep, and the surveyed ones, for a new fit."""
+    if seen.extras:
+        raise ValueError(f"noise='none' takes no {seen.extras[0]}: every run is exact.")
+    d = seen.n_inputs
+    kept = [model.coded[np.lexsort(model.coded[:, :d].T)] for model in models]
+    old = np.column_stack([kept[0][:, :d], *(runs[:, d] for runs in kept)])
+    return Chunk(*np.split(np.vstack([old, seen.sample.table]), [d], axis=1))

@@ -1,13 +1,14 @@
 """A fitted ensemble of the papers: its prediction and the variance of that prediction."""
 
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import Any, Self
 
 from elmvar.linalg.factors import Triangle
 from elmvar.linalg.quadratic import QuadraticForm, TriangularForm
 from elmvar.linalg.ridge import Member
 from elmvar.models.classic.variance import FORMS, spans, stack, weight_variance
-from elmvar.neurons.layer import with_ones
+from elmvar.models.fitted import NumericModel
+from elmvar.neurons.layer import Layer, with_ones
 from elmvar.runtime.backend import Array, HostOnly, cast, column_dots, namespace, zeros
 from elmvar.uncertainty.distribution import Outcome
 from elmvar.uncertainty.moments import Loadings, Moments
@@ -49,7 +50,7 @@ class ClassicHistory(HostOnly):
 
 
 @dataclass(frozen=True)
-class ClassicEnsemble:
+class ClassicEnsemble(NumericModel):
     """One target's members. ``variance`` is None when no residual degrees of freedom are left."""
 
     members: tuple[Member, ...]
@@ -59,6 +60,7 @@ class ClassicEnsemble:
     outcome: Outcome
     history: ClassicHistory | None = None  # a format 1 model has none
     bias: Bias = NO_BIAS
+    alpha: float = 0.0  # the ridge penalty
 
     @property
     def floats_per_row(self) -> int:
@@ -109,6 +111,27 @@ class ClassicEnsemble:
         spread = (predictions - moments.centre) / (count * max(count - 1, 1)) ** 0.5
         shared = moments.bias[None][: int(self.bias.variance > 0)] ** 0.5
         return Loadings(moments, xp.concat([*roots, spread]), shared)
+
+    def describe(self, labels: tuple[str, ...]) -> dict[str, Any]:
+        layer = self.members[0].layer
+        assert isinstance(layer, Layer)
+        return {
+            "members": len(self.members),
+            "neurons": layer.n_neurons,
+            "activation": ", ".join(name for name, _ in layer.activations),
+            "alpha": self.alpha,
+        }
+
+    def try_out(self, X: Array) -> None:
+        self.mean(X)
+        if self.variance:
+            super().try_out(X)
+
+    def debiased(self, bias: Bias) -> Self:
+        return replace(self, bias=bias.after(self.bias))
+
+    def inflated(self, factor: float) -> Self:
+        return replace(self, variance=self._variance().scaled(factor))
 
     def _variance(self) -> SamplingVariance:
         if self.variance is None:

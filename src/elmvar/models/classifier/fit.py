@@ -1,4 +1,4 @@
-"""`ELMClassifier`'s fit, and its updates."""
+"""`ELMClassifier`'s fit."""
 
 from dataclasses import dataclass, replace
 from functools import partial
@@ -9,9 +9,8 @@ from typing import Any
 import numpy as np
 
 from elmvar.data.preprocessor import Preprocessor
-from elmvar.data.sample import Population, SampledRows
+from elmvar.data.sample import SampledRows
 from elmvar.data.scale_choice import learn_scaling
-from elmvar.data.scaling import Features
 from elmvar.data.sources import Chunk, Source
 from elmvar.data.survey import Survey
 from elmvar.data.transform import IDENTITY
@@ -37,19 +36,16 @@ from elmvar.settings import Settings
 from elmvar.spacetime.folds import choose_splitter
 from elmvar.terms.neighbours import smoother
 from elmvar.terms.range_extension import (
-    RangeExtension,
     has_new_level,
-    with_landmarks,
-    with_later_values,
 )
 from elmvar.terms.term import TuningData
 from elmvar.terms.training_rows import TrainingRows
 from elmvar.uncertainty.domain import ApplicabilityDomain
+from elmvar.validation.splitter import Splitter
 
 _NETWORK_ROWS = 200
 _SCREENED_INPUTS = 8  # among fewer, idle inputs cost a linear fit little
 _NEIGHBOUR_CLASSES = 20  # the neighbours keep a residual for each row and class
-_INDICATOR_NOISE = 0.25  # the most variance that a yes or no can have
 _MIN_SHARE = 0.03  # of the logits' spread; a term that supplies less is not worth its time
 
 
@@ -58,7 +54,7 @@ class ClassifierResult:
     ensemble: ClassEnsemble
     families: list[dict[str, Any]]  # what ``summary_`` says of each term
     held_out: HeldOutScores  # at all the sampled rows
-    method: str
+    splitter: Splitter
 
 
 def fit_classifier(
@@ -87,7 +83,7 @@ def fit_classifier(
     link, held_out, shares = _linked(scores, labels, rows)
     ensemble = ClassEnsemble(
         classes,
-        _class_counts(rows, training.population.n_distinct, len(classes)),
+        class_counts(rows, training.population.n_distinct, len(classes)),
         scaling,
         tuple(fit.term for fit in fits),
         link,
@@ -97,9 +93,9 @@ def fit_classifier(
         neighbours,
     )
     if not survey.sample.complete:
-        ensemble = _learn(ensemble, source, last_learnt=survey.sample.hashes[-1])
+        ensemble = learn_rows(ensemble, source, last_learnt=survey.sample.hashes[-1])
     families = [d | {"weight": s} for d, s in zip(descriptions, shares.tolist(), strict=True)]
-    return ClassifierResult(ensemble, families, held_out, training.splitter.method)
+    return ClassifierResult(ensemble, families, held_out, training.splitter)
 
 
 def _fit_terms(data: TuningData, settings: Settings) -> tuple[list[ClassTermFit], Array]:
@@ -134,82 +130,12 @@ def _linked(
     return link, held_out, spreads / spreads.sum()
 
 
-def _class_counts(rows: SampledRows, n_distinct: float, n_classes: int) -> tuple[float, ...]:
+def class_counts(rows: SampledRows, n_distinct: float, n_classes: int) -> tuple[float, ...]:
     weight = rows.weight * n_distinct / len(rows)
     return tuple(np.bincount(rows.y.astype(int), weight, n_classes).tolist())
 
 
-def update_classifier(
-    ensemble: ClassEnsemble,
-    source: Source,
-    rows: SampledRows,
-    population: Population,
-    may_narrow: bool,
-) -> tuple[ClassEnsemble, HeldOutScores, HeldOutScores]:
-    """The model after the source's rows, and its scores before it learnt them.
-
-    The scores are at their sample, and at that part of it which has no new values.
-    Without ``may_narrow`` the rows may be easier than those that the link was fitted for, which
-    then stays as it is. So it does if the rows seem to be sorted by class.
-    """
-    new, link = scores_at(ensemble, rows), ensemble.link
-    weighed = replace(rows, weight=rows.weight * population.unit / ensemble.weight_unit)
-    counts = np.add(ensemble.counts, _class_counts(weighed, population.n_distinct, len(link.bias)))
-    ensemble = replace(ensemble, counts=tuple(counts.tolist()))
-    features = ensemble.scaling.apply(rows.X)
-    fair = ~features.unfamiliar & ~has_new_level(ensemble.scaling, rows.X)
-    tested = new.take(fair)
-    held_out = tested.before(ensemble.held_out).newest()
-    unsorted = new.resembles(ensemble.shares) and held_out.resembles(ensemble.shares)
-    if may_narrow and fair.any() and unsorted:
-        effective_n = min(link.effective_n + rows.take(fair).effective_n, len(held_out.labels))
-        link = Link.of(held_out, effective_n, link.gains, link.bias)
-        ensemble = ensemble.with_neighbours(rows.X[fair], new.labels[fair])
-        ensemble = replace(ensemble, link=link, held_out=held_out)
-    ensemble = replace(
-        _learn(ensemble, source), domain=with_landmarks(ensemble.domain, features.inputs)
-    )
-    if ensemble.extension or not fair.all():
-        ensemble = _with_extension(ensemble, weighed, features)
-    return ensemble, new, tested
-
-
-def _with_extension(
-    ensemble: ClassEnsemble, rows: SampledRows, features: Features
-) -> ClassEnsemble:
-    """New categories and wider ranges take what the terms, which have learnt the rows, leave."""
-    old, scores = (
-        ensemble.extension or RangeExtension.empty(len(ensemble.classes)),
-        scores_at(ensemble, rows),
-    )
-    shares = ensemble.link.probabilities(scores.scores).T
-    errors = np.eye(len(shares))[:, scores.labels] - shares - old.shift(rows.X, features, shares)
-    noise = np.full(len(rows), _INDICATOR_NOISE)
-    extension = old.advanced(ensemble.scaling, rows.X, errors, rows.weight, noise)
-    scaling = with_later_values(ensemble.scaling, extension, rows.X)
-    return replace(
-        ensemble, scaling=scaling, extension=extension if extension.member.rank else None
-    )
-
-
-def recalibrate_classifier(
-    ensemble: ClassEnsemble, rows: SampledRows
-) -> tuple[ClassEnsemble, HeldOutScores]:
-    """The model with a new link from these rows alone, and their scores."""
-    new, link = scores_at(ensemble, rows), ensemble.link
-    link = Link.of(new, rows.effective_n, link.gains, link.bias)
-    # Later updates build on these rows' shares of the classes.
-    counts = _class_counts(rows, sum(ensemble.counts) / rows.weight.mean(), len(link.bias))
-    return replace(ensemble, counts=counts, link=link, held_out=new.newest()), new
-
-
-def scores_at(ensemble: ClassEnsemble, rows: SampledRows) -> HeldOutScores:
-    step = block_rows(ensemble.floats_per_row)
-    scores = [ensemble.scores(rows.X[at : at + step])[1] for at in range(0, len(rows), step)]
-    return HeldOutScores(np.concatenate(scores, axis=-1), rows.y.astype(np.int64), rows.weight)
-
-
-def _learn(ensemble: ClassEnsemble, source: Source, last_learnt: Any = None) -> ClassEnsemble:
+def learn_rows(ensemble: ClassEnsemble, source: Source, last_learnt: Any = None) -> ClassEnsemble:
     """One pass. Rows whose hash is at most ``last_learnt`` were in the sample, and are skipped."""
     height = block_rows(2 * ensemble.floats_per_row)
     sums = source.reduce("Fitting", _summarise, (ensemble, last_learnt), height)

@@ -10,6 +10,7 @@ from elmvar.checks import check_probability
 from elmvar.data.scaling import Features, Scaling
 from elmvar.models.classifier.link import HeldOutScores, Link
 from elmvar.models.classifier.terms import ClassTerm, consensus, shift_score
+from elmvar.models.fitted import FittedModel
 from elmvar.runtime.backend import Array, beside, to_host
 from elmvar.terms.neighbours import Neighbours
 from elmvar.terms.range_extension import RangeExtension
@@ -19,7 +20,7 @@ _EXTENSION_FLOOR = 0.05
 
 
 @dataclass(frozen=True)
-class ClassEnsemble:
+class ClassEnsemble(FittedModel):
     classes: tuple[Any, ...]
     counts: tuple[float, ...]  # the weight of each class in the rows that were learnt
     scaling: Scaling
@@ -74,6 +75,12 @@ class ClassEnsemble:
         if self.extension:
             outside |= self.extension.correction(X, features, outside).outside
         return self._probabilities(X, features, scores), outside
+
+    def describe(self, labels: tuple[str, ...]) -> dict[str, Any]:
+        return {"members": sum(len(term.members) for term in self.terms)}
+
+    def try_out(self, X: Array) -> None:
+        self.link.sets(self.mean(X), 0.9)
 
     def _probabilities(self, X: Array, features: Features, scores: Array) -> Array:
         """At values that training did not cover, they fade to the classes' overall shares."""

@@ -38,7 +38,6 @@ _CLUSTERS, _CLUSTERED = 4, 0.3  # this share of those runs lies in so many tight
 _MEMBER_FLOATS = 3 * FACTOR_FLOATS  # in all the members' factors
 _LOG_WIDTH = 1e-4  # of an input's least value: asinh(x / width) is then a logarithm
 _REACH_RUNS = 16  # a run's surprise counts as far as this many of its neighbours
-_HANDFUL = 10  # runs, whose range says little of the target's
 _LEAST_SURPRISE = 1e-3  # errors smaller than this, in standard deviations, are luck
 _SAME_PLACE = 1e-6  # in standard deviations: a kernel cannot tell nearer runs apart
 _SAME_VALUE = 1e-3  # of the target's standard deviation, which is how exact the model is to be
@@ -86,8 +85,7 @@ def fit_exact(survey: Survey, settings: Settings, target: int, layout: Layout) -
     shape = observed_shape(np.append(scores, -scores) / size, np.tile(runs.weights, 2), effective_n)
     outcome = Outcome(shape, shape, len(y), transform)
     outcome = replace(outcome, lower=settings.bounds[0], upper=settings.bounds[1])
-    if len(y) >= _HANDFUL and np.ptp(y):
-        outcome = replace(outcome, extent=(float(rows.y.min()), float(rows.y.max())))
+    outcome = outcome.within(np.array([rows.y.min(), rows.y.max()]), len(y))
     order = np.argsort(-weights, kind="stable")[: np.count_nonzero(weights)]
     ensemble = ExactEnsemble(
         preprocessor,
@@ -102,8 +100,8 @@ def fit_exact(survey: Survey, settings: Settings, target: int, layout: Layout) -
         coded=np.column_stack([rows.X, rows.y]),
     )
     families = [_described(members[index]) | {"weight": float(weights[index])} for index in order]
-    held_out = HeldOut(rows, centre, np.zeros(len(y)), std**2, "leave-one-out")
-    return RegressorResult(ensemble, families, held_out)
+    held_out = HeldOut.of_variances(rows, centre, 0 * std, ensemble.inflation * std**2, outcome)
+    return RegressorResult(ensemble, families, held_out, "leave-one-out", by_row=True)
 
 
 def _require_exact_runs(survey: Survey, settings: Settings) -> None:

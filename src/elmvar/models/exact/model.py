@@ -1,7 +1,8 @@
 """The fitted model of a target without noise: a blend of processes that pass through its runs."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
+from typing import Any, Self
 
 import numpy as np
 
@@ -10,6 +11,7 @@ from elmvar.data.scaling import Features, Scaling
 from elmvar.gp.matern import squared_distances
 from elmvar.models.exact.error_field import N_ANCHORS, N_WAVES, ErrorField
 from elmvar.models.exact.interpolant import Interpolant, Neighbours, Patch, Solution
+from elmvar.models.fitted import NumericModel
 from elmvar.runtime.backend import Array, HostOnly, column_dots, to_host
 from elmvar.runtime.memory import require_memory
 from elmvar.uncertainty.distribution import Outcome
@@ -67,7 +69,7 @@ def seen_by_kernels(scaling: Scaling, features: Features) -> Array:
 
 
 @dataclass(frozen=True)
-class ExactEnsemble(HostOnly):
+class ExactEnsemble(NumericModel, HostOnly):
     """It keeps the runs and the hyperparameters, and solves for the rest when first asked.
 
     The kriging variance is reported as sampling variance, since more runs shrink it, and the
@@ -127,6 +129,13 @@ class ExactEnsemble(HostOnly):
         field = self._error_field.loadings(seen_by_kernels(self.scaling, features), near.nearest)
         model = np.vstack([field * np.sqrt(moments.sampling), disagreement])
         return Loadings(moments, model, np.sqrt(self._novelty(features, near)))
+
+    def describe(self, labels: tuple[str, ...]) -> dict[str, Any]:
+        chosen = {"noise": "none", "members": len(self.members)}
+        return self.outcome.describe() | chosen | self.preprocessor.describe(labels)
+
+    def inflated(self, factor: float) -> Self:
+        return replace(self, inflation=factor * self.inflation)
 
     def _novelty(self, features: Features, near: Neighbours) -> Array:
         """The variance from each input's values that the runs did not cover, (inputs, m)."""

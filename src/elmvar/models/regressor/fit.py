@@ -9,9 +9,8 @@ import numpy as np
 from elmvar.data.sources import Source
 from elmvar.data.survey import Survey
 from elmvar.linalg.sketch import PROBES
-from elmvar.models.exact.model import ExactEnsemble
+from elmvar.models.fitted import NumericModel
 from elmvar.models.regressor.calibration import calibrate
-from elmvar.models.regressor.model import BlendedEnsemble
 from elmvar.models.regressor.prepare import prepare
 from elmvar.models.regressor.sampling_variance import Probes, sketch_from_sample, sketch_members
 from elmvar.models.regressor.uncalibrated import fit_uncalibrated
@@ -25,9 +24,11 @@ _ONE_ROW = 1.5  # independent rows, below which there is nothing to measure an e
 
 @dataclass(frozen=True)
 class RegressorResult:
-    ensemble: BlendedEnsemble | ExactEnsemble
+    ensemble: NumericModel
     families: list[dict[str, Any]]  # what ``summary_`` says of each term
     held_out: HeldOut
+    method: str  # how the rows were held out, in words
+    by_row: bool
 
 
 def fit_regressor(
@@ -39,7 +40,7 @@ def fit_regressor(
     rows, training = prepare(training, settings)
     model = fit_uncalibrated(training, settings)
     extent = np.array([survey.lowest, survey.highest])[:, survey.n_inputs + target]
-    ensemble, held_out = calibrate(model, rows, training, settings, extent)
+    ensemble, held_out, method = calibrate(model, rows, training, settings, extent)
 
     blend, population, source = model.blend, training.population, training.source or source
     kept = zip(blend.fits, ensemble.terms, strict=True)
@@ -60,7 +61,7 @@ def fit_regressor(
         sizes = {"weight": term.weight, "members": count, "alpha": fit.alpha}
         families.append(fit.term.description | sizes)
     ensemble = replace(ensemble, terms=tuple(terms), weight_unit=population.unit)
-    return RegressorResult(ensemble, families, held_out)
+    return RegressorResult(ensemble, families, held_out, method, training.splitter.by_row)
 
 
 def _refuse_one_sided_weights(survey: Survey, training: TrainingRows) -> None:

@@ -4,7 +4,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property, reduce
 from operator import or_
-from typing import Protocol
+from typing import Any, Protocol, Self
 
 import numpy as np
 
@@ -12,18 +12,23 @@ from elmvar.data.preprocessor import Preprocessor
 from elmvar.data.scaling import Features, Scaling
 from elmvar.linalg.ridge import Member, stacked
 from elmvar.linalg.sketch import SamplingSum, Sketch
+from elmvar.models.fitted import NumericModel
 from elmvar.neurons.layer import Rows
 from elmvar.runtime.backend import Array, beside, cast, column_dots, namespace, to_host, zeros
 from elmvar.runtime.hashing import mix, random_signs
+from elmvar.runtime.memory import block_rows
+from elmvar.spacetime.summary import structure_summary
 from elmvar.terms.term import ResidualTerm
 from elmvar.uncertainty.distribution import CENTRE_REACH, Outcome
 from elmvar.uncertainty.domain import ApplicabilityDomain
+from elmvar.uncertainty.held_out import HeldOut
 from elmvar.uncertainty.moments import Loadings, Moments
 from elmvar.uncertainty.noise import EnsembleMoments, Mixture, NoiseModel, confidence_variance
-from elmvar.uncertainty.recalibration import TrackRecord
+from elmvar.uncertainty.recalibration import Bias, TrackRecord
 from elmvar.uncertainty.row_shape import RowShape, shape_inputs
 
 _BIAS_PROBES = 128
+_NO_NOISE = 0.1  # the share of the scatter, below which it is all called lack of fit
 _FEW_ROWS = 32  # for which the time is Python's, so a term's members run as one
 
 
@@ -50,7 +55,7 @@ class FittedTerm:
 
 
 @dataclass(frozen=True)
-class BlendedEnsemble:
+class BlendedEnsemble(NumericModel):
     preprocessor: Preprocessor
     terms: tuple[FittedTerm, ...]
     tuned_leverage: float  # added at every row, for what tuning learnt in the members' stead
@@ -70,7 +75,7 @@ class BlendedEnsemble:
         return self.preprocessor.scaling
 
     @cached_property
-    def members(self) -> tuple[Member, ...]:
+    def members(self) -> tuple[Member, ...]:  # type: ignore[override]
         return tuple(member for term in self.terms for member in term.members)
 
     @cached_property
@@ -99,14 +104,24 @@ class BlendedEnsemble:
         if self.outcome.log_normal:  # whose mean depends on its variance
             centre, *variances = self.standardised_moments(X)
             return self.outcome.mean(units.fitted(centre), *units.scale**2 * np.array(variances))
+        return self.outcome.to_units(units.fitted(np.add(*self.centre_parts(X))))
+
+    def centre_parts(self, X: Array) -> tuple[Array, Array]:
+        """The members' blend and the residual terms' shift, for a standardised target."""
         host = to_host(X)
         features = self.scaling.apply(host)
         inputs = beside(features.inputs, X)
         predictions = np.array([to_host(member.predict(inputs)) for member in self.members])
-        centre = self.within_reach(self._mixture.shares @ predictions)
+        centre, shift = self.within_reach(self._mixture.shares @ predictions), np.zeros(len(X))
         for term in self.residual_terms:
-            centre += term.shift(host, features, centre)
-        return self.outcome.to_units(units.fitted(centre))
+            shift += term.shift(host, features, centre + shift)
+        return centre, shift
+
+    def centres(self, X: Array) -> Array:
+        """Their sum, for any number of rows on the host."""
+        step = block_rows(2 * self.floats_per_row)
+        blocks = (X[at : at + step] for at in range(0, len(X), step))
+        return np.concatenate([np.add(*self.centre_parts(block)) for block in blocks])
 
     def evaluate(self, X: Array, *sums: FeatureSum) -> tuple[Features, EnsembleMoments]:
         """Run every member, and add its whitened features to each of ``sums``."""
@@ -171,12 +186,11 @@ class BlendedEnsemble:
 
     @property
     def defers_sampling(self) -> bool:
-        """Whether `quick_moments` give the intervals. Format 1's need the sampling variance."""
+        """Not in a model of format 1, which lacks a `weight_unit`: its intervals need that part."""
         return self.weight_unit is not None
 
-    def quick_moments(self, X: Array) -> Moments:
-        """For a third of the work: the sampling variance is left among the bias."""
-        return self._moments(*self.evaluate(X), None)
+    def interval_moments(self, X: Array) -> Moments:
+        return self._moments(*self.evaluate(X), None) if self.defers_sampling else self.moments(X)
 
     def loadings(self, X: Array) -> Loadings:
         """Each row's variances are those of `moments`; the probes supply the correlations.
@@ -202,6 +216,42 @@ class BlendedEnsemble:
     @property
     def scale(self) -> float:
         return self.preprocessor.scale
+
+    def describe(self, labels: tuple[str, ...]) -> dict[str, Any]:
+        structure = structure_summary(self.residual_terms, self.preprocessor)
+        noise = "varying" if self.noise.layers else "constant"
+        return {
+            **self.outcome.describe(),
+            "noise": noise if self.noise_share > _NO_NOISE else "none",
+            "members": len(self.members),
+            **self.preprocessor.describe(labels, structure.pop("columns", ())),
+            **structure,
+        }
+
+    def debiased(self, bias: Bias) -> Self:
+        units = self.preprocessor
+        units = replace(
+            units, offset=bias.offset + bias.gain * units.offset, scale=bias.gain * units.scale
+        )
+        # The new level's variance is shared by every row, as is that of what tuning learnt.
+        noise = self.inflation * self.noise.level * self.scale**2
+        leverage = max(self.tuned_leverage, min(bias.variance / noise, 1))
+        inflation = self.inflation / bias.gain**2
+        return replace(self, preprocessor=units, tuned_leverage=leverage, inflation=inflation)
+
+    def inflated(self, factor: float) -> Self:
+        return replace(self, inflation=factor * self.inflation)
+
+    def admitting(self, y: Array) -> Self:
+        """The rows' own shapes were learnt under the old limits, and go with them."""
+        old, new = self.outcome, self.outcome.admitting(y)
+        same = (old.lower, old.upper) == (new.lower, new.upper)
+        track = self.track and replace(self.track, outcome=self.track.outcome.admitting(y))
+        return replace(self, outcome=new, track=track, row_shape=self.row_shape if same else None)
+
+    def recalibrated(self, held_out: HeldOut) -> Self:
+        row_shape = self.row_shape if held_out.row_shape_gain() > 0 else None
+        return replace(self, outcome=held_out.outcome, track=None, row_shape=row_shape)
 
     def _residual_loadings(
         self, X: Array, features: Features, found: EnsembleMoments, noise: Array
