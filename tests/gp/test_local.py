@@ -5,7 +5,8 @@ import pytest
 from numpy.testing import assert_allclose
 
 from elmvar.gp.covariance import EVERYWHERE, ONE_PLACE, Component, Covariance
-from elmvar.gp.covariance_fit import fit_covariance
+from elmvar.gp.covariance_fit import CovarianceFit, SpaceTimeFamily
+from elmvar.gp.likelihood import fit
 from elmvar.gp.local import Sites
 from elmvar.spacetime.local_level import LevelModel, LocalLevel
 
@@ -25,7 +26,7 @@ def test_with_every_site_it_is_simple_kriging(covariance):
     rng = np.random.default_rng(0)
     points, targets, noise = rng.random((40, 3)), rng.random((200, 3)), rng.uniform(0.05, 0.2, 40)
     sites = Sites(covariance, points, noise, 40, 1.0)
-    found, (weights, errors) = sites.neighbours(targets), dense(covariance, points, noise, targets)
+    found, (weights, errors) = sites.at(targets), dense(covariance, points, noise, targets)
     assert_allclose(found.weights.toarray(), weights, atol=1e-7)
     assert_allclose(found.variance, errors.diagonal(), atol=1e-7)
 
@@ -41,7 +42,7 @@ def test_nothing_jumps_where_the_neighbours_change():
 
     def largest_step(count):
         line = np.linspace([0.1, 0.3, 0], [0.5, 0.5, 0], count)
-        return np.abs(np.diff(sites.neighbours(line).weights @ values)).max()
+        return np.abs(np.diff(sites.at(line).weights @ values)).max()
 
     assert largest_step(8000) < 0.2 * largest_step(800)
 
@@ -52,12 +53,11 @@ def test_the_fit_finds_the_range_the_nugget_and_the_direction():
     truth = Covariance(np.diag([0.6, 1 / 0.6]), (Component(4.0, 0.12, smoothness=1.5),))
     matrix = truth.between(truth.stretch(points), truth.stretch(points)) + 0.2 * np.eye(350)
     y = np.linalg.cholesky(matrix) @ rng.normal(size=350)
-    fit = fit_covariance(
-        points, y, np.ones(350), [Component(1.0, 0.5)], anisotropic=True, smoothness=(1.5,)
-    )
-    assert fit.covariance.components[0].length == pytest.approx(0.12, rel=0.35)
-    assert fit.nugget == pytest.approx(0.2, rel=0.4)
-    assert_allclose(fit.covariance.metric, truth.metric, atol=0.25)
+    family = SpaceTimeFamily(points, [Component(1.0, 0.5)], anisotropic=True)
+    best = CovarianceFit.of(fit(family, y, [1.5])[0])
+    assert best.covariance.components[0].length == pytest.approx(0.12, rel=0.35)
+    assert best.nugget == pytest.approx(0.2, rel=0.4)
+    assert_allclose(best.covariance.metric, truth.metric, atol=0.25)
 
 
 def test_a_forecast_from_an_origin_uses_the_earlier_readings_alone():

@@ -13,10 +13,12 @@ from sklearn.gaussian_process.kernels import ConstantKernel, Matern
 
 import elmvar
 from elmvar import ELMRegressor
+from elmvar.data.transform import SignedLog
+from elmvar.gp.matern import MaternKernel
 from elmvar.gp.posterior import JITTER
 from elmvar.models.exact import interpolant
 from elmvar.models.exact.error_field import ErrorField
-from elmvar.models.exact.interpolant import Covariance, Interpolant, Neighbours, Warp, whole
+from elmvar.models.exact.interpolant import Interpolant, NearestRun, whole
 from elmvar.models.regressor.noise_free import true_noise_share
 
 
@@ -85,8 +87,8 @@ def test_runs_that_crowd_round_an_optimum_do_not_narrow_the_band_elsewhere():
 
 
 def radial_solution(X, y, nugget=JITTER):
-    kernel = Covariance(np.zeros((0, 0)), np.full(2, 0.4), 2.5, np.arange(2), np.zeros(0))
-    return Interpolant(kernel, Warp.of(y, 0.0), nugget).solve(X.T, y, whole(X.T))
+    kernel = MaternKernel(np.zeros((0, 0)), np.full(2, 0.4), 2.5, np.arange(2), np.zeros(0))
+    return Interpolant(kernel, SignedLog.of(y, 0.0), nugget).solve(X.T, y, whole(X.T))
 
 
 def test_one_member_is_a_gaussian_process_and_its_loadings_hold_the_correlations():
@@ -95,7 +97,7 @@ def test_one_member_is_a_gaussian_process_and_its_loadings_hold_the_correlations
     # A constant of great variance stands for the unknown mean.
     literal = GaussianProcessRegressor(Matern(0.4, nu=2.5) + ConstantKernel(1e6), optimizer=None)
     mean, covariance = literal.fit(X, franke(X)).predict(new, return_cov=True)
-    std, far = np.sqrt(covariance.diagonal()), Neighbours(np.zeros(60, int), np.zeros(60))
+    std, far = np.sqrt(covariance.diagonal()), NearestRun(np.zeros(60, int), np.zeros(60))
     ours = solution.predict(new.T, far, with_std=True)
     assert_allclose(ours[0], mean, atol=1e-5)
     assert_allclose(ours[1] / ours[1][0], std / std[0], rtol=1e-3)

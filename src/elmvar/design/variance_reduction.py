@@ -3,11 +3,10 @@
 from dataclasses import dataclass
 
 import numpy as np
-from scipy.linalg import cholesky
 from scipy.spatial.distance import cdist
 
 from elmvar.gp.matern import correlation
-from elmvar.gp.posterior import solve_lower
+from elmvar.gp.posterior import krige
 from elmvar.runtime.backend import Array, column_dots
 
 _JITTER = 1e-6  # keeps a run beside an earlier one from dividing by rounding error
@@ -100,11 +99,8 @@ class ErrorCovariance:
         count = len(noise)
         known, cross = np.hsplit(self.of_rows(np.arange(count)), [count])
         known = known + np.diag(np.maximum(noise + _JITTER * known.diagonal(), 1e-300))
-        explained = solve_lower(cholesky(known, lower=True), cross)
         later = self.loadings[:, count:]
-        return np.asarray(
-            np.maximum(column_dots(later, later) - column_dots(explained, explained), 0)
-        )
+        return krige(known, np.zeros(count)).given(cross, column_dots(later, later)).variance
 
 
 class VarianceReduction:

@@ -14,6 +14,7 @@ import numpy as np
 from scipy.special import fdtr, fdtri
 
 from elmvar.gp.matern import correlation
+from elmvar.gp.posterior import Kernel
 from elmvar.runtime.backend import Array, HostOnly
 from elmvar.runtime.hashing import mix, random_signs, row_hashes
 
@@ -97,8 +98,8 @@ def squared_gaps(left: Array, right: Array) -> Array:
 
 
 @dataclass(frozen=True)
-class Covariance(HostOnly):
-    """Its methods take points that `stretch` has made isotropic."""
+class Covariance(HostOnly, Kernel):
+    """The sum of some components. Its methods take points that `stretch` has made isotropic."""
 
     metric: Array  # (D − 1, D − 1), the anisotropy
     components: tuple[Component, ...]

@@ -1,4 +1,4 @@
-"""Learn a covariance in space and time by restricted likelihood."""
+"""The family of covariances in space and time that `likelihood.fit` searches."""
 
 import math
 from collections.abc import Sequence
@@ -9,7 +9,7 @@ from scipy.linalg import expm
 from scipy.special import softmax
 
 from elmvar.gp.covariance import Component, Covariance, squared_gaps
-from elmvar.gp.likelihood import Estimate, Posterior
+from elmvar.gp.likelihood import Estimate
 from elmvar.runtime.backend import Array
 
 # The priors are normal in the logarithms. These are their standard deviations.
@@ -17,13 +17,12 @@ _SHARE_SD = 4.0
 _LENGTH_SD = 1.5
 _ANISOTROPY_SD = 0.25  # two of them make the longer axis e times the shorter
 _DEPTH_SD = 2.5  # of a third coordinate's scale, whose units may be any
-_MAX_STEPS = 15
 _STEP = 1e-4  # of the finite differences
 
 
 @dataclass(frozen=True)
 class CovarianceFit:
-    """In the target's units."""
+    """An estimate's variances, in the target's units."""
 
     covariance: Covariance
     nugget: float  # the noise variance of a row of weight 1
@@ -31,50 +30,30 @@ class CovarianceFit:
     mean_variance: float
     errors: Array  # leave-one-out
     error_variances: Array
-    estimate: Estimate
+    estimate: Estimate[Covariance]
+
+    @staticmethod
+    def of(estimate: Estimate[Covariance]) -> "CovarianceFit":
+        variance, posterior = estimate.variance, estimate.posterior
+        errors, error_variances = posterior.leave_one_out()
+        parts = [replace(p, variance=variance * p.variance) for p in estimate.kernel.components]
+        return CovarianceFit(
+            replace(estimate.kernel, components=tuple(parts)),
+            estimate.nugget * variance,
+            float(posterior.coefficients[0]),
+            variance / float(posterior.drift_factor[0, 0]) ** 2,
+            errors,
+            variance * error_variances,
+            estimate,
+        )
 
 
-def fit_covariance(
-    points: Array,
-    y: Array,
-    weights: Array,
-    guess: Sequence[Component],
-    *,
-    anisotropic: bool = False,
-    depth: bool = False,
-    smoothness: Sequence[float] = (0.5,),
-    drift: Array | None = None,
-    start: CovarianceFit | None = None,
-    fixed: Sequence[Component] = (),
-) -> CovarianceFit:
-    """Fit the variances of the components in ``guess``, and their finite lengths and durations.
+class SpaceTimeFamily:
+    """θ moves the components in ``guess``: their shares, and their finite lengths and durations.
 
-    The guess is also the prior's centre. ``anisotropic`` lets the first two axes stretch and turn,
-    and ``depth`` gives the last axis of the place a scale of its own. ``drift`` is (p, n).
-    Components that are also in ``fixed`` keep their length and duration.
-    """
-    family = _Family(points, guess, fixed, anisotropic, depth)
-    posterior = Posterior(family, y, None, weights, drift=drift)
-    starts, first = posterior.cold_starts(), len(smoothness) // 2
-    if start is not None:
-        starts, first = [start.estimate.logs], list(smoothness).index(start.estimate.smoothness)
-    best = posterior.ladder(starts, smoothness, first, _MAX_STEPS)[0]
-    variance, scale = best.variance * posterior.unit, math.sqrt(posterior.unit)
-    found = family.covariance(best.logs[: len(family.centre)], best.smoothness, variance)
-    kriging, precision = best.kriging, best.kriging.precision_diagonal().clip(1e-12)
-    return CovarianceFit(
-        found,
-        best.nugget * variance,
-        scale * float(kriging.coefficients[0]),
-        variance / float(kriging.drift_factor[0, 0]) ** 2,
-        scale * kriging.weights / precision,
-        variance / precision,
-        best,
-    )
-
-
-class _Family:
-    """The correlation matrices of some points. Its parameters are offsets from the guess.
+    The guess is the prior's centre. Components that are also in ``fixed`` keep their length and
+    duration. ``anisotropic`` lets the first two axes stretch and turn, and ``depth`` gives the last
+    axis of the place a separate scale.
 
     Stations and dates recur, so each factor is worked out for the distinct ones only.
     """
@@ -83,9 +62,9 @@ class _Family:
         self,
         points: Array,
         guess: Sequence[Component],
-        fixed: Sequence[Component],
-        anisotropic: bool,
-        depth: bool,
+        fixed: Sequence[Component] = (),
+        anisotropic: bool = False,
+        depth: bool = False,
     ) -> None:
         self.guess, self.anisotropic, self.depth = guess, anisotropic, depth
         self.places, self.place_of = np.unique(points[:, :-1], axis=0, return_inverse=True)
@@ -107,11 +86,11 @@ class _Family:
         ]
         self._known: dict[tuple[bytes, Component], Array | float] = {}
 
-    def covariance(self, logs: Array, smoothness: float, variance: float = 1.0) -> Covariance:
+    def kernel(self, logs: Array, smoothness: float) -> Covariance:
         odds, scales, shape = np.split(logs, np.cumsum([len(self.guess) - 1, len(self.scales)]))
         shares = softmax(np.log([part.variance for part in self.guess]) + np.append(0, odds))
         parts = [
-            replace(part, variance=variance * float(share), smoothness=smoothness)
+            replace(part, variance=float(share), smoothness=smoothness)
             for part, share in zip(self.guess, shares, strict=True)
         ]
         for (index, name), offset in zip(self.scales, scales, strict=True):
@@ -126,15 +105,15 @@ class _Family:
 
     def matrix(self, logs: Array, smoothness: float) -> Array:
         self._known = {}
-        return self._sum(self.covariance(logs, smoothness), self._known)
+        return self._sum(self.kernel(logs, smoothness), self._known)
 
     def changes(
         self, logs: Array, smoothness: float, alpha: Array, precision: Array
     ) -> tuple[Array, Array]:
-        base = self._sum(self.covariance(logs, smoothness), self._known)
+        base = self._sum(self.kernel(logs, smoothness), self._known)
         moved, traces = np.empty((len(logs), len(alpha))), np.empty(len(logs))
         for index, step in enumerate(_STEP * np.eye(len(logs))):
-            change = self._sum(self.covariance(logs + step, smoothness), dict(self._known))
+            change = self._sum(self.kernel(logs + step, smoothness), dict(self._known))
             change -= base
             moved[index], traces[index] = change @ alpha, np.vdot(change, precision)
         return moved / _STEP, traces / _STEP

@@ -13,7 +13,7 @@ from scipy.sparse import csr_array
 from scipy.spatial import KDTree
 
 from elmvar.gp.covariance import Covariance
-from elmvar.gp.posterior import JITTER
+from elmvar.gp.posterior import JITTER, Solver
 from elmvar.runtime.backend import Array, HostOnly
 from elmvar.runtime.hashing import random_signs, row_hashes
 
@@ -26,8 +26,8 @@ _SPACING_SITES = 2000
 
 
 @dataclass(frozen=True)
-class Neighbours:
-    """How m targets are predicted."""
+class LocalKriging:
+    """How m targets are predicted from their neighbours."""
 
     weights: csr_array  # (m, sites)
     variance: Array  # (m,) of the field about the prediction
@@ -35,7 +35,7 @@ class Neighbours:
 
 
 @dataclass(frozen=True)
-class Sites(HostOnly):
+class Sites(HostOnly, Solver):
     """Noisy readings of a field whose mean is zero. Points are stretched."""
 
     covariance: Covariance
@@ -57,7 +57,8 @@ class Sites(HostOnly):
         distances = self._tree.query(self.searched(self.points[:_SPACING_SITES]), 2)[0][:, 1]
         return float(np.quantile(distances, NEARLY_ALL, method="higher"))
 
-    def neighbours(self, targets: Array) -> Neighbours:
+    def at(self, targets: Array) -> LocalKriging:
+        """λ = (K + N)⁻¹k and k(x, x) − λᵀk, among each target's neighbours. Targets are (m, D)."""
         count, prior = min(self.count, len(self.points)), self.covariance.variance
         distances, index = self._tree.query(self.searched(targets), count + 1)
         inside, edge, index = distances[:, :-1], distances[:, -1:], index[:, :-1]
@@ -78,27 +79,25 @@ class Sites(HostOnly):
         starts = count * np.arange(len(targets) + 1)
         shape = (len(targets), len(self.points))
         sparse = csr_array((weights.ravel(), index.ravel(), starts), shape=shape)
-        return Neighbours(sparse, variance.clip(0), distances[:, 0])
+        return LocalKriging(sparse, variance.clip(0), distances[:, 0])
+
+    neighbours = at
 
     def loadings(self, targets: Array, weights: csr_array) -> Array:
         """(k, m), whose products approximate the covariances of the errors at the targets."""
         blocks = []
         for start in range(0, len(targets), _LOADING_ROWS):
-            own = weights[start : start + _LOADING_ROWS]
-            used = np.unique(own.indices)
-            at = targets[start : start + _LOADING_ROWS]
-            blocks.append(
-                error_loadings(
-                    self.covariance, self.points[used], self.noise[used], own[:, used], at
-                )
-            )
+            rows = slice(start, start + _LOADING_ROWS)
+            used = np.unique(weights[rows].indices)
+            sites, noise, block = self.points[used], self.noise[used], weights[rows][:, used]
+            blocks.append(error_loadings(self.covariance, sites, noise, block, targets[rows]))
         return np.hstack(blocks)
 
 
 def error_loadings(
     covariance: Covariance, sites: Array, noise: Array, weights: Array | csr_array, targets: Array
 ) -> Array:
-    """(k, m). The error at x is f(x) − Σ wⱼ(f(xⱼ) + εⱼ), and both f and ε have thin roots."""
+    """(k, m). The error at x is f(x) − Σ wⱼ(f(xⱼ) + εⱼ), with f and ε as random features."""
     field = covariance.features(targets) - weights @ covariance.features(sites)
     probes = (
         random_signs(row_hashes(sites), _NOISE_PROBES) * np.sqrt(noise / _NOISE_PROBES)[:, None]

@@ -13,9 +13,10 @@ import numpy as np
 from scipy.special import softmax
 
 from elmvar.gp.covariance import ONE_PLACE, Component, Covariance
-from elmvar.gp.covariance_fit import fit_covariance
+from elmvar.gp.covariance_fit import CovarianceFit, SpaceTimeFamily
+from elmvar.gp.likelihood import fit
 from elmvar.gp.local import error_loadings
-from elmvar.gp.posterior import JITTER, solve_lower
+from elmvar.gp.posterior import JITTER, Conditional, Posterior, krige
 from elmvar.runtime.backend import Array, HostOnly
 
 HORIZON = 0.3  # the longest lead that is checked
@@ -27,7 +28,7 @@ _LEADS = 3  # tried for each reading, in weighing the models
 _INDEPENDENT_FORECASTS = 4  # about as many horizons as the record holds
 # So long and smooth a process is all but a parabola within the record.
 _STEADY_TREND = Component(1e4, ONE_PLACE, 10.0, time_smoothness=2.5)
-_GROSS_SURPRISE = 3  # in standard deviations of a one-step error
+_GROSS_ERROR = 3  # in standard deviations of a one-step error
 _RECENT_SHARE = 0.2  # of the readings that are kept, the latest ones
 _LEAST_SHARE = 0.02
 _UNSEEN_WEIGHT = 1e-9
@@ -104,26 +105,27 @@ class LocalLevel(HostOnly):
         unit, brief = float(weight.mean()), 2 * float(np.median(np.diff(self.times)))
         guess = [Component(1.0, ONE_PLACE, brief), Component(0.5, ONE_PLACE, max(0.3, 2 * brief))]
         guess.append(Component(2.0, ONE_PLACE, 2.0, time_smoothness=1.5))
-        own = (series == np.unique(series)[:, None]).astype(float)
+        offsets = (series == np.unique(series)[:, None]).astype(float)
         constant = Component(float(np.mean(self.values[self.weights > 0] ** 2)) + JITTER, ONE_PLACE)
         models = []
         for parts in (guess[:1], guess[:2], guess, [*guess[:2], _STEADY_TREND]):
-            fit = fit_covariance(points, y, weight / unit, parts, drift=own, fixed=[_STEADY_TREND])
-            models.append(LevelModel(fit.covariance.plus(constant), fit.nugget * unit, 1.0))
+            family = SpaceTimeFamily(points, parts, fixed=[_STEADY_TREND])
+            mode = CovarianceFit.of(fit(family, y, [0.5], weights=weight / unit, drift=offsets)[0])
+            models.append(LevelModel(mode.covariance.plus(constant), mode.nugget * unit, 1.0))
 
         series, y, weight = (np.tile(part, _LEADS) for part in (series, y, weight))
         times, losses = np.tile(self.times[step], _LEADS), []
         for model in models:
-            found = replace(self, models=(model,)).held_out(series, times)
-            variance = found.variance + model.nugget / weight
-            losses.append(np.mean(np.log(variance) + (y - found.mean) ** 2 / variance) / 2)
+            predicted = replace(self, models=(model,)).held_out(series, times)
+            variance = predicted.variance + model.nugget / weight
+            losses.append(np.mean(np.log(variance) + (y - predicted.mean) ** 2 / variance) / 2)
         shares = softmax(-_INDEPENDENT_FORECASTS * np.array(losses))
         shares[shares < _LEAST_SHARE] = 0
         pairs = zip(models, shares / shares.sum(), strict=True)
         return replace(self, models=tuple(replace(m, share=float(s)) for m, s in pairs if s))
 
     def held_out(self, series: Array, times: Array) -> LevelForecast:
-        """Each row from an origin of its own, up to `HORIZON` before it.
+        """Each row from a separate origin, up to `HORIZON` before it.
 
         The processes run the same backwards, which serves the rows that have too little past.
         """
@@ -132,73 +134,83 @@ class LocalLevel(HostOnly):
         leads = np.random.default_rng(0).uniform(1e-3, 1, len(times))
         for levels, rows, at in ((self, ~early, times), (backwards, early, 1 - times)):
             origins = at[rows] - leads[rows] * np.minimum(at[rows] - _LEAST_HISTORY, HORIZON)
-            found = levels.forecast(series[rows], at[rows], np.searchsorted(levels.times, origins))
-            parts[:, rows] = found.mean, found.variance, found.fleeting
+            predicted = levels.forecast(
+                series[rows], at[rows], np.searchsorted(levels.times, origins)
+            )
+            parts[:, rows] = predicted.mean, predicted.variance, predicted.fleeting
         return LevelForecast(*parts)
 
     def ahead(self, series: Array, times: Array) -> LevelForecast:
         """A forecast whose trend levels off far from the record. What it drops is variance."""
-        found = self.forecast(series, times)
+        predicted = self.forecast(series, times)
         near = times.clip(self.times[0] - _FULL_TREND, self.times[-1] + _FULL_TREND)
-        mean, far = found.mean.copy(), near != times
+        mean, far = predicted.mean.copy(), near != times
         mean[far] = self.forecast(series[far], (near + np.tanh(times - near))[far]).mean
-        return LevelForecast(mean, found.variance + (mean - found.mean) ** 2, found.fleeting)
+        return LevelForecast(
+            mean, predicted.variance + (mean - predicted.mean) ** 2, predicted.fleeting
+        )
 
     def forecast(self, series: Array, times: Array, known: Array | None = None) -> LevelForecast:
         """From the first ``known`` readings of each row's series, or else from all of them."""
         means, variances, unconfirmed = np.empty((3, len(self.models), len(times)))
         known = np.full(len(times), len(self.times)) if known is None else known
-        for index, own, rows, explained in self._explained(series, times):
-            explained *= np.arange(len(self.times))[:, None] < known[rows]
-            surprises, last = self._whitened[index][own], known[rows] - 1
-            means[index, rows] = surprises @ explained
-            prior = self.models[index].covariance.variance
-            variances[index, rows] = prior - np.sum(explained**2, axis=0)
+        for index, _, rows, kriged, position in self._kriged(series, times):
+            means[index, rows], variances[index, rows] = kriged.from_first(known[rows], position)
             # A gross jump in the last reading may be a spike as well as a new level.
-            excess = (surprises[last] ** 2 - _GROSS_SURPRISE**2).clip(0)
-            unconfirmed[index, rows] = excess * explained[last, np.arange(len(rows))] ** 2
-        shares, variances = self._shares, variances.clip(0)
+            last = known[rows] - 1
+            excess = (kriged.posterior.innovations[last] ** 2 - _GROSS_ERROR**2).clip(0)
+            gain = kriged.explained[last, position] * (last >= 0)
+            unconfirmed[index, rows] = excess * gain**2
+        shares = self._shares
         brief = np.array([[model.covariance.components[0].variance] for model in self.models])
         mean = shares @ means
         variance = shares @ (variances + unconfirmed + (means - mean) ** 2)
         return LevelForecast(mean, variance, shares @ np.minimum(variances, brief))
 
-    def loadings(self, series: Array, times: Array, unsure: float) -> Array:
+    def loadings(self, series: Array, times: Array, variance_factor: float) -> Array:
         """(k, n): the errors under each model, and then the models' disagreement.
 
-        ``unsure`` multiplies every variance but the fleeting one.
+        ``variance_factor`` multiplies every variance but the fleeting one.
         """
         blocks: dict[int, Array] = {}
         means = np.empty((len(self.models), len(times)))
-        for index, own, rows, explained in self._explained(series, times):
-            model = self.models[index]
-            weights = solve_lower(self._factors[index][own], explained, transposed=True).T
-            sites, targets = _points(own, self.times), _points(own, times[rows])
+        for index, number, rows, kriged, position in self._kriged(series, times):
+            model, weights = self.models[index], kriged.weights[position]
+            sites, targets = _points(number, self.times), _points(number, times[rows])
             brief, *lasting = model.covariance.components
-            lasting = [replace(part, variance=unsure * part.variance) for part in lasting]
+            lasting = [replace(part, variance=variance_factor * part.variance) for part in lasting]
             covariance = replace(model.covariance, components=(brief, *lasting))
-            found = error_loadings(covariance, sites, self._noise(model)[own], weights, targets)
-            blocks.setdefault(index, np.empty((len(found), len(times))))[:, rows] = found
-            means[index, rows] = self._whitened[index][own] @ explained
+            block = error_loadings(covariance, sites, self._noise(model)[number], weights, targets)
+            blocks.setdefault(index, np.empty((len(block), len(times))))[:, rows] = block
+            means[index, rows] = kriged.mean[position]
         roots = np.sqrt(self._shares)
-        apart = unsure**0.5 * roots[:, None] * (means - self._shares @ means)
+        apart = variance_factor**0.5 * roots[:, None] * (means - self._shares @ means)
         return np.vstack([*(root * blocks[index] for index, root in enumerate(roots)), apart])
 
-    def _explained(self, series: Array, times: Array) -> Iterator[tuple[int, int, Array, Array]]:
-        """For each model and some rows of one series: v = L⁻¹k(t), (B, rows)."""
+    def _kriged(
+        self, series: Array, times: Array
+    ) -> Iterator[tuple[int, int, Array, Conditional, Array]]:
+        """A model, a series, some of its rows, the level at their distinct times, and which."""
         order = np.argsort(series, kind="stable")
         present, starts = np.unique(series[order], return_index=True)
-        for own, members in zip(present.tolist(), np.split(order, starts)[1:], strict=True):
+        for number, members in zip(present.tolist(), np.split(order, starts)[1:], strict=True):
             for rows in np.array_split(members, -(-len(members) // _BLOCK_ROWS)):
                 distinct, position = np.unique(times[rows], return_inverse=True)
                 for index, model in enumerate(self.models):
                     cross = model.covariance.between(_points(0, self.times), _points(0, distinct))
-                    yield (
-                        index,
-                        own,
-                        rows,
-                        solve_lower(self._factors[index][own], cross)[:, position],
-                    )
+                    kriged = self._posteriors[index][number].given(cross, model.covariance.variance)
+                    yield index, number, rows, kriged, position
+
+    @cached_property
+    def _posteriors(self) -> list[list[Posterior]]:
+        """For each model and series."""
+        points, values = _points(0, self.times), np.pad(self.values, ((0, 1), (0, 0)))
+        posteriors = []
+        for model in self.models:
+            prior = model.covariance.between(points, points)
+            readings = zip(self._noise(model), values, strict=True)
+            posteriors.append([krige(prior + np.diag(noise), y) for noise, y in readings])
+        return posteriors
 
     @property
     def _shares(self) -> Array:
@@ -208,19 +220,6 @@ class LocalLevel(HostOnly):
         weights, prior = np.pad(self.weights, ((0, 1), (0, 0))), model.covariance.variance
         noise = model.nugget / weights.clip(1e-300) + JITTER * prior
         return np.where(weights > 0, noise, prior / _UNSEEN_WEIGHT)
-
-    @cached_property
-    def _factors(self) -> list[Array]:
-        points, factors = _points(0, self.times), []
-        for model in self.models:
-            noise = self._noise(model)[:, None] * np.eye(len(points))
-            factors.append(np.linalg.cholesky(model.covariance.between(points, points) + noise))
-        return factors
-
-    @cached_property
-    def _whitened(self) -> list[Array]:
-        values = np.pad(self.values, ((0, 1), (0, 0)))
-        return [np.array(list(map(solve_lower, factors, values))) for factors in self._factors]
 
 
 def _points(series: int, times: Array) -> Array:

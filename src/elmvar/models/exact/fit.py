@@ -16,7 +16,8 @@ from elmvar.data.sample import SampledRows, sample_rows
 from elmvar.data.scale_choice import learn_scaling
 from elmvar.data.scaling import Scaling
 from elmvar.data.survey import Survey
-from elmvar.gp.matern import fit_matern, squared_distances
+from elmvar.gp.likelihood import fit
+from elmvar.gp.matern import RadialFamily, squared_distances
 from elmvar.gp.posterior import JITTER
 from elmvar.models.exact.interpolant import FACTOR_FLOATS, Interpolant, Patch, divide
 from elmvar.models.exact.model import ExactEnsemble, Runs, blended, seen_by_kernels
@@ -65,7 +66,7 @@ def fit_exact(survey: Survey, settings: Settings, target: int, layout: Layout) -
     candidates = search(inputs[:, few], owners, len(scaling.signals), y[few], warps)
     lengths = candidates[0].interpolant.kernel.lengths
     patches = divide(inputs, lengths)
-    candidates = _shortlist(candidates, y[few], patches)
+    candidates = _shortlist(candidates, patches)
     members = [candidate.interpolant for candidate in candidates]
     means, stds = _leave_one_out(members, inputs, y, patches)
     overfit = np.array([candidate.overfit for candidate in candidates]) * len(few) / len(y)
@@ -136,7 +137,7 @@ def _learn_scaling(rows: SampledRows, ranges: Array, settings: Settings) -> Scal
     def likelihood(scaling: Scaling) -> float:
         inputs, owners = seen_by_kernels(scaling, scaling.apply(few.X)), _owners(scaling)
         y = settings.transforms[0].forward(few.y)
-        return fit_matern(inputs, y, owners=owners, smoothness=[2.5], nugget=JITTER).log_posterior
+        return fit(RadialFamily(inputs, owners), y, [2.5], nugget=JITTER)[0].log_posterior
 
     return max(options, key=likelihood)
 
@@ -171,9 +172,9 @@ def _search_runs(inputs: Array, n_groups: int, effort: str) -> Array:
     return np.append(clustered, np.setdiff1d(np.arange(n), clustered)[: count - len(clustered)])
 
 
-def _shortlist(candidates: list[Candidate], y: Array, patches: Sequence[Patch]) -> list[Candidate]:
+def _shortlist(candidates: list[Candidate], patches: Sequence[Patch]) -> list[Candidate]:
     """Those that earn a weight on the search's runs, as far as memory allows."""
-    errors = y - np.array([candidate.held_out for candidate in candidates])
+    errors = np.array([candidate.errors for candidate in candidates])
     weights = blend(errors, np.array([candidate.overfit for candidate in candidates]))
     most = max(_MEMBER_FLOATS // sum(len(patch.rows) ** 2 for patch in patches), 1)
     best = np.argsort(-weights, kind="stable")[:most]

@@ -6,42 +6,14 @@ from dataclasses import dataclass
 import numpy as np
 
 from elmvar.data.transform import SignedLog
-from elmvar.gp import matern
-from elmvar.gp.anova import anova_kernel
-from elmvar.gp.posterior import Kriging, krige
-from elmvar.runtime.backend import Array, column_dots
+from elmvar.gp.matern import MaternKernel
+from elmvar.gp.posterior import Conditional, DenseSolver
+from elmvar.runtime.backend import Array
 
 # One process may hold factors of this many numbers, as 4,096 runs in one piece do.
 FACTOR_FLOATS = 2**24
 _SMALLEST_SPLIT = 1000  # runs: smaller patches would lose too much at their edges
 _OVERLAP = 0.1  # the share of a patch's runs that both its halves get
-
-
-@dataclass(frozen=True)
-class Covariance:
-    """A radial Matérn kernel or, if there are ``shares``, an ANOVA kernel."""
-
-    rotation: Array  # (k, k) turns the first k features; it may be empty
-    lengths: Array  # (features,)
-    smoothness: float
-    owners: Array  # (features,) each one's group
-    shares: Array  # (groups,) or empty
-
-    def scaled(self, inputs: Array) -> Array:
-        return np.asarray(rotated(inputs, self.rotation) / self.lengths[:, None])
-
-    def between(self, left: Array, right: Array) -> Array:
-        """(features, m), (features, n) -> (m, n)."""
-        left, right = self.scaled(left), self.scaled(right)
-        if len(self.shares):
-            return anova_kernel(left, right, self.smoothness, self.owners, self.shares)
-        return matern.kernel(left, right, self.smoothness)
-
-
-def rotated(inputs: Array, rotation: Array) -> Array:
-    if not len(rotation):
-        return inputs
-    return np.vstack([rotation @ inputs[: len(rotation)], inputs[len(rotation) :]])
 
 
 @dataclass(frozen=True)
@@ -73,17 +45,17 @@ def divide(runs: Array, lengths: Array) -> tuple[Patch, ...]:
 
 def _halves(patch: Patch, runs: Array, lengths: Array) -> list[Patch]:
     """Across the direction in which the runs spread furthest, in length scales."""
-    own = runs[:, patch.rows]
-    axes = np.linalg.eigh(np.atleast_2d(np.cov(own / lengths[:, None])))[1]
+    inside = runs[:, patch.rows]
+    axes = np.linalg.eigh(np.atleast_2d(np.cov(inside / lengths[:, None])))[1]
     direction = axes[:, -1] / lengths
-    along = direction @ own
+    along = direction @ inside
     distinct = np.unique(along)
     low = distinct[int((len(distinct) - 1) * (1 - _OVERLAP) / 2)]
     high = distinct[-1 - int((len(distinct) - 2) * (1 - _OVERLAP) / 2)]
     rising, falling = np.append(direction, -low), np.append(-direction, high)
     return [
-        Patch(patch.rows[inside], np.vstack([patch.ramps, ramp / (high - low)]))
-        for inside, ramp in ((along > low, rising), (along < high, falling))
+        Patch(patch.rows[side], np.vstack([patch.ramps, ramp / (high - low)]))
+        for side, ramp in ((along > low, rising), (along < high, falling))
     ]
 
 
@@ -91,21 +63,21 @@ def _halves(patch: Patch, runs: Array, lengths: Array) -> list[Patch]:
 class Interpolant:
     """A process on the warped target. Its nugget stands for detail finer than the runs' spacing."""
 
-    kernel: Covariance
+    kernel: MaternKernel
     warp: SignedLog
     nugget: float
 
     def solve(self, runs: Array, y: Array, patches: Sequence[Patch]) -> "Solution":
-        z, krigings = self.warp.forward(y), []
-        for patch in patches:
-            covariance = self.kernel.between(runs[:, patch.rows], runs[:, patch.rows])
-            np.fill_diagonal(covariance, 1 + self.nugget)
-            krigings.append(krige(covariance, z[patch.rows], np.ones((1, len(patch.rows)))))
-        return Solution(self, runs, z, tuple(patches), tuple(krigings))
+        z = self.warp.forward(y)
+        solvers = (
+            DenseSolver.of(self.kernel, runs[:, patch.rows], z[patch.rows], self.nugget)
+            for patch in patches
+        )
+        return Solution(self, runs, z, tuple(patches), tuple(solvers))
 
 
 @dataclass(frozen=True)
-class Neighbours:
+class NearestRun:
     """Each row's nearest run, and a bump that falls from 1 at that run to 0 short of any other."""
 
     nearest: Array
@@ -124,46 +96,40 @@ class Solution:
     runs: Array  # (features, n)
     z: Array
     patches: tuple[Patch, ...]
-    krigings: tuple[Kriging, ...]
+    solvers: tuple[DenseSolver, ...]
 
-    def predict(self, inputs: Array, near: Neighbours, with_std: bool) -> tuple[Array, Array]:
+    def predict(self, inputs: Array, near: NearestRun, with_std: bool) -> tuple[Array, Array]:
         """The mean and the standard deviation, or zeros in its place, in the target's units."""
         nugget = self.interpolant.nugget
         centre, std = np.zeros((2, inputs.shape[1]))
-        for index, rows, gate, cross in self.by_patch(inputs):
-            kriging, missed = self.krigings[index], np.zeros(len(self.z))
-            missed[self.patches[index].rows] = nugget * kriging.weights
-            bump = near.bump[rows]
-            smooth = kriging.coefficients[0] + kriging.weights @ cross
-            centre[rows] += gate * (smooth + bump * missed[near.nearest[rows]])
+        for index, rows, gate, kriged in self.by_patch(inputs):
+            posterior, missed, bump = kriged.posterior, np.zeros(len(self.z)), near.bump[rows]
+            missed[self.patches[index].rows] = nugget * posterior.weights
+            centre[rows] += gate * (kriged.mean + bump * missed[near.nearest[rows]])
             if with_std:
-                explained, drift = kriging.error_terms(cross, np.ones((1, len(rows))))
-                left = np.maximum(1 - column_dots(explained, explained) + drift[0] ** 2, 0)
+                left = kriged.variance
                 # At a run, what is left is never more than the nugget.
                 left += (1 - bump) * nugget - bump * np.minimum(left, nugget)
-                std[rows] += gate * np.sqrt(_variance(kriging) * left.clip(0))
+                std[rows] += gate * np.sqrt(posterior.process_variance * left.clip(0))
         warp = self.interpolant.warp
         return warp.inverse(centre), warp.slope(centre) * std
 
     def leave_one_out(self) -> tuple[Array, Array]:
         """The mean and the standard deviation at each run, from the others."""
         centre, std = self.z.copy(), np.zeros(len(self.z))
-        for patch, kriging in zip(self.patches, self.krigings, strict=True):
-            gate, precision = patch.gate(self.runs[:, patch.rows]), kriging.precision_diagonal()
-            centre[patch.rows] -= gate * kriging.weights / precision
-            std[patch.rows] += gate * np.sqrt(_variance(kriging) / precision)
+        for patch, solver in zip(self.patches, self.solvers, strict=True):
+            gate, (errors, variances) = patch.gate(solver.points), solver.posterior.leave_one_out()
+            centre[patch.rows] -= gate * errors
+            std[patch.rows] += gate * np.sqrt(solver.posterior.process_variance * variances)
         warp = self.interpolant.warp
         return warp.inverse(centre), warp.slope(centre) * std
 
-    def by_patch(self, inputs: Array) -> Iterator[tuple[int, Array, Array, Array]]:
-        """Each patch's position, the rows that it admits, its gate there, and the kernel."""
+    def by_patch(self, inputs: Array) -> Iterator[tuple[int, Array, Array, Conditional]]:
+        """Each patch's position, the rows that it admits, its gate there, and the process."""
         for index, patch in enumerate(self.patches):
             gate = patch.gate(inputs)
             if len(rows := np.flatnonzero(gate)):
-                cross = self.interpolant.kernel.between(self.runs[:, patch.rows], inputs[:, rows])
-                yield index, rows, gate[rows], cross
+                yield index, rows, gate[rows], self.solvers[index].at(inputs[:, rows])
 
 
-def _variance(kriging: Kriging) -> float:
-    """σ², by restricted likelihood."""
-    return kriging.misfit / max(len(kriging.weights) - 1, 1)
+Covariance = MaternKernel

@@ -10,7 +10,7 @@ from elmvar.data.preprocessor import Preprocessor
 from elmvar.data.scaling import Features, Scaling
 from elmvar.gp.matern import squared_distances
 from elmvar.models.exact.error_field import N_ANCHORS, N_WAVES, ErrorField
-from elmvar.models.exact.interpolant import Interpolant, Neighbours, Patch, Solution
+from elmvar.models.exact.interpolant import Interpolant, NearestRun, Patch, Solution
 from elmvar.models.fitted import NumericModel
 from elmvar.runtime.backend import Array, HostOnly, column_dots, to_host
 from elmvar.runtime.memory import require_memory
@@ -42,13 +42,13 @@ class Runs:
     def _usual_surprise(self) -> float:
         return float(np.average(self.surprises, weights=self.weights))
 
-    def neighbours(self, inputs: Array, squared: Array) -> Neighbours:
+    def neighbours(self, inputs: Array, squared: Array) -> NearestRun:
         """For rows (features, m), and their ``squared`` distances from the runs (n, m)."""
         nearest = squared.argmin(axis=0)
         steps = inputs - self.inputs[:, nearest]
         # Each bump ends halfway to the next run, so the mean stays smooth.
         bump = np.maximum(1 - 4 * column_dots(steps, steps) / self.gaps[nearest], 0) ** 2
-        return Neighbours(nearest, bump)
+        return NearestRun(nearest, bump)
 
     def local_scale(self, squared: Array) -> Array:
         """The mean surprise nearby, which widens the band at a kink. Overwrites ``squared``."""
@@ -137,12 +137,12 @@ class ExactEnsemble(NumericModel, HostOnly):
     def inflated(self, factor: float) -> Self:
         return replace(self, inflation=factor * self.inflation)
 
-    def _novelty(self, features: Features, near: Neighbours) -> Array:
+    def _novelty(self, features: Features, near: NearestRun) -> Array:
         """The variance from each input's values that the runs did not cover, (inputs, m)."""
         effects = self.preprocessor.scale**2 * self.domain.effects[:, None]
         return np.asarray(effects * features.novelty * (1 - near.bump))
 
-    def _evaluate(self, features: Features) -> tuple[Moments, Neighbours, Array]:
+    def _evaluate(self, features: Features) -> tuple[Moments, NearestRun, Array]:
         inputs = seen_by_kernels(self.scaling, features)
         squared = squared_distances(self.runs.inputs, inputs)
         near = self.runs.neighbours(inputs, squared)

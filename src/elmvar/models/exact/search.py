@@ -6,18 +6,18 @@ radial one is also turned along the directions in which the function changes.
 The list and its constants were chosen on the functions of benchmarks/simulators.py.
 """
 
+import math
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
 from elmvar.data.transform import SignedLog
-from elmvar.gp.anova import AnovaCorrelations
-from elmvar.gp.likelihood import MAX_STEPS, Estimate, Posterior
-from elmvar.gp.matern import SMOOTHNESS, RadialCorrelations, decay, squared_distances
+from elmvar.gp.likelihood import SMOOTHNESS, Estimate, Family, fit
+from elmvar.gp.matern import MaternKernel, RadialFamily, matern_families
 from elmvar.gp.posterior import JITTER
 from elmvar.linalg.subsets import stacking_weights
-from elmvar.models.exact.interpolant import Covariance, Interpolant, rotated, whole
+from elmvar.models.exact.interpolant import Interpolant
 from elmvar.runtime.backend import Array
 
 MAX_ANOVA_GROUPS = 32  # its cost grows with the inputs, where a radial kernel's hardly does
@@ -28,63 +28,47 @@ _TOLERANCE = 0.2  # of the log posterior: the blend is no better for finer modes
 _MAX_MEMBERS = 5
 _TEMPERING = 6  # so many leave-one-out errors count as one independent normal error
 _LEAST_WEIGHT = 0.03  # a member with less is not worth its cost at every prediction
-_NO_ROTATION = np.zeros((0, 0))
 
 
 @dataclass(frozen=True)
 class Candidate:
     """A process, and how well it predicts each run from the others."""
 
+    family: Family[MaternKernel]
+    estimate: Estimate[MaternKernel]
     interpolant: Interpolant
     overfit: float  # hyperparameters for each independent leave-one-out error
-    held_out: Array  # (n,) leave-one-out means
-    logs: Array
+    errors: Array  # (n,) leave-one-out, in the units of y
+
+    @property
+    def loss(self) -> float:
+        return float(self.errors @ self.errors * (1 + self.overfit))
 
 
-@dataclass(frozen=True)
-class _Form:
-    """A kind of kernel on some runs."""
+def _candidates(
+    family: Family[MaternKernel],
+    y: Array,
+    warp: SignedLog,
+    smoothness: Sequence[float] = SMOOTHNESS,
+    start: Estimate[MaternKernel] | None = None,
+    nugget: float | None = JITTER,
+) -> list[Candidate]:
+    """One for each smoothness that `fit` tries, the likeliest first.
 
-    correlations: RadialCorrelations | AnovaCorrelations
-    owners: Array
-    rotation: Array
-    y: Array
-
-    def ladder(self, warp: SignedLog) -> list[Candidate]:
-        """From ν = 5/2, for as long as the likelihood rises. The best comes first."""
-        posterior = Posterior(self.correlations, warp.forward(self.y), JITTER, tolerance=_TOLERANCE)
-        found = posterior.ladder(posterior.cold_starts(), SMOOTHNESS, 2, MAX_STEPS)
-        return [self._candidate(estimate, posterior, warp) for estimate in found]
-
-    def climb(
-        self, smoothness: float, warp: SignedLog, *starts: Array, nugget: float | None = JITTER
-    ) -> Candidate:
-        """From the likeliest of the prior's centre and ``starts``."""
-        posterior = Posterior(self.correlations, warp.forward(self.y), nugget, tolerance=_TOLERANCE)
-        warm = [posterior.pack(logs, _FIRST_NUGGET, 1.0) for logs in starts]
-        estimate = posterior.climb([*warm, posterior.centre], smoothness)
-        return self._candidate(estimate, posterior, warp)
-
-    def like(self, other: Candidate, warp: SignedLog, nugget: float | None = JITTER) -> Candidate:
-        return self.climb(other.interpolant.kernel.smoothness, warp, other.logs, nugget=nugget)
-
-    def _candidate(self, estimate: Estimate, posterior: Posterior, warp: SignedLog) -> Candidate:
-        form, kriging, z = self.correlations, estimate.kriging, warp.forward(self.y)
-        shares = form.shares(estimate.logs) if isinstance(form, AnovaCorrelations) else np.zeros(0)
-        lengths = np.exp(estimate.logs[self.owners])
-        kernel = Covariance(self.rotation, lengths, estimate.smoothness, self.owners, shares)
-        precision = kriging.precision()
-        diagonal = precision.diagonal()
-        errors = posterior.unit**0.5 * kriging.weights / diagonal
-        # A smooth kernel's leave-one-out errors move together, so that they count as few.
-        independent = len(z) ** 2 / np.sum(precision**2 / np.outer(diagonal, diagonal))
-        angles = len(self.rotation) * (len(self.rotation) - 1) // 2
-        return Candidate(
-            Interpolant(kernel, warp, estimate.nugget),
-            float((estimate.n_effective + angles) / independent),
-            warp.inverse(z - errors),
-            estimate.logs[: posterior.size],
+    A smooth kernel's leave-one-out errors move together. With ρ their correlations, which are those
+    of the precision matrix, they count as n² / Σρᵢⱼ² independent ones (Satterthwaite's rule).
+    """
+    z, candidates = warp.forward(y), []
+    for estimate in fit(family, z, smoothness, nugget=nugget, start=start, tolerance=_TOLERANCE):
+        errors, variances = estimate.posterior.leave_one_out()
+        independent = len(z) ** 2 / (variances @ estimate.posterior.precision() ** 2 @ variances)
+        angles = math.comb(len(estimate.kernel.rotation), 2)
+        overfit = float((estimate.n_effective + angles) / independent)
+        member = Interpolant(estimate.kernel, warp, estimate.nugget)
+        candidates.append(
+            Candidate(family, estimate, member, overfit, y - warp.inverse(z - errors))
         )
+    return candidates
 
 
 def search(
@@ -94,22 +78,40 @@ def search(
 
     The first candidate is the likeliest radial one.
     """
+
+    def refit(like: Candidate, warp: SignedLog, nugget: float | None = JITTER) -> Candidate:
+        start = replace(like.estimate, nugget=_FIRST_NUGGET)
+        return _candidates(like.family, y, warp, [start.smoothness], start, nugget)[0]
+
     plain = SignedLog.of(y, float(y.mean()))
-    forms = [_Form(RadialCorrelations(runs, owners), owners, _NO_ROTATION, y)]
-    if 1 < owners.max() + 1 <= MAX_ANOVA_GROUPS:
-        forms.append(_Form(AnovaCorrelations(runs, owners), owners, _NO_ROTATION, y))
-    ladders = [form.ladder(plain) for form in forms]
-    found = [candidate for ladder in ladders for candidate in ladder]
-    firsts = [(form, ladder[0]) for form, ladder in zip(forms, ladders, strict=True)]
-    (form, best), *others = sorted(firsts, key=lambda pair: _error(pair[1], y))
-    warped = [form.like(best, warp) for warp in warps]
-    found += [*warped, form.like(best, plain, nugget=None)]
+    by_family = [_candidates(f, y, plain) for f in matern_families(runs, owners, MAX_ANOVA_GROUPS)]
+    candidates = [candidate for family in by_family for candidate in family]
+    best, *others = sorted((family[0] for family in by_family), key=lambda first: first.loss)
+    warped = [refit(best, warp) for warp in warps]
+    candidates += [*warped, refit(best, plain, nugget=None)]
     if warped:
-        warp = min(warped, key=lambda candidate: _error(candidate, y)).interpolant.warp
-        found += [other.like(its_best, warp) for other, its_best in others]
+        warp = min(warped, key=lambda candidate: candidate.loss).interpolant.warp
+        candidates += [refit(other, warp) for other in others]
     if 1 < n_numbers <= len(y) / _RUNS_PER_TURNED_INPUT:
-        found.append(_turned(ladders[0][0], runs, n_numbers, y))
-    return found
+        candidates.append(_turned(candidates[0], runs, n_numbers, y))
+    return candidates
+
+
+def _turned(best: Candidate, runs: Array, n_numbers: int, y: Array) -> Candidate:
+    """The radial kernel along the eigenvectors of Σ ∇f∇fᵀ, which find an oblique ridge or kink.
+
+    Constantine, Dow and Wang (2014), Active subspace methods in theory and practice.
+    """
+    owners = best.estimate.kernel.owners.copy()
+    owners[n_numbers:] += n_numbers  # an indicator of gaps cannot turn with its number
+    for _ in range(_TURNS):
+        before, estimate = best, best.estimate
+        slopes = estimate.kernel.slopes(runs, estimate.posterior.weights)[:n_numbers]
+        family = RadialFamily(runs, owners, np.linalg.eigh(slopes @ slopes.T)[1].T)
+        (best,) = _candidates(family, y, best.interpolant.warp, [estimate.smoothness])
+        if best.loss > before.loss:
+            break
+    return best
 
 
 def logarithms(y: Array) -> Iterator[SignedLog]:
@@ -122,34 +124,6 @@ def logarithms(y: Array) -> Iterator[SignedLog]:
     heights = sign * y - np.min(sign * y)
     margin = max(np.median(heights), np.mean(heights) / len(y))
     yield SignedLog.of(y, sign * float(np.min(sign * y) - margin), sign, log=True)
-
-
-def _turned(best: Candidate, runs: Array, n_numbers: int, y: Array) -> Candidate:
-    """On the eigenvectors of the gradients' outer products, which find an oblique ridge or kink."""
-    owners = best.interpolant.kernel.owners.copy()
-    owners[n_numbers:] += n_numbers  # an indicator of gaps cannot turn with its number
-    owners = np.unique(owners, return_inverse=True)[1]
-    for _ in range(_TURNS):
-        slopes = _slopes(best.interpolant, runs, y)[:n_numbers]
-        rotation = np.linalg.eigh(slopes @ slopes.T)[1].T
-        form = _Form(RadialCorrelations(rotated(runs, rotation), owners), owners, rotation, y)
-        before, best = best, form.climb(best.interpolant.kernel.smoothness, best.interpolant.warp)
-        if _error(best, y) > _error(before, y):
-            break
-    return best
-
-
-def _error(candidate: Candidate, y: Array) -> float:
-    return float(np.sum((y - candidate.held_out) ** 2) * (1 + candidate.overfit))
-
-
-def _slopes(interpolant: Interpolant, runs: Array, y: Array) -> Array:
-    """A radial interpolant's gradients at its runs, (features, n)."""
-    kernel = interpolant.kernel
-    (kriging,) = interpolant.solve(runs, y, whole(runs)).krigings
-    x = kernel.scaled(runs)
-    pull = kriging.weights[:, None] * decay(squared_distances(x, x), kernel.smoothness)
-    return rotated((x @ pull - x * pull.sum(axis=0)) / kernel.lengths[:, None], kernel.rotation.T)
 
 
 def blend(errors: Array, overfit: Array) -> Array:
