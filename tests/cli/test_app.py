@@ -147,7 +147,7 @@ def test_progress_shows_only_on_a_terminal(fit_curve, monkeypatch):
 
 def test_a_warning_is_one_line_and_comes_once(run, fit_curve, monkeypatch):
     fit_curve()
-    monkeypatch.setattr("elmvar.io.table.CHUNK_CELLS", 500)
+    monkeypatch.setattr("elmvar.io.table.opening.CHUNK_CELLS", 500)
     (line,) = run("predict", "model.elm", "curve.csv", "--level", 0.9999).err.splitlines()
     assert line.startswith("Warning: So few")
 

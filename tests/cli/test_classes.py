@@ -10,7 +10,7 @@ from matplotlib.image import imread
 from numpy.testing import assert_allclose, assert_array_equal
 
 from elmvar import ELMClassifier, load
-from elmvar.cli.classes import class_codes
+from elmvar.cli.results import class_codes
 
 SOILS = np.array(["Clay", "Loam", "Sand"])
 SHARES = [f"p_{soil}" for soil in SOILS]

@@ -9,7 +9,7 @@ import pytest
 from scipy.stats import norm
 
 from elmvar import load
-from elmvar.io import table
+from elmvar.io.table import opening
 
 
 class Page(HTMLParser):
@@ -31,7 +31,7 @@ def test_scores_match_their_formulas_in_any_number_of_chunks(run, fit_curve, cur
     fit_curve("--target", "z", data="train.csv")
     test = curve[90:]
     pl.concat([test, test[:2].with_columns(y=None)], how="vertical_relaxed").write_csv("test.csv")
-    monkeypatch.setattr(table, "CHUNK_CELLS", 250)
+    monkeypatch.setattr(opening, "CHUNK_CELLS", 250)
     result = json.loads(run("evaluate", "model.elm", "test.csv", "--json", "--level", 0.8).out)
     assert (result["rows"], result["skipped"], result["training_data"]) == (60, 2, False)
 

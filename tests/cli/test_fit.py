@@ -10,7 +10,7 @@ import polars as pl
 import pytest
 
 from elmvar import ClassicELM, ELMRegressor, init, load
-from elmvar.io import table
+from elmvar.io.table import opening
 
 
 def test_classic_flags_give_the_librarys_model(fit_curve, curve):
@@ -96,8 +96,8 @@ def test_a_streamed_folder_gives_the_model_of_one_file(run, curve, monkeypatch, 
     flags = ("--target", "y", "--members", 2, "--neurons", 8, *classic)
     assert run("fit", "whole.csv", "-o", "whole.elm", *flags).status == 0
     monkeypatch.setattr(import_module("elmvar.cli.fit"), "IN_MEMORY_CELLS", 0)
-    monkeypatch.setattr(table, "MEMORY_BYTES", 1)
-    monkeypatch.setattr(table, "CHUNK_CELLS", 400)
+    monkeypatch.setattr(opening, "MEMORY_BYTES", 1)
+    monkeypatch.setattr(opening, "CHUNK_CELLS", 400)
     assert run("fit", "parts", "-o", "parts.elm", *flags).status == 0
     streamed, whole = run("predict", "parts.elm", "parts"), run("predict", "whole.elm", "whole.csv")
     np.testing.assert_allclose(streamed.table["upper"], whole.table["upper"], atol=1e-4)

@@ -45,7 +45,7 @@ def test_known_errors_and_limits(run, rows):
 
 
 def test_held_out_rows_keep_their_own_cells(run, rows, monkeypatch):
-    monkeypatch.setattr("elmvar.io.table.CHUNK_CELLS", 250)
+    monkeypatch.setattr("elmvar.io.table.opening.CHUNK_CELLS", 250)
     rows = rows.with_columns(rows["y"].scatter([0, 30], None), name=pl.format("n{}", "a"))
     rows.write_csv("in.csv")
     assert run(*FIT, "--target", "y", "--held-out", "out.csv").status == 0

@@ -16,7 +16,7 @@ from elmvar import ClassicELM, ELMRegressor, load
 from elmvar.cli import console, main
 from elmvar.io.raster import writing as raster_writing
 from elmvar.io.raster.grid import Grid
-from elmvar.io.raster.overview import Overview
+from elmvar.io.raster.writing import Overview
 from elmvar.runtime.progress import reporting
 
 BANDS = ("prediction", "lower", "upper", "model_std", "noise_std", "extrapolating")

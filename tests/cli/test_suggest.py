@@ -7,7 +7,7 @@ import polars as pl
 import pytest
 
 import elmvar
-from elmvar.io import table
+from elmvar.io.table import opening
 
 
 @pytest.fixture
@@ -20,7 +20,7 @@ def sites(fit_curve):
 
 
 def test_it_writes_the_librarys_picks_as_the_users_own_rows(run, sites, monkeypatch):
-    monkeypatch.setattr(table, "CHUNK_CELLS", 400)
+    monkeypatch.setattr(opening, "CHUNK_CELLS", 400)
     picks = elmvar.suggest(elmvar.load("model.elm"), sites["a", "b"], 8)
     assert run("suggest", "model.elm", "sites.csv").table.equals(sites[picks])
 

@@ -8,7 +8,7 @@ import pytest
 from numpy.testing import assert_allclose
 
 from elmvar import load
-from elmvar.io import table
+from elmvar.io.table import opening
 
 
 @pytest.fixture
@@ -22,7 +22,7 @@ def cells(fit_curve, curve):
 
 
 def test_totals_equal_the_librarys_across_chunks(run, cells, monkeypatch):
-    monkeypatch.setattr(table, "CHUNK_CELLS", 400)
+    monkeypatch.setattr(opening, "CHUNK_CELLS", 400)
     flags = ("--total-by", "Farm", "--total-weight", "area", "--kind", "confidence", "--above", 200)
     found = run("predict", "model.elm", "cells.csv", *flags).table
     assert found.columns[:5] == ["farm", "rows", "prediction", "lower", "upper"]

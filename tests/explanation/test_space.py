@@ -9,9 +9,9 @@ import pytest
 from scipy import stats
 
 from elmvar import ELMRegressor
-from elmvar.cli.space import read_space
+from elmvar.cli.options import read_space
 from elmvar.data.space import Space
-from elmvar.io.readings import Reading
+from elmvar.io.columns.notes import Reading
 
 SPACE = {
     "x": (-1, 2),

@@ -5,20 +5,19 @@ import polars as pl
 import pytest
 
 from elmvar.data.batches import Batch
-from elmvar.io.matching import ModelColumns, open_for_model
-from elmvar.io.notes import TableNotes
-from elmvar.io.options import ReadOptions
-from elmvar.io.planning import Plan, plan_reading
-from elmvar.io.roles import Roles
-from elmvar.io.table import open_table
-from elmvar.io.training import TrainingRows
+from elmvar.io import ReadOptions
+from elmvar.io.columns.matching import ModelColumns, open_for_model
+from elmvar.io.columns.notes import TableNotes
+from elmvar.io.columns.planning import Plan, Roles, plan_reading
+from elmvar.io.columns.training import TrainingTable
+from elmvar.io.table.opening import open_table
 
 
 @dataclass
 class Understood:
     frame: pl.DataFrame  # the inputs, then the target
     plan: Plan
-    rows: TrainingRows
+    rows: TrainingTable
     remarks: str
     batch: Batch
 
@@ -54,7 +53,7 @@ def understand(save):
         roles, options = Roles((target,), **named), ReadOptions(**flags)
         with open_table(save(content), options, roles.named()) as table:
             plan = plan_reading(table, roles, options, case_sensitive, classify)
-            rows = TrainingRows(table, plan)
+            rows = TrainingTable(table, plan)
             batch = rows.all_at_once()
         remarks = " ".join([*table.remarks, *plan.remarks])
         return Understood(batch.X.with_columns(batch.y), plan, rows, remarks, batch)

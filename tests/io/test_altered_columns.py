@@ -5,7 +5,7 @@ import polars as pl
 import pytest
 
 import elmvar
-from elmvar.io.matching import ModelColumns
+from elmvar.io.columns.matching import ModelColumns
 from elmvar.storage import archive
 
 

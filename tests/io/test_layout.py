@@ -10,8 +10,9 @@ import polars as pl
 import pytest
 from polars.testing import assert_frame_equal
 
-from elmvar.io import limits, table
-from elmvar.io.text import records
+from elmvar.io import limits
+from elmvar.io import text as records
+from elmvar.io.table import opening
 
 CLEAN = "depth,site,y\n1.5,Nörth,10\n2.5,South Bay,20\n4,Nörth,30\n8.25,South Bay,45\n"
 HEADER, BODY = CLEAN.split("\n", 1)
@@ -128,7 +129,11 @@ def test_headers_from_r_and_numpy(understand, content):
 
 @pytest.mark.parametrize(
     ("encoding", "words"),
-    [("cp1251", ["Северный склон", "Южная долина"]), ("cp932", ["北の斜面", "南の谷"])],
+    [
+        ("cp1251", ["Северный склон", "Южная долина"]),
+        ("cp932", ["北の斜面", "南の谷"]),
+        ("cp950", ["恒春半島的南邊山谷", "臺北市的北部山坡"]),
+    ],
 )
 def test_other_scripts_are_detected(understand, encoding, words):
     content = "site,y\n" + "".join(f"{word},{i}\n" for i, word in enumerate(words * 10))
@@ -154,9 +159,9 @@ def test_small_blocks_on_disk_give_the_same_rows_and_lines(understand, monkeypat
     rows = [f'{i}.5,"a\nb",{i}' if i % 50 == 0 else f"{i}.5,c,{i}" for i in range(400)]
     content = line_end.join(["x,note,y", *rows, "Total,,5", ""])
     whole = understand(content).frame
-    monkeypatch.setattr(records, "BLOCK_CHARACTERS", 311)
-    monkeypatch.setattr(table, "CHUNK_CELLS", 900)
-    monkeypatch.setattr(table, "MEMORY_BYTES", 1)
+    monkeypatch.setattr(records, "BLOCK_SIZE", 311)
+    monkeypatch.setattr(opening, "CHUNK_CELLS", 900)
+    monkeypatch.setattr(opening, "MEMORY_BYTES", 1)
     assert whole["y"].to_list() == list(range(400))
     assert_frame_equal(understand(content).frame, whole)
     with pytest.raises(ValueError, match="line 400: 'oops'"):

@@ -7,11 +7,10 @@ from datetime import datetime
 import polars as pl
 import pytest
 
-from elmvar.io.fingerprint import Fingerprint
-from elmvar.io.matching import open_for_model, open_for_update
-from elmvar.io.notes import TableNotes
-from elmvar.io.options import ReadOptions
-from elmvar.io.roles import Roles
+from elmvar.io import ReadOptions
+from elmvar.io.columns.matching import open_for_model, open_for_update
+from elmvar.io.columns.notes import Fingerprint, TableNotes
+from elmvar.io.columns.planning import Roles
 
 GERMAN = """Gewicht;Boden;Tag;Klasse;nass;y
 1.234,5;Lehm;13/04/2025;01;yes;1

@@ -219,9 +219,9 @@ def test_a_far_cell_is_refused_however_it_is_written(understand, far):
 
 
 def test_too_many_inputs_are_refused_before_they_are_studied(understand, monkeypatch):
-    monkeypatch.setattr("elmvar.io.planning.MAX_INPUTS", 2)
+    monkeypatch.setattr("elmvar.io.columns.planning.MAX_INPUTS", 2)
     assert len(understand("n,a,b,y\n" + lines("{i},{},{},{}")).plan.inputs) == 2
-    monkeypatch.delattr("elmvar.io.planning.gather_evidence")
+    monkeypatch.delattr("elmvar.io.columns.planning.gather_evidence")
     with pytest.raises(ValueError, match="3 columns to learn from, and the limit is 2"):
         understand("c,a,b,y\n,0,oak,1\n" + lines("{0},1,oak,{2}"))
 

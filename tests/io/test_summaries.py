@@ -2,7 +2,7 @@
 
 import pytest
 
-from elmvar.io.text import records
+from elmvar.io import text as records
 
 CASES = "kind,x,y\na,1.5,2\na,2.5,3\nb,1,1\nb,2,4\n"
 
@@ -41,7 +41,7 @@ def test_subtotals_are_skipped(understand, content):
 
 
 def test_subtotals_are_found_across_blocks(understand, monkeypatch):
-    monkeypatch.setattr(records, "BLOCK_CHARACTERS", 311)
+    monkeypatch.setattr(records, "BLOCK_SIZE", 311)
     groups = (
         f"g{i},1.5,2\n" * n + f"g{i} Total,,{2 * n}\n" for i, n in enumerate([250, *[7] * 40])
     )

@@ -7,8 +7,8 @@ from zoneinfo import ZoneInfo
 import polars as pl
 import pytest
 
-from elmvar.io.matching import open_for_model
-from elmvar.io.options import ReadOptions
+from elmvar.io import ReadOptions
+from elmvar.io.columns.matching import open_for_model
 
 
 def table(cells, name="x"):

@@ -11,8 +11,8 @@ import openpyxl
 import polars as pl
 import pytest
 
-from elmvar.io.options import ReadOptions
-from elmvar.io.table import open_table
+from elmvar.io import ReadOptions
+from elmvar.io.table.opening import open_table
 from elmvar.io.writing import Style, check_output, free_names, write_beside, write_frames
 
 ROWS = [

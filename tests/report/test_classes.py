@@ -9,7 +9,7 @@ from sklearn.metrics import confusion_matrix, log_loss
 
 from elmvar import ELMClassifier, explain, load, sensitivity
 from elmvar.cli import main
-from elmvar.io import table
+from elmvar.io.table import opening
 
 LABELS = np.array(["<b>low", "mid", "top"])
 
@@ -39,7 +39,7 @@ def evaluate(model, tmp_path, capsys):
 
 
 def test_scores_match_scikit_learns_in_any_number_of_chunks(evaluate, model, monkeypatch):
-    monkeypatch.setattr(table, "CHUNK_CELLS", 250)
+    monkeypatch.setattr(opening, "CHUNK_CELLS", 250)
     test, fitted = rows(1), load(model)
     status, out, _ = evaluate(test, "--json", "--check", "--level", 0.95)
     (scores,), X, y = json.loads(out)["targets"], test["a", "b"], test["kind"].to_numpy()

@@ -6,13 +6,12 @@ import pytest
 from scipy.stats import binomtest
 
 from elmvar import ClassicELM
-from elmvar.report.checks import Held, check_target, weak_spots
+from elmvar.io.names import figure, percent
+from elmvar.report.charts import Axis
 from elmvar.report.effects import effects_by_target
 from elmvar.report.findings import gravest_first, of_coverage
-from elmvar.report.formats import figure, percent
-from elmvar.report.scores import Evaluation
-from elmvar.report.svg import Axis
-from elmvar.report.verdict import what_would_help
+from elmvar.report.regressor import what_would_help
+from elmvar.report.scores import Evaluation, HitRate, check_target, weak_spots
 
 
 def simulate(seed, n=1200):
@@ -87,7 +86,7 @@ def test_effects_follow_the_true_function(model):
     ],
 )
 def test_verdicts(coverage, n_rows, training_share, n_weak, words):
-    along = {"a": [Held("high", 10, 50)] * n_weak}
+    along = {"a": [HitRate("high", 10, 50)] * n_weak}
     findings = of_coverage(evaluation_of(n_rows, training_share), coverage, along)
     assert words in gravest_first(findings)[0].headline
 
@@ -101,7 +100,7 @@ def test_advice_follows_the_variance_parts():
 
 def test_wilson_limits():
     expected = binomtest(42, 50).proportion_ci(method="wilson")
-    assert Held("", 42, 50).limits() == pytest.approx(expected, abs=1e-4)
+    assert HitRate("", 42, 50).limits() == pytest.approx(expected, abs=1e-4)
 
 
 @pytest.mark.parametrize(

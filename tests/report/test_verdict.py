@@ -9,7 +9,7 @@ import pytest
 
 from elmvar import ClassicELM, load
 from elmvar.cli import main
-from elmvar.report.structure import Sites
+from elmvar.report.regressor import SiteErrors
 from elmvar.spacetime.places import unwrapped
 
 NOISE = 0.3
@@ -126,7 +126,7 @@ def test_the_variogram_matches_its_definition():
         for i in range(40)
         for j in range(i)
     )
-    lags = Sites(("x", "y"), False, places, errors).variogram()
+    lags = SiteErrors(("x", "y"), False, places, errors).variogram()
     assert sum(lag.pairs for lag in lags) == len(pairs) // 2
     nearest = np.mean(pairs[: lags[0].pairs], axis=0)
     assert (lags[0].distance, lags[0].semivariance) == pytest.approx(nearest)
@@ -134,6 +134,8 @@ def test_the_variogram_matches_its_definition():
 
 def test_sites_across_the_date_line_are_neighbours():
     places = np.array([[179.5, 0], [-179.5, 0]])
-    assert Sites(("lon", "lat"), True, places, None).distances() == pytest.approx(111.2, abs=0.1)
+    assert SiteErrors(("lon", "lat"), True, places, None).distances() == pytest.approx(
+        111.2, abs=0.1
+    )
     assert unwrapped(places[:, 0]).tolist() == [179.5, 180.5]
     assert unwrapped(np.array([-3.0, 5])).tolist() == [-3, 5]

@@ -1,10 +1,17 @@
-"""The list of commands, and how a run ends: with a message and an exit status, never a trace."""
+"""The list of commands, and how a run ends: with a message and an exit status, never a trace.
 
+A closed stream, a narrow encoding or a signal must not lose a file or leave a draft behind.
+"""
+
+import errno
+import io
 import os
 import signal
 import sys
-from collections.abc import Callable, Sequence
-from contextlib import suppress
+import threading
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager, redirect_stderr, redirect_stdout, suppress
+from typing import Any, TextIO
 
 from cyclopts import App, CycloptsError, Parameter, UnusedCliTokensError
 
@@ -15,7 +22,6 @@ from elmvar.cli.fit import fit
 from elmvar.cli.info import info
 from elmvar.cli.map import map_
 from elmvar.cli.predict import predict
-from elmvar.cli.process import stopping_cleanly, tolerant_streams
 from elmvar.cli.sensitivity import sensitivity
 from elmvar.cli.suggest import suggest
 from elmvar.cli.update import update
@@ -42,6 +48,13 @@ For example:
 For a command's own flags: elmvar fit --help"""
 
 _MISTAKE, _USAGE = 1, 2
+# A kill, a closed terminal, Ctrl-\, a batch queue's limit on time, and Ctrl-Break on Windows.
+_STOPS = [
+    number
+    for number in signal.Signals
+    if number.name in ("SIGTERM", "SIGHUP", "SIGQUIT", "SIGXCPU", "SIGBREAK")
+]
+_READER_GONE = (errno.EPIPE, errno.EINVAL)  # Windows reports a closed pipe as the second
 
 
 def build_app() -> App:
@@ -71,7 +84,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
 
 def _run(tokens: list[str]) -> int:
     try:
-        with stopping_cleanly(), console.attending():
+        with stopping_cleanly(), console.progress_and_warnings():
             status = build_app()(tokens, exit_on_error=False, print_error=False)
             sys.stdout.flush()
     except CycloptsError as error:
@@ -116,3 +129,75 @@ def _explain(error: BaseException) -> str:
         f"Something unexpected went wrong ({type(error).__name__}: {error}). "
         "Please report it; ELMVAR_DEBUG=1 shows where."
     )
+
+
+class _TolerantStream:
+    """A text stream that drops what nobody is left to read, so that the work goes on.
+
+    Its ``buffer`` still raises, so that writing a table to a closed pipe stops at once.
+    """
+
+    def __init__(self, stream: TextIO, holds_results: bool) -> None:
+        self._stream, self._holds_results = stream, holds_results
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self._stream, name)
+
+    def write(self, text: str) -> int:
+        with self._dropping():
+            self._stream.write(text)
+        return len(text)
+
+    def flush(self) -> None:
+        with self._dropping():
+            self._stream.flush()
+
+    @contextmanager
+    def _dropping(self) -> Iterator[None]:
+        try:
+            yield
+        except OSError as error:
+            # Or Python would fail again on what is buffered, as it exits.
+            with open(os.devnull, "wb") as nowhere:  # noqa: PTH123
+                os.dup2(nowhere.fileno(), self._stream.fileno())
+            if self._holds_results and error.errno not in _READER_GONE:
+                raise  # such as a full disk
+
+
+def _closed_stream() -> TextIO:
+    """Python gives None for a stream that was closed from the start. Writing to this one fails."""
+    return os.fdopen(os.open(os.devnull, os.O_RDONLY), "w", errors="replace")
+
+
+@contextmanager
+def tolerant_streams() -> Iterator[None]:
+    """Let a command print whatever its terminal can show, and whether or not anyone reads it."""
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")
+    out, err = (stream or _closed_stream() for stream in (sys.stdout, sys.stderr))
+    results: Any = _TolerantStream(out, holds_results=True)
+    messages: Any = _TolerantStream(err, holds_results=False)
+    with redirect_stdout(results), redirect_stderr(messages):
+        yield
+
+
+@contextmanager
+def stopping_cleanly() -> Iterator[None]:
+    """Unwind on a signal as on Ctrl-C, so that drafts and temporary files are removed."""
+    is_main = threading.current_thread() is threading.main_thread()
+    # One that is ignored, as under nohup, stays so.
+    caught = [stop for stop in _STOPS if is_main and signal.getsignal(stop) == signal.SIG_DFL]
+
+    def handle_with(handler: Any) -> None:
+        for stop in caught:
+            signal.signal(stop, handler)
+
+    def unwind(number: int, _: Any) -> None:
+        handle_with(signal.SIG_IGN)  # a closed terminal sends two, and the second must not cut in
+        sys.exit(128 + number)
+
+    handle_with(unwind)
+    try:
+        yield
+    finally:
+        handle_with(signal.SIG_DFL)

@@ -14,6 +14,7 @@ from elmvar.runtime.progress import reporting
 if TYPE_CHECKING:
     from rich.progress import Progress
 
+
 PATIENCE_SECONDS = 0.5  # quicker work shows no bar
 
 _FLAGS = {
@@ -27,14 +28,14 @@ _FLAGS = {
     "sample_weight": "--weight",
     "y_std": "--target-std",
 }
-# As messages write them: noise='none', coordinates=('x', 'y'), lonlat=True.
+# Settings as the library's messages write them: noise='none', coordinates=('x', 'y'), lonlat=True.
 _SETTING = re.compile(
     r"\b(variance|noise|device|target_transform|effort|time|coordinates|lonlat|robust|goal)"
     r"""=(True|'[^']*'|"[^"]*"|\((?:(?:'[^']*'|"[^"]*"),? ?)+\))"""
 )
 
 
-class _Bar:
+class _ProgressLine:
     """One line on a terminal that follows the current stage, and vanishes before any message."""
 
     def __init__(self) -> None:
@@ -78,7 +79,7 @@ def _start_progress() -> "Progress":
     return progress
 
 
-_bar = _Bar()
+_bar = _ProgressLine()
 
 
 def say(*lines: str) -> None:
@@ -122,7 +123,7 @@ def aligned(rows: Sequence[Sequence[str]], indent: str = "  ") -> list[str]:
 
 
 @contextmanager
-def attending() -> Iterator[None]:
+def progress_and_warnings() -> Iterator[None]:
     """Show progress on a terminal, and each kind of warning once, when the work is over."""
     _bar.clear()
     with warnings.catch_warnings(record=True) as caught:

@@ -6,39 +6,29 @@ from typing import TYPE_CHECKING, Annotated
 
 from cyclopts import Parameter
 
-from elmvar.cli import console
-from elmvar.cli.models import load_model
-from elmvar.cli.options import (
-    MAIN,
-    USUAL_HARDWARE,
-    USUAL_READING,
-    DataPath,
-    FileFlags,
-    HardwareFlags,
-    JsonFlag,
-    Level,
-    ModelPath,
-)
+from elmvar.cli import console, options
+from elmvar.cli.options import MAIN
 from elmvar.io.names import count
 
 if TYPE_CHECKING:
     from elmvar.report.judgement import Judgement
 
+
 _FAILED_CHECK = 3  # 1 is an error, and 2 a mistake in the flags
 
 
 def evaluate(
-    model: ModelPath,
-    data: DataPath,
+    model: options.ModelPath,
+    data: options.DataPath,
     /,
     *,
     report: Annotated[Path | None, Parameter(group=MAIN)] = None,
-    as_json: JsonFlag = False,
-    check: Annotated[bool, Parameter(group=MAIN)] = False,
-    level: Level = 0.9,
+    as_json: options.JsonFlag = False,
+    check: options.Switch = False,
+    level: options.Level = 0.9,
     target: Annotated[tuple[str, ...], Parameter(group=MAIN, metavar="COLUMN")] = (),
-    reading: FileFlags = USUAL_READING,
-    hardware: HardwareFlags = USUAL_HARDWARE,
+    reading: options.FileFlags = options.USUAL_READING,
+    hardware: options.HardwareFlags = options.USUAL_HARDWARE,
 ) -> int:
     """See whether to believe a model, on rows it has not seen.
 
@@ -55,16 +45,16 @@ def evaluate(
     target
         The column of observed values, if its name differs from that in training.
     """
-    from elmvar.io.matching import open_for_model
+    from elmvar.io.columns.matching import open_for_model
     from elmvar.io.writing import check_output
     from elmvar.report.findings import overlap_warning
     from elmvar.report.judgement import judge
     from elmvar.runtime.atomic import replacing
 
-    if report is not None and report.suffix.lower() not in (".html", ".htm"):
-        raise ValueError(f"The report is a web page. Call it {report.stem or 'report'}.html.")
+    if report is not None:
+        options.check_suffix(report, "The report is a web page", "report", ".html", ".htm")
     check_output(report, [model, data])
-    fitted, columns = load_model(model, hardware)
+    fitted, columns = options.load_model(model, hardware)
     with open_for_model(data, columns, reading, targets=target) as table:
         console.notes(table.remarks)
         judgement = judge(fitted, table, level)
@@ -73,7 +63,10 @@ def evaluate(
         page = judgement.page(model.name)
         with replacing(report) as draft:
             draft.write_text(page, encoding="utf-8", errors="replace")
-    console.output(*(_as_json(judgement) if as_json else _as_text(judgement)))
+    if as_json:
+        print(json.dumps(judgement.as_dict(), indent=2))
+    else:
+        console.output(*_as_text(judgement))
     if warning := overlap_warning(judgement.evaluation):
         console.say(f"Warning: {warning}")
     if report is not None:
@@ -81,35 +74,20 @@ def evaluate(
     return _FAILED_CHECK if check and not judgement.passed else 0
 
 
-def _as_json(judgement: "Judgement") -> list[str]:
-    evaluation = judgement.evaluation
-    content = {
-        "rows": evaluation.n_rows,
-        "skipped": evaluation.n_skipped,
-        "extrapolating": evaluation.n_extrapolating,
-        "level": evaluation.level,
-        "training_data": evaluation.is_training_data,
-        "targets": [target.scores for target in judgement.targets],
-        "passed": judgement.passed,
-        "findings": [
-            {"target": target.name, **vars(finding)}
-            for target in judgement.targets
-            for finding in target.findings
-        ],
-    }
-    return json.dumps(content, indent=2).splitlines()
-
-
 def _as_text(judgement: "Judgement") -> list[str]:
     evaluation = judgement.evaluation
-    skipped = f"; skipped {evaluation.n_skipped:,} without a target" if evaluation.n_skipped else ""
-    outside = (
-        f"; {evaluation.n_extrapolating:,} extrapolating" if evaluation.n_extrapolating else ""
-    )
-    lines = [f"{t.name}: {t.findings[0].headline}" for t in judgement.targets if t.is_worse]
+    skipped = f"; skipped {evaluation.n_skipped:,} without a target" * bool(evaluation.n_skipped)
+    outside = f"; {evaluation.n_extrapolating:,} extrapolating" * bool(evaluation.n_extrapolating)
+    worse = [target for target in judgement.targets if target.findings[0].figures.get("worse")]
+    lines = [f"{target.scores.name}: {target.findings[0].headline}" for target in worse]
     lines += [f"Scored {count(evaluation.n_rows, 'row')} of {evaluation.source}{skipped}{outside}"]
     for target in judgement.targets:
-        lines += ["", target.name, *console.aligned(target.rows), ""]
+        lines += [
+            "",
+            target.scores.name,
+            *console.aligned(target.scores.rows(evaluation.level)),
+            "",
+        ]
         for place, finding in enumerate(target.findings):
             # Standard error carries the warning about training rows.
             detail = [f"    {finding.detail}"] * (finding.check != "training_rows")

@@ -1,68 +1,217 @@
-"""`elmvar fit`: from a table to a model file."""
+"""`elmvar fit`: from a table to a model file. The estimators' settings are its flags."""
 
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import TYPE_CHECKING, Annotated, Any, Literal
 
-from cyclopts import Group, Parameter
+from cyclopts import Parameter
 
 import elmvar
-from elmvar.cli import console
-from elmvar.cli.describe import describe_fit, describe_table
-from elmvar.cli.options import (
-    MAIN,
-    SPEED,
-    USUAL_HARDWARE,
-    USUAL_READING,
-    DataPath,
-    FileFlags,
-    HardwareFlags,
-)
-from elmvar.cli.settings import Automatic, Classic, Size, Tuned, flags_given
+from elmvar.cli import console, options
+from elmvar.cli.info import describe_fit, describe_table
+from elmvar.cli.options import MAIN
 from elmvar.io.names import count
+from elmvar.runtime.extras import require
 
 if TYPE_CHECKING:
-    from elmvar.io.training import TrainingRows
+    from elmvar.io.columns.training import TrainingTable
+
+
+Variance = Literal[
+    "pooled-heteroskedastic",
+    "pooled-homoskedastic",
+    "homoskedastic",
+    "heteroskedastic",
+    "bias-reduced",
+    "S1",
+    "S2",
+    "S3",
+]
 
 HELD_OUT_LEVEL = 0.9  # of the intervals in the --held-out table, as in predict
 IN_MEMORY_CELLS = 5_000_000  # a larger table is streamed
 SCHEDULER_SECONDS = 5.0  # to wait for its answer
 
-_COLUMNS = Group("Columns", sort_key=2)
-_MODEL = Group("Model", sort_key=3)
-_CLASSIC = Group("The papers' estimator (with --classic)", sort_key=4)
-Columns = Annotated[tuple[str, ...], Parameter(group=_COLUMNS, metavar="COLUMN")]
+
+@dataclass(frozen=True, kw_only=True)
+class Size:
+    """Settings of every estimator.
+
+    Parameters
+    ----------
+    members
+        How many ELMs to average. Chosen for you; 20 with --classic.
+    neurons
+        Hidden neurons in each. Chosen for you; 100 with --classic.
+    seed
+        0 by default. The same file and seed give the same model.
+    """
+
+    members: int | None = None
+    neurons: int | None = None
+    seed: int = 0
+
+    def settings(self) -> dict[str, Any]:
+        return _given(n_members=self.members, n_neurons=self.neurons, random_state=self.seed)
+
+
+@dataclass(frozen=True, kw_only=True)
+class Tuned:
+    """Settings of `ELMRegressor` and `ELMClassifier`.
+
+    Parameters
+    ----------
+    effort
+        How much time to spend for accuracy; normal by default.
+    lonlat
+        The first two coordinates are longitude and latitude, in degrees.
+    """
+
+    effort: Literal["quick", "normal", "thorough"] | None = None
+    lonlat: bool | None = None
+
+    def settings(self) -> dict[str, Any]:
+        return _given(effort=self.effort, lonlat=self.lonlat)
+
+
+@dataclass(frozen=True, kw_only=True)
+class Automatic:
+    """Settings of `ELMRegressor`.
+
+    Parameters
+    ----------
+    noise
+        Whether the scatter is the same everywhere; none passes through a simulator's exact runs.
+    target_transform
+        Whether to model the logarithm of the target.
+    lower_bound
+        A value that the target cannot go below, such as 0.
+    upper_bound
+        A value that the target cannot go above.
+    robust
+        Resist gross errors in the target.
+    """
+
+    noise: Literal["auto", "constant", "varying", "none"] | None = None
+    target_transform: Literal["auto", "none", "log"] | None = None
+    lower_bound: float | None = None
+    upper_bound: float | None = None
+    robust: bool | None = None
+
+    def settings(self) -> dict[str, Any]:
+        settings = _given(noise=self.noise, robust=self.robust)
+        if self.target_transform is not None:
+            is_none = self.target_transform == "none"
+            settings["target_transform"] = None if is_none else self.target_transform
+        if (self.lower_bound, self.upper_bound) != (None, None):
+            settings["bounds"] = (self.lower_bound, self.upper_bound)
+        return settings
+
+
+@dataclass(frozen=True, kw_only=True)
+class Classic:
+    """Settings of `ClassicELM`.
+
+    Parameters
+    ----------
+    activation
+        sigmoid (the default), gaussian, triangular, hard-limit, sine, tanh, relu or multiquadric.
+    init
+        How weights are drawn; activation-aware by default.
+    max_slope
+        The steepest neuron for activation-aware; the one slope for evenly-spaced.
+    q
+        For activation-aware: above 0.5, a sigmoid may bend outside the data.
+    alpha
+        The ridge penalty; 0 by default. From several, leave-one-out error chooses.
+    variance
+        The variance estimator; pooled-heteroskedastic by default.
+    jackknife
+        Use the jackknife's noise matrix, in heteroskedastic, S1, S2 and S3.
+    variance_tol
+        Relative error allowed in a standard deviation; 0.001 by default, and 0 is exact.
+    rcond
+        Without ridge, drop singular values under this share of the largest.
+    """
+
+    activation: tuple[str, ...] | None = None
+    init: Literal["activation-aware", "uniform", "normal", "evenly-spaced"] | None = None
+    max_slope: float | None = None
+    q: float | None = None
+    alpha: tuple[str, ...] | None = None
+    variance: Variance | None = None
+    jackknife: bool | None = None
+    variance_tol: float | None = None
+    rcond: float | None = None
+
+    def settings(self) -> dict[str, Any]:
+        return _given(
+            activation=_one_or_list(options.split_commas(self.activation or ())),
+            init=self._initialiser(),
+            alpha=_one_or_list(options.numbers("--alpha", self.alpha or ())),
+            variance=self.variance,
+            jackknife=self.jackknife,
+            variance_tol=self.variance_tol,
+            rcond=self.rcond,
+        )
+
+    def _initialiser(self) -> Any:
+        from elmvar import init
+
+        if self.init in (None, "activation-aware"):
+            return init.ActivationAware(**_given(max_slope=self.max_slope, q=self.q))
+        if self.q is not None:
+            raise ValueError(f"--q does not apply to --init {self.init}.")
+        if self.init == "evenly-spaced":
+            return init.EvenlySpaced(self.max_slope)
+        if self.max_slope is not None:
+            raise ValueError(f"--max-slope does not apply to --init {self.init}.")
+        return init.Uniform() if self.init == "uniform" else init.Normal()
+
+
+def _flags_set(settings: Tuned | Automatic | Classic) -> list[str]:
+    return options.given_flags(**dict.fromkeys(_given(**vars(settings)), True))
+
+
+def _given(**settings: Any) -> dict[str, Any]:
+    return {name: value for name, value in settings.items() if value is not None}
+
+
+def _one_or_list(values: list[Any]) -> Any:
+    return values[0] if len(values) == 1 else values or None
+
+
 _USUAL_SIZE, _USUAL_TUNED = Size(), Tuned()
 _USUAL_AUTOMATIC, _USUAL_CLASSIC = Automatic(), Classic()
 
 
 def fit(
-    data: DataPath,
+    data: options.DataPath,
     /,
     *,
     target: Annotated[tuple[str, ...], Parameter(group=MAIN, metavar="COLUMN")],
-    output: Annotated[Path, Parameter(alias="-o", group=MAIN)],
-    classify: Annotated[bool, Parameter(group=MAIN)] = False,
+    output: options.OutputPath,
+    classify: options.Switch = False,
     held_out: Annotated[Path | None, Parameter(group=MAIN, metavar="FILE")] = None,
-    ignore: Columns = (),
-    categorical: Columns = (),
-    keep: Columns = (),
-    group: Columns = (),
-    weight: Columns = (),
-    coordinates: Columns = (),
-    time: Columns = (),
-    target_std: Columns = (),
-    case_sensitive: Annotated[bool, Parameter(group=_COLUMNS)] = False,
-    tuned: Annotated[Tuned, Parameter(name="*", group=_MODEL)] = _USUAL_TUNED,
-    size: Annotated[Size, Parameter(name="*", group=_MODEL)] = _USUAL_SIZE,
-    automatic: Annotated[Automatic, Parameter(name="*", group=_MODEL)] = _USUAL_AUTOMATIC,
-    classic: Annotated[bool, Parameter(group=_CLASSIC)] = False,
-    papers: Annotated[Classic, Parameter(name="*", group=_CLASSIC)] = _USUAL_CLASSIC,
-    reading: FileFlags = USUAL_READING,
-    hardware: HardwareFlags = USUAL_HARDWARE,
-    scheduler: Annotated[str | None, Parameter(group=SPEED, metavar="ADDRESS")] = None,
+    ignore: options.Columns = (),
+    categorical: options.Columns = (),
+    keep: options.Columns = (),
+    group: options.Columns = (),
+    weight: options.Columns = (),
+    coordinates: options.Columns = (),
+    time: options.Columns = (),
+    target_std: options.Columns = (),
+    case_sensitive: Annotated[bool, Parameter(group=options.COLUMNS)] = False,
+    tuned: Annotated[Tuned, Parameter(name="*", group=options.MODEL)] = _USUAL_TUNED,
+    size: Annotated[Size, Parameter(name="*", group=options.MODEL)] = _USUAL_SIZE,
+    automatic: Annotated[Automatic, Parameter(name="*", group=options.MODEL)] = _USUAL_AUTOMATIC,
+    classic: Annotated[bool, Parameter(group=options.CLASSIC)] = False,
+    papers: Annotated[Classic, Parameter(name="*", group=options.CLASSIC)] = _USUAL_CLASSIC,
+    reading: options.FileFlags = options.USUAL_READING,
+    hardware: options.HardwareFlags = options.USUAL_HARDWARE,
+    scheduler: Annotated[str | None, Parameter(group=options.SPEED, metavar="ADDRESS")] = None,
 ) -> None:
     """Learn to predict a column from the others.
 
@@ -107,35 +256,42 @@ def fit(
     scheduler
         A Dask scheduler, such as tcp://host:8786, whose workers make the passes over the rows.
     """
-    from elmvar.io.planning import plan_reading
-    from elmvar.io.roles import Roles
-    from elmvar.io.table import open_table
-    from elmvar.io.training import TrainingRows
+    from elmvar.io.columns.planning import Roles, plan_reading
+    from elmvar.io.columns.training import TrainingTable
+    from elmvar.io.table.opening import open_table
+    from elmvar.io.writing import check_model_output, check_output, output_format
 
     roles = Roles(target, weight, group, ignore, categorical, keep, target_std, coordinates, time)
-    regression_only = flags_given(automatic) + given_flags(
+    regression_only = _flags_set(automatic) + options.given_flags(
         target_std=target_std, time=time, held_out=held_out
     )
     if classic:
-        unusable = given_flags(
+        unusable = options.given_flags(
             group=group, weight=weight, categorical=categorical, classify=classify
         )
-        unusable += flags_given(tuned) + given_flags(coordinates=coordinates)
-        refuse_flags(regression_only + unusable, "with --classic")
+        unusable += _flags_set(tuned) + options.given_flags(coordinates=coordinates)
+        options.refuse_flags(regression_only + unusable, "with --classic")
     else:
-        refuse_flags(flags_given(papers), "without --classic")
+        options.refuse_flags(_flags_set(papers), "without --classic")
     if classify:
-        sizes = given_flags(members=size.members is not None, neurons=size.neurons is not None)
-        refuse_flags(regression_only + sizes, "with --classify")
+        sizes = options.given_flags(
+            members=size.members is not None, neurons=size.neurons is not None
+        )
+        options.refuse_flags(regression_only + sizes, "with --classify")
     if not coordinates:
-        refuse_flags(given_flags(lonlat=tuned.lonlat), "without --coordinates")
+        options.refuse_flags(options.given_flags(lonlat=tuned.lonlat), "without --coordinates")
     settings = papers.settings() if classic else tuned.settings() | automatic.settings()
     settings |= size.settings() | hardware.settings()
-    _check_outputs(output, held_out, data)
+    check_model_output(output, data, "fit")
+    if held_out is not None:
+        output_format(held_out)
+        check_output(held_out, [data])
+        if held_out.resolve() == output.resolve():
+            raise ValueError("--held-out and --output name the same file.")
 
     with _cluster(scheduler) as cluster_width, open_table(data, reading, roles.named()) as table:
         plan = plan_reading(table, roles, reading, case_sensitive, classify)
-        rows = TrainingRows(table, plan, numbers_only=classic)
+        rows = TrainingTable(table, plan, numbers_only=classic)
         console.say(*describe_table(table, rows))
         console.notes([*table.remarks, *plan.remarks])
         if plan.roles.coordinates:
@@ -154,31 +310,8 @@ def fit(
             _write_held_out(model, rows, held_out)
 
 
-def given_flags(**given: Any) -> list[str]:
-    return ["--" + name.replace("_", "-") for name, value in given.items() if value]
-
-
-def refuse_flags(flags: list[str], where: str) -> None:
-    if flags:
-        raise ValueError(f"{' and '.join(flags)} cannot be used {where}.")
-
-
-def _check_outputs(output: Path, held_out: Path | None, data: Path) -> None:
-    """A slip such as ``-o new.csv`` must not turn a table into a model."""
-    from elmvar.io.writing import check_output, is_table_name, output_format
-
-    if str(output) == "-" or is_table_name(output):
-        raise ValueError(f"fit writes a model, not a table. Call it {output.stem or 'model'}.elm.")
-    check_output(output, [data])
-    if held_out is not None:
-        output_format(held_out)
-        check_output(held_out, [data])
-        if held_out.resolve() == output.resolve():
-            raise ValueError("--held-out and --output name the same file.")
-
-
 def learn(
-    method: Callable[..., Any], rows: "TrainingRows", cluster_width: int | None = None
+    method: Callable[..., Any], rows: "TrainingTable", cluster_width: int | None = None
 ) -> None:
     """Give the rows to an estimator's ``fit`` or its like: all at once, or else in pieces."""
     from elmvar.data.batches import Batches
@@ -195,12 +328,12 @@ def learn(
         method(batch.X, batch.y, **{name: v for name, v in extras.items() if v is not None})
 
 
-def _write_held_out(model: Any, rows: "TrainingRows", path: Path) -> None:
-    from elmvar.cli.request import Request
+def _write_held_out(model: Any, rows: "TrainingTable", path: Path) -> None:
+    from elmvar.cli.results import Request
     from elmvar.io.writing import write_beside
 
-    positions, found = model.held_out_
-    added = Request(HELD_OUT_LEVEL).columns(found, model.target_names_, rows.table.columns)
+    positions, prediction = model.held_out_
+    added = Request(HELD_OUT_LEVEL).columns(prediction, model.target_names_, rows.table.columns)
 
     def pairs() -> Iterator[tuple[Any, Any]]:
         done = 0
@@ -216,8 +349,6 @@ def _write_held_out(model: Any, rows: "TrainingRows", path: Path) -> None:
 @contextmanager
 def _cluster(scheduler: str | None) -> Iterator[int | None]:
     """Connect before a large file is read, and yield how many pieces may be out at once."""
-    from elmvar.runtime.extras import require
-
     if scheduler is None:
         yield None
         return

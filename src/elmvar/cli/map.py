@@ -1,47 +1,55 @@
 """`elmvar map`: predictions and their uncertainty on a raster."""
 
+from collections.abc import Iterator
 from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
-from cyclopts import Group, Parameter
+from cyclopts import Parameter
 
-from elmvar.cli import console
-from elmvar.cli.models import load_model
-from elmvar.cli.options import MAIN, USUAL_HARDWARE, HardwareFlags, Level, ModelPath
-from elmvar.cli.request import Kind, Quantiles, Request, Thresholds
+from elmvar.cli import console, options
+from elmvar.cli.options import MAIN
+from elmvar.io.names import MOST_LISTED, count
+from elmvar.runtime.atomic import replacing
+from elmvar.runtime.extras import require
+from elmvar.runtime.progress import report
 
 if TYPE_CHECKING:
-    from elmvar.io.raster.cells import MapInputs
+    from elmvar.cli.results import Request
     from elmvar.io.raster.grid import Grid
-    from elmvar.io.raster.reading import Band
+    from elmvar.io.raster.reading import Band, Cells, MapInputs
+    from elmvar.io.raster.writing import MapWindow
+    from elmvar.plot.maps import Surface
+    from elmvar.runtime.backend import Array
 
-_GRID = Group("A grid of your own, when there are no rasters", sort_key=2)
+
+_MOST_PICTURED = 6  # targets: more rows of maps are too small to read
+_NEARLY_ALL = 0.9  # so large a share of extrapolated cells suggests wrong units, not a wide map
 
 
 def map_(
-    model: ModelPath,
+    model: options.ModelPath,
     /,
     *inputs: Annotated[str, Parameter(metavar="NAME=FILE.tif|VALUE")],
-    output: Annotated[Path, Parameter(alias="-o", group=MAIN)],
+    output: options.OutputPath,
     x: Annotated[str | None, Parameter(name="--x", group=MAIN, metavar="COLUMN")] = None,
     y: Annotated[str | None, Parameter(name="--y", group=MAIN, metavar="COLUMN")] = None,
     png: Annotated[Path | None, Parameter(group=MAIN)] = None,
-    level: Level = 0.9,
-    kind: Annotated[Kind, Parameter(group=MAIN)] = "prediction",
-    quantile: Quantiles = (),
-    above: Thresholds = (),
-    variance_parts: Annotated[bool, Parameter(group=MAIN)] = False,
+    level: options.Level = 0.9,
+    kind: options.KindFlag = "prediction",
+    quantile: options.Quantiles = (),
+    above: options.Thresholds = (),
+    variance_parts: options.Switch = False,
     missing: Annotated[
         tuple[str, ...], Parameter(group=MAIN, metavar="CODE", allow_leading_hyphen=True)
     ] = (),
     extent: Annotated[
         tuple[float, float, float, float] | None,
-        Parameter(group=_GRID, metavar="XMIN YMIN XMAX YMAX"),
+        Parameter(group=options.GRID, metavar="XMIN YMIN XMAX YMAX"),
     ] = None,
-    resolution: Annotated[float | None, Parameter(group=_GRID, metavar="SIZE")] = None,
-    crs: Annotated[str | None, Parameter(group=_GRID, metavar="CODE")] = None,
-    hardware: HardwareFlags = USUAL_HARDWARE,
+    resolution: Annotated[float | None, Parameter(group=options.GRID, metavar="SIZE")] = None,
+    crs: Annotated[str | None, Parameter(group=options.GRID, metavar="CODE")] = None,
+    hardware: options.HardwareFlags = options.USUAL_HARDWARE,
 ) -> None:
     """Make a GeoTIFF map of predictions and their uncertainty.
 
@@ -83,21 +91,18 @@ def map_(
     crs
         The coordinate system, such as EPSG:28992.
     """
-    from elmvar.cli.map_inputs import assign_inputs
-    from elmvar.cli.map_job import MapJob
-    from elmvar.io.raster.cells import read_cells
-    from elmvar.io.raster.reading import open_bands
+    from elmvar.cli.results import Request
+    from elmvar.io.raster.reading import assign_inputs, open_bands, read_cells
     from elmvar.io.raster.writing import write_geotiff
     from elmvar.io.writing import check_output
-    from elmvar.runtime.extras import require
 
     request = Request.of(level, kind, quantile, above, variance_parts)
-    _check_suffix(output, "The map is a GeoTIFF", ".tif", ".tiff")
+    options.check_suffix(output, "The map is a GeoTIFF", "map", ".tif", ".tiff")
     require("rasterio", "raster")
     if png is not None:
-        _check_suffix(png, "The picture is a PNG", ".png")
+        options.check_suffix(png, "The picture is a PNG", "map", ".png")
         require("matplotlib", "raster")
-    fitted, columns = load_model(model, hardware)
+    fitted, columns = options.load_model(model, hardware)
     columns = replace(columns, missing=(*columns.missing, *missing))
     given = assign_inputs(fitted, columns, inputs, x, y)
     for path in (output, png):
@@ -110,15 +115,10 @@ def map_(
         job = MapJob(fitted, request, grid, given.constants, pictured=png is not None)
         patches = job.predicted(read_cells(columns, grid, given, bands))
         write_geotiff(output, grid, patches, job.tags())
-    job.tell(output)
+    job.summarise(output)
     if png is not None:
         job.draw(png)
         console.say(f"Wrote {png}")
-
-
-def _check_suffix(path: Path, what: str, *suffixes: str) -> None:
-    if path.suffix.lower() not in suffixes:
-        raise ValueError(f"{what}. Call it {path.stem or 'map'}{suffixes[0]}.")
 
 
 def _choose_grid(
@@ -142,3 +142,117 @@ def _choose_grid(
     if inputs.axes and first.grid.transform.is_identity:
         raise ValueError(f"{first.file} is not georeferenced, so it gives no coordinates.")
     return first.grid
+
+
+class MapJob:
+    """Predicts window after window, and keeps what the final message and the picture need."""
+
+    def __init__(
+        self,
+        model: Any,
+        request: "Request",
+        grid: "Grid",
+        constants: dict[str, Any],
+        pictured: bool,
+    ) -> None:
+        from elmvar.cli.results import class_codes, request_for
+        from elmvar.io.raster.writing import Overview
+
+        self._model, self._request, self._grid = (
+            model,
+            request_for(request, model, coded=True),
+            grid,
+        )
+        self._constants = ", ".join(f"{name} = {_shown(one[0])}" for name, one in constants.items())
+        self._classes = class_codes(model) if options.is_classifier(model) else {}
+        self._kind = request.kind
+        self._targets: list[str] = model.target_names_
+        self._pictured = self._targets[: _MOST_PICTURED * pictured]
+        self._overview = Overview(grid)
+        self._n_valid = self._n_extrapolating = 0
+        self._on_codes: list[str] = []
+
+    def tags(self) -> dict[str, str]:
+        """What the file says of itself."""
+        tags = {"level": f"{self._request.level:g}", "constants": self._constants}
+        classes = {f"class_{code}": name for code, name in self._classes.items()}
+        return tags | (classes or {"kind": self._kind})
+
+    def predicted(self, windows: Iterator["Cells"]) -> Iterator["MapWindow"]:
+        """The windows that have any data."""
+        from elmvar.io.columns.column_types import remarks_on_codes
+        from elmvar.io.raster.writing import MapWindow
+
+        done = 0
+        report("Mapping", done, self._grid.n_cells)  # the first window can take a while
+        for cells in windows:
+            if cells.valid.any():
+                columns, n_flagged = self._request.answer(self._model, cells.X)
+                self._n_valid += columns.height
+                self._n_extrapolating += n_flagged
+                if n_flagged and not self._on_codes:
+                    self._on_codes += remarks_on_codes(cells.inputs)
+                patch = MapWindow.of(cells, columns)
+                shown = len(patch.names) // len(self._targets) * len(self._pictured)
+                self._overview.keep(patch.window, patch.bands[:shown])
+                yield patch
+            report("Mapping", done := done + cells.valid.size, self._grid.n_cells)
+
+    def summarise(self, output: Path) -> None:
+        grid, remarks = self._grid, [*self._on_codes]
+        size = f"{grid.width:,} × {grid.height:,} cells"
+        console.say(f"Wrote {size} to {output}, with {self._request.describe()}s.")
+        if self._constants:
+            remarks.append(f"Everywhere, {self._constants}.")
+        if coded := [
+            f"{code} is {name}" for code, name in self._classes.items() if name != str(code)
+        ]:
+            more = ", and so on, as its tags say" if len(coded) > MOST_LISTED else ""
+            remarks.append(f"In the first band, {', '.join(coded[:MOST_LISTED])}{more}.")
+        if empty := grid.n_cells - self._n_valid:
+            remarks.append(f"Left {count(empty, 'cell')} empty, where an input has no data.")
+        if not grid.crs:
+            remarks.append("The map has no coordinate system, as none was given.")
+        if self._n_extrapolating:
+            marked = f"Marked {count(self._n_extrapolating, 'cell')} as extrapolating"
+            remarks.append(f"{marked}: unlike the training rows.")
+        if self._n_extrapolating > _NEARLY_ALL * self._n_valid:
+            remarks.append(
+                "That is nearly all of them. Check that the coordinates, units, categories and "
+                "dates are like those of the training table."
+            )
+        console.notes(remarks)
+
+    def draw(self, png: Path) -> None:
+        from elmvar.plot.maps import latitude_stretch, side_by_side
+
+        bands = self._overview.bands
+        by_target = bands.reshape(len(self._pictured), -1, *bands.shape[1:])
+        surfaces = list(map(self._surface, self._pictured, by_target))
+        corners, crs, aspect = self._overview.corners(), self._grid.crs, 1.0
+        if crs and crs.is_geographic:
+            aspect = latitude_stretch(corners[1])
+        caption = [f"Everywhere, {self._constants}."] if self._constants else []
+        caption += [f"Coordinates in EPSG:{code}."] if crs and (code := crs.to_epsg()) else []
+        figure = side_by_side(surfaces, corners, " ".join(caption), aspect)
+        with replacing(png) as draft:
+            figure.savefig(draft, format="png", bbox_inches="tight")
+        if len(surfaces) < len(self._targets):
+            console.notes([f"The picture shows the first {len(surfaces)} targets."])
+
+    def _surface(self, name: str, bands: "Array") -> "Surface":
+        from elmvar.plot.maps import Surface
+
+        if self._classes:
+            code, probability, _, extrapolating, *_ = bands
+            uncertainty = "the chance of another class"
+            return Surface(name, code, 1 - probability, uncertainty, extrapolating, self._classes)
+        prediction, lower, upper, _, _, extrapolating, *_ = bands
+        uncertainty = f"half the {self._request.describe()}"
+        return Surface(name, prediction, (upper - lower) / 2, uncertainty, extrapolating)
+
+
+def _shown(value: Any) -> str:
+    if isinstance(value, bool):
+        return "yes" if value else "no"
+    return f"{value:.15g}" if isinstance(value, float) else str(value).removesuffix(" 00:00:00")

@@ -1,13 +1,32 @@
-"""Arguments and flags that several commands share."""
+"""Arguments and flags that several commands share, and how their values are read."""
 
+import csv
 import math
+import re
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass
+from datetime import datetime
 from pathlib import Path
-from typing import Annotated, Any
+from typing import TYPE_CHECKING, Annotated, Any, Literal
 
 from cyclopts import Group, Parameter
 
-from elmvar.io.options import ReadOptions
+import elmvar
+from elmvar.io import ReadOptions
+from elmvar.io.names import quote, require_name, split_assignment
+
+if TYPE_CHECKING:
+    from elmvar.io.columns.matching import ModelColumns
+    from elmvar.io.columns.notes import Reading
+
+
+_VALUE_EXAMPLES = {
+    "number": "numbers such as 0.5",
+    "date": "dates such as 2024-01-31",
+    "boolean": "yes or no",
+    "text": "labels",
+}
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -40,8 +59,27 @@ def _is_not_a_flag(_: Any, path: Path) -> None:
         raise ValueError("There is no such flag or file.")
 
 
-MAIN = Group("Options", sort_key=1)
-SPEED = Group("Speed", sort_key=9)
+# The help shows the groups in this order.
+MAIN = Group.create_ordered("Options")
+COLUMNS = Group.create_ordered("Columns")
+MODEL = Group.create_ordered("Model")
+CLASSIC = Group.create_ordered("The papers' estimator (with --classic)")
+GRID = Group.create_ordered("A grid of your own, when there are no rasters")
+READING = Group.create_ordered("Reading the file (seldom needed)")
+SPEED = Group.create_ordered("Speed")
+
+IntervalKind = Literal["prediction", "confidence"]
+KindFlag = Annotated[IntervalKind, Parameter(group=MAIN)]
+Switch = Annotated[bool, Parameter(group=MAIN)]
+Seed = Annotated[int, Parameter(group=MAIN)]
+Columns = Annotated[tuple[str, ...], Parameter(group=COLUMNS, metavar="COLUMN")]
+OneColumn = Annotated[str | None, Parameter(group=MAIN, metavar="COLUMN")]
+Quantiles = Annotated[tuple[str, ...], Parameter(group=MAIN, metavar="SHARE")]
+Thresholds = Annotated[
+    tuple[str, ...], Parameter(group=MAIN, metavar="VALUE", allow_leading_hyphen=True)
+]
+OutputPath = Annotated[Path, Parameter(alias="-o", group=MAIN)]
+OutputTable = Annotated[Path | None, Parameter(alias="-o", group=MAIN, allow_leading_hyphen=True)]
 
 ModelPath = Annotated[Path, Parameter(help="A model file that fit wrote.")]
 DataPath = Annotated[
@@ -62,12 +100,27 @@ Level = Annotated[
     ),
 ]
 JsonFlag = Annotated[bool, Parameter(name="--json", group=MAIN, help="Print JSON.")]
-FileFlags = Annotated[
-    ReadOptions,
-    Parameter(name="*", group=Group("Reading the file (seldom needed)", sort_key=8)),
-]
+FileFlags = Annotated[ReadOptions, Parameter(name="*", group=READING)]
 HardwareFlags = Annotated[Hardware, Parameter(name="*", group=SPEED)]
 
+RangeFlag = Annotated[
+    tuple[str, ...],
+    Parameter(
+        name="--range",
+        group=MAIN,
+        metavar="NAME=LOW:HIGH",
+        help="The range of an input that is a number or a date. Repeat it for each.",
+    ),
+]
+LevelsFlag = Annotated[
+    tuple[str, ...],
+    Parameter(
+        name="--levels",
+        group=MAIN,
+        metavar="NAME=A,B",
+        help="The values that an input may take. One value holds it fixed.",
+    ),
+]
 USUAL_READING, USUAL_HARDWARE = ReadOptions(), Hardware()
 
 
@@ -79,9 +132,116 @@ def split_commas(values: tuple[str, ...]) -> list[str]:
 def numbers(flag: str, values: tuple[str, ...]) -> list[float]:
     """The numbers given to a flag that takes several, without repeats."""
     try:
-        found = [float(part) for part in split_commas(values)]
+        parsed = [float(part) for part in split_commas(values)]
     except ValueError:
-        found = [math.nan]
-    if not all(map(math.isfinite, found)):
+        parsed = [math.nan]
+    if not all(map(math.isfinite, parsed)):
         raise ValueError(f"{flag} takes numbers such as 0.5, not {' '.join(values)!r}.")
-    return list(dict.fromkeys(found))
+    return list(dict.fromkeys(parsed))
+
+
+def given_flags(**given: Any) -> list[str]:
+    return ["--" + name.replace("_", "-") for name, value in given.items() if value]
+
+
+def refuse_flags(flags: list[str], where: str) -> None:
+    if flags:
+        raise ValueError(f"{' and '.join(flags)} cannot be used {where}.")
+
+
+def check_suffix(path: Path, what: str, example: str, *suffixes: str) -> None:
+    if path.suffix.lower() not in suffixes:
+        raise ValueError(f"{what}. Call it {path.stem or example}{suffixes[0]}.")
+
+
+def is_classifier(model: Any) -> bool:
+    return hasattr(model, "classes_")
+
+
+def load_model(path: Path, hardware: Hardware = USUAL_HARDWARE) -> tuple[Any, "ModelColumns"]:
+    """The model, and what `open_for_model` needs to read a file for it."""
+    from elmvar.io.columns.matching import ModelColumns
+
+    with expecting_a_model(path):
+        model = elmvar.load(path)
+    return model.set_params(**hardware.settings()), ModelColumns.of(model)
+
+
+@contextmanager
+def expecting_a_model(path: Path) -> Iterator[None]:
+    """Explain the usual slips: no such file, or the table where the model belongs."""
+    if not path.is_file():
+        raise FileNotFoundError(f"There is no model file {path}. elmvar fit writes one.")
+    try:
+        yield
+    except ValueError as error:
+        from elmvar.io.writing import is_table_name
+
+        if is_table_name(path):
+            raise ValueError(f"{path} is not a model. The model file comes first.") from error
+        raise
+
+
+def read_space(
+    columns: "ModelColumns", ranges: Sequence[str], levels: Sequence[str]
+) -> dict[str, Any]:
+    """The flags as a ``space``, by the model's own names. Inputs not given are left out."""
+    space: dict[str, Any] = {}
+    readers: list[tuple[str, Sequence[str], Callable[[str, str, Reading], Any]]] = [
+        ("--range NAME=LOW:HIGH", ranges, _range),
+        ("--levels NAME=A,B", levels, _levels),
+    ]
+    names = list(columns.inputs)
+    for form, flags, read in readers:
+        for flag in flags:
+            if not (split := split_assignment(flag, names)):
+                raise ValueError(f"Write {form}, not {quote(flag)}.")
+            name, text = require_name(split[0].strip(), names, "the model"), split[1].strip()
+            if name in space:
+                raise ValueError(f"{quote(name)} is given twice to --range or --levels.")
+            space[name] = read(text, name, columns.inputs[name])
+    return space
+
+
+def _range(text: str, name: str, reading: "Reading") -> tuple[Any, Any]:
+    if reading.kind not in ("number", "date"):
+        raise ValueError(f"{quote(name)} is not a number or a date. Give its values to --levels.")
+    for colon in re.finditer(":", text):  # a time of day has colons too
+        low, high = text[: colon.start()], text[colon.end() :]
+        ends = _value(low.strip(), reading), _value(high.strip(), reading)
+        if None not in ends:
+            return ends
+    raise ValueError(
+        f"--range {name}=LOW:HIGH takes two {_VALUE_EXAMPLES[reading.kind]}, not {quote(text)}."
+    )
+
+
+def _levels(text: str, name: str, reading: "Reading") -> list[Any]:
+    parts = [part.strip() for part in next(csv.reader([text], skipinitialspace=True)) or [""]]
+    values = [_value(part, reading) for part in parts]
+    if None in values:
+        wrong = parts[values.index(None)]
+        raise ValueError(
+            f"--levels {name} takes {_VALUE_EXAMPLES[reading.kind]}, not {quote(wrong)}."
+        )
+    return list(dict.fromkeys(values))
+
+
+def _value(text: str, reading: "Reading") -> Any:
+    """None if the text is no value of the column's kind."""
+    import polars as pl
+
+    from elmvar.io.columns.cells import BOOLEANS, respell
+
+    if reading.kind == "text":
+        spellings = reading.spellings
+        return (text if spellings is None else respell(pl.Series([text]), spellings)[0]) or None
+    if reading.kind == "boolean":
+        return (BOOLEANS | {"1": True, "0": False}).get(text.lower())
+    try:
+        if reading.kind == "date":
+            return datetime.fromisoformat(text).replace(tzinfo=None)
+        number = float(text.removesuffix("%")) / (100 if text.endswith("%") else 1)
+    except ValueError:
+        return None
+    return number if math.isfinite(number) else None

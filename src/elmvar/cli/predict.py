@@ -3,51 +3,35 @@
 from collections.abc import Iterator
 from dataclasses import replace
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import TYPE_CHECKING, Any
 
-from cyclopts import Parameter
-
-from elmvar.cli import console
-from elmvar.cli.models import load_model
-from elmvar.cli.options import (
-    MAIN,
-    USUAL_HARDWARE,
-    USUAL_READING,
-    DataPath,
-    FileFlags,
-    HardwareFlags,
-    Level,
-    ModelPath,
-)
-from elmvar.cli.request import Kind, Quantiles, Request, Thresholds
+from elmvar.cli import console, options
 from elmvar.io.names import count
 from elmvar.runtime.progress import report
 
 if TYPE_CHECKING:
     import polars as pl
 
-    from elmvar.cli.classes import ClassRequest
-    from elmvar.io.matching import MatchedTable
+    from elmvar.cli.results import ClassRequest, Request
+    from elmvar.io.columns.matching import MatchedTable
 
 
 def predict(
-    model: ModelPath,
-    data: DataPath,
+    model: options.ModelPath,
+    data: options.DataPath,
     /,
     *,
-    output: Annotated[
-        Path | None, Parameter(alias="-o", group=MAIN, allow_leading_hyphen=True)
-    ] = None,
-    level: Level = 0.9,
-    kind: Annotated[Kind, Parameter(group=MAIN)] = "prediction",
-    quantile: Quantiles = (),
-    above: Thresholds = (),
-    variance_parts: Annotated[bool, Parameter(group=MAIN)] = False,
-    explain: Annotated[bool, Parameter(group=MAIN)] = False,
-    total_by: Annotated[str | None, Parameter(group=MAIN, metavar="COLUMN")] = None,
-    total_weight: Annotated[str | None, Parameter(group=MAIN, metavar="COLUMN")] = None,
-    reading: FileFlags = USUAL_READING,
-    hardware: HardwareFlags = USUAL_HARDWARE,
+    output: options.OutputTable = None,
+    level: options.Level = 0.9,
+    kind: options.KindFlag = "prediction",
+    quantile: options.Quantiles = (),
+    above: options.Thresholds = (),
+    variance_parts: options.Switch = False,
+    explain: options.Switch = False,
+    total_by: options.OneColumn = None,
+    total_weight: options.OneColumn = None,
+    reading: options.FileFlags = options.USUAL_READING,
+    hardware: options.HardwareFlags = options.USUAL_HARDWARE,
 ) -> None:
     """Add predictions and intervals to a table.
 
@@ -81,21 +65,18 @@ def predict(
     total_weight
         Multiply each row by this column, such as its area. Alone, it gives one grand total.
     """
-    from elmvar.cli.classes import is_classifier, suited
-    from elmvar.cli.totals import write_totals
-    from elmvar.io.matching import open_for_model
-    from elmvar.io.writing import check_output, output_format
+    from elmvar.cli.results import Request, request_for, write_totals
+    from elmvar.io.columns.matching import open_for_model
+    from elmvar.io.writing import table_output
 
     request = replace(Request.of(level, kind, quantile, above, variance_parts), explain=explain)
     by_row = total_by is None and total_weight is None
     if explain and not by_row:
         raise ValueError("--explain is for single rows. Leave out --total-by and --total-weight.")
-    output = None if str(output) == "-" else output
-    output_format(output)
-    check_output(output, [model, data])
-    fitted, columns = load_model(model, hardware)
-    asked = suited(request, fitted)
-    if is_classifier(fitted) and not by_row:
+    output = table_output(output, [model, data])
+    fitted, columns = options.load_model(model, hardware)
+    asked = request_for(request, fitted)
+    if options.is_classifier(fitted) and not by_row:
         raise ValueError("The model predicts classes, which have no totals.")
     with open_for_model(data, columns, reading) as table:
         console.notes(table.remarks)
@@ -115,14 +96,14 @@ def _write_predictions(
     def predicted() -> Iterator[tuple["pl.DataFrame", "pl.DataFrame"]]:
         nonlocal done, n_extrapolating
         for rows in data:
-            answer = request.answer(model, rows.X, table.columns)
+            added, n_flagged = request.answer(model, rows.X, table.columns)
             done += rows.inputs.height
-            n_extrapolating += answer.n_extrapolating
+            n_extrapolating += n_flagged
             if output is None:
                 console.say()  # takes the bar away before rows reach the same terminal
             else:
                 report("Predicting", done, table.n_rows)
-            yield rows.chunk.cells, answer.columns
+            yield rows.chunk.cells, added
 
     write_beside(table, predicted(), output, data.decimal_comma)
     if output is not None:

@@ -1,14 +1,9 @@
 """`elmvar sensitivity`: which inputs matter over a region."""
 
 import json
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import TYPE_CHECKING, Any
 
-from cyclopts import Parameter
-
-from elmvar.cli import console
-from elmvar.cli.models import load_model
-from elmvar.cli.options import MAIN, USUAL_HARDWARE, HardwareFlags, JsonFlag, Level, ModelPath
-from elmvar.cli.space import LevelsFlag, RangeFlag, read_space
+from elmvar.cli import console, options
 from elmvar.io.names import listing
 
 if TYPE_CHECKING:
@@ -17,15 +12,15 @@ if TYPE_CHECKING:
 
 
 def sensitivity(
-    model: ModelPath,
+    model: options.ModelPath,
     /,
     *,
-    ranges: RangeFlag = (),
-    levels: LevelsFlag = (),
-    level: Level = 0.9,
-    seed: Annotated[int, Parameter(group=MAIN)] = 0,
-    as_json: JsonFlag = False,
-    hardware: HardwareFlags = USUAL_HARDWARE,
+    ranges: options.RangeFlag = (),
+    levels: options.LevelsFlag = (),
+    level: options.Level = 0.9,
+    seed: options.Seed = 0,
+    as_json: options.JsonFlag = False,
+    hardware: options.HardwareFlags = options.USUAL_HARDWARE,
 ) -> None:
     """See which inputs matter, by Sobol's indices.
 
@@ -44,15 +39,15 @@ def sensitivity(
     """
     from elmvar.explanation.sobol import sobol_indices
 
-    fitted, columns = load_model(model, hardware)
-    given = read_space(columns, ranges, levels)
+    fitted, columns = options.load_model(model, hardware)
+    given = options.read_space(columns, ranges, levels)
     if others := [name for name in columns.inputs if name not in given]:
         console.notes([f"Varied as in training: {listing(others)}."])
-    found = sobol_indices(fitted, _completed(given, fitted), seed, level)
+    indices = sobol_indices(fitted, _completed(given, fitted), seed, level)
     if as_json:
-        print(json.dumps(_as_json(found), indent=2))
+        print(json.dumps(_as_json(indices), indent=2))
     else:
-        console.output(*_as_text(found))
+        console.output(*_as_text(indices))
 
 
 def _completed(given: dict[str, Any], model: Any) -> "Space":
@@ -70,35 +65,35 @@ def _completed(given: dict[str, Any], model: Any) -> "Space":
     return Space(tuple(dimensions), layout)
 
 
-def _as_json(found: "Sensitivity") -> dict[str, Any]:
+def _as_json(indices: "Sensitivity") -> dict[str, Any]:
     def of_input(index: int, target: int) -> dict[str, Any]:
         def pick(values: Any) -> float:
-            return float(values.reshape(len(found.names), -1)[index, target])
+            return float(values.reshape(len(indices.names), -1)[index, target])
 
         return {
-            "name": found.names[index],
-            "first_order": pick(found.first_order),
-            "first_order_interval": [pick(bound) for bound in found.first_order_interval],
-            "total": pick(found.total),
-            "total_interval": [pick(bound) for bound in found.total_interval],
+            "name": indices.names[index],
+            "first_order": pick(indices.first_order),
+            "first_order_interval": [pick(bound) for bound in indices.first_order_interval],
+            "total": pick(indices.total),
+            "total_interval": [pick(bound) for bound in indices.total_interval],
         }
 
     return {
-        "level": found.level,
-        "extrapolating_share": found.extrapolating_share,
+        "level": indices.level,
+        "extrapolating_share": indices.extrapolating_share,
         "targets": [
-            {"name": name, "inputs": [of_input(i, target) for i in range(len(found.names))]}
-            for target, name in enumerate(found.target_names)
+            {"name": name, "inputs": [of_input(i, target) for i in range(len(indices.names))]}
+            for target, name in enumerate(indices.target_names)
         ],
     }
 
 
-def _as_text(found: "Sensitivity") -> list[str]:
+def _as_text(indices: "Sensitivity") -> list[str]:
     def cells(entry: dict[str, Any], kind: str) -> tuple[str, str]:
         return f"{entry[kind]:.3f}", "{:.3f} to {:.3f}".format(*entry[f"{kind}_interval"])
 
-    interval, lines = f"{100 * found.level:.10g}% interval", []
-    for target in _as_json(found)["targets"]:
+    interval, lines = f"{100 * indices.level:.10g}% interval", []
+    for target in _as_json(indices)["targets"]:
         entries = sorted(target["inputs"], key=lambda entry: -entry["total"])
         rows = [(e["name"], *cells(e, "first_order"), *cells(e, "total")) for e in entries]
         head = ("Input", "First order", interval, "Total", interval)

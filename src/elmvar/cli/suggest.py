@@ -6,29 +6,19 @@ from typing import TYPE_CHECKING, Annotated, Any, Literal
 
 from cyclopts import Parameter
 
-from elmvar.cli import console
-from elmvar.cli.models import load_model
-from elmvar.cli.options import (
-    MAIN,
-    USUAL_HARDWARE,
-    USUAL_READING,
-    FileFlags,
-    HardwareFlags,
-    ModelPath,
-)
-from elmvar.cli.space import LevelsFlag, RangeFlag, read_space
+from elmvar.cli import console, options
+from elmvar.cli.options import MAIN
+from elmvar.io import ReadOptions
 from elmvar.io.names import count, require_name
-from elmvar.io.options import ReadOptions
 
 if TYPE_CHECKING:
     import polars as pl
 
-    from elmvar.io.matching import MatchedTable, ModelColumns
-    from elmvar.io.table import Table
+    from elmvar.io.columns.matching import MatchedTable, ModelColumns
 
 
 def suggest(
-    model: ModelPath,
+    model: options.ModelPath,
     candidates: Annotated[Path | None, Parameter(allow_leading_hyphen=True)] = None,
     /,
     *,
@@ -38,15 +28,13 @@ def suggest(
     ] = None,
     threshold: Annotated[float | None, Parameter(group=MAIN)] = None,
     target: Annotated[str | None, Parameter(group=MAIN)] = None,
-    ranges: RangeFlag = (),
-    levels: LevelsFlag = (),
+    ranges: options.RangeFlag = (),
+    levels: options.LevelsFlag = (),
     pending: Annotated[Path | None, Parameter(group=MAIN, allow_leading_hyphen=True)] = None,
-    seed: Annotated[int, Parameter(group=MAIN)] = 0,
-    output: Annotated[
-        Path | None, Parameter(alias="-o", group=MAIN, allow_leading_hyphen=True)
-    ] = None,
-    reading: FileFlags = USUAL_READING,
-    hardware: HardwareFlags = USUAL_HARDWARE,
+    seed: options.Seed = 0,
+    output: options.OutputTable = None,
+    reading: options.FileFlags = options.USUAL_READING,
+    hardware: options.HardwareFlags = options.USUAL_HARDWARE,
 ) -> None:
     """Choose which points to measure next.
 
@@ -80,11 +68,10 @@ def suggest(
     """
     from elmvar import selection
     from elmvar.checks import check_count
-    from elmvar.cli.classes import is_classifier
     from elmvar.data.space import Space
     from elmvar.design.goal import Goal
-    from elmvar.io.matching import open_for_model
-    from elmvar.io.writing import Style, check_output, output_format, write_frames
+    from elmvar.io.columns.matching import open_for_model
+    from elmvar.io.writing import Style, table_output, write_frames
 
     selection.check_runs(check_count("-n", n))
     if (candidates is None) != bool(ranges or levels):
@@ -95,18 +82,16 @@ def suggest(
         )
     if str(candidates) == str(pending) == "-":
         raise ValueError("Only one of the candidates and --pending can be standard input.")
-    output = None if str(output) == "-" else output
-    output_format(output)
-    check_output(output, [model, candidates, pending])
-    fitted, columns = load_model(model, hardware)
-    if is_classifier(fitted):
+    output = table_output(output, [model, candidates, pending])
+    fitted, columns = options.load_model(model, hardware)
+    if options.is_classifier(fitted):
         raise ValueError("The model predicts classes, and suggest needs a numeric target.")
     name: Any = goal or ("explore" if threshold is None else "threshold")
     target = target and require_name(target, list(columns.targets), "the model")
     aim = Goal.of(fitted, name, threshold, target)
     running = None if pending is None else _read_pending(pending, columns, reading)
     if candidates is None:
-        space = Space.of(read_space(columns, ranges, levels), fitted._layout)
+        space = Space.of(options.read_space(columns, ranges, levels), fitted._layout)
         points = selection.proposed_points(aim, space, n, running, check_count("--seed", seed, 0))
         console.say()  # takes the bar away before rows reach the same terminal
         write_frames([_frame(space.columns(points))], output, Style())
@@ -114,7 +99,7 @@ def suggest(
     else:
         with open_for_model(candidates, columns, reading) as data:
             console.notes(data.remarks)
-            picks = selection.suggested_rows(aim, _all_inputs(data), n, running).tolist()
+            picks = selection.suggested_rows(aim, _all_inputs(data), n, running)
             console.say()
             _write_rows(data, picks, output)
         written = f"{n:,} of {count(data.table.n_rows, 'candidate')}"
@@ -131,19 +116,22 @@ def _frame(columns: dict[str, Any]) -> "pl.DataFrame":
     return frame.with_columns(t.dt.date() for t in times if (t.dt.truncate("1d") == t).all())
 
 
-def _write_rows(data: "MatchedTable", picks: list[int], output: Path | None) -> None:
+def _write_rows(data: "MatchedTable", picks: Any, output: Path | None) -> None:
+    """The candidates' cells, in the order of ``picks``."""
+    import numpy as np
     import polars as pl
 
     from elmvar.io.writing import write_beside
 
-    chosen = [(_rows_at(data.table, picks), pl.DataFrame())]
+    positions, order = np.unique(picks, return_inverse=True)
+    chosen = [(pl.concat(data.table.rows_at(positions))[order], pl.DataFrame())]
     write_beside(replace(data.table, n_rows=len(picks)), chosen, output, data.decimal_comma)
 
 
 def _read_pending(path: Path, columns: "ModelColumns", reading: ReadOptions) -> Any:
     """A table with only a header means that nothing is pending."""
-    from elmvar.io.matching import MatchedTable
-    from elmvar.io.table import open_table
+    from elmvar.io.columns.matching import MatchedTable
+    from elmvar.io.table.opening import open_table
 
     reading = replace(reading, sheet=None, separator=None)  # those describe the candidates' file
     with open_table(path, reading, list(columns.inputs)) as table:
@@ -158,16 +146,3 @@ def _all_inputs(data: "MatchedTable") -> Any:
     import polars as pl
 
     return data.model.for_model(pl.concat(rows.inputs for rows in data))
-
-
-def _rows_at(table: "Table", positions: list[int]) -> "pl.DataFrame":
-    """The user's own cells, in the order of ``positions``."""
-    import polars as pl
-
-    found: dict[int, pl.DataFrame] = {}
-    start = 0
-    for chunk in table.chunks():
-        stop = start + chunk.cells.height
-        found |= {at: chunk.cells[[at - start]] for at in positions if start <= at < stop}
-        start = stop
-    return pl.concat(found[at] for at in positions)

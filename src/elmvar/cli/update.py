@@ -1,46 +1,33 @@
 """`elmvar update`: a model learns more rows, or corrects its intervals on them."""
 
 from dataclasses import replace
-from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import TYPE_CHECKING, Any
 
-from cyclopts import Parameter
-
-from elmvar.cli import console
-from elmvar.cli.describe import describe_table
-from elmvar.cli.fit import Columns, given_flags, learn, refuse_flags
-from elmvar.cli.models import load_model
-from elmvar.cli.options import (
-    MAIN,
-    USUAL_HARDWARE,
-    USUAL_READING,
-    DataPath,
-    FileFlags,
-    HardwareFlags,
-    ModelPath,
-)
-from elmvar.io.names import count
-from elmvar.report.formats import figure, percent
+from elmvar.cli import console, options
+from elmvar.cli.fit import learn
+from elmvar.cli.info import describe_table
+from elmvar.io.names import count, figure, percent
 
 if TYPE_CHECKING:
-    from elmvar.io.fingerprint import Fingerprint
+    from elmvar.io.columns.notes import Fingerprint
+
 
 _REPEATED_SHARE = 0.2  # of the rows; a few may equal earlier ones by chance
 
 
 def update(
-    model: ModelPath,
-    data: DataPath,
+    model: options.ModelPath,
+    data: options.DataPath,
     /,
     *,
-    output: Annotated[Path, Parameter(alias="-o", group=MAIN)],
-    intervals_only: Annotated[bool, Parameter(group=MAIN)] = False,
-    target: Columns = (),
-    group: Columns = (),
-    weight: Columns = (),
-    target_std: Columns = (),
-    reading: FileFlags = USUAL_READING,
-    hardware: HardwareFlags = USUAL_HARDWARE,
+    output: options.OutputPath,
+    intervals_only: options.Switch = False,
+    target: options.Columns = (),
+    group: options.Columns = (),
+    weight: options.Columns = (),
+    target_std: options.Columns = (),
+    reading: options.FileFlags = options.USUAL_READING,
+    hardware: options.HardwareFlags = options.USUAL_HARDWARE,
 ) -> None:
     """Teach a model more rows, without the old ones.
 
@@ -63,22 +50,19 @@ def update(
     target_std
         The column of each row's known measurement error, as a standard deviation.
     """
-    from elmvar.io.matching import open_for_update
-    from elmvar.io.notes import TableNotes
-    from elmvar.io.roles import Roles
-    from elmvar.io.writing import check_output, is_table_name
+    from elmvar.io.columns.matching import open_for_update
+    from elmvar.io.columns.notes import TableNotes
+    from elmvar.io.columns.planning import Roles
+    from elmvar.io.writing import check_model_output
 
-    if str(output) == "-" or is_table_name(output):
-        raise ValueError(
-            f"update writes a model, not a table. Call it {output.stem or 'model'}.elm."
-        )
-    check_output(output, [data])
-    fitted, columns = load_model(model, hardware)
+    check_model_output(output, data, "update")
+    fitted, columns = options.load_model(model, hardware)
     if columns.classify:
-        refuse_flags(given_flags(target_std=target_std), "with a classifier")
+        options.refuse_flags(options.given_flags(target_std=target_std), "with a classifier")
     if columns.numbers_only and not intervals_only:
-        refuse_flags(
-            given_flags(group=group, weight=weight, target_std=target_std), "with ClassicELM"
+        options.refuse_flags(
+            options.given_flags(group=group, weight=weight, target_std=target_std),
+            "with ClassicELM",
         )
 
     roles = Roles(target, weight, group, target_std=target_std)

@@ -2,7 +2,7 @@
 
 import polars as pl
 
-from elmvar.data.times import zone_info
+from elmvar.data.times import MICROSECONDS_A_DAY, zone_info
 
 DATETIME = pl.Datetime("us")
 _SPREADSHEET_1970 = 25_569  # its number for 1 January 1970
@@ -209,7 +209,7 @@ def from_digits(text: pl.Series) -> pl.Series:
     days_on = times.str.ends_with("240000").cast(pl.Int64)  # records may count hours from 1 to 24
     times = times.str.replace("240000$", "000000")
     read = times.str.to_datetime("%Y%m%d%H%M%S", time_unit="us", strict=False)
-    return (read + (days_on * 86_400_000_000).cast(pl.Duration("us"))).fill_null(
+    return (read + (days_on * MICROSECONDS_A_DAY).cast(pl.Duration("us"))).fill_null(
         ordinal.str.to_date("%Y%j", strict=False).cast(DATETIME)
     )
 

@@ -15,9 +15,9 @@ import numpy as np
 
 from elmvar.data.columns import BOOLEAN, DATE, TEXT, encode_column
 from elmvar.data.layout import Layout
+from elmvar.data.times import MICROSECONDS_A_DAY
 from elmvar.runtime.backend import Array
 
-_MICROSECONDS_A_DAY = 86_400_000_000
 _DIGITS = 9  # of a range's width, so that a value reads 0.3 and not 0.30000000000000004
 _TAIL = 1e-9  # keeps a distribution's quantiles finite at the cube's faces
 
@@ -205,4 +205,4 @@ def _coded(items: list[Any], layout: Layout, index: int) -> tuple[Array, Array]:
 
 
 def _dates(days: Array) -> Array:
-    return np.asarray(np.round(days * _MICROSECONDS_A_DAY).astype("datetime64[us]"))
+    return np.asarray(np.round(days * MICROSECONDS_A_DAY).astype("datetime64[us]"))

@@ -14,6 +14,7 @@ from elmvar.runtime.backend import Array
 
 DurationUnit = Literal["h", "D"]  # Python's fits in format 1 files counted days
 
+MICROSECONDS_A_DAY = 86_400_000_000
 _FIXED_ZONE = re.compile(r"(?:UTC)?([-+]\d\d:\d\d)")
 
 
@@ -63,11 +64,11 @@ def item_on_clock(item: Any, zone: datetime.tzinfo | None) -> Any:
 
 def on_clock(times: nw.Series[Any], zone: str | None) -> nw.Series[Any]:
     """Zoned times as the clocks of ``zone`` show them, or as their own do. Daily cycles need it."""
-    if not (own := getattr(times.dtype, "time_zone", None)):
+    if not (written := getattr(times.dtype, "time_zone", None)):
         return times
-    zone = plain_zone(zone or own)
+    zone = plain_zone(zone or written)
     if _FIXED_ZONE.fullmatch(zone):  # polars has no such zones
         offset = zone_info(zone).utcoffset(None)
         return times.dt.convert_time_zone("UTC").dt.replace_time_zone(None) + offset
-    same = zone == plain_zone(own)
+    same = zone == plain_zone(written)
     return (times if same else times.dt.convert_time_zone(zone)).dt.replace_time_zone(None)

@@ -5,10 +5,10 @@ from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
-from sklearn.utils.validation import check_is_fitted
 
 from elmvar.checks import check_number
-from elmvar.diagnostics.sweep import Sweep, checked, position
+from elmvar.diagnostics.sweep import Sweep, position
+from elmvar.explanation.black_box import fitted
 from elmvar.linalg.ridge import Member
 from elmvar.models.classic.model import ClassicEnsemble
 from elmvar.models.exact.model import ExactEnsemble
@@ -215,8 +215,7 @@ def basis_functions(sweep: Sweep, target: int | str, member: int | None, weighte
 
 
 def _ensemble(model: Any, target: int | str) -> Any:
-    check_is_fitted(checked(model))
-    ensemble = model._ensembles[position("target", target, model.target_names_)]
+    ensemble = fitted(model)._ensembles[position("target", target, model.target_names_)]
     if isinstance(ensemble, ExactEnsemble):
         raise ValueError(
             "A model of exact runs has no hidden neurons to look at. plot.bands shows its fit."

@@ -1,5 +1,6 @@
-"""A line through the input space: one input moves over its range, and the others are held."""
+"""A model's predictions for one target: along a line through the inputs, and against y."""
 
+import warnings
 from collections.abc import Sequence
 from dataclasses import dataclass
 from numbers import Integral
@@ -8,14 +9,15 @@ from typing import Any
 import narwhals as nw
 import numpy as np
 from narwhals.dependencies import is_polars_lazyframe
+from scipy.stats import binom
 
 from elmvar.checks import check_choice, check_count
 from elmvar.data.columns import DATE, NUMBER, as_table
+from elmvar.data.times import MICROSECONDS_A_DAY
 from elmvar.estimators.base import Estimator
+from elmvar.explanation.black_box import fitted
 from elmvar.prediction import Prediction
 from elmvar.runtime.backend import Array
-
-_MICROSECONDS_PER_DAY = 86_400e6
 
 
 @dataclass(frozen=True)
@@ -31,7 +33,7 @@ class Sweep:
     @staticmethod
     def of(model: Any, X: Any, along: int | str | None, at: int | None, n_points: int) -> "Sweep":
         """Without ``at``, a number is held at its median, and a class at its commonest value."""
-        coded = np.concatenate(list(checked(model)._coded(X)), dtype=float)
+        coded = np.concatenate(list(fitted(model)._coded(X)), dtype=float)
         labels, kinds = model._layout.labels, model._layout.kinds
         if along is None and len(labels) > 1:
             example = next((i for i, kind in enumerate(kinds) if kind in (NUMBER, DATE)), 0)
@@ -71,7 +73,7 @@ class Sweep:
         """Values of the moving input as the user gave them: dates are dates again."""
         if self.model._layout.kinds[self.column] != DATE:
             return values
-        return (values * _MICROSECONDS_PER_DAY).round().astype("datetime64[us]")
+        return (values * MICROSECONDS_A_DAY).round().astype("datetime64[us]")
 
     def rows(self, values: Array) -> Array:
         """Coded rows with the moving input at ``values``: (k,) -> (k, d)."""
@@ -115,16 +117,6 @@ class Sweep:
         return self.model._prediction(self.model._moments(iter([self.rows(self.grid)]), "moments"))
 
 
-def checked(model: Any) -> Estimator:
-    """``model``, if it is one of elmvar's."""
-    if not isinstance(model, Estimator):
-        raise TypeError(
-            f"model must be a fitted ELMRegressor or ClassicELM, not {type(model).__name__}. For a "
-            "pipeline, pass its last step and the transformed X."
-        )
-    return model
-
-
 def position(argument: str, choice: Any, names: Sequence[str]) -> int:
     """Where ``choice``, a name or a position, lies among ``names``."""
     if isinstance(choice, Integral) and not isinstance(choice, bool):
@@ -143,3 +135,44 @@ def _typical_row(values: Array, kind: str) -> int:
         return int(present[np.argsort(values[present])[(len(present) - 1) // 2]])
     _, first, counts = np.unique(values[present], return_index=True, return_counts=True)
     return int(present[first[counts.argmax()]])
+
+
+def one_target(prediction: Prediction, target: int | str) -> tuple[Prediction, str]:
+    """The chosen target's prediction, with flat arrays, and its name."""
+    chosen = prediction._targets[_target_position(prediction, target)]
+    return Prediction._of([chosen], flat=True), chosen.name
+
+
+def observations(y: Any, prediction: Prediction, target: int | str, n_rows: int | None) -> Array:
+    """The chosen target's column of ``y``, which has the prediction's rows or else ``n_rows``."""
+    column = _target_position(prediction, target)
+    shape = (n_rows or len(prediction.mean), len(prediction._targets))
+    values = np.asarray(y, dtype=float)
+    if values.shape != shape and (values.shape, shape[1]) != (shape[:1], 1):
+        wanted = shape if shape[1] > 1 else shape[:1]
+        raise ValueError(f"y must have shape {wanted}, not {values.shape}.")
+    observed = values.reshape(shape)[:, column]
+    if not np.isfinite(observed).all():
+        raise ValueError("y holds NaN or infinity. Leave those rows out.")
+    return observed
+
+
+def coverage_curve(observed: Array, prediction: Prediction, levels: Array) -> Array:
+    """The share of the observations inside the prediction interval of each level."""
+    with warnings.catch_warnings():
+        # The curve is itself the test of levels that the training rows could not support.
+        warnings.filterwarnings("ignore", "So few independent training rows")
+        bounds = (prediction.interval(level) for level in levels.tolist())
+        return np.array([np.mean((low <= observed) & (observed <= high)) for low, high in bounds])
+
+
+def chance_coverage(levels: Array, n_rows: int) -> tuple[Array, Array]:
+    """Where exact intervals' coverage of ``n_rows`` independent rows falls 95% of the time."""
+    low, high = binom.interval(0.95, n_rows, levels)
+    return low / n_rows, high / n_rows
+
+
+def _target_position(prediction: Prediction, target: int | str) -> int:
+    if not isinstance(prediction, Prediction):
+        raise TypeError("prediction must be a Prediction, from model.predict_distribution(X).")
+    return position("target", target, [each.name for each in prediction._targets])

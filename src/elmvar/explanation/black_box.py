@@ -11,6 +11,7 @@ from elmvar.runtime.backend import Array
 from elmvar.runtime.hashing import mix, row_hashes
 
 VALUES_AT_ONCE = 2**20  # in a piece of made-up rows, which keeps it to 8 MB
+ROUNDING = 1e-12  # a smaller relative difference between two values is rounding
 _STAND_IN_ROWS = 128
 
 

@@ -6,13 +6,12 @@ from typing import Any
 import numpy as np
 
 from elmvar.data.columns import NUMBER
-from elmvar.explanation.black_box import means_at, slices, training_rows
+from elmvar.explanation.black_box import ROUNDING, means_at, slices, training_rows
 from elmvar.runtime.backend import Array
 
-# In an input's spreads. Curvature then costs about a millionth of the slope, and rounding in a
-# term that computes in float32 about a ten-thousandth.
+# The step, as a share of the input's spread. The slope's relative error is then about 1e-6 from
+# curvature, and 1e-4 from rounding in a term that computes in float32.
 _STEP = 1e-3
-_LEAST_STEP = 1e-12  # of the value itself, so that a huge value still moves
 _OFFSETS = np.array([-1.5, -0.5, 0.5, 1.5])  # in steps: the ends of three spans side by side
 
 
@@ -20,13 +19,14 @@ def gradients(model: Any, rows: Array) -> Array:
     """The slopes at coded rows: (n, d, targets), with NaN for a gap or for what is no number.
 
     Each is the median of three neighbouring differences. Where the mean is smooth that is the
-    central one. A seam between two local members' cells spoils just one, which the median drops.
+    central one. A jump between two cells of a format 1 model spoils just one, which the median
+    drops.
     """
     n_inputs = rows.shape[1]
     numeric = np.array([kind == NUMBER for kind in model._layout.kinds])
     at, along = np.nonzero(numeric & ~np.isnan(rows))
     values = rows[at, along]
-    steps = np.maximum(_STEP * _spreads(training_rows(model))[along], _LEAST_STEP * np.abs(values))
+    steps = np.maximum(_STEP * _spreads(training_rows(model))[along], ROUNDING * np.abs(values))
     stops = values[:, None] + steps[:, None] * _OFFSETS
 
     def moved() -> Iterator[Array]:

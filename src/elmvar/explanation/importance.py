@@ -33,8 +33,8 @@ def total_effects(model: Any, rows: Array, n_pairs: int = _PAIRS) -> Array:
 
 def _effects(model: Any, probes: Array, donors: Array, inputs: Array) -> Array:
     def swapped(part: slice) -> Array:
-        own = inputs[part, None, None] == np.arange(probes.shape[1])
-        return np.where(own, donors, probes).reshape(-1, probes.shape[1])
+        is_swapped = inputs[part, None, None] == np.arange(probes.shape[1])
+        return np.where(is_swapped, donors, probes).reshape(-1, probes.shape[1])
 
     after = means_at(model, map(swapped, slices(len(inputs), probes.size)))
     changes = after.reshape(len(inputs), len(probes), -1) - means_at(model, [probes])

@@ -35,7 +35,7 @@ __all__ = ["Explanation", "explain"]
 
 MAX_INPUTS = 1000  # the work for a row grows with the square of the inputs
 
-_FEWEST_DONORS = 8  # so that wide rows still meet interactions at several background values
+_FEWEST_DONORS = 8  # background rows, so that interactions are averaged even with many inputs
 _PIVOTS = 4  # rows at which a part of the background is compared with the whole
 
 
@@ -180,7 +180,7 @@ def explain(
     mean = means_at(model, [rows])
     contributions = _shapley_values(model, rows, mean, part, n_predictions)
     if len(part) < len(whole):
-        contributions += _allowance_for_the_rest(model, part, whole)
+        contributions += _background_correction(model, part, whole)
     baseline = like_y(model, means_at(model, [whole]).mean(axis=0))
     return Explanation(
         baseline if baseline.ndim else float(baseline),
@@ -233,7 +233,7 @@ def _shapley_values(
     return np.asarray(values)
 
 
-def _allowance_for_the_rest(model: Any, part: Array, whole: Array) -> Array:
+def _background_correction(model: Any, part: Array, whole: Array) -> Array:
     """What using the whole background would add to the values from a part of it: (d, targets).
 
     Where inputs do not interact it is the same for every row, so a few rows can measure it. It

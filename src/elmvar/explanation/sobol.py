@@ -11,7 +11,7 @@ from sklearn.base import is_classifier
 
 from elmvar.checks import check_probability, seed_from
 from elmvar.data.space import Space
-from elmvar.explanation.black_box import fitted, like_y, means_at, output_names
+from elmvar.explanation.black_box import ROUNDING, fitted, like_y, means_at, output_names
 from elmvar.runtime.backend import Array
 from elmvar.runtime.progress import report
 
@@ -25,8 +25,7 @@ _MOST_ROWS = 2**15  # predicted for each, so that many inputs get fewer points
 _FEWEST_POINTS = 128
 _DRAWN_SHARE = 4  # a draw costs more than a mean, so it is taken at one point in so many
 _DRAWS = 200
-_MUCH_EXTRAPOLATION = 0.1  # of the space; a filled box has a few per cent in its corners
-_ROUNDING = 1e-12  # a smaller spread, relative to the predictions, is no variation
+MUCH_EXTRAPOLATION = 0.1  # a share; new rows like the training rows have a few per cent
 
 
 @dataclass(frozen=True, eq=False)
@@ -148,7 +147,7 @@ def sobol_indices(model: Any, space: Space, random_state: Any, level: float) -> 
     index, lower, upper = (
         like_y(model, np.clip(estimate + side * reach, 0, 1)) for side in (0, -1, 1)
     )
-    _warn(estimate[1], extrapolating_share)
+    _warn(estimate[1], output_names(model), extrapolating_share)
     return Sensitivity(
         first_order=index[0],
         total=index[1],
@@ -164,16 +163,24 @@ def sobol_indices(model: Any, space: Space, random_state: Any, level: float) -> 
 def _swaps(first: Array, second: Array) -> Iterator[Array]:
     """Saltelli's design: two samples A and B, then A with each column in turn taken from B."""
     yield from (first, second)
-    for own in np.eye(first.shape[1], dtype=bool):
-        yield np.where(own, second, first)
+    for is_swapped in np.eye(first.shape[1], dtype=bool):
+        yield np.where(is_swapped, second, first)
 
 
 def _indices(values: Array) -> Array:
-    """First-order and total indices (2, d, ...) from a function at `_swaps`, (d + 2, n, ...)."""
+    """First-order and total indices (2, d, ...) from a function at `_swaps`, (d + 2, n, ...).
+
+    With V the variance of f over A and B, and Aᵢ for A with column i taken from B:
+
+        first-order Sᵢ = mean[f(B) (f(Aᵢ) − f(A))] / V      (Saltelli and others, 2010)
+        total       Tᵢ = mean[(f(Aᵢ) − f(A))²] / 2V         (Jansen, 1999)
+
+    Sᵢ is capped at Tᵢ, and both are 0 where f is constant.
+    """
     centred = values - values[:2].mean(axis=(0, 1))
     first, second, swapped = centred[0], centred[1], centred[2:]
     variance = np.mean(centred[:2] ** 2, axis=(0, 1))
-    varies = np.sqrt(variance) > _ROUNDING * np.abs(values[0, 0])
+    varies = np.sqrt(variance) > ROUNDING * np.abs(values[0, 0])
     total = np.mean((swapped - first) ** 2, axis=1) / 2
     first_order = np.minimum(np.mean(second * (swapped - first), axis=1), total)
     return np.asarray(np.array([first_order, total]) / np.where(varies, variance, np.inf))
@@ -187,12 +194,14 @@ def _draws(model: Any, pieces: list[Array], rng: np.random.Generator) -> tuple[A
     return np.moveaxis(np.atleast_3d(draws), 0, -1), float(np.concatenate(outside).mean())
 
 
-def _warn(totals: Array, extrapolating_share: float) -> None:
-    if not totals.any(axis=0).all():
+def _warn(totals: Array, targets: tuple[str, ...], extrapolating_share: float) -> None:
+    if constant := [name for name, total in zip(targets, totals.T, strict=True) if not total.any()]:
+        which = f" of {', '.join(map(repr, constant))}" * (len(targets) > 1)
         warnings.warn(
-            "The prediction does not vary over this space, so every index is zero.", stacklevel=4
+            f"The prediction{which} does not vary over this space, so its indices are zero.",
+            stacklevel=4,
         )
-    if extrapolating_share > _MUCH_EXTRAPOLATION:
+    if extrapolating_share > MUCH_EXTRAPOLATION:
         warnings.warn(
             f"{extrapolating_share:.0%} of the space is unlike the training rows, so the indices "
             "rest partly on guesses. Check the ranges and the levels' spelling, or add rows there.",

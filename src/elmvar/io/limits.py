@@ -12,3 +12,5 @@ MAX_WORKBOOK_CELLS = 50_000_000
 # Compressed text is streamed, so only its ratio is limited. Tables pack 3 to 30 times.
 FREE_UNPACKED_BYTES = 256 * 1024**2
 MAX_UNPACK_RATIO = 200
+
+SAFE_DIGITS = 15  # a float, and so a spreadsheet, keeps any number of so many digits

@@ -1,6 +1,7 @@
-"""Match column names as people type them, and quote users' text safely in messages."""
+"""Column names as people type them; and names, counts and figures as messages show them."""
 
 import difflib
+import math
 import re
 import unicodedata
 from collections import defaultdict
@@ -9,6 +10,9 @@ from functools import cache
 
 _COLOUR_CODE = re.compile(r"\x1b\[[0-9;]*m")
 _INVISIBLE = re.compile("[\u200b\ufeff\x00]")
+
+MOST_LISTED = 12  # names in a message or a table
+MOST_TOLD = 3  # findings of one kind that get a sentence each
 
 
 def tidy(text: str) -> str:
@@ -55,10 +59,16 @@ def find_name(wanted: str, names: Sequence[str]) -> str | None:
 
 def require_name(wanted: str, names: Sequence[str], owner: str, what: str = "column") -> str:
     """Like `find_name`, but a miss is an error that offers the nearest name."""
-    found = find_name(wanted, names)
-    if found is None:
+    match = find_name(wanted, names)
+    if match is None:
         raise ValueError(f"{owner} has no {what} {quote(wanted)}. {hint(wanted, names, what)}")
-    return found
+    return match
+
+
+def split_assignment(text: str, names: Sequence[str]) -> tuple[str, str] | None:
+    """``NAME=VALUE`` as its two sides, either of which may hold an equals sign itself."""
+    splits = [(text[:at], text[at + 1 :]) for at, letter in enumerate(text) if letter == "="]
+    return next((s for s in splits if find_name(s[0], names)), splits[0] if splits else None)
 
 
 def hint(wanted: str, names: Sequence[str], what: str = "column") -> str:
@@ -93,7 +103,7 @@ def quote(text: object, most: int = 60) -> str:
     return "'" + printable(shown if len(shown) <= most else shown[:most] + "...") + "'"
 
 
-def listing(texts: Iterable[object], most: int = 12) -> str:
+def listing(texts: Iterable[object], most: int = MOST_LISTED) -> str:
     """Quoted texts with commas between them, cut short after ``most``."""
     items = list(texts)
     more = f" and {len(items) - most:,} more" if len(items) > most else ""
@@ -104,3 +114,29 @@ def count(number: int, noun: str) -> str:
     """``1 row``, ``1,030 rows``."""
     plural = noun[:-1] + "ies" if noun.endswith("ry") else noun + "s"
     return f"{number:,} {noun if number == 1 else plural}"
+
+
+def figure(value: float, digits: int = 3) -> str:
+    """``digits`` significant digits, with an exponent only for the very large or small."""
+    size = abs(value)
+    if size == 0 or not 1e-4 <= size < 1e12:
+        return f"{value + 0.0:.{digits}g}"
+    decimals = max(0, digits - 1 - math.floor(math.log10(size)))
+    return f"{value:,.{decimals}f}"
+
+
+def short_figure(value: float, digits: int = 3) -> str:
+    """Like `figure`, without zeros at the end of the decimals."""
+    text = figure(value, digits)
+    return text.rstrip("0").rstrip(".") if "." in text and "e" not in text else text
+
+
+def percent(share: float) -> str:
+    """A whole percentage that says 0% or 100% only when it is exactly so."""
+    if 0 < share < 0.005:
+        return "under 1%"
+    return f"{min(100 * share, 99.9):.1f}%" if 0.995 <= share < 1 else f"{100 * share:.0f}%"
+
+
+def level_percent(level: float) -> str:
+    return f"{100 * level:.10g}%"

@@ -14,9 +14,10 @@ from typing import IO, Any
 
 import polars as pl
 
+from elmvar.io.columns.cells import as_text
+from elmvar.io.limits import SAFE_DIGITS
 from elmvar.io.names import count, printable, quote
-from elmvar.io.readings import as_text
-from elmvar.io.table import Table
+from elmvar.io.table.chunks import Table
 from elmvar.io.workbook.writing import check_row_count, write_workbook
 from elmvar.runtime.atomic import check_writable, replacing
 
@@ -31,7 +32,6 @@ _INTEGER = r"^(0|-?[1-9][0-9]{0,14})?$"
 _DECIMAL = r"^(-?(0|[1-9][0-9]{0,14})(\.(0|[0-9]*[1-9]))?)?$"
 _DATE = r"^((19|20)[0-9]{2}-[0-9]{2}-[0-9]{2})?$"
 _GZIP_LEVEL = 4  # numbers pack hardly better at higher levels, and much more slowly
-_SAFE_DIGITS = 15  # a float keeps any number of so many digits
 _STARTS_A_FORMULA = r"^\s*[=+\-@＝＋－＠]\s*\S"
 # A sign and a number, perhaps with a unit, or only dashes: there is nothing to compute or call.
 _HARMLESS = r"^\s*(-+|[+\-]\p{Sc}?[\d.,: ]*\d([eE][+\-]?\d+)? ?[\p{L}\p{Sc}%°²³]*)\s*$"
@@ -71,6 +71,22 @@ def check_output(path: Path | None, inputs: Iterable[str | os.PathLike[str] | No
         if same:
             raise ValueError(f"{shown} is an input, and would be replaced. Choose another name.")
     check_writable(path)
+
+
+def table_output(path: Path | None, inputs: Iterable[Path | None]) -> Path | None:
+    """The checked name of a table to write, or None for standard output."""
+    path = None if str(path) == "-" else path
+    output_format(path)
+    check_output(path, inputs)
+    return path
+
+
+def check_model_output(path: Path, data: Path, command: str) -> None:
+    """A slip such as ``-o new.csv`` must not turn a table into a model."""
+    if str(path) == "-" or is_table_name(path):
+        name = path.stem or "model"
+        raise ValueError(f"{command} writes a model, not a table. Call it {name}.elm.")
+    check_output(path, [data])
 
 
 def is_table_name(path: Path) -> bool:
@@ -139,7 +155,7 @@ def _fits(cells: pl.Series, dtype: pl.DataType, form: str) -> bool:
     if not cells.str.contains(form).all():
         return False
     typed = _typed(cells, dtype)
-    long = cells.str.len_bytes() > _SAFE_DIGITS + 1
+    long = cells.str.len_bytes() > SAFE_DIGITS + 1
     if dtype == pl.Float64 and long.any():
         stored = typed.filter(long).cast(pl.String)
         if (_digits(stored) != _digits(cells.filter(long))).any():

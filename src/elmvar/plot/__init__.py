@@ -4,9 +4,14 @@ Each function draws on ``ax``, or on a new figure, and returns the axes.
 """
 
 from elmvar.plot.explanations import contributions, importances, sensitivity
-from elmvar.plot.fit import bands, variance_parts
-from elmvar.plot.held_out import calibration, observed_vs_predicted
-from elmvar.plot.neurons import basis_functions, slope_functions
+from elmvar.plot.model import (
+    bands,
+    basis_functions,
+    calibration,
+    observed_vs_predicted,
+    slope_functions,
+    variance_parts,
+)
 
 __all__ = [
     "bands",

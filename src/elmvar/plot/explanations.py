@@ -18,6 +18,7 @@ from elmvar.runtime.backend import Array
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
 
+
 _INCHES_A_ROW, _INCHES_OF_MARGIN = 0.36, 1.3
 _JITTER = 0.28  # of the distance between two inputs' rows of dots
 

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from elmvar.plot.style import GREY, literal
+from elmvar.plot.style import GREY, SCALE_QUANTILES, literal
 from elmvar.runtime.backend import Array
 from elmvar.runtime.extras import require
 
@@ -14,11 +14,12 @@ if TYPE_CHECKING:
     from matplotlib.axes import Axes
     from matplotlib.figure import Figure
 
+
 _PANEL_INCHES = 4.6
 _MOST_LABELS, _LABEL_CHARACTERS = 20, 24  # of classes, to fit beside a panel
 _HATCH = "///"
+_LEAST_COSINE = 0.1  # of the latitude, so that a polar map is not stretched into a line
 _PANEL_SHAPES = (0.35, 1.4)  # height over width: flatter or taller leaves no room for labels
-_COLOURED_QUANTILES = (0.005, 0.995)  # a few extreme cells do not set the scale
 _FEWEST_TO_SCALE_BY = 0.05  # share of the cells; with fewer, the extrapolated ones count too
 
 
@@ -68,11 +69,16 @@ def side_by_side(
     return figure
 
 
+def latitude_stretch(latitudes: Array) -> float:
+    """A degree of latitude over a degree of longitude, in length, at the mean latitude."""
+    return float(1 / max(np.cos(np.radians(latitudes.mean())), _LEAST_COSINE))
+
+
 def _colour_range(values: Array, extrapolating: Array) -> Array:
     """Wild cells, far from the data, would otherwise use up the whole scale."""
     for shown in (np.isfinite(values) & ~extrapolating, np.isfinite(values)):
         if shown.sum() > _FEWEST_TO_SCALE_BY * np.isfinite(values).sum():
-            return np.asarray(np.quantile(values[shown], _COLOURED_QUANTILES))
+            return np.asarray(np.quantile(values[shown], SCALE_QUANTILES))
     return np.array([0.0, 1.0])
 
 

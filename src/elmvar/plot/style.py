@@ -10,9 +10,11 @@ from elmvar.runtime.extras import require
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
 
+
 BLUE, SKY, ORANGE, VERMILION, GREEN = "#0072B2", "#56B4E9", "#E69F00", "#D55E00", "#009E73"
 INK, GREY = "#222222", "#777777"
 
+SCALE_QUANTILES = (0.01, 0.99)  # a few extreme values do not set an axis or a colour scale
 _MOST_POINTS = 5000
 
 

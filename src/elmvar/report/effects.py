@@ -6,13 +6,14 @@ from dataclasses import dataclass
 import numpy as np
 import polars as pl
 
+from elmvar.explanation.black_box import slices
+from elmvar.plot.style import SCALE_QUANTILES
 from elmvar.prediction import Prediction
-from elmvar.report.checks import MOST_CATEGORIES, commonest, of_target
+from elmvar.report.scores import MOST_CATEGORIES, commonest, of_target
 from elmvar.runtime.backend import Array
 
 _GRID_POINTS = 40
 _GRID_CELLS = 200_000_000  # in all the rows predicted, so that a wide table gets fewer points
-_INPUTS_AT_ONCE = 100
 _OTHER_LABEL = 0.25  # as far from the middle as a number at its quartile
 
 
@@ -28,7 +29,7 @@ class Effect:
 
 
 def typical_row(inputs: pl.DataFrame) -> pl.DataFrame:
-    """The real row nearest the middle. Each column's own middle may make a row that cannot be."""
+    """The real row nearest the columns' medians, which together may be an impossible row."""
     distance = np.zeros(inputs.height)
     for column in inputs:
         if column.dtype in (pl.String, pl.Boolean):
@@ -50,16 +51,16 @@ def effects_by_target(
     n_points = int(np.clip(_GRID_CELLS // inputs.width**2, 3, _GRID_POINTS))
     grids = [grid for column in inputs if len(grid := _grid(column, n_points)) > 1]
     effects: list[list[Effect]] = [[] for _ in range(n_targets)]
-    for start in range(0, len(grids), _INPUTS_AT_ONCE):
-        some = grids[start : start + _INPUTS_AT_ONCE]
-        found = predict(_moved(row, some))
-        curves = (found.mean, *found.interval(level, kind="confidence"))
+    for part in slices(len(grids), n_points * inputs.width):
+        some = grids[part]
+        prediction = predict(_moved(row, some))
+        curves = (prediction.mean, *prediction.interval(level, kind="confidence"))
         ends = np.cumsum([len(grid) for grid in some])
         for grid, end in zip(some, ends, strict=True):
             rows = slice(end - len(grid), end)
             for target, of_one in enumerate(effects):
                 mean, lower, upper = (of_target(curve, target)[rows] for curve in curves)
-                of_one.append(Effect(grid, mean, lower, upper, found.extrapolating[rows]))
+                of_one.append(Effect(grid, mean, lower, upper, prediction.extrapolating[rows]))
     return effects
 
 
@@ -79,8 +80,7 @@ def _grid(column: pl.Series, n_points: int) -> pl.Series:
     if present.n_unique() <= 3:
         return present.unique().sort()
     numbers = present.to_physical().to_numpy()
-    # One stray value must not stretch the axis.
-    low, high = np.quantile(numbers, [0.01, 0.99], method="nearest")
+    low, high = np.quantile(numbers, SCALE_QUANTILES, method="nearest")
     low, high = (low, high) if low < high else (numbers.min(), numbers.max())
     even = pl.Series(column.name, np.linspace(low, high, n_points))
     if column.dtype == pl.Float64:

@@ -1,26 +1,21 @@
-"""What a check found, and the checks that hold for intervals and for sets of classes alike."""
+"""The result of a check, and the checks that hold for intervals and for sets of classes alike."""
 
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any, Literal, TypeAlias
 
-from elmvar.io.names import count, listing
-from elmvar.report.checks import Held, weak_spots
-from elmvar.report.formats import level_percent, percent
-from elmvar.report.scores import Evaluation
+from elmvar.explanation.sobol import MUCH_EXTRAPOLATION
+from elmvar.io.names import MOST_TOLD, count, level_percent, listing, percent
+from elmvar.report.scores import FEWEST_ROWS, Evaluation, HitRate, weak_spots
 
 Status: TypeAlias = Literal["failed", "caution", "note", "passed"]
 
-FEWEST_ROWS = 30  # with fewer, a 90% interval's coverage is not known to within ten points
 BEYOND_CHANCE = 3  # standard errors; more than the usual two, as errors are seldom independent
 
-_SLACK = 0.02  # a smaller miss in coverage changes no decision, however certain it is
-_SURE_WITHIN = 0.1  # of the level: the lower limit of the coverage must reach this, to pass
-_MOST_SPOTS = 3
-_MUCH_EXTRAPOLATION = 0.1  # of the rows; a shuffle of the training rows has a few per cent
+LARGE_GAP = 0.1  # between two shares, such as a coverage and its level: it changes decisions
+_NEGLIGIBLE = 0.02  # a smaller miss in coverage, or gain over a constant, changes no decision
 _WORSE_BY_CHANCE = 4  # times the constant's loss, which a handful of rows can give a good model
-_LEAST_SKILL = 0.02  # below it, the model's gain over a constant changes no decision
 
 
 @dataclass(frozen=True)
@@ -35,7 +30,7 @@ class Finding:
 
 
 def gravest_first(findings: Sequence[Finding]) -> list[Finding]:
-    """The first is the verdict. A model that loses to a constant is told so before all else."""
+    """The first is the verdict. Losing to a constant comes before all else."""
 
     def rank(finding: Finding) -> int:
         if finding.figures.get("worse"):
@@ -59,7 +54,7 @@ def against_constant(
         status, how = "caution", "worse than a constant prediction, on too few rows to be sure"
     elif worse:
         status, how = "failed", "worse than a constant prediction"
-    elif loss >= (1 - _LEAST_SKILL) * constant_loss:
+    elif loss >= (1 - _NEGLIGIBLE) * constant_loss:
         status, how = "caution", "little or no better than a constant prediction"
     else:
         status, how = "passed", "better than a constant prediction"
@@ -79,7 +74,7 @@ def overlap_warning(evaluation: Evaluation) -> str | None:
 
 
 def of_coverage(
-    evaluation: Evaluation, coverage: float, along: dict[str, list[Held]], sets: bool = False
+    evaluation: Evaluation, coverage: float, along: dict[str, list[HitRate]], sets: bool = False
 ) -> list[Finding]:
     """Whether the test is fair, and the intervals or ``sets`` hold: overall and by input."""
     what = "sets" if sets else "intervals"
@@ -90,7 +85,7 @@ def of_coverage(
         findings.append(Finding("training_rows", "caution", headline, warning))
     # Where they fail overall, only a range that is worse still is worth naming.
     weak = weak_spots(along, coverage if overall.status == "failed" else evaluation.level)
-    if weak := weak[:_MOST_SPOTS]:
+    if weak := weak[:MOST_TOLD]:
         sentences = [
             f"Where {name} is {held.label}, the {what} held "
             f"{'only ' + percent(held.share) if held.inside else 'none'} "
@@ -113,8 +108,8 @@ def of_coverage(
 
 
 def _overall(coverage: float, n_rows: int, level: float, sets: bool) -> Finding:
-    low, high = Held("", round(coverage * n_rows), n_rows).limits()
-    slack, what = min(_SLACK, (1 - level) / 4), "sets" if sets else "intervals"
+    low, high = HitRate("", round(coverage * n_rows), n_rows).limits()
+    slack, what = min(_NEGLIGIBLE, (1 - level) / 4), "sets" if sets else "intervals"
     held = f"The {level_percent(level)} {what} held {percent(coverage)} of {count(n_rows, 'row')}"
     limits = f"from {percent(low)} to {percent(high)}"
 
@@ -136,16 +131,16 @@ def _overall(coverage: float, n_rows: int, level: float, sets: bool) -> Finding:
         headline = "The intervals are wider than they need to be."
         return finding("caution", headline, ", which is more than chance explains.")
     rest = f", so the true rate is probably {limits}."
-    if low > level - _SURE_WITHIN:
+    if low > level - LARGE_GAP:
         return finding("passed", f"The {what} hold on these rows.", rest)
     return finding("caution", f"The {what} may hold; more rows would tell.", rest)
 
 
-def of_extrapolation(evaluation: Evaluation, held: Held | None, what: str) -> list[Finding]:
+def of_extrapolation(evaluation: Evaluation, held: HitRate | None, what: str) -> list[Finding]:
     if held is None:
         return []
     share = evaluation.n_extrapolating / evaluation.n_rows
-    many = share > _MUCH_EXTRAPOLATION
+    many = share > MUCH_EXTRAPOLATION
     return [
         Finding(
             "extrapolation",

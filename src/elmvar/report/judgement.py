@@ -1,68 +1,116 @@
-"""A model's evaluation on a table, in the one form that the command line shows."""
+"""A model's evaluation on a table: as data, and as a self-contained web page."""
 
-from collections.abc import Callable
+from collections.abc import Sequence
 from dataclasses import dataclass
-from functools import partial
+from pathlib import PurePath
 from typing import Any
 
+import numpy as np
 from sklearn.base import is_classifier
 
-from elmvar.io.matching import MatchedTable
-from elmvar.report.class_page import render_class_page
-from elmvar.report.classes import RunningClassScores, assess_classes, class_score_rows
-from elmvar.report.findings import Finding
-from elmvar.report.page import render_page
-from elmvar.report.scores import Evaluation, RunningScores, score_table
-from elmvar.report.verdict import assess, score_rows
-
-
-@dataclass(frozen=True)
-class TargetResult:
-    name: str
-    scores: dict[str, Any]  # for JSON
-    rows: list[tuple[str, str, str]]  # each score's name, value and meaning
-    findings: list[Finding]  # the verdict first
-
-    @property
-    def is_worse(self) -> bool:
-        return bool(self.findings[0].figures.get("worse"))
+import elmvar
+from elmvar.explanation.black_box import training_rows
+from elmvar.explanation.importance import importances, total_effects
+from elmvar.io.columns.matching import MatchedTable, ModelColumns
+from elmvar.io.names import MOST_LISTED, count, level_percent, percent, printable
+from elmvar.report import charts
+from elmvar.report.charts import clipped
+from elmvar.report.classifier import ClassAssessment, RunningClassScores, assess_classes
+from elmvar.report.effects import effects_by_target, typical_row
+from elmvar.report.regressor import Assessment, assess, what_would_help
+from elmvar.report.scores import Evaluation, RunningScores, label_of, score_table
 
 
 @dataclass(frozen=True)
 class Judgement:
+    """Each target's scores and findings."""
+
+    model: Any
+    columns: ModelColumns
     evaluation: Evaluation
-    targets: list[TargetResult]
-    page: Callable[[str], str]  # the report, given the model's name
+    targets: Sequence[Assessment | ClassAssessment]
 
     @property
     def passed(self) -> bool:
         return all(f.status != "failed" for target in self.targets for f in target.findings)
 
+    def as_dict(self) -> dict[str, Any]:
+        """What ``evaluate --json`` prints."""
+        evaluation = self.evaluation
+        return {
+            "rows": evaluation.n_rows,
+            "skipped": evaluation.n_skipped,
+            "extrapolating": evaluation.n_extrapolating,
+            "level": evaluation.level,
+            "training_data": evaluation.is_training_data,
+            "targets": [vars(target.scores) for target in self.targets],
+            "passed": self.passed,
+            "findings": [
+                {"target": target.scores.name, **vars(finding)}
+                for target in self.targets
+                for finding in target.findings
+            ],
+        }
+
+    def page(self, model_name: str) -> str:
+        """The report, from ``page.html``. It runs no script and fetches nothing."""
+        import jinja2  # slow to import, and most evaluations write no page
+
+        environment = jinja2.Environment(
+            loader=jinja2.PackageLoader("elmvar.report", "."),
+            autoescape=True,
+            undefined=jinja2.StrictUndefined,
+            finalize=lambda value: printable(value) if type(value) is str else value,
+            trim_blocks=True,
+            lstrip_blocks=True,
+        )
+        helpers = (clipped, label_of, level_percent, percent, what_would_help)
+        environment.filters |= {helper.__name__: helper for helper in helpers} | {"counted": count}
+        return environment.get_template("page.html").render(
+            model=self.model,
+            model_name=model_name,
+            evaluation=self.evaluation,
+            file=PurePath(self.evaluation.source).name,  # pages are passed on: hide the folder
+            articles=self._for_classes() if is_classifier(self.model) else self._for_numbers(),
+            charts=charts,
+            version=elmvar.__version__,
+        )
+
+    def _for_classes(self) -> list[dict[str, Any]]:
+        (target,) = self.targets
+        assert isinstance(target, ClassAssessment)
+        sizes = np.sum(target.scores.confusion, axis=1)
+        shown = np.sort(np.argsort(-sizes, kind="stable")[:MOST_LISTED]).tolist()
+        shares = self._ranked(self.model.feature_importances_)
+        return [{"target": target, "shares": shares, "classes": shown}]
+
+    def _for_numbers(self) -> list[dict[str, Any]]:
+        model, inputs = self.model, self.evaluation.inputs
+        moved, articles = total_effects(model, training_rows(model)), []
+        effects = effects_by_target(
+            lambda rows: model.predict_distribution(self.columns.for_model(rows)),
+            inputs,
+            self.evaluation.level,
+            len(self.targets),
+        )
+        typical = typical_row(inputs).row(0, named=True)
+        for index, target in enumerate(self.targets):
+            shares = self._ranked(importances(moved[:, [index]]))
+            curves = sorted(effects[index], key=lambda effect: -shares[effect.values.name])
+            articles += [{"target": target, "shares": shares, "effects": curves, "row": typical}]
+        return articles
+
+    def _ranked(self, shares: Any) -> dict[str, float]:
+        """The inputs' importances by name, largest first."""
+        names = self.evaluation.inputs.columns
+        return {names[index]: float(shares[index]) for index in np.argsort(-shares, kind="stable")}
+
 
 def judge(model: Any, data: MatchedTable, level: float) -> Judgement:
-    return (_of_classifier if is_classifier(model) else _of_regressor)(model, data, level)
-
-
-def _of_classifier(model: Any, data: MatchedTable, level: float) -> Judgement:
-    totals = RunningClassScores(model, level)
+    """Score ``model`` on a table that holds the observed targets, and run the checks."""
+    totals = (RunningClassScores if is_classifier(model) else RunningScores)(model, level)
     evaluation = score_table(data, level, totals.add)
-    assessment = assess_classes(model, data.model.for_model(evaluation.inputs), evaluation, totals)
-    scores = assessment.scores
-    rows = class_score_rows(scores, level)
-    target = TargetResult(scores.name, vars(scores), rows, assessment.findings)
-    return Judgement(
-        evaluation, [target], partial(render_class_page, model, evaluation, assessment)
-    )
-
-
-def _of_regressor(model: Any, data: MatchedTable, level: float) -> Judgement:
-    totals = RunningScores(model, level)
-    evaluation = score_table(data, level, totals.add)
-    assessments = assess(model, data.model.for_model(evaluation.inputs), evaluation, totals)
-    targets = [
-        TargetResult(a.scores.name, vars(a.scores), score_rows(a.scores, level), a.findings)
-        for a in assessments
-    ]
-    return Judgement(
-        evaluation, targets, partial(render_page, model, data.model, evaluation, assessments)
-    )
+    X = data.model.for_model(evaluation.inputs)
+    if isinstance(totals, RunningScores):
+        return Judgement(model, data.model, evaluation, assess(model, X, evaluation, totals))
+    return Judgement(model, data.model, evaluation, [assess_classes(model, X, evaluation, totals)])

@@ -20,7 +20,6 @@ LONLAT = "EPSG:4326"
 _POLE = 90
 _USUAL_SIDE = 200  # cells, at least, without --resolution: smooth to the eye, and made in seconds
 _TOLERANCE = 1e-3  # of a cell: programs round a grid's corner differently
-_MOST_LONGITUDE, _MOST_LATITUDE = 361, 91  # a global grid's edge lies half a cell past its centres
 
 
 @dataclass(frozen=True)
@@ -74,7 +73,8 @@ class Grid:
             resolution = _round_size(max(east - west, north - south) / _USUAL_SIDE)
         size = check_number("--resolution", resolution, above=0)
         system = None if crs is None else _parse_crs(crs)
-        in_degrees = max(-west, east) <= _MOST_LONGITUDE and max(-south, north) <= _MOST_LATITUDE
+        # A global grid's edge lies half a cell past its centres, so a degree more is allowed.
+        in_degrees = max(-west, east) - 1 <= 4 * _POLE and max(-south, north) - 1 <= _POLE
         if system is not None and system.is_geographic and not in_degrees:
             raise ValueError(
                 f"The map is in degrees ({quote(crs)}), but --extent is not longitudes and "
@@ -111,11 +111,13 @@ class Grid:
 
     def differences(self, other: "Grid") -> list[str]:
         """What keeps the two grids from aligning, with this one's value first."""
-        found = []
+        differences = []
         if not _same_crs(self.crs, other.crs):
-            found.append(f"coordinate system {_crs_name(self.crs)} against {_crs_name(other.crs)}")
+            differences.append(
+                f"coordinate system {_crs_name(self.crs)} against {_crs_name(other.crs)}"
+            )
         if (self.width, self.height) != (other.width, other.height):
-            found.append(
+            differences.append(
                 f"size {self.width:,} × {self.height:,} cells against "
                 f"{other.width:,} × {other.height:,}"
             )
@@ -125,8 +127,8 @@ class Grid:
         terms = {"cell size": ([0, 4], reach), "rotation": ([1, 3], reach), "corner": ([2, 5], 1)}
         for name, (pair, factor) in terms.items():
             if factor * np.abs(ours[pair] - theirs[pair]).max() > slack:
-                found.append(f"{name} {_pair(ours[pair])} against {_pair(theirs[pair])}")
-        return found
+                differences.append(f"{name} {_pair(ours[pair])} against {_pair(theirs[pair])}")
+        return differences
 
 
 def _round_size(size: float) -> float:

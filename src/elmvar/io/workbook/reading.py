@@ -1,19 +1,45 @@
-"""Read a spreadsheet's cells as the same records that delimited text gives."""
+"""Read a sheet as the same records that delimited text gives.
 
+The XML is inspected first, for what the reader would crash on or pass over silently.
+"""
+
+import gzip
+import io
 import logging
+import lzma
+import re
 import zipfile
-from collections.abc import Sequence
-from pathlib import Path
+import zlib
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from functools import cache
+from pathlib import Path, PurePosixPath
+from typing import IO
+from xml.parsers import expat
 from xml.parsers.expat import ExpatError
 
 import fastexcel
 import polars as pl
+from xlsxwriter.utility import xl_rowcol_to_cell
 
-from elmvar.io.layout import HEAD_ROWS, drop_blank, head_rows
-from elmvar.io.names import find_name, listing, quote, require_name
-from elmvar.io.surroundings import find_header
-from elmvar.io.unpacking import DAMAGE
-from elmvar.io.workbook.inspection import inspect_workbook
+from elmvar.io import limits
+from elmvar.io.names import count, find_name, listing, quote, require_name
+from elmvar.io.table.finding import HEAD_ROWS, drop_blank, head_rows
+from elmvar.io.table.header_footer import find_header
+
+# zipfile raises the last for a password, and for a method of compression that it lacks.
+ARCHIVE_ERRORS = (
+    EOFError,
+    zlib.error,
+    gzip.BadGzipFile,
+    lzma.LZMAError,
+    zipfile.BadZipFile,
+    RuntimeError,
+)
+_READABLE_ERRORS = {"#DIV/0!", "#N/A", "#NAME?", "#NULL!", "#NUM!", "#REF!", "#VALUE!"}
+_TRUE = ("1", "true")
+_REFERENCE = re.compile(r"([A-Za-z]*)(\d*)")
+
 
 logging.getLogger("fastexcel").setLevel(logging.ERROR)  # it remarks on every blank column
 
@@ -36,7 +62,7 @@ def read_sheet(
             if others := listing((title for title in book.sheet_names if title != chosen), 5):
                 remarks = [f"Read the sheet {quote(chosen)}; --sheet chooses among {others}."]
         return _records(book, chosen), remarks, cautions.get(chosen, [])
-    except (*DAMAGE, fastexcel.FastExcelError, ExpatError) as error:
+    except (*ARCHIVE_ERRORS, fastexcel.FastExcelError, ExpatError) as error:
         raise ValueError(
             f"{name} cannot be read as a workbook: it is damaged, has a password, "
             "or is another kind of document."
@@ -114,3 +140,142 @@ def _as_records(cells: pl.DataFrame) -> pl.DataFrame:
         line=pl.int_range(1, pl.len() + 1, dtype=pl.Int64),
         cells=pl.concat_list(pl.all().cast(pl.String).fill_null("")),
     )
+
+
+class Part:
+    """What one XML part holds. Cells are placed as the reader does, with or without ``r``."""
+
+    def __init__(self, xml: IO[bytes]) -> None:
+        self.n_rows = self.n_columns = 0  # up to the farthest cell with content
+        self.odd_errors: set[str] = set()
+        self.n_formulas = self.n_hidden_rows = 0
+        self.formulas_by_value: dict[str, list[tuple[int, int]]] = {"": [], "0": []}
+        self.elements: dict[str, list[dict[str, str]]] = defaultdict(list)
+        self._row = self._column = 0
+        self._type = self._tag = self._value = ""
+        self._is_formula = False
+        parser = expat.ParserCreate()
+        parser.StartElementHandler, parser.EndElementHandler = self._start, self._end
+        parser.CharacterDataHandler, parser.buffer_text = self._text, True
+        parser.ParseFile(xml)
+
+    def _start(self, tag: str, attributes: dict[str, str]) -> None:
+        self._tag = tag = tag.rpartition(":")[2]
+        if tag in ("c", "row"):
+            letters, digits = _REFERENCE.search(attributes.get("r", "")).groups()  # type: ignore[union-attr]
+            self._row = int(digits[:20] or self._row + (tag == "row"))
+            self._column = _column_number(letters[:9]) or (self._column + 1) * (tag == "c")
+            self._type, self._value, self._is_formula = attributes.get("t", ""), "", False
+            self.n_hidden_rows += attributes.get("hidden") in _TRUE
+        elif tag in ("v", "is", "f"):
+            self._is_formula |= tag == "f"
+            self.n_rows = max(self.n_rows, self._row)
+            self.n_columns = max(self.n_columns, self._column)
+        elif tag in ("sheet", "Relationship", "calcPr", "mergeCell"):
+            self.elements[tag].append({k.rpartition(":")[2]: v for k, v in attributes.items()})
+
+    def _text(self, text: str) -> None:
+        if self._tag == "v":
+            self._value += text.strip()
+
+    def _end(self, tag: str) -> None:
+        if not (self._is_formula or self._type == "e") or tag.rpartition(":")[2] != "c":
+            return
+        if self._type == "e" and self._value and self._value not in _READABLE_ERRORS:
+            self.odd_errors.add(self._value)
+        self.n_formulas += self._is_formula
+        if self._is_formula and self._type != "str" and self._value in self.formulas_by_value:
+            self.formulas_by_value[self._value].append((self._row, self._column))
+
+
+@cache
+def _column_number(letters: str) -> int:
+    number = 0
+    for letter in letters.upper():
+        number = 26 * number + ord(letter) - ord("@")
+    return number
+
+
+def inspect_workbook(path: Path, name: str) -> tuple[bytes, dict[str, list[str]]]:
+    """The file in a form that the reader takes, and each sheet's cautions.
+
+    The reader makes room for every cell up to the farthest, so a vast sheet is refused first.
+    """
+    with zipfile.ZipFile(path) as archive:
+        if sum(member.file_size for member in archive.infolist()) > limits.MAX_WORKBOOK_BYTES:
+            raise ValueError(
+                f"{name} unpacks to more than {limits.MAX_WORKBOOK_BYTES // 1024**3} GB. "
+                "Save the sheet as CSV, which has no such limit."
+            )
+        members = {PurePosixPath(member).name.lower(): member for member in archive.namelist()}
+        if not {"workbook.xml", "workbook.xml.rels"} <= members.keys():
+            return path.read_bytes(), {}  # another kind of workbook
+
+        def part(member: str) -> Part:
+            with archive.open(member) as xml:
+                return Part(xml)
+
+        book = part(members["workbook.xml"]).elements
+        links = part(members["workbook.xml.rels"]).elements["Relationship"]
+        targets = {link.get("Id"): PurePosixPath(link.get("Target", "")).name for link in links}
+        titles = {targets.get(s.get("id"), "").lower(): s.get("name", "") for s in book["sheet"]}
+        is_stale = any(entry.get("fullCalcOnLoad") in _TRUE for entry in book["calcPr"])
+        cautions, odd_errors = {}, set()
+        for member in archive.namelist():
+            if (title := titles.get(PurePosixPath(member).name.lower())) is not None:
+                sheet = part(member)
+                _check_extent(sheet, name)
+                odd_errors |= sheet.odd_errors
+                cautions[title] = [*_on_formulas(sheet, title, is_stale), *_on_looks(sheet, title)]
+        content = _with_plain_errors(archive, odd_errors) if odd_errors else path.read_bytes()
+        return content, cautions
+
+
+def _check_extent(sheet: Part, name: str) -> None:
+    if sheet.n_rows * sheet.n_columns > limits.MAX_WORKBOOK_CELLS:
+        raise ValueError(
+            f"A sheet of {name} reaches to {_cell_name(sheet.n_rows, sheet.n_columns)}, which "
+            f"spans more than {limits.MAX_WORKBOOK_CELLS:,} cells. Delete stray cells far "
+            "from the table, or save it as CSV."
+        )
+
+
+def _on_formulas(sheet: Part, title: str, is_stale: bool) -> Iterator[str]:
+    """Programs that write formulas do not work them out. They store nothing, or 0 for each."""
+    cells, read_as = sheet.formulas_by_value[""], "gaps"
+    if is_stale and len(sheet.formulas_by_value["0"]) == sheet.n_formulas:
+        cells, read_as = sheet.formulas_by_value["0"], "0"
+    if cells:
+        yield (
+            f"The sheet {quote(title)} has {count(len(cells), 'formula')} with no stored value, "
+            f"the first in {_cell_name(*cells[0])}. Such formulas are read as {read_as}. Open the "
+            "workbook in a spreadsheet and save it, which stores their values."
+        )
+
+
+def _on_looks(sheet: Part, title: str) -> Iterator[str]:
+    """Where what a spreadsheet shows is not what its cells hold."""
+    spans = (merged.get("ref", "") for merged in sheet.elements["mergeCell"])
+    if tall := [span for span in spans if len(set(re.findall(r"\d+", span))) > 1]:
+        yield (
+            f"The sheet {quote(title)} has cells that are merged across rows, as {quote(tall[-1])} "
+            "is. Only the top row gets their value: if the others share it, unmerge and fill them."
+        )
+    if sheet.n_hidden_rows:
+        yield (
+            f"The sheet {quote(title)} has {count(sheet.n_hidden_rows, 'hidden row')}. Hidden rows "
+            "are read too: delete any that should not be."
+        )
+
+
+def _cell_name(row: int, column: int) -> str:
+    return str(xl_rowcol_to_cell(max(row - 1, 0), max(column - 1, 0)))
+
+
+def _with_plain_errors(archive: zipfile.ZipFile, errors: set[str]) -> bytes:
+    """The reader gives up on a sheet with a new error such as #SPILL!, but reads #N/A as a gap."""
+    pattern = re.compile(rf"(?<=v>)(?:{'|'.join(map(re.escape, errors))})(?=<)".encode())
+    with zipfile.ZipFile(copy := io.BytesIO(), "w") as repaired:
+        for member in archive.namelist():
+            repaired.writestr(member, pattern.sub(b"#N/A", archive.read(member)))
+    return copy.getvalue()

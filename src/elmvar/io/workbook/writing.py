@@ -10,11 +10,11 @@ import polars as pl
 import xlsxwriter
 from xlsxwriter.exceptions import XlsxFileError
 
+from elmvar.io.columns.cells import as_text
+from elmvar.io.limits import SAFE_DIGITS
 from elmvar.io.names import quote
-from elmvar.io.readings import as_text
 
-_MAX_ROWS, _MAX_COLUMNS, _MAX_CHARACTERS = 1_048_575, 16_384, 32_767
-_EXACT_INTEGERS = 1e15  # a sheet keeps 15 digits
+_SHEET = xlsxwriter.worksheet.Worksheet()  # knows the limits of the format
 _FIRST_DATE = datetime(1900, 3, 1)  # Excel counts a 29 February 1900, so earlier days are off
 _NUMBER_FORMATS: dict[Any, str] = {pl.Date: "yyyy-mm-dd", pl.Datetime: "yyyy-mm-dd hh:mm:ss"}
 _NARROWEST, _WIDEST = 19, 40  # characters in a column; a date and time takes 19
@@ -22,8 +22,8 @@ _ADVICE = "Write a .csv or .parquet file instead."
 
 
 def check_row_count(n_rows: int) -> None:
-    if n_rows > _MAX_ROWS:
-        raise ValueError(f"A sheet holds {_MAX_ROWS:,} rows, and there are {n_rows:,}. {_ADVICE}")
+    if n_rows > (most := _SHEET.xls_rowmax - 1):  # below the header
+        raise ValueError(f"A sheet holds {most:,} rows, and there are {n_rows:,}. {_ADVICE}")
 
 
 def write_workbook(frames: Iterable[pl.DataFrame], path: Path, headings: Mapping[str, str]) -> None:
@@ -48,8 +48,8 @@ def write_workbook(frames: Iterable[pl.DataFrame], path: Path, headings: Mapping
 
 
 def _write_header(book: Any, sheet: Any, schema: pl.Schema, headings: Mapping[str, str]) -> None:
-    if len(schema) > _MAX_COLUMNS:
-        raise ValueError(f"A sheet holds {_MAX_COLUMNS:,} columns. {_ADVICE}")
+    if len(schema) > _SHEET.xls_colmax:
+        raise ValueError(f"A sheet holds {_SHEET.xls_colmax:,} columns. {_ADVICE}")
     for position, (name, dtype) in enumerate(schema.items()):
         look = book.add_format({"num_format": _NUMBER_FORMATS.get(dtype.base_type(), "General")})
         sheet.set_column(position, position, min(max(len(name) + 2, _NARROWEST), _WIDEST), look)
@@ -63,7 +63,7 @@ def _storable(column: pl.Series) -> pl.Series:
     if column.dtype.is_float() and not column.is_infinite().any():
         short = column if column.dtype == pl.Float64 else column.cast(pl.String).cast(pl.Float64)
         return short.fill_nan(None)  # a float32 0.1 is not to show as 0.100000001
-    if column.dtype.is_integer() and (column.cast(pl.Float64).abs() < _EXACT_INTEGERS).all():
+    if column.dtype.is_integer() and (column.cast(pl.Float64).abs() < 10**SAFE_DIGITS).all():
         return column
     if column.dtype in (pl.Date, pl.Datetime):
         is_naive = getattr(column.dtype, "time_zone", None) is None
@@ -72,10 +72,10 @@ def _storable(column: pl.Series) -> pl.Series:
     if column.dtype == pl.Boolean:
         return column
     text = as_text(column)
-    if (text.str.len_chars() > _MAX_CHARACTERS).any():
+    if (text.str.len_chars() > _SHEET.xls_strmax).any():
         raise ValueError(
-            f"A cell of {quote(column.name)} is longer than the {_MAX_CHARACTERS:,} characters "
-            f"that a sheet allows. {_ADVICE}"
+            f"A cell of {quote(column.name)} is longer than the {_SHEET.xls_strmax:,} "
+            f"characters that a sheet allows. {_ADVICE}"
         )
     return text
 

@@ -1,1 +1,0 @@
-"""Delimited text: its encoding, separator and records."""
