@@ -5,7 +5,7 @@ from collections.abc import Sequence
 import numpy as np
 from scipy.special import stdtr
 
-from elmvar.design.goal import Embedding, Goal
+from elmvar.design.goal import Goal, RegionMetric
 from elmvar.design.variance_reduction import (
     MAX_CONDITIONED,
     Cover,
@@ -27,15 +27,15 @@ _TAIL_FREEDOM = 4  # heavy tails keep a patch that the model has missed within r
 
 def explore(goal: Goal, rows: Array, running: Array, n: int) -> Array:
     """Positions of ``n`` of the coded ``rows``, which are distinct and in random order."""
-    model, embedding = goal.model, Embedding.weighted(goal.model, rows)
-    points = embedding.points(rows)
+    model, metric = goal.model, RegionMetric.weighted(goal.model, rows)
+    points = metric.points(rows)
     cover = Cover.of(points, CELLS)
     if goal.name == "threshold":
         region, shares, shortlist = _near_threshold(goal, rows, cover.room(points), n)
     else:
         region, shares, shortlist = _over_region(cover, points, n)
     both = np.concatenate([region, shortlist])
-    places = np.vstack([points[both], embedding.points(running)]) / cover.taper_length()
+    places = np.vstack([points[both], metric.points(running)]) / cover.taper_length()
     require_memory(
         len(places) * CELLS * (_MATRICES * len(goal.targets) + _MATRICES),
         f"Planning {n + len(running):,} runs",
@@ -74,9 +74,9 @@ def _reduction(
 ) -> VarianceReduction:
     """The first places stand for the region, and have ``shares`` of it."""
     covariance = ErrorCovariance.of(places, stacked(blocks))
-    if goal.name == "threshold":  # the edge moves by the error relative to its own size
-        own = covariance.loadings[:, : len(shares)]
-        shares = shares / column_dots(own, own)
+    if goal.name == "threshold":  # the edge moves by the error relative to its size
+        loadings = covariance.loadings[:, : len(shares)]
+        shares = shares / column_dots(loadings, loadings)
     elif goal.model._ensembles[target].outcome.log_normal:  # an error matters in proportion to y
         centre = join_moments([block.moments for block in blocks]).centre[: len(shares)]
         shares = shares * np.exp(2 * (centre - centre.max()))
@@ -95,8 +95,8 @@ def _choose(
     places = places[n_region:]
 
     def gains() -> Array:
-        found = np.sum([reduction.gains()[n_region:] for reduction in reductions], axis=0)
-        return np.asarray(np.log(np.maximum(found, 1e-300)))
+        total = np.sum([reduction.gains()[n_region:] for reduction in reductions], axis=0)
+        return np.asarray(np.log(np.maximum(total, 1e-300)))
 
     taken = list(range(len(places) - n_pending, len(places)))
     for turn in range(min(n_pending + n, MAX_CONDITIONED)):

@@ -103,8 +103,8 @@ def _position(target: Any, names: list[str]) -> int:
 
 
 @dataclass(frozen=True)
-class Embedding:
-    """Each column is made about as wide as its weight, over some region."""
+class RegionMetric:
+    """Distances between rows. Over some region, each column is about as wide as its weight."""
 
     kinds: tuple[str, ...]
     low: Array
@@ -113,16 +113,16 @@ class Embedding:
     weights: Array
 
     @staticmethod
-    def plain(model: Estimator, region: Array) -> "Embedding":
+    def plain(model: Estimator, region: Array) -> "RegionMetric":
         """For the region that some coded rows span, with all inputs alike."""
         low, high = np.fmin.reduce(region), np.fmax.reduce(region)
         gaps = np.asarray(np.isnan(region).any(axis=0))
-        return Embedding(tuple(model._layout.kinds), low, high, gaps, np.ones(len(low)))
+        return RegionMetric(tuple(model._layout.kinds), low, high, gaps, np.ones(len(low)))
 
     @staticmethod
-    def weighted(model: Estimator, region: Array) -> "Embedding":
+    def weighted(model: Estimator, region: Array) -> "RegionMetric":
         """By how far the predictions move when an input takes another row's value."""
-        plain, pool = Embedding.plain(model, region), region[:_POOL_ROWS]
+        plain, pool = RegionMetric.plain(model, region), region[:_POOL_ROWS]
         probes = pool[Cover.of(plain.points(pool), _PROBE_ROWS).members()]
         moves = np.sqrt(total_effects(model, probes, _PROBE_ROWS)).T
         largest = moves.max(axis=1, keepdims=True)

@@ -9,10 +9,11 @@ from scipy.special import erfcx, ndtr
 from elmvar.data.columns import TEXT
 from elmvar.data.space import Levels, Range, Space
 from elmvar.design.exploring import CELLS, stacked
-from elmvar.design.goal import Embedding, Goal
+from elmvar.design.goal import Goal, RegionMetric
 from elmvar.design.variance_reduction import MAX_CONDITIONED, Cover, ErrorCovariance, spread
 from elmvar.estimators.across_rows import loadings_by_block
 from elmvar.explanation.black_box import keeps_rows, training_rows
+from elmvar.linalg.subsets import farthest_points
 from elmvar.runtime.backend import Array
 from elmvar.runtime.hashing import row_hashes
 from elmvar.runtime.progress import report
@@ -36,7 +37,10 @@ _NUDGE = 0.05  # of the reach, for the finite differences
 
 
 def log_expected_improvement(gain: Array, std: Array) -> Array:
-    """log E[max(g, 0)] for g ~ N(gain, std²). As a logarithm, it has a slope even where tiny."""
+    """log E[max(g, 0)] = log std + log(zΦ(z) + φ(z)), for g ~ N(gain, std²) and z = gain / std.
+
+    Jones, Schonlau and Welch (1998). As a logarithm, it has a slope even where it is tiny.
+    """
     z = gain / std
     above, below = np.maximum(z, 0), np.minimum(z, 0)
     hopeful = np.log(above * ndtr(above) + np.exp(-(above**2) / 2) / np.sqrt(2 * np.pi))
@@ -48,7 +52,7 @@ def log_expected_improvement(gain: Array, std: Array) -> Array:
 
 
 def _resolved(variance: Array, noise: Array) -> Array:
-    """The standard deviation of the change that a run makes to the mean. Noise lessens it."""
+    """v / √(v + noise), the standard deviation of the change that a run makes to the mean."""
     return np.asarray(variance / np.sqrt(np.maximum(variance + noise, 1e-300)))
 
 
@@ -75,18 +79,19 @@ class Options:
 _NO_OPTIONS = Options(*np.zeros((len(fields(Options)), 0)))
 
 
-class Batch:
+class Plan:
     """Runs planned so far. Each is believed to come out as predicted, which needs no values.
 
-    A later run also has to beat the luck that it shares with the earlier ones: a standard deviation
-    of what they will reveal about it. Without that, a batch huddles round one peak.
+    That is the kriging believer of Ginsbourger, Le Riche and Carraro (2010). Here a later run's
+    gain is also reduced by √(v − v′), for its variances before and after the planned runs: what
+    they reveal about it, they gain too. Without that, a batch gathers round one peak.
     """
 
     def __init__(self, goal: Goal, region: Array, running: Array, n: int) -> None:
         """``region`` holds coded rows that span the region, in random order."""
         self._goal, self._joint = goal, n + len(running) > 1
-        self._embedding = Embedding.plain(goal.model, region)
-        self._taper = Cover.of(self._embedding.points(region[:CELLS]), _TAPER_CELLS).taper_length()
+        self._metric = RegionMetric.plain(goal.model, region)
+        self._taper = Cover.of(self._metric.points(region[:CELLS]), _TAPER_CELLS).taper_length()
         self.known, self._best = self._incumbent(region)
         self.planned = self.options(running) if len(running) else _NO_OPTIONS
 
@@ -108,14 +113,14 @@ class Batch:
         """
         goal = self._goal
         known, values = goal.exact_runs()
-        if (inside := _within(known, region, self._embedding)).any():
+        if (inside := _within(known, region, self._metric)).any():
             known, costs = known[inside], goal.cost(values[inside])
             return known[np.argsort(costs, kind="stable")], float(costs.min())
         known = training_rows(goal.model) if keeps_rows(goal.model) else known
-        known = known[_within(known, region, self._embedding)]
-        found = self.options(np.vstack([known, region[:CELLS]]), joint=False)
-        best = float(found.cost[np.argmin(found.cost + np.sqrt(found.variance))])
-        return known[np.argsort(found.cost[: len(known)], kind="stable")], best
+        known = known[_within(known, region, self._metric)]
+        options = self.options(np.vstack([known, region[:CELLS]]), joint=False)
+        best = float(options.cost[np.argmin(options.cost + np.sqrt(options.variance))])
+        return known[np.argsort(options.cost[: len(known)], kind="stable")], best
 
     def settle_for(self, options: Options) -> None:
         """If none of ``options`` could plausibly beat the best run, seek the best among them."""
@@ -123,7 +128,7 @@ class Batch:
         self._best = max(self._best, float(hoped.min()))
 
     def places(self, options: Options) -> Array:
-        return np.asarray(self._embedding.points(options.rows.T) / self._taper)
+        return np.asarray(self._metric.points(options.rows.T) / self._taper)
 
     def scores(self, options: Options) -> Array:
         """The logarithm of each one's expected improvement, once the planned runs are made."""
@@ -133,8 +138,8 @@ class Batch:
             covariance = ErrorCovariance(self.places(both), both.loadings)
             variance = covariance.variance_given(planned.noise)
         variance = np.maximum(variance, (np.finfo(float).eps * (abs(self._best) or 1)) ** 2)
-        shared_luck = np.sqrt(np.maximum(options.variance - variance, 0))
-        gain = self.planned.cost.min(initial=self._best) - options.cost - shared_luck
+        revealed = np.sqrt(np.maximum(options.variance - variance, 0))
+        gain = self.planned.cost.min(initial=self._best) - options.cost - revealed
         return log_expected_improvement(gain, _resolved(variance, options.noise))
 
     def add(self, option: Options) -> None:
@@ -160,20 +165,20 @@ class Batch:
 
 def optimise(goal: Goal, rows: Array, running: Array, n: int) -> Array:
     """Positions of ``n`` of the coded ``rows``, which are distinct and in random order."""
-    batch = Batch(goal, rows, running, n)
-    alone = batch.options(rows, joint=False)
-    batch.settle_for(alone)
-    order = np.argsort(-batch.scores(alone), kind="stable")
+    plan = Plan(goal, rows, running, n)
+    alone = plan.options(rows, joint=False)
+    plan.settle_for(alone)
+    order = np.argsort(-plan.scores(alone), kind="stable")
     if n + len(running) == 1:
         return order[:1]
     # The best rows may all stand together, so the best of each cell joins them.
-    cells = Cover.of(batch.places(alone), CELLS).cells
+    cells = Cover.of(plan.places(alone), CELLS).cells
     leaders = order[np.unique(cells[order], return_index=True)[1]]
     shortlist = np.union1d(order[: max(CELLS, 2 * n)], leaders)
-    return np.asarray(shortlist[batch.choose(batch.options(rows[shortlist]), n)])
+    return np.asarray(shortlist[plan.choose(plan.options(rows[shortlist]), n)])
 
 
-def _within(rows: Array, region: Array, box: Embedding) -> Array:
+def _within(rows: Array, region: Array, box: RegionMetric) -> Array:
     """A good run outside the region is no reason to despair of the best one inside."""
     reach = _MARGIN * (box.high - box.low)
     inside = ~((rows < box.low - reach) | (rows > box.high + reach))
@@ -186,30 +191,30 @@ def search(
     goal: Goal, space: Space, sample: Array, running: Array, n: int, rng: np.random.Generator
 ) -> Array:
     """``n`` points (n, d), given an even ``sample`` of at least so many that may be run."""
-    batch = Batch(goal, space.coded(sample), running, n)
+    plan = Plan(goal, space.coded(sample), running, n)
     used = np.vstack([running, goal.exact_runs()[0]])
-    unit = np.vstack([sample, _around(_unit(space, batch.known[:_BEST_RUNS]), space, rng)])
+    unit = np.vstack([sample, _around(_unit(space, plan.known[:_BEST_RUNS]), space, rng)])
     unit = unit[fresh(space.coded(unit), used)]
-    pool, picks = batch.options(space.coded(unit)), []
+    pool, picks = plan.options(space.coded(unit)), []
     for turn in range(min(n, _POLISHED_PICKS)):
-        scores = batch.scores(pool)
-        climbed = _climb(batch, space, _starts(unit, scores))
-        climbed = climbed[fresh(space.coded(climbed), np.vstack([used, pool.rows.T]))]
-        if len(climbed):
-            peaks = batch.options(space.coded(climbed))
-            unit, pool = np.vstack([unit, climbed]), pool + peaks
-            scores = np.append(scores, batch.scores(peaks))
+        scores = plan.scores(pool)
+        maxima = _maximise(plan, space, _starts(unit, scores))
+        maxima = maxima[fresh(space.coded(maxima), np.vstack([used, pool.rows.T]))]
+        if len(maxima):
+            peaks = plan.options(space.coded(maxima))
+            unit, pool = np.vstack([unit, maxima]), pool + peaks
+            scores = np.append(scores, plan.scores(peaks))
         if len(used) % 2 and _is_crowded(
             unit[np.argmax(scores)], runs := _unit(space, used), space
         ):
             scores = _room(unit, runs, space)
         best = np.arange(len(unit)) == np.argmax(scores)
         picks.append(unit[best])
-        batch.add(pool.take(best))
+        plan.add(pool.take(best))
         used = np.vstack([used, space.coded(unit[best])])
         unit, pool = unit[~best], pool.take(~best)
         report("Choosing", turn + 1, n)
-    return np.vstack([*picks, unit[batch.choose(pool, n - len(picks))]])
+    return np.vstack([*picks, unit[plan.choose(pool, n - len(picks))]])
 
 
 def fresh(rows: Array, used: Array) -> Array:
@@ -265,15 +270,15 @@ def _around(centres: Array, space: Space, rng: np.random.Generator) -> Array:
 
 
 def _starts(unit: Array, scores: Array) -> Array:
-    starts: list[Array] = []
-    while len(unit) and len(starts) < _STARTS:
-        starts.append(unit[np.argmax(scores)])
-        apart = np.abs(unit - starts[-1]).max(axis=1) > _APART
-        unit, scores = unit[apart], scores[apart]
-    return np.array(starts)
+    """The best points that lie apart from each other."""
+
+    def if_apart(pick: int) -> Array:
+        return np.where(np.abs(unit - unit[pick]).max(axis=1) > _APART, scores, -np.inf)
+
+    return unit[farthest_points(scores, if_apart, _STARTS)]
 
 
-def _climb(batch: Batch, space: Space, starts: Array) -> Array:
+def _maximise(plan: Plan, space: Space, starts: Array) -> Array:
     """Newton's steps along each range, within a trusted reach: the best points, and the next.
 
     All the starts and their finite differences are scored together, so a step is one prediction.
@@ -286,7 +291,7 @@ def _climb(batch: Batch, space: Space, starts: Array) -> Array:
         points = best + moves
         inwards = np.where(points < 0.5, _NUDGE, -_NUDGE) * reach
         rows = space.coded((points + nudges * inwards).reshape(-1, starts.shape[1]))
-        scores = batch.scores(batch.options(rows)).reshape(len(nudges), -1)
+        scores = plan.scores(plan.options(rows)).reshape(len(nudges), -1)
         near, far = (rise @ axes for rise in np.hsplit((scores[1:] - scores[0]).T, 2))
         slopes, bends = (4 * near - far) / (2 * inwards), (2 * near - far) / inwards**2
         newton = slopes / np.maximum(bends, np.abs(slopes) / reach + np.finfo(float).tiny)

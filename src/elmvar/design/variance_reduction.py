@@ -1,13 +1,15 @@
 """Choose where to measure: covers of a point cloud, and the variance that a measurement removes."""
 
 from dataclasses import dataclass
+from functools import reduce
 
 import numpy as np
 from scipy.spatial.distance import cdist
 
 from elmvar.gp.matern import correlation
 from elmvar.gp.posterior import krige
-from elmvar.runtime.backend import Array, column_dots
+from elmvar.linalg.subsets import farthest_points
+from elmvar.runtime.backend import Array, column_dots, tiles
 
 _JITTER = 1e-6  # keeps a run beside an earlier one from dividing by rounding error
 # Beyond so many runs, conditioning on each costs too much, and spacing serves as well.
@@ -31,17 +33,21 @@ class Cover:
         middle = (points.min(axis=0) + points.max(axis=0)) / 2
         columns = np.ascontiguousarray((points - middle).T)
         norms = column_dots(columns, columns)
-        nearest, cells = np.full(len(points), np.inf), np.zeros(len(points), dtype=int)
-        landmarks, radii, pick = [], [], int(np.argmin(norms))
-        for cell in range(min(size, len(points))):
-            landmarks.append(pick)
-            radii.append(max(nearest[pick], 0) ** 0.5)
-            squares = norms + (norms[pick] - 2 * columns[:, pick] @ columns)
-            squares[pick] = -np.inf  # it keeps its own cell, even among coincident points
-            closer = np.flatnonzero(squares < nearest)
-            nearest[closer], cells[closer] = squares[closer], cell
-            pick = int(np.argmax(nearest))
-        return Cover(np.array(landmarks), cells, np.array(radii))
+
+        def squares_from(pick: int) -> Array:
+            squares: Array = norms + (norms[pick] - 2 * columns[:, pick] @ columns)
+            squares[pick] = -np.inf
+            return squares
+
+        first = int(np.argmin(norms))
+        landmarks = np.array([first, *farthest_points(squares_from(first), squares_from, size - 1)])
+        centres, cells = columns[:, landmarks], np.empty(len(points), dtype=int)
+        for tile in tiles(len(points), len(landmarks), columns):
+            cells[tile] = (norms[landmarks] / 2 - columns[:, tile].T @ centres).argmin(axis=1)
+        cells[landmarks] = np.arange(len(landmarks))  # even among coincident points
+        earlier = np.tri(len(landmarks), k=-1, dtype=bool)
+        radii = cdist(centres.T, centres.T).min(axis=1, where=earlier, initial=np.inf)
+        return Cover(landmarks, cells, radii)
 
     def radius(self, count: int) -> float:
         """How far a point can be from the first ``count`` landmarks."""
@@ -77,7 +83,8 @@ class ErrorCovariance:
     """The covariance of one target's error at some points.
 
     An ensemble of a dozen members shows correlations between distant points that are only chance.
-    As in an ensemble Kalman filter, they are tapered away with distance.
+    As in an ensemble Kalman filter, they are tapered away with distance: for loadings φ,
+    cov(x, x′) = Matérn(‖x − x′‖) · φ(x)ᵀφ(x′).
     """
 
     points: Array  # (n, d), in units of the taper's length
@@ -107,9 +114,9 @@ class VarianceReduction:
     """How much of the variance over a region each further measurement would remove.
 
     Measuring at x lowers the variance at r by cov(r, x)² / var x, whatever value comes out
-    (Cohn's criterion). The gain is the weighted sum of that over the first points, which stand
-    for the region. A run counts as exact: with few rows, the estimated noise is mostly lack of
-    fit, and allowing for it would bunch the picks.
+    (Cohn, Ghahramani and Jordan, 1996). The gain is the weighted sum of that over the first points,
+    which stand for the region. A run counts as exact: with few rows, the estimated noise is mostly
+    lack of fit, and allowing for it would bunch the picks.
     """
 
     def __init__(self, covariance: ErrorCovariance, weights: Array) -> None:
@@ -136,13 +143,15 @@ class VarianceReduction:
 
 
 def spread(points: Array, scores: Array, taken: list[int], n: int) -> Array:
-    """``taken``, and more points up to ``n``, by log score and by distance from all earlier."""
-    taken, nearest = taken.copy(), np.full(len(points), np.inf)
-    for turn in range(n - 1 if len(taken) < n else 0):
-        steps = points - points[taken[turn]]
-        nearest = np.minimum(nearest, column_dots(steps.T, steps.T))
-        if turn == len(taken) - 1:
-            merits = scores + 2 * np.log(np.maximum(nearest, 1e-300))
-            merits[taken] = -np.inf
-            taken.append(int(np.argmax(merits)))
-    return np.array(taken)
+    """``taken``, and more points up to ``n``, by log score + 4 log(distance from all earlier)."""
+
+    def merits_beside(pick: int) -> Array:
+        steps = (points - points[pick]).T
+        merits: Array = scores + 2 * np.log(np.maximum(column_dots(steps, steps), 1e-300))
+        merits[pick] = -np.inf
+        return merits
+
+    if len(taken) >= n:
+        return np.array(taken)
+    merits = reduce(np.minimum, map(merits_beside, taken))
+    return np.array(taken + farthest_points(merits, merits_beside, n - len(taken)))

@@ -44,7 +44,7 @@ class LevelForecast:
 
 @dataclass(frozen=True)
 class LevelModel(HostOnly):
-    """The first component is the fleeting one, and the last is the series' constant."""
+    """The first component is the short-term one, and the last is the series' constant."""
 
     covariance: Covariance
     nugget: float
@@ -92,10 +92,12 @@ class LocalLevel(HostOnly):
         return LocalLevel(*parts, self.models)
 
     def learnt(self) -> "LocalLevel":
-        """With models of weather, then also a level, then also a trend, weighed by their forecasts.
+        """With models of short-term variation, then also a level, then also a trend.
 
-        A trend is a smooth process that outlasts the record. One kind follows the recent slope and
-        is damped, and the other holds the course of the whole record.
+        The first two are Ornstein-Uhlenbeck processes. A trend is a smooth process that outlasts
+        the record: one kind follows the recent slope and is damped, and the other holds the course
+        of the whole record. A model's share is proportional to exp(−m·loss), for the mean negative
+        log density of its held-out forecasts, which count as m independent ones.
         """
         series, step = np.nonzero(self.weights)
         kept = slice(max(_LIKELIHOOD_POINTS, np.count_nonzero(self.weights[0])))
@@ -151,7 +153,10 @@ class LocalLevel(HostOnly):
         )
 
     def forecast(self, series: Array, times: Array, known: Array | None = None) -> LevelForecast:
-        """From the first ``known`` readings of each row's series, or else from all of them."""
+        """From the first ``known`` readings of each row's series, or else from all of them.
+
+        The models' mixture has the mean μ = Σ sₖμₖ and the variance Σ sₖ(vₖ + (μₖ − μ)²).
+        """
         means, variances, unconfirmed = np.empty((3, len(self.models), len(times)))
         known = np.full(len(times), len(self.times)) if known is None else known
         for index, _, rows, kriged, position in self._kriged(series, times):
@@ -170,7 +175,7 @@ class LocalLevel(HostOnly):
     def loadings(self, series: Array, times: Array, variance_factor: float) -> Array:
         """(k, n): the errors under each model, and then the models' disagreement.
 
-        ``variance_factor`` multiplies every variance but the fleeting one.
+        ``variance_factor`` multiplies every variance but the short-term one.
         """
         blocks: dict[int, Array] = {}
         means = np.empty((len(self.models), len(times)))

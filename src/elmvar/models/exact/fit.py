@@ -38,8 +38,8 @@ _SEARCH_INPUTS = 8  # with more, the ANOVA kernel's search gets fewer runs
 _CLUSTERS, _CLUSTERED = 4, 0.3  # this share of those runs lies in so many tight clusters
 _MEMBER_FLOATS = 3 * FACTOR_FLOATS  # in all the members' factors
 _LOG_WIDTH = 1e-4  # of an input's least value: asinh(x / width) is then a logarithm
-_REACH_RUNS = 16  # a run's surprise counts as far as this many of its neighbours
-_LEAST_SURPRISE = 1e-3  # errors smaller than this, in standard deviations, are luck
+_REACH_RUNS = 16  # a run's error counts as far as this many of its neighbours
+_LEAST_ERROR = 1e-3  # errors smaller than this, in standard deviations, are luck
 _SAME_PLACE = 1e-6  # in standard deviations: a kernel cannot tell nearer runs apart
 _SAME_VALUE = 1e-3  # of the target's standard deviation, which is how exact the model is to be
 _NAMED = 5
@@ -80,7 +80,7 @@ def fit_exact(survey: Survey, settings: Settings, target: int, layout: Layout) -
     std = np.sqrt(std**2 + column_dots(disagreement, disagreement) + _floor(preprocessor))
     runs, local_scale = _locate(inputs, y, np.abs(y - centre) / std)
     std *= local_scale
-    scores = np.maximum(np.abs(y - centre) / std, _LEAST_SURPRISE)
+    scores = np.maximum(np.abs(y - centre) / std, _LEAST_ERROR)
     size, effective_n = np.average(scores**2, weights=runs.weights) ** 0.5, runs.weights.sum()
     # Errors are mirrored, so that the band is centred on a mean which passes through the runs.
     shape = observed_shape(np.append(scores, -scores) / size, np.tile(runs.weights, 2), effective_n)
@@ -147,11 +147,13 @@ def _logged(straight: Scaling, warped: Scaling, X: Array, ranges: Array) -> Scal
     signals = list(straight.signals)
     for index, signal in enumerate(warped.signals):
         if signal.width and (least := ranges[0, signal.column]) > 0:
-            width, own = _LOG_WIDTH * least, [signal.column]
-            values, ends = np.arcsinh(X[:, own] / width), np.arcsinh(ranges[:, own] / width)
+            width, column = _LOG_WIDTH * least, [signal.column]
+            values, ends = np.arcsinh(X[:, column] / width), np.arcsinh(ranges[:, column] / width)
             (even,) = learn_scaling(values, ends, (), (), False).signals
             centre = even.pivot + even.centre
-            signals[index] = replace(even, column=own[0], pivot=0.0, width=width, centre=centre)
+            signals[index] = replace(
+                even, column=signal.column, pivot=0.0, width=width, centre=centre
+            )
     return replace(straight, signals=tuple(signals))
 
 
@@ -185,11 +187,11 @@ def _leave_one_out(
     members: Sequence[Interpolant], inputs: Array, y: Array, patches: Sequence[Patch]
 ) -> Array:
     """Means and standard deviations, (2, members, n)."""
-    found = []
+    moments = []
     for member in members:
-        found.append(member.solve(inputs, y, patches).leave_one_out())
-        report("Fitting", len(found), len(members))
-    return np.swapaxes(found, 0, 1)
+        moments.append(member.solve(inputs, y, patches).leave_one_out())
+        report("Fitting", len(moments), len(members))
+    return np.swapaxes(moments, 0, 1)
 
 
 def _floor(preprocessor: Preprocessor) -> float:
@@ -197,11 +199,11 @@ def _floor(preprocessor: Preprocessor) -> float:
     return float(np.finfo(float).eps * preprocessor.scale) ** 2
 
 
-def _locate(inputs: Array, y: Array, surprises: Array) -> tuple[Runs, Array]:
-    """The runs, and the local scale at each from the others' surprises."""
+def _locate(inputs: Array, y: Array, errors: Array) -> tuple[Runs, Array]:
+    """The runs, and the local scale at each from the others' standardised errors."""
     ranks = [2, min(_REACH_RUNS + 1, len(y))]  # the nearest run to each is itself
     gaps, reaches = KDTree(inputs.T).query(inputs.T, ranks)[0].T ** 2
-    runs = Runs(inputs, y, gaps, reaches, np.maximum(surprises, _LEAST_SURPRISE))
+    runs = Runs(inputs, y, gaps, reaches, np.maximum(errors, _LEAST_ERROR))
     scales, step = [], block_rows(len(y))
     for start in range(0, len(y), step):
         squared = squared_distances(inputs, inputs[:, start : start + step])
@@ -254,7 +256,7 @@ def _places(inputs: Array) -> Array:
 
 
 def _named(runs: SampledRows, layout: Layout, target: int) -> str:
-    found = np.sort(np.asarray(runs.positions))
+    positions = np.sort(np.asarray(runs.positions))
     numbers = [
         f"{label}={value:g}"
         for label, kind, value in zip(layout.labels, layout.kinds, runs.X[0], strict=True)
@@ -266,7 +268,7 @@ def _named(runs: SampledRows, layout: Layout, target: int) -> str:
         where += f", apart from {_listed(ids)}, whose labels are too rare to learn from,"
     values = _listed([f"{value:.8g}" for value in np.unique(runs.y)])
     return (
-        f"rows {_listed([str(row) for row in found])} (counted from 0) repeat the same "
+        f"rows {_listed([str(row) for row in positions])} (counted from 0) repeat the same "
         f"inputs{where} with different values of {layout.target_names[target]!r}: {values}"
     )
 
