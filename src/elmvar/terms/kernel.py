@@ -8,28 +8,22 @@ exponential kernels of their ranks, which is the limit of a forest of random tre
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, fields, replace
 from functools import cached_property
-from typing import Any
 
 import numpy as np
-from scipy.linalg import lapack
-from scipy.spatial.distance import cdist
 
-from elmvar.gp import matern
-from elmvar.gp.posterior import JITTER, Kriging, krige
+from elmvar.gp import likelihood
+from elmvar.gp.matern import MaternKernel, RadialFamily, UnitKernel
+from elmvar.gp.posterior import JITTER, InverseFactor, Posterior, krige
 from elmvar.linalg.factors import Gram
 from elmvar.linalg.ridge import Member, Spectrum, solve
 from elmvar.linalg.subsets import farthest_points
 from elmvar.neurons.layer import Basis
 from elmvar.runtime.backend import (
     Array,
-    beside,
     cast,
     column_dots,
     empty,
-    namespace,
-    tiles,
     to_host,
-    triangular_norms,
 )
 from elmvar.settings import Settings
 from elmvar.terms.search import Pilot
@@ -41,7 +35,6 @@ _NEWTON_STEPS = 6
 _TAIL = 0.01  # of the targets, at each end, are pulled in: one outlier would set the length scales
 _NUGGET_FACTORS = 8.0 ** np.arange(6)
 _MIN_NUGGET = 1e-8
-_MAX_EXPONENT = 40  # smaller correlations are rounding error, and breed slow subnormal numbers
 _RANK = 160  # directions that are whitened. The others are local, and get the local noise
 _IDLE_DIRECTION = 1e-3  # of the nugget: the fit gives a direction with less energy no weight
 _SINGLE_PRECISION = 2e-3  # of the kernel's variance: float32 resolves a row's variance above it
@@ -65,16 +58,7 @@ class KernelBasis(Basis):
 
     def between(self, scaled: Array, out: Array | None = None) -> Array:
         """The correlations (m, n) of the centres with rows (v, n) that are in length scales."""
-        centres, n = cast(self.centres, scaled.dtype), scaled.shape[1]
-        out = empty((centres.shape[1], n), scaled) if out is None else out
-        if not self.smoothness and isinstance(scaled, np.ndarray):
-            scaled = np.asfortranarray(scaled)
-        for tile in tiles(len(out), n, scaled):
-            if self.smoothness:
-                out[tile] = matern.kernel(centres[:, tile], scaled, self.smoothness)
-            else:
-                out[tile] = _product_kernel(centres[:, tile], scaled)
-        return out
+        return UnitKernel(self.smoothness).between(cast(self.centres, scaled.dtype), scaled, out)
 
     def hidden(self, inputs: Array, cell: int = 0, out: Array | None = None) -> Array:
         out = empty((self.n_neurons, inputs.shape[1]), inputs) if out is None else out
@@ -82,7 +66,7 @@ class KernelBasis(Basis):
         self.between(inputs[self.view] / cast(self.lengths, inputs.dtype)[:, None], out[1:])
         return out
 
-    def krige(self, y: Array, correlations: Array | None = None) -> Kriging:
+    def krige(self, y: Array, correlations: Array | None = None) -> Posterior:
         covariance = self.between(self.centres) if correlations is None else correlations.copy()
         np.fill_diagonal(covariance, 1 + np.maximum(self.nugget / self.weight, JITTER))
         return krige(covariance, y, np.ones((1, len(y))))
@@ -93,46 +77,18 @@ class KernelBasis(Basis):
         That variance is 1 − kᵀC⁻¹k + (1 − 1ᵀC⁻¹k)² / 1ᵀC⁻¹1, with C = K + diag(α/w). Unlike ‖u‖²,
         it includes the part of the function that the centres do not span.
         """
-        single = hidden.dtype.itemsize == 4
-        inverse, drift = (beside(a, hidden) for a in (self._single if single else self._inverse))
-        lacking = 1 - drift @ hidden[1:]  # of simple kriging's weights summing to 1
-        variance = 1 - triangular_norms(inverse, hidden[1:]) + lacking**2 / drift.sum()
-        leverage: Array = variance.clip(0, None) / self.nugget
+        leverage: Array = self._inverse.variance(hidden[1:]) / self.nugget
         return leverage
 
     def squared_weights(self, inputs: Array) -> Array:
         """‖z‖² (n,), for the kriging weights z = C⁻¹k + C⁻¹1·(1 − 1ᵀC⁻¹k) / 1ᵀC⁻¹1."""
-        cross, (inverse, drift) = (
-            self.hidden(inputs)[1:],
-            (beside(a, inputs) for a in self._inverse),
-        )
-        weights = inverse.T @ (inverse @ cross)
-        weights += drift[:, None] / drift.sum() * (1 - drift @ cross)
+        weights = self._inverse.weights(self.hidden(inputs)[1:])
         return column_dots(weights, weights)
 
     @cached_property
-    def _inverse(self) -> tuple[Array, Array]:
-        """L⁻¹ and (LLᵀ)⁻¹1, where LLᵀ = K + α/w. They are quick to make, and too large to save."""
-        host = to_host(self)
-        inverse = lapack.dtrtri(host.krige(np.zeros(len(host.weight))).factor, lower=True)[0]
-        inverse[np.abs(inverse) < 1e-20] = 0  # subnormal numbers are slow
-        return np.ascontiguousarray(inverse), inverse.sum(axis=1) @ inverse
-
-    @cached_property
-    def _single(self) -> tuple[Array, Array]:
-        return self._inverse[0].astype(np.float32), self._inverse[1].astype(np.float32)
-
-
-def _product_kernel(left: Array, right: Array) -> Array:
-    """exp(−‖x − x′‖₁) between all pairs of columns."""
-    xp = namespace(left)
-    distances: Array = (
-        cdist(left.T, right.T, "cityblock") if xp is np else xp.cdist(left.T, right.T, p=1)
-    )
-    xp.negative(distances, out=distances)
-    xp.clip(distances, -_MAX_EXPONENT, None, out=distances)
-    xp.exp(distances, out=distances)
-    return distances
+    def _inverse(self) -> InverseFactor:
+        """Of C = K + diag(α/w). It is quick to make, and too large to save."""
+        return InverseFactor(to_host(self).krige(np.zeros(len(self.weight))))
 
 
 def tune(
@@ -159,17 +115,15 @@ def _tuned(name: str, data: TuningData, effects: Array, most_rows: int) -> "Kern
     splits = data.splitter.splits(rows)
     # A small part of the rows biases the errors of them all but little, so one fit then serves.
     searched = splits if len(rows) <= len(splits) * most_rows else splits[:1]
-    fits: list[matern.MaternFit] = []
+    fits: list[likelihood.Estimate[MaternKernel]] = []
     for index, (train, _) in enumerate(searched):
         picked = np.roll(np.flatnonzero(train), -index * most_rows)[:most_rows]
         choices = [0.5] if steps else [fits[0].smoothness] if fits else [1.5, 2.5, np.inf]
-        options: dict[str, Any] = {"owners": owners, "smoothness": choices}
-        fits.append(
-            matern.fit_matern(inputs[:, picked], y[picked], max_steps=_NEWTON_STEPS, **options)
-        )
+        family = RadialFamily(inputs[:, picked], owners)
+        fits.append(likelihood.fit(family, y[picked], choices, max_steps=_NEWTON_STEPS)[0])
 
-    def kernel(parts: Sequence[matern.MaternFit]) -> KernelBasis:
-        lengths = 1 / np.mean([1 / fit.lengths for fit in parts], axis=0)
+    def kernel(parts: Sequence[likelihood.Estimate[MaternKernel]]) -> KernelBasis:
+        lengths = 1 / np.mean([1 / fit.kernel.lengths for fit in parts], axis=0)
         nugget = max(float(np.exp(np.mean([np.log(fit.nugget) for fit in parts]))), _MIN_NUGGET)
         smoothness = 0.0 if steps else fits[0].smoothness
         return KernelBasis(
@@ -230,7 +184,7 @@ class _KernelFit(TermFit):
         return replace(member, whitening=member.whitening.astype(np.float32))
 
 
-def _without_each_row(kernel: KernelBasis, solution: Kriging, held: Array) -> Array:
+def _without_each_row(kernel: KernelBasis, solution: Posterior, held: Array) -> Array:
     """Errors and leverages (2, n), when the weight ``held`` is taken from each row in turn.
 
     With P the hat matrix and s = held/w, they are (y − Py)ᵢ and Pᵢᵢ/wᵢ, each over 1 − sPᵢᵢ.
