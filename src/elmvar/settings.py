@@ -1,4 +1,4 @@
-"""`ELMRegressor`'s settings, checked, with what it knows of the columns."""
+"""An estimator's settings, checked, with columns as positions. A fit never changes them."""
 
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any

@@ -111,7 +111,7 @@ class Outcome(HostOnly):
         return np.asarray(noise / 2 * np.interp(np.sqrt(noise), LOG_STDS, self.tail_shares))
 
     def scatter(self, noise: Array, variance: Array) -> Array:
-        """The part of a new observation's ``variance`` that a log target's mean allows for."""
+        """The variance that raises a log target's mean: the noise, and up to a field's own."""
         return np.asarray(noise + np.clip(variance - noise, 0, self.field_variance))
 
     def mean(self, centre: Array, noise: Array, variance: Array) -> Array:
@@ -137,7 +137,7 @@ class Outcome(HostOnly):
         return low, np.maximum(most + _REACH * span, middle + (_REACH - CENTRE_REACH) * span)
 
     def trust(self, noise: Array, variance: Array) -> Array:
-        """Training says little of a row whose ``variance`` is large, and mostly not ``noise``."""
+        """min(2·noise/variance, 1): how far the learnt piles and shapes apply to a row."""
         return np.asarray(
             np.minimum(2 * noise.clip(self.usual_variance) / variance.clip(1e-300), 1)
         )

@@ -8,6 +8,7 @@ from scipy.special import ndtr
 from elmvar.runtime.backend import Array, HostOnly
 from elmvar.uncertainty.distribution import ErrorShape, Outcome
 from elmvar.uncertainty.shape import MAD_TO_STD, MEAN_ABSOLUTE, observed_shape, student_shape
+from elmvar.validation.chance import share_kept
 
 KEPT_ERRORS = 1000  # enough to place a 90% interval's coverage within 0.01, and few enough to adapt
 _QUIETEST = 0.1  # of the median variance, so that no row outweighs the rest
@@ -30,10 +31,10 @@ class Bias(HostOnly):
     def of(
         centre: Array, errors: Array, variance: Array, weight: Array, n: float, limit: float
     ) -> "Bias":
-        """The line through the errors of ``n`` independent rows, less what chance might explain.
+        """The weighted regression of ``errors`` on ``centre``, for ``n`` independent rows.
 
-        An error beyond ``limit`` robust standard deviations pulls the line no harder (Huber).
-        Whatever the limit, one row moves it by about a standard error at most.
+        An error beyond ``limit`` robust standard deviations pulls no harder (Huber, 1964), and no
+        row moves the line by much over a standard error. `share_kept` shrinks both coefficients.
         """
         precision = weight / np.maximum(variance, _QUIETEST * np.median(variance)).clip(1e-300)
         precision /= precision.sum()
@@ -49,7 +50,7 @@ class Bias(HostOnly):
             left = left.clip(-reach, reach)
             line += design @ (precision * left) / sizes
         sampling = (design * left / sizes[:, None]) ** 2 @ precision**2 * len(centre) / n
-        level, slope = line * (1 - _CHANCE * sampling / (line**2).clip(1e-300)).clip(0)
+        level, slope = line * share_kept(line**2 / sampling.clip(1e-300, None), _CHANCE)
         slope = max(slope, -0.99)  # the model keeps its sense of high and low
         return Bias(float(level - slope * middle), float(1 + slope), float(sampling[0]))
 

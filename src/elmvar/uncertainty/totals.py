@@ -143,7 +143,10 @@ def _log_normal(moments: Moments) -> Moments:
 def draw_scores(
     root: Array, noise: Array, keys: Array, count: int, kind: Kind, rng: np.random.Generator
 ) -> Array:
-    """The next ``count`` draws' standard normal scores, (count, n)."""
+    """The next ``count`` draws' standard normal scores, (count, n).
+
+    For loadings L (k, n) and ξ ~ N(0, I), a score is Lᵀξ plus any noise, standardised.
+    """
     normal = rng.normal(size=(count, len(root) + 1))
     errors, variance = normal[:, :-1] @ root, column_dots(root, root)
     if kind == "prediction":

@@ -47,7 +47,7 @@ def update_regressor(
     elsewhere = 2 * len(fair.rows) < len(new.rows)
     surprised = not elsewhere and may_narrow and fair.typical_size() > _SURPRISE
     if (elsewhere or surprised) and len(new.rows) > 1:
-        # Errors at what is new say little of a model that knows it. So one half tests the other.
+        # The old model's errors overstate the new one's, so half is learnt and tested on the rest.
         halfway = _learn(ensemble, new.only(slice(0, None, 2)), noise[::2])
         second = tested(halfway, new.rows.take(slice(1, None, 2)))
         fair = second.familiar()
@@ -63,7 +63,10 @@ def update_regressor(
 
 
 def _with_noise_ranks(new: BlendedEnsemble, old: BlendedEnsemble, X: Array) -> BlendedEnsemble:
-    """The noise model takes leverage and spread by rank. More rows lower both, not the noise."""
+    """The updated model, with the noise model's quantiles of leverage and spread moved down.
+
+    More rows lower both. The noise model reads them by rank, and would lower the noise too.
+    """
     after, before = (own.evaluate(X)[1].noise_features() for own in (new, old))
     shifts = np.median(after - before, axis=1, keepdims=True)
     shifts[0] = 0  # the fitted value keeps its meaning
@@ -71,10 +74,10 @@ def _with_noise_ranks(new: BlendedEnsemble, old: BlendedEnsemble, X: Array) -> B
 
 
 def _learn(ensemble: BlendedEnsemble, new: NewRows, noise: Array) -> BlendedEnsemble:
-    """The extension takes what it can of new values, so that they disturb the members least.
+    """Fit the range extension, then the members, and then the other residual terms.
 
-    The members come next, and the other residual terms take what is still left. ``noise``
-    holds the sampled rows' variances, on the fitted scale.
+    Each learns what those before it leave. The extension comes first, so that values beyond the old
+    ranges do not distort the members within them. ``noise`` holds the sampled rows' variances.
     """
     rows, before, noise = new.rows, ensemble, noise / ensemble.scale**2
     chunks = new.as_chunk().split(block_rows(2 * ensemble.floats_per_row))

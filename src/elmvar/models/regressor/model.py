@@ -124,7 +124,11 @@ class BlendedEnsemble(NumericModel):
         return np.concatenate([np.add(*self.centre_parts(block)) for block in blocks])
 
     def evaluate(self, X: Array, *sums: FeatureSum) -> tuple[Features, EnsembleMoments]:
-        """Run every member, and add its whitened features to each of ``sums``."""
+        """The members' blend and leverage h at coded rows (n, d), and the residual terms' shifts.
+
+        h = design effect · (Σ_f l_f · mean_m ‖u_fm‖² + tuned leverage), with the terms' leverage
+        weights l. Each member's whitened features u are also added to each of ``sums``.
+        """
         features = self.scaling.apply(to_host(X))
         inputs = beside(features.inputs, X)
         predictions, leverage = zeros((len(self.members), len(X)), X), zeros((len(X),), X)
@@ -132,10 +136,10 @@ class BlendedEnsemble(NumericModel):
         for term in self.terms:
             share, batches = term.leverage_weight / len(term.members), term.batches(together)
             for member in batches:
-                own = slice(first, first := first + len(term.members) // len(batches))
+                span = slice(first, first := first + len(term.members) // len(batches))
                 for cell, rows in member.layer.split(inputs):
                     hidden = member.layer.hidden(inputs[:, rows], cell)
-                    predictions[own, rows] = (member.output_weights[cell] @ hidden).reshape(
+                    predictions[span, rows] = (member.output_weights[cell] @ hidden).reshape(
                         -1, hidden.shape[-1]
                     )
                     if not sums:
@@ -146,39 +150,44 @@ class BlendedEnsemble(NumericModel):
                         column_dots(whitened, whitened) if norms is None else norms
                     )
                     for total in sums:
-                        total.add(own.start, cell, rows, whitened)
+                        total.add(span.start, cell, rows, whitened)
         leverage = self.design_effect * (leverage + self.tuned_leverage)
-        found = self._mixture.moments(to_host(predictions), to_host(leverage))
-        found = replace(found, centre=self.within_reach(found.centre))
+        blend = self._mixture.moments(to_host(predictions), to_host(leverage))
+        blend = replace(blend, centre=self.within_reach(blend.centre))
         for residual in self.residual_terms:
-            found = found.corrected(residual.correction(to_host(X), features, found.centre))
-        return features, found
+            blend = blend.corrected(residual.correction(to_host(X), features, blend.centre))
+        return features, blend
 
     def standardised_moments(self, X: Array) -> tuple[Array, Array, Array]:
         """The centre, the noise and a new observation's variance, for a standardised target."""
-        features, found = self.evaluate(X)
-        noise = self.noise_variance(features, found)
-        variance = noise + self.confidence_variance(features, found, noise)
-        return found.centre, self.noise_share * noise, variance
+        features, blend = self.evaluate(X)
+        noise = self.noise_variance(features, blend)
+        variance = noise + self.confidence_variance(features, blend, noise)
+        return blend.centre, self.noise_share * noise, variance
 
-    def noise_variance(self, features: Features, found: EnsembleMoments) -> Array:
-        return self._noise(features, found)[0]
+    def noise_variance(self, features: Features, blend: EnsembleMoments) -> Array:
+        return self._noise(features, blend)[0]
 
-    def _noise(self, features: Features, found: EnsembleMoments) -> tuple[Array, Array]:
+    def _noise(self, features: Features, blend: EnsembleMoments) -> tuple[Array, Array]:
         """The variance, and the inputs of the row's shape."""
-        inputs = self.noise.inputs(features.inputs, found.noise_features())
-        own = self.noise.variance(inputs)
-        variance = self.inflation * (own * found.noise_factor + features.gap_noise)
-        return variance, shape_inputs(self.noise, inputs, own) if self.row_shape else inputs
+        inputs = self.noise.inputs(features.inputs, blend.noise_features())
+        modelled = self.noise.variance(inputs)
+        variance = self.inflation * (modelled * blend.noise_factor + features.gap_noise)
+        return variance, shape_inputs(self.noise, inputs, modelled) if self.row_shape else inputs
 
     def confidence_variance(
-        self, features: Features, found: EnsembleMoments, noise: Array
+        self, features: Features, blend: EnsembleMoments, noise: Array
     ) -> Array:
-        own = confidence_variance(found, noise / self.inflation, self.noise.spread_share)
-        # Between the data, a loose fit's posterior can dwarf the error of knowing nothing at all.
-        ignorance = 1 + found.centre**2
-        own = np.minimum(own, ignorance) + found.residual_variance(noise / self.inflation)
-        return np.asarray(self.inflation * own + self.domain.variance(features))
+        """The true function's variance about the centre, (n,), for a standardised target.
+
+        It is c·(min(σ²h + disagreement, 1 + centre²) + residual terms) + novelty, where c is the
+        calibration's inflation, and ``noise`` is cσ².
+        """
+        variance = confidence_variance(blend, noise / self.inflation, self.noise.spread_share)
+        # Between the rows, a loose fit's posterior variance can exceed the error of a constant.
+        ignorance = 1 + blend.centre**2
+        variance = np.minimum(variance, ignorance) + blend.residual_variance(noise / self.inflation)
+        return np.asarray(self.inflation * variance + self.domain.variance(features))
 
     def moments(self, X: Array) -> Moments:
         sampling = _Sampling(self, X)
@@ -199,18 +208,18 @@ class BlendedEnsemble(NumericModel):
         disagreement, values outside the training data, and the residual terms.
         """
         sampling, shrunk, scale = _Sampling(self, X), _Shrunk(self, X), self.scale
-        features, found = self.evaluate(X, sampling, shrunk)
-        moments = self._moments(features, found, sampling)
+        features, blend = self.evaluate(X, sampling, shrunk)
+        moments = self._moments(features, blend, sampling)
         bias = np.vstack(
             [
                 to_host(shrunk.responses).T * np.sqrt(moments.noise / self.noise_share) / scale,
-                found.deviations * np.sqrt(self.inflation * self.noise.spread_share),
+                blend.deviations * np.sqrt(self.inflation * self.noise.spread_share),
                 np.sqrt(self.domain.effects[:, None] * features.novelty),
-                *self._residual_loadings(to_host(X), features, found, moments.noise / scale**2),
+                *self._residual_loadings(to_host(X), features, blend, moments.noise / scale**2),
             ]
         )
         probed = _with_variance(to_host(sampling.responses).T.astype(float), moments.sampling)
-        model = np.vstack([probed, scale * found.weight_loadings])
+        model = np.vstack([probed, scale * blend.weight_loadings])
         return Loadings(moments, model, _with_variance(bias, moments.bias))
 
     @property
@@ -254,16 +263,16 @@ class BlendedEnsemble(NumericModel):
         return replace(self, outcome=held_out.outcome, track=None, row_shape=row_shape)
 
     def _residual_loadings(
-        self, X: Array, features: Features, found: EnsembleMoments, noise: Array
+        self, X: Array, features: Features, blend: EnsembleMoments, noise: Array
     ) -> Iterator[Array]:
-        centre = found.centre - sum(correction.shift for correction in found.corrections)
-        for term, correction in zip(self.residual_terms, found.corrections, strict=True):
+        centre = blend.centre - sum(correction.shift for correction in blend.corrections)
+        for term, correction in zip(self.residual_terms, blend.corrections, strict=True):
             variance = self.inflation * correction.variance + noise * correction.leverage
             yield _with_variance(term.loadings(X, features, centre), variance)
             centre = centre + correction.shift
 
     def within_reach(self, centre: Array) -> Array:
-        """No held-out row has checked a blend far beyond the targets, so it stops short of that."""
+        """The centre, clipped to `CENTRE_REACH` ranges beyond the targets: no row checks more."""
         return centre.clip(*self._reach)
 
     @cached_property
@@ -276,22 +285,22 @@ class BlendedEnsemble(NumericModel):
         return self.preprocessor.standardise(ends)
 
     def _moments(
-        self, features: Features, found: EnsembleMoments, total: "_Sampling | None"
+        self, features: Features, blend: EnsembleMoments, total: "_Sampling | None"
     ) -> Moments:
-        noise, inputs = self._noise(features, found)
+        noise, inputs = self._noise(features, blend)
         sampling = self.noise_share * total.of_noise(noise) if total else 0 * noise
-        weight = found.weight_variance
-        bias = self.confidence_variance(features, found, noise) - sampling - weight
+        weight = blend.weight_variance
+        bias = self.confidence_variance(features, blend, noise) - sampling - weight
         bias += (1 - self.noise_share) * noise
         shape = self.row_shape.at(inputs) if self.row_shape else np.zeros((len(noise), 0))
         return Moments(
-            self.preprocessor.fitted(found.centre),
+            self.preprocessor.fitted(blend.centre),
             sampling=self.scale**2 * sampling,
             weight=self.scale**2 * weight,
             bias=self.scale**2 * np.maximum(bias, 0),
             noise=self.scale**2 * self.noise_share * noise,
             extrapolating=reduce(
-                or_, (c.outside for c in found.corrections), self.domain.outside(features)
+                or_, (c.outside for c in blend.corrections), self.domain.outside(features)
             ),
             replaced=np.zeros(len(noise), dtype=bool),
             shape=shape,
@@ -299,7 +308,11 @@ class BlendedEnsemble(NumericModel):
 
 
 class _Sampling(SamplingSum):
-    """z̄ᵀΣz̄, with the part of a kernel's z that its whitened features leave out."""
+    """The sampling variance z̄ᵀΣz̄ of Guignard, Laib and Kanevski (2020), section 3.
+
+    A kernel's whitened features hold only its leading directions. The rest of its ‖z‖² falls on
+    nearby rows, so it is multiplied by the local noise.
+    """
 
     def __init__(self, ensemble: BlendedEnsemble, X: Array) -> None:
         sketches = [sketch for term in ensemble.terms for sketch in term.sketches]
@@ -309,9 +322,9 @@ class _Sampling(SamplingSum):
 
     def add(self, member: int, cell: int, rows: Rows, whitened: Array) -> None:
         super().add(member, cell, rows, whitened)
-        own = self._ensemble.members[member]
-        if (whole := own.layer.squared_weights(self._inputs)) is not None:
-            held = own.shrinkage[cell] @ cast(whitened, whole.dtype) ** 2
+        fitted = self._ensemble.members[member]
+        if (whole := fitted.layer.squared_weights(self._inputs)) is not None:
+            held = fitted.shrinkage[cell] @ cast(whitened, whole.dtype) ** 2
             self._local += self._weights[member] * (whole - held).clip(0, None) ** 0.5
 
     def of_noise(self, noise: Array) -> Array:
@@ -322,7 +335,7 @@ class _Sampling(SamplingSum):
 
 
 class _Shrunk:
-    """Random probes of the part of the posterior that the penalty shrank away."""
+    """Random probes of the ridge posterior's part that is bias: uᵀ diag(1 − shrinkage) u."""
 
     def __init__(self, ensemble: BlendedEnsemble, X: Array) -> None:
         self._ensemble, self.responses = ensemble, zeros((len(X), _BIAS_PROBES), X)

@@ -40,7 +40,10 @@ def sketch_members(
     population: Population,
     probes: Probes,
 ) -> list[Sketch]:
-    """One sketch per member. A sample that holds every distinct row stands in for the source."""
+    """One sketch of C = QᵀΣQ for each member, in one pass over the rows.
+
+    A sample that holds every distinct row stands in for the source.
+    """
     # Copies of one observation share their noise, so their weights add before squaring.
     # Correlated probes see to that by themselves.
     plain = probes.correlation is None
