@@ -14,9 +14,9 @@ from elmvar.data.layout import Layout
 from elmvar.data.preprocessor import Preprocessor
 from elmvar.data.scaling import Category, Scaling, Signal, TrainingPeriod
 from elmvar.data.transform import Log, ShiftedLog, SignedLog, TargetTransform
-from elmvar.gp.covariance import Component
-from elmvar.gp.covariance import Covariance as FieldCovariance
+from elmvar.gp.covariance import Component, Covariance
 from elmvar.gp.local import Sites
+from elmvar.gp.matern import MaternKernel
 from elmvar.linalg.factors import Triangle
 from elmvar.linalg.quadratic import QuadraticForm, TriangularForm
 from elmvar.linalg.ridge import Member
@@ -25,7 +25,7 @@ from elmvar.models.classic.model import ClassicEnsemble, ClassicHistory, Samplin
 from elmvar.models.classifier.link import HeldOutScores, Link
 from elmvar.models.classifier.model import ClassEnsemble
 from elmvar.models.classifier.terms import ClassTerm
-from elmvar.models.exact.interpolant import Covariance, Interpolant, Patch
+from elmvar.models.exact.interpolant import Interpolant, Patch
 from elmvar.models.exact.model import ExactEnsemble, Runs
 from elmvar.models.fitted import TargetStatistics, TrainingRecord
 from elmvar.models.regressor.model import BlendedEnsemble, FittedTerm
@@ -39,9 +39,8 @@ from elmvar.spacetime.forecast import Clock, Forecast, Stations
 from elmvar.spacetime.local_level import LevelModel, LocalLevel
 from elmvar.spacetime.places import Places
 from elmvar.terms.categories import CategoryEffects, LevelSizes, LevelSums
-from elmvar.terms.kernel import Kernel
-from elmvar.terms.kernel_update import UpdatedKernel
-from elmvar.terms.neighbours import Neighbours
+from elmvar.terms.kernel import KernelBasis, UpdatedKernel
+from elmvar.terms.neighbours import NeighbourSmoother
 from elmvar.terms.range_extension import Ramps, RangeExtension
 from elmvar.uncertainty.distribution import ErrorShape, Outcome
 from elmvar.uncertainty.domain import ApplicabilityDomain
@@ -75,7 +74,7 @@ RECORDS: dict[str, tuple[type, str]] = {
     "layer": (Layer, "weights activations partition"),
     "network": (Network, "embedding layers"),
     "embedding": (Embedding, "view waves frequencies"),
-    "kernel": (Kernel, "view lengths centres smoothness nugget weight"),
+    "kernel": (KernelBasis, "view lengths centres smoothness nugget weight"),
     "updated kernel": (
         UpdatedKernel,
         "view lengths centres smoothness nugget weight whitening shrinkage",
@@ -83,7 +82,7 @@ RECORDS: dict[str, tuple[type, str]] = {
     "category effects": (CategoryEffects, "column levels penalty sizes"),
     "level sizes": (LevelSizes, "levels prior outstanding"),
     "level sums": (LevelSums, "codes sums"),
-    "neighbours": (Neighbours, "view gains points residuals softening penalty untuned"),
+    "neighbours": (NeighbourSmoother, "view gains points residuals softening penalty untuned"),
     "partition": (Partition, "features thresholds"),
     "sketch": (Sketch, "own probes steps"),
     "noise": (NoiseModel, "layers output_weights level limits feature_knots spread_share"),
@@ -100,10 +99,10 @@ RECORDS: dict[str, tuple[type, str]] = {
         ExactEnsemble,
         "preprocessor runs patches members member_weights lengths inflation domain outcome coded",
     ),
-    "runs": (Runs, "inputs y gaps reaches surprises"),
+    "runs": (Runs, "inputs y gaps reaches surprises=standardised_errors"),
     "patch": (Patch, "rows ramps"),
     "interpolant": (Interpolant, "kernel warp nugget"),
-    "covariance": (Covariance, "rotation lengths smoothness owners shares"),
+    "covariance": (MaternKernel, "rotation lengths smoothness owners shares"),
     "warp": (SignedLog, "origin sign log top"),
     "classic": (ClassicEnsemble, "members variance lowest highest outcome history bias alpha"),
     "classic history": (
@@ -120,7 +119,7 @@ RECORDS: dict[str, tuple[type, str]] = {
     "volatility": (Volatility, "points sizes weights count prior power"),
     "places": (Places, "columns lonlat date axes origin spread"),
     "sites": (Sites, "covariance points noise count speed"),
-    "field covariance": (FieldCovariance, "metric components"),
+    "field covariance": (Covariance, "metric components"),
     "component": (Component, "variance length duration smoothness time_smoothness"),
     "drift": (Drift, "basis coefficients blend_share"),
     "drift basis": (DriftBasis, "linear neurons time frequencies"),
@@ -206,7 +205,7 @@ def _check_counts(record: Any) -> None:
             sound = min(counts) >= 0 and sum(counts) == record.n_neurons
         case Category():
             sound = 0 <= record.stand_in <= len(record.levels)
-        case Covariance():
+        case MaternKernel():
             sound = 0 <= record.owners.min() <= record.owners.max() < len(record.lengths)
         case _:
             sound = True

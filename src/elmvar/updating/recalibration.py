@@ -64,8 +64,8 @@ def tracking(
 ) -> BlendedEnsemble:
     """Move the variances and the errors' shape towards those of the held-out ``trial``.
 
-    The variances are multiplied by 1 + s·(excess − 1), where s = n/(n + m) is the share of the n new
-    rows in the evidence, and the m earlier ones count for at most `_SCALE_MEMORY`.
+    The variances are multiplied by 1 + s·(excess − 1), where s = n/(n + m) is the share of the n
+    new rows in the evidence, and the m earlier ones count for at most `_SCALE_MEMORY`.
     """
     trial = trial.without_outliers(limit, 1.0)
     if not len(trial.rows):

@@ -19,9 +19,8 @@ from elmvar.runtime.backend import Array, beside, to_host
 from elmvar.runtime.hashing import mix, random_signs
 from elmvar.runtime.memory import block_rows
 from elmvar.runtime.threads import ordered_map
-from elmvar.terms.kernel import Kernel
-from elmvar.terms.kernel_update import with_more_centres, with_updated_variance
-from elmvar.terms.neighbours import Neighbours
+from elmvar.terms.kernel import KernelBasis, with_more_centres, with_updated_variance
+from elmvar.terms.neighbours import NeighbourSmoother
 from elmvar.terms.range_extension import RangeExtension, with_landmarks, with_later_values
 from elmvar.terms.training_rows import pass_rows
 from elmvar.uncertainty.held_out import HeldOut
@@ -51,10 +50,12 @@ def update_regressor(
         halfway = _learn(ensemble, new.only(slice(0, None, 2)), noise[::2])
         second = tested(halfway, new.rows.take(slice(1, None, 2)))
         fair = second.familiar()
-    if may_narrow and not any(isinstance(term, Neighbours) for term in ensemble.residual_terms):
+    if may_narrow and not any(
+        isinstance(term, NeighbourSmoother) for term in ensemble.residual_terms
+    ):
         # The bases cannot grow, so detail that only more rows reveal is left to the neighbours.
         inputs = ensemble.scaling.apply(new.rows.X).inputs
-        waiting = Neighbours.dormant(ensemble.scaling, inputs, ensemble.domain.effects)
+        waiting = NeighbourSmoother.dormant(ensemble.scaling, inputs, ensemble.domain.effects)
         ensemble = replace(ensemble, residual_terms=(*ensemble.residual_terms, waiting))
     learnt = _with_noise_ranks(_learn(ensemble, new, noise), ensemble, background)
     limit = OUTLIER_LIMIT if new.robust else np.inf
@@ -124,7 +125,7 @@ def _with_centres(
     y = errors + ensemble.member_weights @ np.array([m.predict(inputs) for m in ensemble.members])
 
     def followed(member: Member) -> Member:
-        if not isinstance(member.layer, Kernel):
+        if not isinstance(member.layer, KernelBasis):
             return member
         return with_more_centres(member, inputs, y - member.predict(inputs), weight)
 

@@ -12,7 +12,7 @@ from elmvar.models.classifier.link import HeldOutScores, Link
 from elmvar.models.classifier.terms import ClassTerm, consensus, shift_score
 from elmvar.models.fitted import FittedModel
 from elmvar.runtime.backend import Array, beside, to_host
-from elmvar.terms.neighbours import Neighbours
+from elmvar.terms.neighbours import NeighbourSmoother
 from elmvar.terms.range_extension import RangeExtension
 from elmvar.uncertainty.domain import ApplicabilityDomain
 
@@ -29,7 +29,7 @@ class ClassEnsemble(FittedModel):
     domain: ApplicabilityDomain
     held_out: HeldOutScores
     weight_unit: float  # the raw weight of one independent observation
-    neighbours: Neighbours | None = None  # of the errors of the terms' consensus
+    neighbours: NeighbourSmoother | None = None  # of the errors of the terms' consensus
     extension: RangeExtension | None = (
         None  # of the errors of the probabilities, at values met in updates
     )

@@ -130,6 +130,3 @@ class Solution:
             gate = patch.gate(inputs)
             if len(rows := np.flatnonzero(gate)):
                 yield index, rows, gate[rows], self.solvers[index].at(inputs[:, rows])
-
-
-Covariance = MaternKernel

@@ -31,7 +31,7 @@ class Runs:
     y: Array  # (n,) on the fitted scale
     gaps: Array  # (n,) the squared distance to the nearest other run
     reaches: Array  # (n,) the squared distance within which its surprise counts
-    surprises: Array  # (n,) the size of its standardised leave-one-out error
+    standardised_errors: Array  # (n,) the size of its standardised leave-one-out error
 
     @property
     def weights(self) -> Array:
@@ -40,7 +40,7 @@ class Runs:
 
     @cached_property
     def _usual_surprise(self) -> float:
-        return float(np.average(self.surprises, weights=self.weights))
+        return float(np.average(self.standardised_errors, weights=self.weights))
 
     def neighbours(self, inputs: Array, squared: Array) -> NearestRun:
         """For rows (features, m), and their ``squared`` distances from the runs (n, m)."""
@@ -54,7 +54,7 @@ class Runs:
         """The mean surprise nearby, which widens the band at a kink. Overwrites ``squared``."""
         squared *= (-2 / self.reaches)[:, None]
         closeness = np.exp(squared.clip(_LEAST_EXPONENT, None, out=squared), out=squared)
-        total = self.surprises @ closeness + _PRIOR_RUNS * self._usual_surprise
+        total = self.standardised_errors @ closeness + _PRIOR_RUNS * self._usual_surprise
         return np.asarray(total / (closeness.sum(axis=0) + _PRIOR_RUNS))
 
 
