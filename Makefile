@@ -15,7 +15,7 @@ demo: .venv/installed
 test: .venv/installed-dev
 	$(ONE_THREAD) $(BIN)/pytest -q -n 2 --dist loadfile
 
-# Coverage averaged over many fits. It stands apart to keep `make test` under five minutes.
+# Coverage averaged over many fits. It stands apart to keep `make test` under three minutes.
 test-calibration: .venv/installed-dev
 	$(ONE_THREAD) $(BIN)/pytest -q -n 2 -m calibration
 
@@ -25,9 +25,11 @@ lint: .venv/installed-dev
 	$(BIN)/mypy
 	$(BIN)/lint-imports
 
-# The manual and the API reference, in build/site. A broken link or docstring fails it.
-docs: .venv/installed-docs
+# The manual and the API reference, in build/site. A broken link or docstring fails it, and so
+# does a tutorial whose code does not give what its text says.
+docs: .venv/installed-docs .venv/installed-dev
 	$(BIN)/mkdocs build
+	$(ONE_THREAD) $(BIN)/pytest -q -n 2 -m tutorial tests/test_tutorials.py
 
 # The GPU code, on CPU tensors. TORCH may name the release that a machine has a CPU build of.
 TORCH ?= torch
@@ -35,10 +37,20 @@ test-torch: .venv/installed-dev
 	$(BIN)/pip install -q '$(TORCH)'
 	$(ONE_THREAD) $(BIN)/pytest -q -m torch
 
-# scikit-learn's estimator checks on its oldest supported release.
-test-oldest: .venv/installed-dev
-	$(BIN)/pip install -q --no-deps --upgrade --target .venv/oldest 'scikit-learn==1.6.*'
-	PYTHONPATH=.venv/oldest $(ONE_THREAD) $(BIN)/pytest -q tests/estimators/test_scikit_learn.py
+# Every requirement but PyTorch at its lower bound, in an environment of its own: scikit-learn's
+# estimator checks, and tests that use each of the others. Those releases need Python 3.11 or 3.12.
+OLDEST := build/oldest
+OLDEST_TESTS := tests/estimators/test_scikit_learn.py tests/io/test_formats.py \
+	tests/io/test_times.py tests/io/test_writing.py tests/report/test_space_and_time.py \
+	tests/cli/test_app.py tests/cli/test_fit.py tests/cli/test_map.py
+test-oldest: $(OLDEST)/installed
+	$(ONE_THREAD) $(OLDEST)/bin/pytest -q -n 2 $(OLDEST_TESTS)
+
+$(OLDEST)/installed: pyproject.toml .ci/oldest.py
+	$(PYTHON) -m venv --clear $(OLDEST)
+	$(OLDEST)/bin/python .ci/oldest.py > $(OLDEST)/constraints.txt
+	$(OLDEST)/bin/pip install -q --no-compile -c $(OLDEST)/constraints.txt -e '.[dev]'
+	touch $@
 
 benchmark-setup: .venv/installed
 	$(BIN)/pip install -q -e '.[benchmark]'

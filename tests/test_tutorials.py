@@ -14,6 +14,8 @@ from elmvar.cli import main
 
 DOCS = Path(__file__).parents[1] / "docs"
 
+pytestmark = pytest.mark.tutorial
+
 
 @pytest.fixture
 def follow(tmp_path, monkeypatch):
@@ -34,28 +36,39 @@ def follow(tmp_path, monkeypatch):
 
 
 def test_mapping(follow):
-    found = follow("tutorial-mapping.md")
+    names = follow("tutorial-mapping.md")
     with rasterio.open("carbon.tif") as raster:
         prediction, lower, upper, _, _, extrapolating = raster.read()
-    corner = (found["east"] > 510_500) & (found["north"] > 5_206_500)
-    assert_array_equal(np.isnan(prediction), found["lake"])
-    assert np.nanmedian(np.abs(prediction - found["carbon"])) < 2
+    corner = (names["east"] > 510_500) & (names["north"] > 5_206_500)
+    assert_array_equal(np.isnan(prediction), names["lake"])
+    assert np.nanmedian(np.abs(prediction - names["carbon"])) < 2
     assert extrapolating[corner].all()
     assert (upper - lower)[corner].mean() > np.nanmedian(upper - lower)
 
-    totals, land = found["totals"], found["land"]
-    truth = [land["carbon"].filter(found["half"] == name).sum() for name in ("east", "west")]
+    totals, land = names["totals"], names["land"]
+    truth = [land["carbon"].filter(names["half"] == name).sum() for name in ("east", "west")]
     assert (np.abs(totals.mean - truth) < 3 * totals.std).all()
     assert totals.std[0] > totals.std[1]
-    assert found["hectares"].min() < (land["carbon"] > 75).sum() < found["hectares"].max()
+    assert names["hectares"].min() < (land["carbon"] > 75).sum() < names["hectares"].max()
     assert (pl.read_csv("next.csv")["east"] > 508_500).any()
 
 
 def test_forecasting(follow):
-    found = follow("tutorial-forecasting.md")
-    forecast, level = found["forecast"], found["future"]["level"]
+    names = follow("tutorial-forecasting.md")
+    forecast, level = names["forecast"], names["future"]["level"]
     width = forecast["upper"] - forecast["lower"]
     assert abs((forecast["prediction"] - level).mean()) < 0.2
     assert level.is_between(forecast["lower"], forecast["upper"]).mean() > 0.8
     assert width[0] < 0.7 * width[30] and width[20:50].mean() < width[-30:].mean()
-    assert (found["means"].std > 2 * 0.19 / 30**0.5).all()  # the weather's own std is 0.19
+    assert (names["means"].std > 2 * 0.19 / 30**0.5).all()  # the weather's own std is 0.19
+
+
+def test_surrogate(follow):
+    names = follow("tutorial-surrogate.md")
+    names["plt"].close("all")
+    assert len(names["runs"]) == 76
+    assert names["indices"].total[2] < 0.01 < names["indices"].total[[0, 1, 3]].min()
+    assert (names["indices"].total > 1.3 * names["indices"].first_order)[[0, 1, 3]].all()
+    assert names["best"]["amplitude"] < 1.02 * (1 + 2 / 0.15) ** 0.5
+    truth = (names["simulator"](names["made"]) > 4.5).mean()
+    assert names["shares"].min() < truth < names["shares"].max() < truth + 0.1

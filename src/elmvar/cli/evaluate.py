@@ -25,7 +25,7 @@ def evaluate(
     report: Annotated[Path | None, Parameter(group=MAIN)] = None,
     as_json: options.JsonFlag = False,
     check: options.Switch = False,
-    level: options.Level = 0.9,
+    level: options.Level = options.USUAL_LEVEL,
     target: Annotated[tuple[str, ...], Parameter(group=MAIN, metavar="COLUMN")] = (),
     reading: options.FileFlags = options.USUAL_READING,
     hardware: options.HardwareFlags = options.USUAL_HARDWARE,

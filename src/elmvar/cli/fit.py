@@ -30,7 +30,6 @@ Variance = Literal[
     "S3",
 ]
 
-HELD_OUT_LEVEL = 0.9  # of the intervals in the --held-out table, as in predict
 IN_MEMORY_CELLS = 5_000_000  # a larger table is streamed
 SCHEDULER_SECONDS = 5.0  # to wait for its answer
 
@@ -333,7 +332,9 @@ def _write_held_out(model: Any, rows: "TrainingTable", path: Path) -> None:
     from elmvar.io.writing import write_beside
 
     positions, prediction = model.held_out_
-    added = Request(HELD_OUT_LEVEL).columns(prediction, model.target_names_, rows.table.columns)
+    added = Request(options.USUAL_LEVEL).columns(
+        prediction, model.target_names_, rows.table.columns
+    )
 
     def pairs() -> Iterator[tuple[Any, Any]]:
         done = 0

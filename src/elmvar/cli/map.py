@@ -35,7 +35,7 @@ def map_(
     x: Annotated[str | None, Parameter(name="--x", group=MAIN, metavar="COLUMN")] = None,
     y: Annotated[str | None, Parameter(name="--y", group=MAIN, metavar="COLUMN")] = None,
     png: Annotated[Path | None, Parameter(group=MAIN)] = None,
-    level: options.Level = 0.9,
+    level: options.Level = options.USUAL_LEVEL,
     kind: options.KindFlag = "prediction",
     quantile: options.Quantiles = (),
     above: options.Thresholds = (),

@@ -121,6 +121,7 @@ LevelsFlag = Annotated[
         help="The values that an input may take. One value holds it fixed.",
     ),
 ]
+USUAL_LEVEL = 0.9
 USUAL_READING, USUAL_HARDWARE = ReadOptions(), Hardware()
 
 

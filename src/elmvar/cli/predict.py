@@ -22,7 +22,7 @@ def predict(
     /,
     *,
     output: options.OutputTable = None,
-    level: options.Level = 0.9,
+    level: options.Level = options.USUAL_LEVEL,
     kind: options.KindFlag = "prediction",
     quantile: options.Quantiles = (),
     above: options.Thresholds = (),

@@ -17,7 +17,7 @@ def sensitivity(
     *,
     ranges: options.RangeFlag = (),
     levels: options.LevelsFlag = (),
-    level: options.Level = 0.9,
+    level: options.Level = options.USUAL_LEVEL,
     seed: options.Seed = 0,
     as_json: options.JsonFlag = False,
     hardware: options.HardwareFlags = options.USUAL_HARDWARE,
