@@ -38,8 +38,8 @@ def matern_field(
     return field
 
 
-def held(found: Prediction, truth: Array, kind: str = "prediction") -> float:
-    lower, upper = found.interval(0.9, "prediction" if kind == "prediction" else "confidence")
+def held(predicted: Prediction, truth: Array, kind: str = "prediction") -> float:
+    lower, upper = predicted.interval(0.9, "prediction" if kind == "prediction" else "confidence")
     return float(np.mean((lower <= truth) & (truth <= upper)))
 
 
@@ -72,11 +72,14 @@ def fields(repeats: int) -> None:
             if log:
                 y, observed, truth = np.exp(y), np.exp(observed), np.exp(truth + 0.3**2 / 2)
             model = ELMRegressor(coordinates=(0, 1), random_state=seed).fit(X, y)
-            found, totals = model.predict_distribution(CELLS), model.predict_total(CELLS, by=BLOCKS)
-            rmse = np.sqrt(np.mean((found.mean - observed) ** 2))
+            predicted, totals = (
+                model.predict_distribution(CELLS),
+                model.predict_total(CELLS, by=BLOCKS),
+            )
+            rmse = np.sqrt(np.mean((predicted.mean - observed) ** 2))
             results.append(
                 [
-                    held(found, observed),
+                    held(predicted, observed),
                     held(totals, np.bincount(BLOCKS, truth), "confidence"),
                     held(totals, np.bincount(BLOCKS, observed)),
                     model.summary_["targets"][0]["held_out"]["rmse"] / rmse,
@@ -109,11 +112,15 @@ def series(repeats: int) -> None:
             past, month = day < 1100, (day - 1100) // 30 + 6 * np.arange(stations).repeat(len(days))
             model = ELMRegressor(time="date", effort="quick", random_state=seed)
             model.fit(X.filter(past), y[past])
-            found = model.predict_distribution(X.filter(~past))
+            predicted = model.predict_distribution(X.filter(~past))
             totals = model.predict_total(X.filter(~past), by=month[~past])
             sums = np.bincount(month[~past], y[~past])
             results.append(
-                [held(found, y[~past]), held(totals, sums), found.std[179] / found.std[0]]
+                [
+                    held(predicted, y[~past]),
+                    held(totals, sums),
+                    predicted.std[179] / predicted.std[0],
+                ]
             )
         print_row(name, results)
 
@@ -134,9 +141,9 @@ def networks(repeats: int) -> None:
         model = ELMRegressor(coordinates=("x", "y"), effort="quick", random_state=seed)
         model.fit(X.filter(known), y[known])
         new, y, month = X.filter(~known), y[~known], (2 * station + day // 30 - 60)[~known]
-        found, totals = model.predict_distribution(new), model.predict_total(new, by=month)
-        rmse = np.sqrt(np.mean((found.mean - y) ** 2))
-        results.append([held(found, y), held(totals, np.bincount(month, y)), rmse / y.std()])
+        predicted, totals = model.predict_distribution(new), model.predict_total(new, by=month)
+        rmse = np.sqrt(np.mean((predicted.mean - y) ** 2))
+        results.append([held(predicted, y), held(totals, np.bincount(month, y)), rmse / y.std()])
     print_row("30 stations for 60 days", results)
 
 
@@ -149,9 +156,9 @@ def known_errors(repeats: int) -> None:
         truth = np.sin(5 * X[:, 0]) + X[:, 1] ** 2
         y, model = rng.normal(truth[:400], std), ELMRegressor(random_state=seed)
         plain = model.fit(X[:400], y).predict(X[400:])
-        found = model.fit(X[:400], y, y_std=std).predict_distribution(X[400:])
-        ratio = np.linalg.norm(found.mean - truth[400:]) / np.linalg.norm(plain - truth[400:])
-        results.append([float(ratio), held(found, truth[400:], "confidence")])
+        predicted = model.fit(X[:400], y, y_std=std).predict_distribution(X[400:])
+        ratio = np.linalg.norm(predicted.mean - truth[400:]) / np.linalg.norm(plain - truth[400:])
+        results.append([float(ratio), held(predicted, truth[400:], "confidence")])
     print_row("Half the rows are 30 times as noisy", results)
 
 
@@ -170,10 +177,10 @@ def limits(repeats: int) -> None:
             model = ELMRegressor(random_state=seed).fit(
                 X[:600], y[:600].clip(limit), censored=censored
             )
-            found = model.predict_distribution(X[600:])
-            ratio = found.quantile(0.5) / median[600:]
+            predicted = model.predict_distribution(X[600:])
+            ratio = predicted.quantile(0.5) / median[600:]
             errors.append(max(np.abs(ratio[bands == band] - 1).mean() for band in range(1, 5)))
-        results.append([*errors[::-1], held(found, y[600:])])
+        results.append([*errors[::-1], held(predicted, y[600:])])
     print_row("Four values in ten are under the limit", results)
 
 
@@ -183,13 +190,13 @@ def large(repeats: int) -> None:
     y, start = rng.normal(field(X), 0.2), time.process_time()
     model = ELMRegressor(coordinates=(0, 1), random_state=0).fit(X[:200_000], y[:200_000])
     fitted = time.process_time()
-    found = model.predict_distribution(X[200_000:])
-    rmse = np.sqrt(np.mean((found.mean - y[200_000:]) ** 2))
+    predicted = model.predict_distribution(X[200_000:])
+    rmse = np.sqrt(np.mean((predicted.mean - y[200_000:]) ** 2))
     print(
         f"200,000 sites: {fitted - start:.0f} CPU seconds to fit, "
         f"{(time.process_time() - fitted) * 50:.0f} µs a row to predict, "
         f"{resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1024:.0f} MB at most, "
-        f"RMSE {rmse / 0.2:.3f} times the noise, coverage {held(found, y[200_000:]):.3f}"
+        f"RMSE {rmse / 0.2:.3f} times the noise, coverage {held(predicted, y[200_000:]):.3f}"
     )
 
 

@@ -48,11 +48,11 @@ def run(folder: Path, name: str, task: dict[str, Any], arguments: argparse.Names
     groups = train[task["group"]] if task["group"] and not later else None
     start = time.process_time()
     model.fit(train[inputs], train[task["target"]], groups=groups)
-    found, y = model.predict_distribution(test[inputs]), test[task["target"]].to_numpy()
-    lower, upper = found.interval(0.9)
+    predicted, y = model.predict_distribution(test[inputs]), test[task["target"]].to_numpy()
+    lower, upper = predicted.interval(0.9)
     if arguments.verbose:
         print(json.dumps(model.summary_["targets"][0]))
-    rmse = np.sqrt(np.mean((y - found.mean) ** 2))
+    rmse = np.sqrt(np.mean((y - predicted.mean) ** 2))
     scores = interval_score(y, lower, upper, 0.9), rmse, coverage(y, lower, upper)
     return [later, *scores, time.process_time() - start]
 

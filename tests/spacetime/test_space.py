@@ -8,6 +8,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 import elmvar
 from elmvar import ELMRegressor
 from elmvar.metrics import coverage
+from elmvar.spacetime.field import Volatility
 
 
 def model(**settings):
@@ -18,8 +19,8 @@ def field(X):
     return np.sin(9 * X[:, 0] + 3 * X[:, 1]) + np.cos(11 * X[:, 1]) * np.sin(5 * X[:, 0])
 
 
-def rmse(found, truth):
-    return np.sqrt(np.mean((found - truth) ** 2))
+def rmse(predicted, truth):
+    return np.sqrt(np.mean((predicted - truth) ** 2))
 
 
 def band(fitted, X):
@@ -40,11 +41,33 @@ def mapped():
 
 def test_a_map_is_close_and_calibrated(mapped):
     fitted, _, X, y = mapped
-    found = fitted.predict_distribution(X)
-    assert rmse(found.mean, y) < 0.2
-    assert 0.84 < coverage(y, *found.interval(0.9)) < 0.96
+    predicted = fitted.predict_distribution(X)
+    assert rmse(predicted.mean, y) < 0.2
+    assert 0.84 < coverage(y, *predicted.interval(0.9)) < 0.96
     chosen = fitted.summary_["targets"][0]["chosen"]
     assert not chosen["unused_inputs"] and chosen["field"]["sites"] == 220
+
+
+def test_the_default_terms_learn_an_inputs_effect_under_a_field():
+    rng = np.random.default_rng(9)
+    X = rng.random((700, 4))
+    truth = field(X) + 2 * np.sin(7 * X[:, 2]) * X[:, 3]
+    y = rng.normal(truth, 0.1)
+    fitted = ELMRegressor(coordinates=(0, 1), effort="quick", random_state=0).fit(X[:250], y[:250])
+    predicted = fitted.predict_distribution(X[250:])
+    assert rmse(predicted.mean, truth[250:]) < 0.25 * truth.std()
+    assert 0.84 < coverage(y[250:], *predicted.interval(0.9)) < 0.96
+
+
+def test_a_rough_half_of_the_map_gets_wider_intervals_and_an_even_map_does_not():
+    rng = np.random.default_rng(10)
+    points, errors = rng.random((600, 2)), rng.normal(size=600)
+    weight, folds = np.ones(600), np.arange(600) % 5
+    assert Volatility.learn(points, errors, weight, folds)[0] is None
+    volatility, _ = Volatility.learn(points, errors * (1 + 2 * (points[:, 0] > 0.5)), weight, folds)
+    factors = volatility.factor(points)
+    ratio = factors[points[:, 0] > 0.7].mean() / factors[points[:, 0] < 0.3].mean()
+    assert ratio == pytest.approx(3**2, rel=0.5)
 
 
 def test_bands_widen_away_from_the_samples(mapped):
@@ -53,8 +76,8 @@ def test_bands_widen_away_from_the_samples(mapped):
     assert (
         band(fitted, sampled).mean() < band(fitted, between).mean() < band(fitted, hole).min() / 2
     )
-    found = fitted.predict_distribution(hole)
-    assert found.extrapolating.all() and np.abs(found.mean).max() < 4
+    predicted = fitted.predict_distribution(hole)
+    assert predicted.extrapolating.all() and np.abs(predicted.mean).max() < 4
 
 
 def test_neighbouring_cells_err_together(mapped):
@@ -84,12 +107,12 @@ def test_clusters_do_not_flatter_the_held_out_error():
 def test_a_skewed_field_with_zeros_and_repeated_sites(tmp_path):
     rng = np.random.default_rng(2)
     X, cells = rng.random((90, 2)).repeat(2, 0), rng.random((300, 2))
-    y, new = (np.maximum(np.exp(rng.normal(field(own), 0.2)) - 0.5, 0) for own in (X, cells))
+    y, new = (np.maximum(np.exp(rng.normal(field(at), 0.2)) - 0.5, 0) for at in (X, cells))
     fitted = model().fit(X, y)
     fitted.save(tmp_path / "rain.elm")
-    found = elmvar.load(tmp_path / "rain.elm").predict_distribution(cells)
-    assert rmse(found.mean, new) < 0.5 * new.std()
-    assert coverage(new, *found.interval(0.9)) > 0.83
+    predicted = elmvar.load(tmp_path / "rain.elm").predict_distribution(cells)
+    assert rmse(predicted.mean, new) < 0.5 * new.std()
+    assert coverage(new, *predicted.interval(0.9)) > 0.83
 
 
 def test_a_field_that_is_mostly_zeros_keeps_its_total():
@@ -104,8 +127,8 @@ def test_a_field_with_no_other_inputs_is_calibrated_across_the_date_line():
     unit = rng.random((700, 2))
     X, y = (unit * 20 + [350, 170]) % 360 - 180, rng.normal(field(unit), 0.2)
     fitted = ELMRegressor(coordinates=(0, 1), lonlat=True, effort="quick", random_state=0)
-    found = fitted.fit(X[:200], y[:200]).predict_distribution(X[200:])
-    assert 0.84 < coverage(y[200:], *found.interval(0.9)) < 0.96
+    predicted = fitted.fit(X[:200], y[:200]).predict_distribution(X[200:])
+    assert 0.84 < coverage(y[200:], *predicted.interval(0.9)) < 0.96
     assert_allclose(fitted.summary_["extent"], [170, -10, 190, 10], atol=0.5)
 
 
@@ -114,9 +137,9 @@ def test_the_sphere_has_no_seams():
     X = np.column_stack([rng.uniform(-180, 180, 150), rng.uniform(55, 90, 150)])
     y = np.cos(np.radians(X[:, 1])) * np.sin(np.radians(X[:, 0])) + rng.normal(0, 0.01, 150)
     fitted = model(lonlat=True).fit(X, y)
-    found = fitted.predict([[180, 60], [-180, 60], [-90, 60], [270, 60], [0, 90], [123, 90]])
-    assert_allclose(found[::2], found[1::2], atol=1e-9)
-    assert_allclose(found[::2], [0, -0.5, 0], atol=0.03)
+    predicted = fitted.predict([[180, 60], [-180, 60], [-90, 60], [270, 60], [0, 90], [123, 90]])
+    assert_allclose(predicted[::2], predicted[1::2], atol=1e-9)
+    assert_allclose(predicted[::2], [0, -0.5, 0], atol=0.03)
     with pytest.raises(ValueError, match="200, which is no latitude"):
         fitted.predict([[0, 200]])
 

@@ -27,20 +27,31 @@ def test_a_trend_and_a_season_are_carried_on(tmp_path):
     y = truth + 0.4 * weather(np.random.default_rng(0), 330)
     X = pl.DataFrame({"date": START + days}).with_columns(year=pl.col("date").dt.year())
     fitted = model().fit(X[:260], y[:260])
-    found = fitted.predict_distribution(X[260:])
-    assert np.abs(found.mean - truth[260:]).max() < 1
-    assert coverage(y[260:], *found.interval(0.9)) > 0.8
-    assert found.std[0] < found.std[10] < found.std[-1]
+    predicted = fitted.predict_distribution(X[260:])
+    assert np.abs(predicted.mean - truth[260:]).max() < 1
+    assert coverage(y[260:], *predicted.interval(0.9)) > 0.8
+    assert predicted.std[0] < predicted.std[10] < predicted.std[-1]
     assert (
         y[-1] < fitted.predict(pl.DataFrame({"date": [(START + 10**5).item()], "year": 2288})) < 100
     )
     # Weeks err together, so their total is less certain than their variances alone would say.
     total = fitted.predict_total(X[270:280])
-    assert total.std[0] ** 2 > 2 * np.sum(found.std[10:20] ** 2)
+    assert total.std[0] ** 2 > 2 * np.sum(predicted.std[10:20] ** 2)
     fitted.save(tmp_path / "series.elm")
     assert_array_equal(
         elmvar.load(tmp_path / "series.elm").predict_total(X[270:280]).std, total.std
     )
+
+
+def test_the_default_terms_learn_the_inputs_effects_under_a_trend():
+    rng = np.random.default_rng(8)
+    days, (a, b) = np.arange(300), rng.random((2, 300))
+    truth = days / 100 + 2 * np.sin(7 * a) * b
+    y, X = rng.normal(truth, 0.2), pl.DataFrame({"date": START + days, "a": a, "b": b})
+    fitted = ELMRegressor(time="date", effort="quick", random_state=0).fit(X[:250], y[:250])
+    predicted = fitted.predict_distribution(X[250:])
+    assert np.abs(predicted.mean - truth[250:]).mean() < 0.2
+    assert coverage(y[250:], *predicted.interval(0.9)) > 0.8
 
 
 def test_the_last_weeks_weather_is_not_carried_on():
@@ -91,8 +102,8 @@ def test_each_station_keeps_its_own_season():
 def test_a_spike_in_the_last_reading_is_no_sure_new_level():
     y, steps = np.random.default_rng(6).normal(size=120), np.arange(120.0)[:, None]
     y[99] = 30
-    found = model(0).fit(steps[:100], y[:100]).predict_distribution(steps[100:])
-    assert coverage(y[100:], *found.interval(0.9)) > 0.8
+    predicted = model(0).fit(steps[:100], y[:100]).predict_distribution(steps[100:])
+    assert coverage(y[100:], *predicted.interval(0.9)) > 0.8
 
 
 def test_a_log_forecast_starts_from_the_last_reading():
@@ -107,9 +118,9 @@ def test_without_the_setting_later_dates_are_sane_and_warned_of():
     with pytest.warns(UserWarning, match="time='date'"):
         fitted = model(None).fit(X[:500], y)
     with pytest.warns(UserWarning, match="time='date'"):
-        found = fitted.predict_distribution(X[500:])
-    assert y.min() < found.mean.min() and found.mean.max() < y.max()
-    assert found.extrapolating[-1]
+        predicted = fitted.predict_distribution(X[500:])
+    assert y.min() < predicted.mean.min() and predicted.mean.max() < y.max()
+    assert predicted.extrapolating[-1]
 
 
 def test_a_single_date_is_named():

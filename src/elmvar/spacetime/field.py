@@ -1,7 +1,4 @@
-"""A field in space, or in space and time, kriged from the training sites over a drift.
-
-One covariance serves a whole map, but real fields are wild in the mountains and tame on the plain.
-"""
+"""A field in space, or in space and time, kriged from the training sites over a drift."""
 
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -18,17 +15,22 @@ from elmvar.runtime.backend import Array, HostOnly
 from elmvar.spacetime.drift import Drift
 from elmvar.spacetime.places import Places
 from elmvar.terms.term import Correction, ResidualTerm
+from elmvar.validation.chance import gaussian_deviance, share_kept
 from elmvar.validation.splitter import Splitter
 
 _COUNTS = (8, 24, 72)  # of neighbours
-_PRIORS = (1.5, 4.0, 10.0, 30.0)  # rows that vouch for the usual size
-# In log-likelihood. Neighbours' errors are made of each other's targets, which flatters a pattern.
-_CHANCE_GAIN, _CHANCE_GAIN_PER_ROW = 4.0, 0.01
+_PRIORS = (1.5, 4.0, 10.0, 30.0)  # weights, in rows, of the prior that errors have the mean size
 MOST_SITES = 400_000  # some 20 MB of model
 
 
 @dataclass(frozen=True)
 class Volatility(HostOnly):
+    """A factor on the variance, for maps that are rougher in some parts than in others.
+
+    It is ((a + Σ wⱼsⱼ)/(a + Σ wⱼ))^power, over the ``count`` nearest sites. The sⱼ are their
+    ``sizes``, a is the ``prior``, and wⱼ is a site's weight times an Epanechnikov kernel.
+    """
+
     points: Array  # (n, D), all distinct
     sizes: Array  # (n,) mean absolute standardised errors, over their mean
     weights: Array  # (n,)
@@ -40,15 +42,19 @@ class Volatility(HostOnly):
     def learn(
         points: Array, errors: Array, weight: Array, folds: Array
     ) -> tuple["Volatility | None", Array]:
-        """None if the errors show no pattern. Also each row's factor, from the other folds."""
+        """From standardised held-out errors (n,), or None if their sizes show no pattern.
+
+        The count and the prior are chosen by Laplace's likelihood, with each fold's scales taken
+        from the other folds. The factors (n,) from those scales are returned too.
+        """
         sizes, flat = np.abs(errors), np.ones(len(errors))
         sizes /= weight @ sizes / weight.sum() + 1e-300
         sums = np.empty((len(_COUNTS), 2, len(sizes)))
         for fold in np.unique(folds):
-            own = folds == fold
-            rest = Volatility._of(points[~own], sizes[~own], weight[~own])
+            test = folds == fold
+            rest = Volatility._of(points[~test], sizes[~test], weight[~test])
             for index, count in enumerate(_COUNTS):
-                sums[index][:, own] = replace(rest, count=count)._sums(points[own])
+                sums[index][:, test] = replace(rest, count=count)._sums(points[test])
         options = [
             (count, prior, (prior + total) / (prior + mass))
             for count, (total, mass) in zip(_COUNTS, sums, strict=True)
@@ -56,14 +62,15 @@ class Volatility(HostOnly):
         ]
 
         def loss(scale: Array) -> float:
-            """Laplace's negative log-likelihood, at the best common factor."""
-            return float(weight @ np.log(scale * (weight @ (sizes / scale)) + 1e-300))
+            """The geometric mean of the squared scales, at their likeliest common factor."""
+            typical = np.exp(np.average(np.log(scale), weights=weight))
+            return float(typical * np.average(sizes / scale, weights=weight)) ** 2
 
         count, prior, scale = min(options, key=lambda option: loss(option[2]))
-        gain, chance = loss(flat) - loss(scale), _CHANCE_GAIN + _CHANCE_GAIN_PER_ROW * weight.sum()
-        if gain <= chance:
+        gain = gaussian_deviance(loss(flat), loss(scale), weight.sum())
+        if not (power := 2 * float(share_kept(gain, len(options)))):
             return None, flat
-        whole, power = Volatility._of(points, sizes, weight), 2 * float(1 - chance / gain)
+        whole = Volatility._of(points, sizes, weight)
         return replace(whole, count=count, prior=prior, power=power), scale**power
 
     @staticmethod
@@ -72,7 +79,6 @@ class Volatility(HostOnly):
         return Volatility(distinct, average @ sizes, weights)
 
     def factor(self, points: Array) -> Array:
-        """On the variance."""
         total, mass = self._sums(points)
         return np.asarray(((self.prior + total) / (self.prior + mass)) ** self.power)
 
@@ -81,7 +87,7 @@ class Volatility(HostOnly):
         return KDTree(self.points)
 
     def _sums(self, points: Array) -> Array:
-        """Weights fade to zero at the last neighbour, so the sums are continuous."""
+        """(2, m): Σ wⱼsⱼ and Σ wⱼ. The last neighbour has no weight, so they are continuous."""
         distances, index = self._tree.query(
             points, [*range(1, min(self.count, len(self.points)) + 1)]
         )
@@ -91,7 +97,10 @@ class Volatility(HostOnly):
 
 @dataclass(frozen=True)
 class Field(ResidualTerm):
-    """It predicts drift + mean + Σ wⱼ·valueⱼ. Without a drift of its own, the centre is one."""
+    """Regression kriging: ŷ(x) = drift(x) + mean + Σ λⱼ·valueⱼ, with kriging weights λ.
+
+    A field without a drift, as within a forecast, adds to the prediction that it is given.
+    """
 
     places: Places
     sites: Sites
@@ -105,37 +114,34 @@ class Field(ResidualTerm):
 
     @property
     def columns(self) -> tuple[int, ...]:
-        date = self.places.date
-        return self.places.columns + (() if date is None else (date,))
+        return self.places.columns_read
 
     def correction(self, X: Array, features: Features, centre: Array) -> Correction:
         points = self._points(X)
-        found = self.sites.neighbours(points)
-        shift = self.mean + found.weights @ self.values
+        kriged = self.sites.at(points)
+        shift = self.mean + kriged.weights @ self.values
         factor = self.volatility.factor(self.sites.searched(points)) if self.volatility else 1.0
         if self.drift:
             shift += self.drift.value(
                 X, features, self.warp.forward(centre) if self.warp else centre
             )
-            mean, slope = self.unwarped(shift, found.variance)
+            mean, slope = self.unwarped(shift, kriged.variance)
             shift, factor = mean - centre, factor * slope**2
-        # As leverage, the kriging variance grows and shrinks with the noise, as in real fields.
-        leverage = found.variance / self.nugget
-        return Correction(shift, np.zeros(len(X)), leverage, found.distance > self.reach, factor)
+        # The kriging variance scales with the noise variance, so it is returned as leverage.
+        leverage = kriged.variance / self.nugget
+        return Correction(shift, np.zeros(len(X)), leverage, kriged.distance > self.reach, factor)
 
     def with_volatility(
         self, rows: SampledRows, errors: Array, splitter: Splitter
     ) -> tuple[Self, Array]:
-        """From the rows' standardised held-out errors. Also their held-out factors on the noise."""
-        points, folds = (
-            self.sites.searched(self._points(rows.X)),
-            splitter.folds(rows.X, rows.groups),
-        )
+        """The field with `Volatility.learn`'s result for these errors, and the rows' factors."""
+        points = self.sites.searched(self._points(rows.X))
+        folds = splitter.folds(rows.X, rows.groups)
         volatility, factors = Volatility.learn(points, errors, rows.weight, folds)
         return replace(self, volatility=volatility), factors
 
     def unwarped(self, centre: Array, variance: Array) -> tuple[Array, Array]:
-        """The mean on the target's own scale, and the factor that errors take on the way."""
+        """E[y] for z ~ N(centre, variance + nugget), and dy/dz relative to that at mid-range."""
         if self.warp is None:
             return centre, np.ones(len(centre))
         slope = self.warp.slope(centre) / self.warp.slope(np.array(self.warp.most / 2))
@@ -143,17 +149,17 @@ class Field(ResidualTerm):
 
     def loadings(self, X: Array, features: Features, centre: Array) -> Array:
         points = self._points(X)
-        return self.sites.loadings(points, self.sites.neighbours(points).weights)
+        return self.sites.loadings(points, self.sites.at(points).weights)
 
     def updated(
         self, X: Array, features: Features, errors: Array, weight: Array, noise: Array
     ) -> Self:
+        """The new rows join the sites. The covariance and the drift stay as they are."""
         known = self.places.known(X)
         new = self._points(X[known])
-        kriged, errors = self.sites.neighbours(new).weights @ self.values, errors[known]
-        if self.warp and self.drift:  # the plain drift stands in for the blend, which is not given
-            plain = replace(self.drift, blend_share=0.0).value(X, features, np.zeros(len(X)))
-            level = plain[known] + self.mean + kriged
+        kriged, errors = self.sites.at(new).weights @ self.values, errors[known]
+        if self.warp and self.drift:  # the small ELM stands in for the blend, which is not given
+            level = self.drift.small_elm(X, features)[known] + self.mean + kriged
             errors = self.warp.forward(self.warp.inverse(level) + errors) - level
         values = errors + kriged
         points, precision, average = merge_repeats(

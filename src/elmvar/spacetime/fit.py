@@ -1,7 +1,7 @@
 """What ``coordinates`` and ``time`` change in a fit: before the blend, and after it.
 
 The blend sees only the cycles of a time, and a place only if a station there is forecast. Neurons
-that saw more would fit the local weather and carry it on.
+that saw more would fit short-range fluctuations, and extrapolate them.
 """
 
 from collections.abc import Sequence
@@ -17,7 +17,7 @@ from elmvar.runtime.backend import Array
 from elmvar.settings import Settings
 from elmvar.spacetime.drift import DriftBasis
 from elmvar.spacetime.field_fit import field_places, fit_field
-from elmvar.spacetime.forecast_fit import PlainFit, fit_forecast
+from elmvar.spacetime.forecast_fit import TrendRegression, fit_forecast
 from elmvar.spacetime.variogram import LIKELIHOOD_ROWS, Variography
 from elmvar.terms.blending import Blend
 from elmvar.terms.term import Correction, ResidualTerm, TuningData
@@ -25,13 +25,13 @@ from elmvar.terms.training_rows import TrainingRows
 
 _SAME_AS_TIME = 0.995  # rank correlation
 _SKEWED = 0.3  # a field with less skewness is kriged as it is
-_WARP_WIDTHS = (1.0, 0.2)  # about a square root, and nearly a log
+_WARP_WIDTH = 0.5  # of the shifted log, as a share of the mean: between a square root and a log
 
 
 def shifted_logs(y: Array) -> list[ShiftedLog]:
-    """The scales that a skewed field may be kriged on, beside y and log y."""
+    """The scale that a field may be kriged on beside y and log y, if it is skewed."""
     skewed = np.mean((y - y.mean()) ** 3) > _SKEWED * y.std() ** 3
-    return [ShiftedLog.of(y, share) for share in _WARP_WIDTHS if skewed]
+    return [ShiftedLog.of(y, _WARP_WIDTH)] if skewed else []
 
 
 def pilot_predictions(training: TrainingRows, settings: Settings) -> tuple[Array, Array, Array]:
@@ -44,14 +44,14 @@ def pilot_predictions(training: TrainingRows, settings: Settings) -> tuple[Array
     units = Preprocessor.of(scaling, training.transform, rows)
     rows, features = rows.with_target(units.standardise(rows.y)), scaling.apply(rows.X)
     if settings.time is not None:
-        plain = PlainFit.of(rows, scaling, features, training.splitter, settings)
-        centre = plain.held_out + plain.trend.at(rows.X)
+        regression = TrendRegression.of(rows, scaling, features, training.splitter, settings)
+        centre = regression.held_out + regression.trend.at(rows.X)
         return np.arange(len(rows)), units.fitted(centre), np.ones(len(rows))
     basis = DriftBasis.draw(scaling, features, rows.y, np.random.default_rng(0))
     places = field_places(rows.X, settings)
     variography = Variography.of(places, rows.X, rows.weight, LIKELIHOOD_ROWS["quick"])
     linear = np.vstack(basis.groups(rows.X, features)[:2])
-    fit = variography.fit(rows.y, linear, smoothness=(1.5,))
+    fit = variography.fit(rows.y, linear)
     centre = rows.y[variography.rows] - fit.errors
     return variography.rows, units.fitted(centre), np.sqrt(fit.error_variances)
 
@@ -62,8 +62,10 @@ def without_trend(training: TrainingRows, settings: Settings) -> TrainingRows:
         return training
     rows, data = training.rows, training.tuning_data(training.scaling(settings), settings.seed)
     units = data.preprocessor
-    plain = PlainFit.of(data.rows, units.scaling, data.features, data.splitter, settings)
-    trend = plain.trend.in_units(units)
+    regression = TrendRegression.of(
+        data.rows, units.scaling, data.features, data.splitter, settings
+    )
+    trend = regression.trend.in_units(units)
     if trend.stations and np.ptp(data.inputs, axis=1).any():
         # With their levels off, the blend learns how stations differ in seasons and effects.
         training = replace(training, hidden=tuple({*training.hidden} - {*settings.coordinates}))
@@ -91,20 +93,18 @@ def fit_structure(
 
     if settings.time is not None:
         return fit_forecast(data, blend.held_out.centre, blend_at, settings)
-    units, chosen = data.preprocessor, training.transform
-    warp = (
-        chosen.standardised(units.offset, units.scale) if isinstance(chosen, ShiftedLog) else None
-    )
+    units, warp = data.preprocessor, None
+    if isinstance(training.transform, ShiftedLog):
+        warp = training.transform.standardised(units.offset, units.scale)
     return fit_field(data, blend.held_out.centre, blend_at, settings, training, warp)
 
 
 def hidden_columns(rows: SampledRows, settings: Settings) -> tuple[int, ...]:
-    """Those of places and times, and any that only repeat the time."""
+    """The columns that the blend does not see: places, times, and any that repeat the time."""
     if not settings.placed:
         return ()
     if settings.time is None:
-        date = field_places(rows.X, settings).date
-        return settings.coordinates + (() if date is None else (date,))
+        return field_places(rows.X, settings).columns_read
     times = rows.X[:, settings.time]
     numeric = sorted(set(range(rows.X.shape[1])) - {*settings.text, settings.time})
     repeats = [column for column in numeric if _repeats_time(rows.X[:, column], times)]
@@ -112,7 +112,10 @@ def hidden_columns(rows: SampledRows, settings: Settings) -> tuple[int, ...]:
 
 
 def _repeats_time(values: Array, times: Array) -> bool:
-    """Such as the year or a row number. A switch between 0 and 1 marks an event, and is kept."""
+    """Whether a column is monotone in time, or nearly so, as the year or a row number is.
+
+    A switch between 0 and 1 marks an event, and does not count.
+    """
     both = ~np.isnan(values + times)
     values, times = values[both], times[both]
     if len(np.unique(values)) < 2 or len(np.unique(times)) < 2 or np.isin(values, (0, 1)).all():

@@ -20,17 +20,20 @@ from elmvar.validation.splitter import N_FOLDS, GroupFolds, LeaveOneOut, Splitte
 
 FINE_FOLDS = 4 * N_FOLDS  # kriging can afford more folds, which take fewer sites away
 _MOST_PATCHES, _FEWEST_PATCHES = 1024, 2 * N_FOLDS
-_OUTLINE_SITES = 32
-_CELLS = 2000  # of the imagined map
-_NEAR_SHARES = (0.05, 0.2)  # the least still shows the nugget
+_OUTLINE_SITES = 32  # the most spread-out sites, between which those places are drawn
+_CELLS = 2000  # random places that stand for the cells of a map
+_NEAR_SHARES = (0.05, 0.2)  # bounds on `near_share`. The lower is enough to show the nugget
 _CLEARLY_NEARER = 1.3  # samples scattered at random come within this factor of a map's distances
 _PERIODS = 2 * N_FOLDS
-_MOSTLY_LEANS = 1 / 3  # of the errors' variance: the rest then says little of their skew
 _LOCAL = 0.5  # a squared distance within groups. Between any two rows it is 2 on average
 
 
 class PlaceFolds(Splitter):
-    """Each row goes with the nearest of some centres. The rows of a group stay together."""
+    """Each row is held out with the nearest of some centres. The rows of a group stay together.
+
+    The patches round the centres grow until a held-out site lies about as far from the remaining
+    sites as a map's cell does from all of them. For scattered samples, a patch is one site.
+    """
 
     by = " by place"
 
@@ -39,7 +42,7 @@ class PlaceFolds(Splitter):
         known = rows.take(places.known(rows.X))
         if known.groups is not None:
             self._groups, first = np.unique(known.groups, return_index=True)
-            self._homes = places.on_the_map(known.X[first])
+            self._group_places = places.on_the_map(known.X[first])
         where = self._where(known.X, known.groups)
         # The sample is in random order, and so are its distinct sites.
         sites = where[np.sort(np.unique(where, axis=0, return_index=True)[1])]
@@ -47,7 +50,8 @@ class PlaceFolds(Splitter):
         distances = self._sites.query(_map_cells(spread_out, places))[0]
         centres = _patch_centres(sites, spread_out, float(np.median(distances)))
         self._centres = KDTree(centres)
-        # Of rows that are held out with their site alone: as many as a map has cells so close.
+        # The share of rows that are held out by site, not by patch: that of the map's cells which
+        # lie as close to a site as the sites do to each other.
         self.near_share = 0.0
         if len(centres) < len(sites):
             close = np.mean(distances < np.median(self._sites.query(sites, 2)[0][:, 1]))
@@ -60,6 +64,7 @@ class PlaceFolds(Splitter):
         return self.patch_folds(X, groups) % N_FOLDS
 
     def patch_folds(self, X: Array, groups: Array | None) -> Array:
+        """Each row's fold below `FINE_FOLDS`, by patch."""
         return np.asarray(self._centres.query(self._where(X, groups))[1] % FINE_FOLDS)
 
     def site_folds(self, X: Array, groups: Array | None) -> Array:
@@ -67,11 +72,12 @@ class PlaceFolds(Splitter):
         return np.asarray(self._sites.query(self._where(X, groups))[1] % FINE_FOLDS)
 
     def _where(self, X: Array, groups: Array | None) -> Array:
+        """Each row's place on the map, or that of the first row of its group."""
         where = self._places.on_the_map(X)
         if groups is not None and len(self._groups):
             position = np.searchsorted(self._groups, groups).clip(max=len(self._groups) - 1)
             seen = self._groups[position] == groups
-            where[seen] = self._homes[position[seen]]
+            where[seen] = self._group_places[position[seen]]
         return where
 
 
@@ -102,14 +108,15 @@ def _farthest_first(sites: Array, most: int) -> list[int]:
 def _held_out_distance(sites: Array, centres: Array) -> float:
     """The median distance from a site to the nearest one in another fold."""
     folds = KDTree(centres).query(sites)[1] % FINE_FOLDS
-    found = [KDTree(sites[folds != f]).query(sites[folds == f])[0] for f in np.unique(folds)]
-    return float(np.median(np.concatenate(found)))
+    nearest = [KDTree(sites[folds != f]).query(sites[folds == f])[0] for f in np.unique(folds)]
+    return float(np.median(np.concatenate(nearest)))
 
 
 class PeriodFolds(Splitter):
-    """The folds serve what does not change with time, such as seasons and the inputs' effects.
+    """Consecutive periods, with equal numbers of distinct times, take turns in the folds.
 
-    What does change is forecast for each held-out row from an origin of its own.
+    The folds test what does not change with time, such as seasons and the inputs' effects. The
+    level of each held-out row is forecast from an origin before that row.
     """
 
     by = " by period"
@@ -131,19 +138,22 @@ class PeriodFolds(Splitter):
         return self._periods(X) % N_FOLDS
 
     def as_they_may_recur(self, rows: SampledRows, errors: Array, std: Array) -> Array:
-        """A whole period's forecasts run high or low by chance, so half the rows are turned over.
+        """The errors e (n,), with the sign of each period's bias reversed in every second row.
 
-        What turns is the period's lean, and the whole error as far as such leans are most of it.
+        The bias b is the period's mean of e/``std``, and those rows become e − 2·b·``std``. A later
+        period is as likely to run high as low, but the skew within a period will recur.
         """
-        periods, scores = self._periods(rows.X), errors / std
-        sums, weights = (np.bincount(periods, rows.weight * part) for part in (scores, 1))
-        leans, order = sums[periods] / weights[periods], np.arange(len(rows))
-        share = rows.mean(leans**2) / (_MOSTLY_LEANS * rows.mean(scores**2) + 1e-300)
-        turned = np.where(order < share * len(rows), -errors, errors - 2 * std * leans)
-        return np.where(order % 2, turned, errors)
+        bias = group_means(self._periods(rows.X), errors / std, rows.weight)
+        return np.where(np.arange(len(rows)) % 2, errors - 2 * std * bias, errors)
 
     def _periods(self, X: Array) -> Array:
         return np.asarray(np.searchsorted(self._starts, X[:, self._column], side="right"))
+
+
+def group_means(labels: Array, values: Array, weight: Array) -> Array:
+    """(n,): for each row, the weighted mean of the rows with its label, a whole number from 0."""
+    sums, weights = (np.bincount(labels, weight * part) for part in (values, 1))
+    return np.asarray(sums[labels] / weights[labels])
 
 
 def choose_splitter(rows: SampledRows, settings: Settings) -> Splitter:
@@ -157,7 +167,7 @@ def choose_splitter(rows: SampledRows, settings: Settings) -> Splitter:
 
 
 def _groups_are_local(rows: SampledRows, settings: Settings) -> bool:
-    """Stations and transects are. Surveys or days, which each cover the whole area, are not."""
+    """Whether each group keeps to one part of the map, as a station does and a survey does not."""
     if rows.groups is None:
         return True
     places = Places.of(rows.X, settings.coordinates, settings.lonlat)

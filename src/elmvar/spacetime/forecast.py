@@ -13,12 +13,12 @@ from elmvar.spacetime.field import Field
 from elmvar.spacetime.local_level import HORIZON, LevelForecast, LocalLevel
 from elmvar.terms.term import Correction, ResidualTerm
 
-COMMON_STEPS = 500
-OWN_STEPS = 48
-# A record holds only some three independent swings of its level, and the held-out forecasts met the
-# same ones. The mean of a variance that is learnt from three is 3 times its estimate. The count
-# was chosen on real and simulated series, the benchmark's among them.
-_UNSURE = 3.0
+COMMON_STEPS = 500  # the most readings that the common level keeps
+_STATION_STEPS = 48  # the bins of time in which a station's readings are averaged
+# On the variance of a level's long-term part. A record holds only ν ≈ 3 independent swings of its
+# level, and a Student's t with ν degrees of freedom has the variance ν/(ν − 2). The count was
+# chosen on real and simulated series, the benchmark's among them. Saved models do not record it.
+_VARIANCE_FACTOR = 3.0
 _FAR = 1e3  # in training periods: where a row without a time is put
 
 
@@ -49,21 +49,24 @@ class Stations(HostOnly):
         return np.where(self.keys[position] == keys, position, len(self.keys))
 
     def binned(self, X: Array, times: Array, values: Array, weight: Array) -> LocalLevel:
+        """The known series' mean values in each bin of time. Rows of a new series are dropped."""
         numbers = self.numbers(X)
-        bins = np.floor(times * (OWN_STEPS - 1e-6))
-        found = LocalLevel.binned(numbers, times, values, weight, bins, len(self.keys) + 1)
-        return replace(found, values=found.values[:-1], weights=found.weights[:-1])
+        bins = np.floor(times * (_STATION_STEPS - 1e-6))
+        levels = LocalLevel.binned(numbers, times, values, weight, bins, len(self.keys) + 1)
+        return replace(levels, values=levels.values[:-1], weights=levels.weights[:-1])
 
 
 @dataclass(frozen=True)
 class Forecast(ResidualTerm):
+    """ŷ(x, t) = drift(x, t) + common level(t) + field(place) + the station's level(t)."""
+
     clock: Clock
     drift: Drift
     common: LocalLevel
     noise: float  # about the variance of a row that no level accounts for
     field: Field | None = None  # the lasting differences between places
     stations: Stations | None = None
-    own: LocalLevel | None = None
+    own: LocalLevel | None = None  # the stations' levels, about the common one
 
     @property
     def columns(self) -> tuple[int, ...]:
@@ -71,31 +74,41 @@ class Forecast(ResidualTerm):
 
     def correction(self, X: Array, features: Features, centre: Array) -> Correction:
         times = self.clock.times(X)
-        found = [levels.ahead(series, times) for levels, series in self._levels(X)]
+        forecasts = [levels.ahead(series, times) for levels, series in self._levels(X)]
         place = self.field.correction(X, features, centre) if self.field else None
         shift = self.drift.value(X, features, centre) - centre
-        total = self.combined(shift, found, place, _UNSURE)
-        unchecked = (times < self.common.times[0] - HORIZON) | (
-            times > self.common.times[-1] + HORIZON
-        )
+        total = self.combined(shift, forecasts, place, _VARIANCE_FACTOR)
+        first, last = self.common.times[[0, -1]]
+        unchecked = (times < first - HORIZON) | (times > last + HORIZON)
         outside = unchecked | (place.outside if place else False)
         return replace(total, outside=outside)
 
     def combined(
-        self, shift: Array, levels: list[LevelForecast], place: Correction | None, unsure: float = 1
+        self,
+        shift: Array,
+        levels: list[LevelForecast],
+        place: Correction | None,
+        variance_factor: float = 1,
     ) -> Correction:
-        """Weather is as stormy as the noise is, so it counts as leverage. A level does not."""
-        fleeting = sum(level.fleeting for level in levels)
-        variance = unsure * np.asarray(sum(level.variance for level in levels) - fleeting)
+        """The sum of the drift's ``shift``, the levels and the field, which are independent.
+
+        The levels' short-term variance scales with the noise variance, so it is returned as
+        leverage h: Var = σ²(x)·h. Their long-term variance is multiplied by ``variance_factor``.
+        """
+        short_term = sum(level.short_term_variance for level in levels)
+        long_term = np.asarray(sum(level.variance for level in levels) - short_term)
+        variance = variance_factor * long_term
         if place and self.field:
             shift, variance = shift + place.shift, variance + place.leverage * self.field.nugget
         shift = shift + sum(level.mean for level in levels)
         factor = place.noise_factor if place else 1.0
-        return Correction(shift, variance, fleeting / self.noise, noise_factor=factor)
+        return Correction(shift, variance, short_term / self.noise, noise_factor=factor)
 
     def loadings(self, X: Array, features: Features, centre: Array) -> Array:
         times = self.clock.times(X)
-        parts = [levels.loadings(series, times, _UNSURE) for levels, series in self._levels(X)]
+        parts = [
+            levels.loadings(series, times, _VARIANCE_FACTOR) for levels, series in self._levels(X)
+        ]
         return np.vstack(parts + ([self.field.loadings(X, features, centre)] if self.field else []))
 
     def updated(
@@ -109,13 +122,17 @@ class Forecast(ResidualTerm):
         times, one = self.clock.times(X), np.zeros(len(X), dtype=int)
         level = self.common.ahead(one, times).mean + errors
         later = LocalLevel.binned(one, times, level, weight, times, 1)
-        common, own = self.common.joined(later).thinned(COMMON_STEPS), self.own
-        if own and self.stations:
-            left = level - common.forecast(one, times).mean
-            left += own.ahead(self.stations.numbers(X), times).mean
-            own = own.joined(self.stations.binned(X, times, left, weight)).thinned(2 * OWN_STEPS)
-        return replace(self, common=common, own=own)
+        common, local = self.common.joined(later).thinned(COMMON_STEPS), self.own
+        if local and self.stations:
+            residuals = level - common.forecast(one, times).mean
+            residuals += local.ahead(self.stations.numbers(X), times).mean
+            later = self.stations.binned(X, times, residuals, weight)
+            local = local.joined(later).thinned(2 * _STATION_STEPS)
+        return replace(self, common=common, own=local)
 
     def _levels(self, X: Array) -> list[tuple[LocalLevel, Array]]:
-        own = [(self.own, self.stations.numbers(X))] if self.own and self.stations else []
-        return [(self.common, np.zeros(len(X), dtype=int)), *own]
+        """Each set of levels, with the rows' series numbers in it."""
+        levels = [(self.common, np.zeros(len(X), dtype=int))]
+        if self.own and self.stations:
+            levels.append((self.own, self.stations.numbers(X)))
+        return levels

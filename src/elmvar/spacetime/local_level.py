@@ -39,7 +39,7 @@ _BLOCK_ROWS = 2048
 class LevelForecast:
     mean: Array
     variance: Array
-    fleeting: Array  # the part of the variance that is soon at its full size, as weather is
+    short_term_variance: Array  # the part of it that is soon at its full size
 
 
 @dataclass(frozen=True)
@@ -139,7 +139,7 @@ class LocalLevel(HostOnly):
             predicted = levels.forecast(
                 series[rows], at[rows], np.searchsorted(levels.times, origins)
             )
-            parts[:, rows] = predicted.mean, predicted.variance, predicted.fleeting
+            parts[:, rows] = predicted.mean, predicted.variance, predicted.short_term_variance
         return LevelForecast(*parts)
 
     def ahead(self, series: Array, times: Array) -> LevelForecast:
@@ -149,7 +149,7 @@ class LocalLevel(HostOnly):
         mean, far = predicted.mean.copy(), near != times
         mean[far] = self.forecast(series[far], (near + np.tanh(times - near))[far]).mean
         return LevelForecast(
-            mean, predicted.variance + (mean - predicted.mean) ** 2, predicted.fleeting
+            mean, predicted.variance + (mean - predicted.mean) ** 2, predicted.short_term_variance
         )
 
     def forecast(self, series: Array, times: Array, known: Array | None = None) -> LevelForecast:

@@ -40,12 +40,16 @@ class Places(HostOnly):
     def depth(self) -> bool:
         return len(self.columns) == 3
 
+    @property
+    def columns_read(self) -> tuple[int, ...]:
+        return self.columns + (() if self.date is None else (self.date,))
+
     def known(self, X: Array) -> Array:
         """The rows with no gap in their place or time."""
-        used = [*self.columns, *([] if self.date is None else [self.date])]
-        return np.asarray(~np.isnan(X[:, used]).any(axis=1))
+        return np.asarray(~np.isnan(X[:, list(self.columns_read)]).any(axis=1))
 
     def points(self, X: Array) -> Array:
+        """Coded rows (n, d) -> centred and scaled points (n, D)."""
         scaled = (self._unscaled(X) - self.origin) / self.spread
         return np.asarray(np.nan_to_num(scaled, nan=_FAR).clip(-_FAR, _FAR))
 
@@ -71,12 +75,12 @@ class Places(HostOnly):
 
 
 def count_places(flat: Array, lonlat: bool) -> int:
-    """The distinct ones among pairs of coordinates (n, 2)."""
+    """The number of distinct places among pairs of coordinates (n, 2)."""
     return len(np.unique(_unit_vectors(flat) + 0.0 if lonlat else flat, axis=0))
 
 
 def unwrapped(longitudes: Array) -> Array:
-    """Cut at the widest gap, so that sites on both sides of the date line stand together."""
+    """Longitudes cut at their widest gap, so that sites across the date line stand together."""
     ordered = np.sort(longitudes % 360)
     west = ordered[np.argmax(np.diff(ordered, prepend=ordered[-1] - 360))]
     cut = (longitudes % 360 - west) % 360 + (west + 180) % 360 - 180
@@ -93,6 +97,7 @@ def _unit_vectors(degrees: Array) -> Array:
 
 
 def _local_axes(degrees: Array) -> Array:
+    """(3, 3): unit vectors east, north and up, at the mean direction of the places."""
     x, y, z = np.nansum(_unit_vectors(degrees), axis=0)
     longitude, latitude = np.arctan2(y, x), np.arctan2(z, np.hypot(x, y))
     up = _unit_vectors(np.degrees([[longitude, latitude]]))[0]
