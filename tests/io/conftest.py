@@ -8,7 +8,7 @@ from elmvar.data.batches import Batch
 from elmvar.io import ReadOptions
 from elmvar.io.columns.matching import ModelColumns, open_for_model
 from elmvar.io.columns.notes import TableNotes
-from elmvar.io.columns.planning import Plan, Roles, plan_reading
+from elmvar.io.columns.planning import ColumnPlan, Roles, plan_reading
 from elmvar.io.columns.training import TrainingTable
 from elmvar.io.table.opening import open_table
 
@@ -16,7 +16,7 @@ from elmvar.io.table.opening import open_table
 @dataclass
 class Understood:
     frame: pl.DataFrame  # the inputs, then the target
-    plan: Plan
+    plan: ColumnPlan
     rows: TrainingTable
     remarks: str
     batch: Batch

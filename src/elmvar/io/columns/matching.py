@@ -23,7 +23,7 @@ from elmvar.io.columns.column_types import (
 )
 from elmvar.io.columns.evidence import gather_evidence
 from elmvar.io.columns.notes import Fingerprint, Reading, TableNotes
-from elmvar.io.columns.planning import Plan, Roles, plan_other_roles
+from elmvar.io.columns.planning import ColumnPlan, Roles, plan_other_roles
 from elmvar.io.columns.training import NUMBERS_ONLY, TrainingTable
 from elmvar.io.names import count, find_names, hint, is_stored_index, listing, quote, require_name
 from elmvar.io.table.chunks import Table, TableChunk
@@ -260,7 +260,7 @@ def open_for_update(
         roles = replace(roles, target=tuple(targets.values())).resolved(table)
         others = (*roles.weight, *roles.group, *roles.target_std)
         matching = Matching(table, model, options, roles.target, others)
-        plan = Plan(roles, (*model.missing, *options.missing), model.classify)
+        plan = ColumnPlan(roles, (*model.missing, *options.missing), model.classify)
         for name, reader in matching.readers.items():
             (plan.inputs if name in model.inputs else plan.others)[reader.column] = reader.reading
             plan.renamed[reader.column] = name

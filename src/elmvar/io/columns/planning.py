@@ -189,7 +189,7 @@ def check_categories(name: str, labels: LabelCounts) -> None:
 
 
 @dataclass
-class Plan:
+class ColumnPlan:
     """How a table is to be read for training."""
 
     roles: Roles
@@ -210,10 +210,10 @@ def plan_reading(
     options: ReadOptions,
     case_sensitive: bool = False,
     classify: bool = False,
-) -> Plan:
+) -> ColumnPlan:
     """Decide each column's part and type."""
     table.require_rows()
-    plan = Plan(roles.resolved(table), options.missing, classify)
+    plan = ColumnPlan(roles.resolved(table), options.missing, classify)
     roles = plan.roles
     if classify and len(roles.target) > 1:
         raise ValueError("--classify takes one target. Fit a model for each.")
@@ -263,7 +263,7 @@ def plan_reading(
 
 
 def plan_other_roles(
-    plan: Plan, evidence: dict[str, Evidence], conventions: Conventions, case_sensitive: bool
+    plan: ColumnPlan, evidence: dict[str, Evidence], conventions: Conventions, case_sensitive: bool
 ) -> None:
     """Add the readings of the weights, the targets' known errors and the groups."""
     for role, columns in (("weight", plan.roles.weight), ("target's error", plan.roles.target_std)):
@@ -347,7 +347,9 @@ def _reason_to_leave_out(
     return is_id or ("without a name" if column in table.unnamed else None)
 
 
-def _plan_categories(plan: Plan, column: str, labels: LabelCounts, case_sensitive: bool) -> None:
+def _plan_categories(
+    plan: ColumnPlan, column: str, labels: LabelCounts, case_sensitive: bool
+) -> None:
     check_categories(column, labels)
     categories = spellings_by_category(labels.counts, case_sensitive)
     spellings = irregular_spellings(category[0] for category in categories)
@@ -361,7 +363,7 @@ def _plan_categories(plan: Plan, column: str, labels: LabelCounts, case_sensitiv
         )
 
 
-def _remarks(plan: Plan, evidence: dict[str, Evidence]) -> Iterator[str]:
+def _remarks(plan: ColumnPlan, evidence: dict[str, Evidence]) -> Iterator[str]:
     roles = plan.roles
     for column in roles.target:
         yield from remarks_on_cells(column, evidence[column], plan.others[column])

@@ -9,7 +9,7 @@ import polars as pl
 from elmvar.data.batches import Batch
 from elmvar.io.columns.cells import ColumnReader
 from elmvar.io.columns.notes import Fingerprint, TableNotes, can_be_told_apart
-from elmvar.io.columns.planning import Plan
+from elmvar.io.columns.planning import ColumnPlan
 from elmvar.io.names import count, listing
 from elmvar.io.table.chunks import Place, Table, TableChunk, take_rows
 from elmvar.io.table.totals import TotalCheck
@@ -24,7 +24,7 @@ _POSITION, _SIDE, _GROUP = "\0position", "\0side of ", "\0group"
 class TrainingTable:
     """The typed rows that have a target. Every cell is checked before the fit starts."""
 
-    def __init__(self, table: Table, plan: Plan, numbers_only: bool = False) -> None:
+    def __init__(self, table: Table, plan: ColumnPlan, numbers_only: bool = False) -> None:
         self.table, self.plan, self._numbers_only = table, plan, numbers_only
         self.n_rows = self.n_skipped = 0
         self.gaps: Counter[str] = Counter()
@@ -136,7 +136,7 @@ def _read_filled(reader: ColumnReader, chunk: TableChunk, what: str) -> pl.Serie
     return values
 
 
-def _check_numbers_only(plan: Plan) -> None:
+def _check_numbers_only(plan: ColumnPlan) -> None:
     odd = [column for column, reading in plan.inputs.items() if reading.kind in ("text", "date")]
     if odd:
         raise ValueError(

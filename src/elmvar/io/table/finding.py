@@ -14,7 +14,7 @@ from elmvar.io.table.header_footer import (
     FIGURE,
     MOST_UNIT_ROWS,
     Row,
-    RowShape,
+    RowPattern,
     count_unit_rows,
     figure_columns,
     find_header,
@@ -75,7 +75,7 @@ class TableFinder:
         self._header = _aligned(header.cells, rows[body:])
         self._name_columns(len(self._header or rows[body]))
         figures = figure_columns(rows[body:])
-        self._shape = RowShape(len(self.columns), self._needed, len(self.unnamed), figures)
+        self._shape = RowPattern(len(self.columns), self._needed, len(self.unnamed), figures)
         # A column that starts with nothing but --- may well go on with numbers.
         last = {row[-1].lower() for row in rows[body:] if len(row) == len(self.columns)}
         self._ends_in_figure = len(self.columns) - 1 in figures or last <= NUMBER_GAPS - {""}

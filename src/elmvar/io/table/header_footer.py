@@ -122,7 +122,7 @@ def _is_units_row(row: Row, below: list[Row]) -> bool:
 
 
 @dataclass(frozen=True)
-class RowShape:
+class RowPattern:
     """What the table's rows are like."""
 
     width: int
