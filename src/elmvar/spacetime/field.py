@@ -18,8 +18,8 @@ from elmvar.terms.term import Correction, ResidualTerm
 from elmvar.validation.chance import gaussian_deviance, share_kept
 from elmvar.validation.splitter import Splitter
 
-_COUNTS = (8, 24, 72)  # of neighbours
-_PRIORS = (1.5, 4.0, 10.0, 30.0)  # weights, in rows, of the prior that errors have the mean size
+_VOLATILITY_SITES = 24
+_VOLATILITY_PRIOR = 4.0  # the weight, in rows, of the prior that errors have the mean size
 MOST_SITES = 400_000  # some 20 MB of model
 
 
@@ -34,8 +34,8 @@ class Volatility(HostOnly):
     points: Array  # (n, D), all distinct
     sizes: Array  # (n,) mean absolute standardised errors, over their mean
     weights: Array  # (n,)
-    count: int = _COUNTS[0]
-    prior: float = _PRIORS[0]
+    count: int = _VOLATILITY_SITES
+    prior: float = _VOLATILITY_PRIOR
     power: float = 2.0  # less for a pattern that chance might explain
 
     @staticmethod
@@ -44,34 +44,22 @@ class Volatility(HostOnly):
     ) -> tuple["Volatility | None", Array]:
         """From standardised held-out errors (n,), or None if their sizes show no pattern.
 
-        The count and the prior are chosen by Laplace's likelihood, with each fold's scales taken
-        from the other folds. The factors (n,) from those scales are returned too.
+        Each row's scale is predicted from the other folds, and the gain in Laplace's likelihood
+        sets the power. The factors (n,) from those scales are returned too.
         """
-        sizes, flat = np.abs(errors), np.ones(len(errors))
-        sizes /= weight @ sizes / weight.sum() + 1e-300
-        sums = np.empty((len(_COUNTS), 2, len(sizes)))
+        sizes, scale = np.abs(errors), np.empty(len(errors))
+        sizes /= np.average(sizes, weights=weight) + 1e-300
         for fold in np.unique(folds):
             test = folds == fold
             rest = Volatility._of(points[~test], sizes[~test], weight[~test])
-            for index, count in enumerate(_COUNTS):
-                sums[index][:, test] = replace(rest, count=count)._sums(points[test])
-        options = [
-            (count, prior, (prior + total) / (prior + mass))
-            for count, (total, mass) in zip(_COUNTS, sums, strict=True)
-            for prior in _PRIORS
-        ]
-
-        def loss(scale: Array) -> float:
-            """The geometric mean of the squared scales, at their likeliest common factor."""
-            typical = np.exp(np.average(np.log(scale), weights=weight))
-            return float(typical * np.average(sizes / scale, weights=weight)) ** 2
-
-        count, prior, scale = min(options, key=lambda option: loss(option[2]))
-        gain = gaussian_deviance(loss(flat), loss(scale), weight.sum())
-        if not (power := 2 * float(share_kept(gain, len(options)))):
-            return None, flat
-        whole = Volatility._of(points, sizes, weight)
-        return replace(whole, count=count, prior=prior, power=power), scale**power
+            scale[test] = rest._scale(points[test])
+        # The geometric mean of the scales at their likeliest common factor. Equal scales give 1.
+        typical = np.exp(np.average(np.log(scale), weights=weight))
+        typical *= np.average(sizes / scale, weights=weight)
+        gain = gaussian_deviance(1, typical**2, weight.sum())
+        if not sizes.any() or not (power := 2 * float(share_kept(gain, 1))):
+            return None, np.ones(len(errors))
+        return replace(Volatility._of(points, sizes, weight), power=power), scale**power
 
     @staticmethod
     def _of(points: Array, sizes: Array, weight: Array) -> "Volatility":
@@ -79,20 +67,19 @@ class Volatility(HostOnly):
         return Volatility(distinct, average @ sizes, weights)
 
     def factor(self, points: Array) -> Array:
-        total, mass = self._sums(points)
-        return np.asarray(((self.prior + total) / (self.prior + mass)) ** self.power)
+        return np.asarray(self._scale(points) ** self.power)
 
     @cached_property
     def _tree(self) -> KDTree:
         return KDTree(self.points)
 
-    def _sums(self, points: Array) -> Array:
-        """(2, m): Σ wⱼsⱼ and Σ wⱼ. The last neighbour has no weight, so they are continuous."""
-        distances, index = self._tree.query(
-            points, [*range(1, min(self.count, len(self.points)) + 1)]
-        )
+    def _scale(self, points: Array) -> Array:
+        """(a + Σ wⱼsⱼ)/(a + Σ wⱼ). The last neighbour has no weight, so it is continuous."""
+        ranks = [*range(1, min(self.count, len(self.points)) + 1)]
+        distances, index = self._tree.query(points, ranks)
         weights = self.weights[index] * (1 - (distances / distances[:, -1:].clip(1e-300)) ** 2)
-        return np.array([np.sum(weights * self.sizes[index], axis=1), weights.sum(axis=1)])
+        total = np.sum(weights * self.sizes[index], axis=1)
+        return np.asarray((self.prior + total) / (self.prior + weights.sum(axis=1)))
 
 
 @dataclass(frozen=True)
