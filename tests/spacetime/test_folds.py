@@ -59,6 +59,6 @@ def test_whole_periods_take_turns_in_the_folds():
 def test_a_run_of_forecasts_that_were_too_low_is_not_expected_again():
     rng = np.random.default_rng(3)
     rows, errors = rows_at(rng.random((2000, 1))), rng.normal(1, 1, 2000)
-    expected = PeriodFolds(rows, 0).as_they_may_recur(rows, errors, np.ones(2000))
+    expected = PeriodFolds(rows, 0).with_biases_mirrored(rows, errors, np.ones(2000))
     assert abs(expected.mean()) < 0.1
     assert np.mean(expected**2) == pytest.approx(np.mean(errors**2), rel=0.05)

@@ -94,8 +94,7 @@ class SampledRows:
 
     def mean_of_replicates(self, values: Array) -> Array:
         """For each row, the weighted mean over the rows that have the same inputs."""
-        sums, weights = (np.bincount(self.sites, self.weight * part) for part in (values, 1))
-        return np.asarray(sums[self.sites] / weights[self.sites])
+        return group_means(self.sites, values, self.weight)
 
     def fenced(self, widths: float) -> Array:
         """The targets, held within so many widths of their middle 80%, a spike at 0 aside."""
@@ -190,3 +189,9 @@ def _shared_factor(counts: Array) -> int:
     """The largest number that divides nearly all the counts."""
     factors = np.unique([1, *np.gcd(counts[1:], counts[:-1]), np.gcd.reduce(counts)])
     return max(int(factor) for factor in factors if np.mean(counts % factor == 0) >= _NEARLY_ALL)
+
+
+def group_means(labels: Array, values: Array, weight: Array) -> Array:
+    """(n,): for each row, the weighted mean of the rows with its label, a whole number from 0."""
+    sums, weights = (np.bincount(labels, weight * part) for part in (values, 1))
+    return np.asarray(sums[labels] / weights[labels])

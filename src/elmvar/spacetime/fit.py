@@ -72,7 +72,7 @@ def without_trend(training: TrainingRows, settings: Settings) -> TrainingRows:
     return training.edited(rows.with_target(trend.edit(rows.as_chunk(), rows.y)), trend)
 
 
-def fit_structure(
+def fit_field_or_forecast(
     data: TuningData,
     blend: Blend,
     settings: Settings,

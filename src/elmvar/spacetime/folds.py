@@ -11,7 +11,7 @@ from typing import Self
 import numpy as np
 from scipy.spatial import KDTree
 
-from elmvar.data.sample import SampledRows
+from elmvar.data.sample import SampledRows, group_means
 from elmvar.linalg.subsets import farthest_points
 from elmvar.runtime.backend import Array
 from elmvar.settings import Settings
@@ -137,7 +137,7 @@ class PeriodFolds(Splitter):
     def folds(self, X: Array, groups: Array | None) -> Array:
         return self._periods(X) % N_FOLDS
 
-    def as_they_may_recur(self, rows: SampledRows, errors: Array, std: Array) -> Array:
+    def with_biases_mirrored(self, rows: SampledRows, errors: Array, std: Array) -> Array:
         """The errors e (n,), with the sign of each period's bias reversed in every second row.
 
         The bias b is the period's mean of e/``std``, and those rows become e − 2·b·``std``. A later
@@ -148,12 +148,6 @@ class PeriodFolds(Splitter):
 
     def _periods(self, X: Array) -> Array:
         return np.asarray(np.searchsorted(self._starts, X[:, self._column], side="right"))
-
-
-def group_means(labels: Array, values: Array, weight: Array) -> Array:
-    """(n,): for each row, the weighted mean of the rows with its label, a whole number from 0."""
-    sums, weights = (np.bincount(labels, weight * part) for part in (values, 1))
-    return np.asarray(sums[labels] / weights[labels])
 
 
 def choose_splitter(rows: SampledRows, settings: Settings) -> Splitter:

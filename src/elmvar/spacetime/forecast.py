@@ -66,7 +66,7 @@ class Forecast(ResidualTerm):
     noise: float  # about the variance of a row that no level accounts for
     field: Field | None = None  # the lasting differences between places
     stations: Stations | None = None
-    own: LocalLevel | None = None  # the stations' levels, about the common one
+    station_levels: LocalLevel | None = None  # the stations' levels, about the common one
 
     @property
     def columns(self) -> tuple[int, ...]:
@@ -122,17 +122,17 @@ class Forecast(ResidualTerm):
         times, one = self.clock.times(X), np.zeros(len(X), dtype=int)
         level = self.common.ahead(one, times).mean + errors
         later = LocalLevel.binned(one, times, level, weight, times, 1)
-        common, local = self.common.joined(later).thinned(COMMON_STEPS), self.own
+        common, local = self.common.joined(later).thinned(COMMON_STEPS), self.station_levels
         if local and self.stations:
             residuals = level - common.forecast(one, times).mean
             residuals += local.ahead(self.stations.numbers(X), times).mean
             later = self.stations.binned(X, times, residuals, weight)
             local = local.joined(later).thinned(2 * _STATION_STEPS)
-        return replace(self, common=common, own=local)
+        return replace(self, common=common, station_levels=local)
 
     def _levels(self, X: Array) -> list[tuple[LocalLevel, Array]]:
         """Each set of levels, with the rows' series numbers in it."""
         levels = [(self.common, np.zeros(len(X), dtype=int))]
-        if self.own and self.stations:
-            levels.append((self.own, self.stations.numbers(X)))
+        if self.station_levels and self.stations:
+            levels.append((self.station_levels, self.stations.numbers(X)))
         return levels

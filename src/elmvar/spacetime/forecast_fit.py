@@ -6,7 +6,7 @@ from dataclasses import dataclass, field, replace
 import numpy as np
 
 from elmvar.data.preprocessor import Preprocessor
-from elmvar.data.sample import SampledRows
+from elmvar.data.sample import SampledRows, group_means
 from elmvar.data.scaling import Features, Scaling
 from elmvar.data.sources import Chunk
 from elmvar.data.transform import IDENTITY, TargetTransform
@@ -16,7 +16,6 @@ from elmvar.runtime.progress import report
 from elmvar.settings import Settings
 from elmvar.spacetime.drift import Drift, DriftBasis, GroupRidge, blend_share, varies
 from elmvar.spacetime.field_fit import fit_field_alone
-from elmvar.spacetime.folds import group_means
 from elmvar.spacetime.forecast import COMMON_STEPS, Clock, Forecast, Stations
 from elmvar.spacetime.local_level import LocalLevel
 from elmvar.spacetime.seasons import calendar_frequencies, spectral_frequencies
@@ -159,7 +158,7 @@ def fit_forecast(
         term = replace(term, field=lasting)
     if stations:
         local = stations.binned(rows.X[dated], times[dated], residuals[dated], rows.weight[dated])
-        term = replace(term, stations=stations, own=(local := local.learnt()))
+        term = replace(term, stations=stations, station_levels=(local := local.learnt()))
         levels.append(local.held_out(stations.numbers(rows.X), times))
 
     held_out = term.combined(fitted + change - blend_held_out, levels, place)

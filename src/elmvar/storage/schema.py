@@ -123,7 +123,7 @@ RECORDS: dict[str, tuple[type, str]] = {
     "component": (Component, "variance length duration smoothness time_smoothness"),
     "drift": (Drift, "basis coefficients blend_share"),
     "drift basis": (DriftBasis, "linear neurons time frequencies"),
-    "forecast": (Forecast, "clock drift common noise field stations own"),
+    "forecast": (Forecast, "clock drift common noise field stations own=station_levels"),
     "clock": (Clock, "column first span"),
     "stations": (Stations, "columns keys"),
     "levels": (LocalLevel, "times values weights models"),

@@ -44,8 +44,8 @@ class Splitter(HostOnly):
         """The same for refits, which need not predict every row."""
         return self.splits(rows)
 
-    def as_they_may_recur(self, rows: SampledRows, errors: Array, std: Array) -> Array:
-        """The held-out errors, without any lean that new rows are unlikely to share."""
+    def with_biases_mirrored(self, rows: SampledRows, errors: Array, std: Array) -> Array:
+        """The held-out errors, without any bias that new rows are unlikely to share."""
         return errors
 
     def grams(

@@ -52,7 +52,9 @@ def calibrate(
         centre, noise = units.fitted(model.centre), units.scale**2 * model.noise
         variance = units.scale**2 * model.variance / model.blend.optimism(rows)
     shares, std = rows.weight / rows.weight.sum(), np.sqrt(variance)
-    errors = splitter.as_they_may_recur(rows, units.transform.forward(rows.y) - centre, std) / std
+    errors = (
+        splitter.with_biases_mirrored(rows, units.transform.forward(rows.y) - centre, std) / std
+    )
     if settings.robust:  # outliers that the fit was told to ignore stay out of the width too
         shares = shares * (np.abs(errors) < max(_GROSS * OUTLIER_LIMIT, np.median(np.abs(errors))))
         errors, shares = errors.clip(-OUTLIER_LIMIT, OUTLIER_LIMIT), shares / shares.sum()

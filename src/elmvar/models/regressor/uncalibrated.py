@@ -11,7 +11,7 @@ from elmvar.models.regressor.pilot import first_trial
 from elmvar.runtime.backend import Array
 from elmvar.runtime.progress import report
 from elmvar.settings import Settings
-from elmvar.spacetime.fit import fit_structure, without_trend
+from elmvar.spacetime.fit import fit_field_or_forecast, without_trend
 from elmvar.terms import kernel, neighbours, random_neurons, refined
 from elmvar.terms.blending import Blend, fit_terms
 from elmvar.terms.categories import fit_category_effects, without_large_effects
@@ -60,7 +60,7 @@ def fit_uncalibrated(training: TrainingRows, settings: Settings) -> Uncalibrated
     if settings.placed:
         rows = given.rows
         data = replace(data, rows=rows.with_target(data.preprocessor.standardise(rows.y)))
-        term, correction = fit_structure(
+        term, correction = fit_field_or_forecast(
             data, replace(blend, held_out=held_out), settings, given, residual_terms
         )
         held_out = held_out.corrected(correction)
