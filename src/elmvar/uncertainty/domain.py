@@ -40,7 +40,7 @@ class ApplicabilityDomain(HostOnly):
         domain = ApplicabilityDomain(
             rows[:, picks].T.copy(), 0.0, effects.clip(np.clip(error, *_IDLE_EFFECTS), 1)
         )
-        # How far a row may be from the others: most landmarks have a neighbour that near.
+        # The radius covers every row, and reaches the nearest other row from 95% of the landmarks.
         distances = domain.squared_distances(rows)
         reach = float(distances[-1:, picks[:-1]].min(initial=np.inf)) if len(picks) > 1 else 0.0
         apart = np.sort(distances, axis=1)[:, min(1, rows.shape[1] - 1)]
@@ -60,5 +60,5 @@ class ApplicabilityDomain(HostOnly):
         return np.asarray(far | features.unfamiliar)
 
     def variance(self, features: Features) -> Array:
-        """What values that training did not cover add to the bias, for a standardised target."""
+        """Σⱼ effectⱼ·noveltyⱼ, (n,): the bias variance from values that training did not cover."""
         return np.asarray(self.effects @ features.novelty)

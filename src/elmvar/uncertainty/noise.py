@@ -28,7 +28,7 @@ class EnsembleMoments:
     @staticmethod
     def of(by_term: Sequence[Array], leverage: Array, weights: Array) -> "EnsembleMoments":
         """From each term's predictions (M_f, n), and its weight c_f."""
-        mixture = Mixture.of([len(own) for own in by_term], weights)
+        mixture = Mixture.of([len(members) for members in by_term], weights)
         return mixture.moments(np.concatenate(by_term), leverage)
 
     def corrected(self, correction: Correction) -> "EnsembleMoments":
@@ -40,7 +40,7 @@ class EnsembleMoments:
         return np.asarray(reduce(mul, (c.noise_factor for c in self.corrections), 1.0))
 
     def residual_variance(self, noise: Array | float) -> Array:
-        """Of the residual terms' true values, where the noise has that variance."""
+        """Σ (variance + noise·leverage) over the residual terms: their true values' variance."""
         return np.asarray(sum(c.variance + noise * c.leverage for c in self.corrections))
 
     @cached_property
@@ -78,6 +78,11 @@ class Mixture:
         )
 
     def moments(self, predictions: Array, leverage: Array) -> EnsembleMoments:
+        """From the members' predictions f_m (M, n): the centre is Σ s_m·f_m, for the shares s_m.
+
+        The spread is Σ s_m·(f_m − centre)². The weight variance is σ̂²_f/M of Guignard, Laib and
+        Kanevski (2020, section 3) within each term, times the square of the term's weight.
+        """
         centre, means = (
             self.shares @ predictions,
             np.add.reduceat(predictions, self.starts) / self.sizes,
@@ -104,11 +109,13 @@ class NoiseModel(HostOnly):
         return np.linspace(-RANK_SPAN / 2, RANK_SPAN / 2, self.feature_knots.shape[1])
 
     def inputs(self, features: Array, noise_features: Array) -> Array:
+        """The noise features (3, n) by rank, stacked on the members' features (d + 1, n)."""
         ranks = self._ranks
         pairs = zip(noise_features, self.feature_knots, strict=True)
         return np.vstack([[np.interp(values, knots, ranks) for values, knots in pairs], features])
 
     def variance(self, inputs: Array) -> Array:
+        """level·exp(2η), (n,), where η is the ELMs' mean output, held within its limits."""
         total = np.zeros(inputs.shape[1])
         for layer, weights in zip(self.layers, self.output_weights, strict=True):
             total += layer.output(weights, inputs) / len(self.layers)
@@ -116,6 +123,10 @@ class NoiseModel(HostOnly):
 
 
 def confidence_variance(moments: EnsembleMoments, noise: Array, spread_share: float) -> Array:
-    """The true function's variance about the prediction: ridge posterior and members' spread."""
+    """noise·leverage + weight variance + share·spread: the true function's variance, (n,).
+
+    The first part is the ridge posterior's. It holds the sampling variance, and the squared bias
+    that the penalty is expected to cause (Wahba, 1983).
+    """
     disagreement = moments.weight_variance + spread_share * moments.spread
     return np.asarray(noise * moments.leverage + disagreement)

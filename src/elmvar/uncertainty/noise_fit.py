@@ -1,4 +1,13 @@
-"""Fit the noise model to held-out errors."""
+"""Fit the noise model to held-out errors.
+
+Row i's error has the variance vᵢ = aᵢσ²·exp(2ηᵢ) + bᵢ, where aᵢ and bᵢ come from the ensemble
+(`Errors.parts`), σ² is the usual noise variance, and η is a sum of small ELMs.
+
+References
+----------
+Harvey (1976), Estimating regression models with multiplicative heteroscedasticity,
+Econometrica 44, 461-465.
+"""
 
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
@@ -16,32 +25,29 @@ from elmvar.neurons.drawing import LayerSpec, draw
 from elmvar.neurons.layer import Layer, summed
 from elmvar.runtime.backend import Array
 from elmvar.settings import Settings
+from elmvar.uncertainty.held_out import FEW_ROWS
 from elmvar.uncertainty.noise import TINY, EnsembleMoments, NoiseModel, confidence_variance
 from elmvar.uncertainty.shape import MEAN_ABSOLUTE
+from elmvar.validation.chance import share_kept
 from elmvar.validation.splitter import Splitter
 
 # Of the members' spread, which counts as error. On the benchmark sets, fitting it did worse.
 _SPREAD_SHARE = 0.25
-_PENALTIES = np.logspace(0.5, -5, 12)
-_CHANCE_GAIN = 4.0  # in log-likelihood, from choosing among models and penalties on pure noise
-_MIN_ROWS = 30
-_STEADY_ROWS = 2000  # over the rows, is how many draws of each model are averaged
-_SHARPEST = 100  # rows: the models' weights tell them apart no more finely than so many would
-_LEAST_SHARE = 0.02
-_QUIETEST = 0.01  # no place is quieter than this quantile of the training rows
+_PENALTIES = np.logspace(0.5, -5, 12)  # as shares of the hidden layer's total variance
+_STEADY_ROWS = 2000  # divided by the rows, is how many random draws of each ELM are averaged
+_SHARPEST = 100  # the ELMs' weights tell them apart no more finely than so many rows would
+_LEAST_SHARE = 0.02  # a kind of ELM with less weight is not worth its time in predictions
 _MAX_EXCESS = 8  # times its expected size, beyond which an error pulls no harder
-_LOG_SIZE_VARIANCE = np.pi / 2 - 1  # of the log of a mean of |normal errors|, times their number
-_CHANCE_SQUARES = 8  # in squared standard errors, before allowing for the number of flags
-_MOST_WIDENING = 0.2
-_MOST_STEPS, _SETTLED = 24, 0.01
-_N_NOISE_FEATURES, _RANK_KNOTS = 3, 17
+_SCORING_STEPS, _MAX_LOG_STD = 3, 12
+_RANK_KNOTS = 17
 # The ELMs' sizes and slopes, and the odds in `_specs`, were chosen on the benchmark sets.
-_ROWS_PER_NEURON, _NEURONS, _CENTRE_NEURONS = 8, (32, 128), 12
+_NEURONS, _CENTRE_NEURONS = 64, 12
 _GENTLE, _STEEP = 1.5, 4.0
-_JAGGED_ROWS = 200
-_WORSE = 0.002  # in mean log-likelihood: lighter penalties are then not tried
-_SCORING_STEPS, _MAX_LOG_STD, _MAX_LEVERAGE = 3, 12, 0.9
-_PRIOR_GAPS = 12  # with so many gaps, the assumed cost of one has faded to half
+_JAGGED_ROWS = 200  # from which leverage and spread, which vary erratically, are inputs too
+# For the effects of flags.
+_LOG_SIZE_VARIANCE = np.pi / 2 - 1  # n·Var(log of the mean of n absolute normal errors)
+_CHANCE_DEVIANCE = 8  # that a flag must pass, before allowing for the number of flags
+_MOST_STEPS, _SETTLED = 24, 0.01  # a chosen flag is refitted while its deviance is above this
 
 
 @dataclass(frozen=True)
@@ -55,22 +61,31 @@ class Errors:
     novelty: Array  # variance from values that the scaling could not represent
 
     def parts(self) -> tuple[Array, Array]:
-        """(a, b) such that an error's variance is a · noise + b."""
+        """(a, b), each (n,), such that an error's variance is a·noise + b.
+
+        a is 1 plus the leverage. b is from the members' disagreement and from unfamiliar values.
+        """
         rest = confidence_variance(self.moments, np.zeros(1), _SPREAD_SHARE) + self.novelty
         fixed, scaled = self.moments.residual_variance(0), self.moments.residual_variance(1)
         factor = self.moments.noise_factor * (1 + self.moments.leverage + scaled - fixed)
         return factor, rest + fixed + TINY
 
     def loss(self, variance: Array) -> Array:
-        """Laplace's negative log-likelihood, which a few large errors do not dominate."""
+        """mean(log s + |e|/s), where s = √(2·variance/π): (..., n) -> (...).
+
+        This is Laplace's negative log-likelihood, which a few large errors do not dominate.
+        """
         scale = MEAN_ABSOLUTE * np.sqrt(variance)
         return self.rows.mean(np.log(scale) + self.size / scale)
 
 
 def with_gap_costs(preprocessor: Preprocessor, rows: SampledRows, size: Array) -> Preprocessor:
-    """Measure what each column's gaps add to the held-out errors, whose sizes are ``size``.
+    """Measure what each column's missing values add to the held-out errors, ``size`` = |e| (n,).
 
-    The noise model is too smooth to learn that from a few dozen rows.
+    A gap adds (v₁ − v₀)₊/k to the noise, where v₁ and v₀ are the errors' variances with and without
+    it, and k is the mean number of gaps in the m rows that have it. The bias that is assumed for a
+    gap that training never had is divided by m. The noise model is too smooth to learn this from a
+    few dozen rows.
     """
     scaling = preprocessor.scaling
     gaps = np.isnan(rows.X[:, [signal.column for signal in scaling.signals]])
@@ -83,7 +98,7 @@ def with_gap_costs(preprocessor: Preprocessor, rows: SampledRows, size: Array) -
         if gap.any():
             excess = 0.0 if gap.all() else max(variance(gap) - variance(~gap), 0)
             measured = excess / crowding[gap].mean()
-            assumed = UNKNOWN_VALUE / (1 + (rows.take(gap).effective_n / _PRIOR_GAPS) ** 2)
+            assumed = UNKNOWN_VALUE / max(rows.take(gap).effective_n, 1)
             signals[index] = replace(signals[index], gap_novelty=assumed, gap_noise=float(measured))
     return replace(preprocessor, scaling=replace(scaling, signals=tuple(signals)))
 
@@ -96,9 +111,11 @@ def fit_noise(
     settings: Settings,
     rng: np.random.Generator,
 ) -> tuple[NoiseModel, Array]:
-    """The model, and each row's noise variance as if that row had been left out.
+    """The model, and each row's noise variance (n,) as if that row had been left out.
 
-    ``base`` is a sparse spec over ``features``.
+    η = flags' effects + κ·Σⱼ wⱼηⱼ. Each ELM's weight wⱼ is a softmax of its held-out
+    log-likelihood, and κ is the `share_kept` of their gain over a constant. ``features`` is
+    (d + 1, n), ``noise_features`` is (3, n), and ``base`` is a sparse spec over ``features``.
     """
     rows, mode = errors.rows, settings.noise
     level = _constant_noise(errors)
@@ -107,35 +124,36 @@ def fit_noise(
     knots = np.quantile(noise_features, np.linspace(0, 1, _RANK_KNOTS), axis=1).T
     knots += 1e-9 * np.arange(_RANK_KNOTS)  # ties would make a rank jump on rounding error
     constant = NoiseModel((), (), level, np.zeros(2), knots, _SPREAD_SHARE)
-    if mode == "constant" or (mode == "auto" and len(rows) < _MIN_ROWS):
+    if mode == "constant" or (mode == "auto" and len(rows) < FEW_ROWS):
         return constant, np.full(len(rows), level)
 
     inputs = constant.inputs(features, noise_features)
     factor, rest = errors.parts()
-    parts = [found] if (found := _flag_effects(inputs, errors, level * factor, rest)) else []
+    parts = [flags] if (flags := _flag_effects(inputs, errors, level * factor, rest)) else []
     noise = level * factor * np.exp(2 * sum(part.fitted for part in parts))
     draws = int(np.clip(_STEADY_ROWS // len(rows), 1, settings.budgets.noise_draws))
-    layers = [draw(spec, inputs, rng) for spec in _specs(base, rows.effective_n) * draws]
+    specs = _specs(base, len(noise_features), rows.effective_n)
+    layers = [draw(spec, inputs, rng) for spec in specs * draws]
     fits = [_fit_log_std(layer, inputs, errors, noise, rest) for layer in layers]
     shares = softmax(-min(rows.effective_n / 2, _SHARPEST) * np.array([fit.loss for fit in fits]))
     shares[shares <= _LEAST_SHARE / draws] = 0
     shares /= shares.sum()
     varied = np.exp(2 * shares @ [fit.held_out for fit in fits]) * noise + rest
-    gain = rows.effective_n * float(errors.loss(noise + rest) - errors.loss(varied))
-    if mode == "auto":  # a pattern that chance might explain is toned down
-        shares *= 1 - _CHANCE_GAIN / max(gain, _CHANCE_GAIN)
+    deviance = 2 * rows.effective_n * (errors.loss(noise + rest) - errors.loss(varied))
+    if mode == "auto":  # each kind of ELM had its penalty and its weight tuned on these rows
+        shares *= share_kept(deviance, 2 * len(specs))
     parts += [fit.scaled(weight) for fit, weight in zip(fits, shares, strict=True) if weight]
     if not parts:
         return constant, np.full(len(rows), level)
     fitted, held_out = np.sum([[part.fitted, part.held_out] for part in parts], axis=0)
     layer, weights = summed([p.layer for p in parts], [p.output_weights for p in parts])
-    limits = np.array([np.quantile(fitted, _QUIETEST), np.max(fitted)])
+    limits = np.array([fitted.min(), fitted.max()])
     varying = replace(constant, layers=(layer,), output_weights=(weights,), limits=limits)
     return varying, level * np.exp(2 * np.clip(held_out, *varying.limits))
 
 
 def _constant_noise(errors: Errors) -> float:
-    """The likeliest noise variance."""
+    """The σ² that minimises `Errors.loss` at a·σ² + b, on a coarse grid and then a fine one."""
     factor, rest = errors.parts()
     level = max(float(errors.rows.mean(errors.size) / MEAN_ABSOLUTE) ** 2, TINY) / np.median(factor)
     for span in (np.logspace(-3, 0.5, 8), np.logspace(-0.3, 0.3, 9)):
@@ -143,29 +161,27 @@ def _constant_noise(errors: Errors) -> float:
     return float(level)
 
 
-def _specs(base: LayerSpec, effective_n: float) -> list[LayerSpec]:
-    """ELMs on the inputs and the fitted value, on the ensemble's noise features, and on both.
+def _specs(base: LayerSpec, n_noise_features: int, effective_n: float) -> list[LayerSpec]:
+    """ELMs on the fitted value alone, on that and the inputs, and on leverage and spread too."""
 
-    Leverage and spread are jagged, so they are heeded only where enough rows vouch for them.
-    """
-
-    def spec(feature_odds: list[float], with_inputs: bool, slope: float, size: float) -> LayerSpec:
+    def spec(feature_odds: list[float], with_inputs: bool, slope: float, size: int) -> LayerSpec:
         noise_features, used = np.arange(len(feature_odds)), slice(None if with_inputs else 0)
-        view = np.concatenate([noise_features, base.view[used] + _N_NOISE_FEATURES])
+        view = np.concatenate([noise_features, base.view[used] + n_noise_features])
         owners = np.concatenate([noise_features, base.owners[used] + len(noise_features)])
         odds = np.concatenate([feature_odds, base.odds[used] / base.odds.max()])
-        return LayerSpec("noise", view, owners, odds, None, "tanh", slope, int(size))
+        return LayerSpec("noise", view, owners, odds, None, "tanh", slope, size)
 
-    size = np.clip(effective_n / _ROWS_PER_NEURON, *_NEURONS)
     specs = [spec([1.0], False, 1.0, _CENTRE_NEURONS)]
-    specs += [spec([len(base.odds) / 4], True, slope, size) for slope in (_GENTLE, _STEEP)]
+    specs += [spec([len(base.odds) / 4], True, slope, _NEURONS) for slope in (_GENTLE, _STEEP)]
     if effective_n >= _JAGGED_ROWS:
-        specs.append(spec([1.5, 0.5, 1], True, _GENTLE, size))
+        specs.append(spec([1.5, 0.5, 1], True, _GENTLE, _NEURONS))
     return specs
 
 
 @dataclass(frozen=True)
 class _LogStd:
+    """A fitted part of η, with its values (n,) at the sampled rows."""
+
     layer: Layer
     output_weights: Array
     fitted: Array
@@ -179,9 +195,11 @@ class _LogStd:
 
 
 def _flag_effects(inputs: Array, errors: Errors, noise: Array, rest: Array) -> _LogStd | None:
-    """Factors on the noise of the levels and flags that clearly differ, found one at a time.
+    """The part of η that is linear in the two-valued inputs, by forward selection.
 
-    A penalty that suits all inputs would shrink away the large effect of one small category.
+    A flag's effect is the log ratio of the mean standardised |e| on its two sides. It is kept if
+    its squared z-score beats chance, allowing 2·log p for the best of p flags. The ELMs cannot do
+    this: a penalty that suits all inputs shrinks away the large effect of one small category.
     """
     rows, (low, high) = errors.rows, (inputs.min(axis=1), inputs.max(axis=1))
     raised = inputs == high[:, None]
@@ -189,19 +207,16 @@ def _flag_effects(inputs: Array, errors: Errors, noise: Array, rest: Array) -> _
     sides = np.stack([raised[flags], ~raised[flags]]) * rows.weight
     totals = sides.sum(axis=-1)
     variances = _LOG_SIZE_VARIANCE * rows.weight.sum() / (rows.effective_n * totals)
-    widening = np.minimum(2 * variances, _MOST_WIDENING)  # of the log size, as by Student's t
-    # Held-out members scatter most at a few noisy rows, and will not do so at new ones.
-    rest = np.minimum(rest, errors.novelty + rows.mean(rest - errors.novelty))
-    needed = _CHANCE_SQUARES + 2 * np.log(len(flags) + 1)
+    widening = 2 * variances  # of the log size, for a scale from few rows, as by Student's t
+    by_chance = _CHANCE_DEVIANCE + 2 * np.log(len(flags) + 1)
     slopes, log_std = np.zeros(len(inputs)), np.zeros(len(rows))
     for _ in range(_MOST_STEPS * bool(len(flags))):
         sizes = errors.size / (MEAN_ABSOLUTE * np.sqrt(noise * np.exp(2 * log_std) + rest))
         on, off = np.log(sides @ sizes.clip(1e-3, _MAX_EXCESS) / totals) + widening
-        evidence = (
-            (on - off) ** 2 / variances.sum(axis=0) / np.where(slopes[flags], _SETTLED, needed)
-        )
+        deviance = (on - off) ** 2 / variances.sum(axis=0)
+        evidence = share_kept(deviance, np.where(slopes[flags], _SETTLED, by_chance))
         best = int(np.argmax(evidence))
-        if evidence[best] < 1:
+        if not evidence[best]:
             break
         at, step = flags[best], (on - off)[best] / (high - low)[flags[best]]
         slopes[at] += step
@@ -227,7 +242,7 @@ def _fit_log_std(layer: Layer, inputs: Array, errors: Errors, noise: Array, rest
         loss = float(errors.loss(np.exp(2 * held_out) * noise + rest))
         if best is None or loss < best.loss:
             best = _LogStd(layer, output_weights, fitted, held_out, loss)
-        elif loss > best.loss + 1 / len(rows) + _WORSE:
+        elif loss > best.loss + 1 / len(rows):
             break
     assert best is not None
     return best
@@ -236,10 +251,11 @@ def _fit_log_std(layer: Layer, inputs: Array, errors: Errors, noise: Array, rest
 def _scoring_path(
     layer: Layer, inputs: Array, errors: Errors, weight: Array, noise: Array, rest: Array
 ) -> Iterator[tuple[Array, Array, Array]]:
-    """For each penalty: the output weights, η, and η with each row left out.
+    """For each penalty: the output weights, η (n,), and η with each row left out.
 
-    Under a log link the curvature barely depends on η, so one decomposition serves every scoring
-    step and every penalty.
+    Each Fisher scoring step is a ridge fit to η + (u/v)·(|e|/E|e| − 1), where u is the noise's part
+    of the variance v. Under a log link the curvature barely depends on η, so one decomposition
+    serves every step and every penalty.
     """
     rows = errors.rows
     spectrum = Gram.of(layer, inputs, rows.y[None], weight).centred_spectrum()
@@ -249,11 +265,11 @@ def _scoring_path(
     for alpha in _PENALTIES * penalty_unit(spectrum):
         inverse = 1 / (spectrum.energy[0] + alpha * spectrum.penalised)
         for _ in range(_SCORING_STEPS):
-            own = np.exp(2 * fitted) * noise
-            excess = errors.size / (MEAN_ABSOLUTE * np.sqrt(own + rest)) - 1
-            working = fitted + own / (own + rest) * np.minimum(excess, _MAX_EXCESS)
+            varying = np.exp(2 * fitted) * noise
+            excess = errors.size / (MEAN_ABSOLUTE * np.sqrt(varying + rest)) - 1
+            working = fitted + varying / (varying + rest) * np.minimum(excess, _MAX_EXCESS)
             coordinates = inverse * (scores @ (working * weight))
             fitted = (coordinates @ scores).clip(-_MAX_LOG_STD, _MAX_LOG_STD)
-        leverage = np.minimum(inverse @ squares * rows.held, _MAX_LEVERAGE)
+        leverage = inverse @ squares * rows.held
         held_out = working - leave_one_out(working - fitted, leverage)
         yield coordinates @ spectrum.directions, fitted, held_out.clip(-_MAX_LOG_STD, _MAX_LOG_STD)

@@ -4,7 +4,7 @@ from collections.abc import Callable
 
 import numpy as np
 from scipy.optimize import isotonic_regression
-from scipy.special import logsumexp, ndtr, ndtri, stdtrit
+from scipy.special import beta, logsumexp, ndtr, ndtri, stdtrit
 
 from elmvar.runtime.backend import Array
 from elmvar.uncertainty.distribution import LOG_STDS, ErrorShape
@@ -16,15 +16,14 @@ PILE_ROWS = 5  # the fewest that make a pile on a bound
 _SCORES = np.linspace(-4, 4, 81)
 _PRIOR_TAIL_ROWS = 2.0  # a tail needs this many rows to count as much as the assumed shape
 _PRIOR_FREEDOM = 12  # real errors have heavier tails than normal ones
-_PRIOR_MEAN_SIZE = 0.8526  # E|t| with that many degrees of freedom
-_PRIOR_NORMAL_ROWS = 10
+_PRIOR_NORMAL_ROWS = 10  # the weight of a normal tail, in a log target's mean
 _SCATTER = 0.05  # of a step: smaller errors mean a formula on a grid, whose values recur by chance
 # A tail that merely fades has less than this share of its neighbour's rows at its end.
 _CLIFF = 1 / 3
 _PILE = 2  # times the rows of the next step, or without steps, of any value in between
-_EXPECTED_NEGATIVES = 4  # if so many rows should have been negative, and none is, none can be
-_EXPECTED_CROSSINGS = 2  # likewise, beside a cliff
-_MOST_STEPS = 1000
+# Where so many rows should have crossed a value, chance gives none in under 5% of samples.
+_EXPECTED_CROSSINGS = 3
+_MOST_STEPS = 1000  # across the range, on a lattice that is not of whole numbers
 
 
 def student_shape(freedom: float) -> ErrorShape:
@@ -32,20 +31,29 @@ def student_shape(freedom: float) -> ErrorShape:
     return ErrorShape(_SCORES, stdtrit(max(freedom, 1), ndtr(_SCORES)))
 
 
+def _mean_absolute_t(freedom: float) -> float:
+    """E|t| = 2√ν / ((ν − 1)·B(ν/2, ½)), for Student's t with ν degrees of freedom."""
+    return float(2 * freedom**0.5 / ((freedom - 1) * beta(freedom / 2, 0.5)))
+
+
 def observed_shape(
     errors: Array, weight: Array, effective_n: float, heavy: bool = True
 ) -> ErrorShape:
-    """The errors' own quantiles, each tail by itself, leaning on Student's t where rows run out.
+    """The weighted quantiles of ``errors`` (n,), leaning on Student's t where rows run out.
 
-    The i-th of n errors stands at i / (n + 1), which makes expected coverage equal the level.
-    Errors that are to be exponentiated are not taken to be ``heavy``: they would have no variance.
+    The quantile at p is w·observed + (1 − w)·assumed, with w = m/(m + 2) for the m rows beyond it.
+    The i-th of n errors stands at i/(n + 1), which makes the expected coverage equal the level.
+    The assumed t has the errors' mean size. Errors that are to be exponentiated
+    are not taken to be ``heavy``: they would have no variance.
     """
     order = np.argsort(errors)
     ordered, shares = errors[order], weight[order] / weight.sum()
     positions = (effective_n * (np.cumsum(shares) - shares / 2) + 0.5) / (effective_n + 1)
     probability = ndtr(_SCORES)
     freedom = max(min(effective_n - 1, _PRIOR_FREEDOM if heavy else np.inf), 1)
-    scale = shares @ np.abs(ordered) / (_PRIOR_MEAN_SIZE if heavy else MEAN_ABSOLUTE)
+    scale = (
+        shares @ np.abs(ordered) / (_mean_absolute_t(_PRIOR_FREEDOM) if heavy else MEAN_ABSOLUTE)
+    )
     assumed = scale * student_shape(freedom).errors
 
     reached = np.clip(probability, positions[0], positions[-1])
@@ -74,9 +82,9 @@ def tail_shares(errors: Array, weight: Array, effective_n: float) -> Array:
 def bound_mass(
     centre: Array, on_bound: Array, weight: Array, effective_n: float, rising: bool
 ) -> Array | None:
-    """Fitted values, and the share of rows there that lie on a bound: (2, k).
+    """Fitted values, and P(y = bound) at each by isotonic regression: (2, k).
 
-    A shifted and scaled error smears such rows, dry days for instance, to both sides of the bound.
+    A shifted and scaled error would smear such rows, dry days for instance, across the bound.
     """
     shares = weight / weight.sum()
     if effective_n * (shares @ on_bound) < PILE_ROWS:
@@ -112,14 +120,16 @@ def on_steps(values: Array, step: float) -> bool:
 def limits(
     y: Array, counts: Array, step: float, score_at: Callable[[float], Array]
 ) -> list[float | None]:
-    """The least and the greatest possible value, where the targets show one.
+    """The least and the greatest possible value, where the targets (n,) show one.
 
-    ``counts`` are the rows' numbers of independent observations, and ``score_at`` gives the normal
-    score that a value would have in each row's distribution, were there no limit.
+    A limit is an end with a pile of rows on it, or else zero or the abrupt end of a count, if
+    Σᵢ P(row i crosses it) is several rows and none did. ``counts`` are the rows' numbers of
+    independent observations, and ``score_at`` gives the normal score that a value would have in
+    each row's distribution, were there no limit.
     """
     values, position = np.unique(y, return_inverse=True)
     sizes = np.bincount(position, counts)
-    found: list[float | None] = [None, None]
+    ends: list[float | None] = [None, None]
     for side, (sign, end, inner) in enumerate(((1, 0, 1), (-1, -1, -2)) if len(values) > 1 else ()):
         # Two values that scatter are a yes and a no. Two that do not may be a grid's first steps.
         piled = sizes[end] >= (
@@ -129,9 +139,9 @@ def limits(
         crossings = counts @ ndtr(sign * score_at(values[end] - sign * step / 2))
         cliff = step and sizes[end] >= _CLIFF * sizes[inner] and crossings >= _EXPECTED_CROSSINGS
         if ((piled or cliff) and sizes[end] >= PILE_ROWS) or (step and len(values) == 2):
-            found[side] = float(values[end])
+            ends[side] = float(values[end])
     for side, sign in enumerate((1, -1)):
-        unseen = counts @ ndtr(sign * score_at(0.0)) >= _EXPECTED_NEGATIVES
-        if found[side] is None and np.all(sign * y >= 0) and y.any() and unseen:
-            found[side] = 0.0
-    return found
+        unseen = counts @ ndtr(sign * score_at(0.0)) >= _EXPECTED_CROSSINGS
+        if ends[side] is None and np.all(sign * y >= 0) and y.any() and unseen:
+            ends[side] = 0.0
+    return ends

@@ -26,7 +26,12 @@ class SharedNoise:
         inputs: Array,
         sampled_share: float,
     ) -> "SharedNoise":
-        """From held-out errors, and one member of each family with the families' weights."""
+        """ρ = mean(eᵢeⱼ over pairs in a group) / mean(e²), and the design effect 1 + ρ·overlap.
+
+        The overlap is Σ uᵢᵀuⱼ over those pairs, divided by Σ uᵢᵀuᵢ, for whitened features u. For a
+        plain mean of groups of m rows it is m − 1, as in Kish (1965). ``errors`` (n,) are held out,
+        and ``members`` has one member of each term, with the terms' ``weights``.
+        """
         if rows.groups is None:
             return SharedNoise()
         group = np.unique(rows.groups, return_inverse=True)[1]
@@ -54,5 +59,7 @@ class SharedNoise:
 
 def correlated_probes(rows: Array, groups: Array, correlation: float, count: int) -> Array:
     """Probes (n, count) of unit variance, with that correlation between the rows of a group."""
-    own, shared = (random_signs(row_hashes(*keys), count) for keys in ((rows, groups), (groups,)))
-    return np.asarray((1 - correlation) ** 0.5 * own + correlation**0.5 * shared)
+    separate, shared = (
+        random_signs(row_hashes(*keys), count) for keys in ((rows, groups), (groups,))
+    )
+    return np.asarray((1 - correlation) ** 0.5 * separate + correlation**0.5 * shared)
