@@ -76,9 +76,9 @@ def fit_classifier(
     scores, descriptions = [fit.held_out for fit in fits], [fit.description for fit in fits]
     neighbours, usual = None, consensus(scores)
     crowded = len(rows) > settings.budgets.kernel_rows // 2 and len(classes) <= _NEIGHBOUR_CLASSES
-    if crowded and (found := smoother(data, indicators.y.T - usual, effects)):
-        neighbours = found[0]
-        scores.append(shift_score(usual, found[1].shift))
+    if crowded and (smoothed := smoother(data, indicators.y.T - usual, effects)):
+        neighbours, correction = smoothed
+        scores.append(shift_score(usual, correction.shift))
         descriptions.append({"name": "neighbours", "rows": len(rows)})
     link, held_out, shares = _linked(scores, labels, rows)
     ensemble = ClassEnsemble(
@@ -122,7 +122,7 @@ def _linked(
 ) -> tuple[Link, HeldOutScores, Array]:
     """The link for the terms' held-out scores, those scores, and each term's share of it."""
     held_out = HeldOutScores(np.concatenate(scores), labels, rows.weight)
-    sizes = np.array([len(own) for own in scores])
+    sizes = np.array([len(term) for term in scores])
     even = np.repeat(1 / (len(scores) * sizes), sizes)
     link = Link.of(held_out, rows.effective_n, even, np.zeros(held_out.scores.shape[1]))
     parts = np.add.reduceat(link.gains[:, None, None] * held_out.scores, np.cumsum(sizes) - sizes)
@@ -140,8 +140,8 @@ def learn_rows(ensemble: ClassEnsemble, source: Source, last_learnt: Any = None)
     height = block_rows(2 * ensemble.floats_per_row)
     sums = source.reduce("Fitting", _summarise, (ensemble, last_learnt), height)
     terms = (
-        replace(term, members=tuple(map(updated_member, term.members, own)))
-        for term, own in zip(ensemble.terms, sums, strict=True)
+        replace(term, members=tuple(map(updated_member, term.members, additions)))
+        for term, additions in zip(ensemble.terms, sums, strict=True)
     )
     return replace(ensemble, terms=tuple(terms))
 

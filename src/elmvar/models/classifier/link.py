@@ -9,6 +9,7 @@ from scipy.optimize import minimize
 from elmvar.linalg.factors import Gram
 from elmvar.neurons.layer import Basis
 from elmvar.runtime.backend import Array, HostOnly, namespace
+from elmvar.validation.chance import share_kept
 
 _USUAL_CURVATURE = 0.1  # p(1 − p) in an average row; it only sets how fast the search converges
 _MAX_STEP = 2.0  # in logits: the most that one row's residual asks of a Newton step
@@ -19,12 +20,12 @@ _KEPT_ROWS = (200, 2000)
 _SET_KNOTS = 2000
 # Prior precisions, in rows' worth of log-likelihood. They matter only where the rows are few.
 _GAIN_PRIOR, _BIAS_PRIOR = 1.0, 4.0
-# Both allow for tuning on the held-out rows, and were chosen by simulations of 30 to 150 rows.
-_CHANCE_GAIN = 1.0  # in log-likelihood
+# Allows for tuning on the held-out rows. It was chosen by simulations of 30 to 150 rows.
 _TUNED_ROWS = 10
 
 
 def log_softmax(logits: Array) -> Array:
+    """z − log Σₖ exp(zₖ), for logits (..., K, n)."""
     xp = namespace(logits)
     shifted = logits - xp.amax(logits, -2)[..., None, :]
     logs: Array = shifted - xp.log(xp.exp(shifted).sum(-2))[..., None, :]
@@ -32,7 +33,7 @@ def log_softmax(logits: Array) -> Array:
 
 
 def cross_entropy(logits: Array, targets: Array) -> tuple[Array, Array]:
-    """Each row's loss against the shares ``targets``, and its gradient in the logits."""
+    """Each row's loss −Σₖ tₖ·log pₖ, (..., n), and its gradient p − t, (..., K, n)."""
     logs = log_softmax(logits)
     return -(targets * logs).sum(-2), np.exp(logs) - targets
 
@@ -61,18 +62,19 @@ def minimised(
 
     bounds = None if lowest is None else [(low, None) for low in lowest]
     options = {"maxfun": _EVALUATIONS, "ftol": 1e-7}
-    found = minimize(
+    result = minimize(
         flat, start.ravel(), jac=True, method="L-BFGS-B", bounds=bounds, options=options
     )
-    return np.asarray(found.x.reshape(start.shape))
+    return np.asarray(result.x.reshape(start.shape))
 
 
 def softmax_path(
     basis: Basis, inputs: Array, targets: Array, weight: Array, alphas: Array
 ) -> Iterator[Array]:
-    """Penalised fits to ``targets`` (K, n): output weights (K, N), for one penalty after another.
+    """For each α, the weights B (K, N) that minimise Σᵢ wᵢ·cross-entropyᵢ + α‖B‖²/2.
 
-    One decomposition preconditions all the classes, and each fit starts from the last.
+    ``targets`` is (K, n). One decomposition preconditions all the classes, and each fit starts from
+    the last.
     """
     inputs, targets, weight = (part[..., weight > 0] for part in (inputs, targets, weight))
     spectrum = Gram.of(basis, inputs, targets[:1], weight).centred_spectrum()
@@ -86,10 +88,10 @@ def softmax_path(
         def objective(
             point: Array, unit: Array = unit, penalty: Array = penalty
         ) -> tuple[float, Array]:
-            own = unit * point
-            losses, gradient = cross_entropy(own @ scores, targets)
-            value = losses @ weight + np.sum(penalty * own**2) / 2
-            return float(value), unit * ((gradient * weight) @ scores.T + penalty * own)
+            unscaled = unit * point
+            losses, gradient = cross_entropy(unscaled @ scores, targets)
+            value = losses @ weight + np.sum(penalty * unscaled**2) / 2
+            return float(value), unit * ((gradient * weight) @ scores.T + penalty * unscaled)
 
         coordinates = unit * minimised(objective, coordinates / unit)
         yield coordinates @ directions
@@ -136,11 +138,11 @@ class Link(HostOnly):
 
     @staticmethod
     def of(held_out: HeldOutScores, effective_n: float, gains: Array, bias: Array) -> "Link":
-        """The likeliest link near the given ``gains`` and ``bias``.
+        """The likeliest link, under a normal prior about ``gains`` (F,) and ``bias`` (K,).
 
-        As in Platt's scaling, the labels are smoothed by one row's worth. So rows that are all
-        classified rightly do not give certainty. A pattern that chance might explain is toned
-        down, since the penalties and the gains were both chosen on these rows.
+        As in Platt (1999), the labels are smoothed by one row's worth, so rows that are all
+        classified rightly do not give certainty. The penalties and the gains were both chosen on
+        these rows, so the link moves from the classes' overall shares only by its `share_kept`.
         """
         scores, (count, n_classes, _) = held_out.scores.astype(float), held_out.scores.shape
         scores -= scores.mean(axis=1, keepdims=True)
@@ -162,8 +164,8 @@ class Link(HostOnly):
 
         best = minimised(objective, prior, np.repeat([0, -np.inf], [count, n_classes]))
         plain = np.append(np.zeros(count), np.log(targets @ weight / weight.sum()))
-        gain = (losses_at(plain)[0] - losses_at(best)[0]) @ weight
-        best = plain + (best - plain) * max(1 - _CHANCE_GAIN / max(gain, 1e-9), 0)
+        deviance = 2 * (losses_at(plain)[0] - losses_at(best)[0]) @ weight
+        best = plain + (best - plain) * share_kept(deviance, 2)  # a penalty and a gain
         link = Link(best[:count], best[count:], floor, np.ones(1), effective_n)
         thresholds = _thresholds(link.probabilities(scores), held_out)
         return Link(link.gains, link.bias, floor, thresholds, effective_n)

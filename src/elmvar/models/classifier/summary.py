@@ -25,7 +25,9 @@ def class_scores(link: Link, held_out: HeldOutScores) -> dict[str, Any]:
         "coverage90": sets[true],
         "set_size90": sets.sum(axis=1),
     }
-    return {name: float(np.average(own, weights=held_out.weight)) for name, own in by_row.items()}
+    return {
+        name: float(np.average(values, weights=held_out.weight)) for name, values in by_row.items()
+    }
 
 
 def class_cautions(ensemble: ClassEnsemble, seen: Survey, scores: dict[str, Any]) -> list[str]:

@@ -23,20 +23,18 @@ from elmvar.neurons.layer import Basis, Layer, Rows
 from elmvar.runtime.backend import Array, to_host, zeros
 from elmvar.runtime.threads import ordered_map
 from elmvar.settings import Budget
-from elmvar.terms.kernel import Kernel
+from elmvar.terms.kernel import KernelBasis
 from elmvar.terms.refined import refine
 from elmvar.terms.search import Search, random_term
-from elmvar.terms.term import Term, TuningData, spectrum_of
+from elmvar.terms.term import Term, TuningData, permutation_effects, spectrum_of
 
 _PENALTIES = np.logspace(-8, 1, 14)  # as shares of the hidden layer's total variance
 _LOGISTIC_PENALTIES = np.logspace(2.5, -1.5, 9)  # on the slopes of standardised inputs
 _SMALL_SHARE = 0.03  # a least-squares fit cannot tell shares below about this from zero
-# These three were chosen on the benchmark sets. Lengths are in mean distances between rows.
+# Chosen on the benchmark sets, in mean distances between rows.
 _SMOOTH_LENGTH, _STEP_LENGTH = 1.0, 0.125
-_KERNEL_SLACK = 1.03  # a kernel takes the lightest penalty that is this near the best
-_NETWORK_PENALTY = 1.0
-_LEAST_NEURONS = 32
-_KERNEL_RANK = 256
+_NETWORK_PENALTY = 1.0  # of the posterior by which an update moves a network's output weights
+_KERNEL_RANK = 256  # directions along which an update can move a kernel's fit
 _JITTER = 1e-6
 _SHUFFLED_ROWS = 256
 _SHARE_TO_LOGIT = 4  # the slope of the logit at a half
@@ -98,7 +96,7 @@ class ClassTermFit:
 
 def consensus(scores: Sequence[Array]) -> Array:
     """The plain average of some terms' probabilities, (K, n), from each one's scores."""
-    return np.asarray(np.mean([np.exp(log_softmax(own[0])) for own in scores], axis=0))
+    return np.asarray(np.mean([np.exp(log_softmax(term[0])) for term in scores], axis=0))
 
 
 def shift_score(shares: Array, shift: Array) -> Array:
@@ -107,11 +105,11 @@ def shift_score(shares: Array, shift: Array) -> Array:
 
 
 def _soft_log(shares: Array) -> Array:
-    """The log of estimated shares, which may be negative."""
+    """log((s + √(s² + 4ε²))/2): near log s for shares s well above ε, and finite below 0."""
     return np.asarray(np.log((shares + np.hypot(shares, 2 * _SMALL_SHARE)) / 2 + 1e-12))
 
 
-def fit_indicators(term: Term, data: TuningData, slack: float = 1.0) -> ClassTermFit:
+def fit_indicators(term: Term, data: TuningData) -> ClassTermFit:
     """Ridge fits of the classes' indicators, ``data.rows.y`` (n, K), on a term's bases."""
     rows, inputs, splitter = data.rows, data.inputs, data.splitter
     folds = splitter.folds(rows.X, rows.groups)
@@ -123,11 +121,11 @@ def fit_indicators(term: Term, data: TuningData, slack: float = 1.0) -> ClassTer
         return spectrum, splitter.held_out_path(basis, grams, spectrum, alphas, rows, inputs)[0]
 
     spectra, errors = [], np.zeros(1)
-    for spectrum, own in ordered_map(fit, term.bases, data.workers):
+    for spectrum, member_errors in ordered_map(fit, term.bases, data.workers):
         spectra.append(spectrum)
-        errors = errors + own / len(term.bases)
+        errors = errors + member_errors / len(term.bases)
     losses = rows.mean(np.sum(errors**2, axis=0))
-    best = np.argmax(losses <= np.nanmin(losses) * slack)
+    best = np.nanargmin(losses)
     members = []
     for basis, spectrum in zip(term.bases, spectra, strict=True):
         alpha = _PENALTIES[best] * penalty_unit(spectrum)
@@ -160,8 +158,8 @@ def fit_logistic(data: TuningData, screened: bool) -> ClassTermFit:
     best: tuple[float, float, Array, Array] | None = None
     for alpha, whole, *others in zip(_LOGISTIC_PENALTIES, *paths, strict=True):
         logits = whole @ bases[0].hidden(inputs)
-        for own, basis, (_, held) in zip(others, bases[1:], splits, strict=True):
-            logits[:, held] = own @ basis.hidden(inputs[:, held])
+        for of_fold, basis, (_, held) in zip(others, bases[1:], splits, strict=True):
+            logits[:, held] = of_fold @ basis.hidden(inputs[:, held])
         loss = float(rows.mean(cross_entropy(logits, targets)[0]))
         if best is not None and loss > best[0]:
             break
@@ -176,7 +174,11 @@ def fit_logistic(data: TuningData, screened: bool) -> ClassTermFit:
 
 
 def _separation(inputs: Array, targets: Array, weight: Array) -> Array:
-    """From 0 to 1 for each input: its classes' means' spread, beyond the largest due to chance."""
+    """√(χ² − c)₊ for each of p inputs (p, n), scaled to at most 1.
+
+    χ² is the between-class sum of squares over the input's variance. c is the value that one in p
+    idle inputs would pass, or half the largest χ² if that is less.
+    """
     centred = inputs - np.average(inputs, axis=1, weights=weight)[:, None]
     between = ((centred * weight) @ targets.T) ** 2 @ (1 / (targets @ weight + 1))
     statistic = weight.sum() * between / (centred**2 @ weight + 1e-9)  # χ², by chance
@@ -206,9 +208,9 @@ def fit_refined(
 
     networks, weights, folds = refine(data, effects, loss, targets.shape[1], budget, rng)
     members, logits = [], np.zeros(targets.T.shape)
-    for network, own, fold in zip(networks, weights, folds, strict=True):
-        members.append(logistic_member(network, own.astype(float), _NETWORK_PENALTY, data))
-        logits[:, fold] += own @ network.hidden(data.inputs[:, fold])
+    for network, outer, fold in zip(networks, weights, folds, strict=True):
+        members.append(logistic_member(network, outer.astype(float), _NETWORK_PENALTY, data))
+        logits[:, fold] += outer @ network.hidden(data.inputs[:, fold])
     description = {"name": "refined", "neurons": networks[0].n_neurons - 1, "activation": "silu"}
     return ClassTermFit.of(members, True, logits / np.sum(folds, axis=0).clip(1), description)
 
@@ -217,7 +219,7 @@ def fit_random(
     data: TuningData, effects: Array, budget: Budget, rng: np.random.Generator
 ) -> ClassTermFit:
     """Random neurons that each read a few columns, more often those with large ``effects``."""
-    size = int(np.clip(len(data.rows) / 2, _LEAST_NEURONS, budget.member_neurons))
+    size = min(len(data.rows) // 2, budget.member_neurons)
     spec = replace(Search(data).sparse(odds=_relevance(effects) ** 2), n_neurons=size)
     count = max(budget.neurons // budget.member_neurons, 2)
     return fit_indicators(random_term(spec, count, data.inputs, rng), data)
@@ -236,12 +238,12 @@ def fit_kernel(data: TuningData, effects: Array, budget: Budget, steps: bool) ->
     apart = np.linalg.norm(points - np.roll(points, 1, axis=1), 1 if steps else 2, axis=0)
     length = (float(apart.mean()) or 1.0) * (_STEP_LENGTH if steps else _SMOOTH_LENGTH)
     smoothness = 0.0 if steps else 1.5
-    kernel = Kernel(view, length / gains, points / length, smoothness, 1.0, np.ones(size))
+    kernel = KernelBasis(view, length / gains, points / length, smoothness, 1.0, np.ones(size))
     factor = np.linalg.cholesky(kernel.between(kernel.centres) + _JITTER * np.eye(size))
     projection = block_diag(1, solve_lower(factor, np.eye(size)))
     name, activation = ("step", "exponential") if steps else ("smooth", f"Matérn {smoothness:g}")
     description = {"name": f"{name} kernel", "neurons": size, "activation": activation}
-    fit = fit_indicators(Term([_Projected(kernel, projection)], description), data, _KERNEL_SLACK)
+    fit = fit_indicators(Term([_Projected(kernel, projection)], description), data)
     # Updates move the fit along its leading directions only, which keeps the model small.
     (member,) = fit.term.members
     kept = np.argsort(-member.shrinkage[0], kind="stable")[:_KERNEL_RANK]
@@ -256,7 +258,7 @@ def fit_kernel(data: TuningData, effects: Array, budget: Budget, steps: bool) ->
 class _Projected(Basis):
     """[1, L⁻¹k(x)], where LLᵀ = K. A plain ridge penalty on these is the kernel's own, βᵀKβ."""
 
-    kernel: Kernel
+    kernel: KernelBasis
     projection: Array
 
     @property
@@ -268,7 +270,7 @@ class _Projected(Basis):
 
 
 def _relevance(effects: Array) -> Array:
-    """Only a mild preference: the effects have seen the rows that will be held out."""
+    """(effect / largest)^¼ + 0.1. It is mild, as the effects have seen the held-out rows."""
     return np.asarray(np.round((effects / max(effects.max(), 1e-30)) ** 0.25, 1) + 0.1)
 
 
@@ -276,12 +278,8 @@ def column_effects(terms: Sequence[ClassTerm], data: TuningData) -> Array:
     """About what share of the probabilities' variance each column moves, when it is shuffled."""
     inputs, owners = data.inputs[:, :_SHUFFLED_ROWS], data.preprocessor.scaling.owners()
 
-    def probabilities(own: Array) -> Array:
-        return consensus([term.scores(own) for term in terms])
+    def probabilities(points: Array) -> Array:
+        return consensus([term.scores(points) for term in terms])
 
-    plain, effects = probabilities(inputs), np.zeros(owners.max() + 1)
-    for owner in range(len(effects)):
-        shuffled, features = inputs.copy(), np.flatnonzero(owners == owner)
-        shuffled[features] = np.roll(inputs[features], 1, axis=1)
-        effects[owner] = np.mean((probabilities(shuffled) - plain) ** 2) / 2
-    return np.asarray(effects / max(plain.var(axis=1).mean(), 1e-30))
+    total = max(probabilities(inputs).var(axis=1).mean(), 1e-30)
+    return np.asarray(permutation_effects(probabilities, inputs, owners) / total)
