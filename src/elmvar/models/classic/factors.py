@@ -165,8 +165,8 @@ def factorise(
     # With no more rows than the sample holds, QR costs no more than planning a deflation.
     if accuracy.tolerance and survey.n_rows > survey.sample.capacity:
         for single in (True, False) if layers[0].n_neurons >= _SINGLE_NEURONS else (False,):
-            if found := _by_deflation(source, survey, layers, accuracy, single):
-                return [factor for factor, _ in found], [spectrum for _, spectrum in found]
+            if pairs := _by_deflation(source, survey, layers, accuracy, single):
+                return [factor for factor, _ in pairs], [spectrum for _, spectrum in pairs]
     factors = triangles(source, layers)
     return factors, list(ordered_map(Triangle.spectrum, factors, source.workers))
 
@@ -188,16 +188,17 @@ def _by_deflation(
     height = _height(layers) * (2 if single else 1)  # the same bytes, and fewer sums to merge
     grams = source.reduce("Fitting", _summarise_grams, (layers, deflations), height)
     members = zip(layers, deflations, grams, strict=True)
-    return _all(ordered_map(lambda own: _if_accurate(*own, accuracy), members, source.workers))
+    return _all(ordered_map(lambda parts: _if_accurate(*parts, accuracy), members, source.workers))
 
 
 def _all(results: Iterable[T | None]) -> list[T] | None:
-    found = []
+    """The results, or None as soon as one of them is None."""
+    collected = []
     for result in results:
         if result is None:
             return None
-        found.append(result)
-    return found
+        collected.append(result)
+    return collected
 
 
 def triangles(source: Source, layers: Sequence[Basis]) -> list[Triangle]:
@@ -216,7 +217,7 @@ def _summarise_triangles(layers: Sequence[Basis], block: Chunk) -> list[Triangle
 
 def _summarise_grams(state: tuple[Sequence[Basis], list[Deflation]], block: Chunk) -> list[Gram]:
     inputs = with_ones(block.X)
-    return [own.gram(layer, inputs, block.y.T) for layer, own in zip(*state, strict=True)]
+    return [plan.gram(layer, inputs, block.y.T) for layer, plan in zip(*state, strict=True)]
 
 
 def _if_accurate(

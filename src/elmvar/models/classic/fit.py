@@ -79,8 +79,8 @@ def fit_classic(
     for target in range(len(survey.target_means)):
         alpha = _choose_alpha(source, layers, spectra, plan, target)
         members = solve_members(layers, spectra, alpha, plan, target)
-        own = tuple(for_target(triangle, target) for triangle in triangles)
-        ensemble = with_variance(source, members, own, plan, survey.n_rows, ranges, target)
+        factors = tuple(for_target(triangle, target) for triangle in triangles)
+        ensemble = with_variance(source, members, factors, plan, survey.n_rows, ranges, target)
         results.append(ClassicResult(ensemble, alpha))
     return results
 
@@ -93,7 +93,9 @@ def solve_members(
     target: int,
 ) -> tuple[Member, ...]:
     pairs = zip(layers, spectra, strict=True)
-    return tuple(solve(layer, plan.usable(own, alpha), alpha, target) for layer, own in pairs)
+    return tuple(
+        solve(layer, plan.usable(spectrum, alpha), alpha, target) for layer, spectrum in pairs
+    )
 
 
 def for_target(factor: Triangle, target: int) -> Triangle:
@@ -153,24 +155,26 @@ def with_variance(
 ) -> ClassicEnsemble:
     """The ensemble of ``n`` rows, with the chosen form's matrices.
 
-    In an update the source has only the new rows, and ``earlier(form, σ²)`` gives the others' sums.
+    σ² = mean residual sum of squares / (n − mean tr(2P − P²)), which without ridge is that of
+    Guignard, Laib and Kanevski (2020, section 3.1). In an update the source has only the new rows,
+    and ``earlier(form, σ²)`` gives the others' sums.
     """
     form, count = FORMS[plan.form], len(members)
     freedom = n - np.mean([member.degrees_of_freedom() for member in members])
     pairs = zip(factors, members, strict=True)
-    residual_sum = np.mean([own.residual_sum(m.output_weights[0], 0) for own, m in pairs])
+    residual_sum = np.mean([factor.residual_sum(m.output_weights[0], 0) for factor, m in pairs])
     measurable = bool(freedom > 1e-9 * n)
     noise = float(residual_sum / freedom) if measurable else 0.0  # section 3.1
 
     def summed(name: str, noise: float) -> VarianceSums:
-        own = FORMS[name]
-        single = own.constant_noise and plan.tolerance >= SINGLE_PRECISION_TOLERANCE
+        wanted = FORMS[name]
+        single = wanted.constant_noise and plan.tolerance >= SINGLE_PRECISION_TOLERANCE
         stacked = spans(members)[-1].stop
         # Each block costs a sweep over C, so blocks must not be much smaller than C.
-        rows = max(block_rows(stacked * (1 + own.member_noise), CACHED_ROWS), stacked // 4)
+        rows = max(block_rows(stacked * (1 + wanted.member_noise), CACHED_ROWS), stacked // 4)
         state = (members, name, noise, single, target)
         sums = source.reduce("Estimating variance", _summarise_variance, state, rows)
-        return sums if earlier is None else earlier(own, noise) + sums
+        return sums if earlier is None else earlier(wanted, noise) + sums
 
     variance, history = None, ClassicHistory(factors, n, plan.form)
     if count == 1 and form.constant_noise:  # C = QᵀQ is known without a pass
@@ -196,7 +200,9 @@ def _variance_from(
 ) -> SamplingVariance:
     form, count, stacked = FORMS[plan.form], len(members), spans(members)[-1].stop
     shrinkages = [member.shrinkage[0] for member in members]
-    matrix, own = jackknifed(sums, members, form, n) if plan.jackknife else (sums.pairs, sums.own)
+    matrix, s1_blocks = (
+        jackknifed(sums, members, form, n) if plan.jackknife else (sums.pairs, sums.own)
+    )
     pairs: QuadraticForm | TriangularForm
     if matrix.dense and not form.semidefinite and n < _EIGEN_ROWS * stacked:
         pairs = TriangularForm.of(matrix)
@@ -216,7 +222,7 @@ def _variance_from(
         plan.form,
         pairs.scaled(scale),
         tuple(scale * block for block in diagonal),
-        tuple(shrink * block for block in own),
+        tuple(shrink * block for block in s1_blocks),
         noise,
         plan.tolerance,
     )

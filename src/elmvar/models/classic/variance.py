@@ -124,12 +124,12 @@ def variance_sums(
     pooled = pooled_noise(residuals.mean(0), leverage.mean(0), noise)
 
     places = spans(members)
-    own = []
+    s1_blocks = []
     if form.member_noise or not form.semidefinite:
         unit = noise**0.5 or 1.0  # keeps float32 in range, whatever the units of y
         for span, member_errors in zip(places, errors, strict=True):
             scaled = features[span] * cast(member_errors / unit, features.dtype)
-            own.append(cast(scaled @ scaled.T, xp.float64) * unit**2)
+            s1_blocks.append(cast(scaled @ scaled.T, xp.float64) * unit**2)
     projected = features @ errors.T if form.member_noise else zeros((0,), inputs)
 
     if form.member_noise:
@@ -140,7 +140,7 @@ def variance_sums(
         pairs = RowSum.of(features)
     return VarianceSums(
         pairs,
-        tuple(own),
+        tuple(s1_blocks),
         projected,
         float((residuals.mean(0) ** 2).sum()),
         float(pooled.sum()),
@@ -176,11 +176,11 @@ def _paired(features: Array, places: Sequence[slice], noise: Array) -> RowSum:
         return RowSum(weighted, features)
     # Only the blocks l ≤ m, with those below the diagonal doubled: half the work of the whole.
     lower = zeros((len(features), len(features)), features)
-    for m, own in enumerate(places):
+    for m, block in enumerate(places):
         for other, span in enumerate(places[: m + 1]):
             diagonal = noise[m] if other == m else noise[m] + noise[other]
             xp.multiply(features[span], diagonal, out=weighted[span])
-        lower[own, : own.stop] = features[own] @ weighted[: own.stop].T
+        lower[block, : block.stop] = features[block] @ weighted[: block.stop].T
     return RowSum(lower, dense=True)
 
 
@@ -192,11 +192,11 @@ def jackknifed(
     The jackknife's factor (n − 1)/n is left to the caller.
     """
     projected = sums.projected_errors
-    own_part = np.zeros_like(projected)
-    own = []
+    same_member = np.zeros_like(projected)
+    s1_blocks = []
     for m, (span, block) in enumerate(zip(spans(members), sums.own, strict=True)):
-        own_part[span, m] = projected[span, m]
-        own.append(block - np.outer(projected[span, m], projected[span, m]) / n)
+        same_member[span, m] = projected[span, m]
+        s1_blocks.append(block - np.outer(projected[span, m], projected[span, m]) / n)
     third = form.noise == "third member"
-    left = (projected - 2 * own_part) / (len(members) - 2) if third else own_part
-    return sums.pairs + RowSum.of(-left / n, projected), tuple(own)
+    left = (projected - 2 * same_member) / (len(members) - 2) if third else same_member
+    return sums.pairs + RowSum.of(-left / n, projected), tuple(s1_blocks)
