@@ -12,6 +12,7 @@ from textwrap import dedent
 
 import pytest
 from compatibility.recording import MODULES
+from small_budget import shrink_efforts
 
 from elmvar.cli import main
 
@@ -42,6 +43,7 @@ def test_links_lead_somewhere(page):
 
 @pytest.fixture
 def folder(tmp_path, monkeypatch):
+    shrink_efforts(monkeypatch)
     monkeypatch.chdir(tmp_path)
     (tmp_path / "examples").symlink_to(ROOT / "examples")
 

@@ -8,6 +8,7 @@ import polars as pl
 import pytest
 from cases import observe, wavy
 from numpy.testing import assert_allclose
+from small_budget import shrink_efforts
 
 from elmvar import ELMRegressor
 from elmvar.estimators import regressor
@@ -20,6 +21,11 @@ def fit(X, y, *extras, **settings):
     return ELMRegressor(random_state=0, **{"effort": "quick"} | settings).fit(X, y, *extras)
 
 
+def plain_fit(X, y, *extras, **settings):
+    """Two small members, where the function is simple or its accuracy is not under test."""
+    return fit(X, y, *extras, n_members=2, n_neurons=24, **settings)
+
+
 def covered(model, X, y, kind="prediction"):
     return coverage(y, *model.predict_distribution(X).interval(0.9, kind))
 
@@ -29,9 +35,15 @@ def rng():
     return np.random.default_rng(0)
 
 
+@pytest.fixture
+def small_fits(monkeypatch):
+    shrink_efforts(monkeypatch)
+
+
 @pytest.mark.parametrize(
     ("shape", "transform"), [(0.2, "auto"), (0.5, "auto"), (0.7, "log"), (1, "log")]
 )
+@pytest.mark.usefixtures("small_fits")
 def test_a_target_with_values_near_zero_keeps_its_mean_and_std(rng, shape, transform):
     X = rng.random((2000, 2))
     truth = np.exp(1.5 * X[:, 0])
@@ -48,11 +60,12 @@ def test_gaps_widen_the_interval_however_few_training_had(rng, n_gaps):
         X = rng.random((1000, 3))
         y = observe(rng, 4 * X[:, 0] + X[:, 1], 0.1)
         X[:n_gaps, 0] = X[600:, 0] = np.nan
-        shares.append(covered(fit(X[:600], y[:600]), X[600:], y[600:]))
+        shares.append(covered(plain_fit(X[:600], y[:600]), X[600:], y[600:]))
     assert np.mean(shares) > 0.85
 
 
 @pytest.mark.parametrize("copies", [1, 3])
+@pytest.mark.usefixtures("small_fits")
 def test_a_yes_or_no_target_by_group_gives_the_rates(rng, copies):
     arm = np.arange(4000) % 2
     y = 1.0 * (rng.random(4000) < 0.2 + 0.5 * arm)
@@ -90,16 +103,17 @@ def test_a_stray_code_does_not_pass_for_data(rng):
 def test_copies_are_found_under_an_id_or_beside_another_target(rng):
     X = rng.random((150, 4))
     X, y = X.repeat(3, axis=0), observe(rng, wavy(X)).repeat(3)
-    alone = fit(X, y).predict(X, True)
+    alone = plain_fit(X, y).predict(X, True)
     named = pl.DataFrame(X).with_columns(id=np.arange(450).astype(str))
-    assert_allclose(fit(named, y).predict(named, True), alone, atol=1e-6)
+    assert_allclose(plain_fit(named, y).predict(named, True), alone, atol=1e-6)
     named[[0, 200], "id"] = None
-    assert fit(named, y)._ensembles[0].outcome.effective_n == pytest.approx(150)
-    both = fit(X, np.column_stack([y, observe(rng, X[:, 0])])).predict(X, True)
+    assert plain_fit(named, y)._ensembles[0].outcome.effective_n == pytest.approx(150)
+    both = plain_fit(X, np.column_stack([y, observe(rng, X[:, 0])])).predict(X, True)
     assert_allclose(np.array(both)[..., 0], alone, atol=1e-6)
 
 
 @pytest.mark.parametrize("code", [9999, -1e9])
+@pytest.mark.usefixtures("small_fits")
 def test_a_code_in_the_target_warns_and_robust_undoes_it(rng, code):
     X = rng.random((500, 2))
     y = observe(rng, wavy(X), 0.1)
@@ -116,7 +130,7 @@ def test_a_code_in_the_target_warns_and_robust_undoes_it(rng, code):
 def test_another_value_in_a_dropped_column_is_flagged(rng):
     X = np.column_stack([rng.random(200), np.full(200, 7), np.full(200, np.nan)])
     rows = [[0.5, 7, np.nan], [0.5, 8, np.nan], [0.5, np.nan, np.nan], [0.5, 7, 0]]
-    found = fit(X, observe(rng, X[:, 0])).predict_distribution(rows)
+    found = plain_fit(X, observe(rng, X[:, 0])).predict_distribution(rows)
     assert found.extrapolating.tolist() == [False, True, True, True]
     assert np.ptp(found.mean) < 1e-12
 
@@ -126,7 +140,7 @@ def test_the_share_of_rows_on_a_bound(rng, sign):
     X = rng.random((4000, 2))
     wet = 0.1 + 0.6 * X[:, 0]
     y = sign * (rng.random(4000) < wet) * rng.lognormal(2, 0.5, 4000)
-    found = fit(X, y, bounds=(0, None) if sign > 0 else (None, 0)).predict_distribution(X)
+    found = plain_fit(X, y, bounds=(0, None) if sign > 0 else (None, 0)).predict_distribution(X)
     chance = found.exceedance(0) if sign > 0 else 1 - found.exceedance(-1e-9)
     assert np.mean(np.abs(chance - wet)) < 0.05
     assert (found.quantile(0.5)[wet < 0.3] == 0).all()
@@ -135,7 +149,7 @@ def test_the_share_of_rows_on_a_bound(rng, sign):
 def test_a_count_is_above_two_when_it_is_three(rng):
     X = rng.random((3000, 1))
     y = rng.poisson(2 + 2 * X[:, 0])
-    found = fit(X, y).predict_distribution(X)
+    found = plain_fit(X, y).predict_distribution(X)
     assert found.exceedance(2).mean() == pytest.approx(np.mean(y > 2), abs=0.025)
     assert_allclose(found.exceedance(2), found.exceedance(2.9))
 
@@ -143,7 +157,7 @@ def test_a_count_is_above_two_when_it_is_three(rng):
 @pytest.mark.parametrize("zone", ["Europe/Paris", "-03:30"])
 def test_an_instant_is_the_same_in_any_time_zone(rng, zone):
     times = pd.date_range("2020", periods=300, freq="h", tz=zone)
-    model = fit(pd.DataFrame({"t": times}), observe(rng, np.sin(np.arange(300) * np.pi / 12)))
+    model = plain_fit(pd.DataFrame({"t": times}), observe(rng, np.sin(np.arange(300) * np.pi / 12)))
     universal = {"t": times.tz_convert("UTC").to_pydatetime().tolist()}
     for frame in (pd.DataFrame(universal), pl.DataFrame(universal)):
         assert_allclose(model.predict(frame), model.predict(pd.DataFrame({"t": times})))
@@ -160,19 +174,20 @@ def test_column_kinds_that_are_easy_to_misread(rng):
     )
     with warnings.catch_warnings():
         warnings.simplefilter("error")
-        assert list(fit(table, x).summary_["inputs"].values()) == ["number", "date", "text"]
+        assert list(plain_fit(table, x).summary_["inputs"].values()) == ["number", "date", "text"]
     with pytest.warns(UserWarning, match="'c' is text that looks like numbers"):
-        fit(table.assign(c=["n/a", *(f"{value:.3f}" for value in x[1:])]), x)
+        plain_fit(table.assign(c=["n/a", *(f"{value:.3f}" for value in x[1:])]), x)
     with pytest.warns(UserWarning, match="'c' is text that looks like dates"):
-        fit(table.assign(c=pd.date_range("2020", periods=300).astype(str)), x)
+        plain_fit(table.assign(c=pd.date_range("2020", periods=300).astype(str)), x)
     with pytest.raises(TypeError, match="'c' holds values of type list"):
-        fit(table.assign(c=[[1, 2]] * 300), x)
+        plain_fit(table.assign(c=[[1, 2]] * 300), x)
     with pytest.raises(ValueError, match="only when X is lazy"):
-        fit(table, "late")
+        plain_fit(table, "late")
     with pytest.raises(ValueError, match="smaller unit"):
-        fit(table, 1e-170 * x)
+        plain_fit(table, 1e-170 * x)
 
 
+@pytest.mark.usefixtures("small_fits")
 def test_held_out_predictions_do_not_betray_outliers_to_the_noise_model(rng):
     X = rng.random((2000, 1))
     y = np.exp(1.5 * X[:, 0]) * rng.gamma(0.2, 5, 2000)
@@ -181,6 +196,7 @@ def test_held_out_predictions_do_not_betray_outliers_to_the_noise_model(rng):
 
 
 @pytest.mark.parametrize("sample", [300, 20_000], ids=["streamed", "all in the sample"])
+@pytest.mark.usefixtures("small_fits")
 def test_readings_that_share_a_stations_noise_count_as_that_station(rng, sample, monkeypatch):
     monkeypatch.setattr(regressor, "SAMPLE_ROWS", sample)
     X, station = rng.random((120, 1)), np.arange(120).repeat(10)
@@ -190,6 +206,7 @@ def test_readings_that_share_a_stations_noise_count_as_that_station(rng, sample,
 
 
 @pytest.mark.parametrize("robust", [False, True])
+@pytest.mark.usefixtures("small_fits")
 def test_far_values_that_the_inputs_foretell_are_real(rng, robust):
     table = pl.DataFrame({"x": rng.random(600), "rare": np.arange(600) < 45})
     model = fit(table, observe(rng, 400.0 * table["rare"].to_numpy(), 1), robust=robust)
@@ -209,10 +226,11 @@ def test_rows_on_a_bound_say_nothing_of_rows_unlike_them(rng):
 def test_weighted_whole_numbers_at_distinct_places_are_copies(rng):
     X = rng.random((150, 3))
     X = np.vstack([X, X[:50]])
-    model = fit(X, np.round(observe(rng, wavy(X), 1)), rng.integers(5, 30, 200))
+    model = plain_fit(X, np.round(observe(rng, wavy(X), 1)), rng.integers(5, 30, 200))
     assert model._ensembles[0].outcome.effective_n < 250
 
 
+@pytest.mark.usefixtures("small_fits")
 def test_missing_values_are_noise_that_rows_do_not_share(rng):
     x = rng.random(2000)
     y = observe(rng, 10 * x, 0.2)

@@ -8,6 +8,7 @@ from cases import CONFIDENCE_CASES, PREDICTION_CASES, friedman, observe, plain, 
 from numpy.testing import assert_allclose, assert_array_equal
 from oracle import blended_weights
 from scipy.stats import poisson
+from small_budget import shrink_efforts
 
 from elmvar import ELMRegressor, datasets
 from elmvar.estimators import regressor
@@ -31,6 +32,11 @@ def rmse(found, truth):
 @pytest.fixture
 def rng():
     return np.random.default_rng(0)
+
+
+@pytest.fixture
+def small_fits(monkeypatch):
+    shrink_efforts(monkeypatch)
 
 
 @pytest.mark.parametrize(("n", "limit"), [(300, 0.002), (1200, 0.03)], ids=["exact", "probed"])
@@ -89,21 +95,22 @@ def test_no_noise_gives_tight_intervals(rng):
     assert coverage(wavy(X_new), lower, upper) > 0.85
 
 
-@pytest.mark.parametrize("unit", [1e-6, 1e6])
 @pytest.mark.parametrize("transform", [None, "log"])
-def test_results_scale_with_the_units(rng, unit, transform):
-    case = plain(rng, 250)
-    first, second = (
+def test_results_scale_with_the_units(rng, transform):
+    case, units = plain(rng, 250), (1e-6, 1e6)
+    first, *others = (
         fit(
             case.X * u, (case.y + 5) * u, target_transform=transform, effort="normal"
         ).predict_distribution(case.X_new * u)
-        for u in (1, unit)
+        for u in (1, *units)
     )
-    assert_allclose(second.mean, unit * first.mean, rtol=1e-5)
-    assert_allclose(second.model_variance, unit**2 * first.model_variance, rtol=1e-3)
-    assert_allclose(second.interval(0.9), unit * np.array(first.interval(0.9)), rtol=1e-4)
+    for unit, second in zip(units, others, strict=True):
+        assert_allclose(second.mean, unit * first.mean, rtol=1e-5)
+        assert_allclose(second.model_variance, unit**2 * first.model_variance, rtol=1e-3)
+        assert_allclose(second.interval(0.9), unit * np.array(first.interval(0.9)), rtol=1e-4)
 
 
+@pytest.mark.usefixtures("small_fits")
 def test_row_order_and_calls_in_between_change_nothing(rng):
     case, order = plain(rng, 250), rng.permutation(250)
     model = fit(case.X, case.y)
@@ -113,6 +120,7 @@ def test_row_order_and_calls_in_between_change_nothing(rng):
     assert_array_equal(fit(case.X[order], case.y[order]).predict(case.X_new, True), before)
 
 
+@pytest.mark.usefixtures("small_fits")
 def test_more_rows_shrink_the_model_std_but_not_the_noise(rng):
     found = []
     for n in (200, 5000):
@@ -134,6 +142,7 @@ def test_rows_beyond_the_sample_are_fitted_too(rng, monkeypatch):
 
 
 @pytest.mark.parametrize("sample", [200, 20_000], ids=["streamed", "all in the sample"])
+@pytest.mark.usefixtures("small_fits")
 def test_a_weight_is_that_many_identical_rows(rng, sample, monkeypatch):
     monkeypatch.setattr(regressor, "SAMPLE_ROWS", sample)
     case, weight = plain(rng, 500), rng.integers(0, 4, 500)
@@ -151,6 +160,7 @@ def test_groups_are_held_out_when_streaming(rng, monkeypatch):
     assert coverage(case.y_new, *found.interval(0.9)) > 0.85
 
 
+@pytest.mark.usefixtures("small_fits")
 def test_a_log_normal_target_gets_skewed_positive_bounds(rng):
     X, X_new = rng.random((1500, 2)), rng.random((2000, 2))
     model = fit(X, np.exp(observe(rng, wavy(X), 0.8)))
@@ -167,6 +177,7 @@ def test_a_log_normal_target_gets_skewed_positive_bounds(rng):
     assert (found.exceedance(0) == 1).all()
 
 
+@pytest.mark.usefixtures("small_fits")
 def test_additive_noise_is_not_logged_and_not_taken_to_vary(rng):
     X = rng.random((1000, 2))
     choices = chosen(fit(X, observe(rng, 4 + wavy(X))))
@@ -175,6 +186,7 @@ def test_additive_noise_is_not_logged_and_not_taken_to_vary(rng):
     assert all(f["members"] >= 2 or f["name"].endswith("kernel") for f in choices["families"])
 
 
+@pytest.mark.usefixtures("small_fits")
 def test_skewed_noise_gives_skewed_intervals(rng):
     X = rng.random((1500, 2))
     found = fit(X, wavy(X) + rng.exponential(0.5, 1500)).predict_distribution(X)
@@ -183,6 +195,7 @@ def test_skewed_noise_gives_skewed_intervals(rng):
 
 
 @pytest.mark.parametrize("discrete", [False, True])
+@pytest.mark.usefixtures("small_fits")
 def test_counts_with_a_lower_bound(rng, discrete):
     X, X_new = (rng.random((n, 2)) for n in (2000, 2000))
     if discrete:  # then most identical rows are coincidences, not copies
@@ -210,6 +223,7 @@ def test_robust_undoes_gross_outliers(rng, sample, monkeypatch):
     assert coverage(case.y_new, *robust.predict_distribution(case.X_new).interval(0.9)) > 0.85
 
 
+@pytest.mark.usefixtures("small_fits")
 def test_noise_setting(rng):
     X = rng.random((800, 1))
     y = observe(rng, X[:, 0], 0.1 + 0.9 * X[:, 0])
@@ -227,6 +241,7 @@ def test_sizes_that_the_user_sets_are_kept(rng):
     assert [(f["members"], f["neurons"]) for f in choices["families"]] == [(3, 17)]
 
 
+@pytest.mark.usefixtures("small_fits")
 def test_several_targets_are_each_fitted_as_if_alone(rng):
     case = plain(rng, 250)
     targets = np.column_stack([case.y, 1e-4 * np.exp(case.y / 4)])
@@ -237,6 +252,7 @@ def test_several_targets_are_each_fitted_as_if_alone(rng):
         assert_allclose(np.array(both.interval(0.9))[..., index], expected, rtol=1e-6)
 
 
+@pytest.mark.usefixtures("small_fits")
 def test_std_setting(rng):
     case = plain(rng, 200)
     model = fit(case.X, case.y, std="confidence")
@@ -244,6 +260,7 @@ def test_std_setting(rng):
     assert_allclose(model.predict(case.X_new, True)[1] ** 2, found.std**2 - found.noise_variance)
 
 
+@pytest.mark.usefixtures("small_fits")
 def test_extrapolation_flags_holes_and_the_outside(rng):
     X = rng.random((1500, 2))
     X = X[np.hypot(*(X - 0.5).T) > 0.3]
@@ -255,6 +272,7 @@ def test_extrapolation_flags_holes_and_the_outside(rng):
     assert model.predict_distribution(X[-200:]).extrapolating.mean() < 0.02
 
 
+@pytest.mark.usefixtures("small_fits")
 def test_warnings_come_only_when_true(rng):
     case = plain(rng, 200)
     with warnings.catch_warnings():
@@ -279,6 +297,7 @@ def test_eight_rows_cannot_support_99_percent(rng):
 @few_rows
 @pytest.mark.parametrize("n", [2, 3, 5, 60])
 @pytest.mark.parametrize("constant", ["X", "y", "neither"])
+@pytest.mark.usefixtures("small_fits")
 def test_degenerate_data_gives_finite_results(rng, n, constant):
     X = np.ones((n, 2)) if constant == "X" else rng.random((n, 2))
     y = np.full(n, 7.0) if constant == "y" else rng.normal(7, 1, n)
@@ -288,6 +307,7 @@ def test_degenerate_data_gives_finite_results(rng, n, constant):
     assert (found.std < 1e-6).all() if constant == "y" else (found.std > 0.3 * y.std()).all()
 
 
+@pytest.mark.usefixtures("small_fits")
 def test_a_sample_gives_the_sampling_variance_of_all_the_rows(rng, monkeypatch):
     monkeypatch.setattr(regressor, "SAMPLE_ROWS", 1000)
     X, X_new = rng.random((4000, 2)), rng.random((150, 2))

@@ -11,12 +11,18 @@ from sklearn.utils.estimator_checks import (
     check_dataframe_column_names_consistency,
     parametrize_with_checks,
 )
+from small_budget import shrink_efforts
 
 from elmvar import ClassicELM, ELMClassifier, ELMRegressor
 from elmvar.metrics import coverage
 
 pytestmark = pytest.mark.filterwarnings("ignore:(Too few|On held-out rows)")
 ESTIMATORS = [ClassicELM(), ELMRegressor(), ELMClassifier()]
+
+
+@pytest.fixture(autouse=True)
+def small_fits(monkeypatch):
+    shrink_efforts(monkeypatch)
 
 
 @parametrize_with_checks(ESTIMATORS)

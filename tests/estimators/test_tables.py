@@ -33,7 +33,7 @@ def table():
 
 @pytest.fixture(scope="module")
 def model(table):
-    return ELMRegressor(random_state=0).fit(pl.DataFrame(table[0]), table[2])
+    return ELMRegressor(effort="quick", random_state=0).fit(pl.DataFrame(table[0]), table[2])
 
 
 def test_text_booleans_dates_and_gaps_are_all_used(table, model):
@@ -74,7 +74,9 @@ def test_class_codes_match_as_integers_floats_or_text():
     rng = np.random.default_rng(0)
     codes = rng.integers(3, size=200)
     frame = pd.DataFrame({"code": pd.Categorical(codes)})
-    fitted = ELMRegressor(random_state=0).fit(frame, (codes == 1) + rng.normal(0, 0.01, 200))
+    fitted = ELMRegressor(effort="quick", random_state=0).fit(
+        frame, (codes == 1) + rng.normal(0, 0.01, 200)
+    )
     for values in ([0, 1, 2], [0.0, 1.0, 2.0], ["0", "1", "2"]):
         assert_allclose(fitted.predict(pd.DataFrame({"code": values})), [0, 1, 0], atol=0.01)
 

@@ -17,6 +17,7 @@ from distributed import Client, LocalCluster
 from numpy.testing import assert_allclose, assert_array_equal
 from oracle import CASES, Dense, problem
 from sklearn.base import clone
+from small_budget import shrink_efforts
 from threadpoolctl import threadpool_info
 
 from elmvar import ClassicELM, ELMRegressor, load, suggest
@@ -32,19 +33,16 @@ pytestmark = pytest.mark.filterwarnings("ignore:(The chosen variance|X does not 
 TENSORS = os.environ.get("ELMVAR_TEST_DEVICE", "torch-cpu")
 
 
-def start_cluster():
-    return LocalCluster(
+@pytest.fixture(scope="module")
+def client():
+    cluster = LocalCluster(
         n_workers=2,
         threads_per_worker=1,
         host="127.0.0.1",
         dashboard_address="127.0.0.1:0",
         silence_logs=50,
     )
-
-
-@pytest.fixture(scope="module")
-def client():
-    with start_cluster() as cluster, Client(cluster) as started:
+    with cluster, Client(cluster) as started:
         yield started
 
 
@@ -137,6 +135,7 @@ def sorted_problem(request):
     X, y = X[order], (y + 3 * (X[:, 0] * X[:, 1] > 0))[order]
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(regressor, "SAMPLE_ROWS", 500)
+        shrink_efforts(patch)
         model = ELMRegressor(effort="quick", random_state=0).fit(X, y)
     families = model.summary_["targets"][0]["chosen"]["families"]
     assert any(term in family["name"] for family in families)
@@ -146,6 +145,7 @@ def sorted_problem(request):
 @pytest.mark.parametrize("runner", RUNNERS)
 def test_regressor_matches_the_fit_in_memory(source, runner, sorted_problem, monkeypatch):
     monkeypatch.setattr(regressor, "SAMPLE_ROWS", 500)
+    shrink_efforts(monkeypatch)
     X, y, X_new, expected = sorted_problem
     model = ELMRegressor(effort="quick", random_state=0, **runner).fit(*source(X, y))
     found = model.predict_distribution(X_new)
@@ -283,7 +283,8 @@ def test_dask_prediction_is_lazy_and_equal(client):
         broken.compute()
 
 
-def test_dask_frames_with_text_named_columns_and_an_empty_partition(client):
+def test_dask_frames_with_text_named_columns_and_an_empty_partition(client, monkeypatch):
+    shrink_efforts(monkeypatch)
     X, y, *_ = problem(6, n=400)
     table = pd.DataFrame(frame(X, y)).assign(kind=list("ab" * 200), w=1 + np.arange(400) % 2)
     rows = dd.from_pandas(table, npartitions=4)
@@ -320,7 +321,7 @@ def test_dask_errors_name_the_partition(client):
         ClassicELM(2, 5).fit(da.from_array(X, (20, 3)), y[1:])
 
 
-def test_stopping_a_worker_mid_fit_gives_the_same_model(tmp_path):
+def test_stopping_a_worker_mid_fit_gives_the_same_model(client, tmp_path):
     X, y, X_new, *_ = problem(8, n=2000)
     model = ClassicELM(4, 20, random_state=0)
     expected = model.fit(X, y).predict_distribution(X_new)
@@ -339,9 +340,10 @@ def test_stopping_a_worker_mid_fit_gives_the_same_model(tmp_path):
             armed.touch()
 
     rows = da.from_array(X, (250, 3)).map_blocks(stop_once, dtype=float, meta=X[:0])
-    with start_cluster() as cluster, Client(cluster), reporting(arm):
+    with reporting(arm):
         found = model.fit(rows, y).predict_distribution(X_new)
     assert stopped.exists()
+    client.wait_for_workers(2)  # the other tests share the cluster
     assert_allclose(found.model_variance, expected.model_variance, rtol=1e-6)
 
 

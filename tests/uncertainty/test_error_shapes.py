@@ -7,6 +7,7 @@ import pandas as pd
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 from scipy.stats import poisson
+from small_budget import shrink_efforts
 
 from elmvar import ELMRegressor, load
 from elmvar.metrics import coverage
@@ -15,7 +16,12 @@ pytestmark = pytest.mark.filterwarnings("ignore:On held-out rows")
 
 
 def fit(X, y, **settings):
-    return ELMRegressor(random_state=0, **settings).fit(X, y)
+    return ELMRegressor(random_state=0, **{"effort": "quick"} | settings).fit(X, y)
+
+
+@pytest.fixture
+def small_fits(monkeypatch):
+    shrink_efforts(monkeypatch)
 
 
 @pytest.fixture
@@ -59,6 +65,7 @@ def test_quantiles_exceedances_and_draws_agree(rain_model, rng, tmp_path):
 
 
 @pytest.mark.parametrize("kind", ["rain", "log-normal", "exponential"])
+@pytest.mark.usefixtures("small_fits")
 def test_sums_of_draws_scatter_as_the_totals_do(rain_model, rng, kind):
     X, model = rng.random((600, 2)), rain_model
     if kind != "rain":
@@ -71,6 +78,7 @@ def test_sums_of_draws_scatter_as_the_totals_do(rain_model, rng, kind):
 
 
 @pytest.mark.parametrize("sign", [1, -1])
+@pytest.mark.usefixtures("small_fits")
 def test_a_limit_that_the_targets_pile_up_on_is_respected(rng, sign):
     X = rng.random((400, 2))
     y = 7 + sign * rng.poisson(np.exp(3 * X[:, 0] - 1.5)) * rng.gamma(4, 0.25, 400)
@@ -84,15 +92,17 @@ def test_the_first_value_of_a_grid_is_no_limit():
 
 
 @pytest.mark.parametrize("step", [1, 0.5, 10])
+@pytest.mark.usefixtures("small_fits")
 def test_counts_get_whole_quantiles_and_draws(rng, step):
     X = rng.random((1500, 1))
     rate = 0.5 + 6 * X[:, 0]
-    model = fit(X, step * rng.poisson(rate), effort="quick")
+    model = fit(X, step * rng.poisson(rate))
     quantiles = model.predict_distribution(X).quantile([0.05, 0.5, 0.95]) / step
     assert np.mean(np.abs(quantiles - poisson.ppf([[0.05], [0.5], [0.95]], rate))) < 0.25
     assert set(np.ravel(model.sample(X[:50], 20, "prediction", 0) / step)) <= set(range(40))
 
 
+@pytest.mark.usefixtures("small_fits")
 def test_a_tail_that_changes_sides(rng):
     X = rng.random((3000, 2))
     side = np.where(X[:, 0] > 0.5, 1, -1)
@@ -111,7 +121,9 @@ def test_a_small_noisy_category_gets_its_own_width():
     held = []
     for seed in range(8):
         rng = np.random.default_rng(seed)
-        model = fit(*rows(rng, np.r_[["d"] * 20, rng.choice(["a", "b", "c"], 380)]))
+        model = fit(
+            *rows(rng, np.r_[["d"] * 20, rng.choice(["a", "b", "c"], 380)]), effort="normal"
+        )
         X, y = rows(rng, np.array(["d"] * 500))
         held.append(coverage(y, *model.predict_distribution(X).interval(0.9)))
     assert np.mean(held) >= 0.85
@@ -125,6 +137,7 @@ def test_a_target_without_noise_is_noticed(rng):
 
 
 @pytest.mark.parametrize("transform", ["auto", "log", None])
+@pytest.mark.usefixtures("small_fits")
 def test_diverged_runs_are_named_and_give_no_absurd_number(transform):
     rng = np.random.default_rng(4)
     X = rng.random((200, 3))
@@ -173,37 +186,40 @@ def test_a_small_noisy_level_among_many_gets_its_own_width(rng):
         X = pd.DataFrame({"a": rng.random(len(level)), "shop": level.astype(str)})
         return X, 3 * X.a + effects[level] + rng.normal(0, np.where(level == 40, 1.5, 0.3))
 
-    model = fit(*rows(np.r_[[40] * 30, rng.integers(40, size=1970)]), effort="quick")
+    model = fit(*rows(np.r_[[40] * 30, rng.integers(40, size=1970)]))
     for level in (np.full(1000, 40), rng.integers(40, size=1000)):
         X, y = rows(level)
         assert 0.8 < coverage(y, *model.predict_distribution(X).interval(0.9)) < 0.98
 
 
+@pytest.mark.usefixtures("small_fits")
 def test_a_rounded_target_has_no_limit_where_only_its_inputs_end():
     found = []
     for seed in range(5):
         rng = np.random.default_rng(seed)
         X = rng.random((300, 1))
-        model = fit(X, np.round(rng.normal(20 + 8 * X[:, 0], 0.3)), effort="quick")
+        model = fit(X, np.round(rng.normal(20 + 8 * X[:, 0], 0.3)))
         found += model.summary_["targets"][0]["chosen"]["limits"]
     assert found == [None] * 10
 
 
 @pytest.mark.parametrize("values", [(1, 3, 5), (-1, 1), (0.5, 1.5, 2.5)])
+@pytest.mark.usefixtures("small_fits")
 def test_draws_take_only_the_values_of_a_score_that_misses_zero(rng, values):
     X = rng.random((200, 1))
     y = np.array(values)[rng.binomial(len(values) - 1, 0.1 + 0.8 * X[:, 0])]
-    model = fit(X, y, effort="quick")
+    model = fit(X, y)
     assert set(model.sample(X, 20, "prediction", random_state=0).ravel()) == set(values)
     above = model.predict_distribution(X).exceedance(values[0])
     assert above.mean() == pytest.approx(np.mean(y > values[0]), abs=0.05)
 
 
 @pytest.mark.parametrize("code", [-9999, 9999])
+@pytest.mark.usefixtures("small_fits")
 def test_robust_does_not_take_a_repeated_code_for_a_pile(rng, code):
     X = rng.random((200, 3))
     y = np.where(np.arange(200) < 16, code, rng.normal(10 + 3 * X[:, 0], 0.3))
-    model = fit(X, y, robust=True, effort="quick")
+    model = fit(X, y, robust=True)
     lower, upper = model.predict_distribution(X).interval(0.9)
     assert np.mean(upper - lower) == pytest.approx(2 * 1.645 * 0.3, rel=0.3)
     assert model.summary_["warnings"] == []
