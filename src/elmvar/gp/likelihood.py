@@ -30,7 +30,8 @@ _LOG_VARIANCE_SD = 5.0
 _FIRST_LENGTHS = (1.0, 1 / 4, 1 / 16)
 _MAX_STEP = 1.5  # in any logarithm: further off, the quadratic model is no guide
 _HALVINGS = 4
-_TOLERANCE = 0.01  # a smaller gain in log posterior is far inside the estimate's own error
+_TOLERANCE = 0.01  # a smaller gain in log posterior is far inside the estimate's error
+COARSE = 0.2  # a tolerance that serves for comparing or blending fits
 _MAX_STEPS = 20
 
 SMOOTHNESS = (0.5, 1.5, 2.5, math.inf)  # Matérn's ν

@@ -35,7 +35,6 @@ from elmvar.uncertainty.shape import observed_shape
 # The runs that kernels are chosen on. The cost grows as their cube, and the gain slowly.
 _SEARCH_RUNS = {"quick": 150, "normal": 350, "thorough": 800}
 _SEARCH_INPUTS = 8  # with more, the ANOVA kernel's search gets fewer runs
-_CLUSTERS, _CLUSTERED = 4, 0.3  # this share of those runs lies in so many tight clusters
 _MEMBER_FLOATS = 3 * FACTOR_FLOATS  # in all the members' factors
 _LOG_WIDTH = 1e-4  # of an input's least value: asinh(x / width) is then a logarithm
 _REACH_RUNS = 16  # a run's error counts as far as this many of its neighbours
@@ -60,7 +59,7 @@ def fit_exact(survey: Survey, settings: Settings, target: int, layout: Layout) -
     y = transform.forward(rows.y)
 
     owners = _owners(scaling)
-    few = _search_runs(inputs, len(np.unique(owners)), settings.effort)
+    few = np.arange(len(y))[: _search_runs(len(np.unique(owners)), settings.effort)]
     report("Choosing kernels", 0, None)
     warps = list(logarithms(y)) if len(settings.transforms) > 1 else []
     candidates = search(inputs[:, few], owners, len(scaling.signals), y[few], warps)
@@ -161,17 +160,11 @@ def _owners(scaling: Scaling) -> Array:
     return np.asarray(scaling.owners()[scaling.view(ranked=False)])
 
 
-def _search_runs(inputs: Array, n_groups: int, effort: str) -> Array:
-    """Positions of a few runs: most at random, and some close together, to show fine detail."""
-    count, n = _SEARCH_RUNS[effort], inputs.shape[1]
+def _search_runs(n_groups: int, effort: str) -> int:
+    """How many of the runs, which are in random order, the kernels are chosen on."""
     if _SEARCH_INPUTS < n_groups <= MAX_ANOVA_GROUPS:
-        count = int(count * (_SEARCH_INPUTS / n_groups) ** (1 / 4))
-    if n <= count:
-        return np.arange(n)
-    # The runs are in random order already.
-    by_distance = np.argsort(squared_distances(inputs[:, :_CLUSTERS], inputs), kind="stable")
-    clustered = np.unique(by_distance[:, : int(count * _CLUSTERED / _CLUSTERS)])
-    return np.append(clustered, np.setdiff1d(np.arange(n), clustered)[: count - len(clustered)])
+        return int(_SEARCH_RUNS[effort] * (_SEARCH_INPUTS / n_groups) ** (1 / 4))
+    return _SEARCH_RUNS[effort]
 
 
 def _shortlist(candidates: list[Candidate], patches: Sequence[Patch]) -> list[Candidate]:

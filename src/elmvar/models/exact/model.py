@@ -8,7 +8,7 @@ import numpy as np
 
 from elmvar.data.preprocessor import Preprocessor
 from elmvar.data.scaling import Features, Scaling
-from elmvar.gp.matern import squared_distances
+from elmvar.gp.matern import MAX_EXPONENT, squared_distances
 from elmvar.models.exact.error_field import N_ANCHORS, N_WAVES, ErrorField
 from elmvar.models.exact.interpolant import Interpolant, NearestRun, Patch, Solution
 from elmvar.models.fitted import NumericModel
@@ -18,9 +18,8 @@ from elmvar.uncertainty.distribution import Outcome
 from elmvar.uncertainty.domain import ApplicabilityDomain
 from elmvar.uncertainty.moments import Loadings, Moments
 
-_LEAST_EXPONENT = -40.0  # smaller numbers breed denormals, which are slow
 _CROWDED = 0.1  # of the squared gap that a tenth of the runs exceed
-_PRIOR_RUNS = 2.0  # the average surprise counts as much as so many runs close by
+_PRIOR_RUNS = 2.0  # the average error counts as much as so many runs close by
 
 
 @dataclass(frozen=True)
@@ -30,7 +29,7 @@ class Runs:
     inputs: Array  # (features, n), standardised
     y: Array  # (n,) on the fitted scale
     gaps: Array  # (n,) the squared distance to the nearest other run
-    reaches: Array  # (n,) the squared distance within which its surprise counts
+    reaches: Array  # (n,) the squared distance within which its error counts
     standardised_errors: Array  # (n,) the size of its standardised leave-one-out error
 
     @property
@@ -39,7 +38,7 @@ class Runs:
         return np.asarray(np.minimum(self.gaps / (_CROWDED * np.quantile(self.gaps, 0.9)), 1))
 
     @cached_property
-    def _usual_surprise(self) -> float:
+    def _usual_error(self) -> float:
         return float(np.average(self.standardised_errors, weights=self.weights))
 
     def neighbours(self, inputs: Array, squared: Array) -> NearestRun:
@@ -51,15 +50,19 @@ class Runs:
         return NearestRun(nearest, bump)
 
     def local_scale(self, squared: Array) -> Array:
-        """The mean surprise nearby, which widens the band at a kink. Overwrites ``squared``."""
+        """(Σ cᵢeᵢ + p·ē) / (Σ cᵢ + p), with cᵢ = exp(−2dᵢ²/reachᵢ): d² (n, m) -> (m,).
+
+        It is the mean standardised error of the runs nearby, shrunk toward that of all, and widens
+        the band at a kink. Overwrites ``squared``.
+        """
         squared *= (-2 / self.reaches)[:, None]
-        closeness = np.exp(squared.clip(_LEAST_EXPONENT, None, out=squared), out=squared)
-        total = self.standardised_errors @ closeness + _PRIOR_RUNS * self._usual_surprise
+        closeness = np.exp(squared.clip(-MAX_EXPONENT, None, out=squared), out=squared)
+        total = self.standardised_errors @ closeness + _PRIOR_RUNS * self._usual_error
         return np.asarray(total / (closeness.sum(axis=0) + _PRIOR_RUNS))
 
 
 def blended(weights: Array, means: Array, stds: Array) -> tuple[Array, Array, Array]:
-    """From the members' (k, n): the mean, their common std, and loadings for their disagreement."""
+    """From the members' (k, n): Σ wₖμₖ, Σ wₖσₖ, and √wₖ(μₖ − μ) as loadings of disagreement."""
     mean = weights @ means
     return mean, weights @ stds, np.sqrt(weights)[:, None] * (means - mean)
 
@@ -147,8 +150,10 @@ class ExactEnsemble(NumericModel, HostOnly):
         squared = squared_distances(self.runs.inputs, inputs)
         near = self.runs.neighbours(inputs, squared)
         scale = self.inflation**0.5 * self.runs.local_scale(squared)
-        found = [solution.predict(inputs, near, with_std=True) for solution in self._solutions]
-        mean, std, disagreement = blended(self.member_weights, *np.swapaxes(found, 0, 1))
+        predictions = [
+            solution.predict(inputs, near, with_std=True) for solution in self._solutions
+        ]
+        mean, std, disagreement = blended(self.member_weights, *np.swapaxes(predictions, 0, 1))
         disagreement *= scale * (near.bump < 1)  # at a run, the members differ by rounding error
         moments = Moments(
             mean,

@@ -1,8 +1,8 @@
 """Candidate processes for exact runs, each fitted by likelihood, and their weights in a blend.
 
 No one kernel suits every simulator. So both forms are tried at several smoothnesses. The better is
-tried on logarithms of the target and with a nugget, and the other on the better logarithm. The
-radial one is also turned along the directions in which the function changes.
+tried on logarithms of the target and with a nugget. The radial one is also turned along the
+directions in which the function changes.
 The list and its constants were chosen on the functions of benchmarks/simulators.py.
 """
 
@@ -13,7 +13,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from elmvar.data.transform import SignedLog
-from elmvar.gp.likelihood import SMOOTHNESS, Estimate, Family, fit
+from elmvar.gp.likelihood import COARSE, SMOOTHNESS, Estimate, Family, fit
 from elmvar.gp.matern import MaternKernel, RadialFamily, matern_families
 from elmvar.gp.posterior import JITTER
 from elmvar.linalg.subsets import stacking_weights
@@ -24,7 +24,6 @@ MAX_ANOVA_GROUPS = 32  # its cost grows with the inputs, where a radial kernel's
 _RUNS_PER_TURNED_INPUT = 8  # with fewer, the gradients' directions are mostly error
 _TURNS = 2
 _FIRST_NUGGET = 1e-4
-_TOLERANCE = 0.2  # of the log posterior: the blend is no better for finer modes
 _MAX_MEMBERS = 5
 _TEMPERING = 6  # so many leave-one-out errors count as one independent normal error
 _LEAST_WEIGHT = 0.03  # a member with less is not worth its cost at every prediction
@@ -59,7 +58,7 @@ def _candidates(
     of the precision matrix, they count as n² / Σρᵢⱼ² independent ones (Satterthwaite's rule).
     """
     z, candidates = warp.forward(y), []
-    for estimate in fit(family, z, smoothness, nugget=nugget, start=start, tolerance=_TOLERANCE):
+    for estimate in fit(family, z, smoothness, nugget=nugget, start=start, tolerance=COARSE):
         errors, variances = estimate.posterior.leave_one_out()
         independent = len(z) ** 2 / (variances @ estimate.posterior.precision() ** 2 @ variances)
         angles = math.comb(len(estimate.kernel.rotation), 2)
@@ -86,12 +85,8 @@ def search(
     plain = SignedLog.of(y, float(y.mean()))
     by_family = [_candidates(f, y, plain) for f in matern_families(runs, owners, MAX_ANOVA_GROUPS)]
     candidates = [candidate for family in by_family for candidate in family]
-    best, *others = sorted((family[0] for family in by_family), key=lambda first: first.loss)
-    warped = [refit(best, warp) for warp in warps]
-    candidates += [*warped, refit(best, plain, nugget=None)]
-    if warped:
-        warp = min(warped, key=lambda candidate: candidate.loss).interpolant.warp
-        candidates += [refit(other, warp) for other in others]
+    best = min((family[0] for family in by_family), key=lambda first: first.loss)
+    candidates += [*(refit(best, warp) for warp in warps), refit(best, plain, nugget=None)]
     if 1 < n_numbers <= len(y) / _RUNS_PER_TURNED_INPUT:
         candidates.append(_turned(candidates[0], runs, n_numbers, y))
     return candidates
@@ -129,8 +124,8 @@ def logarithms(y: Array) -> Iterator[SignedLog]:
 def blend(errors: Array, overfit: Array) -> Array:
     """The candidates' weights, from their leave-one-out errors (k, n).
 
-    Half goes by stacking. That is greedy on few runs, so the rest goes to all the candidates that
-    are nearly as good as the best. Their disagreement is also a guide to the error.
+    Half goes by stacking. That is greedy on few runs, so the rest goes by a tempered likelihood,
+    in proportion to ‖eₖ‖^(−n/T). Each eₖ is first multiplied by √(1 + overfit).
     """
     errors = errors * np.sqrt(1 + overfit[:, None])
     sizes = np.linalg.norm(errors, axis=1)

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from elmvar.gp.likelihood import fit
+from elmvar.gp.likelihood import COARSE, fit
 from elmvar.gp.matern import matern_families, squared_distances
 from elmvar.gp.posterior import JITTER
 from elmvar.runtime.backend import Array
@@ -27,7 +27,7 @@ def true_noise_share(inputs: Array, owners: Array, y: Array, noise: Array, n_row
     if not 0 < claimed < _LARGEST_NOISE * np.var(y):
         return 1.0
     modes = [
-        (family, fit(family, y, tolerance=_LOG_RATIO / 10)[0])
+        (family, fit(family, y, tolerance=COARSE)[0])
         for family in matern_families(inputs, owners, _MAX_ANOVA_GROUPS)
     ]
     family, free = max(modes, key=lambda mode: mode[1].log_posterior)
