@@ -115,3 +115,12 @@ def test_fit_ignores_units_and_rounding_error():
 def test_fit_survives_constants(n):
     best = radial(np.ones((2, n)), np.full(n, 3.0))
     assert np.isfinite([*best.kernel.lengths, best.nugget, best.variance, best.log_posterior]).all()
+
+
+def test_a_step_to_an_indefinite_matrix_is_rejected():
+    class Brittle(RadialFamily):
+        def matrix(self, logs, smoothness):
+            return super().matrix(logs, smoothness) * (5 if logs[2] > 0.5 else 1)
+
+    x, y = sample()
+    assert radial(x, y).logs[2] > 0.5 >= fit(Brittle(x, np.arange(3)), y)[0].logs[2]

@@ -57,7 +57,10 @@ def _over_region(cover: Cover, points: Array, n: int) -> tuple[Array, Array, Arr
 
 
 def _near_threshold(goal: Goal, rows: Array, room: Array, n: int) -> tuple[Array, Array, Array]:
-    """The same for the part that may lie on the wrong side, by priority sampling."""
+    """The same for the part that may lie on the wrong side, by priority sampling.
+
+    A row's chance of that is T(−|μ − t|/σ), for Student's distribution T and the threshold t.
+    """
     belief = goal.belief(rows)
     with np.errstate(divide="ignore", invalid="ignore"):
         margin = np.abs(belief.mean - goal.level) / np.sqrt(belief.variance)

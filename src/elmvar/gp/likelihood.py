@@ -13,7 +13,8 @@ Gilmour, Thompson and Cullis (1995), Average information REML, Biometrics 51, 14
 """
 
 import math
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from typing import Generic, Protocol, TypeVar
 
@@ -23,7 +24,7 @@ from elmvar.gp.posterior import JITTER, Kernel, Posterior, krige
 from elmvar.runtime.backend import Array
 
 # The priors of g, and of σ² over the target's variance, are log-normal and span many decades.
-_TYPICAL_NUGGET = 0.05
+TYPICAL_NUGGET = 0.05
 _LOG_VARIANCE_SD = 5.0
 
 # A cold fit starts from the likeliest of these multiples of the prior's length scales.
@@ -162,7 +163,7 @@ class Likelihood:
         self.noise = np.ones(len(y)) if weights is None else 1 / weights
         self.known = None if known_variance is None else known_variance / self.unit
         self.size = len(family.centre)
-        self.centre = self.pack(family.centre, _TYPICAL_NUGGET, 1.0)
+        self.centre = self.pack(family.centre, TYPICAL_NUGGET, 1.0)
         self.prior_precision = np.eye(len(self.centre)) / _LOG_VARIANCE_SD**2
         self.prior_precision[: self.size, : self.size] = np.linalg.inv(family.prior_covariance)
 
@@ -193,6 +194,12 @@ class Likelihood:
         deviance += posterior.misfit / variance + offset @ self.prior_precision @ offset
         return _Iterate(logs, smoothness, nugget, variance, -float(deviance) / 2, posterior)
 
+    def _feasible(self, points: Iterable[Array], smoothness: float) -> Iterator[_Iterate]:
+        """Without the points at which rounding error leaves C indefinite."""
+        for logs in points:
+            with suppress(np.linalg.LinAlgError):
+                yield self.at(logs, smoothness)
+
     def derivatives(self, point: _Iterate) -> tuple[Array, Array]:
         """The gradient −½ tr((P − ααᵀ/σ²) ∂ᵢC), and the information ½ (∂ᵢC α)ᵀP(∂ⱼC α)/σ²."""
         alpha = point.posterior.weights / math.sqrt(point.variance)
@@ -219,15 +226,16 @@ class Likelihood:
         self, starts: Iterable[Array], smoothness: float, tolerance: float, max_steps: int
     ) -> _Iterate:
         """The mode that is reached from the likeliest of ``starts``."""
-        point = max((self.at(logs, smoothness) for logs in starts), key=lambda p: p.log_posterior)
+        feasible = list(self._feasible(starts, smoothness)) or [self.at(self.centre, smoothness)]
+        point = max(feasible, key=lambda start: start.log_posterior)
         information = self.prior_precision
         for _ in range(max_steps):
             gradient, information = self.derivatives(point)
             step = _bounded_step(gradient, information)
             if gradient @ step < tolerance:
                 break
-            for halving in range(_HALVINGS + 1):
-                trial = self.at(point.logs + step / 2**halving, smoothness)
+            gain, halved = 0.0, point.logs + np.outer(0.5 ** np.arange(_HALVINGS + 1), step)
+            for trial in self._feasible(halved, smoothness):
                 if (gain := trial.log_posterior - point.log_posterior) > 0:
                     point = trial
                     break

@@ -9,7 +9,6 @@ Rasmussen and Williams (2006), Gaussian Processes for Machine Learning, section 
 """
 
 import math
-from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -17,7 +16,7 @@ from scipy.linalg import block_diag
 from scipy.spatial.distance import cdist
 from scipy.special import expit
 
-from elmvar.gp.likelihood import Family, exchangeable, fit
+from elmvar.gp.likelihood import Family, exchangeable
 from elmvar.gp.posterior import Kernel
 from elmvar.runtime.backend import Array, column_dots, empty, namespace, tiles
 
@@ -274,17 +273,3 @@ def matern_families(inputs: Array, owners: Array, most: int) -> list[Family[Mate
     """The radial family, and the ANOVA one if there are from 2 to ``most`` groups."""
     radial = RadialFamily(inputs, owners)
     return [radial, AnovaFamily(inputs, owners)] if 1 < len(radial.centre) <= most else [radial]
-
-
-@dataclass(frozen=True)
-class MaternFit:
-    lengths: Array
-    smoothness: float
-    nugget: float
-
-
-def fit_matern(
-    inputs: Array, y: Array, *, owners: Array, smoothness: Sequence[float], max_steps: int
-) -> MaternFit:
-    best = fit(RadialFamily(inputs, owners), y, smoothness, max_steps=max_steps)[0]
-    return MaternFit(best.kernel.lengths, best.smoothness, best.nugget)

@@ -246,6 +246,3 @@ def solve_lower(lower: Array, right: Array, transposed: bool = False) -> Array:
     if failed:
         raise np.linalg.LinAlgError("The triangular factor is singular.")
     return np.asarray(solved)
-
-
-Kriging = Posterior

@@ -13,7 +13,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from elmvar.data.transform import SignedLog
-from elmvar.gp.likelihood import COARSE, SMOOTHNESS, Estimate, Family, fit
+from elmvar.gp.likelihood import COARSE, SMOOTHNESS, TYPICAL_NUGGET, Estimate, Family, fit
 from elmvar.gp.matern import MaternKernel, RadialFamily, matern_families
 from elmvar.gp.posterior import JITTER
 from elmvar.linalg.subsets import stacking_weights
@@ -23,7 +23,6 @@ from elmvar.runtime.backend import Array
 MAX_ANOVA_GROUPS = 32  # its cost grows with the inputs, where a radial kernel's hardly does
 _RUNS_PER_TURNED_INPUT = 8  # with fewer, the gradients' directions are mostly error
 _TURNS = 2
-_FIRST_NUGGET = 1e-4
 _MAX_MEMBERS = 5
 _TEMPERING = 6  # so many leave-one-out errors count as one independent normal error
 _LEAST_WEIGHT = 0.03  # a member with less is not worth its cost at every prediction
@@ -79,7 +78,7 @@ def search(
     """
 
     def refit(like: Candidate, warp: SignedLog, nugget: float | None = JITTER) -> Candidate:
-        start = replace(like.estimate, nugget=_FIRST_NUGGET)
+        start = replace(like.estimate, nugget=TYPICAL_NUGGET)
         return _candidates(like.family, y, warp, [start.smoothness], start, nugget)[0]
 
     plain = SignedLog.of(y, float(y.mean()))
