@@ -94,10 +94,9 @@ class LocalLevel(HostOnly):
     def learnt(self) -> "LocalLevel":
         """With models of short-term variation, then also a level, then also a trend.
 
-        The first two are Ornstein-Uhlenbeck processes. A trend is a smooth process that outlasts
-        the record: one kind follows the recent slope and is damped, and the other holds the course
-        of the whole record. A model's share is proportional to exp(−m·loss), for the mean negative
-        log density of its held-out forecasts, which count as m independent ones.
+        The first two are Ornstein-Uhlenbeck processes. The trend is a smooth process that outlasts
+        the record. A model's share is proportional to exp(−m·loss), for the mean negative log
+        density of its held-out forecasts, which count as m independent ones.
         """
         series, step = np.nonzero(self.weights)
         kept = slice(max(_LIKELIHOOD_POINTS, np.count_nonzero(self.weights[0])))
@@ -106,11 +105,10 @@ class LocalLevel(HostOnly):
         y, weight = self.values[series, step], self.weights[series, step]
         unit, brief = float(weight.mean()), 2 * float(np.median(np.diff(self.times)))
         guess = [Component(1.0, ONE_PLACE, brief), Component(0.5, ONE_PLACE, max(0.3, 2 * brief))]
-        guess.append(Component(2.0, ONE_PLACE, 2.0, time_smoothness=1.5))
         offsets = (series == np.unique(series)[:, None]).astype(float)
         constant = Component(float(np.mean(self.values[self.weights > 0] ** 2)) + JITTER, ONE_PLACE)
         models = []
-        for parts in (guess[:1], guess[:2], guess, [*guess[:2], _STEADY_TREND]):
+        for parts in (guess[:1], guess, [*guess, _STEADY_TREND]):
             family = SpaceTimeFamily(points, parts, fixed=[_STEADY_TREND])
             mode = CovarianceFit.of(fit(family, y, [0.5], weights=weight / unit, drift=offsets)[0])
             models.append(LevelModel(mode.covariance.plus(constant), mode.nugget * unit, 1.0))
