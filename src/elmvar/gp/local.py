@@ -81,8 +81,6 @@ class Sites(HostOnly, Solver):
         sparse = csr_array((weights.ravel(), index.ravel(), starts), shape=shape)
         return LocalKriging(sparse, variance.clip(0), distances[:, 0])
 
-    neighbours = at
-
     def loadings(self, targets: Array, weights: csr_array) -> Array:
         """(k, m), whose products approximate the covariances of the errors at the targets."""
         blocks = []
