@@ -132,7 +132,8 @@ class Conditional:
     def _drift_error(self) -> Array:
         """V = U⁻ᵀf − QᵀW, (p, m)."""
         fit = self.posterior
-        return solve_lower(fit.drift_factor.T, self.drift) - fit.drift_basis.T @ self.explained
+        whitened = solve_lower(fit.drift_factor.T, self.drift)
+        return np.asarray(whitened - fit.drift_basis.T @ self.explained)
 
     @property
     def mean(self) -> Array:
