@@ -25,7 +25,6 @@ from elmvar.neurons.drawing import LayerSpec, draw
 from elmvar.neurons.layer import Layer, summed
 from elmvar.runtime.backend import Array
 from elmvar.settings import Settings
-from elmvar.uncertainty.held_out import FEW_ROWS
 from elmvar.uncertainty.noise import TINY, EnsembleMoments, NoiseModel, confidence_variance
 from elmvar.uncertainty.shape import MEAN_ABSOLUTE
 from elmvar.validation.chance import share_kept
@@ -34,6 +33,7 @@ from elmvar.validation.splitter import Splitter
 # Of the members' spread, which counts as error. On the benchmark sets, fitting it did worse.
 _SPREAD_SHARE = 0.25
 _PENALTIES = np.logspace(0.5, -5, 12)  # as shares of the hidden layer's total variance
+_MIN_ROWS = 30  # with fewer, a pattern in the errors' sizes is nearly always chance
 _STEADY_ROWS = 2000  # divided by the rows, is how many random draws of each ELM are averaged
 _SHARPEST = 100  # the ELMs' weights tell them apart no more finely than so many rows would
 _LEAST_SHARE = 0.02  # a kind of ELM with less weight is not worth its time in predictions
@@ -124,7 +124,7 @@ def fit_noise(
     knots = np.quantile(noise_features, np.linspace(0, 1, _RANK_KNOTS), axis=1).T
     knots += 1e-9 * np.arange(_RANK_KNOTS)  # ties would make a rank jump on rounding error
     constant = NoiseModel((), (), level, np.zeros(2), knots, _SPREAD_SHARE)
-    if mode == "constant" or (mode == "auto" and len(rows) < FEW_ROWS):
+    if mode == "constant" or (mode == "auto" and len(rows) < _MIN_ROWS):
         return constant, np.full(len(rows), level)
 
     inputs = constant.inputs(features, noise_features)

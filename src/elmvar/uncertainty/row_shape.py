@@ -72,7 +72,7 @@ class NormalScores:
     pile_scores: Array  # (2, n) the normal quantiles of the chances of that
 
     @staticmethod
-    def of(errors: Array, y: Array, centre: Array, _std: Array, outcome: Outcome) -> "NormalScores":
+    def of(errors: Array, y: Array, centre: Array, outcome: Outcome) -> "NormalScores":
         """From standardised errors, the targets in their original units, and the fitted centres."""
         scores = outcome.prediction_shape.score_at(errors).clip(-_MAX_SCORE, _MAX_SCORE)
         on_bound = np.array([y == outcome.lower, y == outcome.upper]) & outcome.has_piles[:, None]

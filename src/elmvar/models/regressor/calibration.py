@@ -79,7 +79,7 @@ def calibrate(
     scaling, effects = ensemble.scaling, ensemble.domain.effects
     relevance, view = np.zeros(len(scaling.owners())), scaling.view(ranked=False)
     relevance[view] = effects[scaling.owners()[view]] / effects.max()
-    scores = NormalScores.of(errors, rows.y, centre, np.sqrt(variance), outcome)
+    scores = NormalScores.of(errors, rows.y, centre, outcome)
     rng = np.random.default_rng(settings.seed)
     if shaped := fit_row_shape(scores, model.shape_inputs, relevance, rows, splitter, rng):
         ensemble = replace(ensemble, row_shape=shaped[0])
