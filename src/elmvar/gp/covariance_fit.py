@@ -18,6 +18,7 @@ _LENGTH_SD = 1.5
 _ANISOTROPY_SD = 0.25  # two of them make the longer axis e times the shorter
 _DEPTH_SD = 2.5  # of a third coordinate's scale, whose units may be any
 _STEP = 1e-4  # of the finite differences
+MAX_STEPS = 15  # of a search, since those differences make a step dear
 
 
 @dataclass(frozen=True)

@@ -100,7 +100,7 @@ class Posterior:
 
     def leave_one_out(self) -> tuple[Array, Array]:
         """Each reading's error αᵢ/Pᵢᵢ when kriged from the others, and its variance 1/Pᵢᵢ."""
-        precision = self.precision_diagonal()
+        precision = self.precision_diagonal().clip(1e-12)  # 0 if the drift fits a reading alone
         return self.weights / precision, 1 / precision
 
     def given(

@@ -13,7 +13,7 @@ import numpy as np
 from scipy.special import softmax
 
 from elmvar.gp.covariance import ONE_PLACE, Component, Covariance
-from elmvar.gp.covariance_fit import CovarianceFit, SpaceTimeFamily
+from elmvar.gp.covariance_fit import MAX_STEPS, CovarianceFit, SpaceTimeFamily
 from elmvar.gp.likelihood import fit
 from elmvar.gp.local import error_loadings
 from elmvar.gp.posterior import JITTER, Conditional, Posterior, krige
@@ -110,7 +110,8 @@ class LocalLevel(HostOnly):
         models = []
         for parts in (guess[:1], guess, [*guess, _STEADY_TREND]):
             family = SpaceTimeFamily(points, parts, fixed=[_STEADY_TREND])
-            mode = CovarianceFit.of(fit(family, y, [0.5], weights=weight / unit, drift=offsets)[0])
+            modes = fit(family, y, [0.5], weights=weight / unit, drift=offsets, max_steps=MAX_STEPS)
+            mode = CovarianceFit.of(modes[0])
             models.append(LevelModel(mode.covariance.plus(constant), mode.nugget * unit, 1.0))
 
         series, y, weight = (np.tile(part, _LEADS) for part in (series, y, weight))

@@ -1,18 +1,20 @@
 """Which covariance a field is given, and the rows that it is learnt on."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
 from scipy.spatial import KDTree
 
 from elmvar.gp.covariance import EVERYWHERE, ONE_PLACE, Component
-from elmvar.gp.covariance_fit import CovarianceFit, SpaceTimeFamily
+from elmvar.gp.covariance_fit import MAX_STEPS, CovarianceFit, SpaceTimeFamily
 from elmvar.gp.likelihood import SMOOTHNESS, fit
 from elmvar.runtime.backend import Array
 from elmvar.runtime.hashing import row_hashes
 from elmvar.spacetime.places import Places
 
 LIKELIHOOD_ROWS = {"quick": 400, "normal": 650, "thorough": 1200}
+_SMOOTHNESS = SMOOTHNESS[:-1]  # the Gaussian limit is too smooth for real fields
 _CLUSTER_ROWS = 36
 _CLUSTERED_SHARE = 0.75  # close rows show the nugget and smoothness, and scattered ones the range
 _FEWEST_REPEATS = 3  # of one point, that the likelihood may see
@@ -54,16 +56,21 @@ class Variography:
         return Variography(places, rows, points[picks], weight[rows], tuple(guess), speed)
 
     def fit(
-        self, y: Array, drift: Array | None = None, start: CovarianceFit | None = None
+        self,
+        y: Array,
+        drift: Array | None = None,
+        start: CovarianceFit | None = None,
+        smoothness: Sequence[float] = _SMOOTHNESS,
     ) -> CovarianceFit:
         """By restricted likelihood. ``y`` (n,) and ``drift`` (p, n) are of the whole sample."""
         estimates = fit(
             SpaceTimeFamily(self.points, self.guess, anisotropic=True, depth=self.places.depth),
             y[self.rows],
-            SMOOTHNESS[:-1],  # the Gaussian limit is too smooth for real fields
+            smoothness,
             weights=self.weight,
             drift=None if drift is None else drift[: len(self.rows) // 4 + 1, self.rows],
             start=start.estimate if start else None,
+            max_steps=MAX_STEPS,
         )
         return CovarianceFit.of(estimates[0])
 
