@@ -14,7 +14,7 @@ from elmvar.estimators import regressor
 from elmvar.metrics import coverage
 from elmvar.terms.kernel import KernelBasis, KernelTerm, _without_each_row
 from elmvar.terms.neighbours import NeighbourSmoother, _HeldOutPoints
-from elmvar.terms.term import _chance_gains, permutation_effects
+from elmvar.terms.term import _allowed_penalties, permutation_effects
 
 
 def fit(X, y, *extras, **settings):
@@ -183,8 +183,8 @@ def test_a_penalty_that_leaves_a_row_wild_must_win_by_more_than_chance():
     rows = SampledRows(np.zeros((100, 1)), np.zeros(100), *np.ones((2, 100)), np.arange(100), None)
     squares, leverage = np.ones((3, 100)), np.full((3, 100), 0.1)
     squares[0], squares[2, :3], squares[1, :3], leverage[:2, 0] = 0.5, 5, 0, 30
-    scores = rows.mean(squares) + _chance_gains(squares, leverage, rows)
-    assert scores[0] < scores[2] and scores[1] > 1.05 and scores[2] == rows.mean(squares[2])
+    squares[1, 3:6] = 4.5  # which leaves it a gain of 0.045, with a standard error of 0.11
+    assert_array_equal(_allowed_penalties(squares, leverage, rows), [True, False, True])
 
 
 def test_permutation_effects_are_the_columns_total_effects(rng):

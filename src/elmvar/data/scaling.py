@@ -17,7 +17,6 @@ from elmvar.runtime.backend import Array, HostOnly
 _SETTLED = 0.01  # of the record's length: by then its last days say little
 INDICATOR = 1.5  # a change of category is about as large a step as one in a standardised number
 RANK_SPAN = 12**0.5  # ranks spread over this width have unit variance
-_CLIP_MARGIN = 1.0  # a signal saturates this many times its range beyond its ends
 FLAG_MARGIN = 0.05  # so far beyond the ends, a row is still like the training rows
 _DEEPEST_HOLE = 2.0  # in ranges: between the data, novelty stops growing here
 _FARTHEST = 1e12  # in ranges: it keeps the squares of absurd inputs finite
@@ -177,7 +176,7 @@ class Scaling(HostOnly):
         if beyond.any():
             outside = beyond.nonzero()
             beyond[outside] = beyond[outside].clip(-_FARTHEST, _FARTHEST)
-            kept = _CLIP_MARGIN * np.tanh(beyond[outside] / _CLIP_MARGIN)
+            kept = np.tanh(beyond[outside])  # so a signal saturates one range beyond its ends
             plain[outside] += spans[outside[0], 0] * kept
             ranked[outside] += RANK_SPAN * kept
 

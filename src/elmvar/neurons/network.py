@@ -1,6 +1,6 @@
 """Small networks, and their training. The last hidden layer, frozen, is a basis like any other.
 
-The optimiser is AdamW in the eigenbasis of each layer's inputs: the one-sided form of SOAP (Vyas
+The optimiser is Adam in the eigenbasis of each layer's inputs: the one-sided form of SOAP (Vyas
 and others, 2024). It had about 3% less error than AdamW on the benchmark sets, on which
 the rates below were also chosen.
 """
@@ -21,16 +21,13 @@ _WAVE_SIZE = 0.15  # of a wave, beside its input: detail must earn its weight
 Loss: TypeAlias = Callable[[Array, Array], tuple[Array, Array]]
 
 _DEPTH = 3
-_FIRST_WEIGHTS, _FIRST_BIASES, _FIRST_OUTPUT = 1.5, 0.5, 0.1  # deviations, for a fan-in of 1
-_RATE, _GAIN_RATE, _DECAY = 0.015, 0.06, 0.02
+_FIRST_WEIGHTS, _FIRST_OUTPUT = 1.5, 0.1  # deviations, for a fan-in of 1
+_RATE, _GAIN_RATE = 0.015, 0.06
 _WARM_UP = 0.05  # of the steps; the rate then falls in a straight line
-_MOMENTUM, _SQUARES, _COVARIANCE = 0.9, 0.95, 0.9  # what each running mean keeps
-_REFRESH = 20  # steps between eigendecompositions, which start at _EARLY_REFRESHES
-_EARLY_REFRESHES = (4, 10)
+_MOMENTUM = 0.9  # what each running mean keeps
+_REFRESH = 20  # steps between eigendecompositions
 _MOST_ROTATED = 160  # a wider layer's eigenvectors would cost more than they save
 _CHECKS, _PATIENCE = 12, 3  # held-out checks in a run, and how many may fail in a row
-_CLEARLY_WORSE = 1.01
-_SETTLING_STEPS, _SETTLED = 160, 1.004  # the loss has settled if so many steps move it by less
 _BATCHES, _BATCH_ROWS = 6, (32, 256)  # in an epoch, if that leaves them so many rows
 _CHECKED_ROWS = 1000  # of each fold
 
@@ -159,16 +156,9 @@ def train(
             current = networks.averaged()
             losses.append(sum(map(held_out, current, checked)))
             best = current if losses[-1] < min(losses[:-1]) else best
-            if _finished(losses, period):
+            if min(losses[-_PATIENCE:]) > min(losses):
                 break
     return best
-
-
-def _finished(losses: list[float], period: int) -> bool:
-    """Whether held-out losses, one every ``period`` steps, have clearly risen or have settled."""
-    least, recent = min(losses), losses[-1 - max(_SETTLING_STEPS // period, 2) :]
-    risen = min(losses[-_PATIENCE:]) > least and not losses[-1] < _CLEARLY_WORSE * least
-    return risen or max(recent) < _SETTLED * min(recent)
 
 
 def _batches(rows: Array, schedule: Schedule, rng: np.random.Generator) -> Array:
@@ -203,12 +193,11 @@ class _Parameter:
             gradient = gradient @ self._axes
         self._mean += (1 - _MOMENTUM) * (gradient - self._mean)
         gradient *= gradient
-        self._squares += (1 - _SQUARES) * (gradient - self._squares)
+        self._squares += (1 - _MOMENTUM) * (gradient - self._squares)
         move = self._mean / (np.sqrt(self._squares) + 1e-8)
         if self._axes is not None:
             move = move @ self._axes.mT
-        move *= pace * self._rate * (1 - _SQUARES**step) ** 0.5 / (1 - _MOMENTUM**step)
-        self.value *= 1 - pace * _RATE * _DECAY
+        move *= pace * self._rate / (1 - _MOMENTUM**step) ** 0.5
         self.value -= move
         if step % 2 == 0:
             self.average += averaging * (self.value - self.average)
@@ -216,8 +205,8 @@ class _Parameter:
     def _follow(self, gradient: Array, step: int) -> None:
         """Keep the axes on the eigenvectors of GᵀG, and turn the running means with them."""
         if step % 2:
-            self._covariance = gradient.mT @ gradient + _COVARIANCE * self._covariance
-        if step % _REFRESH == 1 or step in _EARLY_REFRESHES:
+            self._covariance = gradient.mT @ gradient + _MOMENTUM * self._covariance
+        if step % _REFRESH == 1:
             axes = np.linalg.eigh(self._covariance)[1]
             if self._axes is not None:
                 turn = self._axes.mT @ axes
@@ -232,8 +221,7 @@ class _Networks:
         self._layers = []
         sizes = [len(gains), *[schedule.width] * _DEPTH, n_outputs]
         for depth, (fan_in, size) in enumerate(pairwise(sizes)):
-            deviations = np.append(_FIRST_BIASES, np.full(fan_in, _FIRST_WEIGHTS / fan_in**0.5))
-            first = rng.normal(size=(count, size, fan_in + 1)) * deviations
+            first = rng.normal(size=(count, size, fan_in + 1)) * _FIRST_WEIGHTS / fan_in**0.5
             first *= _FIRST_OUTPUT if depth == _DEPTH else 1
             self._layers.append(_Parameter(first, _RATE, rotate=fan_in <= _MOST_ROTATED))
         self._gains = _Parameter(np.tile(np.append(1, gains), (count, 1, 1)), _GAIN_RATE, False)

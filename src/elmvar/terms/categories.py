@@ -20,6 +20,7 @@ from elmvar.terms.blending import Blend
 from elmvar.terms.term import Correction, ResidualTerm, TuningData
 from elmvar.terms.training_rows import TargetEditor, TrainingRows
 from elmvar.uncertainty.moments import ratio
+from elmvar.validation.chance import paired_deviance, share_kept
 from elmvar.validation.splitter import N_FOLDS, Splitter
 
 _PENALTIES = np.logspace(-3, 3, 25)
@@ -148,7 +149,10 @@ def _held_out_sums(sums: LevelSums, codes: Array, values: Array, data: TuningDat
 
 
 def _level_sizes(codes: Array, errors: Array, data: TuningData) -> tuple[LevelSizes, Array]:
-    """With κ by Laplace's likelihood of the held-out ``errors``, and those rows' noise factors."""
+    """The levels' sizes, and the sampled rows' noise factors, from their held-out ``errors``.
+
+    κ has the highest Laplace likelihood, if that beats the heaviest κ beyond chance.
+    """
     rows, sizes = data.rows, errors + 1e-30
     sizes = np.minimum(sizes / rows.mean(sizes), _MAX_SIZE)
     sizes /= rows.mean(sizes)
@@ -157,7 +161,9 @@ def _level_sizes(codes: Array, errors: Array, data: TuningData) -> tuple[LevelSi
     chance = (_CHANCE_SQUARES + 2 * np.log(len(sums.codes))) * max(rows.mean(sizes**2) - 1, 1e-9)
     options = [LevelSizes(sums.whole(), prior, float(chance)) for prior in _SIZE_PRIORS]
     factors = np.array([option.noise_factor(others) for option in options])
-    best = int(np.argmin(rows.mean(np.log(factors) / 2 + sizes / np.sqrt(factors)).round(9)))
+    losses = np.log(factors) / 2 + sizes / np.sqrt(factors)
+    best = int(np.argmin(rows.mean(losses)))
+    best = best if share_kept(paired_deviance(losses[0] - losses[best], rows), 1) else 0
     return options[best], factors[best]
 
 

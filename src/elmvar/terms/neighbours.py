@@ -18,25 +18,19 @@ from elmvar.runtime.backend import Array
 from elmvar.runtime.hashing import mix, random_signs
 from elmvar.settings import Settings
 from elmvar.terms.search import Pilot
-from elmvar.terms.term import Correction, ResidualTerm, TuningData
+from elmvar.terms.term import Correction, ResidualTerm, TuningData, beats_chance, relevance
 
 _NEIGHBOURS = 12
 _MOST_FEATURES = 12  # in more dimensions a tree is slow, and few neighbours are near
 _MOST_ROWS = 20_000
 _LEAF_POINTS = 48  # in several dimensions, a third faster than SciPy's 10
-_DORMANT_ROWS = 2000  # that an update keeps while they do not help
-_TRIAL_ROWS = 1500
+_TRIAL_ROWS = 1500  # on which it is tuned, and that an update keeps while they do not help
 _TUNING_PERIOD = 400  # rows, of updates
 _STRETCHES = (4.0, 16.0, 64.0)  # of one feature's gain, in one tuning
-_CLEARLY_BETTER = 0.995
 _SOFTENINGS = (0.02, 0.1, 0.5)  # of the weights' peak, in typical distances to the last neighbour
 _PENALTIES = 3.0 ** np.arange(-4, 9)
 _LEAST_GAIN = 0.03  # in squared error; less does not repay the time that each prediction takes
 _PROBES = 64
-_RANKED_POWER, _PLAIN_POWER = (
-    0.15,
-    0.5,
-)  # of a column's effect, for its gain; from the benchmark sets
 
 
 @dataclass(frozen=True)
@@ -56,8 +50,8 @@ class NeighbourSmoother(ResidualTerm):
         scaling: Scaling, inputs: Array, effects: Array, ranked: bool = True
     ) -> "NeighbourSmoother":
         """Without rows, on the features that matter most."""
-        view, power = scaling.view(ranked), _RANKED_POWER if ranked else _PLAIN_POWER
-        gains = np.round((effects / max(effects.max(), 1e-30)) ** power, 2)[scaling.owners()[view]]
+        view = scaling.view(ranked)
+        gains = relevance(effects).round(2)[scaling.owners()[view]]
         sizes = gains * inputs[view].std(axis=1).round(2)
         kept = np.argsort(-sizes, kind="stable")[:_MOST_FEATURES]
         points, residuals = np.zeros((0, len(kept)), np.float32), np.zeros(0, np.float32)
@@ -115,7 +109,7 @@ class NeighbourSmoother(ResidualTerm):
             newest = np.arange(len(points))[-_TRIAL_ROWS:]
             trial = _HeldOutPoints(lambda t: t.nearest(t.points[newest], newest), newest, None)
             term = trial.tuned([replace(term, untuned=0)])
-        kept = slice(-(_DORMANT_ROWS if term.penalty == np.inf else _MOST_ROWS), None)
+        kept = slice(-(_TRIAL_ROWS if term.penalty == np.inf else _MOST_ROWS), None)
         return replace(term, points=term.points[kept].copy(), residuals=residuals[..., kept].copy())
 
     def stretched(self, feature: int, factor: float) -> "NeighbourSmoother":
@@ -158,7 +152,7 @@ class _HeldOutPoints:
         loss, term = min(map(self.smoothed, starts), key=lambda pair: pair[0])
         for feature in range(len(term.view) if len(term.view) > 1 else 0):
             for tried in [self.smoothed(term.stretched(feature, by)) for by in _STRETCHES]:
-                if tried[0] < _CLEARLY_BETTER * loss:
+                if beats_chance(loss, tried[0], min(len(term.points), _TRIAL_ROWS)):
                     loss, term = tried
         useful = loss < (1 - _LEAST_GAIN) * self.loss(term.residuals[..., self.points])
         return term if useful else replace(starts[0], penalty=np.inf)

@@ -10,7 +10,7 @@ from elmvar.runtime.backend import Array
 from elmvar.runtime.memory import require_memory
 from elmvar.settings import Settings
 from elmvar.terms.search import NeuronTrial, Pilot, random_term
-from elmvar.terms.term import Term, TuningData
+from elmvar.terms.term import MOST_FEATURES, Term, TuningData
 
 # The search saw the rows that are held out, so their squared errors fall short, as if it had fitted
 # so many parameters. It is a fit to simulations with 2 to 15 inputs.
@@ -19,15 +19,13 @@ MODEL_BYTES = 20e6  # for the random neurons of all targets; other terms come on
 SHARING_TARGETS = 8  # beyond so many, a target's share of those bytes shrinks no further
 _MOST_MEMBERS = 16  # beyond so many, the weight variance is a small part of the error
 LEAST_NEURONS = 16  # to which a member may shrink to fit the bytes
-_MOST_LINEAR = 512  # direct terms, since a member's size grows with the square of its width
 
 # These were chosen by trial, with the benchmark sets in view.
 _LEAST_SHARE = 0.07  # of the search's blend, for a kind to be fitted to all rows
 # Neurons for each degree of freedom, and so many more if the trial used all that it had.
 _PER_FREEDOM, _PER_FREEDOM_IF_FULL = 2, 3
-# A member's width is capped by two rules. Each has a least width that it always allows.
-_PER_ROW, _ALLOWED_BY_ROWS = 1.5, 32
-_PER_ROOT_ROW, _ALLOWED_BY_ROOT = 7, 224
+# A member's width is capped by n and by √n. The second cap always allows so many.
+_PER_ROW, _PER_ROOT_ROW, _ALLOWED_BY_ROOT = 1.5, 7, 224
 
 
 def tune(
@@ -61,7 +59,7 @@ def plan_terms(pilot: Pilot, n_rows: float, settings: Settings) -> list[tuple[La
     planned = []
     for place, trial in enumerate(pilot.trials[index] for index in chosen):
         size = n_neurons or min(_wanted_neurons(trial, n_rows), budget.member_neurons)
-        spec = replace(trial.spec, n_neurons=size, most_linear=_MOST_LINEAR)
+        spec = replace(trial.spec, n_neurons=size, most_linear=MOST_FEATURES)
         count = max(round(shares[place] * min(budget.neurons / spec.width, _MOST_MEMBERS)), 2)
         count = int(_share_out(shares, n_members)[place]) if n_members else count
         while count * model_bytes(spec) > settings.budget / len(chosen):
@@ -85,13 +83,14 @@ def model_bytes(spec: LayerSpec) -> float:
 
 
 def _wanted_neurons(trial: NeuronTrial, n_rows: float) -> int:
-    """A trial that used most of its neurons was short of them, and more rows can use more."""
+    """d·√g·(2 + 3d/N), if the trial used d = tr P of N neurons, on 1/g of the rows.
+
+    A trial that used most of its neurons was short of them, and more rows can use more.
+    """
     used, growth = trial.fit.freedom(), n_rows / trial.fit.errors.shape[1]
     wanted = used * growth**0.5 * (_PER_FREEDOM + _PER_FREEDOM_IF_FULL * used / trial.spec.width)
-    most = min(
-        max(_PER_ROW * n_rows, _ALLOWED_BY_ROWS), max(_PER_ROOT_ROW * n_rows**0.5, _ALLOWED_BY_ROOT)
-    )
-    return int(min(max(wanted, trial.spec.n_neurons), most))
+    most = min(_PER_ROW * n_rows, max(_PER_ROOT_ROW * n_rows**0.5, _ALLOWED_BY_ROOT))
+    return int(max(min(wanted, most), trial.spec.n_neurons))
 
 
 def _share_out(weights: Array, total: int) -> Array:

@@ -16,15 +16,23 @@ from elmvar.neurons.network import Embedding, Loss, Network, Schedule, train
 from elmvar.runtime.backend import Array
 from elmvar.settings import Budget, Settings
 from elmvar.terms.search import Pilot
-from elmvar.terms.term import PENALTIES, Term, TermFit, TuningData, choose_penalty, spectrum_of
+from elmvar.terms.term import (
+    MOST_FEATURES,
+    PENALTIES,
+    Term,
+    TermFit,
+    TuningData,
+    choose_penalty,
+    relevance,
+    spectrum_of,
+)
 
 _MIN_ROWS = 200  # with fewer, the kernel and random neurons did as well for less
-_MOST_FEATURES = 512
-_WAVY_SIGNALS, _WAVY_KNOTS = 12, 16  # the most that get waves, and the distinct values they need
+_WAVY_SIGNALS = 12  # the most that get waves
 # For each standard deviation of rank: about 2, 4 and 11 waves across the data. Each frequency needs
 # so many rows, and these were chosen on the benchmark sets.
 _FREQUENCIES = {3.0: 300, 8.0: 800, 20.0: 2000}
-_LEAST_GAIN = 0.05  # an input that seemed idle may still show its worth
+_LEAST_GAIN = 0.1  # an input that seemed idle may still show its worth
 _STEADY_POWER = 0.25  # of a sum of squares, whose mean a few rows then cannot dominate
 _SPARE_SHARE, _SPARE_ROWS = 0.04, 200
 _LEAST_STEPS, _ROWS_PER_STEP, _STEPS_PER_ROOT = 100, 10, 6.5  # more gained under 1% on those sets
@@ -57,15 +65,15 @@ def refine(
     """The trained bases, their output weights, and masks of the rows that each has not seen."""
     n, scaling = len(data.rows), data.preprocessor.scaling
     # Rounded, or the last digits of the search would set the training on another path.
-    relevance = np.round((effects / max(effects.max(), 1e-30)) ** 0.25, 1)
+    sizes = relevance(effects).round(1)
     owners, view = scaling.owners(), scaling.view(ranked=False)
-    view = np.sort(view[np.argsort(-relevance[owners[view]], kind="stable")[:_MOST_FEATURES]])
-    signals = np.argsort(-relevance[: len(scaling.signals)], kind="stable")
-    wavy = [at for at in signals if len(scaling.signals[at].knots) > _WAVY_KNOTS][:_WAVY_SIGNALS]
+    view = np.sort(view[np.argsort(-sizes[owners[view]], kind="stable")[:MOST_FEATURES]])
+    signals = np.argsort(-sizes[: len(scaling.signals)], kind="stable")
+    wavy = [at for at in signals if len(scaling.signals[at].knots) > 2][:_WAVY_SIGNALS]
     ranks = len(owners) - len(scaling.signals) + np.array(wavy, dtype=int)
     frequencies = np.array([frequency for frequency, rows in _FREQUENCIES.items() if n >= rows])
     embedding = Embedding(view, np.tile(ranks, len(frequencies)), frequencies.repeat(len(ranks)))
-    gains = relevance[owners[np.r_[view, embedding.waves, embedding.waves]]] + _LEAST_GAIN
+    gains = sizes[owners[np.r_[view, embedding.waves, embedding.waves]]] + _LEAST_GAIN
 
     steps = budget.training * max(min(n / _ROWS_PER_STEP, _STEPS_PER_ROOT * n**0.5), _LEAST_STEPS)
     schedule = Schedule.of(n, budget.width, steps)

@@ -9,20 +9,24 @@ from elmvar.data.preprocessor import Preprocessor
 from elmvar.neurons.drawing import MAX_FAN_IN, LayerSpec, draw
 from elmvar.neurons.layer import Layer
 from elmvar.runtime.backend import Array
-from elmvar.terms.term import Term, TermFit, TuningData, blend_weights, permutation_effects
+from elmvar.terms.term import (
+    Term,
+    TermFit,
+    TuningData,
+    beats_chance,
+    blend_weights,
+    permutation_effects,
+    relevance,
+)
 
 # The sizes, slopes, powers and margins here were chosen with the benchmark sets in view.
 _TRIAL_NEURONS, _NEURONS_PER_ROW = (32, 112), 0.6  # enough to rank the kinds, and quick to solve
 _STEADY_ROWS = 1000  # with fewer, one member's error is erratic, and two are averaged
 _SMOOTH_SLOPE, _STEP_SLOPE = 0.6, 4.0  # the other kinds start at 1
-_SLOPE_FACTOR, _STEEPER_STEPS, _FLATTER_STEPS = 2.2, 5, 2
-# A gain counts if so many idle parameters would not give it, within these shares of the error.
-_CHANCE_PARAMETERS, _LEAST_GAIN, _CLEAR_GAIN = 3, 0.004, 0.06
-_METRIC_ROUNDS, _FOCUS_ROUNDS = 6, 3
+_SLOPE_FACTOR = 2.2
+_MOST_ROUNDS = 6  # of any one kind of tuning, which goes on while it beats chance
 _ROWS_PER_DIMENSION = 15  # for a full metric; with fewer it fits noise, and stays diagonal
 _METRIC_FLOOR = 1e-3  # of the mean squared gradient, so that no direction is lost for good
-# A column's odds are its effect to such a power, which keeps weaker columns in play.
-_DENSE_POWER, _SPARSE_POWER = 0.5, 0.4
 _ODDS_FLOOR = 0.1  # shared among the columns: a weak one keeps the chance to show its worth
 _GRADIENT_ROWS = 768  # which put a mean squared gradient within about 5%
 _GRADIENT_PENALTY = 1e-6  # a looser fit has wild gradients across collinear inputs
@@ -97,9 +101,7 @@ class Search:
         return NeuronTrial(spec, term.fit(self.data.grams(term.bases), self.data))
 
     def improves(self, trial: NeuronTrial, on: NeuronTrial) -> bool:
-        """Whether the held-out error fell by more than further tuning gains by chance."""
-        chance = _CHANCE_PARAMETERS / self.data.rows.effective_n
-        return trial.loss < on.loss * (1 - min(max(chance, _LEAST_GAIN), _CLEAR_GAIN))
+        return beats_chance(on.loss, trial.loss, self.data.rows.effective_n)
 
     def sparse(self, ranked: bool = False, odds: Array | None = None) -> LayerSpec:
         """The spec that suits most tables, and that the others vary."""
@@ -138,10 +140,9 @@ class Search:
         )
 
 
-def _odds(effects: Array, power: float) -> Array:
-    """Odds of picking each column."""
-    relative = (effects / max(effects.max(), 1e-30)) ** power
-    return np.asarray(relative + _ODDS_FLOOR / len(effects))
+def _odds(effects: Array) -> Array:
+    """Odds of picking each column, which follow the standard deviation that it causes."""
+    return np.asarray(relevance(effects) ** 2 + _ODDS_FLOOR / len(effects))
 
 
 def _smooth(search: Search, first: NeuronTrial) -> NeuronTrial:
@@ -150,9 +151,9 @@ def _smooth(search: Search, first: NeuronTrial) -> NeuronTrial:
     size = len(base.view)
     best = latest = search.trial(replace(base, metric=np.ones(size)), stream=1)
     full = search.data.rows.effective_n >= _ROWS_PER_DIMENSION * size
-    for _ in range(_METRIC_ROUNDS * (size > 1)):
+    for _ in range(_MOST_ROUNDS * (size > 1)):
         metric = _metric(search.gradients(latest), base.owners, full)
-        odds = _odds(search.effects(latest), _DENSE_POWER)
+        odds = _odds(search.effects(latest))
         previous, latest = latest, search.trial(replace(base, metric=metric, odds=odds), stream=1)
         best = min(best, latest, key=lambda trial: trial.loss)
         if not search.improves(latest, previous):
@@ -183,8 +184,8 @@ def _metric(gradients: Array, owners: Array, full: bool) -> Array:
 def _sparse(search: Search, first: NeuronTrial, smooth: NeuronTrial) -> NeuronTrial:
     """Sparse neurons, on the columns that matter if that helps."""
     best, guide = first, min(first, smooth, key=lambda trial: trial.loss)
-    for _ in range(_FOCUS_ROUNDS * (len(first.spec.odds) > MAX_FAN_IN)):
-        focused = replace(first.spec, odds=_odds(search.effects(guide), _SPARSE_POWER))
+    for _ in range(_MOST_ROUNDS * (len(first.spec.odds) > MAX_FAN_IN)):
+        focused = replace(first.spec, odds=_odds(search.effects(guide)))
         guide = search.trial(focused, first.size)
         if not search.improves(guide, best):
             break
@@ -195,8 +196,8 @@ def _sparse(search: Search, first: NeuronTrial, smooth: NeuronTrial) -> NeuronTr
 def _best_slope(search: Search, best: NeuronTrial, stream: int) -> NeuronTrial:
     """Walk up, or else down, in factors of about two while the error clearly falls."""
     start = best
-    for factor, steps in ((_SLOPE_FACTOR, _STEEPER_STEPS), (1 / _SLOPE_FACTOR, _FLATTER_STEPS)):
-        for _ in range(steps):
+    for factor in (_SLOPE_FACTOR, 1 / _SLOPE_FACTOR):
+        for _ in range(_MOST_ROUNDS):
             spec = replace(best.spec, slope=best.spec.slope * factor)
             tried = search.trial(spec, best.size, stream)
             if not search.improves(tried, best):

@@ -19,6 +19,7 @@ from elmvar.runtime.backend import Array, HostOnly
 from elmvar.runtime.threads import ordered_map
 from elmvar.settings import Settings
 from elmvar.uncertainty.moments import Correction as Correction
+from elmvar.validation.chance import gaussian_deviance, paired_deviance, share_kept
 from elmvar.validation.splitter import Splitter
 
 # Penalties tried, as shares of the hidden layer's total variance. A Gram matrix holds no finer.
@@ -26,7 +27,10 @@ PENALTIES = np.logspace(-12, 1, 27)
 _PRECISE_PENALTY = 0.9e-9  # above it, results hold six digits whatever the order of summing
 _IMPRECISION_COST = 1.05  # so a lighter penalty must win by this factor
 _MOST_REPLICATION = 1.5
+_RELEVANCE_POWER = 0.25
+MOST_FEATURES = 512  # the most relevant, which get direct terms or reach the refined neurons
 _WILD_LEVERAGE = 10  # the fit is then far less sure of a row than one observation would be
+_TUNED_PARAMETERS = 3  # that one choice by held-out error counts for, since its tries are noisy
 _TIE = 0.01  # the most by which held-out losses may differ and count as equal
 _MIN_WEIGHT = 0.03
 # Shares of the held-out squared error, and of the part of it that is not noise.
@@ -103,8 +107,8 @@ class Term:
         errors, leverage = zip(*ordered_map(held_out, range(count), data.workers), strict=True)
         squares = (reduce(add, errors) / count) ** 2
         losses = rows.mean(squares)
-        scores = losses + _chance_gains(squares, reduce(add, leverage) / count, rows)
-        best = choose_penalty(scores, spectra[0], alphas, rows)
+        allowed = _allowed_penalties(squares, reduce(add, leverage) / count, rows)
+        best = choose_penalty(np.where(allowed, losses, np.nan), spectra[0], alphas, rows)
         return TermFit(
             self,
             spectra,
@@ -174,37 +178,55 @@ def permutation_effects(
     return np.array(effects)
 
 
+def relevance(effects: Array) -> Array:
+    """(effect / largest effect)^¼ for each column, from 0 to 1, by which to scale its features.
+
+    The preference is mild, because the effects have seen the rows that will be held out.
+    """
+    return np.asarray((effects / max(effects.max(), 1e-30)) ** _RELEVANCE_POWER)
+
+
+def beats_chance(before: float, after: float, effective_n: float, choices: int = 1) -> bool:
+    """Whether a mean squared error fell by more than so many ``choices`` gain on pure noise."""
+    deviance = gaussian_deviance(before, after, effective_n)
+    return bool(share_kept(deviance, _TUNED_PARAMETERS * choices) > 0)
+
+
 def spectrum_of(parts: list[Gram]) -> Spectrum:
     return reduce(add, parts).centred_spectrum()
 
 
-def _chance_gains(squares: Array, leverage: Array, rows: SampledRows) -> Array:
-    """For penalties that leave a row wild, the standard error of their gain over the best other.
+def _allowed_penalties(squares: Array, leverage: Array, rows: SampledRows) -> Array:
+    """A mask (alphas,), from squared errors and leverages (alphas, n).
 
-    Such a fit can win through a few noisy rows, and give absurd values near them.
+    A penalty that leaves some row a very high leverage must beat the best of the others beyond
+    chance. Such a fit can win through a few noisy rows, and give absurd values near them.
     """
-    wild, losses = ~(leverage.max(axis=1) < _WILD_LEVERAGE), rows.mean(squares)
-    if wild.all():
-        return np.zeros(len(wild))
-    tame = squares[np.argmin(np.where(wild, np.inf, losses))]
-    return np.asarray(wild * np.sqrt(rows.mean((squares - tame) ** 2) / rows.effective_n))
+    tame = leverage.max(axis=1) < _WILD_LEVERAGE
+    if not tame.any():
+        return np.asarray(~tame)
+    best = squares[np.argmin(np.where(tame, rows.mean(squares), np.inf))]
+    return np.asarray(tame | (share_kept(paired_deviance(best - squares, rows), 1) > 0))
 
 
 def choose_penalty(losses: Array, spectrum: Spectrum, alphas: Array, rows: SampledRows) -> int:
-    # A fit that all but passes through the rows claims that there is no noise, and one at the
-    # limit of precision shows rounding error. Either must win clearly.
+    """The position of the α with the least held-out loss · (1 + 2 / (n − tr P)). NaN rules one out.
+
+    A fit that all but passes through the rows claims that there is no noise, so must win clearly.
+    """
     energy = spectrum.energy.ravel()
     used = np.sum(energy / (energy + alphas[:, None]), axis=1)
-    left = np.maximum(rows.weight.sum() - used, 1e-3)
-    scores = losses * (1 + 2 / left) * np.where(PENALTIES < _PRECISE_PENALTY, _IMPRECISION_COST, 1)
+    scores = losses * (1 + 2 / np.maximum(rows.weight.sum() - used, 1e-3))
+    scores *= np.where(PENALTIES < _PRECISE_PENALTY, _IMPRECISION_COST, 1)
     # Of the penalties that the rows cannot tell apart, the lightest hides the least uncertainty.
     return int(np.argmax(scores <= np.nanmin(scores) * (1 + min(2 / rows.effective_n, _TIE))))
 
 
 def blend_weights(fits: Sequence[TermFit], rows: SampledRows) -> Array:
-    """Weights that are non-negative, sum to 1 and minimise the held-out error (stacking).
+    """The c ≥ 0 with Σc = 1 that minimises the held-out error: stacking (Breiman, 1996).
 
-    A ridge that fades with more rows keeps chance from picking one of several equal terms.
+    The loss is mean (Σₜcₜ√oₜ·eₜ)² / L + 2‖c‖²/n, for term t's errors eₜ and optimism oₜ, and the
+    best term's loss L. The ridge keeps chance from picking one of several equal terms.
     """
     errors = np.array([fit.errors.mean(axis=0) * fit.optimism**0.5 for fit in fits])
     least = min(fit.loss for fit in fits)

@@ -4,16 +4,17 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 import numpy as np
-from scipy.stats import f_oneway
 
 from elmvar.data.scaling import Scaling, Signal
+from elmvar.runtime.backend import Array
 from elmvar.settings import Settings
 from elmvar.terms.search import NeuronTrial, Search
+from elmvar.terms.term import beats_chance
 from elmvar.terms.training_rows import TrainingRows
 
 _STRAIGHT_GAIN = 0.95  # warping is the safer outside the bulk of the data, so it wins a close call
 # These cycles jump, so a chance effect shows as a sawtooth. They are kept only on evidence.
-_SAWTOOTH_CYCLES, _CYCLE_BINS, _CYCLE_CHANCE = ("weekday", "hour"), 7, 0.005
+_SAWTOOTH_CYCLES, _CYCLE_BINS = ("weekday", "hour"), 7
 
 
 def first_trial(training: TrainingRows, settings: Settings) -> tuple[Search, NeuronTrial]:
@@ -44,13 +45,13 @@ def _without(scaling: Scaling, idle: Sequence[Signal]) -> Scaling:
 
 
 def _shows_cycle(signal: Signal, search: Search, trial: NeuronTrial) -> bool:
-    """Whether the errors of a fit without the cycle, or their sizes, differ along it."""
+    """Whether the errors of a fit without the cycle, or their sizes, differ between its bins."""
     values, errors = signal.standardised(search.data.rows.X), trial.fit.errors.mean(axis=0)
-    bins = np.linspace(signal.knots[0], signal.knots[-1], _CYCLE_BINS + 1)[1:-1].searchsorted(
-        values
-    )
-    parts = [bins == label for label in np.unique(bins)]
-    if not 1 < len(parts) < len(errors) / 2:
-        return False
-    chances = [f_oneway(*(v[part] for part in parts)).pvalue for v in (errors, np.abs(errors))]
-    return bool(min(chances) < _CYCLE_CHANCE)
+    edges = np.linspace(signal.knots[0], signal.knots[-1], _CYCLE_BINS + 1)[1:-1]
+    _, bins, counts = np.unique(edges.searchsorted(values), return_inverse=True, return_counts=True)
+
+    def differs(v: Array) -> bool:
+        within = v - (np.bincount(bins, v) / counts)[bins]
+        return beats_chance(v.var(), within.var(), len(v) - len(counts), len(counts) - 1)
+
+    return 1 < len(counts) < len(errors) / 2 and (differs(errors) or differs(np.abs(errors)))
