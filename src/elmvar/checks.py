@@ -1,9 +1,11 @@
-"""Checks of single settings, with messages that name the setting and its range."""
+"""Checks of single settings and optional dependencies, with messages that name the remedy."""
 
 import math
 from collections.abc import Collection
 from difflib import get_close_matches
+from importlib import import_module
 from numbers import Integral, Real
+from types import ModuleType
 from typing import Any
 
 
@@ -67,3 +69,14 @@ def seed_from(state: Any) -> int:
     if state is None or isinstance(state, np.random.Generator):
         return int(np.random.default_rng(state).integers(2**63))
     return check_count("random_state", state, at_least=0)
+
+
+def require(module: str, extra: str) -> ModuleType:
+    """Import ``module``, which the extra named ``extra`` provides."""
+    try:
+        return import_module(module)
+    except ImportError as error:
+        raise ImportError(
+            f"This needs {module.partition('.')[0]}, from elmvar's '{extra}' extra. "
+            f"In a clone of elmvar, run: pip install '.[{extra}]'"
+        ) from error

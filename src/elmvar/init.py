@@ -11,7 +11,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from elmvar.checks import check_number
-from elmvar.neurons.activations import ACTIVATIONS, Activation
+from elmvar.neurons.layer import ACTIVATIONS, Activation
 from elmvar.runtime.backend import Array
 
 __all__ = ["ActivationAware", "EvenlySpaced", "Fixed", "Normal", "Uniform"]

@@ -16,7 +16,7 @@ from elmvar.estimators.across_rows import known_length
 from elmvar.estimators.base import Estimator
 from elmvar.explanation.black_box import coded
 from elmvar.runtime.backend import Array
-from elmvar.runtime.threads import one_blas_thread
+from elmvar.runtime.resources import one_blas_thread
 
 __all__ = ["propose", "suggest"]
 

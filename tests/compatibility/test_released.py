@@ -104,6 +104,8 @@ def test_a_new_fit_has_the_released_summary_keys(model, name):
     X = recording.table(200, 0)["a", "b"]
     y = recording.wave(X) + 0.1 * recording.noise(200)
     summary = model.set_params(random_state=0).fit(X, y).summary_
-    assert key_paths(released) <= key_paths(summary)
+    # CHANGELOG.md has the step for `cells`, and for the `slope` of refined neurons.
+    assert {path for path in key_paths(released) if path[-1] != "cells"} <= key_paths(summary)
     for family in summary["targets"][0]["chosen"].get("families", ()):
-        assert released["targets"][0]["chosen"]["families"][0].keys() <= family.keys()
+        dropped = {"cells", "slope"} if family["name"] == "refined" else {"cells"}
+        assert released["targets"][0]["chosen"]["families"][0].keys() - dropped <= family.keys()

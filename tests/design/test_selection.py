@@ -9,7 +9,7 @@ from scipy.spatial.distance import cdist, pdist
 import elmvar
 from elmvar import ClassicELM, ELMRegressor
 from elmvar.design.variance_reduction import Cover, ErrorCovariance, VarianceReduction
-from elmvar.runtime import memory
+from elmvar.runtime import resources as memory
 
 LINE = np.linspace(0, 1, 501)[:, None]
 GAPS = ((0.15, 0.35), (0.6, 0.85))

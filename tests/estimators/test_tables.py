@@ -13,9 +13,9 @@ from oracle import problem
 
 import elmvar
 from elmvar import ClassicELM, ELMRegressor, init
-from elmvar.data.batches import Batch
 from elmvar.data.columns import as_table
 from elmvar.data.layout import Layout
+from elmvar.data.sources import Batch
 
 
 @pytest.fixture(scope="module")

@@ -4,8 +4,14 @@ import numpy as np
 import pytest
 from numpy.testing import assert_allclose
 
-from elmvar.gp.covariance import EVERYWHERE, ONE_PLACE, Component, Covariance
-from elmvar.gp.covariance_fit import CovarianceFit, SpaceTimeFamily
+from elmvar.gp.covariance import (
+    EVERYWHERE,
+    ONE_PLACE,
+    Component,
+    Covariance,
+    CovarianceFit,
+    SpaceTimeFamily,
+)
 from elmvar.gp.likelihood import fit
 from elmvar.gp.local import Sites
 from elmvar.spacetime.local_level import LevelModel, LocalLevel

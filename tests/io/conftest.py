@@ -4,7 +4,7 @@ from itertools import count
 import polars as pl
 import pytest
 
-from elmvar.data.batches import Batch
+from elmvar.data.sources import Batch
 from elmvar.io import ReadOptions
 from elmvar.io.columns.matching import ModelColumns, open_for_model
 from elmvar.io.columns.notes import TableNotes

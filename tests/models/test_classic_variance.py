@@ -14,7 +14,7 @@ from elmvar.linalg import quadratic
 from elmvar.models.classic import factors as classic_factors
 from elmvar.models.classic.factors import Deflation
 from elmvar.neurons.layer import Layer, with_ones
-from elmvar.runtime import memory
+from elmvar.runtime import resources as memory
 
 REFERENCE = Path(__file__).parents[3] / "shared" / "reference" / "variance_cases.json"
 every_form = pytest.mark.parametrize(("form", "jackknife"), CASES)

@@ -17,9 +17,8 @@ from elmvar.data.transform import SignedLog
 from elmvar.gp.matern import MaternKernel
 from elmvar.gp.posterior import JITTER
 from elmvar.models.exact import interpolant
-from elmvar.models.exact.error_field import ErrorField
-from elmvar.models.exact.interpolant import Interpolant, NearestRun, whole
-from elmvar.models.regressor.noise_free import true_noise_share
+from elmvar.models.exact.interpolant import ErrorField, Interpolant, NearestRun, whole
+from elmvar.models.regressor.calibration import true_noise_share
 
 
 def design(n, d, seed=0):

@@ -21,12 +21,12 @@ from small_budget import shrink_efforts
 from threadpoolctl import threadpool_info
 
 from elmvar import ClassicELM, ELMRegressor, load, suggest
-from elmvar.data.batches import Batch, Batches
+from elmvar.data.sources import Batch, Batches
 from elmvar.estimators import regressor
 from elmvar.init import Fixed
 from elmvar.models.classic import model as classic
 from elmvar.models.classic import variance
-from elmvar.runtime import memory
+from elmvar.runtime import resources as memory
 from elmvar.runtime.progress import reporting
 
 pytestmark = pytest.mark.filterwarnings("ignore:(The chosen variance|X does not have valid)")

@@ -5,7 +5,7 @@ import pytest
 from numpy.testing import assert_allclose
 
 from elmvar.data.scaling import YEAR
-from elmvar.spacetime.seasons import calendar_frequencies, spectral_frequencies, waves
+from elmvar.spacetime.drift import calendar_frequencies, spectral_frequencies, waves
 
 
 @pytest.mark.parametrize(

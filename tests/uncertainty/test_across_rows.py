@@ -12,7 +12,7 @@ from scipy import stats
 from sklearn.exceptions import NotFittedError
 
 from elmvar import ClassicELM, ELMRegressor, init
-from elmvar.runtime import memory
+from elmvar.runtime import resources as memory
 from elmvar.terms import kernel
 
 FIELDS = ("mean", "sampling_variance", "weight_variance", "bias_variance", "noise_variance", "std")

@@ -7,9 +7,8 @@ from scipy import stats
 from scipy.special import gammaln
 
 from elmvar.uncertainty.distribution import LOG_STDS
-from elmvar.uncertainty.noise import Mixture
+from elmvar.uncertainty.noise import Mixture, correlated_probes
 from elmvar.uncertainty.shape import bound_mass, lattice, limits, observed_shape, tail_shares
-from elmvar.uncertainty.shared_noise import correlated_probes
 
 SHARES = np.array([0.05, 0.5, 0.95])
 

@@ -11,7 +11,7 @@ import pytest
 
 import elmvar
 from elmvar import ClassicELM, ELMRegressor, init
-from elmvar.data.batches import Batch, Batches
+from elmvar.data.sources import Batch, Batches
 from elmvar.metrics import coverage
 from elmvar.runtime.progress import reporting
 

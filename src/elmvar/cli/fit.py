@@ -9,11 +9,11 @@ from typing import TYPE_CHECKING, Annotated, Any, Literal
 from cyclopts import Parameter
 
 import elmvar
+from elmvar.checks import require
 from elmvar.cli import console, options
 from elmvar.cli.info import describe_fit, describe_table
 from elmvar.cli.options import MAIN
 from elmvar.io.names import count
-from elmvar.runtime.extras import require
 
 if TYPE_CHECKING:
     from elmvar.io.columns.training import TrainingTable
@@ -313,7 +313,7 @@ def learn(
     method: Callable[..., Any], rows: "TrainingTable", cluster_width: int | None = None
 ) -> None:
     """Give the rows to an estimator's ``fit`` or its like: all at once, or else in pieces."""
-    from elmvar.data.batches import Batches
+    from elmvar.data.sources import Batches
 
     if cluster_width is not None:
         # This process reads the file and sends its pieces out, so the workers need not see it.

@@ -7,11 +7,11 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 from cyclopts import Parameter
 
+from elmvar.checks import require
 from elmvar.cli import console, options
 from elmvar.cli.options import MAIN
 from elmvar.io.names import MOST_LISTED, count
 from elmvar.runtime.atomic import replacing
-from elmvar.runtime.extras import require
 from elmvar.runtime.progress import report
 
 if TYPE_CHECKING:

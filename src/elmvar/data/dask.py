@@ -11,13 +11,12 @@ from uuid import uuid4
 
 import numpy as np
 
-from elmvar.data.batches import Batch
+from elmvar.checks import require
 from elmvar.data.layout import Layout
-from elmvar.data.sources import Chunk, LocalSource, State, Summary, merge
+from elmvar.data.sources import Batch, Chunk, LocalSource, State, Summary, merge
 from elmvar.runtime.backend import HOST
-from elmvar.runtime.extras import require
 from elmvar.runtime.progress import report
-from elmvar.runtime.threads import one_blas_thread
+from elmvar.runtime.resources import one_blas_thread
 
 # The names of Dask's tasks. A persisted frame keeps the first kind, but not the second.
 _SHUFFLE = re.compile(r"(?:(?:disk|task|simple)shuffle|(?:shuffle|join)-transfer)-\w+")

@@ -2,7 +2,7 @@
 
 import polars as pl
 
-from elmvar.data.times import MICROSECONDS_A_DAY, zone_info
+from elmvar.data.columns import MICROSECONDS_A_DAY, zone_info
 
 DATETIME = pl.Datetime("us")
 _SPREADSHEET_1970 = 25_569  # its number for 1 January 1970

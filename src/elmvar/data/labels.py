@@ -10,13 +10,13 @@ import numpy as np
 from narwhals.dependencies import is_polars_lazyframe
 from sklearn.utils.validation import column_or_1d
 
-from elmvar.data.batches import Batch, Batches
+from elmvar.checks import require
 from elmvar.data.columns import gap_mask
 from elmvar.data.dask import is_dask, parts, task
 from elmvar.data.layout import require_values
 from elmvar.data.opening import lazy_batches
+from elmvar.data.sources import Batch, Batches
 from elmvar.runtime.backend import Array
-from elmvar.runtime.extras import require
 
 MAX_CLASSES = 250  # with more, the sample that calibrates would hold too few rows of each
 

@@ -7,12 +7,12 @@ from typing import Any, get_args
 import narwhals as nw
 import numpy as np
 
-from elmvar.data.batches import Batch
 from elmvar.data.columns import (
     BOOLEAN,
     DATE,
     NUMBER,
     TEXT,
+    DurationUnit,
     as_table,
     column_names,
     disguised_as_text,
@@ -21,8 +21,7 @@ from elmvar.data.columns import (
     time_zones,
 )
 from elmvar.data.kinds import Kind
-from elmvar.data.sources import Chunk
-from elmvar.data.times import DurationUnit
+from elmvar.data.sources import Batch, Chunk
 from elmvar.runtime.backend import Array
 
 MAX_INPUTS = 10_000

@@ -8,11 +8,10 @@ import numpy as np
 from narwhals.dependencies import is_polars_lazyframe
 
 from elmvar.data import dask
-from elmvar.data.batches import Batch, Batches
 from elmvar.data.columns import as_table
 from elmvar.data.dask import ClusterSource, is_dask, shared
 from elmvar.data.layout import Layout
-from elmvar.data.sources import Chunk, LocalSource, Source
+from elmvar.data.sources import Batch, Batches, Chunk, LocalSource, Source
 
 _TOLERANCE = 1e-6  # a query that adds float32 values in parallel repeats only about so closely
 _PIECE_CELLS = 2**21

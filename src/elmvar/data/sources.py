@@ -1,4 +1,4 @@
-"""Where blocks of rows come from, and who merges their summaries.
+"""Batches of rows as users give them, blocks of coded rows, and who merges their summaries.
 
 A pass is a pure ``summarise(state, block)`` whose results merge with ``+``. Memory, files, threads
 and clusters differ only in the `Source` that runs it.
@@ -12,9 +12,8 @@ from typing import Any, Protocol, TypeVar
 import numpy as np
 
 from elmvar.runtime.backend import HOST, Array, explaining_a_full_gpu, to_device, to_host
-from elmvar.runtime.memory import rows_on
 from elmvar.runtime.progress import report
-from elmvar.runtime.threads import ordered_map
+from elmvar.runtime.resources import ordered_map, rows_on
 
 State = TypeVar("State")
 Summary = TypeVar("Summary")
@@ -125,3 +124,23 @@ class LocalSource:
             raise ValueError("There are no rows to fit.")
         self.n_rows = done
         return total
+
+
+@dataclass(frozen=True)
+class Batch:
+    """Some rows, in any form that ``fit`` accepts."""
+
+    X: Any
+    y: Any
+    weight: Any = None
+    groups: Any = None
+    y_std: Any = None
+    censored: Any = None
+
+
+@dataclass(frozen=True)
+class Batches:
+    """Given to ``fit`` in place of X. ``open`` starts again from the first row."""
+
+    open: Callable[[], Iterator[Batch]]
+    cluster_width: int = 0  # if set, so many batches at a time go to the active Dask client

@@ -13,9 +13,8 @@ from typing import Any, TypeAlias
 import narwhals as nw
 import numpy as np
 
-from elmvar.data.columns import BOOLEAN, DATE, TEXT, encode_column
+from elmvar.data.columns import BOOLEAN, DATE, MICROSECONDS_A_DAY, TEXT, encode_column
 from elmvar.data.layout import Layout
-from elmvar.data.times import MICROSECONDS_A_DAY
 from elmvar.runtime.backend import Array
 
 _DIGITS = 9  # of a range's width, so that a value reads 0.3 and not 0.30000000000000004

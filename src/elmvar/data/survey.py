@@ -8,7 +8,7 @@ from scipy.special import ndtri
 from elmvar.data.sources import Chunk, Source
 from elmvar.runtime.backend import Array
 from elmvar.runtime.hashing import row_hashes
-from elmvar.runtime.memory import block_rows
+from elmvar.runtime.resources import block_rows
 
 SAMPLE_ROWS = 20_000  # the noise and the blend learn little from more
 _BACKGROUND_ROWS = 128

@@ -16,8 +16,8 @@ from elmvar.design.variance_reduction import (
 from elmvar.estimators.across_rows import loadings_by_block
 from elmvar.runtime.backend import Array, column_dots
 from elmvar.runtime.hashing import mix, row_hashes
-from elmvar.runtime.memory import require_memory
 from elmvar.runtime.progress import report
+from elmvar.runtime.resources import require_memory
 from elmvar.uncertainty.moments import Loadings, join_moments
 
 CELLS = 512  # into which the region is divided

@@ -12,10 +12,9 @@ from elmvar.explanation.black_box import fitted
 from elmvar.linalg.ridge import Member
 from elmvar.models.classic.model import ClassicEnsemble
 from elmvar.models.exact.model import ExactEnsemble
-from elmvar.neurons.activations import LINEAR
-from elmvar.neurons.layer import Basis, Layer, with_ones
+from elmvar.neurons.layer import LINEAR, Basis, Layer, with_ones
 from elmvar.runtime.backend import Array
-from elmvar.runtime.memory import block_rows
+from elmvar.runtime.resources import block_rows
 
 
 @dataclass(frozen=True, eq=False)

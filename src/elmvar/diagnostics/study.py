@@ -16,7 +16,7 @@ from elmvar.estimators.classic import ClassicELM
 from elmvar.init import Fixed
 from elmvar.neurons.layer import with_ones
 from elmvar.runtime.backend import Array, column_dots
-from elmvar.runtime.memory import require_memory
+from elmvar.runtime.resources import require_memory
 
 
 class _RunningVariance:

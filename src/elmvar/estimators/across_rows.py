@@ -18,7 +18,7 @@ from elmvar.data.layout import LARGEST, Layout, name_rows
 from elmvar.models.fitted import NumericModel
 from elmvar.prediction import KINDS, Kind, Prediction
 from elmvar.runtime.backend import Array, column_dots
-from elmvar.runtime.memory import require_memory
+from elmvar.runtime.resources import require_memory
 from elmvar.uncertainty.moments import Loadings
 from elmvar.uncertainty.predictive import Predictive
 from elmvar.uncertainty.totals import GroupSums, UnitLoadings, copula_noise, draw_scores, row_keys

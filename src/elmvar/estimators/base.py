@@ -11,10 +11,9 @@ from sklearn.metrics import r2_score
 from sklearn.utils.validation import check_is_fitted
 
 from elmvar.checks import check_choice, seed_from
-from elmvar.data.batches import Batch
 from elmvar.data.dask import is_dask
 from elmvar.data.layout import Layout
-from elmvar.data.sources import Source
+from elmvar.data.sources import Batch, Source
 from elmvar.data.survey import Survey
 from elmvar.estimators import across_rows
 from elmvar.estimators.lazy import LazyPrediction, lazy_mean, observed_and_predicted
@@ -22,10 +21,8 @@ from elmvar.estimators.model import Model
 from elmvar.models.fitted import NumericModel
 from elmvar.models.regressor.outliers import OUTLIER_LIMIT
 from elmvar.prediction import KINDS, Kind, Prediction
-from elmvar.runtime.backend import (
-    Array,
-)
-from elmvar.runtime.threads import one_blas_thread
+from elmvar.runtime.backend import Array
+from elmvar.runtime.resources import one_blas_thread
 from elmvar.uncertainty.moments import Moments, join_moments
 from elmvar.uncertainty.predictive import Predictive
 from elmvar.updating.batch import rows_to_calibrate

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple, Self
 import numpy as np
 
 from elmvar.checks import check_choice, check_count, check_number
-from elmvar.data.batches import Batch
+from elmvar.data.sources import Batch
 from elmvar.data.survey import Survey, survey
 from elmvar.estimators.base import Estimator
 from elmvar.init import ActivationAware, EvenlySpaced, Fixed, _Initialiser, _Inputs
@@ -16,11 +16,10 @@ from elmvar.models.classic.fit import ClassicPlan, ClassicResult, check_memory, 
 from elmvar.models.classic.model import ClassicEnsemble
 from elmvar.models.classic.variance import FORMS
 from elmvar.models.fitted import TargetStatistics, TrainingRecord
-from elmvar.neurons.activations import ACTIVATIONS
-from elmvar.neurons.layer import Layer
+from elmvar.neurons.layer import ACTIVATIONS, Layer
 from elmvar.prediction import Kind
 from elmvar.runtime.backend import Array
-from elmvar.runtime.threads import one_blas_thread
+from elmvar.runtime.resources import one_blas_thread
 from elmvar.spacetime.columns import Placement
 from elmvar.uncertainty.held_out import skill
 from elmvar.updating.classic import check_updatable, update_classic

@@ -10,22 +10,26 @@ from sklearn.base import ClassifierMixin
 from sklearn.utils.validation import check_is_fitted
 
 from elmvar.checks import check_choice, check_probability
-from elmvar.data.batches import Batch
 from elmvar.data.columns import DATE, TEXT
 from elmvar.data.dask import is_dask, lengths
 from elmvar.data.labels import Labelled, read_labels, sorted_classes
 from elmvar.data.layout import Layout
+from elmvar.data.sources import Batch
 from elmvar.data.survey import SAMPLE_ROWS, survey
 from elmvar.data.transform import IDENTITY
 from elmvar.estimators import lazy
 from elmvar.estimators.model import Model
 from elmvar.estimators.regressor import require_rows
-from elmvar.models.classifier.fit import fit_classifier
+from elmvar.models.classifier.fit import (
+    class_cautions,
+    class_scores,
+    fit_classifier,
+    training_shares,
+)
 from elmvar.models.classifier.model import ClassEnsemble, Classification
-from elmvar.models.classifier.summary import class_cautions, class_scores, training_shares
 from elmvar.models.fitted import TrainingRecord
 from elmvar.runtime.backend import Array
-from elmvar.runtime.threads import one_blas_thread
+from elmvar.runtime.resources import one_blas_thread
 from elmvar.settings import EFFORTS, Settings
 from elmvar.spacetime.columns import Placement, check_placed_rows, placed
 from elmvar.terms.random_neurons import MODEL_BYTES

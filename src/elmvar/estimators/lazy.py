@@ -10,11 +10,10 @@ import numpy as np
 from numpy.typing import ArrayLike
 from sklearn.utils.validation import check_is_fitted
 
-from elmvar.checks import check_choice
+from elmvar.checks import check_choice, require
 from elmvar.data.dask import lengths, paired, parts, shared, shuffles, task
 from elmvar.prediction import KINDS, VALUES, Kind, Prediction
 from elmvar.runtime.backend import Array
-from elmvar.runtime.extras import require
 from elmvar.uncertainty.moments import Moments
 
 

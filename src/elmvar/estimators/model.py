@@ -15,17 +15,15 @@ from sklearn.base import BaseEstimator, is_classifier
 from sklearn.utils.validation import check_is_fitted, validate_data
 
 from elmvar.checks import seed_from
-from elmvar.data.batches import Batch, Batches
 from elmvar.data.columns import as_table, column_names
 from elmvar.data.dask import is_dask
 from elmvar.data.layout import Layout
 from elmvar.data.opening import open_source, tables
-from elmvar.data.sources import Source
+from elmvar.data.sources import Batch, Batches, Source
 from elmvar.data.survey import SAMPLE_ROWS, Survey, survey
 from elmvar.data.suspects import suspicious_values
 from elmvar.explanation.black_box import fitted, like_y, training_rows
-from elmvar.explanation.gradient import gradients
-from elmvar.explanation.importance import importances, total_effects
+from elmvar.explanation.importance import gradients, importances, total_effects
 from elmvar.models.fitted import TrainingRecord
 from elmvar.runtime.backend import (
     HOST,
@@ -35,8 +33,13 @@ from elmvar.runtime.backend import (
     to_device,
     to_host,
 )
-from elmvar.runtime.memory import block_rows, rows_on
-from elmvar.runtime.threads import default_workers, one_blas_thread, ordered_map
+from elmvar.runtime.resources import (
+    block_rows,
+    default_workers,
+    one_blas_thread,
+    ordered_map,
+    rows_on,
+)
 from elmvar.storage import archive
 from elmvar.storage.schema import pack
 from elmvar.updating.batch import mixed_background

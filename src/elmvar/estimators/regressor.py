@@ -7,10 +7,9 @@ from typing import Any, Self
 import numpy as np
 
 from elmvar.checks import check_choice, check_count, check_number
-from elmvar.data.batches import Batch
 from elmvar.data.columns import DATE, TEXT
 from elmvar.data.layout import Layout
-from elmvar.data.sources import LocalSource, Source
+from elmvar.data.sources import Batch, LocalSource, Source
 from elmvar.data.survey import SAMPLE_ROWS, Survey, survey
 from elmvar.data.transform import IDENTITY, LOG
 from elmvar.estimators.base import Estimator
@@ -23,7 +22,7 @@ from elmvar.models.fitted import TrainingRecord
 from elmvar.models.regressor.fit import fit_regressor
 from elmvar.prediction import Kind
 from elmvar.runtime.backend import Array
-from elmvar.runtime.threads import one_blas_thread
+from elmvar.runtime.resources import one_blas_thread
 from elmvar.settings import EFFORTS, Settings
 from elmvar.spacetime.advice import placement_advice
 from elmvar.spacetime.columns import Placement, check_placed_rows, placed

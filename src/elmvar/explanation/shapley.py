@@ -28,8 +28,8 @@ from elmvar.explanation.black_box import (
     training_rows,
 )
 from elmvar.runtime.backend import Array
-from elmvar.runtime.memory import require_memory
 from elmvar.runtime.progress import report
+from elmvar.runtime.resources import require_memory
 
 __all__ = ["Explanation", "explain"]
 

@@ -4,8 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from elmvar.neurons.activations import LINEAR
-from elmvar.neurons.layer import Layer
+from elmvar.neurons.layer import LINEAR, Layer
 from elmvar.runtime.backend import Array
 
 _PLACING_ROWS = 1024  # on which neurons are centred: more rows than a member has neurons

@@ -6,9 +6,9 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from elmvar.checks import require
 from elmvar.plot.style import GREY, SCALE_QUANTILES, literal
 from elmvar.runtime.backend import Array
-from elmvar.runtime.extras import require
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -36,10 +36,7 @@ class Surface:
 
 
 def side_by_side(
-    surfaces: Sequence[Surface],
-    corners: tuple[Array, Array],
-    caption: str,
-    aspect: float = 1.0,
+    surfaces: Sequence[Surface], corners: tuple[Array, Array], caption: str, aspect: float = 1.0
 ) -> "Figure":
     """A row of two maps for each target. ``corners`` are x and y, each (rows + 1, columns + 1)."""
     x, y = corners

@@ -4,8 +4,8 @@ from typing import TYPE_CHECKING, Any, cast
 
 import numpy as np
 
+from elmvar.checks import require
 from elmvar.runtime.backend import Array
-from elmvar.runtime.extras import require
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes

@@ -9,7 +9,7 @@ from typing import NamedTuple
 import numpy as np
 import polars as pl
 
-from elmvar.data.times import MICROSECONDS_A_DAY
+from elmvar.data.columns import MICROSECONDS_A_DAY
 from elmvar.diagnostics.sweep import chance_coverage
 from elmvar.io.names import count, figure, percent, short_figure
 from elmvar.plot.maps import latitude_stretch

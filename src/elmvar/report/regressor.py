@@ -36,12 +36,12 @@ from elmvar.report.scores import (
     shifted_inputs,
 )
 from elmvar.runtime.backend import Array
+from elmvar.spacetime.places import EARTH_RADIUS_KM
 
 _MOST_GROUPS = 12  # periods, or lags of the variogram
 _ROWS_PER_PERIOD = 15
 _SORTED = 0.98  # a file whose targets' ranks follow its order so closely was sorted by them
 MOST_DOTS = 2_000  # in a chart; so many sites make two million pairs
-_EARTH_RADIUS_KM = 6371.0
 _WORTHWHILE = 0.05  # narrowing of the intervals
 _NOTABLE_BIAS = 0.25  # of the RMSE; a smaller one adds under 3% to it
 _HARMFUL_BIAS = 0.25  # of a 90% interval's width; it brings normal errors' coverage down to 79%
@@ -157,7 +157,7 @@ class SiteErrors:
         if not self.lonlat:
             return np.asarray(pdist(self.places))
         angles = haversine_distances(np.radians(self.places[:, ::-1]))
-        return np.asarray(_EARTH_RADIUS_KM * squareform(angles, checks=False))
+        return np.asarray(EARTH_RADIUS_KM * squareform(angles, checks=False))
 
     def variogram(self) -> list[Lag]:
         """Half the mean squared difference of the errors, over the nearer half of the pairs.

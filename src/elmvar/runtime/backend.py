@@ -14,7 +14,7 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy.linalg import lapack
 
-from elmvar.runtime.extras import require
+from elmvar.checks import require
 
 Array: TypeAlias = NDArray[Any]
 T = TypeVar("T")

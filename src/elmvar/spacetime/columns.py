@@ -9,15 +9,15 @@ from narwhals.dependencies import is_polars_lazyframe
 from sklearn.model_selection import check_cv
 
 from elmvar.checks import check_choice
-from elmvar.data.batches import Batch, Batches
 from elmvar.data.columns import DATE, NUMBER
 from elmvar.data.dask import is_dask
 from elmvar.data.layout import Layout
+from elmvar.data.sources import Batch, Batches
 from elmvar.data.survey import Survey
 from elmvar.runtime.backend import Array
 from elmvar.settings import Settings
 from elmvar.spacetime.places import count_places, unwrapped
-from elmvar.validation.given import GivenFolds
+from elmvar.validation.splitter import GivenFolds
 
 _FEWEST_PLACES = _FEWEST_TIMES = 3
 _LATER = 0.02  # of the training period: a random split leaves a few test rows a little beyond it

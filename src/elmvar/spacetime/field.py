@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Self
+from typing import Any, Self
 
 import numpy as np
 from scipy.spatial import KDTree
@@ -13,7 +13,7 @@ from elmvar.data.transform import ShiftedLog
 from elmvar.gp.local import Sites, merge_repeats
 from elmvar.runtime.backend import Array, HostOnly
 from elmvar.spacetime.drift import Drift
-from elmvar.spacetime.places import Places
+from elmvar.spacetime.places import EARTH_RADIUS_KM, Places
 from elmvar.terms.term import Correction, ResidualTerm
 from elmvar.validation.chance import gaussian_deviance, share_kept
 from elmvar.validation.splitter import Splitter
@@ -102,6 +102,30 @@ class Field(ResidualTerm):
     @property
     def columns(self) -> tuple[int, ...]:
         return self.places.columns_read
+
+    def describe(self, variance: float) -> dict[str, Any]:
+        places, covariance = self.places, self.sites.covariance
+        distance = float(places.spread[0]) * (EARTH_RADIUS_KM if places.lonlat else 1)
+        stretches, axes = np.linalg.eigh(covariance.metric[:2, :2])
+        components = [
+            {
+                "variance": variance * part.variance,
+                "range": distance * part.length if part.length < np.inf else None,
+                "duration": float(places.spread[-1]) * part.duration
+                if part.duration < np.inf
+                else None,
+            }
+            for part in covariance.components[:-1]  # the last is the variance of the mean
+        ]
+        field = {
+            "sites": len(self.values),
+            "neighbours": min(self.sites.count, len(self.values)),
+            "nugget": variance * self.nugget,
+            "smoothness": covariance.components[0].smoothness,
+            "anisotropy": float(stretches[1] / stretches[0]),
+            "azimuth": float(np.degrees(np.arctan2(*axes[:, 0])) % 180),
+        }
+        return {"field": field | {"components": components}}
 
     def correction(self, X: Array, features: Features, centre: Array) -> Correction:
         points = self._points(X)

@@ -16,9 +16,8 @@ from elmvar.data.transform import ShiftedLog
 from elmvar.runtime.backend import Array
 from elmvar.settings import Settings
 from elmvar.spacetime.drift import DriftBasis
-from elmvar.spacetime.field_fit import field_places, fit_field
+from elmvar.spacetime.field_fit import LIKELIHOOD_ROWS, Variography, field_places, fit_field
 from elmvar.spacetime.forecast_fit import TrendRegression, fit_forecast
-from elmvar.spacetime.variogram import LIKELIHOOD_ROWS, Variography
 from elmvar.terms.blending import Blend
 from elmvar.terms.term import Correction, ResidualTerm, TuningData
 from elmvar.terms.training_rows import TrainingRows
@@ -51,7 +50,7 @@ def pilot_predictions(training: TrainingRows, settings: Settings) -> tuple[Array
     places = field_places(rows.X, settings)
     variography = Variography.of(places, rows.X, rows.weight, LIKELIHOOD_ROWS["quick"])
     linear = np.vstack(basis.groups(rows.X, features)[:2])
-    fit = variography.fit(rows.y, linear)
+    fit = variography.fit(rows.y, linear, smoothness=(1.5,))
     centre = rows.y[variography.rows] - fit.errors
     return variography.rows, units.fitted(centre), np.sqrt(fit.error_variances)
 

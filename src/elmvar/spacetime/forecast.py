@@ -1,7 +1,7 @@
 """A forecast: the drift, a level that all rows share, and each station's own level."""
 
 from dataclasses import dataclass, replace
-from typing import Self
+from typing import Any, Self
 
 import numpy as np
 
@@ -71,6 +71,14 @@ class Forecast(ResidualTerm):
     @property
     def columns(self) -> tuple[int, ...]:
         return (self.clock.column, *(self.field.columns if self.field else ()))
+
+    def describe(self, variance: float) -> dict[str, Any]:
+        kinds = {2: "weather", 3: "level", 4: "trend"}  # by the number of components
+        shares = dict.fromkeys(kinds.values(), 0.0)
+        for model in self.common.models:
+            shares[kinds[len(model.covariance.components)]] += model.share
+        forecast = {"series": len(self.stations.keys) if self.stations else 1, "shares": shares}
+        return {"forecast": forecast} | (self.field.describe(variance) if self.field else {})
 
     def correction(self, X: Array, features: Features, centre: Array) -> Correction:
         times = self.clock.times(X)

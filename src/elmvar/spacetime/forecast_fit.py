@@ -14,11 +14,18 @@ from elmvar.runtime.backend import Array, HostOnly
 from elmvar.runtime.hashing import row_hashes
 from elmvar.runtime.progress import report
 from elmvar.settings import Settings
-from elmvar.spacetime.drift import Drift, DriftBasis, GroupRidge, blend_share, varies
+from elmvar.spacetime.drift import (
+    Drift,
+    DriftBasis,
+    GroupRidge,
+    blend_share,
+    calendar_frequencies,
+    spectral_frequencies,
+    varies,
+)
 from elmvar.spacetime.field_fit import fit_field_alone
 from elmvar.spacetime.forecast import COMMON_STEPS, Clock, Forecast, Stations
 from elmvar.spacetime.local_level import LocalLevel
-from elmvar.spacetime.seasons import calendar_frequencies, spectral_frequencies
 from elmvar.terms.term import Correction, TuningData
 from elmvar.validation.splitter import Splitter
 
@@ -118,10 +125,7 @@ def _linear_splines(times: Array, count: int) -> Array:
 
 
 def fit_forecast(
-    data: TuningData,
-    blend_held_out: Array,
-    blend_at: Callable[[Array], Array],
-    settings: Settings,
+    data: TuningData, blend_held_out: Array, blend_at: Callable[[Array], Array], settings: Settings
 ) -> tuple[Forecast, Correction]:
     """The forecast, and its correction to the blend at each sampled row, from an earlier origin.
 

@@ -12,8 +12,14 @@ from functools import cached_property
 import numpy as np
 from scipy.special import softmax
 
-from elmvar.gp.covariance import ONE_PLACE, Component, Covariance
-from elmvar.gp.covariance_fit import MAX_STEPS, CovarianceFit, SpaceTimeFamily
+from elmvar.gp.covariance import (
+    MAX_STEPS,
+    ONE_PLACE,
+    Component,
+    Covariance,
+    CovarianceFit,
+    SpaceTimeFamily,
+)
 from elmvar.gp.likelihood import fit
 from elmvar.gp.local import error_loadings
 from elmvar.gp.posterior import JITTER, Conditional, Posterior, krige

@@ -10,6 +10,8 @@ from elmvar.runtime.backend import Array, HostOnly
 _FAR = 1e6  # in spreads of the data: where a row with a gap in its place is put
 _WORTH_CUTTING = 0.75  # of a map's width, so that a map of the world keeps its usual edges
 
+EARTH_RADIUS_KM = 6371.0
+
 
 @dataclass(frozen=True)
 class Places(HostOnly):

@@ -12,8 +12,7 @@ from elmvar.runtime.backend import Array
 from elmvar.runtime.progress import report
 from elmvar.terms.term import Term, TermFit, TuningData, blend_weights
 from elmvar.terms.training_rows import TrainingRows
-from elmvar.uncertainty.noise import TINY, EnsembleMoments
-from elmvar.uncertainty.shared_noise import SharedNoise
+from elmvar.uncertainty.noise import TINY, EnsembleMoments, SharedNoise
 
 _CHOICES = 1  # parameters that the penalty and the scaling count for, beside the weights
 _SMOOTH_LEVERAGE = 0.1  # below this mean, no single row shapes the fit

@@ -15,7 +15,7 @@ from elmvar.data.scaling import Features, level_codes
 from elmvar.data.sources import Chunk
 from elmvar.runtime.backend import Array, HostOnly
 from elmvar.runtime.hashing import random_signs, row_hashes
-from elmvar.runtime.memory import block_rows
+from elmvar.runtime.resources import block_rows
 from elmvar.terms.blending import Blend
 from elmvar.terms.term import Correction, ResidualTerm, TuningData
 from elmvar.terms.training_rows import TargetEditor, TrainingRows

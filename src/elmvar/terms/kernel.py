@@ -18,15 +18,9 @@ from elmvar.linalg.factors import Gram
 from elmvar.linalg.ridge import Member, Spectrum, solve
 from elmvar.linalg.subsets import farthest_points
 from elmvar.neurons.layer import Basis
-from elmvar.runtime.backend import (
-    Array,
-    cast,
-    column_dots,
-    empty,
-    to_host,
-)
+from elmvar.runtime.backend import Array, cast, column_dots, empty, to_host
 from elmvar.settings import Settings
-from elmvar.terms.search import Pilot
+from elmvar.terms.random_neurons import Pilot
 from elmvar.terms.term import Term, TermFit, TuningData
 
 _MIN_ROWS = 10
@@ -318,6 +312,3 @@ def _new_centres(kernel: KernelBasis, points: Array, most: int) -> list[int]:
 
     nearest = _difference_variance(kernel, kernel.between(points).max(axis=0))
     return farthest_points(nearest, change_from, most, within=0.5)
-
-
-Kernel = KernelBasis

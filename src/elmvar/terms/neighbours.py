@@ -17,7 +17,7 @@ from elmvar.data.scaling import Features, Scaling
 from elmvar.runtime.backend import Array
 from elmvar.runtime.hashing import mix, random_signs
 from elmvar.settings import Settings
-from elmvar.terms.search import Pilot
+from elmvar.terms.random_neurons import Pilot
 from elmvar.terms.term import Correction, ResidualTerm, TuningData, beats_chance, relevance
 
 _NEIGHBOURS = 12
@@ -197,6 +197,3 @@ def _held_out(term: NeighbourSmoother, data: TuningData, wanted: Array) -> tuple
             distances[asked], in_rest = rest.nearest(term.points[asked])
             positions[asked] = np.flatnonzero(train)[in_rest]
     return distances[wanted], positions[wanted]
-
-
-Neighbours = NeighbourSmoother

@@ -15,7 +15,7 @@ from elmvar.linalg.ridge import Member, penalty_unit, solve
 from elmvar.neurons.network import Embedding, Loss, Network, Schedule, train
 from elmvar.runtime.backend import Array
 from elmvar.settings import Budget, Settings
-from elmvar.terms.search import Pilot
+from elmvar.terms.random_neurons import Pilot
 from elmvar.terms.term import (
     MOST_FEATURES,
     PENALTIES,

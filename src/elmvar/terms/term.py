@@ -16,7 +16,7 @@ from elmvar.linalg.ridge import Member, Spectrum, penalty_unit, solve
 from elmvar.linalg.subsets import stacking_weights
 from elmvar.neurons.layer import Basis
 from elmvar.runtime.backend import Array, HostOnly
-from elmvar.runtime.threads import ordered_map
+from elmvar.runtime.resources import ordered_map
 from elmvar.settings import Settings
 from elmvar.uncertainty.moments import Correction as Correction
 from elmvar.validation.chance import gaussian_deviance, paired_deviance, share_kept
@@ -257,6 +257,15 @@ class ResidualTerm(HostOnly):
 
     def correction(self, X: Array, features: Features, centre: Array) -> Correction:
         raise NotImplementedError
+
+    @property
+    def columns(self) -> tuple[int, ...]:
+        """The coded columns that it reads, beyond the features."""
+        return ()
+
+    def describe(self, variance: float) -> dict[str, Any]:
+        """For ``summary_``. ``variance`` is that of the target, on the fitted scale."""
+        return {}
 
     def shift(self, X: Array, features: Features, centre: Array) -> Array:
         return self.correction(X, features, centre).shift

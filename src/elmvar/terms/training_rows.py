@@ -16,7 +16,7 @@ from elmvar.data.transform import IDENTITY, TargetTransform
 from elmvar.linalg.factors import Gram
 from elmvar.neurons.layer import Basis
 from elmvar.runtime.backend import Array, HostOnly, beside, to_host
-from elmvar.runtime.memory import block_rows
+from elmvar.runtime.resources import block_rows
 from elmvar.settings import Settings
 from elmvar.terms.term import TuningData
 from elmvar.validation.splitter import Splitter

@@ -20,9 +20,8 @@ from elmvar.data.sample import SampledRows
 from elmvar.data.scaling import UNKNOWN_VALUE
 from elmvar.linalg.factors import Gram
 from elmvar.linalg.ridge import leave_one_out, penalty_unit
-from elmvar.neurons.activations import LINEAR
 from elmvar.neurons.drawing import LayerSpec, draw
-from elmvar.neurons.layer import Layer, summed
+from elmvar.neurons.layer import LINEAR, Layer, summed
 from elmvar.runtime.backend import Array
 from elmvar.settings import Settings
 from elmvar.uncertainty.noise import TINY, EnsembleMoments, NoiseModel, confidence_variance

@@ -14,7 +14,7 @@ from scipy.special import ndtri
 from elmvar.data.transform import IDENTITY, LOG, bounded_exp
 from elmvar.runtime.backend import Array, column_dots
 from elmvar.runtime.hashing import mix, row_hashes
-from elmvar.runtime.memory import require_memory
+from elmvar.runtime.resources import require_memory
 from elmvar.uncertainty.distribution import Outcome
 from elmvar.uncertainty.moments import Loadings, Moments, ratio
 from elmvar.uncertainty.predictive import Kind, Predictive

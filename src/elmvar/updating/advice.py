@@ -8,7 +8,7 @@ from elmvar.data.preprocessor import Preprocessor
 from elmvar.data.transform import IDENTITY
 from elmvar.models.fitted import TrainingRecord
 from elmvar.models.regressor.model import BlendedEnsemble
-from elmvar.terms.search import Search
+from elmvar.terms.random_neurons import Search
 from elmvar.terms.term import TuningData
 from elmvar.uncertainty.held_out import HeldOut
 from elmvar.validation.splitter import LeaveOneOut

@@ -21,7 +21,7 @@ from elmvar.models.classic.fit import (
 from elmvar.models.classic.model import ClassicEnsemble
 from elmvar.models.classic.variance import FORMS, Form, VarianceSums, spans
 from elmvar.runtime.backend import Array
-from elmvar.runtime.threads import ordered_map
+from elmvar.runtime.resources import ordered_map
 
 
 def check_updatable(plan: ClassicPlan, ensembles: Sequence[ClassicEnsemble]) -> None:

@@ -9,7 +9,7 @@ from elmvar.data.scaling import Features
 from elmvar.models.classifier.fit import class_counts, learn_rows
 from elmvar.models.classifier.link import HeldOutScores, Link
 from elmvar.models.classifier.model import ClassEnsemble
-from elmvar.runtime.memory import block_rows
+from elmvar.runtime.resources import block_rows
 from elmvar.terms.range_extension import (
     RangeExtension,
     has_new_level,
@@ -22,9 +22,7 @@ _INDICATOR_NOISE = 0.25  # the most variance that a yes or no can have
 
 
 def update_classifier(
-    ensemble: ClassEnsemble,
-    batch: NewRows,
-    may_narrow: bool,
+    ensemble: ClassEnsemble, batch: NewRows, may_narrow: bool
 ) -> tuple[ClassEnsemble, HeldOutScores, HeldOutScores]:
     """The model after the source's rows, and its scores before it learnt them.
 

@@ -7,16 +7,10 @@ import numpy as np
 from elmvar.data.sample import SampledRows
 from elmvar.models.fitted import NumericModel
 from elmvar.models.regressor.model import BlendedEnsemble
-from elmvar.runtime.memory import block_rows
+from elmvar.runtime.resources import block_rows
 from elmvar.uncertainty.held_out import HeldOut, with_piles
 from elmvar.uncertainty.moments import join_moments
-from elmvar.uncertainty.recalibration import (
-    KEPT_ERRORS,
-    Bias,
-    TrackRecord,
-    score_warp,
-    warped,
-)
+from elmvar.uncertainty.recalibration import KEPT_ERRORS, Bias, TrackRecord, score_warp, warped
 
 _SCALE_MEMORY = KEPT_ERRORS / 2  # rows: the most that the present variances count for, in an update
 _SHAPE_ROWS = 100  # that judge whether the rows' own shapes still help

@@ -17,8 +17,7 @@ from elmvar.models.regressor.outliers import OUTLIER_LIMIT
 from elmvar.models.regressor.sampling_variance import Probes, sketch_members
 from elmvar.runtime.backend import Array, beside, to_host
 from elmvar.runtime.hashing import mix, random_signs
-from elmvar.runtime.memory import block_rows
-from elmvar.runtime.threads import ordered_map
+from elmvar.runtime.resources import block_rows, ordered_map
 from elmvar.terms.kernel import KernelBasis, with_more_centres, with_updated_variance
 from elmvar.terms.neighbours import NeighbourSmoother
 from elmvar.terms.range_extension import RangeExtension, with_landmarks, with_later_values

@@ -6,7 +6,7 @@ from typing import Any
 
 import polars as pl
 
-from elmvar.data.batches import Batch
+from elmvar.data.sources import Batch
 from elmvar.io.columns.cells import ColumnReader
 from elmvar.io.columns.notes import Fingerprint, TableNotes, can_be_told_apart
 from elmvar.io.columns.planning import ColumnPlan

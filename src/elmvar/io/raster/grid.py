@@ -8,10 +8,9 @@ from typing import Any
 
 import numpy as np
 
-from elmvar.checks import check_number
+from elmvar.checks import check_number, require
 from elmvar.io.names import quote
 from elmvar.runtime.backend import Array
-from elmvar.runtime.extras import require
 
 MAX_CELLS = 2_000_000_000  # beyond it, a slip in --resolution is likelier than days of work
 TILE = 256  # cells a side: GDAL's own default

@@ -12,6 +12,7 @@ from typing import Any
 import numpy as np
 import polars as pl
 
+from elmvar.checks import require
 from elmvar.io import ReadOptions
 from elmvar.io.columns.cells import ColumnReader, missing_codes
 from elmvar.io.columns.matching import ModelColumns, open_for_model
@@ -21,7 +22,6 @@ from elmvar.io.names import find_name, listing, printable, quote, require_name, 
 from elmvar.io.raster.grid import Grid, Window
 from elmvar.io.table.chunks import TableChunk
 from elmvar.runtime.backend import Array
-from elmvar.runtime.extras import require
 
 _CACHE_BYTES = 2**27  # GDAL would otherwise take a share of the machine's memory
 _SUFFIXES = (".tif", ".tiff")

@@ -10,11 +10,11 @@ from pathlib import Path
 import numpy as np
 import polars as pl
 
+from elmvar.checks import require
 from elmvar.io.raster.grid import TILE, Grid, Window
 from elmvar.io.raster.reading import Cells
 from elmvar.runtime.atomic import replacing
 from elmvar.runtime.backend import Array
-from elmvar.runtime.extras import require
 
 _LARGEST = float(np.finfo(np.float32).max)
 _SIDECARS = (".aux.xml", ".ovr", ".msk")

@@ -20,8 +20,7 @@ from elmvar.linalg.factors import Gram, Triangle
 from elmvar.linalg.ridge import Spectrum, solve
 from elmvar.neurons.layer import Basis, with_ones
 from elmvar.runtime.backend import Array, column_dots, namespace, zeros
-from elmvar.runtime.memory import block_rows
-from elmvar.runtime.threads import ordered_map
+from elmvar.runtime.resources import block_rows, ordered_map
 
 _EPS = float(np.finfo(float).eps)
 _CACHED_VALUES, _TILE_ROWS = 2**18, 256

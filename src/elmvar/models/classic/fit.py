@@ -8,11 +8,7 @@ import numpy as np
 from elmvar.data.sources import Chunk, Source
 from elmvar.data.survey import Survey
 from elmvar.linalg.factors import Triangle
-from elmvar.linalg.quadratic import (
-    SINGLE_PRECISION_TOLERANCE,
-    QuadraticForm,
-    TriangularForm,
-)
+from elmvar.linalg.quadratic import SINGLE_PRECISION_TOLERANCE, QuadraticForm, TriangularForm
 from elmvar.linalg.ridge import (
     LEVERAGE_MARGIN,
     Member,
@@ -33,7 +29,7 @@ from elmvar.models.classic.variance import (
 )
 from elmvar.neurons.layer import Basis, Layer, with_ones
 from elmvar.runtime.backend import Array, zeros
-from elmvar.runtime.memory import block_rows, require_memory
+from elmvar.runtime.resources import block_rows, require_memory
 from elmvar.uncertainty.distribution import Outcome
 
 _EIGEN_ROWS = 3  # with fewer rows than this per row of C, its eigenpairs would be most of the fit

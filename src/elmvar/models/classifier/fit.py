@@ -1,4 +1,4 @@
-"""`ELMClassifier`'s fit."""
+"""`ELMClassifier`'s fit, with its held-out scores and its warnings."""
 
 from dataclasses import dataclass, replace
 from functools import partial
@@ -29,24 +29,23 @@ from elmvar.models.classifier.terms import (
 )
 from elmvar.runtime.backend import Array, beside, to_host
 from elmvar.runtime.hashing import row_hashes
-from elmvar.runtime.memory import block_rows
 from elmvar.runtime.progress import report
-from elmvar.runtime.threads import ordered_map
+from elmvar.runtime.resources import block_rows, ordered_map
 from elmvar.settings import Settings
 from elmvar.spacetime.folds import choose_splitter
 from elmvar.terms.neighbours import smoother
-from elmvar.terms.range_extension import (
-    has_new_level,
-)
+from elmvar.terms.range_extension import has_new_level
 from elmvar.terms.term import TuningData
 from elmvar.terms.training_rows import TrainingRows
 from elmvar.uncertainty.domain import ApplicabilityDomain
+from elmvar.uncertainty.held_out import FEW_ROWS
 from elmvar.validation.splitter import Splitter
 
 _NETWORK_ROWS = 200
 _SCREENED_INPUTS = 8  # among fewer, idle inputs cost a linear fit little
 _NEIGHBOUR_CLASSES = 20  # the neighbours keep a residual for each row and class
 _MIN_SHARE = 0.03  # of the logits' spread; a term that supplies less is not worth its time
+_RARE_CLASS = 5  # rows: with fewer, held-out rows cannot check a class's probabilities
 
 
 @dataclass(frozen=True)
@@ -158,3 +157,44 @@ def _summarise(state: tuple[ClassEnsemble, Any], chunk: Chunk) -> list[list[list
     parts = (beside(p, chunk.X) for p in (ensemble.scaling.apply(host.X).inputs, targets, weight))
     inputs, targets, weight = parts
     return [term.innovations(inputs, targets, weight) for term in ensemble.terms]
+
+
+def training_shares(ensemble: ClassEnsemble) -> dict[str, Any]:
+    return {"classes": list(ensemble.classes), "shares": ensemble.shares.tolist()}
+
+
+def class_scores(link: Link, held_out: HeldOutScores) -> dict[str, Any]:
+    probabilities, labels = link.probabilities(held_out.scores), held_out.labels
+    sets, true = link.sets(probabilities, 0.9), (np.arange(len(labels)), labels)
+    by_row = {
+        "log_loss": -np.log(probabilities[true]),
+        "accuracy": probabilities.argmax(axis=1) == labels,
+        "coverage90": sets[true],
+        "set_size90": sets.sum(axis=1),
+    }
+    return {
+        name: float(np.average(values, weights=held_out.weight)) for name, values in by_row.items()
+    }
+
+
+def class_cautions(ensemble: ClassEnsemble, seen: Survey, scores: dict[str, Any]) -> list[str]:
+    cautions, effective_n, shares = [], ensemble.link.effective_n, ensemble.shares
+    if effective_n < FEW_ROWS:
+        what = "groups" if "groups" in seen.extras else "rows"
+        cautions.append(
+            f"Too few {what} ({effective_n:.0f} independent) to calibrate probabilities well. "
+            f"Aim for {FEW_ROWS} or more."
+        )
+    counts = zip(ensemble.classes, ensemble.counts, strict=True)
+    if rare := [repr(label) for label, count in counts if 0 < count < _RARE_CLASS - 1e-9]:
+        cautions.append(
+            f"Too few rows (under {_RARE_CLASS}) have the class {', '.join(rare[:5])}"
+            f"{' and others' * (len(rare) > 5)}. It will seldom be predicted, or be in a set."
+        )
+    entropy = -float(shares[shares > 0] @ np.log(shares[shares > 0]))
+    if scores["log_loss"] >= entropy - min(0.1 * entropy, 3 / effective_n):
+        cautions.append(
+            "On held-out rows, the model is no better than the classes' overall shares. The "
+            "inputs may say little about them."
+        )
+    return cautions

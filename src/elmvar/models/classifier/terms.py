@@ -18,14 +18,13 @@ from elmvar.models.classifier.link import (
     softmax_path,
     working_residuals,
 )
-from elmvar.neurons.activations import LINEAR
-from elmvar.neurons.layer import Basis, Layer, Rows
+from elmvar.neurons.layer import LINEAR, Basis, Layer, Rows
 from elmvar.runtime.backend import Array, to_host, zeros
-from elmvar.runtime.threads import ordered_map
+from elmvar.runtime.resources import ordered_map
 from elmvar.settings import Budget
 from elmvar.terms.kernel import KernelBasis
+from elmvar.terms.random_neurons import Search, random_term
 from elmvar.terms.refined import refine
-from elmvar.terms.search import Search, random_term
 from elmvar.terms.term import Term, TuningData, permutation_effects, spectrum_of
 
 _PENALTIES = np.logspace(-8, 1, 14)  # as shares of the hidden layer's total variance

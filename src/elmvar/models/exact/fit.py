@@ -24,8 +24,8 @@ from elmvar.models.exact.model import ExactEnsemble, Runs, blended, seen_by_kern
 from elmvar.models.exact.search import MAX_ANOVA_GROUPS, Candidate, blend, logarithms, search
 from elmvar.models.regressor.fit import RegressorResult
 from elmvar.runtime.backend import Array, column_dots
-from elmvar.runtime.memory import block_rows
 from elmvar.runtime.progress import report
+from elmvar.runtime.resources import block_rows
 from elmvar.settings import Settings
 from elmvar.uncertainty.distribution import Outcome
 from elmvar.uncertainty.domain import ApplicabilityDomain

@@ -9,11 +9,18 @@ import numpy as np
 from elmvar.data.preprocessor import Preprocessor
 from elmvar.data.scaling import Features, Scaling
 from elmvar.gp.matern import MAX_EXPONENT, squared_distances
-from elmvar.models.exact.error_field import N_ANCHORS, N_WAVES, ErrorField
-from elmvar.models.exact.interpolant import Interpolant, NearestRun, Patch, Solution
+from elmvar.models.exact.interpolant import (
+    N_ANCHORS,
+    N_WAVES,
+    ErrorField,
+    Interpolant,
+    NearestRun,
+    Patch,
+    Solution,
+)
 from elmvar.models.fitted import NumericModel
 from elmvar.runtime.backend import Array, HostOnly, column_dots, to_host
-from elmvar.runtime.memory import require_memory
+from elmvar.runtime.resources import require_memory
 from elmvar.uncertainty.distribution import Outcome
 from elmvar.uncertainty.domain import ApplicabilityDomain
 from elmvar.uncertainty.moments import Loadings, Moments

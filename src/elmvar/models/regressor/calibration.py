@@ -6,29 +6,30 @@ import numpy as np
 
 from elmvar.data.sample import SampledRows
 from elmvar.data.transform import LOG, TargetTransform
+from elmvar.gp.likelihood import COARSE, fit
+from elmvar.gp.matern import matern_families, squared_distances
+from elmvar.gp.posterior import JITTER
 from elmvar.models.regressor.model import BlendedEnsemble
-from elmvar.models.regressor.noise_free import true_noise_share
 from elmvar.models.regressor.outliers import OUTLIER_LIMIT
 from elmvar.models.regressor.uncalibrated import UncalibratedModel, fit_uncalibrated
 from elmvar.runtime.backend import Array
 from elmvar.runtime.progress import report, reporting
-from elmvar.runtime.threads import ordered_map
+from elmvar.runtime.resources import ordered_map
 from elmvar.settings import Settings
 from elmvar.terms.training_rows import TrainingRows
 from elmvar.uncertainty.distribution import Outcome
 from elmvar.uncertainty.held_out import HeldOut, variance_inflation, with_piles
 from elmvar.uncertainty.row_shape import NormalScores, fit_row_shape
-from elmvar.uncertainty.shape import (
-    lattice,
-    limits,
-    observed_shape,
-    student_shape,
-    tail_shares,
-)
+from elmvar.uncertainty.shape import lattice, limits, observed_shape, student_shape, tail_shares
 
 _GROSS = 2  # times the limit at which the fit clips an error
 _FIELD_VARIANCE = 2  # times the usual variance. More than that is ignorance, not scatter
 _MAX_LOG_RATIO = 5  # or one outlier would set every mean
+_MOST_ROWS = 250
+_MAX_ANOVA_GROUPS = 12  # beyond them, so few rows cannot resolve a function down to its noise
+_LARGEST_NOISE = 0.05  # of the target's variance: no test on so few rows could rule out more
+_RULED_OUT = 0.5  # the share of the claimed noise that the rows must speak against
+_LOG_RATIO = 3.0  # of likelihoods, which chance passes in under 1% of such tests
 
 
 def calibrate(
@@ -180,3 +181,30 @@ def refitted(
         report("Cross-validating", done + 1, len(splits))
     tested = ~np.isnan(results[0])
     return rows.take(tested), results[:, tested], f"{len(splits)} refits{training.splitter.by}"
+
+
+def true_noise_share(inputs: Array, owners: Array, y: Array, noise: Array, n_rows: int) -> float:
+    """The share of the rows' ``noise`` variances that is noise: 1, unless that is clearly wrong.
+
+    A Gaussian process learns its nugget on ``n_rows`` of ``inputs`` (features, n), those nearest
+    the noisiest one. Being neighbours, they show detail as fine as all the rows do. That nugget is
+    believed if a likelihood-ratio test prefers it to half the rows' mean noise.
+    """
+    distances = squared_distances(inputs[:, [np.argmax(noise)]], inputs)[0]
+    near = np.argsort(distances, kind="stable")[: min(n_rows, _MOST_ROWS)]
+    inputs, y, claimed = inputs[:, near], y[near], float(np.mean(noise))
+    if not 0 < claimed < _LARGEST_NOISE * np.var(y):
+        return 1.0
+    modes = [
+        (family, fit(family, y, tolerance=COARSE)[0])
+        for family in matern_families(inputs, owners, _MAX_ANOVA_GROUPS)
+    ]
+    family, free = max(modes, key=lambda mode: mode[1].log_posterior)
+    learnt = free.nugget * free.variance
+    if learnt >= _RULED_OUT * claimed:
+        return 1.0
+    little, half = (
+        fit(family, y, [free.smoothness], nugget=JITTER, known_variance=variance, start=free)[0]
+        for variance in np.outer([learnt, _RULED_OUT * claimed], np.ones(len(y)))
+    )
+    return learnt / claimed if little.log_posterior > half.log_posterior + _LOG_RATIO else 1.0

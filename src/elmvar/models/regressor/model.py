@@ -16,8 +16,7 @@ from elmvar.models.fitted import NumericModel
 from elmvar.neurons.layer import Rows
 from elmvar.runtime.backend import Array, beside, cast, column_dots, namespace, to_host, zeros
 from elmvar.runtime.hashing import mix, random_signs
-from elmvar.runtime.memory import block_rows
-from elmvar.spacetime.summary import structure_summary
+from elmvar.runtime.resources import block_rows
 from elmvar.terms.term import ResidualTerm
 from elmvar.uncertainty.distribution import CENTRE_REACH, Outcome
 from elmvar.uncertainty.domain import ApplicabilityDomain
@@ -227,14 +226,14 @@ class BlendedEnsemble(NumericModel):
         return self.preprocessor.scale
 
     def describe(self, labels: tuple[str, ...]) -> dict[str, Any]:
-        structure = structure_summary(self.residual_terms, self.preprocessor)
+        terms = self.residual_terms
         noise = "varying" if self.noise.layers else "constant"
         return {
             **self.outcome.describe(),
             "noise": noise if self.noise_share > _NO_NOISE else "none",
             "members": len(self.members),
-            **self.preprocessor.describe(labels, structure.pop("columns", ())),
-            **structure,
+            **self.preprocessor.describe(labels, [c for term in terms for c in term.columns]),
+            **{key: part for t in terms for key, part in t.describe(self.scale**2).items()},
         }
 
     def debiased(self, bias: Bias) -> Self:

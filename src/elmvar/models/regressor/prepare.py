@@ -9,7 +9,7 @@ from elmvar.data.sample import SampledRows
 from elmvar.data.transform import LOG, TargetTransform
 from elmvar.models.regressor.measurements import as_measured, as_roughly_measured
 from elmvar.models.regressor.outliers import fenced_targets, without_outliers
-from elmvar.models.regressor.pilot import first_trial
+from elmvar.models.regressor.uncalibrated import first_trial
 from elmvar.runtime.backend import Array
 from elmvar.settings import Settings
 from elmvar.spacetime.fit import hidden_columns, pilot_predictions, shifted_logs

@@ -12,7 +12,7 @@ from elmvar.neurons.layer import Rows
 from elmvar.runtime.backend import Array, beside, to_host
 from elmvar.runtime.hashing import random_signs, row_hashes
 from elmvar.terms.training_rows import pass_rows
-from elmvar.uncertainty.shared_noise import correlated_probes
+from elmvar.uncertainty.noise import correlated_probes
 
 
 @dataclass(frozen=True)

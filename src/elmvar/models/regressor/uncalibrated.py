@@ -1,13 +1,13 @@
 """From training rows to a model whose variances are not yet calibrated."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from functools import reduce
 
 import numpy as np
 
+from elmvar.data.scaling import Scaling, Signal
 from elmvar.models.regressor.model import BlendedEnsemble, FittedTerm
-from elmvar.models.regressor.pilot import first_trial
 from elmvar.runtime.backend import Array
 from elmvar.runtime.progress import report
 from elmvar.settings import Settings
@@ -15,8 +15,8 @@ from elmvar.spacetime.fit import fit_field_or_forecast, without_trend
 from elmvar.terms import kernel, neighbours, random_neurons, refined
 from elmvar.terms.blending import Blend, fit_terms
 from elmvar.terms.categories import fit_category_effects, without_large_effects
-from elmvar.terms.search import Pilot
-from elmvar.terms.term import Correction, ResidualTerm, TuningData
+from elmvar.terms.random_neurons import NeuronTrial, Pilot, Search
+from elmvar.terms.term import Correction, ResidualTerm, TuningData, beats_chance
 from elmvar.terms.training_rows import TrainingRows
 from elmvar.uncertainty.distribution import Outcome
 from elmvar.uncertainty.domain import ApplicabilityDomain
@@ -30,6 +30,9 @@ TERMS = (random_neurons.tune, refined.tune, kernel.tune)
 RESIDUAL_TERMS: tuple[Callable[..., tuple[ResidualTerm, Correction] | None], ...] = (
     neighbours.fit,
 )
+_STRAIGHT_GAIN = 0.95  # warping is the safer outside the bulk of the data, so it wins a close call
+# These cycles jump, so a chance effect shows as a sawtooth. They are kept only on evidence.
+_SAWTOOTH_CYCLES, _CYCLE_BINS = ("weekday", "hour"), 7
 
 
 @dataclass(frozen=True)
@@ -112,3 +115,43 @@ def _fit_blend(
     )
     terms = [term for tune in TERMS for term in tune(data, pilot, settings, n_distinct, rng)]
     return data, Blend.of(fit_terms(terms, training, data), data, n_distinct)
+
+
+def first_trial(training: TrainingRows, settings: Settings) -> tuple[Search, NeuronTrial]:
+    """With skewed columns warped unless that clearly loses, and without cycles that are idle."""
+
+    def start(scaling: Scaling) -> tuple[Search, NeuronTrial]:
+        search = Search(training.tuning_data(scaling, settings.seed, settings.budgets.search_rows))
+        return search, search.first()
+
+    best = start(scaling := training.scaling(settings))
+    if any(signal.width for signal in scaling.signals):
+        straight = start(training.scaling(settings, warp=False))
+        best = straight if straight[1].loss < _STRAIGHT_GAIN * best[1].loss else best
+    scaling = best[0].data.preprocessor.scaling
+    idle = [
+        signal
+        for signal in scaling.signals
+        if signal.cycle in _SAWTOOTH_CYCLES
+        and len(scaling.signals) > 1
+        and not _shows_cycle(signal, *start(_without(scaling, [signal])))
+    ]
+    return start(_without(scaling, idle)) if 0 < len(idle) < len(scaling.signals) else best
+
+
+def _without(scaling: Scaling, idle: Sequence[Signal]) -> Scaling:
+    kept = (signal for signal in scaling.signals if not any(signal is other for other in idle))
+    return replace(scaling, signals=tuple(kept))
+
+
+def _shows_cycle(signal: Signal, search: Search, trial: NeuronTrial) -> bool:
+    """Whether the errors of a fit without the cycle, or their sizes, differ between its bins."""
+    values, errors = signal.standardised(search.data.rows.X), trial.fit.errors.mean(axis=0)
+    edges = np.linspace(signal.knots[0], signal.knots[-1], _CYCLE_BINS + 1)[1:-1]
+    _, bins, counts = np.unique(edges.searchsorted(values), return_inverse=True, return_counts=True)
+
+    def differs(v: Array) -> bool:
+        within = v - (np.bincount(bins, v) / counts)[bins]
+        return beats_chance(v.var(), within.var(), len(v) - len(counts), len(counts) - 1)
+
+    return 1 < len(counts) < len(errors) / 2 and (differs(errors) or differs(np.abs(errors)))
