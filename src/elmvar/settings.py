@@ -37,7 +37,7 @@ class Settings:
     noise: str
     transforms: tuple["TargetTransform", ...]  # among which the data may choose
     bounds: tuple[float | None, float | None]
-    robust: bool
+    robust: bool  # clip milder outliers, beyond those that the screen leaves out
     text: tuple[int, ...]  # positions of the columns of that kind
     dates: tuple[int, ...]
     budget: float  # bytes for one target's model
@@ -53,6 +53,10 @@ class Settings:
     def placed(self) -> bool:
         """Whether the model is for new places or later times."""
         return bool(self.coordinates) or self.time is not None
+
+    @property
+    def placing_columns(self) -> tuple[int, ...]:
+        return self.coordinates + (() if self.time is None else (self.time,))
 
     @property
     def budgets(self) -> Budget:

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 from sklearn import datasets
 
-from elmvar.data.sample import id_columns
+from elmvar.data.copies import id_columns
 from elmvar.data.suspects import missing_codes, placeholder_dates, suspicious_values, wraps_round
 
 

@@ -100,6 +100,11 @@ class Layout:
             )
         return layout
 
+    @property
+    def column_kinds(self) -> tuple[str, ...]:
+        """Of the inputs, and then the targets."""
+        return self.kinds + (NUMBER,) * len(self.target_names)
+
     def columns_of(self, kind: str) -> tuple[int, ...]:
         return tuple(index for index, other in enumerate(self.kinds) if other == kind)
 
@@ -129,7 +134,8 @@ class Layout:
         y = _read_targets(batch.y, self.duration_unit)[0]
         _require_length("y", y, len(X))
         y = y.reshape(len(y), -1)
-        _require_usable("y", y, first_row, False, "Leave those rows out.")
+        gaps = y.shape[1] > 1 and not self.numeric_only  # a target that was not measured in a row
+        _require_usable("y", y, first_row, gaps, "Leave those rows out.")
         weight = None if batch.weight is None else _read_weights(batch.weight, len(X), first_row)
         groups = None if batch.groups is None else _read_groups(batch.groups, len(X), first_row)
         y_std = None if batch.y_std is None else _read_errors(batch.y_std, y.shape, first_row)
@@ -260,6 +266,9 @@ def _require_usable(name: str, table: Array, first_row: int, gaps: bool, remedy:
 
 
 def name_rows(bad: Array, first_row: int) -> str:
-    rows = np.flatnonzero(bad) + first_row
+    return name_positions(np.flatnonzero(bad) + first_row)
+
+
+def name_positions(rows: Array) -> str:
     listed = ", ".join(map(str, rows[:8])) + (" and more" if len(rows) > 8 else "")
     return f"row{'s' * (len(rows) > 1)} {listed} (counted from 0)"

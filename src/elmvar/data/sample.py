@@ -7,53 +7,10 @@ from typing import Any
 
 import numpy as np
 
+from elmvar.data.copies import held_out_weight, id_columns, near_copies, numbered
 from elmvar.data.sources import Chunk
 from elmvar.data.survey import Survey
 from elmvar.runtime.backend import Array
-from elmvar.runtime.hashing import row_hashes
-
-_DISTINCT_SHARE = 0.9  # an ID may recur now and then, as when a sample is measured twice
-_FEWEST_SITES = 20  # fewer distinct rows are a few categories, and no table that was copied
-_AGREEMENT = 0.98  # of the rows that repeat another's inputs, so many must repeat its target too
-_BY_CHANCE = 0.7  # where two rows' targets agree more often than this, agreement shows nothing
-_FEW_VALUES = 12
-_DISAGREEING = 0.7  # of the sites at which independent draws would be expected to disagree
-_NEARLY_ALL = 0.9
-
-
-def nearly_all_differ(n_distinct: int, n_filled: int) -> bool:
-    return n_filled > 2 and n_distinct > _DISTINCT_SHARE * n_filled
-
-
-def id_columns(X: Array, y: Array, text: Sequence[int]) -> list[int]:
-    """The columns of the coded rows (n, d) that would keep copies of one row apart.
-
-    Labels that nearly all differ are IDs. Such numbers may be a year or a measurement too, so they
-    are IDs only if the rows that agree in everything else also agree in the target.
-    """
-    distinct = [i for i, x in enumerate(X.T) if nearly_all_differ(len(np.unique(x)), len(x))]
-    labels = [column for column in distinct if column in text]
-    whole = [i for i in distinct if i in text or (np.round(X[:, i]) == X[:, i]).all()]
-    # Where copies are few, measurements nearly all differ as well. So whole numbers go first.
-    for columns in (whole, distinct):
-        has_numbers = len(labels) < len(columns) < X.shape[1]
-        if has_numbers and _are_copies(np.delete(X, columns, axis=1), y):
-            return columns
-    return labels
-
-
-def _are_copies(X: Array, y: Array) -> bool:
-    """Whether rows with the same inputs have the same target, more often than by chance."""
-    sites = np.unique(row_hashes(X), return_inverse=True)[1]
-    _, first, counts = np.unique(
-        row_hashes(np.column_stack([X, y])), return_index=True, return_counts=True
-    )
-    commonest = np.zeros(sites.max() + 1)  # at each site, the rows with its commonest target
-    np.maximum.at(commonest, sites[first], counts)
-    repeats, copies = len(X) - len(commonest), commonest.sum() - len(commonest)
-    chance = np.sum((np.unique(y, return_counts=True)[1] / len(y)) ** 2)
-    enough = len(commonest) >= _FEWEST_SITES
-    return bool(enough and copies >= _AGREEMENT * repeats > 0 and chance <= _BY_CHANCE)
 
 
 @dataclass(frozen=True)
@@ -128,67 +85,36 @@ class Population:
 
 
 def sample_rows(
-    survey: Survey, target: int, text: Sequence[int], seed: int
+    survey: Survey, target: int, text: Sequence[int], seed: int, copies_within: float = np.inf
 ) -> tuple[SampledRows, Population]:
-    """One target's view of a survey that was taken with targets."""
+    """One target's view of a survey that was taken with targets, with copies merged."""
     table, sums, positions = survey.sampled_rows()
     X, y = table[:, : survey.n_inputs], table[:, survey.n_inputs + target]
     extras: dict[str, Any] = {name: survey.extra(name, table, target) for name in survey.extras}
     # Rows that differ only in an ID, or in another target, are identical to this fit.
     ids = id_columns(X, y, text)
-    sites = _numbered(np.delete(X, ids, axis=1))
-    alike = _numbered(np.column_stack([sites, y, *extras.values()]))
+    sites = numbered(np.delete(X, ids, axis=1))
+    alike = numbered(np.column_stack([sites, y, *extras.values()]))
     if not alike.any():
         alike = np.arange(len(X))
+    first = np.sort(np.unique(alike, return_index=True)[1])
+    compared = np.column_stack([X, y, *extras.values()])[first]
+    compared[:, ids], merged = 0, np.empty(len(first), dtype=int)
+    labels = [*text, *[compared.shape[1] - 1] * ("groups" in extras)]
+    merged[alike[first]] = near_copies(compared, labels, copies_within)
+    alike = merged[alike]
     kept = np.sort(np.unique(alike, return_index=True)[1])
     kept = kept[np.random.default_rng(seed).permutation(len(kept))]
     weight, squares = (np.bincount(alike, column)[alike[kept]] for column in sums.T)
 
-    held = _held_out_weight(sites[kept], y[kept], weight, squares)
+    held = held_out_weight(sites[kept], y[kept], weight, squares)
     unit = float(weight.sum() / np.sum(weight / held))
     rows = SampledRows(X[kept], y[kept], weight / unit, held / unit, sites[kept], None)
     rows = replace(rows, positions=positions[kept], **{n: v[kept] for n, v in extras.items()})
-    # The sample holds the smallest hashes, so its largest tells what share of the rows it is.
-    share = 1.0 if survey.sample.complete else float(survey.sample.hashes[-1]) / 2**64
     repetition = float(weight @ held / squares.sum())
-    return rows, Population(survey.sample.complete, len(rows) / share, unit, repetition)
-
-
-def _numbered(table: Array) -> Array:
-    """A number for each row, which equal rows share."""
-    return np.asarray(np.unique(row_hashes(table), return_inverse=True)[1])
-
-
-def _held_out_weight(sites: Array, y: Array, weight: Array, squares: Array) -> Array:
-    """Identical rows are copies of one observation, and are left out together.
-
-    Where the same inputs also occur with other targets (counts by hour, say), equal targets are
-    mostly coincidence, and the rarest of them shows how often each observation was copied.
-    """
-    mixed = np.bincount(sites)[sites] > 1
-    if not mixed.any():
-        return weight
-    _, value, occurrences = np.unique(y, return_inverse=True, return_counts=True)
-    if len(occurrences) <= _FEW_VALUES:  # as with yes or no by region, even the rarest is common
-        whole = np.all(weight == np.round(weight)) and weight.max() < 2**53
-        copies = _shared_factor(weight[mixed].astype(np.int64)) if whole else squares / weight
-        shares, draws = (
-            np.bincount(value, weight) / weight.sum(),
-            np.bincount(sites, weight / copies),
-        )
-        # Independent draws would disagree at about so many sites. Copies never do.
-        expected = np.sum(1 - np.sum(shares[:, None] ** np.maximum(draws, 1), axis=0))
-        if len(np.unique(sites[mixed])) >= _DISAGREEING * expected:
-            return np.minimum(weight, copies)
-    rarest = np.full(sites.max() + 1, np.inf)
-    np.minimum.at(rarest, sites, weight)
-    return np.where(occurrences[value] > 1, np.minimum(weight, rarest[sites].clip(1)), weight)
-
-
-def _shared_factor(counts: Array) -> int:
-    """The largest number that divides nearly all the counts."""
-    factors = np.unique([1, *np.gcd(counts[1:], counts[:-1]), np.gcd.reduce(counts)])
-    return max(int(factor) for factor in factors if np.mean(counts % factor == 0) >= _NEARLY_ALL)
+    return rows, Population(
+        survey.sample.complete, len(rows) / survey.sample.share, unit, repetition
+    )
 
 
 def group_means(labels: Array, values: Array, weight: Array) -> Array:

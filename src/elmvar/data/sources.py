@@ -39,6 +39,10 @@ class Chunk:
         taken: list[Any] = [p if p is None else np.asarray(p[rows], dtype=float) for p in parts]
         return Chunk(*taken)
 
+    @property
+    def weights(self) -> Array:
+        return np.ones(len(self)) if self.weight is None else self.weight
+
     def of_target(self, target: int) -> "Chunk":
         y_std, censored = (p if p is None else p[:, [target]] for p in (self.y_std, self.censored))
         return Chunk(self.X, self.y[:, [target]], self.weight, self.groups, y_std, censored)
@@ -80,6 +84,40 @@ class Source(Protocol):
 
         A ``heavy`` pass gets ``state`` and its blocks on the source's device.
         """
+
+
+@dataclass(frozen=True)
+class EditedSource:
+    """Another source's rows, with ``edit`` applied to each block on the host."""
+
+    source: Source
+    edit: Callable[[Chunk], Chunk]
+
+    @property
+    def workers(self) -> int:
+        return self.source.workers
+
+    @property
+    def device(self) -> str:
+        return self.source.device
+
+    def reduce(
+        self,
+        stage: str,
+        summarise: Callable[[State, Chunk], Summary],
+        state: State,
+        rows: int,
+        *,
+        heavy: bool = True,
+    ) -> Summary:
+        whole = (summarise, state, self.edit, self.device if heavy else HOST)
+        total: Summary = self.source.reduce(stage, _summarise_edited, whole, rows, heavy=heavy)
+        return total
+
+
+def _summarise_edited(whole: tuple[Any, Any, Callable[[Chunk], Chunk], str], chunk: Chunk) -> Any:
+    summarise, state, edit, device = whole
+    return summarise(state, to_device(edit(to_host(chunk)), device))
 
 
 @dataclass

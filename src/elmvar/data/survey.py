@@ -1,9 +1,13 @@
 """The first pass: column ranges, and a bounded sample of the distinct rows."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
+from scipy.ndimage import uniform_filter1d
+from scipy.spatial.distance import cdist
 from scipy.special import ndtri
+from scipy.stats import rankdata
 
 from elmvar.data.sources import Chunk, Source
 from elmvar.runtime.backend import Array
@@ -11,7 +15,8 @@ from elmvar.runtime.hashing import row_hashes
 from elmvar.runtime.resources import block_rows
 
 SAMPLE_ROWS = 20_000  # the noise and the blend learn little from more
-_BACKGROUND_ROWS = 128
+CENTRE_ROWS = 5  # a model keeps centres of so many rows, where it needs something like a row
+_BACKGROUND_ROWS, _LEVELS = 128, 20
 _EXTRAS = ("y_std", "censored", "groups")
 _SAMPLE_CELLS = 4_000_000  # a wide table gets a shorter sample
 
@@ -42,6 +47,11 @@ class Sample:
         return Sample(
             distinct[kept], table[first], totals[kept], capacity, complete, positions[first]
         )
+
+    @property
+    def share(self) -> float:
+        """Of all the distinct rows. The sample holds the smallest hashes, so its largest tells."""
+        return 1.0 if self.complete else float(self.hashes[-1]) / 2**64
 
     def __add__(self, other: "Sample") -> "Sample":
         full = len(self.hashes) == self.capacity
@@ -92,6 +102,19 @@ class Survey:
         start = self.n_inputs + len(self.target_means) * (1 + self.extras.index(name))
         return table[:, -1 if name == "groups" else start + target]
 
+    def as_chunk(self) -> Chunk:
+        """The sample of a survey that was taken with targets."""
+        d, t, table = self.n_inputs, len(self.target_means), self.sample.table
+        X, y, *parts = np.split(table, range(d, table.shape[1], t), axis=1)
+        extras = dict(zip(self.extras, parts, strict=True))
+        groups = extras.pop("groups")[:, 0] if "groups" in extras else None
+        return Chunk(X, y, self.sample.sums[:, 0], groups, **extras)
+
+    @property
+    def ranges(self) -> Array:
+        """The least and the greatest value of each input and target, (2, d + t)."""
+        return np.array([self.lowest, self.highest])
+
     def describe(self, target: int) -> tuple[float, float, tuple[float, ...]]:
         """The mean, the std, and the 5% and 95% quantiles: a normal's, if y was not sampled."""
         mean = float(self.target_means[target])
@@ -103,13 +126,29 @@ class Survey:
             ends = np.quantile(y, [0.05, 0.95], method="inverted_cdf", weights=weights)
         return mean, std, tuple(ends.tolist())
 
-    def background(self) -> Array:
-        """A few rows, drawn in proportion to their weights, that a model keeps to explain by."""
+    def background(self, text: Sequence[int] = ()) -> Array:
+        """A few rows that a model keeps to explain by. They are like its rows, and none of them.
+
+        Each is the centre of a row's nearest neighbours, by rank, for rows drawn in proportion to
+        their weights. Each column is then given its own distribution again.
+        """
         table, sums, _ = self.sampled_rows()
-        order = np.random.default_rng(0).permutation(len(table))
+        X, order = table[:, : self.n_inputs], np.random.default_rng(0).permutation(len(table))
         reach = np.cumsum(sums[order, 0])
         places = (np.arange(_BACKGROUND_ROWS) + 0.5) / _BACKGROUND_ROWS * reach[-1]
-        return np.asarray(table[order[np.searchsorted(reach, places)], : self.n_inputs])
+        drawn = order[np.searchsorted(reach, places)]
+        ranks = rankdata(np.nan_to_num(X, nan=np.inf), axis=0) / len(X)
+        distances = cdist(ranks[drawn], ranks, "sqeuclidean")
+        near = np.argsort(distances, axis=1, kind="stable")[:, :CENTRE_ROWS]
+        centres = np.argsort(np.argsort(ranks[near].mean(axis=1), axis=0, kind="stable"), axis=0)
+        values = np.sort(X[drawn], axis=0)
+        for column in sorted({*range(self.n_inputs)} - {*text}):
+            present = values[~np.isnan(values[:, column]), column]
+            if len(present) > 1 and len(np.unique(present)) > _LEVELS and (present % 1).any():
+                values[: len(present), column] = uniform_filter1d(present, 3, mode="nearest")
+        background = np.take_along_axis(values, centres, axis=0)
+        background[:, list(text)] = X[near[:, -1]][:, list(text)]
+        return background
 
     def sampled_rows(self) -> tuple[Array, Array, Array]:
         """The sample's table, sums and positions, in an order that no change of units alters."""
@@ -130,12 +169,9 @@ def _summarise(state: tuple[int, bool], block: Chunk) -> Survey:
     if block.weight is not None:
         positions = positions[block.weight > 0]
         block = block.take(positions)
-    weight = np.ones(len(block)) if block.weight is None else block.weight
-    columns = np.hstack([block.X, block.y])
+    weight, columns = block.weights, np.hstack([block.X, block.y])
     extras = tuple(name for name in _EXTRAS if getattr(block, name) is not None)
-    table = columns if with_targets else block.X
-    if extras:
-        table = np.column_stack([table, *(getattr(block, name) for name in extras)])
+    table = whole_rows(block) if with_targets else block.X
     sums = np.column_stack([weight, weight**2])
     means = block.y.sum(axis=0) / max(len(block), 1)
     return Survey(
@@ -149,3 +185,9 @@ def _summarise(state: tuple[int, bool], block: Chunk) -> Survey:
         n_read,
         extras,
     )
+
+
+def whole_rows(block: Chunk) -> Array:
+    """X, y and the extras side by side, as the sample holds them and hashes them."""
+    extras = (getattr(block, name) for name in _EXTRAS)
+    return np.column_stack([block.X, block.y, *(part for part in extras if part is not None)])

@@ -1,17 +1,20 @@
 """Numbers that are not what they seem: codes for gaps, dates, and angles that wrap round."""
 
 import re
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass, replace
 
 import numpy as np
 
-from elmvar.runtime.backend import Array
+from elmvar.runtime.backend import Array, HostOnly
 
 # Runs of 9s and their like, a well log's null, and the ends of integer and float types.
 _USUAL_CODES = re.compile(
     r"-?[6-9]?99+(\.9+)?|-9(\.9+)?|-?(888+|777+)(\.[78]+)?|-999\.25|-?3276[78]|65535"
     r"|255|-?214748364[78]|4294967295|-1000+|-?[\d.]+e\+[23]\d"
 )
+# Those that no price, score or reading is likely to equal.
+_SURE_CODES = re.compile(r"-(?!9$|1000+$).*|(\d)\1{3,}(\.\d+)?|999\.9+|.{5,}(?<![9])|.*e.*")
 # What databases and spreadsheets show for an empty date, or for one that never comes.
 _USUAL_DATES = np.array(
     [
@@ -20,6 +23,7 @@ _USUAL_DATES = np.array(
     ],
     dtype="datetime64[D]",
 )
+_LEAST_CODE = 99  # in size, among later rows. It is a code there only if it is negative
 _REPEATS = 3  # a measurement at the very end of its range seldom recurs so often
 _CONTINUOUS = 20  # distinct values, beyond which a column is no set of chosen levels
 # How far a value lies beyond the others, in multiples of their range, to be a code when it...
@@ -34,43 +38,92 @@ _NEAR_SEAM, _END = 0.03, 0.1  # shares of a turn: the extremes reach the seam; r
 _NEIGHBOUR_ROWS = 1000
 
 
-def suspicious_values(
-    X: Array, y: Array | None, labels: Sequence[str], kinds: Sequence[str], target: str = ""
-) -> list[str]:
-    """Warnings about sampled rows: coded inputs (n, d), and any target (n,) in its own units."""
-    numeric = [index for index, kind in enumerate(kinds) if kind == "number"]
-    columns = {labels[index]: X[:, index] for index in numeric}
-    coded = [(labels[index], kind, X[:, index]) for index, kind in enumerate(kinds)]
-    coded += [] if y is None else [(target, "number", y)]
-    cautions = [
-        f"The value {code} in {names} lies apart from the others, like a code for a missing value. "
-        f"If it is one, replace it with NaN, or give the command --missing={code}; rows without a "
-        "target must be left out."
-        for code, names in codes_by_column(coded)
-    ]
-    if dated := [name for name, values in columns.items() if spells_dates(values)]:
-        cautions.append(
-            f"The numbers in {_listed(dated)} look like dates such as 20240131. As numbers they "
-            "have no seasons and uneven steps: convert them to dates."
-        )
-    ordered = [index for index, kind in enumerate(kinds) if kind != "text"]
-    if y is not None and wraps_round(X[:, ordered], y, target):
-        cautions.append(
-            f"The target {target!r} looks like an angle that wraps round, so values from its two "
-            "ends are averaged into the opposite direction. Fit its sine and cosine as two "
-            "targets, and turn their predictions back with arctan2."
-        )
-    return cautions
+@dataclass(frozen=True)
+class KnownValues(HostOnly):
+    """What tells a code from a value in each column of [X, y], in any later batch."""
+
+    ranges: Array  # (2, columns) of the values so far; NaN for a column of text or dates
+    codes: Array  # (k, 2) the column and the value of each code that has been met
+
+    @staticmethod
+    def nothing(kinds: Sequence[str]) -> "KnownValues":
+        empty = np.where(np.array(kinds) == "number", [[np.inf], [-np.inf]], np.nan)
+        return KnownValues(empty, np.zeros((0, 2)))
+
+    def with_codes(self, table: Array, kinds: Sequence[str]) -> "KnownValues":
+        """With those that the first columns of ``table`` show, of these ``kinds``."""
+        pairs = [*self.codes.tolist()]
+        for column, (kind, values) in enumerate(zip(kinds, table.T, strict=False)):
+            # A small batch's extremes are no codes if earlier rows have gone as far.
+            values = np.append(values, self.ends(column))
+            if kind == "date":
+                days = np.array(placeholder_dates(values), dtype="datetime64[D]").astype(float)
+                pairs += [
+                    [column, day] for day in np.unique(values[np.isin(np.floor(values), days)])
+                ]
+            elif kind == "number":
+                pairs += [[column, code] for code in missing_codes(values)]
+        low, high = self.ranges
+        new = [[c, v] for c, v in pairs if not low[int(c)] <= v <= high[int(c)]]
+        return replace(self, codes=np.unique(np.reshape(new, (-1, 2)), axis=0))
+
+    def widened(self, ranges: Array) -> "KnownValues":
+        """After rows without codes, whose columns have these ``ranges`` (2, columns)."""
+        (low, high), (least, most) = self.ranges, ranges
+        return replace(self, ranges=np.array([np.minimum(low, least), np.maximum(high, most)]))
+
+    def ends(self, column: int) -> Array:
+        """The least and the greatest value so far, or nothing."""
+        return np.asarray(self.ranges[np.isfinite(self.ranges[:, column]), column])
+
+    def were_met(self, values: Array, first: int = 0) -> Array:
+        coded = np.zeros(values.shape, dtype=bool)
+        for column, code in self.codes.tolist():
+            if 0 <= (index := int(column) - first) < values.shape[1]:
+                coded[:, index] |= values[:, index] == code
+        return coded
+
+    def are_codes(self, values: Array, first: int = 0) -> Array:
+        """For the columns from ``first`` on, (n, c): known codes, and usual ones far out."""
+        ranges = self.ranges[:, first : first + values.shape[1]]
+        low, high = np.where(np.isfinite(ranges), ranges, np.nan)
+        coded, outside = self.were_met(values, first), np.abs(values) >= _LEAST_CODE
+        outside &= np.maximum(low - values, values - high) > _APART * (high - low)
+        for index in np.flatnonzero(outside.any(axis=0)):
+            for value in np.unique(values[outside[:, index], index]):
+                reach = (
+                    (_APART if value < 0 <= low[index] else _BEYOND)
+                    if is_sure_code(value)
+                    else _FAR
+                )
+                beyond = max(low[index] - value, value - high[index]) / (
+                    high[index] - low[index] or 1
+                )
+                if beyond > reach and value != _LEAST_CODE and _is_usual(value):
+                    coded[:, index] |= values[:, index] == value
+        return coded
+
+    def gapped(self, X: Array) -> Array:
+        """Coded inputs (n, d), with NaN for each code."""
+        return np.where(coded, np.nan, X) if (coded := self.are_codes(X)).any() else X
+
+
+def _is_usual(value: float) -> bool:
+    return bool(_USUAL_CODES.fullmatch(spelt(value)))
+
+
+def is_sure_code(value: float) -> bool:
+    return _is_usual(value) and bool(_SURE_CODES.fullmatch(spelt(value)))
 
 
 def codes_by_column(columns: Iterable[tuple[str, str, Array]]) -> list[tuple[str, str]]:
     """Likely codes for gaps in (name, kind, coded values), each with a list of its columns."""
     found: dict[str, list[str]] = {}
     for name, kind, values in columns:
-        codes = map(_spelt, missing_codes(values)) if kind == "number" else []
+        codes = map(spelt, missing_codes(values)) if kind == "number" else []
         for code in placeholder_dates(values) if kind == "date" else codes:
             found.setdefault(code, []).append(name)
-    return [(code, _listed(names)) for code, names in list(found.items())[:_MOST_NAMED]]
+    return [(code, listed(names)) for code, names in list(found.items())[:_MOST_NAMED]]
 
 
 def placeholder_dates(days: Array) -> list[str]:
@@ -93,7 +146,7 @@ def missing_codes(column: Array) -> list[float]:
     if len(values) < 2:
         return []
     ends = {*range(len(values))[:3], *range(len(values))[-3:]}  # a file may use several codes
-    usual = [end for end in ends if _USUAL_CODES.fullmatch(_spelt(values[end]))]
+    usual = [end for end in ends if _is_usual(values[end])]
     found = []
     for end in sorted(ends):
         value, rest = values[end], np.delete(values, [end, *usual])
@@ -114,7 +167,7 @@ def missing_codes(column: Array) -> list[float]:
     return found
 
 
-def _spelt(code: float) -> str:
+def spelt(code: float) -> str:
     """The shortest text that ``--missing`` matches it by: a fraction may be in single precision."""
     if code % 1 == 0 and abs(code) < 2**53:
         return f"{code:.0f}"
@@ -158,6 +211,6 @@ def _jumps(X: Array, share: Array) -> bool:
     return bool(across.sum() >= max(_REPEATS, 2 * midway.sum()))
 
 
-def _listed(names: list[str]) -> str:
+def listed(names: list[str], show: Callable[[str], str] = repr) -> str:
     more = f" and {len(names) - _MOST_NAMED:,} more" * (len(names) > _MOST_NAMED)
-    return ", ".join(map(repr, names[:_MOST_NAMED])) + more
+    return ", ".join(map(show, names[:_MOST_NAMED])) + more

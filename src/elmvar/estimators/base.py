@@ -3,6 +3,7 @@
 import warnings
 from collections.abc import Iterable, Iterator, Sequence
 from copy import copy
+from dataclasses import replace
 from typing import Any, Self
 
 import numpy as np
@@ -14,19 +15,20 @@ from elmvar.checks import check_choice, seed_from
 from elmvar.data.dask import is_dask
 from elmvar.data.layout import Layout
 from elmvar.data.sources import Batch, Source
-from elmvar.data.survey import Survey
 from elmvar.estimators import across_rows
 from elmvar.estimators.lazy import LazyPrediction, lazy_mean, observed_and_predicted
 from elmvar.estimators.model import Model
-from elmvar.models.fitted import NumericModel
+from elmvar.models.fitted import NumericModel, TrainingRecord
 from elmvar.models.regressor.outliers import OUTLIER_LIMIT
 from elmvar.prediction import KINDS, Kind, Prediction
 from elmvar.runtime.backend import Array
 from elmvar.runtime.resources import one_blas_thread
+from elmvar.screening.screen import Screened
 from elmvar.uncertainty.moments import Moments, join_moments
 from elmvar.uncertainty.predictive import Predictive
 from elmvar.updating.batch import rows_to_calibrate
 from elmvar.updating.recalibration import recalibrate
+from elmvar.updating.targets import check_new_targets, screen_for_update
 
 _KEPT_COLUMNS = 64  # wider rows would take far more memory than the variance parts that they defer
 
@@ -247,19 +249,19 @@ class Estimator(RegressorMixin, Model):  # type: ignore[misc]
         array([3.5])
         """
         check_is_fitted(self)
-        limit = OUTLIER_LIMIT if getattr(self, "robust", False) else np.inf
+        limit = OUTLIER_LIMIT if self._clips else np.inf
         ensembles, targets = [], []
         with one_blas_thread():
-            seen = self._survey_more(Batch(X, y, sample_weight, groups, y_std, censored))[1]
-            new_groups = "groups" in seen.extras and self._record.placement.time is None
-            may_narrow = new_groups or self._record.by_row
-            for index, old in enumerate(self._ensembles):
-                new, before = recalibrate(
-                    old, rows_to_calibrate(seen, self._layout, index), limit, may_narrow
-                )
+            given = Batch(X, y, sample_weight, groups, y_std, censored)
+            batches, record = self._new_targets(given, learning=False)
+            new_groups = "groups" in batches[0].seen.extras and record.placement.time is None
+            for old, batch in zip(self._ensembles, batches, strict=True):
+                rows = rows_to_calibrate(batch.seen, self._layout)
+                new, before = recalibrate(old, rows, limit, new_groups or record.by_row)
                 ensembles.append(new)
                 targets.append({"latest": before.scores()})
-        return self._adopt_update(ensembles, seen, targets, learnt=False)
+        surveys, notes = [b.seen for b in batches], [note for b in batches for note in b.notes]
+        return self._adopt_update(ensembles, self._record, surveys, targets, notes, learnt=False)
 
     def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
         """R² of the predicted mean, as in scikit-learn.
@@ -301,24 +303,28 @@ class Estimator(RegressorMixin, Model):  # type: ignore[misc]
         check_choice("std", self.std, KINDS)
         return super()._open(given, numeric_only)
 
-    def _survey_more(self, given: Batch) -> tuple[Source, Survey]:
-        source, seen = super()._survey_more(given)
-        ranges = np.array([seen.lowest, seen.highest])[:, seen.n_inputs :].T
-        each = zip(
-            self.target_names_, self._ensembles, ranges, self._bounds(len(ranges)), strict=True
-        )
-        for name, ensemble, (least, most), (low, high) in each:
-            if least <= ensemble.outcome.transform.floor:
-                raise ValueError(
-                    f"The model fits the log of {name!r}, which now goes down to {least:g}. "
-                    "Correct those rows, or fit again on all the rows."
+    @property
+    def _clips(self) -> bool:
+        """Whether milder outliers are clipped too."""
+        return False
+
+    def _new_targets(self, given: Batch, learning: bool) -> tuple[list[Screened], TrainingRecord]:
+        """Each target's new rows, screened and checked, and the record of what was screened."""
+        whole, record = self._screen_more(given, learning)
+        batches, held_back, bounds = [], [], self._bounds(len(self._ensembles))
+        for index, (name, model) in enumerate(
+            zip(self.target_names_, self._ensembles, strict=True)
+        ):
+            batch, error = whole.of_target(index), 0.0
+            if self._screens:
+                chose_log = getattr(self, "target_transform", None) == "auto"
+                batch, error = screen_for_update(
+                    batch, model, record, self._layout, index, chose_log
                 )
-            if (low is not None and least < low) or (high is not None and most > high):
-                raise ValueError(
-                    f"Target {name!r} runs from {least:g} to {most:g}, outside the model's "
-                    f"bounds={low, high}. Correct those rows, or fit again."
-                )
-        return source, seen
+            check_new_targets(batch.seen, model, bounds[index], name)
+            batches.append(batch)
+            held_back.append(error)
+        return batches, replace(record, held_back=tuple(held_back))
 
     def _bounds(self, n_targets: int) -> list[tuple[float | None, float | None]]:
         """The limits that the user set on each target."""

@@ -163,7 +163,7 @@ class ClassicELM(Estimator):
             weights = self._draw(np.random.default_rng(seed), n_members, runs, seen)
             results = fit_classic(source, seen, [Layer(w[None], runs) for w in weights], plan)
         ensembles = [replace(result.ensemble, alpha=result.alpha) for result in results]
-        record = TrainingRecord.of(seen, True, Placement())
+        record = TrainingRecord.of([seen], True, Placement())
         variance = self.variance + " with jackknife" * bool(self.jackknife)
         asked = {"init": repr(self.init or ActivationAware()), "variance": variance}
         targets = [
@@ -222,9 +222,15 @@ class ClassicELM(Estimator):
             old = [ClassicResult(ensemble, ensemble.alpha) for ensemble in self._ensembles]
             results = update_classic(old, source, seen, plan)
         ensembles = [replace(result.ensemble, alpha=result.alpha) for result in results]
-        pairs = zip(ensembles, self._record.after(seen).targets, strict=True)
+        pairs = zip(ensembles, self._record.after([seen]).targets, strict=True)
         targets = [{"held_out": _held_out(*pair)} for pair in pairs]
-        return self._adopt_update(ensembles, seen, targets, self._outranged(ensembles[0]))
+        return self._adopt_update(
+            ensembles, self._record, [seen], targets, self._outranged(ensembles[0])
+        )
+
+    @property
+    def _screens(self) -> bool:
+        return False  # the papers' estimator learns every row as it is given
 
     def _outranged(self, new: ClassicEnsemble) -> list[str]:
         """A caution where neurons that were placed on the first rows now cover little of them."""

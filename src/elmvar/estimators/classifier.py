@@ -15,11 +15,10 @@ from elmvar.data.dask import is_dask, lengths
 from elmvar.data.labels import Labelled, read_labels, sorted_classes
 from elmvar.data.layout import Layout
 from elmvar.data.sources import Batch
-from elmvar.data.survey import SAMPLE_ROWS, survey
+from elmvar.data.survey import SAMPLE_ROWS
 from elmvar.data.transform import IDENTITY
 from elmvar.estimators import lazy
 from elmvar.estimators.model import Model
-from elmvar.estimators.regressor import require_rows
 from elmvar.models.classifier.fit import (
     class_cautions,
     class_scores,
@@ -28,6 +27,7 @@ from elmvar.models.classifier.fit import (
 )
 from elmvar.models.classifier.model import ClassEnsemble, Classification
 from elmvar.models.fitted import TrainingRecord
+from elmvar.models.targets import require_rows
 from elmvar.runtime.backend import Array
 from elmvar.runtime.resources import one_blas_thread
 from elmvar.settings import EFFORTS, Settings
@@ -180,8 +180,10 @@ class ELMClassifier(ClassifierMixin, Model):  # type: ignore[misc]
                 f"classes is {list(listed or ())}, but the model has {list(old.classes)}."
             )
         with one_blas_thread():
-            source, seen = self._survey_more(given.coded(old.classes))
-            batch = NewRows.of(source, seen, self._layout, 0, old.weight_unit)
+            screened, record = self._screen_more(given.coded(old.classes))
+            if not (seen := screened.seen).n_rows:
+                return self._adopt_update([old], record, [seen], [{}], screened.notes)
+            batch = NewRows.of(screened, self._layout, old.weight_unit)
             new, scores, familiar = update_classifier(old, batch, self._record.by_row)
         entries = {"latest": class_scores(old.link, scores), "training": training_shares(new)}
         name, cautions = self.target_names_[0], []
@@ -193,9 +195,8 @@ class ELMClassifier(ClassifierMixin, Model):  # type: ignore[misc]
             )
         elif min(batch.rows.effective_n, len(familiar.labels)) >= JUDGED_ROWS:
             cautions += drift_cautions(class_scores(old.link, familiar)["coverage90"], "sets", name)
-        return self._adopt_update(
-            [new], seen, [entries], cautions or outgrown(self._record, seen.n_rows)
-        )
+        cautions = [*screened.notes, *(cautions or outgrown(record, seen.n_rows))]
+        return self._adopt_update([new], record, [seen], [entries], cautions)
 
     def recalibrate(
         self, X: Any, y: Any = None, sample_weight: Any = None, groups: Any = None
@@ -224,10 +225,10 @@ class ELMClassifier(ClassifierMixin, Model):  # type: ignore[misc]
         (old,) = self._ensembles
         with one_blas_thread():
             given = Labelled(Batch(X, y, sample_weight, groups)).coded(old.classes)
-            seen = self._survey_more(given)[1]
-            new, scores = recalibrate_classifier(old, rows_to_calibrate(seen, self._layout, 0))
+            batch, record = self._screen_more(given, learning=False)
+            new, scores = recalibrate_classifier(old, rows_to_calibrate(batch.seen, self._layout))
         entries = {"latest": class_scores(old.link, scores)}
-        return self._adopt_update([new], seen, [entries], learnt=False)
+        return self._adopt_update([new], record, [batch.seen], [entries], batch.notes, learnt=False)
 
     def predict(self, X: Any) -> Any:
         """Each row's likeliest class.
@@ -347,22 +348,30 @@ class ELMClassifier(ClassifierMixin, Model):  # type: ignore[misc]
         coded = given.coded(classes)
         source, layout = self._open(coded, numeric_only=False)
         layout = replace(layout, target_names=(given.name,))
-        settings = placed(self._settings(layout, source.workers), self, coded, layout)
+        settings = self._settings(layout, source.workers)
         with one_blas_thread():
             capacity = min(SAMPLE_ROWS, _SAMPLE_SCORES // max(len(classes), 1))
-            seen = survey(source, len(layout.kinds) + 1, capacity, with_targets=True)
+            batch, known, learnt = self._screen_first(source, layout, capacity)
+            settings, source, seen = (
+                placed(settings, self, coded, layout, known),
+                batch.source,
+                batch.seen,
+            )
             require_rows(seen)
             check_placed_rows(settings, seen, layout)
-            if len(classes) < 2:
-                raise ValueError(f"y has only one class, {classes[0]!r}. It needs at least 2.")
+            if not np.ptp(seen.ranges[:, -1]):
+                raise ValueError(
+                    f"y has only one class, {classes[int(seen.lowest[-1])]!r}, and a first fit "
+                    "needs at least 2. If the rows are sorted by class, shuffle them."
+                )
             result = fit_classifier(source, seen, settings, classes)
         ensemble = result.ensemble
         scores = class_scores(ensemble.link, result.held_out) | {"method": result.splitter.method}
         chosen = ensemble.describe(layout.labels) | {"families": result.families}
         target = {"held_out": scores, "chosen": chosen, "training": training_shares(ensemble)}
-        record = TrainingRecord.of(seen, result.splitter.by_row, Placement.of(settings, seen))
-        cautions = class_cautions(ensemble, seen, scores)
-        record = replace(record, targets=())
+        record = TrainingRecord.of([seen], result.splitter.by_row, Placement.of(settings, seen))
+        cautions = [*batch.notes, *class_cautions(ensemble, seen, scores)]
+        record = replace(record.knowing(known, [seen]), targets=(), learnt=learnt)
         return self._adopt_fit(layout, [ensemble], record, seen, [target], cautions)
 
     def _settings(self, layout: Layout, workers: int) -> Settings:

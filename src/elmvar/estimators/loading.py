@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 
+from elmvar.data.layout import Layout
 from elmvar.estimators.classic import ClassicELM
 from elmvar.estimators.classifier import ELMClassifier
 from elmvar.estimators.regressor import ELMRegressor
@@ -51,6 +52,7 @@ def load(path: str | os.PathLike[str]) -> Any:
         layout, ensembles, record, background = (
             unpack(content[key], arrays) for key in ("columns", "models", "training", "background")
         )
+        _require_a_summary(content["summary"], layout)
         model._adopt(layout, ensembles, record, dict(content["summary"]), background)
         model._notes = dict(content["notes"])
         if content["importances"] is not None:
@@ -60,3 +62,11 @@ def load(path: str | os.PathLike[str]) -> Any:
     except archive.MALFORMED as error:
         raise archive.damaged(path, f"{type(error).__name__}: {error}") from error
     return model
+
+
+def _require_a_summary(summary: dict[str, Any], layout: Layout) -> None:
+    """It must have the entries that an update rewrites."""
+    targets, warnings = summary["targets"], summary["warnings"]
+    sound = isinstance(warnings, list) and all(isinstance(target, dict) for target in targets)
+    if not (sound and summary["rows"] > 0 and len(targets) == len(layout.target_names)):
+        raise ValueError("its summary does not describe its models")

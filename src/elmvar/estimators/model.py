@@ -11,17 +11,17 @@ from typing import Any, Self, TypeVar
 import numpy as np
 from joblib import effective_n_jobs
 from narwhals.dependencies import is_polars_lazyframe
-from sklearn.base import BaseEstimator, is_classifier
+from sklearn.base import BaseEstimator
 from sklearn.utils.validation import check_is_fitted, validate_data
 
 from elmvar.checks import seed_from
-from elmvar.data.columns import as_table, column_names
+from elmvar.data.columns import TEXT, as_table, column_names
 from elmvar.data.dask import is_dask
 from elmvar.data.layout import Layout
 from elmvar.data.opening import open_source, tables
 from elmvar.data.sources import Batch, Batches, Source
 from elmvar.data.survey import SAMPLE_ROWS, Survey, survey
-from elmvar.data.suspects import suspicious_values
+from elmvar.data.suspects import KnownValues
 from elmvar.explanation.black_box import fitted, like_y, training_rows
 from elmvar.explanation.importance import gradients, importances, total_effects
 from elmvar.models.fitted import TrainingRecord
@@ -39,6 +39,14 @@ from elmvar.runtime.resources import (
     one_blas_thread,
     ordered_map,
     rows_on,
+)
+from elmvar.screening.repeats import LearntRows
+from elmvar.screening.screen import (
+    Screened,
+    advice_on_inputs,
+    gap_notes,
+    screen_inputs,
+    without_repeats,
 )
 from elmvar.storage import archive
 from elmvar.storage.schema import pack
@@ -218,33 +226,31 @@ class Model(BaseEstimator):  # type: ignore[misc]
             "warnings": self._warn(cautions, seen, layout),
         }
         summary = record.displayed(summary, layout)
-        return self._adopt(layout, ensembles, record, summary, seen.background())
+        return self._adopt(
+            layout, ensembles, record, summary, seen.background(layout.columns_of(TEXT))
+        )
 
     def _adopt_update(
         self,
         ensembles: Sequence[Any],
-        seen: Survey,
+        record: TrainingRecord,
+        surveys: Sequence[Survey],
         targets: Sequence[dict[str, Any]],
         cautions: Sequence[str] = (),
         *,
         learnt: bool = True,
     ) -> Self:
         """The same after an update. Unless the rows were ``learnt``, they only recalibrated it."""
-        layout, record, background, notes = (
-            self._layout,
-            self._record,
-            self._background,
-            self._notes,
-        )
-        summary = deepcopy(self.summary_)
+        layout, background, notes = self._layout, self._background, self._notes
+        summary, seen = deepcopy(self.summary_), max(surveys, key=lambda seen: seen.n_rows)
         cautions = [*summary["warnings"], *self._warn(cautions, seen, layout)]
         summary["warnings"] = list(dict.fromkeys(cautions))[-_KEPT_WARNINGS:]
         updates = summary.setdefault("updates", {"first_rows": record.first_rows, "count": 0})
-        if learnt:
-            record = record.after(seen)
-            background = mixed_background(background, seen, record.n_rows)
+        if learnt and seen.n_rows:
+            record = record.after(surveys)
+            background = mixed_background(background, seen, layout, record.n_rows)
             updates["count"] += 1
-        else:
+        elif not learnt:
             updates["recalibrated_rows"] = seen.n_rows
         for target, entries in zip(summary["targets"], targets, strict=True):
             target |= entries
@@ -253,22 +259,52 @@ class Model(BaseEstimator):  # type: ignore[misc]
         return self
 
     def _warn(self, cautions: Sequence[str], seen: Survey, layout: Layout) -> list[str]:
-        """Raise these, and any about sampled values that look like codes for gaps, once each."""
-        X, rest = np.split(seen.sample.table, [seen.n_inputs], axis=1)
-        numeric = not (is_classifier(self) or getattr(self, "robust", False))
-        targets = list(zip(rest.T, layout.target_names, strict=False)) if numeric else []
-        for y, name in targets or [(None, "")]:
-            cautions = [*cautions, *suspicious_values(X, y, layout.labels, layout.kinds, name)]
-        for caution in dict.fromkeys(cautions):
+        """Raise these, and any about the sampled inputs, once each."""
+        advice = advice_on_inputs(seen, layout, with_codes=not self._screens)
+        for caution in (distinct := [*dict.fromkeys([*cautions, *advice])]):
             warnings.warn(caution, stacklevel=4)
-        return list(dict.fromkeys(cautions))
+        return distinct
+
+    @property
+    def _screens(self) -> bool:
+        """Whether codes, errors and repeated rows are kept out of the model."""
+        return True
+
+    def _screen_first(
+        self, source: Source, layout: Layout, capacity: int
+    ) -> tuple[Screened, KnownValues | None, LearntRows | None]:
+        """The rows of a first fit with codes in their inputs as gaps, and what to keep of them."""
+        batch = Screened(
+            source, survey(source, len(layout.column_kinds), capacity, with_targets=True)
+        )
+        if not (self._screens and batch.seen.n_rows):
+            return batch, None, None
+        screened, known = screen_inputs(batch, KnownValues.nothing(layout.column_kinds), layout)
+        return screened, known, LearntRows.of(batch.seen.sample)
+
+    def _screen_more(self, given: Batch, learning: bool = True) -> tuple[Screened, TrainingRecord]:
+        """The same for later rows, less any that were already learnt, and the record after them."""
+        batch, record, layout = Screened(*self._survey_more(given)), self._record, self._layout
+        if self._screens:
+            batch, learnt = without_repeats(batch, record.learnt)
+            batch, known = screen_inputs(
+                batch, record.known or KnownValues.nothing(layout.column_kinds), layout
+            )
+            record = (
+                replace(record, known=record.known and known, learnt=learnt) if learning else record
+            )
+        if batch.seen.n_rows:
+            record.placement.check_degrees(batch.seen.ranges, layout.labels)
+        return batch, record
 
     def _survey_more(self, given: Batch) -> tuple[Source, Survey]:
         """New rows, coded as the training rows were."""
         layout, X = self._layout, given.X
         check_device(self.device)
         if not (isinstance(X, Batches) or is_dask(X) or is_polars_lazyframe(X)):
-            next(Model._coded(self, X))  # scikit-learn's own errors and warnings about the columns
+            self._check_columns(
+                as_table(X)
+            )  # scikit-learn's own errors and warnings about the columns
             layout = replace(layout, names=column_names(as_table(X)))
         names, known = column_names(given.y), layout.target_names
         if names and names != known and set(names) == set(known):
@@ -279,7 +315,6 @@ class Model(BaseEstimator):  # type: ignore[misc]
             raise ValueError(f"y has {count} targets, but the model has {len(known)}.")
         if not seen.n_rows:
             raise ValueError("Every sample weight is zero, so there is nothing to learn from.")
-        self._record.placement.check_degrees(np.array([seen.lowest, seen.highest]), layout.labels)
         return source, seen
 
     def _coded(self, X: Any) -> Iterator[Array]:
@@ -287,13 +322,24 @@ class Model(BaseEstimator):  # type: ignore[misc]
         self._require_fitted()
         first_row = 0
         for table in tables(X):
-            native = table if isinstance(table, np.ndarray) else table.to_native()
-            if table.shape[1] != self.n_features_in_ or column_names(table) != self._layout.names:
-                validate_data(self, native, reset=False, skip_check_array=True)
-            yield self._layout.inputs(table, first_row)
+            self._check_columns(table)
+            yield self._with_gaps(self._layout.inputs(table, first_row))
             first_row += len(table)
         if not first_row:
             raise ValueError("X has no rows.")
+
+    def _check_columns(self, table: Any) -> None:
+        if table.shape[1] != self.n_features_in_ or column_names(table) != self._layout.names:
+            native = table if isinstance(table, np.ndarray) else table.to_native()
+            validate_data(self, native, reset=False, skip_check_array=True)
+
+    def _with_gaps(self, X: Array) -> Array:
+        """Coded rows, with a gap for each code. A warning names any that training did not have."""
+        if (known := self._record.known) is None or not (coded := known.are_codes(X)).any():
+            return X
+        for note in gap_notes(X, coded & ~known.were_met(X), self._layout):
+            warnings.warn(note, stacklevel=7)
+        return np.where(coded, np.nan, X)
 
     def _map_blocks(self, X: Any, work: Callable[[Any, Array], T]) -> Iterator[list[T]]:
         """``work(ensemble, rows)`` for each target, on one block of ``X`` after another."""

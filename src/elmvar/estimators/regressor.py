@@ -9,20 +9,19 @@ import numpy as np
 from elmvar.checks import check_choice, check_count, check_number
 from elmvar.data.columns import DATE, TEXT
 from elmvar.data.layout import Layout
-from elmvar.data.sources import Batch, LocalSource, Source
-from elmvar.data.survey import SAMPLE_ROWS, Survey, survey
+from elmvar.data.sources import Batch
+from elmvar.data.survey import SAMPLE_ROWS
 from elmvar.data.transform import IDENTITY, LOG
 from elmvar.estimators.base import Estimator
-from elmvar.estimators.summary import fit_cautions, fit_summary, held_out_rows
+from elmvar.estimators.summary import fit_cautions, held_out_rows
 from elmvar.explanation.black_box import training_rows
 from elmvar.linalg.sketch import PROBES
-from elmvar.models.exact.fit import fit_exact
-from elmvar.models.exact.model import ExactEnsemble
 from elmvar.models.fitted import TrainingRecord
-from elmvar.models.regressor.fit import fit_regressor
+from elmvar.models.targets import fit_target, require_rows
 from elmvar.prediction import Kind
 from elmvar.runtime.backend import Array
 from elmvar.runtime.resources import one_blas_thread
+from elmvar.screening.screen import Screened, screen_for_fit
 from elmvar.settings import EFFORTS, Settings
 from elmvar.spacetime.advice import placement_advice
 from elmvar.spacetime.columns import Placement, check_placed_rows, placed
@@ -32,13 +31,10 @@ from elmvar.terms.random_neurons import (
     SHARING_TARGETS,
     require_ensemble_memory,
 )
-from elmvar.updating.advice import gross_errors, outgrown, regressor_cautions
-from elmvar.updating.batch import NewRows, require_a_scale
-from elmvar.updating.regressor import all_runs, update_regressor, weight_unit
+from elmvar.updating.advice import outgrown
+from elmvar.updating.targets import require_a_scale, update_target
 
 _TRANSFORMS = {"auto": (IDENTITY, LOG), None: (IDENTITY,), "log": (LOG,)}
-_NO_ROWS = Batch(None, None)
-_LEAST_SPAN = 1e-100  # of a target: the variance of a narrower one would underflow
 
 
 class ELMRegressor(Estimator):
@@ -64,8 +60,9 @@ class ELMRegressor(Estimator):
     bounds : (low, high), optional
         Limits that the target cannot pass; either may be None. With several targets, give one
         pair for all or a list of pairs. Limits that the targets pile up on are found unasked.
-    robust : bool
-        Limit the pull of gross outliers in y. Not for skewed targets, whose tails it would clip.
+    robust : {"auto", True, False}
+        "auto" reads codes such as −9999 as gaps, leaves out gross errors and rows that were already
+        learnt, and names them. True also clips milder outliers. False learns every row as given.
     std : {"prediction", "confidence"}
         What ``predict(X, return_std=True)`` describes: a new observation, or the true function.
     n_jobs : int, optional
@@ -119,7 +116,7 @@ class ELMRegressor(Estimator):
 
     _stored_as = "regressor"
     _ensembles: tuple[Any, ...]
-    robust: bool
+    robust: bool | str
 
     def __init__(
         self,
@@ -129,7 +126,7 @@ class ELMRegressor(Estimator):
         noise: str = "auto",
         target_transform: str | None = "auto",
         bounds: Any = None,
-        robust: bool = False,
+        robust: bool | str = "auto",
         std: Kind = "prediction",
         n_jobs: int | None = None,
         device: str = "cpu",
@@ -198,7 +195,30 @@ class ELMRegressor(Estimator):
         60
         """
         given = Batch(X, y, sample_weight, groups, y_std, censored)
-        return self._fit(*self._open(given, numeric_only=False), given)
+        source, layout = self._open(given, numeric_only=False)
+        settings, names = self._settings(layout, source.workers), layout.target_names
+        bounds, fits, surveys, targets, cautions = self._bounds(len(names)), [], [], [], []
+        with one_blas_thread():
+            whole, known, learnt = self._screen_first(source, layout, SAMPLE_ROWS)
+            settings = placed(settings, self, given, layout, known)
+            for index, name in enumerate(names):
+                batch = whole.of_target(index)
+                if known and batch.seen.n_rows:
+                    batch = screen_for_fit(batch, known, layout, settings, index)
+                require_rows(batch.seen, name)
+                check_placed_rows(settings, batch.seen, layout)
+                fit = fit_target(batch, replace(settings, bounds=bounds[index]), layout, name)
+                fits.append(fit)
+                surveys.append(batch.seen)
+                targets.append(fit.describe(layout.labels) | {"left_out": batch.left_out})
+                cautions += [*batch.notes, *fit_cautions(fit.held_out, name, settings.robust)]
+                cautions += placement_advice(fit.held_out, settings, layout)
+        seen = max(surveys, key=lambda seen: seen.n_rows)
+        record = TrainingRecord.of(surveys, fits[0].by_row, Placement.of(settings, seen))
+        record = replace(record.knowing(known, surveys), learnt=learnt)
+        self._adopt_fit(layout, [fit.ensemble for fit in fits], record, seen, targets, cautions)
+        self.held_out_ = held_out_rows(fits, layout)
+        return self
 
     def partial_fit(
         self,
@@ -219,7 +239,7 @@ class ELMRegressor(Estimator):
         Parameters
         ----------
         X, y, sample_weight, groups, y_std, censored
-            As for `fit`, with the same columns in each call. Give each row once only.
+            As for `fit`, with the same columns in each call.
 
         Returns
         -------
@@ -240,60 +260,41 @@ class ELMRegressor(Estimator):
         extras = {"y_std": y_std, "censored": censored}
         if not self.__sklearn_is_fitted__():
             return self.fit(X, y, sample_weight, groups, **extras)
-        ensembles, targets, cautions, record, notes = [], [], [], self._record, self._notes
+        layout, background = self._layout, training_rows(self)
+        ensembles, targets, cautions = [], [], []
         with one_blas_thread():
-            source, seen = self._survey_more(Batch(X, y, sample_weight, groups, **extras))
-            if isinstance(self._ensembles[0], ExactEnsemble):
-                runs = all_runs(self._ensembles, seen)
-                self._fit(LocalSource(lambda: iter([runs]), self._workers()), self._layout)
-                self._notes = notes
-                return self
-            for index, old in enumerate(self._ensembles):
-                name, unit = self.target_names_[index], weight_unit(old, seen, record.n_rows)
-                rows = NewRows.of(source, seen, self._layout, index, unit, bool(self.robust))
-                new, before = update_regressor(old, rows, record.by_row, training_rows(self))
-                ensembles.append(replace(new, weight_unit=unit))
-                targets.append({"latest": before.scores()})
-                cautions += regressor_cautions(name, before, new, record.by_row)
-                cautions += [] if self.robust else gross_errors(name, before)
-        cautions = cautions or outgrown(record, seen.n_rows)
-        return self._adopt_update(ensembles, seen, targets, cautions)
+            batches, record = self._new_targets(Batch(X, y, sample_weight, groups, **extras), True)
+            settings, bounds = self._settings(layout, self._workers()), self._bounds(len(batches))
+            for index, (old, batch) in enumerate(zip(self._ensembles, batches, strict=True)):
+                for_target = replace(settings, bounds=bounds[index])
+                new, entries, advice = update_target(
+                    old, batch, record, layout, index, for_target, background
+                )
+                ensembles.append(new)
+                targets.append(entries | {"left_out": batch.left_out})
+                cautions += advice
+        surveys = [batch.seen for batch in batches]
+        cautions = cautions or outgrown(record, max(seen.n_rows for seen in surveys))
+        notes = [note for batch in batches for note in batch.notes]
+        return self._adopt_update(ensembles, record, surveys, targets, notes + cautions)
 
-    def _survey_more(self, given: Batch) -> tuple[Source, Survey]:
-        source, seen = super()._survey_more(given)
-        ranges = np.array([seen.lowest, seen.highest])[:, seen.n_inputs :].T
-        if self.noise != "none":
-            for parts in zip(self.target_names_, self._record.targets, ranges, strict=False):
-                require_a_scale(*parts)
-        return source, seen
+    @property
+    def _screens(self) -> bool:
+        return bool(self.robust)
 
-    def _fit(self, source: Source, layout: Layout, given: Batch = _NO_ROWS) -> Self:
-        settings = placed(self._settings(layout, source.workers), self, given, layout)
-        names = layout.target_names
-        bounds = self._bounds(len(names))
-        with one_blas_thread():
-            seen = survey(source, len(layout.kinds) + len(names), SAMPLE_ROWS, with_targets=True)
-            require_rows(seen)
-            check_placed_rows(settings, seen, layout)
-            each = [
-                self._for_target(replace(settings, bounds=bounds[index]), seen, index, name)
-                for index, name in enumerate(names)
-            ]
-            results, targets, cautions = [], [], []
-            for index, name in enumerate(names):
-                if settings.noise == "none":
-                    result = fit_exact(seen, each[index], index, layout)
-                else:
-                    result = fit_regressor(source, seen, each[index], index)
-                results.append(result)
-                targets.append(fit_summary(result, layout))
-                cautions += fit_cautions(result.held_out, name, settings.robust)
-                cautions += placement_advice(result.held_out, settings, layout)
-        record = TrainingRecord.of(seen, results[0].by_row, Placement.of(settings, seen))
-        ensembles = [result.ensemble for result in results]
-        self._adopt_fit(layout, ensembles, record, seen, targets, cautions)
-        self.held_out_ = held_out_rows(results, layout)
-        return self
+    @property
+    def _clips(self) -> bool:
+        return self._screens and self.robust != "auto"
+
+    def _new_targets(self, given: Batch, learning: bool) -> tuple[list[Screened], TrainingRecord]:
+        batches, record = super()._new_targets(given, learning)
+        for batch, trained_on, name in (
+            zip(batches, record.targets, self.target_names_, strict=False)
+            if self.noise != "none"
+            else ()
+        ):
+            require_a_scale(batch.seen, trained_on, name)
+        return batches, record
 
     def _coded(self, X: Any) -> Iterator[Array]:
         for rows in super()._coded(X):
@@ -309,7 +310,7 @@ class ELMRegressor(Estimator):
         check_choice("noise", self.noise, ("auto", "constant", "varying", "none"))
         check_choice("target_transform", self.target_transform, _TRANSFORMS)
         check_choice("effort", self.effort, EFFORTS)
-        check_choice("robust", self.robust, (False, True))
+        check_choice("robust", self.robust, ("auto", False, True))
         members = None if self.n_members is None else check_count("n_members", self.n_members, 2)
         neurons = None if self.n_neurons is None else check_count("n_neurons", self.n_neurons)
         width = neurons or LEAST_NEURONS  # so that absurd sizes fail before any time is spent
@@ -320,7 +321,7 @@ class ELMRegressor(Estimator):
             self.noise,
             transforms=_TRANSFORMS[self.target_transform],
             bounds=(None, None),
-            robust=bool(self.robust),
+            robust=self._clips,
             text=layout.columns_of(TEXT),
             dates=layout.columns_of(DATE),
             budget=MODEL_BYTES / min(len(layout.target_names), SHARING_TARGETS),
@@ -342,35 +343,3 @@ class ELMRegressor(Estimator):
             high = None if open_above else check_number("The upper bound", high, above=low)
             pairs.append((low, high))
         return pairs
-
-    def _for_target(self, settings: Settings, seen: Survey, index: int, name: str) -> Settings:
-        """The settings, checked against one target's range."""
-        least, most = seen.lowest[seen.n_inputs + index], seen.highest[seen.n_inputs + index]
-        low, high = settings.bounds
-        if (low is not None and least < low) or (high is not None and most > high):
-            raise ValueError(
-                f"Target {name!r} runs from {least:g} to {most:g}, outside "
-                f"bounds={settings.bounds}. Widen the bounds, or correct the data."
-            )
-        if 0 < most - least < _LEAST_SPAN:
-            raise ValueError(f"Target {name!r} spans only {most - least:g}. Use a smaller unit.")
-        if least <= settings.transforms[0].floor:
-            raise ValueError(
-                f"target_transform='log' needs a positive target, and {name!r} goes down to "
-                f"{least:g}. For counts with zeros, use bounds=(0, None) instead."
-            )
-        if settings.noise == "none":  # whose logarithms are shifted to suit the runs
-            return settings
-        return replace(
-            settings, transforms=tuple(t for t in settings.transforms if t.floor < least)
-        )
-
-
-def require_rows(seen: Survey) -> None:
-    if not seen.n_rows:
-        raise ValueError("Every sample weight is zero, so there is nothing to fit.")
-    table = seen.sample.table
-    if len(table) < 2:
-        raise ValueError("There is only 1 sample (one distinct row). Errors need at least 2.")
-    if "groups" in seen.extras and len(np.unique(table[:, -1])) < 2:
-        raise ValueError("groups has only one group. Give at least 2, or leave it out.")

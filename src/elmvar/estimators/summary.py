@@ -3,28 +3,18 @@
 from collections.abc import Sequence
 from dataclasses import replace
 from functools import reduce
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
 from elmvar.data.layout import Layout
-from elmvar.models.regressor.fit import RegressorResult
+from elmvar.models.fitted import TargetFit
 from elmvar.prediction import Prediction
 from elmvar.runtime.backend import Array
 from elmvar.uncertainty.held_out import FEW_ROWS, HeldOut
 
-# Widths of the middle 80% of the targets. A log-normal's tail passes the first, but not the second.
-_FAR_OUT, _FAR_OUT_IN_LOGS = 30, 4
-_NAMED = 5
 _UNCAPPED = (0.98, 0.8)  # the share of errors that count in full, without and with ``robust``
 _TUNED_PARAMETERS, _CHANCE_R2 = 8, (0.002, 0.1)  # what tuning gains on pure noise
-
-
-def fit_summary(result: RegressorResult, layout: Layout) -> dict[str, Any]:
-    return {
-        "held_out": result.held_out.scores() | {"method": result.method},
-        "chosen": result.ensemble.describe(layout.labels) | {"families": result.families},
-    }
 
 
 def fit_cautions(held_out: HeldOut, name: str, robust: bool) -> list[str]:
@@ -39,15 +29,6 @@ def fit_cautions(held_out: HeldOut, name: str, robust: bool) -> list[str]:
             f"Aim for {FEW_ROWS} or more."
         )
     y = held_out.outcome.transform.forward(rows.y)
-    fitted = rows.with_target(y)
-    stray = fitted.fenced(_FAR_OUT_IN_LOGS if held_out.outcome.log_normal else _FAR_OUT) != y
-    if not robust and stray.any() and fitted.surprises(centre)[stray].mean() > 0.5:
-        farthest = np.argsort(-np.abs(y - np.median(y))[stray], kind="stable")[:_NAMED]
-        named = ", ".join(dict.fromkeys(f"{value:g}" for value in rows.y[stray][farthest]))
-        cautions.append(
-            f"{name!r} has values far from all the rest, such as {named}, which pull "
-            "the whole fit. If they are errors or codes, remove them or use the robust setting."
-        )
     # Capped, so that a few outliers which no model could predict do not hide a real fit.
     errors = np.abs([y - centre, y - (np.median(y) if robust else rows.mean(y))])
     model, constant = rows.mean(np.minimum(errors, np.quantile(errors[1], _UNCAPPED[robust])) ** 2)
@@ -66,7 +47,7 @@ class HeldOutRows(NamedTuple):
     prediction: Prediction
 
 
-def held_out_rows(results: Sequence[RegressorResult], layout: Layout) -> HeldOutRows:
+def held_out_rows(results: Sequence[TargetFit], layout: Layout) -> HeldOutRows:
     """For the rows that every target held out."""
     each = [np.asarray(result.held_out.rows.positions) for result in results]
     positions, targets = np.sort(reduce(np.intersect1d, each)), []

@@ -1,5 +1,6 @@
 """What every fitted model does, and what an estimator remembers of its training rows."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Any, Self
 
@@ -7,7 +8,9 @@ import numpy as np
 
 from elmvar.data.layout import Layout
 from elmvar.data.survey import Survey
+from elmvar.data.suspects import KnownValues
 from elmvar.runtime.backend import Array
+from elmvar.screening.repeats import LearntRows
 from elmvar.spacetime.columns import Placement
 from elmvar.uncertainty.distribution import Outcome
 from elmvar.uncertainty.held_out import HeldOut
@@ -84,6 +87,21 @@ class NumericModel(FittedModel):
 
 
 @dataclass(frozen=True)
+class TargetFit:
+    ensemble: NumericModel
+    families: list[dict[str, Any]]  # what ``summary_`` says of each term
+    held_out: HeldOut
+    method: str  # how the rows were held out, in words
+    by_row: bool
+
+    def describe(self, labels: tuple[str, ...]) -> dict[str, Any]:
+        return {
+            "held_out": self.held_out.scores() | {"method": self.method},
+            "chosen": self.ensemble.describe(labels) | {"families": self.families},
+        }
+
+
+@dataclass(frozen=True)
 class TargetStatistics:
     """The constant prediction that a model must beat."""
 
@@ -115,17 +133,35 @@ class TrainingRecord:
     by_row: bool
     placement: Placement
     targets: tuple[TargetStatistics, ...]  # none for classes, or in a model of format 1
+    known: KnownValues | None = None  # None where the rows were learnt as they were given
+    learnt: LearntRows | None = None
+    # For each target, the standardised error of a last batch that was held back whole, or else 0.
+    held_back: tuple[float, ...] = ()
 
     @staticmethod
-    def of(seen: Survey, by_row: bool, placement: Placement) -> "TrainingRecord":
-        return TrainingRecord(seen.n_rows, seen.n_rows, by_row, placement, _statistics(seen))
+    def of(surveys: Sequence[Survey], by_row: bool, placement: Placement) -> "TrainingRecord":
+        """From one survey of all the targets, or one of each."""
+        n_rows = max(seen.n_rows for seen in surveys)
+        return TrainingRecord(n_rows, n_rows, by_row, placement, _statistics(surveys))
 
-    def after(self, seen: Survey) -> "TrainingRecord":
+    def after(self, surveys: Sequence[Survey]) -> "TrainingRecord":
         """Once the surveyed rows have been learnt too."""
-        n_rows = self.n_rows + seen.n_rows
-        pairs = zip(self.targets, _statistics(seen), strict=False)
-        targets = tuple(old.pooled(new, seen.n_rows / n_rows) for old, new in pairs)
-        return replace(self, n_rows=n_rows, placement=self.placement.after(seen), targets=targets)
+        n_rows, placement = self.n_rows + max(seen.n_rows for seen in surveys), self.placement
+        for seen in surveys:
+            placement = placement.after(seen) if seen.n_rows else placement
+        counts = [seen.n_rows for seen in surveys for _ in seen.target_means]
+        parts = zip(self.targets, _statistics(surveys), counts, strict=False)
+        targets = tuple(old.pooled(new, n / (self.n_rows + n)) for old, new, n in parts)
+        record = replace(self, n_rows=n_rows, placement=placement, targets=targets)
+        return record.knowing(self.known, surveys)
+
+    def knowing(self, known: KnownValues | None, surveys: Sequence[Survey]) -> "TrainingRecord":
+        """With these codes, and with ranges that cover the surveyed rows."""
+        d = surveys[0].n_inputs
+        lows, highs = np.swapaxes([seen.ranges[:, :d] for seen in surveys], 0, 1)
+        targets = [seen.ranges[:, d:] for seen in surveys]
+        ranges = np.hstack([[lows.min(axis=0), highs.max(axis=0)], *targets])
+        return replace(self, known=known and known.widened(ranges))
 
     def displayed(self, summary: dict[str, Any], layout: Layout) -> dict[str, Any]:
         """``summary`` with the entries that show this record."""
@@ -136,5 +172,9 @@ class TrainingRecord:
         return summary | shown | self.placement.describe(layout.labels)
 
 
-def _statistics(seen: Survey) -> tuple[TargetStatistics, ...]:
-    return tuple(TargetStatistics(*seen.describe(t)) for t in range(len(seen.target_means)))
+def _statistics(surveys: Sequence[Survey]) -> tuple[TargetStatistics, ...]:
+    return tuple(
+        TargetStatistics(*(seen.describe(target) if seen.n_rows else (0.0, 0.0, (0.0, 0.0))))
+        for seen in surveys
+        for target in range(len(seen.target_means))
+    )

@@ -10,9 +10,10 @@ from scipy.stats import rankdata
 from elmvar.data.columns import DATE, NUMBER
 from elmvar.data.layout import Layout
 from elmvar.data.sample import SampledRows
+from elmvar.data.suspects import listed
 from elmvar.runtime.backend import Array
 from elmvar.settings import Settings
-from elmvar.uncertainty.held_out import HeldOut
+from elmvar.uncertainty.held_out import TAILS, HeldOut
 
 _AXES = (
     (
@@ -28,7 +29,7 @@ _AXES = (
 _TIMES = r"t|time|timestamp|date|day|week|month|year"
 _FEWEST_VALUES = 10  # distinct ones, in a column of places or times
 _MOST_PAIRS = 12
-_ALIKE = 0.25  # a rank correlation between neighbours' errors, on top of four standard errors
+_ALIKE = 0.25  # a correlation between neighbours' errors, on top of four standard errors
 _TRIFLING = 0.01  # errors under this share of the variance are a close fit's ripples
 
 
@@ -44,10 +45,17 @@ def placement_advice(held_out: HeldOut, settings: Settings, layout: Layout) -> l
     numbers = [column for column in varied if layout.kinds[column] == NUMBER]
     if settings.noise == "none" or settings.placed:
         matter = False
+    in_order = matter and _held_out_by_row(rows, settings) and _alike_down_the_rows(rows, errors)
+    if _held_out_by_row(rows, settings) and (repeating := _repeating_columns(rows.X, numbers)):
+        advice.append(
+            f"Columns {listed([labels[column] for column in repeating])} repeat together, as they "
+            "do for one station's or one person's rows. The held-out scores and the intervals hold "
+            "for more rows of the same ones. For new ones, label each one's rows with groups."
+        )
     if not settings.coordinates and settings.noise != "none":
         pair, lonlat = _named_coordinates(rows.X, labels, numbers)
         why = "look like coordinates"
-        if not pair and matter:
+        if not pair and matter and not in_order:
             pairs = list(pairwise(numbers))[:_MOST_PAIRS]
             pair = next((list(own) for own in pairs if _alike(rows, errors, list(own))), [])
             why = "may be coordinates, as the held-out errors of neighbours in them are alike"
@@ -66,7 +74,51 @@ def placement_advice(held_out: HeldOut, settings: Settings, layout: Layout) -> l
                 "held-out scores hold only within the training period. For later times, set "
                 f"time={labels[column]!r}."
             )
+    if in_order and not any("time=" in caution for caution in advice):
+        advice.append(
+            "Held-out errors are alike from one row to the next, as in a series, so the held-out "
+            "scores hold only among these rows. For later ones, add a column of dates or steps, "
+            "and name it with time."
+        )
     return advice
+
+
+def _held_out_by_row(rows: SampledRows, settings: Settings) -> bool:
+    return rows.groups is None and settings.cv is None and not settings.placed
+
+
+def _repeating_columns(X: Array, numbers: list[int]) -> list[int]:
+    """The largest set of two or more columns that split the rows alike, into many small parts."""
+    by_split: dict[bytes, list[int]] = {}
+    for column in numbers:
+        _, first, position = np.unique(X[:, column], return_index=True, return_inverse=True)
+        if 2 * _FEWEST_VALUES <= len(first) <= len(X) / 2:
+            by_split.setdefault(first[position].tobytes(), []).append(column)
+    # One column that merely rescales another, such as its square, describes nothing more.
+    sets = [
+        columns
+        for columns in by_split.values()
+        if np.abs(np.corrcoef(rankdata(np.nan_to_num(X[:, columns]), axis=0).T)).min() < 0.99
+    ]
+    return max(sets, key=len, default=[])
+
+
+def _alike_down_the_rows(rows: SampledRows, errors: Array) -> bool:
+    """Rows that are sorted by their target have such errors too, and mean nothing by it."""
+    order = np.argsort(np.asarray(rows.positions))
+    steps = np.diff(rows.y[order])
+    if min(np.mean(steps > 0), np.mean(steps < 0)) < _TRIFLING:
+        return False
+    follows = np.diff(np.asarray(rows.positions)[order]) == 1
+    return _correlated(errors, order[:-1][follows], order[1:][follows])
+
+
+def _correlated(errors: Array, first: Array, second: Array) -> bool:
+    """Whether the errors of these pairs of rows go together, once their tails are pulled in."""
+    scores = errors.clip(*np.quantile(errors, TAILS))
+    scores = (scores - scores.mean()) / (scores.std() or 1)
+    products = scores[first] * scores[second]
+    return bool(products.sum() > _ALIKE * len(first) + 4 * np.linalg.norm(products))
 
 
 def _named_coordinates(
@@ -92,5 +144,4 @@ def _alike(rows: SampledRows, errors: Array, columns: list[int]) -> bool:
     if rows.groups is not None:
         apart = rows.groups[own] != rows.groups[other]
         own, other = own[apart], other[apart]
-    ranks = (rankdata(errors) / (len(errors) + 1) - 0.5) * 12**0.5
-    return bool(ranks[own] @ ranks[other] > _ALIKE * len(own) + 4 * len(own) ** 0.5)
+    return _correlated(errors, own, other)

@@ -6,7 +6,8 @@ from typing import Any
 
 import numpy as np
 from narwhals.dependencies import is_polars_lazyframe
-from sklearn.model_selection import check_cv
+from sklearn.base import is_classifier
+from sklearn.model_selection import GroupKFold, StratifiedGroupKFold, check_cv
 
 from elmvar.checks import check_choice
 from elmvar.data.columns import DATE, NUMBER
@@ -14,6 +15,7 @@ from elmvar.data.dask import is_dask
 from elmvar.data.layout import Layout
 from elmvar.data.sources import Batch, Batches
 from elmvar.data.survey import Survey
+from elmvar.data.suspects import KnownValues
 from elmvar.runtime.backend import Array
 from elmvar.settings import Settings
 from elmvar.spacetime.places import count_places, unwrapped
@@ -24,7 +26,9 @@ _LATER = 0.02  # of the training period: a random split leaves a few test rows a
 _DEGREES = (("longitude", 360), ("latitude", 90))
 
 
-def placed(settings: Settings, model: Any, given: Batch, layout: Layout) -> Settings:
+def placed(
+    settings: Settings, model: Any, given: Batch, layout: Layout, known: KnownValues | None
+) -> Settings:
     """The settings with the estimator's four, as positions of columns and a splitter of ours."""
     check_choice("lonlat", model.lonlat, (False, True))
     coordinates, time = _coordinates(model.coordinates, layout), None
@@ -39,7 +43,7 @@ def placed(settings: Settings, model: Any, given: Batch, layout: Layout) -> Sett
         others |= {"y_std": given.y_std, "censored": given.censored}
         if name := next((name for name, value in others.items() if value is not None), None):
             raise ValueError(f"noise='none' is for exact runs, and does not go with {name}.")
-    cv = None if model.cv is None else _given_folds(model.cv, given, layout)
+    cv = None if model.cv is None else _given_folds(model, given, layout, known)
     return replace(settings, coordinates=coordinates, lonlat=bool(model.lonlat), time=time, cv=cv)
 
 
@@ -81,12 +85,20 @@ def _column(setting: str, given: Any, layout: Layout, kinds: tuple[str, ...]) ->
     return position
 
 
-def _given_folds(cv: Any, given: Batch, layout: Layout) -> GivenFolds:
+def _given_folds(model: Any, given: Batch, layout: Layout, known: KnownValues | None) -> GivenFolds:
+    """A number of folds keeps groups whole, and for classes is stratified."""
+    cv, classes = model.cv, is_classifier(model)
     if is_dask(given.X) or is_polars_lazyframe(given.X) or isinstance(given.X, Batches):
         raise ValueError("cv needs the rows in memory. Collect them, or use groups instead.")
     if isinstance(cv, str):
         raise ValueError(f"cv must be a scikit-learn splitter, such as KFold(5), not {cv!r}.")
-    rows, splitter = layout.block(given).take(slice(None)), check_cv(cv)
+    rows = layout.block(given).take(slice(None))
+    rows, splitter = (
+        replace(rows, X=known.gapped(rows.X)) if known else rows,
+        check_cv(cv, rows.y[:, 0], classifier=classes),
+    )
+    if isinstance(cv, int | np.integer) and given.groups is not None:
+        splitter = (StratifiedGroupKFold if classes else GroupKFold)(int(cv))
     name = type(cv).__name__ if hasattr(cv, "split") else "cv"
     return GivenFolds(name, splitter.split(given.X, given.y, given.groups), rows)
 
@@ -144,6 +156,10 @@ class Placement:
         return Placement(settings.coordinates, settings.lonlat, (), settings.time, empty).after(
             seen
         )
+
+    @property
+    def columns(self) -> tuple[int, ...]:
+        return self.coordinates + (() if self.time is None else (self.time,))
 
     def after(self, seen: Survey) -> "Placement":
         """Widened to cover the surveyed rows."""

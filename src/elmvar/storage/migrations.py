@@ -113,7 +113,10 @@ def _from_format_2(content: dict[str, Any]) -> dict[str, Any]:
             if "mean" in entry
         ),
     }
-    return content | {"models": models, "training": training}
+    settings = dict(content["settings"])
+    if settings.get("robust") is False:  # which was the default
+        settings["robust"] = "auto"
+    return content | {"models": models, "training": training, "settings": settings}
 
 
 def _placement(summary: dict[str, Any]) -> dict[str, Any]:

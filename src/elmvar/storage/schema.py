@@ -13,6 +13,7 @@ from elmvar import init
 from elmvar.data.layout import Layout
 from elmvar.data.preprocessor import Preprocessor
 from elmvar.data.scaling import Category, Scaling, Signal, TrainingPeriod
+from elmvar.data.suspects import KnownValues
 from elmvar.data.transform import Log, ShiftedLog, SignedLog, TargetTransform
 from elmvar.gp.covariance import Component, Covariance
 from elmvar.gp.local import Sites
@@ -32,6 +33,7 @@ from elmvar.models.regressor.model import BlendedEnsemble, FittedTerm
 from elmvar.neurons.layer import Layer, Partition
 from elmvar.neurons.network import Embedding, Network
 from elmvar.runtime.backend import Array
+from elmvar.screening.repeats import LearntRows
 from elmvar.spacetime.columns import Placement
 from elmvar.spacetime.drift import Drift, DriftBasis
 from elmvar.spacetime.field import Field, Volatility
@@ -50,7 +52,12 @@ from elmvar.uncertainty.row_shape import RowShape
 
 RECORDS: dict[str, tuple[type, str]] = {
     "columns": (Layout, "names kinds zones target_names flat numeric_only duration_unit untyped"),
-    "training": (TrainingRecord, "n_rows first_rows by_row placement targets"),
+    "training": (
+        TrainingRecord,
+        "n_rows first_rows by_row placement targets known learnt held_back",
+    ),
+    "known values": (KnownValues, "ranges codes"),
+    "learnt rows": (LearntRows, "hashes weights complete"),
     "placement": (Placement, "coordinates lonlat extent time periods"),
     "target statistics": (TargetStatistics, "mean std quantiles"),
     "preprocessor": (Preprocessor, "scaling transform offset scale"),

@@ -19,7 +19,7 @@ from elmvar.linalg.subsets import farthest_points
 from elmvar.neurons.layer import Basis
 from elmvar.runtime.backend import Array, column_dots
 from elmvar.terms.term import Correction, ResidualTerm
-from elmvar.uncertainty.domain import ApplicabilityDomain
+from elmvar.uncertainty.domain import ApplicabilityDomain, centres_near
 
 MAX_FUNCTIONS = 512  # which bounds the model's growth at 2 MB
 # The ramps' ends, in old ranges beyond the old end: even steps at first, and then growing ones.
@@ -232,4 +232,6 @@ def with_landmarks(domain: ApplicabilityDomain, inputs: Array) -> ApplicabilityD
         _MAX_LANDMARKS - len(domain.landmarks),
         within=domain.radius**2 / 2,
     )
-    return replace(domain, landmarks=np.vstack([domain.landmarks, rows[:, picks].T]))
+    return replace(
+        domain, landmarks=np.vstack([domain.landmarks, centres_near(rows[:, picks], rows)])
+    )

@@ -5,6 +5,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from elmvar.data.scaling import Features, Scaling
+from elmvar.data.survey import CENTRE_ROWS
 from elmvar.linalg.subsets import farthest_points
 from elmvar.runtime.backend import Array, HostOnly
 
@@ -18,7 +19,7 @@ _MARGIN = 1.3  # on the radius, so that few new rows from the same source are fl
 
 @dataclass(frozen=True)
 class ApplicabilityDomain(HostOnly):
-    landmarks: Array  # (k, v) standardised rows that cover the data
+    landmarks: Array  # (k, v) centres of a few standardised rows each, which cover the data
     radius: float  # farther than this from every landmark, a row is unlike the training rows
     effects: Array  # about how much variance each signal and category moves
 
@@ -38,13 +39,14 @@ class ApplicabilityDomain(HostOnly):
             _LANDMARKS,
         )
         domain = ApplicabilityDomain(
-            rows[:, picks].T.copy(), 0.0, effects.clip(np.clip(error, *_IDLE_EFFECTS), 1)
+            centres_near(rows[:, picks], rows), 0.0, effects.clip(np.clip(error, *_IDLE_EFFECTS), 1)
         )
-        # The radius covers every row, and reaches the nearest other row from 95% of the landmarks.
+        # A new row is part of no centre, so each row is measured from those that it is not part of.
         distances = domain.squared_distances(rows)
-        reach = float(distances[-1:, picks[:-1]].min(initial=np.inf)) if len(picks) > 1 else 0.0
-        apart = np.sort(distances, axis=1)[:, min(1, rows.shape[1] - 1)]
-        squared = max(reach, float(np.quantile(apart, 0.95)), _MIN_RADIUS**2)
+        covering = float(distances.min(axis=0).max())
+        np.put_along_axis(distances, _nearest(rows[:, picks], rows), np.inf, axis=1)
+        apart = np.nan_to_num(distances.min(axis=0), posinf=covering)
+        squared = max(covering, float(np.quantile(apart, 0.5)), _MIN_RADIUS**2)
         return replace(domain, radius=_MARGIN * squared**0.5)
 
     def squared_distances(self, inputs: Array) -> Array:
@@ -62,3 +64,13 @@ class ApplicabilityDomain(HostOnly):
     def variance(self, features: Features) -> Array:
         """Σⱼ effectⱼ·noveltyⱼ, (n,): the bias variance from values that training did not cover."""
         return np.asarray(self.effects @ features.novelty)
+
+
+def centres_near(points: Array, rows: Array) -> Array:
+    """The mean of the rows (v, n) nearest each point (v, k), which is no row itself: (k, v)."""
+    return np.asarray(rows[:, _nearest(points, rows)].mean(axis=2).T.copy())
+
+
+def _nearest(points: Array, rows: Array) -> Array:
+    distances = np.sum(rows**2, axis=0) - 2 * points.T @ rows
+    return np.argsort(distances.round(9), axis=1, kind="stable")[:, :CENTRE_ROWS]

@@ -2,8 +2,6 @@
 
 from dataclasses import replace
 
-import numpy as np
-
 from elmvar.data.preprocessor import Preprocessor
 from elmvar.data.transform import IDENTITY
 from elmvar.models.fitted import TrainingRecord
@@ -19,7 +17,6 @@ JUDGED_ROWS = 50  # fewer say too little about the model
 _LOW_COVERAGE = 0.75  # at the 90% level: over three standard errors short, in so many rows
 _SEARCHED_ROWS = 2000
 _CLEAR_GAIN = 0.25  # of the squared error, which a refit must promise
-_GROSS_ERROR = 20  # typical errors
 
 
 def outgrown(record: TrainingRecord, added: int) -> list[str]:
@@ -58,18 +55,6 @@ def regressor_cautions(
             f"{name!r} in the new rows. A full refit would do better."
         )
     return cautions
-
-
-def gross_errors(name: str, before: HeldOut) -> list[str]:
-    """A few rows that outweigh all the others. An update cannot unlearn them."""
-    sizes = np.abs(before.standardised()) / before.typical_size()
-    if sizes.max() < max(_GROSS_ERROR, len(sizes) ** 0.5):
-        return []
-    return [
-        f"The new value {before.rows.y[sizes.argmax()]:g} of {name!r} lies {sizes.max():,.0f} "
-        "standard deviations from its prediction, and has been learnt. If it is wrong, update the "
-        "earlier model again without it, or with robust=True."
-    ]
 
 
 def _left_to_learn(ensemble: BlendedEnsemble, before: HeldOut) -> float:

@@ -9,8 +9,8 @@ from elmvar.data.layout import Layout
 from elmvar.data.sample import Population, SampledRows, sample_rows
 from elmvar.data.sources import Chunk, LocalSource, Source
 from elmvar.data.survey import Survey
-from elmvar.models.fitted import TargetStatistics
 from elmvar.runtime.backend import Array
+from elmvar.screening.screen import Screened
 from elmvar.uncertainty.held_out import FEW_ROWS
 
 
@@ -21,21 +21,17 @@ class NewRows:
     source: Source
     rows: SampledRows  # weighted as the model's own rows were
     population: Population
-    target: int
     robust: bool
     extent: Array  # the least and the greatest of all their targets
 
     @staticmethod
-    def of(
-        source: Source, seen: Survey, layout: Layout, target: int, unit: float, robust: bool = False
-    ) -> "NewRows":
+    def of(batch: Screened, layout: Layout, unit: float, robust: bool = False) -> "NewRows":
         """``unit`` is the raw weight of one of the model's independent rows."""
-        rows, population = sampled(seen, layout, target)
+        rows, population = sampled(batch.seen, layout)
         factor = population.unit / unit
         rows = replace(rows, weight=factor * rows.weight, held=factor * rows.held)
-        extent = np.array([seen.lowest, seen.highest])[:, seen.n_inputs + target]
         population = replace(population, unit=unit, complete=False)
-        return NewRows(source, rows, population, target, robust, extent)
+        return NewRows(batch.source, rows, population, robust, batch.seen.ranges[:, -1])
 
     def as_chunk(self) -> Chunk:
         rows = self.rows
@@ -47,40 +43,34 @@ class NewRows:
 
     def only(self, part: slice) -> "NewRows":
         """As if there were no other rows than these, of the sample."""
-        fewer = replace(self, rows=self.rows.take(part), target=0)
+        fewer = replace(self, rows=self.rows.take(part))
         source = LocalSource(
             lambda: iter([fewer.as_chunk()]), self.source.workers, self.source.device
         )
         return replace(fewer, source=source)
 
 
-def sampled(seen: Survey, layout: Layout, target: int) -> tuple[SampledRows, Population]:
-    return sample_rows(seen, target, layout.columns_of(TEXT), seed=0)
+def sampled(seen: Survey, layout: Layout) -> tuple[SampledRows, Population]:
+    return sample_rows(seen, 0, layout.columns_of(TEXT), seed=0)
 
 
-def rows_to_calibrate(seen: Survey, layout: Layout, target: int) -> SampledRows:
-    rows = sampled(seen, layout, target)[0]
-    if (count := replace(rows, groups=None).effective_n) < FEW_ROWS - 0.5:
+def rows_to_calibrate(seen: Survey, layout: Layout) -> SampledRows:
+    rows = sampled(seen, layout)[0] if seen.n_rows else None
+    count = replace(rows, groups=None).effective_n if rows else 0
+    if not rows or count < FEW_ROWS - 0.5:
         raise ValueError(
-            f"Recalibrating takes at least {FEW_ROWS} independent rows, and these are "
+            f"Recalibrating takes at least {FEW_ROWS} independent rows that the model has not "
+            f"learnt, and these are "
             f"{count:.0f}. Wait for more; a few hundred do it well."
         )
     return rows
 
 
-def require_a_scale(name: str, trained_on: TargetStatistics, ends: Array) -> None:
-    """A fit to a constant has no size or shape of errors that later rows could correct."""
-    level, rounding = trained_on.mean, 1e-12 * abs(trained_on.mean)
-    if trained_on.std <= rounding < np.abs(ends - level).max():
-        raise ValueError(
-            f"The model was fitted while {name!r} was always {level:g}, so it has no scale for "
-            "its errors. Fit it again, on rows in which the target varies."
-        )
-
-
-def mixed_background(background: Array | None, seen: Survey, n_rows: int) -> Array | None:
+def mixed_background(
+    background: Array | None, seen: Survey, layout: Layout, n_rows: int
+) -> Array | None:
     """The rows that explanations start from, with the new rows in their due share of ``n_rows``."""
     if background is None:
         return None
     swapped = np.random.default_rng(n_rows).random((len(background), 1)) < seen.n_rows / n_rows
-    return np.where(swapped, seen.background(), background)
+    return np.where(swapped, seen.background(layout.columns_of(TEXT)), background)

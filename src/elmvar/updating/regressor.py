@@ -1,6 +1,6 @@
 """`ELMRegressor.partial_fit` for one target: test on the new rows, and then learn them."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -10,7 +10,6 @@ from elmvar.data.survey import Survey
 from elmvar.linalg.recursive import Innovation, carried_sketch, innovations, updated_member
 from elmvar.linalg.ridge import Member
 from elmvar.linalg.sketch import Sketch
-from elmvar.models.exact.model import ExactEnsemble
 from elmvar.models.regressor.measurements import as_expected
 from elmvar.models.regressor.model import BlendedEnsemble
 from elmvar.models.regressor.outliers import OUTLIER_LIMIT
@@ -22,7 +21,7 @@ from elmvar.terms.kernel import KernelBasis, with_more_centres, with_updated_var
 from elmvar.terms.neighbours import NeighbourSmoother
 from elmvar.terms.range_extension import RangeExtension, with_landmarks, with_later_values
 from elmvar.terms.training_rows import pass_rows
-from elmvar.uncertainty.held_out import HeldOut
+from elmvar.uncertainty.held_out import FEW_ROWS, HeldOut
 from elmvar.updating.batch import NewRows
 from elmvar.updating.recalibration import tested, tracking
 
@@ -33,15 +32,18 @@ _SURPRISE = 2.0  # typical errors, over those that the model expected
 
 
 def update_regressor(
-    ensemble: BlendedEnsemble, new: NewRows, may_narrow: bool, background: Array
+    ensemble: BlendedEnsemble, new: NewRows, may_narrow: bool, background: Array, spread: float
 ) -> tuple[BlendedEnsemble, HeldOut]:
     """The model after the new rows, and how it did on them before it learnt them.
 
-    ``background`` holds a few coded rows like those that it has already learnt.
+    ``background`` holds a few coded rows like those that it has already learnt, and ``spread`` is
+    the standard deviation of their targets.
     """
     before = tested(ensemble, new.rows)
     ensemble = ensemble.admitting(np.append(new.rows.y, new.extent))
     fair, noise = before.familiar(), before.moments.noise
+    if _chosen_by_target(fair, spread):  # their errors all lean one way, and test nothing
+        return _with_noise_ranks(_learn(ensemble, new, noise, False), ensemble, background), before
     elsewhere = 2 * len(fair.rows) < len(new.rows)
     surprised = not elsewhere and may_narrow and fair.typical_size() > _SURPRISE
     if (elsewhere or surprised) and len(new.rows) > 1:
@@ -62,6 +64,24 @@ def update_regressor(
     return tracking(learnt, fair, limit, may_narrow) if len(fair.rows) else learnt, before
 
 
+def _chosen_by_target(held_out: HeldOut, spread: float) -> bool:
+    """Whether the rows are a slice of a table that was sorted by its target.
+
+    Their targets then vary little, and barely follow the predictions: the regression of y on those
+    has a slope far below 1. Under a mere shift of the inputs or the level, it stays near 1.
+    """
+    rows = held_out.rows
+    if len(rows) < FEW_ROWS or not np.std(rows.y) < spread / 2**0.5:
+        return False
+    y, mean = (part - rows.mean(part) for part in (rows.y, held_out.predictive.mean()))
+    size = rows.mean(mean**2) + 1e-300
+    slope = rows.mean(y * mean) / size
+    deviance = (
+        rows.effective_n * size * (1 - slope) ** 2 / (rows.mean((y - slope * mean) ** 2) + 1e-300)
+    )
+    return bool(slope < 0.5 and deviance > FEW_ROWS)
+
+
 def _with_noise_ranks(new: BlendedEnsemble, old: BlendedEnsemble, X: Array) -> BlendedEnsemble:
     """The updated model, with the noise model's quantiles of leverage and spread moved down.
 
@@ -73,7 +93,9 @@ def _with_noise_ranks(new: BlendedEnsemble, old: BlendedEnsemble, X: Array) -> B
     return replace(new, noise=replace(new.noise, feature_knots=new.noise.feature_knots + shifts))
 
 
-def _learn(ensemble: BlendedEnsemble, new: NewRows, noise: Array) -> BlendedEnsemble:
+def _learn(
+    ensemble: BlendedEnsemble, new: NewRows, noise: Array, with_neighbours: bool = True
+) -> BlendedEnsemble:
     """Fit the range extension, then the members, and then the other residual terms.
 
     Each learns what those before it leave. The extension comes first, so that values beyond the old
@@ -81,7 +103,7 @@ def _learn(ensemble: BlendedEnsemble, new: NewRows, noise: Array) -> BlendedEnse
     """
     rows, before, noise = new.rows, ensemble, noise / ensemble.scale**2
     chunks = new.as_chunk().split(block_rows(2 * ensemble.floats_per_row))
-    y, weight = np.hstack([_as_learnt(before, chunk, 0, new.robust) for chunk in chunks])
+    y, weight = np.hstack([_as_learnt(before, chunk, new.robust) for chunk in chunks])
     weight /= new.population.unit
     others = [term for term in ensemble.residual_terms if not isinstance(term, RangeExtension)]
     old = next(
@@ -98,7 +120,7 @@ def _learn(ensemble: BlendedEnsemble, new: NewRows, noise: Array) -> BlendedEnse
         domain=with_landmarks(ensemble.domain, features.inputs),
         residual_terms=(*others, *last),
     )
-    state = _Pass(ensemble, before, new.population.unit, new.target, new.robust)
+    state = _Pass(ensemble, before, new.population.unit, new.robust)
     bases = [member.layer for member in ensemble.members]
     height = pass_rows(bases, 2 * max(basis.n_neurons for basis in bases))
     ensemble = _with_members(ensemble, new.source.reduce("Fitting", _summarise, state, height), new)
@@ -110,6 +132,8 @@ def _learn(ensemble: BlendedEnsemble, new: NewRows, noise: Array) -> BlendedEnse
     old_members = iter(before.members)
     ensemble = _with_each(ensemble, lambda own: with_updated_variance(own, next(old_members)))
     for index, term in enumerate(others):
+        if isinstance(term, NeighbourSmoother) and not with_neighbours:
+            continue
         errors = y - ensemble.centres(rows.X)
         others[index] = term.updated(rows.X, features, errors, weight, noise)
         ensemble = replace(ensemble, residual_terms=(*others, *last))
@@ -136,17 +160,14 @@ def _with_each(ensemble: BlendedEnsemble, change: Callable[[Member], Member]) ->
     return replace(ensemble, terms=tuple(terms))
 
 
-def _as_learnt(
-    ensemble: BlendedEnsemble, chunk: Chunk, target: int, robust: bool
-) -> tuple[Array, Array]:
+def _as_learnt(ensemble: BlendedEnsemble, chunk: Chunk, robust: bool) -> tuple[Array, Array]:
     """Standardised targets and their weights, with limits filled in and outliers pulled in."""
-    chunk = chunk.of_target(target)
     chunk = as_expected(ensemble, chunk) if len(chunk) else chunk
     y = ensemble.preprocessor.standardise(chunk.y[:, 0])
     if robust and len(chunk):
         centre, _, variance = ensemble.standardised_moments(chunk.X)
         y = y.clip(centre - OUTLIER_LIMIT * variance**0.5, centre + OUTLIER_LIMIT * variance**0.5)
-    return y, np.ones(len(y)) if chunk.weight is None else chunk.weight
+    return y, chunk.weights
 
 
 @dataclass(frozen=True)
@@ -154,7 +175,6 @@ class _Pass:
     ensemble: BlendedEnsemble  # with the new extension
     before: BlendedEnsemble
     unit: float
-    target: int
     robust: bool
 
 
@@ -162,7 +182,7 @@ def _summarise(state: _Pass, chunk: Chunk) -> list[list[Innovation]]:
     ensemble, host = state.ensemble, to_host(chunk)
     if host.weight is not None:
         host = host.take(host.weight > 0)
-    y, weight = _as_learnt(to_host(state.before), host, state.target, state.robust)
+    y, weight = _as_learnt(to_host(state.before), host, state.robust)
     inputs = beside(ensemble.scaling.apply(host.X).inputs, chunk.X)
     if ensemble.residual_terms and len(host):
         y = y - ensemble.centre_parts(beside(host.X, chunk.X))[1]
@@ -187,7 +207,7 @@ def _with_members(
     grouped = ensemble.design_effect > 1 and rows.groups is not None
     size = len(rows) / rows.effective_n
     correlation = min((ensemble.design_effect - 1) / max(size - 1, 1), 1) if grouped else None
-    probes = Probes(earlier[0].probes.shape[1], correlation, new.target)
+    probes = Probes(earlier[0].probes.shape[1], correlation, 0)
     added = sketch_members(new.source, ensemble, rows, new.population, probes)
 
     def merged(m: int) -> Sketch:
@@ -223,13 +243,3 @@ def weight_unit(ensemble: BlendedEnsemble, seen: Survey, n_rows: int) -> float:
     # The first whitened feature is the intercept's: 1 over the root of a cell's total weight.
     intercepts = ensemble.members[0].whitening[:, 0, 0].astype(float)
     return float(n_rows / np.sum(intercepts**-2))
-
-
-def all_runs(models: Sequence[ExactEnsemble], seen: Survey) -> Chunk:
-    """The runs that models of exact targets keep, and the surveyed ones, for a new fit."""
-    if seen.extras:
-        raise ValueError(f"noise='none' takes no {seen.extras[0]}: every run is exact.")
-    d = seen.n_inputs
-    kept = [model.coded[np.lexsort(model.coded[:, :d].T)] for model in models]
-    old = np.column_stack([kept[0][:, :d], *(runs[:, d] for runs in kept)])
-    return Chunk(*np.split(np.vstack([old, seen.sample.table]), [d], axis=1))

@@ -22,7 +22,7 @@ from elmvar.gp.posterior import JITTER
 from elmvar.models.exact.interpolant import FACTOR_FLOATS, Interpolant, Patch, divide
 from elmvar.models.exact.model import ExactEnsemble, Runs, blended, seen_by_kernels
 from elmvar.models.exact.search import MAX_ANOVA_GROUPS, Candidate, blend, logarithms, search
-from elmvar.models.regressor.fit import RegressorResult
+from elmvar.models.fitted import TargetFit
 from elmvar.runtime.backend import Array, column_dots
 from elmvar.runtime.progress import report
 from elmvar.runtime.resources import block_rows
@@ -44,10 +44,14 @@ _SAME_VALUE = 1e-3  # of the target's standard deviation, which is how exact the
 _NAMED = 5
 
 
-def fit_exact(survey: Survey, settings: Settings, target: int, layout: Layout) -> RegressorResult:
+class RunsDisagreeError(ValueError):
+    """Runs at the same inputs have different values."""
+
+
+def fit_exact(survey: Survey, settings: Settings, target: int, layout: Layout) -> TargetFit:
     """Choose kernels on a few runs, solve on all, then blend and calibrate by leave-one-out."""
     _require_exact_runs(survey, settings)
-    rows, _ = sample_rows(survey, target, settings.text, settings.seed)
+    rows, _ = sample_rows(survey, target, settings.text, settings.seed, _SAME_VALUE)
     rows = replace(rows, weight=np.ones(len(rows)), held=np.ones(len(rows)))
     ranges = np.array([survey.lowest, survey.highest])[:, : survey.n_inputs]
     scaling = _learn_scaling(rows, ranges, settings)
@@ -101,7 +105,7 @@ def fit_exact(survey: Survey, settings: Settings, target: int, layout: Layout) -
     )
     families = [_described(members[index]) | {"weight": float(weights[index])} for index in order]
     held_out = HeldOut.of_variances(rows, centre, 0 * std, ensemble.inflation * std**2, outcome)
-    return RegressorResult(ensemble, families, held_out, "leave-one-out", by_row=True)
+    return TargetFit(ensemble, families, held_out, "leave-one-out", by_row=True)
 
 
 def _require_exact_runs(survey: Survey, settings: Settings) -> None:
@@ -230,7 +234,7 @@ def without_repeats(inputs: Array, rows: SampledRows, layout: Layout, target: in
     if count := np.sum(spreads > _SAME_VALUE * rows.y.std()):
         worst = rows.take(places == np.argmax(spreads))
         others = f" The same happens at {count - 1:,} other inputs." * int(count > 1)
-        raise ValueError(
+        raise RunsDisagreeError(
             f"noise='none' takes exact runs, but {_named(worst, layout, target)}.{others} "
             "Correct or remove them, add the input that differs, or use noise='auto'."
         )

@@ -1,15 +1,12 @@
 """`ELMRegressor`'s fit for one target, from top to bottom."""
 
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from itertools import islice
-from typing import Any
-
-import numpy as np
 
 from elmvar.data.sources import Source
 from elmvar.data.survey import Survey
 from elmvar.linalg.sketch import PROBES
-from elmvar.models.fitted import NumericModel
+from elmvar.models.fitted import TargetFit
 from elmvar.models.regressor.calibration import calibrate
 from elmvar.models.regressor.prepare import prepare
 from elmvar.models.regressor.sampling_variance import Probes, sketch_from_sample, sketch_members
@@ -17,29 +14,17 @@ from elmvar.models.regressor.uncalibrated import fit_uncalibrated
 from elmvar.settings import Settings
 from elmvar.spacetime.folds import choose_splitter
 from elmvar.terms.training_rows import TrainingRows
-from elmvar.uncertainty.held_out import HeldOut
 
 _ONE_ROW = 1.5  # independent rows, below which there is nothing to measure an error against
 
 
-@dataclass(frozen=True)
-class RegressorResult:
-    ensemble: NumericModel
-    families: list[dict[str, Any]]  # what ``summary_`` says of each term
-    held_out: HeldOut
-    method: str  # how the rows were held out, in words
-    by_row: bool
-
-
-def fit_regressor(
-    source: Source, survey: Survey, settings: Settings, target: int
-) -> RegressorResult:
+def fit_regressor(source: Source, survey: Survey, settings: Settings) -> TargetFit:
     """Tune on the survey's sample, fit on all rows, calibrate, and sum the sampling variance."""
-    training = TrainingRows.of(source, survey, settings, target, choose_splitter)
+    training = TrainingRows.of(source, survey, settings, 0, choose_splitter)
     _refuse_one_sided_weights(survey, training)
     rows, training = prepare(training, settings)
     model = fit_uncalibrated(training, settings)
-    extent = np.array([survey.lowest, survey.highest])[:, survey.n_inputs + target]
+    extent = survey.ranges[:, -1]
     ensemble, held_out, method = calibrate(model, rows, training, settings, extent)
 
     blend, population, source = model.blend, training.population, training.source or source
@@ -48,7 +33,7 @@ def fit_regressor(
     ensemble = replace(ensemble, terms=tuple(compact))
     correlation = blend.shared.correlation if ensemble.design_effect > 1 else None
     if population.complete or correlation is not None:
-        probes = Probes(PROBES, correlation, target)
+        probes = Probes(PROBES, correlation, 0)
         sketches = iter(sketch_members(source, ensemble, rows, population, probes))
     else:
         sketches = iter(sketch_from_sample(source, ensemble, rows, population))
@@ -61,7 +46,7 @@ def fit_regressor(
         sizes = {"weight": term.weight, "members": count, "alpha": fit.alpha}
         families.append(fit.term.description | sizes)
     ensemble = replace(ensemble, terms=tuple(terms), weight_unit=population.unit)
-    return RegressorResult(ensemble, families, held_out, method, training.splitter.by_row)
+    return TargetFit(ensemble, families, held_out, method, training.splitter.by_row)
 
 
 def _refuse_one_sided_weights(survey: Survey, training: TrainingRows) -> None:

@@ -4,9 +4,7 @@ A limit is replaced by a draw from what the model expects beyond it, and the mod
 (stochastic EM). Draws, unlike expected values, leave the noise and the errors' shape right.
 """
 
-from collections.abc import Callable
 from dataclasses import dataclass, replace
-from typing import TypeVar
 
 import numpy as np
 from scipy.special import log_ndtr, ndtri_exp
@@ -14,11 +12,11 @@ from scipy.special import log_ndtr, ndtri_exp
 from elmvar.data.preprocessor import Preprocessor
 from elmvar.data.sample import SampledRows
 from elmvar.data.scale_choice import learn_scaling
-from elmvar.data.sources import Chunk, Source
+from elmvar.data.sources import Chunk, EditedSource
 from elmvar.data.transform import TargetTransform
 from elmvar.models.regressor.model import BlendedEnsemble
 from elmvar.models.regressor.uncalibrated import UncalibratedModel, fit_uncalibrated
-from elmvar.runtime.backend import Array, HostOnly, beside, to_host
+from elmvar.runtime.backend import Array, HostOnly
 from elmvar.runtime.hashing import mix, row_hashes
 from elmvar.settings import Settings
 from elmvar.spacetime.drift import DriftBasis, GroupRidge
@@ -29,9 +27,6 @@ _PLAIN_ROUNDS, _FULL_ROUNDS = 30, 2
 _FIRST_SCATTER = 0.01  # as a share of the target's variance
 _SCATTERS = np.geomspace(1e-8, 10, 91)  # likewise
 _FEWEST_EXACT = 3
-
-State = TypeVar("State")
-Summary = TypeVar("Summary")
 
 
 def as_measured(training: TrainingRows, settings: Settings) -> TrainingRows:
@@ -61,7 +56,7 @@ def as_expected(ensemble: BlendedEnsemble, chunk: Chunk) -> Chunk:
     y = _Imputer(ensemble, (ensemble.outcome.lower, ensemble.outcome.upper)).edit(
         chunk, chunk.y[:, 0]
     )
-    weight = np.ones(len(y)) if chunk.weight is None else chunk.weight
+    weight = chunk.weights
     if chunk.y_std is not None:
         noise = ensemble.scale**2 * ensemble.standardised_moments(chunk.X)[1]
         known = ensemble.outcome.transform.error_variance(y, chunk.y_std[:, 0])
@@ -170,6 +165,14 @@ class _Precision(HostOnly):
     def weights(self, known: Array) -> Array:
         return (self.scatter + self.reference) / (self.scatter + known)
 
+    def __call__(self, chunk: Chunk) -> Chunk:
+        """The block, with the precisions in its weights."""
+        assert chunk.y_std is not None
+        weight, used = chunk.weights.copy(), chunk.weights > 0
+        known = self.transform.error_variance(chunk.y[used, 0], chunk.y_std[used, 0])
+        weight[used] *= self.weights(known)
+        return replace(chunk, weight=weight)
+
     def weigh(self, rows: SampledRows, known: Array) -> SampledRows:
         weights, excess = self.weights(known), np.maximum(known - self.reference, 0)
         return replace(
@@ -199,48 +202,5 @@ def _weighed(training: TrainingRows, settings: Settings) -> TrainingRows:
     totals = scatters[:, None] + known
     scatter = float(scatters[np.argmin(rows.mean(np.log(totals) + squared / totals))])
     precision = _Precision.of(rows, known, transform, scatter)
-    source = training.source and _WeighedSource(training.source, precision, training.target)
+    source = training.source and EditedSource(training.source, precision)
     return replace(training, rows=precision.weigh(rows, known), source=source)
-
-
-@dataclass(frozen=True)
-class _WeighedSource:
-    """The same rows, with one target's precisions in their weights."""
-
-    source: Source
-    precision: _Precision
-    target: int
-
-    @property
-    def workers(self) -> int:
-        return self.source.workers
-
-    @property
-    def device(self) -> str:
-        return self.source.device
-
-    def reduce(
-        self,
-        stage: str,
-        summarise: Callable[[State, Chunk], Summary],
-        state: State,
-        rows: int,
-        *,
-        heavy: bool = True,
-    ) -> Summary:
-        whole = (summarise, state, self.precision, self.target)
-        return self.source.reduce(stage, _summarise_weighed, whole, rows, heavy=heavy)
-
-
-def _summarise_weighed(
-    whole: tuple[Callable[[State, Chunk], Summary], State, _Precision, int], chunk: Chunk
-) -> Summary:
-    summarise, state, precision, target = whole
-    own = to_host(chunk.of_target(target))
-    assert own.y_std is not None
-    weight = np.ones(len(own)) if own.weight is None else own.weight.copy()
-    used = weight > 0
-    weight[used] *= precision.weights(
-        precision.transform.error_variance(own.y[used, 0], own.y_std[used, 0])
-    )
-    return summarise(state, replace(chunk, weight=beside(weight, chunk.X)))

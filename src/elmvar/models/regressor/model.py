@@ -225,12 +225,17 @@ class BlendedEnsemble(NumericModel):
     def scale(self) -> float:
         return self.preprocessor.scale
 
+    @property
+    def seems_exact(self) -> bool:
+        """Whether the scatter about the fit is lack of fit, with next to no noise."""
+        return self.noise_share <= _NO_NOISE
+
     def describe(self, labels: tuple[str, ...]) -> dict[str, Any]:
         terms = self.residual_terms
         noise = "varying" if self.noise.layers else "constant"
         return {
             **self.outcome.describe(),
-            "noise": noise if self.noise_share > _NO_NOISE else "none",
+            "noise": "none" if self.seems_exact else noise,
             "members": len(self.members),
             **self.preprocessor.describe(labels, [c for term in terms for c in term.columns]),
             **{key: part for t in terms for key, part in t.describe(self.scale**2).items()},

@@ -1,0 +1,287 @@
+"""Screen a batch: read codes in its inputs as gaps, and leave out each target's bad rows."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from elmvar.data.columns import DATE, NUMBER, TEXT
+from elmvar.data.layout import Layout, name_positions
+from elmvar.data.preprocessor import Preprocessor
+from elmvar.data.sample import SampledRows, sample_rows
+from elmvar.data.scale_choice import learn_scaling
+from elmvar.data.sources import Chunk, EditedSource, Source
+from elmvar.data.survey import Survey, survey
+from elmvar.data.suspects import (
+    KnownValues,
+    codes_by_column,
+    is_sure_code,
+    listed,
+    missing_codes,
+    spells_dates,
+    spelt,
+)
+from elmvar.data.transform import IDENTITY
+from elmvar.runtime.backend import Array, HostOnly
+from elmvar.screening.gross_errors import GrossErrors, PilotErrors, borne_out
+from elmvar.screening.repeats import LearntRows
+from elmvar.settings import Settings
+from elmvar.terms.random_neurons import Search
+from elmvar.terms.term import TuningData
+from elmvar.validation.splitter import LeaveOneOut
+
+FENCE = 3  # widths of the targets' middle 80%, beyond which a value would ruin a pilot fit
+_STRAY_SHARE = 0.01  # of the times, at each end of a record
+_FEWEST_TIMES = 30
+_OPT_OUT = "To learn every row as it is given, turn the robust setting off."
+RowTest = Callable[[Chunk], Array]
+
+
+@dataclass(frozen=True)
+class Screened:
+    """Rows that can be read again, their survey, and what the screen has done to them."""
+
+    source: Source
+    seen: Survey
+    notes: tuple[str, ...] = ()
+    left_out: int = 0  # rows, for codes or errors
+
+    def edited(self, edit: Callable[[Chunk], Chunk]) -> "Screened":
+        source = EditedSource(self.source, edit)
+        return replace(self, source=source, seen=self._survey(source))
+
+    def of_target(self, target: int) -> "Screened":
+        """One target, in the rows where it was measured."""
+        return self if len(self.seen.target_means) == 1 else self.edited(_OneTarget(target))
+
+    def without(self, is_bad: RowTest, why: str, column: int = -1) -> "Screened":
+        """Less some rows of one target. ``why`` ends the note, with {values} of the ``column``."""
+        bad = self._survey(EditedSource(self.source, _Selection(is_bad, keep=True)))
+        if not bad.n_rows:
+            return self
+        rows, order = bad.as_chunk(), np.argsort(bad.sample.positions)
+        values = np.column_stack([rows.X, rows.y])[order, column]
+        shown = listed([*dict.fromkeys(f"{value:.10g}" for value in values)], str)
+        named = name_positions(bad.sample.positions[order])
+        count = f"{bad.n_rows:,} row{'s' * (bad.n_rows > 1)}"
+        note = f"Left out {count} in which {why.replace('{values}', shown)}: {named}. {_OPT_OUT}"
+        rest = self.edited(_Selection(is_bad, keep=False))
+        return replace(rest, notes=(*self.notes, note), left_out=self.left_out + bad.n_rows)
+
+    def _survey(self, source: Source) -> Survey:
+        return survey(source, len(self.seen.lowest), self.seen.sample.capacity, with_targets=True)
+
+
+@dataclass(frozen=True)
+class _OneTarget(HostOnly):
+    target: int
+
+    def __call__(self, chunk: Chunk) -> Chunk:
+        chunk = chunk.of_target(self.target)
+        return _weightless(chunk, gaps) if (gaps := np.isnan(chunk.y[:, 0])).any() else chunk
+
+
+@dataclass(frozen=True)
+class _Selection(HostOnly):
+    test: RowTest
+    keep: bool
+
+    def __call__(self, chunk: Chunk) -> Chunk:
+        return _weightless(chunk, self.test(chunk) != self.keep)
+
+
+def _weightless(chunk: Chunk, rows: Array) -> Chunk:
+    """Rows keep their places, so that others can be named. A target of 1 suits any transform."""
+    return replace(chunk, y=np.where(rows[:, None], 1.0, chunk.y), weight=chunk.weights * ~rows)
+
+
+@dataclass(frozen=True)
+class _Gaps(HostOnly):
+    known: KnownValues
+
+    def __call__(self, chunk: Chunk) -> Chunk:
+        return replace(chunk, X=self.known.gapped(chunk.X))
+
+
+@dataclass(frozen=True)
+class Among(HostOnly):
+    """Rows whose target is one of some values."""
+
+    values: Array
+
+    def __call__(self, chunk: Chunk) -> Array:
+        return np.isin(chunk.y[:, 0], self.values)
+
+
+@dataclass(frozen=True)
+class _Outside(HostOnly):
+    column: int
+    first: float
+    last: float
+
+    def __call__(self, chunk: Chunk) -> Array:
+        return np.asarray(
+            (chunk.X[:, self.column] < self.first) | (chunk.X[:, self.column] > self.last)
+        )
+
+
+def with_extremes(seen: Survey) -> Array:
+    """The sampled [X, y], and two rows with the extremes of all the rows, if there are more."""
+    table = seen.sample.table[:, : len(seen.lowest)]
+    ranges = np.where(np.isfinite(seen.ranges), seen.ranges, np.nan)
+    return table if seen.sample.complete else np.vstack([table, ranges])
+
+
+def screen_inputs(
+    batch: Screened, known: KnownValues, layout: Layout
+) -> tuple[Screened, KnownValues]:
+    """The batch with a gap for each code in its inputs, and what is then known of codes."""
+    X = with_extremes(batch.seen)[:, : batch.seen.n_inputs]
+    now = known.with_codes(X, layout.kinds)
+    if now.are_codes(X).any():
+        notes = gap_notes(X, now.are_codes(X) & ~known.were_met(X), layout)
+        batch = replace(batch.edited(_Gaps(now)), notes=(*batch.notes, *notes))
+    return batch, now
+
+
+def without_repeats(
+    batch: Screened, learnt: LearntRows | None
+) -> tuple[Screened, LearntRows | None]:
+    """The batch less the rows that were already ``learnt``, and all the rows with it."""
+    if learnt is None:
+        return batch, None
+    repeated = learnt.repeated_in(batch.seen.sample)
+    learnt = learnt.after(batch.seen.sample, repeated)
+    if repeated is None:
+        return batch, learnt
+    note = (
+        f"Passed over {len(repeated.hashes):,} of these rows, which the model has already learnt."
+    )
+    note += f" {_OPT_OUT}"
+    return replace(batch.edited(repeated), notes=(*batch.notes, note)), learnt
+
+
+def gap_notes(X: Array, coded: Array, layout: Layout) -> list[str]:
+    """What to tell the user of the cells of X (n, d) that are ``coded``."""
+    columns: dict[str, list[str]] = {}
+    for index in np.flatnonzero(coded.any(axis=0)):
+        for value in np.unique(X[coded[:, index], index]):
+            code = (
+                str(np.datetime64(int(value), "D")) if layout.kinds[index] == DATE else spelt(value)
+            )
+            columns.setdefault(code, []).append(layout.labels[index])
+    return [
+        f"The value {code} in {listed(names)} lies apart from the others, like a code for a "
+        "missing value, and is read as a gap."
+        for code, names in columns.items()
+    ]
+
+
+def without_codes(batch: Screened, known: KnownValues, layout: Layout, target: int) -> Screened:
+    """One target's rows, less those in which it is a code.
+
+    A value such as 999 may be a price. It stays if the rows that have it lie together.
+    """
+    y, column = with_extremes(batch.seen)[:, -1], len(layout.kinds) + target
+    codes = {*y[known.are_codes(y[:, None], column)[:, 0]]}
+    low, high = known.ranges[:, column]
+    codes |= {c for c in missing_codes(np.append(y, known.ends(column))) if not low <= c <= high}
+    sure = [code for code in codes if is_sure_code(code) or code in known.codes[:, 1]]
+    if doubtful := sorted(codes - {*sure}):
+        rows = sample_rows(batch.seen, 0, layout.columns_of(TEXT), 0)[0]
+        points = standardised_inputs(rows, batch.seen, layout)
+        for code in doubtful:
+            far = np.flatnonzero(rows.y == code)
+            if not len(far) or borne_out(points, far, np.ones(len(far))).mean() <= 0.5:
+                sure.append(code)
+    why = f"{layout.target_names[target]!r} is {{values}}, like a code for a missing value"
+    return batch.without(Among(np.array(sure)), why) if sure else batch
+
+
+def without_stray_times(
+    batch: Screened, column: int, layout: Layout, record: tuple[float, ...] = ()
+) -> Screened:
+    """Less a few rows that lie farther from the rest, and any ``record``, than half their span."""
+    times = with_extremes(batch.seen)[:, column]
+    times = np.unique(np.append(times[~np.isnan(times)], record))
+    if len(times) < (len(record) + 3 if record else _FEWEST_TIMES):
+        return batch
+    few = max(int(_STRAY_SHARE * len(times)), 1)
+    low, high = min([times[few], *record]), max([times[-1 - few], *record])
+    breaks = np.flatnonzero(np.diff(times) > (high - low) / 2)
+    first = times[max([-1, *breaks[times[breaks] < low]]) + 1]
+    last = times[min([len(times) - 1, *breaks[times[breaks] >= high]])]
+    if (first, last) == (times[0], times[-1]):
+        return batch
+    strays, name = times[(times < first) | (times > last)], layout.labels[column]
+    shown = (
+        strays.astype(np.int64).astype("datetime64[D]") if layout.kinds[column] == DATE else strays
+    )
+    why = f"{name!r} is {listed([*map(str, shown)], str)}, far from all the other times"
+    return batch.without(_Outside(column, first, last), why)
+
+
+def standardised_inputs(
+    rows: SampledRows, seen: Survey, layout: Layout, columns: tuple[int, ...] = ()
+) -> Array:
+    """(features, n), of the ``columns`` that place a row if there are any, and else of them all."""
+    hidden = [c for c in range(seen.n_inputs) if columns and c not in columns]
+    text = [c for c in layout.columns_of(TEXT) if c not in hidden]
+    scaling = learn_scaling(rows.X, seen.ranges[:, : seen.n_inputs], text, (), False, hidden)
+    return np.asarray(scaling.apply(rows.X).inputs[scaling.view(ranked=False)])
+
+
+def without_gross_errors(batch: Screened, test: GrossErrors, name: str) -> Screened:
+    why = f"{name!r} is {{values}}, far from what all the other rows lead one to expect"
+    sample = batch.seen.as_chunk()
+    if test.limit == np.inf:
+        return batch
+    unseen = not batch.seen.sample.complete and np.ptp(batch.seen.ranges[:, -1]) > test.limit
+    return batch.without(test, why) if unseen or test(sample).any() else batch
+
+
+def screen_for_fit(
+    batch: Screened, known: KnownValues, layout: Layout, settings: Settings, target: int
+) -> Screened:
+    """One target's rows, as a first fit learns them. Exact runs lose only codes."""
+    batch = without_codes(batch, known, layout, target)
+    if settings.time is not None:
+        batch = without_stray_times(batch, settings.time, layout)
+    seen = batch.seen
+    if settings.noise == "none" or len(seen.sample.table) < 2:
+        return batch
+    rows = sample_rows(seen, 0, settings.text, 0)[0]
+    if rows.y_std is not None:  # a row that is known to be rough is no accident
+        rows = rows.take(rows.y_std <= 2 * np.median(rows.y_std))
+    scaling = learn_scaling(
+        rows.X, seen.ranges[:, : seen.n_inputs], settings.text, settings.dates, True
+    )
+    fenced = replace(rows, y=rows.fenced(FENCE), groups=None).take(
+        slice(settings.budgets.search_rows)
+    )
+    units = Preprocessor.of(scaling, IDENTITY, fenced)
+    pilot = Search(TuningData.of(fenced, units, LeaveOneOut(), 0, 1)).first()
+    points = standardised_inputs(rows, seen, layout, settings.placing_columns)
+    errors = PilotErrors(units, tuple(pilot.fit.members()))
+    test = GrossErrors.among(rows, points, errors, np.zeros(0), seen.sample.share)
+    return without_gross_errors(batch, test, layout.target_names[target])
+
+
+def advice_on_inputs(seen: Survey, layout: Layout, with_codes: bool) -> list[str]:
+    """Warnings of numbers that spell dates, and of any codes that were learnt as they are."""
+    table, cautions = seen.sample.table, []
+    numbers = {layout.labels[index]: table[:, index] for index in layout.columns_of(NUMBER)}
+    if dated := [name for name, values in numbers.items() if spells_dates(values)]:
+        cautions.append(
+            f"The numbers in {listed(dated)} look like dates such as 20240131. As numbers they "
+            "have no seasons and uneven steps: convert them to dates."
+        )
+    names, kinds = layout.labels + layout.target_names, layout.column_kinds
+    for code, columns in (
+        codes_by_column(zip(names, kinds, table.T, strict=False)) if with_codes else ()
+    ):
+        cautions.append(
+            f"The value {code} in {columns} lies apart from the others, like a code for a missing "
+            "value, and has been learnt. If it is one, leave those rows out."
+        )
+    return cautions

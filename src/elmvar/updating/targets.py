@@ -1,0 +1,145 @@
+"""One target's part of an update: screen its new rows, check them, and learn them."""
+
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+from scipy.special import ndtri
+
+from elmvar.data.layout import Layout
+from elmvar.data.sources import Chunk, LocalSource
+from elmvar.data.survey import SAMPLE_ROWS, Survey, survey
+from elmvar.data.suspects import KnownValues
+from elmvar.models.exact.model import ExactEnsemble
+from elmvar.models.fitted import NumericModel, TargetStatistics, TrainingRecord
+from elmvar.models.regressor.model import BlendedEnsemble
+from elmvar.models.targets import check_range, fit_target
+from elmvar.runtime.backend import Array, HostOnly
+from elmvar.screening.gross_errors import GrossErrors, most_errors
+from elmvar.screening.screen import (
+    Among,
+    Screened,
+    standardised_inputs,
+    without_codes,
+    without_gross_errors,
+    without_stray_times,
+)
+from elmvar.settings import Settings
+from elmvar.updating.advice import regressor_cautions
+from elmvar.updating.batch import NewRows, sampled
+from elmvar.updating.recalibration import tested
+from elmvar.updating.regressor import update_regressor, weight_unit
+
+_USUAL_ERRORS = (np.arange(200) + 0.5) / 200  # quantiles of the calibrated errors
+_SAME_SHIFT = 3  # the ratio within which an error confirms the one that was held back
+
+
+@dataclass(frozen=True)
+class _StandardisedErrors(HostOnly):
+    model: NumericModel
+
+    def __call__(self, chunk: Chunk) -> Array:
+        outcome, moments = self.model.outcome, self.model.interval_moments(chunk.X)
+        y = chunk.y[:, 0].clip(outcome.transform.floor + 1e-100)
+        variance = moments.sampling + moments.weight + moments.bias + moments.noise
+        if chunk.y_std is not None:
+            variance = variance + outcome.transform.error_variance(y, chunk.y_std[:, 0])
+        return np.asarray(
+            (outcome.transform.forward(y) - moments.centre) / np.sqrt(variance + 1e-300)
+        )
+
+
+def screen_for_update(
+    batch: Screened,
+    model: NumericModel,
+    record: TrainingRecord,
+    layout: Layout,
+    target: int,
+    chose_log: bool,
+) -> tuple[Screened, float]:
+    """One target's new rows less codes and errors, and its new entry of ``record.held_back``.
+
+    A lone row far from its prediction may be the first at a new level. It is held back, and the
+    next one is learnt if it agrees. Exact runs lose only codes.
+    """
+    name, placement = layout.target_names[target], record.placement
+    batch = without_codes(
+        batch, record.known or KnownValues.nothing(layout.column_kinds), layout, target
+    )
+    if placement.time is not None:
+        batch = without_stray_times(batch, placement.time, layout, placement.periods[0][1:])
+    y = batch.seen.as_chunk().y[:, 0]
+    if not len(y) or isinstance(model, ExactEnsemble):
+        return batch, 0.0
+    if chose_log and 0 < len(low := y[y <= model.outcome.transform.floor]) <= most_errors(len(y)):
+        batch = batch.without(Among(low), f"{name!r} is {{values}}, though it was always positive")
+    if not batch.seen.n_rows:
+        return batch, 0.0
+    rows, errors = sampled(batch.seen, layout)[0], _StandardisedErrors(model)
+    points = standardised_inputs(rows, batch.seen, layout, placement.columns)
+    usual = model.outcome.prediction_shape.error_at(ndtri(_USUAL_ERRORS))
+    test = GrossErrors.among(rows, points, errors, usual, batch.seen.sample.share)
+    screened = without_gross_errors(batch, test, name)
+    if screened.seen.n_rows:
+        return screened, 0.0
+    error, last = float(np.median(errors(rows.as_chunk()))), (*record.held_back[target:], 0.0)[0]
+    return (batch, 0.0) if 1 / _SAME_SHIFT < last / error < _SAME_SHIFT else (screened, error)
+
+
+def check_new_targets(
+    seen: Survey, model: NumericModel, bounds: tuple[float | None, float | None], name: str
+) -> None:
+    if (least := seen.lowest[-1]) <= model.outcome.transform.floor:
+        raise ValueError(
+            f"The model fits the log of {name!r}, which now goes down to {least:g}. "
+            "Correct those rows, or fit again on all the rows."
+        )
+    check_range(seen, bounds, name)
+
+
+def require_a_scale(seen: Survey, trained_on: TargetStatistics, name: str) -> None:
+    """A fit to a constant has no size or shape of errors that later rows could correct."""
+    level, rounding = trained_on.mean, 1e-12 * abs(trained_on.mean)
+    if seen.n_rows and trained_on.std <= rounding < np.abs(seen.ranges[:, -1] - level).max():
+        raise ValueError(
+            f"The model was fitted while {name!r} was always {level:g}, so it has no scale for "
+            "its errors. Fit it again, on rows in which the target varies."
+        )
+
+
+def update_target(
+    model: NumericModel,
+    batch: Screened,
+    record: TrainingRecord,
+    layout: Layout,
+    target: int,
+    settings: Settings,
+    background: Array,
+) -> tuple[NumericModel, dict[str, Any], list[str]]:
+    """The model after the rows, the new entries of its summary, and any cautions."""
+    name, seen = layout.target_names[target], batch.seen
+    if not seen.n_rows:
+        return model, {}, []
+    if isinstance(model, ExactEnsemble):  # which keeps its runs, and is fitted again
+        latest = tested(model, sampled(seen, layout)[0]).scores()
+        fit = fit_target(_with_runs(batch, model), settings, layout, name)
+        return fit.ensemble, fit.describe(layout.labels) | {"latest": latest}, []
+    assert isinstance(model, BlendedEnsemble)
+    unit = weight_unit(model, seen, record.n_rows)
+    spread = record.targets[target].std if record.targets else 0.0
+    rows = NewRows.of(batch, layout, unit, settings.robust)
+    new, before = update_regressor(model, rows, record.by_row, background, spread)
+    cautions = regressor_cautions(name, before, new, record.by_row)
+    return replace(new, weight_unit=unit), {"latest": before.scores()}, cautions
+
+
+def _with_runs(batch: Screened, model: ExactEnsemble) -> Screened:
+    """The model's runs before the new rows. Each run is exact, and a group of its own."""
+    new, (X, y) = batch.seen.as_chunk(), np.split(model.coded, [-1], axis=1)
+    old = Chunk(
+        X, y, np.full(len(y), np.median(new.weights)), -1.0 - np.arange(len(y)), 0 * y, 0 * y
+    )
+    absent: dict[str, Any] = {name: None for name, part in vars(new).items() if part is None}
+    old = replace(old, **absent)
+    source = LocalSource(lambda: iter([old, new]), batch.source.workers)
+    return Screened(source, survey(source, model.coded.shape[1], SAMPLE_ROWS, with_targets=True))
