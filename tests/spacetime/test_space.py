@@ -4,6 +4,7 @@ import numpy as np
 import polars as pl
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
+from scipy.spatial.distance import cdist, pdist
 
 import elmvar
 from elmvar import ELMRegressor
@@ -193,3 +194,18 @@ def test_columns_that_look_like_coordinates_are_pointed_out():
         plain.fit(pl.DataFrame({"Lat": X[:, 0], "Lon": X[:, 1]}), X.sum(axis=1))
     with pytest.warns(UserWarning, match=r"neighbours in them are alike.*coordinates=\(0, 1\)"):
         plain.fit(X, field(X))
+
+
+def test_the_fitted_variogram_follows_the_detrended_values_in_their_units():
+    rng = np.random.default_rng(11)
+    X = 1000 * rng.random((300, 2))
+    y = np.linalg.cholesky(9 * np.exp(-cdist(X, X) / 80) + np.eye(300)) @ rng.normal(size=300)
+    ensemble = model().fit(X, y)._ensembles[0]
+    kriged, variance = ensemble.residual_terms[0], ensemble.scale**2
+    points, values = kriged.detrended(variance)
+    distances, halves = pdist(points[:, :-1]), pdist(values[:, None], "sqeuclidean") / 2
+    for lag in (30, 80, 300):
+        pairs = np.abs(distances / lag - 1) < 0.3
+        fitted = kriged.semivariance(np.array([lag]), variance)
+        assert fitted == pytest.approx(halves[pairs].mean(), rel=0.25)
+        assert fitted == pytest.approx(10 - 9 * np.exp(-lag / 80), rel=0.3)

@@ -13,7 +13,7 @@ from elmvar.data.transform import ShiftedLog
 from elmvar.gp.local import Sites, merge_repeats
 from elmvar.runtime.backend import Array, HostOnly
 from elmvar.spacetime.drift import Drift
-from elmvar.spacetime.places import EARTH_RADIUS_KM, Places
+from elmvar.spacetime.places import Places
 from elmvar.terms.term import Correction, ResidualTerm
 from elmvar.validation.chance import gaussian_deviance, share_kept
 from elmvar.validation.splitter import Splitter
@@ -105,12 +105,12 @@ class Field(ResidualTerm):
 
     def describe(self, variance: float) -> dict[str, Any]:
         places, covariance = self.places, self.sites.covariance
-        distance = float(places.spread[0]) * (EARTH_RADIUS_KM if places.lonlat else 1)
+        variance = self._unit(variance)
         stretches, axes = np.linalg.eigh(covariance.metric[:2, :2])
         components = [
             {
                 "variance": variance * part.variance,
-                "range": distance * part.length if part.length < np.inf else None,
+                "range": places.distance * part.length if part.length < np.inf else None,
                 "duration": float(places.spread[-1]) * part.duration
                 if part.duration < np.inf
                 else None,
@@ -120,12 +120,27 @@ class Field(ResidualTerm):
         field = {
             "sites": len(self.values),
             "neighbours": min(self.sites.count, len(self.values)),
+            "distance_unit": "km" if places.lonlat else None,
             "nugget": variance * self.nugget,
             "smoothness": covariance.components[0].smoothness,
             "anisotropy": float(stretches[1] / stretches[0]),
             "azimuth": float(np.degrees(np.arctan2(*axes[:, 0])) % 180),
         }
         return {"field": field | {"components": components}}
+
+    def detrended(self, variance: float) -> tuple[Array, Array]:
+        """The sites (n, D), isotropic and in `describe`'s units, and their values on its scale."""
+        return self.sites.points * self.places.distance, self.values * self._unit(variance) ** 0.5
+
+    def semivariance(self, distances: Array, variance: float) -> Array:
+        """γ(h) = nugget + C(0) − C(h), between `detrended` sites at one time."""
+        squares = (distances / self.places.distance) ** 2
+        parts = (p.variance * (1 - p.in_space(squares)) for p in self.sites.covariance.components)
+        return np.asarray(self._unit(variance) * (self.nugget + sum(parts)))
+
+    def _unit(self, variance: float) -> float:
+        """A variance of 1 here, on the scale that is quoted. ``variance`` is the target's."""
+        return self.warp.width**-2 if self.warp else variance
 
     def correction(self, X: Array, features: Features, centre: Array) -> Correction:
         points = self._points(X)

@@ -43,6 +43,11 @@ class Places(HostOnly):
         return len(self.columns) == 3
 
     @property
+    def distance(self) -> float:
+        """A distance of 1 between points, in the coordinates' unit, or in km if ``lonlat``."""
+        return float(self.spread[0]) * (EARTH_RADIUS_KM if self.lonlat else 1)
+
+    @property
     def columns_read(self) -> tuple[int, ...]:
         return self.columns + (() if self.date is None else (self.date,))
 
