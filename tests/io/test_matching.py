@@ -85,7 +85,7 @@ def test_one_column_cannot_stand_for_two_that_differ_in_case(understand, read_la
 
 
 def test_the_notes_keep_their_form(trained):
-    assert trained.rows.notes().to_json() == json.loads(FIRST_NOTES)
+    assert trained.rows.notes().to_json() == json.loads(FIRST_NOTES) | {"roles": {}}
     restored = TableNotes.from_json(json.loads(FIRST_NOTES) | {"from a later release": 1})
     assert restored == trained.rows.notes()
 
@@ -150,8 +150,6 @@ def test_a_code_for_gaps_in_a_later_file_is_told(understand, save):
     columns, path = understand("x,y\n1.5,1\n2.5,2\n").columns(), save("x,y\n2,1\n3,-9999\n4,2\n")
     with open_for_model(path, columns, ReadOptions(), targets=()) as data:
         assert "-9999 in 'y'" in data.remarks[0]
-    with open_for_update(path, columns, Roles(target=()), ReadOptions()) as rows:
-        assert "-9999 in 'y'" in rows.plan.remarks[0]
 
 
 @pytest.mark.parametrize(

@@ -4,9 +4,9 @@ import re
 import sys
 import time
 import warnings
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from elmvar.io.names import printable
 from elmvar.runtime.progress import reporting
@@ -104,6 +104,7 @@ def with_flags(message: str) -> str:
     message = message.replace("bounds=(0, None)", "--lower-bound 0").replace(
         "bounds=", "the bounds "
     )
+    message = re.sub("turn the robust setting off", "fit with --no-robust", message)
     message = _SETTING.sub(_as_flag, message)
     named = rf"(?<![\w'/-])({'|'.join(_FLAGS)})(?![\w'/]|\.\w)"
     return re.sub(named, lambda match: _FLAGS[match[1]], message)
@@ -120,6 +121,20 @@ def aligned(rows: Sequence[Sequence[str]], indent: str = "  ") -> list[str]:
     """Lines in which the cells stand in columns."""
     widths = [min(max(map(len, column)), 40) for column in zip(*rows, strict=True)]
     return [(indent + "  ".join(map(str.ljust, row, widths))).rstrip() for row in rows]
+
+
+@contextmanager
+def rewording(model: Any, reword: Callable[[str], str]) -> Iterator[None]:
+    """Put the block's error or warnings into other words, in the model's summary too."""
+    with warnings.catch_warnings(record=True) as caught:
+        try:
+            yield
+        except ValueError as error:
+            raise ValueError(reword(str(error))) from error
+    reworded = {str(warning.message): reword(str(warning.message)) for warning in caught}
+    model.summary_["warnings"] = [reworded.get(text, text) for text in model.summary_["warnings"]]
+    for text in reworded.values():
+        warnings.warn(text, stacklevel=1)
 
 
 @contextmanager

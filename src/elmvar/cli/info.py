@@ -49,18 +49,19 @@ def info(model: ModelPath, /, *, as_json: JsonFlag = False) -> None:
 
 
 def _describe(path: Path, content: dict[str, Any]) -> list[str]:
-    from elmvar.io.columns.notes import Reading, TableNotes
+    from elmvar.io.columns.notes import ROW_ROLES, Reading, TableNotes
 
-    summary, readings = content["summary"], TableNotes.from_json(content["notes"]).readings
+    summary, notes = content["summary"], TableNotes.from_json(content["notes"])
     names, roles = list(summary["inputs"]), _roles(content["settings"], list(summary["inputs"]))
 
     def described(name: str, kind: Any) -> str:
-        return readings.get(name, Reading(kind)).describe()
+        return notes.readings.get(name, Reading(kind)).describe()
 
     targets = [
         (target["name"], "target", _classes(target) or described(target["name"], "number"))
         for target in summary["targets"]
     ]
+    targets += [(c, ROW_ROLES[role], "") for role, columns in notes.roles.items() for c in columns]
     inputs = [
         (n, roles.get(n, "input"), described(n, kind)) for n, kind in summary["inputs"].items()
     ]
@@ -70,8 +71,28 @@ def _describe(path: Path, content: dict[str, Any]) -> list[str]:
         *_ranking(names, content["importances"]),
         "",
         *describe_fit(summary),
+        "",
+        _rows_held(summary),
         *(f"Warning: {console.with_flags(warning)}" for warning in summary["warnings"]),
     ]
+
+
+def save_model(model: Any, path: Path, *sources: Path) -> None:
+    """Save it for no more readers than its ``sources`` have, and say what it holds of them."""
+    from elmvar.io.table.opening import table_files
+    from elmvar.runtime.atomic import replacing
+
+    parts = [part for source in sources if source.is_dir() for part in table_files(source)]
+    with replacing(path, [*sources, *parts]) as draft:
+        model.save(draft)
+    console.say(_rows_held(model.summary_), f"Saved {path}")
+
+
+def _rows_held(summary: dict[str, Any]) -> str:
+    """A file of format 1 or 2 does not say, and is taken to hold some."""
+    if not summary.get("holds_rows", True):
+        return "The model file holds no training rows, only summaries of them."
+    return "The model file holds training rows, so share it only as you would share the data."
 
 
 def _classes(target: dict[str, Any]) -> str:

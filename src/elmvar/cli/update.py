@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING, Any
 
 from elmvar.cli import console, options
 from elmvar.cli.fit import learn
-from elmvar.cli.info import describe_table
+from elmvar.cli.info import describe_table, save_model
 from elmvar.io.names import count, figure, percent
 
 if TYPE_CHECKING:
@@ -44,7 +44,8 @@ def update(
     target
         The target's column, if its name differs from that in training.
     group
-        The column that marks related rows, as in fit.
+        The column that marks related rows. This and the next two are as in training, unless you
+        name another column, or none.
     weight
         The column that says how many rows each row stands for.
     target_std
@@ -65,17 +66,19 @@ def update(
             "with ClassicELM",
         )
 
-    roles = Roles(target, weight, group, target_std=target_std)
+    roles, before = Roles(target, weight, group, target_std=target_std), fitted.summary_
     with open_for_update(data, columns, roles, reading) as rows:
         console.say(*describe_table(rows.table, rows))
         new, old = rows.notes().fingerprint, columns.fingerprint
-        console.notes([*rows.table.remarks, *rows.plan.remarks, *_repeats(new, old)])
+        # Older models, and those fitted with --no-robust, do not know their rows themselves.
+        repeats = _repeats(new, old) if fitted._record.learnt is None else []
+        console.notes([*rows.plan.remarks, *repeats])
         learn(fitted.recalibrate if intervals_only else fitted.partial_fit, rows)
     if old and new and not intervals_only:  # so that evaluate knows these rows too
         notes = TableNotes.from_json(fitted._notes)
         fitted._notes |= replace(notes, fingerprint=old.joined(new)).to_json()
-    fitted.save(output)
-    console.say("", *_describe(fitted.summary_, rows.n_rows, intervals_only), f"Saved {output}")
+    console.say("", *_describe(before, fitted.summary_, rows.n_rows, intervals_only))
+    save_model(fitted, output, data, model)
 
 
 def _repeats(new: "Fingerprint | None", old: "Fingerprint | None") -> list[str]:
@@ -88,10 +91,14 @@ def _repeats(new: "Fingerprint | None", old: "Fingerprint | None") -> list[str]:
     ]
 
 
-def _describe(summary: dict[str, Any], n_rows: int, intervals_only: bool) -> list[str]:
-    lines = []
-    for target in summary["targets"]:
-        if latest := target.get("latest"):
+def _describe(
+    before: dict[str, Any], summary: dict[str, Any], n_given: int, intervals_only: bool
+) -> list[str]:
+    lines, n_rows = [], summary["rows"] - before["rows"]
+    if not (n_rows or intervals_only):
+        return [f"Learnt none of the {count(n_given, 'row')}: the predictions are as they were"]
+    for old, target in zip(before["targets"], summary["targets"], strict=True):
+        if (latest := target.get("latest")) and latest != old.get("latest"):
             held = percent(latest["coverage90"])
             if "log_loss" in latest:
                 scores = f"{percent(latest['accuracy'])} right, and the 90% sets held {held}"
@@ -100,5 +107,6 @@ def _describe(summary: dict[str, Any], n_rows: int, intervals_only: bool) -> lis
                 scores = f"{errors}, and the 90% intervals held {held}"
             lines.append(f"{target['name']} in these rows, before the update: {scores}")
     if intervals_only:
-        return [*lines, f"Recalibrated on {count(n_rows, 'row')}"]
-    return [*lines, f"Learnt {count(n_rows, 'more row')}: {summary['rows']:,} in all"]
+        return [*lines, f"Recalibrated on {count(summary['updates']['recalibrated_rows'], 'row')}"]
+    of_given = f" of the {n_given:,} given" * (n_rows != n_given)
+    return [*lines, f"Learnt {count(n_rows, 'more row')}{of_given}: {summary['rows']:,} in all"]

@@ -3,8 +3,8 @@
 import os
 import re
 import secrets
-import shutil
-from collections.abc import Iterator
+import stat
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
@@ -32,26 +32,43 @@ def check_writable(path: str | os.PathLike[str]) -> Path:
 
 
 @contextmanager
-def replacing(path: str | os.PathLike[str]) -> Iterator[Path]:
-    """Yield an empty draft beside ``path``; it takes that file's place when the block succeeds."""
+def replacing(path: str | os.PathLike[str], sources: Sequence[Path] = ()) -> Iterator[Path]:
+    """Yield an empty draft beside ``path``; it takes that file's place when the block succeeds.
+
+    Other users get no more access to it than they have to each of the ``sources``.
+    """
     target = check_writable(path)
     draft = target.with_name(f".{target.name[:_NAME_CHARACTERS]}.{secrets.token_hex(4)}.part")
     try:
         draft.touch(_PRIVATE if target.exists() else _USUAL, exist_ok=False)
+        usual = draft.stat()
+        if sources:
+            draft.chmod(_PRIVATE)
         yield draft
         with draft.open("rb+") as written:
             os.fsync(written.fileno())
-        if target.exists():
-            _copy_access(target, draft)
-        draft.replace(target)
+        if sources or target.exists():
+            _copy_access(target.stat() if target.exists() else usual, draft, sources)
+        try:
+            draft.replace(target)
+        except PermissionError as error:  # Windows does not replace a file that is open
+            raise PermissionError(
+                f"Cannot replace {path}. If another program has it open, close it there."
+            ) from error
     finally:
         draft.unlink(missing_ok=True)
 
 
-def _copy_access(old: Path, new: Path) -> None:
+def _copy_access(old: os.stat_result, new: Path, sources: Sequence[Path]) -> None:
     """The same mode under another group would let other people in."""
-    status = old.stat()
-    for owner, group in ((-1, status.st_gid), (status.st_uid, -1)) if os.name == "posix" else ():
+    for owner, group in ((-1, old.st_gid), (old.st_uid, -1)) if os.name == "posix" else ():
         with suppress(OSError):  # only root may give a file away
             os.chown(new, owner, group)
-    shutil.copymode(old, new)
+    mode, group = stat.S_IMODE(old.st_mode), new.stat().st_gid
+    for source in sources:
+        status = os.fstat(0) if str(source) == "-" else source.stat()
+        allowed = status.st_mode
+        if status.st_gid != group:  # so its members are "others" to the source
+            allowed &= ~stat.S_IRWXG | (allowed << 3)
+        mode &= allowed | stat.S_IRWXU
+    new.chmod(mode)

@@ -10,7 +10,7 @@ import polars as pl
 from elmvar.data import numbers
 from elmvar.data.columns import as_days, zone_info
 from elmvar.data.kinds import CLOCK, MOST, PERCENT, DateOrder, Decimal, Kind
-from elmvar.data.suspects import codes_by_column
+from elmvar.data.suspects import KnownValues, codes_by_column
 from elmvar.io import ReadOptions
 from elmvar.io.columns.evidence import Evidence
 from elmvar.io.columns.notes import Reading
@@ -188,10 +188,18 @@ def remarks_on_cells(
         yield from _on_zones(name, seen, reading, bool(trained and trained.zone))
 
 
-def remarks_on_codes(typed: pl.DataFrame) -> Iterator[str]:
-    """In a later file, values such as -9999. The estimators warn of those in training rows."""
-    columns = [(c.name, "number", c.to_numpy()) for c in typed.select(pl.col(pl.Float64))]
-    columns += [(c.name, "date", as_days(c.to_numpy())) for c in typed.select(pl.col(pl.Datetime))]
+def remarks_on_codes(typed: pl.DataFrame, known: KnownValues | None = None) -> Iterator[str]:
+    """In a later file, values such as -9999 that a model takes as they are.
+
+    ``typed`` has its inputs and then its targets, and it tells the codes that are ``known`` itself.
+    """
+    columns = []
+    for index, column in enumerate(typed):
+        if (is_date := column.dtype == pl.Datetime) or column.dtype == pl.Float64:
+            values = as_days(column.to_numpy()) if is_date else column.to_numpy()
+            if known is not None:
+                values = values[~known.are_codes(values[:, None], index)[:, 0]]
+            columns.append((column.name, "date" if is_date else "number", values))
     for code, names in codes_by_column(columns):
         yield (
             f"The value {code} in {names} lies apart from the others. If it marks a gap, add "

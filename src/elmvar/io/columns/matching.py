@@ -8,11 +8,13 @@
 import os
 from collections.abc import Collection, Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import polars as pl
 
+from elmvar.data.sources import Batch
+from elmvar.data.suspects import KnownValues
 from elmvar.io import ReadOptions
 from elmvar.io.columns.cells import ColumnReader
 from elmvar.io.columns.column_types import (
@@ -22,9 +24,9 @@ from elmvar.io.columns.column_types import (
     remarks_on_codes,
 )
 from elmvar.io.columns.evidence import gather_evidence
-from elmvar.io.columns.notes import Fingerprint, Reading, TableNotes
-from elmvar.io.columns.planning import ColumnPlan, Roles, plan_other_roles
-from elmvar.io.columns.training import NUMBERS_ONLY, TrainingTable
+from elmvar.io.columns.notes import ROW_ROLES, Fingerprint, Reading, TableNotes
+from elmvar.io.columns.planning import ColumnPlan, Roles, flag, plan_other_roles
+from elmvar.io.columns.training import NUMBERS_ONLY, SIDE, TrainingTable, as_batch, read_outcomes
 from elmvar.io.names import count, find_names, hint, is_stored_index, listing, quote, require_name
 from elmvar.io.table.chunks import Table, TableChunk
 from elmvar.io.table.opening import open_table
@@ -43,6 +45,8 @@ class ModelColumns:
     missing: tuple[str, ...]
     fingerprint: Fingerprint | None
     classify: bool = False
+    roles: dict[str, tuple[str, ...]] = field(default_factory=dict)  # as in `TableNotes`
+    known: KnownValues | None = None  # by which the model tells codes for gaps
 
     @staticmethod
     def of(model: Any) -> "ModelColumns":
@@ -68,6 +72,8 @@ class ModelColumns:
             missing=notes.missing,
             fingerprint=notes.fingerprint,
             classify=classes is not None,
+            roles=notes.roles,
+            known=model._record.known,
         )
 
     def for_model(self, inputs: pl.DataFrame) -> Any:
@@ -88,8 +94,9 @@ class MatchedRows:
 
     chunk: TableChunk  # the user's own cells
     inputs: pl.DataFrame  # typed, under the model's names and in its order
-    targets: pl.DataFrame  # likewise, with nulls; no columns unless they were asked for
     X: Any  # ``inputs``, ready for the model
+    batch: Batch  # ``X`` with the targets, their limits and the rows' roles, if they were asked for
+    targets: pl.DataFrame  # under the model's names, with nulls for gaps and limits
 
 
 class Matching:
@@ -100,34 +107,61 @@ class Matching:
         table: Table,
         model: ModelColumns,
         options: ReadOptions,
-        targets: Sequence[str] | None = None,
-        others: Collection[str] = (),
+        roles: Roles | None = None,
+        learning: bool = False,
     ) -> None:
-        """``others`` are columns with another part, such as weights."""
+        """``roles`` asks for the targets too. Those that it leaves empty are as in training."""
         self.table, self.model = table, model
         self.remarks = list(table.remarks)
-        self._targets = _match_targets(table, model, targets) if targets is not None else {}
+        self._targets = _match_targets(table, model, roles.target) if roles else {}
+        roles = self._match_roles(roles, learning) if roles else Roles(())
+        others = (*roles.weight, *roles.group, *roles.target_std)
         self.sources = self._match_inputs(others) | self._targets  # the file's column for each name
         missing = (*model.missing, *options.missing)
         needed = {*self.sources.values(), *others}
         censored = () if model.classify else self._targets.values()
-        self.evidence = evidence = gather_evidence(table, needed, missing, censored)
+        evidence = gather_evidence(table, needed, missing, censored)
         if odd := [column for column in self.sources.values() if column not in evidence]:
             raise ValueError(f"In {table.name}, {listing(odd)} holds no numbers, text or dates.")
-        self.conventions = conventions = Conventions(evidence, table.separator, options)
-        self.readers: dict[str, ColumnReader] = {}
+        conventions = Conventions(evidence, table.separator, options)
+        self.plan = plan = ColumnPlan(roles, missing, model.classify, as_array=not model.named)
         for name, trained in (model.inputs | model.targets).items():
             if column := self.sources.get(name):
                 seen = evidence[column]
                 reading = conventions.reading(column, trained.kind, trained)
                 if trained.untyped and column_kind(seen) != trained.kind:
                     reading = trained
-                self.readers[name] = ColumnReader(column, reading, missing)
+                (plan.inputs if name in model.inputs else plan.others)[column] = reading
+                plan.renamed[column] = name
                 self.remarks += remarks_on_cells(column, seen, reading, trained)
                 if table.n_rows > 1 and not seen.filled and name in model.inputs:
                     self.remarks.append(f"Column {quote(column)} is empty.")
-        decimals = {conventions.decimal, *(r.reading.decimal for r in self.readers.values())}
+        decimals = {conventions.decimal, *(r.decimal for r in (plan.inputs | plan.others).values())}
         self.decimal_comma = "comma" in decimals and "point" not in decimals
+        self.readers = {c: ColumnReader(c, reading, missing) for c, reading in plan.inputs.items()}
+        plan_other_roles(plan, evidence, conventions, case_sensitive=False)
+
+    def _match_roles(self, given: Roles, learning: bool) -> Roles:
+        """Rows that were learnt without their weights, errors or groups would spoil the model."""
+        table, chosen = self.table, {}
+        for role, word in ROW_ROLES.items():
+            names, trained = getattr(given, role), self.model.roles.get(role, ())
+            if names == ("none",) and "none" not in table.columns:
+                names = ()
+            elif trained and not names:
+                had = f"{listing(trained)}, the {word} in training"
+                if all(find_names(trained, table.columns)):
+                    names = trained
+                    self.remarks.append(f"Using {had}.")
+                elif learning:
+                    raise ValueError(
+                        f"{table.name} lacks {had}. Add it, name its new column with {flag(role)}, "
+                        f"or give {flag(role)} none if these rows have no {word}."
+                    )
+                else:
+                    self.remarks.append(f"{table.name} lacks {had}, so its rows have no {word}.")
+            chosen[role] = names
+        return Roles(tuple(self._targets.values()), **chosen).resolved(table)
 
     def _match_inputs(self, others: Collection[str]) -> dict[str, str]:
         table, names = self.table, list(self.model.inputs)
@@ -167,53 +201,39 @@ class MatchedTable(Matching):
     """A table whose every needed cell has been read and checked. It yields `MatchedRows`."""
 
     def __init__(
-        self,
-        table: Table,
-        model: ModelColumns,
-        options: ReadOptions,
-        targets: Sequence[str] | None = None,
+        self, table: Table, model: ModelColumns, options: ReadOptions, roles: Roles | None = None
     ) -> None:
-        super().__init__(table, model, options, targets)
-        self._kept = []
-        self._n_censored = done = 0
-        totals = {} if model.classify else {n: TotalCheck(c) for n, c in self._targets.items()}
+        super().__init__(table, model, options, roles)
+        self._kept, done = [], 0
+        totals = [] if model.classify else [(c, TotalCheck(c)) for c in self._targets.values()]
         for chunk in table.chunks():
             typed = self._typed(chunk)
             self._kept.append(table.spool.keep(typed))
             if not done:
-                self.remarks += remarks_on_codes(typed)
-            for name, check in totals.items():
-                check.add(chunk, typed[name])
+                columns = typed[list(self.plan.renamed)]
+                self.remarks += remarks_on_codes(columns, model.known)
+            for column, check in totals:
+                check.add(chunk, typed[column])
             done += chunk.cells.height
             report("Checking the cells", done, table.n_rows)
-        for check in totals.values():
+        for _, check in totals:
             self.remarks += check.finish()
-        if self._n_censored:
-            self.remarks.append(
-                f"Left out {count(self._n_censored, 'observed value')} given only as a limit, such "
-                "as <2. The rest lack those extremes, so even a sound model will seem biased."
-            )
 
     def _typed(self, chunk: TableChunk) -> pl.DataFrame:
-        columns = {}
-        for name, reader in self.readers.items():
-            if name in self._targets:
-                values, side = reader.read_target(chunk, self.model.classify, censored=True)
-                columns[name] = values.set(side != 0, None)
-                self._n_censored += int((side != 0).sum())
-                continue
-            values = columns[name] = reader.read(chunk)
+        columns = read_outcomes(chunk, self.plan).to_dict()
+        for column, reader in self.readers.items():
+            values = columns[column] = reader.read(chunk)
             if self.model.numbers_only:
                 reader.refuse(chunk, values.is_null(), "is a gap", f"{NUMBERS_ONLY} Fill it in.")
         return pl.DataFrame(columns)
 
     def __iter__(self) -> Iterator[MatchedRows]:
-        kept = self.table.spool.replay(self._kept)
+        plan, kept = self.plan, self.table.spool.replay(self._kept)
         for chunk, typed in zip(self.table.chunks(), kept, strict=True):
-            inputs = typed[list(self.model.inputs)]
-            yield MatchedRows(
-                chunk, inputs, typed[list(self._targets)], self.model.for_model(inputs)
-            )
+            inputs = typed[list(plan.inputs)].rename(plan.renamed, strict=False)
+            batch = as_batch(self.model.for_model(inputs), typed, plan, not plan.classify)
+            exact = {n: typed[c].set(typed[SIDE + c] != 0, None) for n, c in self._targets.items()}
+            yield MatchedRows(chunk, inputs, batch.X, batch, pl.DataFrame(exact))
 
 
 def _match_targets(table: Table, model: ModelColumns, given: Sequence[str]) -> dict[str, str]:
@@ -233,17 +253,18 @@ def open_for_model(
     source: str | os.PathLike[str],
     model: ModelColumns,
     options: ReadOptions,
-    targets: Sequence[str] | None = None,
+    targets: Roles | Sequence[str] | None = None,
 ) -> Iterator[MatchedTable]:
     """Open ``source`` for ``model``.
 
     ``targets`` asks for the observed values too: the columns that hold them, or none to go by the
-    model's own names for them.
+    model's own names for them. `Roles` can also name weights, groups and known errors.
     """
-    expected = [*model.inputs, *(targets or model.targets)]
+    roles = Roles((*targets,)) if isinstance(targets, Sequence) else targets
+    expected = [*model.inputs, *model.targets, *(roles.named() if roles else ())]
     with open_table(source, options, expected) as table:
         table.require_rows()
-        yield MatchedTable(table, model, options, targets)
+        yield MatchedTable(table, model, options, roles)
 
 
 @contextmanager
@@ -256,16 +277,6 @@ def open_for_update(
     """
     with open_table(source, options, [*model.inputs, *model.targets, *roles.named()]) as table:
         table.require_rows()
-        targets = _match_targets(table, model, roles.target)
-        roles = replace(roles, target=tuple(targets.values())).resolved(table)
-        others = (*roles.weight, *roles.group, *roles.target_std)
-        matching = Matching(table, model, options, roles.target, others)
-        plan = ColumnPlan(roles, (*model.missing, *options.missing), model.classify)
-        for name, reader in matching.readers.items():
-            (plan.inputs if name in model.inputs else plan.others)[reader.column] = reader.reading
-            plan.renamed[reader.column] = name
-        plan.remarks, plan.as_array = matching.remarks, not model.named
-        plan_other_roles(plan, matching.evidence, matching.conventions, case_sensitive=False)
-        rows = TrainingTable(table, plan, model.numbers_only)
-        plan.remarks += remarks_on_codes(rows.first_learned)
-        yield rows
+        matching = Matching(table, model, options, roles, learning=True)
+        plan = replace(matching.plan, remarks=matching.remarks)
+        yield TrainingTable(table, plan, model.numbers_only)

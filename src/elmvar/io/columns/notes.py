@@ -17,6 +17,7 @@ if TYPE_CHECKING:
     import polars as pl
 
 
+ROW_ROLES = {"target_std": "known error", "weight": "weight", "group": "group"}
 _HASHES = 128
 _HASH_BITS = 48  # JSON readers hold no more than 53
 _STORED = ("decimal", "thousands", "unit", "size", "order", "spellings", "zone")
@@ -103,17 +104,19 @@ class Reading:
 
 @dataclass(frozen=True)
 class TableNotes:
-    """How each input and target was read, the user's gap spellings, and the rows' fingerprint."""
+    """How the columns were read and used, the user's gap spellings, and the rows' fingerprint."""
 
     readings: dict[str, Reading] = field(default_factory=dict)
     missing: tuple[str, ...] = ()
     fingerprint: Fingerprint | None = None
+    roles: dict[str, tuple[str, ...]] = field(default_factory=dict)  # columns, by `ROW_ROLES`
 
     def to_json(self) -> dict[str, Any]:
         return {
             "columns": {name: _reading_to_json(r) for name, r in self.readings.items()},
             "missing": list(self.missing),
             "fingerprint": list(self.fingerprint.hashes) if self.fingerprint else [],
+            "roles": {role: list(columns) for role, columns in self.roles.items()},
         }
 
     @staticmethod
@@ -124,10 +127,12 @@ class TableNotes:
         _check(isinstance(columns, dict) and len(columns) <= limits.MAX_COLUMNS)
         _check(isinstance(hashes, list) and len(hashes) <= _HASHES)
         _check(all(isinstance(value, int) for value in hashes))
+        _check(isinstance(roles := notes.get("roles", {}), dict))
         return TableNotes(
             readings={name: _reading_from_json(stored) for name, stored in columns.items()},
             missing=_texts(notes.get("missing", [])),
             fingerprint=Fingerprint(tuple(sorted(hashes))) if hashes else None,
+            roles={role: _texts(roles[role]) for role in ROW_ROLES if role in roles},
         )
 
 
