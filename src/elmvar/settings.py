@@ -1,6 +1,6 @@
 """An estimator's settings, checked, with columns as positions. A fit never changes them."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:  # the command line lists the efforts without waiting for NumPy
@@ -48,6 +48,11 @@ class Settings:
     lonlat: bool = False
     time: int | None = None  # position of the column along which the model forecasts
     cv: Any = None  # the user's folds, as a splitter of ours
+    most_kept: int | None = None  # entries in a summary of the rows, if the rows may not be kept
+
+    @property
+    def keep_rows(self) -> bool:
+        return self.most_kept is None
 
     @property
     def placed(self) -> bool:
@@ -60,4 +65,9 @@ class Settings:
 
     @property
     def budgets(self) -> Budget:
-        return EFFORTS[self.effort]
+        budget = EFFORTS[self.effort]
+        if self.most_kept is None:
+            return budget
+        # With more neurons than rows, a member's span would tell which rows it had learnt.
+        neurons = min(budget.member_neurons, 3 * self.most_kept)
+        return replace(budget, kernels=0, member_neurons=neurons)

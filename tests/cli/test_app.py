@@ -138,7 +138,7 @@ def test_names_that_the_output_cannot_encode_are_spelt_out(run, curve, monkeypat
 
 
 def test_progress_shows_only_on_a_terminal(fit_curve, monkeypatch):
-    monkeypatch.setattr(console, "PATIENCE_SECONDS", 0)
+    monkeypatch.setattr(console._bar, "patience", 0)
     monkeypatch.setenv("TERM", "xterm")
     assert "Checking the cells" not in fit_curve().err
     monkeypatch.setattr(sys.stderr, "isatty", lambda: True)

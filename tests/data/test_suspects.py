@@ -4,8 +4,9 @@ import numpy as np
 import pytest
 from sklearn import datasets
 
+from elmvar import ELMRegressor
 from elmvar.data.copies import id_columns
-from elmvar.data.suspects import missing_codes, placeholder_dates, suspicious_values, wraps_round
+from elmvar.data.suspects import missing_codes, placeholder_dates, wraps_round
 
 
 @pytest.fixture
@@ -63,14 +64,10 @@ def test_honest_columns_have_no_codes(rng):
     assert not any(missing_codes(column.astype(float)) for column in columns)
 
 
-def test_the_warnings_name_the_columns_and_the_remedy(rng):
-    days = [int(str(np.datetime64("2018-01-01") + day).replace("-", "")) for day in range(200)]
-    X, y = np.column_stack([rng.random(200), days]), rng.random(200)
-    X[:10, 0] = y[:10] = -9999
-    code, dates = suspicious_values(X, y, ["a", "day"], ["number"] * 2, "y")
-    assert "-9999 in 'a', 'y'" in code
-    assert "--missing=-9999" in code
-    assert "'day' look like dates" in dates
+def test_numbers_that_spell_dates_are_named(rng):
+    days = [int(str(np.datetime64("2018-01-01") + day).replace("-", "")) for day in range(60)]
+    with pytest.warns(UserWarning, match="look like dates"):
+        ELMRegressor(2, 4).fit(np.column_stack([x := rng.random(60), days]), x)
 
 
 def test_angles_that_wrap(rng):

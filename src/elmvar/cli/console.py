@@ -2,18 +2,13 @@
 
 import re
 import sys
-import time
 import warnings
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from elmvar.io.names import printable
-from elmvar.runtime.progress import reporting
-
-if TYPE_CHECKING:
-    from rich.progress import Progress
-
+from elmvar.runtime.progress import ProgressLine, reporting
 
 PATIENCE_SECONDS = 0.5  # quicker work shows no bar
 
@@ -35,51 +30,7 @@ _SETTING = re.compile(
 )
 
 
-class _ProgressLine:
-    """One line on a terminal that follows the current stage, and vanishes before any message."""
-
-    def __init__(self) -> None:
-        self._progress: Progress | None = None
-        self._stage = ""
-        self._quiet_since = time.monotonic()
-
-    def show(self, stage: str, done: int, total: int | None) -> None:
-        if time.monotonic() - self._quiet_since < PATIENCE_SECONDS:
-            return
-        if self._progress is None:
-            self._progress, self._stage = _start_progress(), ""
-        if stage != self._stage:
-            self._stage = stage
-            for task in self._progress.task_ids:
-                self._progress.remove_task(task)
-            self._progress.add_task(stage[:1].upper() + stage[1:], total=total, completed=done)
-        self._progress.update(self._progress.task_ids[0], completed=done, total=total)
-
-    def clear(self) -> None:
-        if self._progress is not None:
-            self._progress.stop()
-        self._progress, self._quiet_since = None, time.monotonic()
-
-
-def _start_progress() -> "Progress":
-    from rich.console import Console
-    from rich.progress import BarColumn, Progress, TaskProgressColumn, TimeElapsedColumn
-
-    progress = Progress(
-        "{task.description}",
-        BarColumn(),
-        TaskProgressColumn(text_format_no_percentage="{task.completed:,} rows"),
-        TimeElapsedColumn(),
-        console=Console(stderr=True),
-        transient=True,
-        redirect_stdout=False,
-        redirect_stderr=False,
-    )
-    progress.start()
-    return progress
-
-
-_bar = _ProgressLine()
+_bar = ProgressLine(PATIENCE_SECONDS)
 
 
 def say(*lines: str) -> None:
@@ -101,6 +52,7 @@ def notes(remarks: Iterable[str]) -> None:
 
 def with_flags(message: str) -> str:
     """The library's messages name Python settings; here they name the flags."""
+    message = message.replace("keep_rows=False", "--no-rows")
     message = message.replace("bounds=(0, None)", "--lower-bound 0").replace(
         "bounds=", "the bounds "
     )

@@ -66,13 +66,16 @@ class Tuned:
         How much time to spend for accuracy; normal by default.
     lonlat
         The first two coordinates are longitude and latitude, in degrees.
+    rows
+        A model file holds training rows. With --no-rows it holds none, and can be shared.
     """
 
     effort: Literal["quick", "normal", "thorough"] | None = None
     lonlat: bool | None = None
+    rows: Annotated[bool | None, Parameter(negative="--no-rows")] = None
 
     def settings(self) -> dict[str, Any]:
-        return _given(effort=self.effort, lonlat=self.lonlat)
+        return _given(effort=self.effort, lonlat=self.lonlat, keep_rows=self.rows)
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -233,13 +233,13 @@ def _first_word(column: Array) -> Any:
 
 def _hash_text(items: list[Any], gaps: Array) -> Array:
     present = [item for item, gap in zip(items, gaps.tolist(), strict=True) if not gap]
-    codes = {item: _hash(item) for item in set(present)}
+    codes = {item: label_code(item) for item in set(present)}
     hashed = np.full(len(items), np.nan)
     hashed[~gaps] = [codes[item] for item in present]
     return hashed
 
 
-def _hash(item: Any) -> float:
+def label_code(item: Any) -> float:
     if isinstance(item, float | np.floating) and float(item).is_integer():
         item = int(item)  # a gap turns a column of class codes into floats
     if not (text := str(item)).strip():

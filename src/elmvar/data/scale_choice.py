@@ -40,18 +40,19 @@ def learn_scaling(
     dates: Sequence[int],
     warp: bool,
     hidden: Sequence[int] = (),
+    most_knots: int | None = None,
 ) -> Scaling:
     """``ranges`` (2, d) holds each column's extremes over all rows. Constant columns are dropped.
 
     With ``warp``, skewed and heavy-tailed columns are compressed smoothly. Of a ``hidden``
     column only the cycles are kept.
     """
-    signals, constants = [], []
+    signals, constants, knots = [], [], min(most_knots or _RANK_KNOTS, _RANK_KNOTS)
     for column in sorted(set(range(X.shape[1])) - set(text)):
         values = X[:, column]
         cycles = _cycles(values, column in hidden) if column in dates else []
         for cycle in [None] * (column not in hidden) + cycles:
-            if signal := _signal(X, column, cycle, ranges[:, column], warp):
+            if signal := _signal(X, column, cycle, ranges[:, column], warp, knots):
                 if column in dates and not cycle and len(signal.knots) > 1:
                     (first, last), year = ranges[:, column].tolist(), YEAR * ("year sine" in cycles)
                     signal = replace(signal, record=TrainingPeriod(first, last, year))
@@ -75,7 +76,9 @@ def _cycles(days: Array, hidden: bool) -> list[str]:
     return [cycle for cycle in CYCLES if span >= needed[cycle]]
 
 
-def _signal(X: Array, column: int, cycle: str | None, ends: Array, warp: bool) -> Signal | None:
+def _signal(
+    X: Array, column: int, cycle: str | None, ends: Array, warp: bool, n_knots: int
+) -> Signal | None:
     values = CYCLES[cycle](X[:, column]) if cycle else X[:, column]
     present = np.sort(values[~np.isnan(values)])
     gaps = len(present) < len(values)
@@ -88,7 +91,7 @@ def _signal(X: Array, column: int, cycle: str | None, ends: Array, warp: bool) -
     pivot, width = (
         _warp_about_holes(present) if warp and not cycle and not constant else (present[0], 0.0)
     )
-    picks = _spaced(present, _RANK_KNOTS)
+    picks = _spaced(present, n_knots)
     knots = np.unique(picks if cycle else np.concatenate([picks, ends]))
     counts = np.searchsorted(present, knots) + np.searchsorted(present, knots, side="right")
     ranks = RANK_SPAN * (counts / (2 * len(present)) - 0.5)

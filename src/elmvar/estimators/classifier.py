@@ -27,9 +27,9 @@ from elmvar.models.classifier.fit import (
 )
 from elmvar.models.classifier.model import ClassEnsemble, Classification
 from elmvar.models.fitted import TrainingRecord
+from elmvar.models.sharing import for_sharing
 from elmvar.models.targets import require_rows
 from elmvar.runtime.backend import Array
-from elmvar.runtime.resources import one_blas_thread
 from elmvar.settings import EFFORTS, Settings
 from elmvar.spacetime.columns import Placement, check_placed_rows, placed
 from elmvar.terms.random_neurons import MODEL_BYTES
@@ -61,6 +61,10 @@ class ELMClassifier(ClassifierMixin, Model):  # type: ignore[misc]
     device : str
         "cpu", or "cuda" for a GPU through PyTorch.
     random_state : int or NumPy generator, optional
+    keep_rows : bool
+        False uses only parts that hold no training row, so that the model can be shared.
+    verbose : bool
+        Show the progress of a fit or an update.
 
     Attributes
     ----------
@@ -95,11 +99,15 @@ class ELMClassifier(ClassifierMixin, Model):  # type: ignore[misc]
         n_jobs: int | None = None,
         device: str = "cpu",
         random_state: Any = None,
+        keep_rows: bool = True,
+        verbose: bool = False,
     ) -> None:
         self.effort = effort
         self.coordinates = coordinates
         self.lonlat = lonlat
         self.cv = cv
+        self.keep_rows = keep_rows
+        self.verbose = verbose
         self.n_jobs = n_jobs
         self.device = device
         self.random_state = random_state
@@ -179,7 +187,7 @@ class ELMClassifier(ClassifierMixin, Model):  # type: ignore[misc]
             raise ValueError(
                 f"classes is {list(listed or ())}, but the model has {list(old.classes)}."
             )
-        with one_blas_thread():
+        with self._learning():
             screened, record = self._screen_more(given.coded(old.classes))
             if not (seen := screened.seen).n_rows:
                 return self._adopt_update([old], record, [seen], [{}], screened.notes)
@@ -223,7 +231,7 @@ class ELMClassifier(ClassifierMixin, Model):  # type: ignore[misc]
         """
         check_is_fitted(self)
         (old,) = self._ensembles
-        with one_blas_thread():
+        with self._learning():
             given = Labelled(Batch(X, y, sample_weight, groups)).coded(old.classes)
             batch, record = self._screen_more(given, learning=False)
             new, scores = recalibrate_classifier(old, rows_to_calibrate(batch.seen, self._layout))
@@ -349,9 +357,9 @@ class ELMClassifier(ClassifierMixin, Model):  # type: ignore[misc]
         source, layout = self._open(coded, numeric_only=False)
         layout = replace(layout, target_names=(given.name,))
         settings = self._settings(layout, source.workers)
-        with one_blas_thread():
+        with self._learning():
             capacity = min(SAMPLE_ROWS, _SAMPLE_SCORES // max(len(classes), 1))
-            batch, known, learnt = self._screen_first(source, layout, capacity)
+            batch, (known, learnt, common) = self._screen_first(source, layout, capacity)
             settings, source, seen = (
                 placed(settings, self, coded, layout, known),
                 batch.source,
@@ -364,6 +372,7 @@ class ELMClassifier(ClassifierMixin, Model):  # type: ignore[misc]
                     f"y has only one class, {classes[int(seen.lowest[-1])]!r}, and a first fit "
                     "needs at least 2. If the rows are sorted by class, shuffle them."
                 )
+            settings = for_sharing(settings, seen) if common else settings
             result = fit_classifier(source, seen, settings, classes)
         ensemble = result.ensemble
         scores = class_scores(ensemble.link, result.held_out) | {"method": result.splitter.method}
@@ -371,7 +380,7 @@ class ELMClassifier(ClassifierMixin, Model):  # type: ignore[misc]
         target = {"held_out": scores, "chosen": chosen, "training": training_shares(ensemble)}
         record = TrainingRecord.of([seen], result.splitter.by_row, Placement.of(settings, seen))
         cautions = [*batch.notes, *class_cautions(ensemble, seen, scores)]
-        record = replace(record.knowing(known, [seen]), targets=(), learnt=learnt)
+        record = replace(record.knowing(known, [seen]), targets=(), learnt=learnt, common=common)
         return self._adopt_fit(layout, [ensemble], record, seen, [target], cautions)
 
     def _settings(self, layout: Layout, workers: int) -> Settings:

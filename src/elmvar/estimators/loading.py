@@ -1,6 +1,5 @@
 """From a model file to a fitted estimator."""
 
-import os
 from typing import Any
 
 import numpy as np
@@ -17,14 +16,14 @@ _ESTIMATORS = {
 }
 
 
-def load(path: str | os.PathLike[str]) -> Any:
+def load(path: archive.File) -> Any:
     """Read a model that ``save`` wrote, in this release or any earlier one.
 
     The file holds only data, and loading runs no code from it.
 
     Parameters
     ----------
-    path : str or path
+    path : str, path or binary file object
 
     Returns
     -------

@@ -1,12 +1,12 @@
 """What every estimator shares: its columns, blocks of rows, updates, explanations and saving."""
 
-import os
 import warnings
 from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 from copy import deepcopy
 from dataclasses import replace
 from itertools import chain, islice
-from typing import Any, Self, TypeVar
+from typing import Any, NamedTuple, Self, TypeVar
 
 import numpy as np
 from joblib import effective_n_jobs
@@ -14,7 +14,7 @@ from narwhals.dependencies import is_polars_lazyframe
 from sklearn.base import BaseEstimator
 from sklearn.utils.validation import check_is_fitted, validate_data
 
-from elmvar.checks import seed_from
+from elmvar.checks import check_choice, seed_from
 from elmvar.data.columns import TEXT, as_table, column_names
 from elmvar.data.dask import is_dask
 from elmvar.data.layout import Layout
@@ -25,6 +25,7 @@ from elmvar.data.suspects import KnownValues
 from elmvar.explanation.black_box import fitted, like_y, training_rows
 from elmvar.explanation.importance import gradients, importances, total_effects
 from elmvar.models.fitted import TrainingRecord
+from elmvar.models.sharing import require_a_crowd, without_rows
 from elmvar.runtime.backend import (
     HOST,
     Array,
@@ -33,6 +34,7 @@ from elmvar.runtime.backend import (
     to_device,
     to_host,
 )
+from elmvar.runtime.progress import showing_progress
 from elmvar.runtime.resources import (
     block_rows,
     default_workers,
@@ -40,6 +42,7 @@ from elmvar.runtime.resources import (
     ordered_map,
     rows_on,
 )
+from elmvar.screening.rare_labels import NO_LABELS, CommonLabels
 from elmvar.screening.repeats import LearntRows
 from elmvar.screening.screen import (
     Screened,
@@ -49,11 +52,19 @@ from elmvar.screening.screen import (
     without_repeats,
 )
 from elmvar.storage import archive
-from elmvar.storage.schema import pack
+from elmvar.storage.schema import holds_rows, pack, unpack
 from elmvar.updating.batch import mixed_background
 
 T = TypeVar("T")
 _KEPT_WARNINGS = 10
+
+
+class Memory(NamedTuple):
+    """What the screen keeps of a first fit's rows, for `TrainingRecord`."""
+
+    known: KnownValues | None = None
+    learnt: LearntRows | None = None
+    common: CommonLabels | None = None
 
 
 class Model(BaseEstimator):  # type: ignore[misc]
@@ -62,6 +73,8 @@ class Model(BaseEstimator):  # type: ignore[misc]
     n_jobs: int | None
     device: str
     random_state: Any
+    keep_rows = True
+    verbose = False
 
     _stored_as: str  # the estimator's name in a model file
     _layout: Layout
@@ -125,15 +138,15 @@ class Model(BaseEstimator):  # type: ignore[misc]
         pieces = (np.asarray(piece, dtype=float) for piece in fitted(self)._coded(X))
         return like_y(self, np.concatenate([gradients(self, piece) for piece in pieces]))
 
-    def save(self, path: str | os.PathLike[str]) -> None:
+    def save(self, path: archive.File) -> None:
         """Write the model to one file, which `elmvar.load` reads.
 
-        The file holds some of the training rows, so share it only as you would share those.
+        Unless the model was fitted with ``keep_rows=False``, share it only as you would its rows.
 
         Parameters
         ----------
-        path : str or path
-            An old file there is replaced whole, or not at all.
+        path : str, path or binary file object
+            An old file at a path is replaced whole, or not at all.
 
         Examples
         --------
@@ -162,7 +175,32 @@ class Model(BaseEstimator):  # type: ignore[misc]
             "summary": self.summary_,
             "notes": self._notes,
         }
+        if common := self._record.common:  # warnings quote values, and notes list every label
+            content["summary"] = self.summary_ | {"warnings": []}
+            content["notes"] = common.only_in(self._notes, self._layout)
         archive.write(path, content, arrays)
+
+    def __getstate__(self) -> dict[str, Any]:
+        """As in the model file, without the factors that are computed on first use."""
+        state, arrays = dict(super().__getstate__()), dict[str, Array]()
+        if "_ensembles" in state:
+            state["_ensembles"] = pack(self._ensembles, arrays), arrays
+            state["_importances"] = self._importances and self._importances[1]
+            if self._record.common:
+                state.pop("held_out_", None)
+        return state
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        super().__setstate__(state)
+        if "_ensembles" in state:
+            (content, arrays), shares = state["_ensembles"], state["_importances"]
+            self._ensembles = unpack(content, dict(arrays))
+            self._importances = None if shares is None else (self._ensembles, shares)
+
+    def __copy__(self) -> Self:
+        twin = object.__new__(type(self))
+        vars(twin).update(vars(self))
+        return twin
 
     def __sklearn_is_fitted__(self) -> bool:
         return hasattr(self, "_ensembles")
@@ -183,6 +221,11 @@ class Model(BaseEstimator):  # type: ignore[misc]
                 f"n_jobs must be a number of threads, or -1 for every core, not {self.n_jobs!r}."
             )
         return int(self.n_jobs if self.n_jobs > 0 else effective_n_jobs(self.n_jobs))
+
+    @contextmanager
+    def _learning(self) -> Iterator[None]:
+        with one_blas_thread(), showing_progress(self.verbose):
+            yield
 
     def _seed(self) -> int:
         """One number that fixes the whole fit."""
@@ -225,10 +268,22 @@ class Model(BaseEstimator):  # type: ignore[misc]
             "targets": [{"name": name, **target} for name, target in named],
             "warnings": self._warn(cautions, seen, layout),
         }
-        summary = record.displayed(summary, layout)
-        return self._adopt(
+        return self._adopt_learnt(
             layout, ensembles, record, summary, seen.background(layout.columns_of(TEXT))
         )
+
+    def _adopt_learnt(
+        self,
+        layout: Layout,
+        ensembles: Sequence[Any],
+        record: TrainingRecord,
+        summary: dict[str, Any],
+        background: Array | None,
+    ) -> Self:
+        if record.common:
+            ensembles = [without_rows(ensemble, record.n_rows) for ensemble in ensembles]
+        summary = record.displayed(summary, layout) | {"holds_rows": holds_rows(tuple(ensembles))}
+        return self._adopt(layout, ensembles, record, summary, background)
 
     def _adopt_update(
         self,
@@ -254,7 +309,7 @@ class Model(BaseEstimator):  # type: ignore[misc]
             updates["recalibrated_rows"] = seen.n_rows
         for target, entries in zip(summary["targets"], targets, strict=True):
             target |= entries
-        self._adopt(layout, ensembles, record, record.displayed(summary, layout), background)
+        self._adopt_learnt(layout, ensembles, record, summary, background)
         self._notes = notes
         return self
 
@@ -272,15 +327,18 @@ class Model(BaseEstimator):  # type: ignore[misc]
 
     def _screen_first(
         self, source: Source, layout: Layout, capacity: int
-    ) -> tuple[Screened, KnownValues | None, LearntRows | None]:
+    ) -> tuple[Screened, Memory]:
         """The rows of a first fit with codes in their inputs as gaps, and what to keep of them."""
-        batch = Screened(
-            source, survey(source, len(layout.column_kinds), capacity, with_targets=True)
-        )
-        if not (self._screens and batch.seen.n_rows):
-            return batch, None, None
-        screened, known = screen_inputs(batch, KnownValues.nothing(layout.column_kinds), layout)
-        return screened, known, LearntRows.of(batch.seen.sample)
+        check_choice("keep_rows", self.keep_rows, (True, False))
+        seen = survey(source, len(layout.column_kinds), capacity, with_targets=True)
+        batch, memory = Screened(source, seen), Memory()
+        if self._screens and seen.n_rows:
+            batch, known = screen_inputs(batch, KnownValues.nothing(layout.column_kinds), layout)
+            memory = Memory(known, LearntRows.of(seen.sample) if self.keep_rows else None)
+        if not self.keep_rows:
+            common = NO_LABELS.after(seen, layout.columns_of(TEXT))
+            batch, memory = batch.edited(common), memory._replace(common=common)
+        return batch, memory
 
     def _screen_more(self, given: Batch, learning: bool = True) -> tuple[Screened, TrainingRecord]:
         """The same for later rows, less any that were already learnt, and the record after them."""
@@ -293,6 +351,10 @@ class Model(BaseEstimator):  # type: ignore[misc]
             record = (
                 replace(record, known=record.known and known, learnt=learnt) if learning else record
             )
+        if record.common:
+            require_a_crowd(batch.seen)
+            common = record.common.after(batch.seen, layout.columns_of(TEXT) if learning else ())
+            batch, record = batch.edited(common), replace(record, common=common)
         if batch.seen.n_rows:
             record.placement.check_degrees(batch.seen.ranges, layout.labels)
         return batch, record
@@ -335,6 +397,7 @@ class Model(BaseEstimator):  # type: ignore[misc]
 
     def _with_gaps(self, X: Array) -> Array:
         """Coded rows, with a gap for each code. A warning names any that training did not have."""
+        X = self._record.common.gapped(X) if self._record.common else X
         if (known := self._record.known) is None or not (coded := known.are_codes(X)).any():
             return X
         for note in gap_notes(X, coded & ~known.were_met(X), self._layout):

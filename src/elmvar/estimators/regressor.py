@@ -17,10 +17,10 @@ from elmvar.estimators.summary import fit_cautions, held_out_rows
 from elmvar.explanation.black_box import training_rows
 from elmvar.linalg.sketch import PROBES
 from elmvar.models.fitted import TrainingRecord
+from elmvar.models.sharing import for_sharing
 from elmvar.models.targets import fit_target, require_rows
 from elmvar.prediction import Kind
 from elmvar.runtime.backend import Array
-from elmvar.runtime.resources import one_blas_thread
 from elmvar.screening.screen import Screened, screen_for_fit
 from elmvar.settings import EFFORTS, Settings
 from elmvar.spacetime.advice import placement_advice
@@ -82,6 +82,10 @@ class ELMRegressor(Estimator):
         Dates or numbers. The model is then tuned and calibrated for later times.
     cv : scikit-learn splitter, optional
         Says what is held out together, for rows in memory. It is not saved.
+    keep_rows : bool
+        False uses only parts that hold no training row, so that the model can be shared.
+    verbose : bool
+        Show the progress of a fit or an update.
 
     Attributes
     ----------
@@ -136,6 +140,8 @@ class ELMRegressor(Estimator):
         lonlat: bool = False,
         time: str | int | None = None,
         cv: Any = None,
+        keep_rows: bool = True,
+        verbose: bool = False,
     ) -> None:
         self.n_members = n_members
         self.n_neurons = n_neurons
@@ -152,6 +158,8 @@ class ELMRegressor(Estimator):
         self.lonlat = lonlat
         self.time = time
         self.cv = cv
+        self.keep_rows = keep_rows
+        self.verbose = verbose
 
     def fit(
         self,
@@ -198,8 +206,8 @@ class ELMRegressor(Estimator):
         source, layout = self._open(given, numeric_only=False)
         settings, names = self._settings(layout, source.workers), layout.target_names
         bounds, fits, surveys, targets, cautions = self._bounds(len(names)), [], [], [], []
-        with one_blas_thread():
-            whole, known, learnt = self._screen_first(source, layout, SAMPLE_ROWS)
+        with self._learning():
+            whole, (known, learnt, common) = self._screen_first(source, layout, SAMPLE_ROWS)
             settings = placed(settings, self, given, layout, known)
             for index, name in enumerate(names):
                 batch = whole.of_target(index)
@@ -207,7 +215,8 @@ class ELMRegressor(Estimator):
                     batch = screen_for_fit(batch, known, layout, settings, index)
                 require_rows(batch.seen, name)
                 check_placed_rows(settings, batch.seen, layout)
-                fit = fit_target(batch, replace(settings, bounds=bounds[index]), layout, name)
+                for_target = for_sharing(settings, batch.seen) if common else settings
+                fit = fit_target(batch, replace(for_target, bounds=bounds[index]), layout, name)
                 fits.append(fit)
                 surveys.append(batch.seen)
                 targets.append(fit.describe(layout.labels) | {"left_out": batch.left_out})
@@ -215,7 +224,7 @@ class ELMRegressor(Estimator):
                 cautions += placement_advice(fit.held_out, settings, layout)
         seen = max(surveys, key=lambda seen: seen.n_rows)
         record = TrainingRecord.of(surveys, fits[0].by_row, Placement.of(settings, seen))
-        record = replace(record.knowing(known, surveys), learnt=learnt)
+        record = replace(record.knowing(known, surveys), learnt=learnt, common=common)
         self._adopt_fit(layout, [fit.ensemble for fit in fits], record, seen, targets, cautions)
         self.held_out_ = held_out_rows(fits, layout)
         return self
@@ -262,7 +271,7 @@ class ELMRegressor(Estimator):
             return self.fit(X, y, sample_weight, groups, **extras)
         layout, background = self._layout, training_rows(self)
         ensembles, targets, cautions = [], [], []
-        with one_blas_thread():
+        with self._learning():
             batches, record = self._new_targets(Batch(X, y, sample_weight, groups, **extras), True)
             settings, bounds = self._settings(layout, self._workers()), self._bounds(len(batches))
             for index, (old, batch) in enumerate(zip(self._ensembles, batches, strict=True)):

@@ -12,8 +12,10 @@ import numpy as np
 from elmvar.linalg.ridge import Member
 from elmvar.neurons.layer import Rows
 from elmvar.runtime.backend import Array, cast, column_dots, namespace, zeros
+from elmvar.runtime.hashing import mix, random_signs
 
 PROBES = 512  # which put the model variance within about 2% of the dense formula
+_FEWEST_PROBES = 256
 _UNSEEN = 1e-3  # of an average direction's energy: a sample says nothing of a weaker one
 
 
@@ -97,3 +99,15 @@ class SamplingSum:
     def probed_variance(self) -> Array:
         """From the probes alone, for a Σ with correlations that the members' own sums lack."""
         return cast((self.responses**2).mean(1), namespace(self.responses).float64)
+
+
+def with_random_probes(sketches: list[Sketch]) -> list[Sketch]:
+    """A small fit gave each row a probe of its own. More rows can only be added to random ones."""
+    sketches = [sketch.expanded() for sketch in sketches]
+    first = sketches[0]
+    count = first.probes.shape[1]
+    # Random signs make each probe's squares sum to about the trace, and these do so together.
+    if count >= _FEWEST_PROBES and np.sum(first.probes**2) > 2 * np.trace(first.own.sum(axis=0)):
+        return sketches
+    signs = random_signs(mix(np.arange(count, dtype=np.uint64)), _FEWEST_PROBES).T
+    return [Sketch(sketch.own, signs @ sketch.probes) for sketch in sketches]

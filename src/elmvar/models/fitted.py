@@ -10,6 +10,7 @@ from elmvar.data.layout import Layout
 from elmvar.data.survey import Survey
 from elmvar.data.suspects import KnownValues
 from elmvar.runtime.backend import Array
+from elmvar.screening.rare_labels import CommonLabels
 from elmvar.screening.repeats import LearntRows
 from elmvar.spacetime.columns import Placement
 from elmvar.uncertainty.distribution import Outcome
@@ -137,6 +138,7 @@ class TrainingRecord:
     learnt: LearntRows | None = None
     # For each target, the standardised error of a last batch that was held back whole, or else 0.
     held_back: tuple[float, ...] = ()
+    common: CommonLabels | None = None  # the only labels that it knows, if it keeps no rows
 
     @staticmethod
     def of(surveys: Sequence[Survey], by_row: bool, placement: Placement) -> "TrainingRecord":

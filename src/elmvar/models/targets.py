@@ -28,7 +28,7 @@ def fit_target(batch: Screened, settings: Settings, layout: Layout, name: str) -
     usable = tuple(t for t in settings.transforms if t.floor < seen.lowest[-1])
     noisy = fit_regressor(batch.source, seen, replace(settings, transforms=usable))
     assert isinstance(noisy.ensemble, BlendedEnsemble)
-    few = len(seen.sample.table) <= settings.budgets.kernel_rows
+    few = settings.keep_rows and len(seen.sample.table) <= settings.budgets.kernel_rows
     sized = settings.n_members or settings.n_neurons
     if not (noisy.ensemble.seems_exact and few) or sized or settings.robust or seen.extras:
         return noisy

@@ -8,13 +8,15 @@ import os
 import zipfile
 from collections.abc import Mapping
 from pathlib import Path
-from typing import IO, TYPE_CHECKING, Any
+from typing import IO, TYPE_CHECKING, Any, TypeAlias
 
 from elmvar.runtime.atomic import replacing
 from elmvar.storage import migrations
 
 if TYPE_CHECKING:  # `elmvar info` reads the manifest alone, and does not wait for NumPy
     from elmvar.runtime.backend import Array
+
+File: TypeAlias = str | os.PathLike[str] | IO[bytes]
 
 FORMAT_VERSION = 3
 MALFORMED = (LookupError, TypeError, ValueError, AttributeError, ArithmeticError, RuntimeError)
@@ -30,45 +32,64 @@ class _NewerFormatError(ValueError):
     pass
 
 
-def write(path: str | os.PathLike[str], content: Any, arrays: Mapping[str, "Array"]) -> None:
+def write(path: File, content: Any, arrays: Mapping[str, "Array"]) -> None:
     """Write the file in one step. The same content gives the same bytes."""
+    if isinstance(path, str | os.PathLike):
+        with replacing(path) as draft, draft.open("w+b") as file:
+            _write(file, content, arrays)
+    else:  # which may be a stream that cannot be read back
+        _write(buffer := io.BytesIO(), content, arrays)
+        _binary(path).write(buffer.getvalue())
+
+
+def _binary(file: IO[bytes]) -> IO[bytes]:
+    if isinstance(file, io.TextIOBase) or not (hasattr(file, "read") or hasattr(file, "write")):
+        raise TypeError(f"Give a path, or a file that is open in binary mode, not {file!r}.")
+    return file
+
+
+def _write(file: IO[bytes], content: Any, arrays: Mapping[str, "Array"]) -> None:
     import numpy as np
     from numpy.lib import format as npy
 
     manifest = {"format": "elmvar", "version": FORMAT_VERSION, "content": content}
-    with replacing(path) as draft, draft.open("w+b") as file:
-        with zipfile.ZipFile(file, "w") as archive:
-            archive.comment = b"0" * _DIGEST_LENGTH
-            archive.writestr(zipfile.ZipInfo(_MANIFEST), json.dumps(manifest, allow_nan=False))
-            for name, array in arrays.items():
-                portable = np.asarray(array, array.dtype.newbyteorder("<"), order="C")
-                entry = zipfile.ZipInfo(f"{name}.npy")
-                entry.file_size = portable.nbytes
-                with archive.open(entry, "w") as stream:
-                    npy.write_array(stream, portable, version=(1, 0), allow_pickle=False)
-        digest = _digest(file)
-        file.write(digest)
+    with zipfile.ZipFile(file, "w") as archive:
+        archive.comment = b"0" * _DIGEST_LENGTH
+        archive.writestr(zipfile.ZipInfo(_MANIFEST), json.dumps(manifest, allow_nan=False))
+        for name, array in arrays.items():
+            portable = np.asarray(array, array.dtype.newbyteorder("<"), order="C")
+            entry = zipfile.ZipInfo(f"{name}.npy")
+            entry.file_size = portable.nbytes
+            with archive.open(entry, "w") as stream:
+                npy.write_array(stream, portable, version=(1, 0), allow_pickle=False)
+    digest = _digest(file)
+    file.write(digest)
 
 
-def read(path: str | os.PathLike[str], with_arrays: bool = True) -> tuple[Any, dict[str, "Array"]]:
+def read(path: File, with_arrays: bool = True) -> tuple[Any, dict[str, "Array"]]:
     """The content, as of the current format, and the arrays.
 
     Nothing in the file is run, or makes more than its own size.
     """
-    with Path(path).open("rb") as file:
+    named = isinstance(path, str | os.PathLike)
+    with Path(path).open("rb") if named else io.BytesIO(_binary(path).read()) as file:  # type: ignore[arg-type]
         try:
             return _read(file, with_arrays)
         except _NewerFormatError as error:
-            raise ValueError(f"{path} {error}") from None
+            raise ValueError(f"{_name(path)} {error}") from None
         except (*MALFORMED, zipfile.BadZipFile, EOFError, OSError) as error:
             raise damaged(path, error) from error
 
 
-def damaged(path: str | os.PathLike[str], cause: object) -> ValueError:
+def damaged(path: File, cause: object) -> ValueError:
     return ValueError(
-        f"{path} is not an elmvar model, or has been cut short or altered ({cause}). "
+        f"{_name(path)} is not an elmvar model, or has been cut short or altered ({cause}). "
         "Copy it again, or fit the model again."
     )
+
+
+def _name(path: File) -> object:
+    return path if isinstance(path, str | os.PathLike) else getattr(path, "name", "The file")
 
 
 def _read(file: IO[bytes], with_arrays: bool) -> tuple[Any, dict[str, "Array"]]:

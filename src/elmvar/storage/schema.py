@@ -33,6 +33,7 @@ from elmvar.models.regressor.model import BlendedEnsemble, FittedTerm
 from elmvar.neurons.layer import Layer, Partition
 from elmvar.neurons.network import Embedding, Network
 from elmvar.runtime.backend import Array
+from elmvar.screening.rare_labels import CommonLabels
 from elmvar.screening.repeats import LearntRows
 from elmvar.spacetime.columns import Placement
 from elmvar.spacetime.drift import Drift, DriftBasis
@@ -54,10 +55,11 @@ RECORDS: dict[str, tuple[type, str]] = {
     "columns": (Layout, "names kinds zones target_names flat numeric_only duration_unit untyped"),
     "training": (
         TrainingRecord,
-        "n_rows first_rows by_row placement targets known learnt held_back",
+        "n_rows first_rows by_row placement targets known learnt held_back common",
     ),
     "known values": (KnownValues, "ranges codes"),
     "learnt rows": (LearntRows, "hashes weights complete"),
+    "common labels": (CommonLabels, "labels columns"),
     "placement": (Placement, "coordinates lonlat extent time periods"),
     "target statistics": (TargetStatistics, "mean std quantiles"),
     "preprocessor": (Preprocessor, "scaling transform offset scale"),
@@ -152,6 +154,7 @@ RECORDS: dict[str, tuple[type, str]] = {
     "evenly spaced weights": (init.EvenlySpaced, "slope"),
     "fixed weights": (init.Fixed, "weights biases"),
 }
+_WITH_ROWS = {"kernel", "updated kernel", "neighbours", "sites", "levels", "runs"}
 _KINDS = {record: kind for kind, (record, _) in RECORDS.items()}
 
 
@@ -218,3 +221,12 @@ def _check_counts(record: Any) -> None:
             sound = True
     if not sound:
         raise ValueError(f"a {_KINDS[type(record)]} claims a size that it does not have")
+
+
+def holds_rows(value: Any) -> bool:
+    """Whether a fitted model has a part that predicts from training rows."""
+    if isinstance(value, tuple):
+        return any(map(holds_rows, value))
+    kind = _KINDS.get(type(value))
+    parts = (getattr(value, name) for name in attributes(kind).values()) if kind else ()
+    return kind in _WITH_ROWS or any(map(holds_rows, parts))

@@ -163,6 +163,7 @@ def fit(
 ) -> tuple[NeighbourSmoother, Correction] | None:
     if (
         len(data.rows) <= settings.budgets.kernel_rows
+        or not settings.keep_rows
         or settings.placed  # kriging then does this work
         or not data.suits_learning(settings)
     ):

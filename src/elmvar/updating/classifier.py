@@ -41,7 +41,9 @@ def update_classifier(
     tested = new.take(fair)
     held_out = tested.before(ensemble.held_out).newest()
     unsorted = new.resembles(ensemble.shares) and held_out.resembles(ensemble.shares)
-    if may_narrow and fair.any() and unsorted:
+    # A model that keeps no rows has only the new ones to fit its link to.
+    enough = len(ensemble.held_out.labels) or len(held_out.labels) >= link.effective_n
+    if may_narrow and fair.any() and unsorted and enough:
         effective_n = min(link.effective_n + rows.take(fair).effective_n, len(held_out.labels))
         link = Link.of(held_out, effective_n, link.gains, link.bias)
         ensemble = ensemble.with_neighbours(rows.X[fair], new.labels[fair])

@@ -9,13 +9,12 @@ from elmvar.data.sources import Chunk
 from elmvar.data.survey import Survey
 from elmvar.linalg.recursive import Innovation, carried_sketch, innovations, updated_member
 from elmvar.linalg.ridge import Member
-from elmvar.linalg.sketch import Sketch
+from elmvar.linalg.sketch import Sketch, with_random_probes
 from elmvar.models.regressor.measurements import as_expected
 from elmvar.models.regressor.model import BlendedEnsemble
 from elmvar.models.regressor.outliers import OUTLIER_LIMIT
 from elmvar.models.regressor.sampling_variance import Probes, sketch_members
 from elmvar.runtime.backend import Array, beside, to_host
-from elmvar.runtime.hashing import mix, random_signs
 from elmvar.runtime.resources import block_rows, ordered_map
 from elmvar.terms.kernel import KernelBasis, with_more_centres, with_updated_variance
 from elmvar.terms.neighbours import NeighbourSmoother
@@ -25,7 +24,6 @@ from elmvar.uncertainty.held_out import FEW_ROWS, HeldOut
 from elmvar.updating.batch import NewRows
 from elmvar.updating.recalibration import tested, tracking
 
-_FEWEST_PROBES = 256
 _MANY_AWAY = 0.05  # of the rows; a few lie outside the first ones by chance
 _KRIGED_ROWS = 3000
 _SURPRISE = 2.0  # typical errors, over those that the model expected
@@ -201,7 +199,7 @@ def _with_members(
     members = ordered_map(lambda m: updated_member(old[m], news[m]), range(len(old)), workers)
     terms = [replace(t, members=tuple(next(members) for _ in t.members)) for t in ensemble.terms]
     ensemble = replace(ensemble, terms=tuple(terms))
-    earlier = _with_random_probes([sketch for term in terms for sketch in term.sketches])
+    earlier = with_random_probes([sketch for term in terms for sketch in term.sketches])
     # The design effect of a group of g rows is 1 + (g − 1)ρ.
     rows = new.rows
     grouped = ensemble.design_effect > 1 and rows.groups is not None
@@ -216,18 +214,6 @@ def _with_members(
     sketches = ordered_map(merged, range(len(old)), workers)
     terms = [replace(t, sketches=tuple(next(sketches) for _ in t.members)) for t in terms]
     return replace(ensemble, terms=tuple(terms))
-
-
-def _with_random_probes(sketches: list[Sketch]) -> list[Sketch]:
-    """A small fit gave each row a probe of its own. More rows can only be added to random ones."""
-    sketches = [sketch.expanded() for sketch in sketches]
-    first = sketches[0]
-    count = first.probes.shape[1]
-    # Random signs make each probe's squares sum to about the trace, and these do so together.
-    if count >= _FEWEST_PROBES and np.sum(first.probes**2) > 2 * np.trace(first.own.sum(axis=0)):
-        return sketches
-    signs = random_signs(mix(np.arange(count, dtype=np.uint64)), _FEWEST_PROBES).T
-    return [Sketch(sketch.own, signs @ sketch.probes) for sketch in sketches]
 
 
 def weight_unit(ensemble: BlendedEnsemble, seen: Survey, n_rows: int) -> float:

@@ -62,7 +62,9 @@ def fit_classifier(
     """Fit the terms to the sample and calibrate them, then let them learn the other rows."""
     training = TrainingRows.of(source, survey, settings, 0, choose_splitter)
     rows, labels = training.rows, training.rows.y.astype(np.int64)
-    scaling = learn_scaling(rows.X, training.ranges, settings.text, settings.dates, warp=True)
+    scaling = learn_scaling(
+        rows.X, training.ranges, settings.text, settings.dates, True, (), settings.most_kept
+    )
     indicators = rows.with_target(np.eye(len(classes))[labels])
     units = Preprocessor(scaling, IDENTITY, 0.0, 1.0)
     data = TuningData(
@@ -75,7 +77,11 @@ def fit_classifier(
     scores, descriptions = [fit.held_out for fit in fits], [fit.description for fit in fits]
     neighbours, usual = None, consensus(scores)
     crowded = len(rows) > settings.budgets.kernel_rows // 2 and len(classes) <= _NEIGHBOUR_CLASSES
-    if crowded and (smoothed := smoother(data, indicators.y.T - usual, effects)):
+    if (
+        crowded
+        and settings.keep_rows
+        and (smoothed := smoother(data, indicators.y.T - usual, effects))
+    ):
         neighbours, correction = smoothed
         scores.append(shift_score(usual, correction.shift))
         descriptions.append({"name": "neighbours", "rows": len(rows)})

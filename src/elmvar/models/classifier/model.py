@@ -41,7 +41,7 @@ class ClassEnsemble(FittedModel):
     @property
     def floats_per_row(self) -> int:
         widest = max(member.rank for term in self.terms for member in term.members)
-        return widest + len(self.scaling.owners()) + 256 + self.held_out.scores[..., 0].size
+        return widest + len(self.scaling.owners()) + 256 + len(self.link.gains) * len(self.classes)
 
     def scores(self, X: Array) -> tuple[Features, Array]:
         """Coded rows' features, and every term's scores (F, K, n)."""
