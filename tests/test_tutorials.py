@@ -72,3 +72,12 @@ def test_surrogate(follow):
     assert names["best"]["amplitude"] < 1.02 * (1 + 2 / 0.15) ** 0.5
     truth = (names["simulator"](names["made"]) > 4.5).mean()
     assert names["shares"].min() < truth < names["shares"].max() < truth + 0.1
+
+
+def test_service(follow, monkeypatch):
+    monkeypatch.setenv("MLFLOW_DISABLE_TELEMETRY", "true")
+    names = follow("tutorial-service.md")
+    rate, model = names["rate"], names["model"]
+    assert names["expected"].sum() == pytest.approx(names["claims"].sum(), rel=0.03)
+    assert np.mean((names["low"] <= rate) & (rate <= names["high"])) > 0.8
+    np.testing.assert_allclose(names["served"]["mean"], model.predict(names["policies"].head()))

@@ -281,7 +281,9 @@ class Model(BaseEstimator):  # type: ignore[misc]
         background: Array | None,
     ) -> Self:
         if record.common:
-            ensembles = [without_rows(ensemble, record.n_rows) for ensemble in ensembles]
+            ensembles = [
+                without_rows(ensemble, record.n_rows, holds_rows) for ensemble in ensembles
+            ]
         summary = record.displayed(summary, layout) | {"holds_rows": holds_rows(tuple(ensembles))}
         return self._adopt(layout, ensembles, record, summary, background)
 

@@ -4,6 +4,7 @@ The fit leaves out the terms that predict from rows. What is left summarises the
 summary may have more than one entry for every `CENTRE_ROWS` of them.
 """
 
+from collections.abc import Callable
 from dataclasses import replace
 from typing import Any
 
@@ -43,7 +44,7 @@ def require_a_crowd(seen: Survey, fewest: int = CENTRE_ROWS) -> None:
         )
 
 
-def without_rows(model: Any, n_rows: int) -> Any:
+def without_rows(model: Any, n_rows: int, holds_rows: Callable[[Any], bool]) -> Any:
     """A regressor's or a classifier's model, after a fit or an update."""
     most = max(n_rows // CENTRE_ROWS, 1)
     if isinstance(model, ClassEnsemble):
@@ -59,7 +60,8 @@ def without_rows(model: Any, n_rows: int) -> Any:
             )
             for term in model.terms
         ]
-        model = replace(model, terms=tuple(terms), track=None)
+        residual = tuple(term for term in model.residual_terms if not holds_rows(term))
+        model = replace(model, terms=tuple(terms), residual_terms=residual, track=None)
     return replace(model, domain=_with_few_landmarks(model.domain, most))
 
 
