@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 from numpy.testing import assert_allclose
 
+from elmvar.forecasting.local_level import LevelModel, LocalLevel
 from elmvar.gp.covariance import (
     EVERYWHERE,
     ONE_PLACE,
@@ -14,7 +15,6 @@ from elmvar.gp.covariance import (
 )
 from elmvar.gp.likelihood import fit
 from elmvar.gp.local import Sites
-from elmvar.spacetime.local_level import LevelModel, LocalLevel
 
 SPACE = Covariance(np.eye(2), (Component(1.0, 0.2, smoothness=1.5),))
 SPACE_TIME = Covariance(np.eye(2), (Component(0.7, 0.3, 0.2), Component(0.3, EVERYWHERE, 0.3)))

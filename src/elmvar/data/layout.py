@@ -13,6 +13,7 @@ from elmvar.data.columns import (
     NUMBER,
     TEXT,
     DurationUnit,
+    as_days,
     as_table,
     column_names,
     disguised_as_text,
@@ -26,6 +27,14 @@ from elmvar.runtime.backend import Array
 
 MAX_INPUTS = 10_000
 LARGEST = 1e100  # squares and their sums must stay finite
+DATE_PARTS = {
+    "year": "yr yy yyyy",
+    "quarter": "qtr q",
+    "month": "mon mo",
+    "day": "dd dy doy",
+    "hour": "hr hh",
+    "minute": "min",
+}
 _CHECKED_CELLS = 2**18  # at a time
 
 
@@ -41,6 +50,8 @@ class Layout:
     numeric_only: bool  # ClassicELM: no text, dates or gaps
     duration_unit: DurationUnit = "h"
     untyped: tuple[int, ...] = ()  # columns whose first batch was blank, so their kind is a guess
+    # Columns that make one date, each with its unit. The first is coded as the date, the rest as 0.
+    date_parts: tuple[tuple[int, str], ...] = ()
 
     def __post_init__(self) -> None:
         """A layout may come from a damaged file."""
@@ -105,12 +116,19 @@ class Layout:
         """Of the inputs, and then the targets."""
         return self.kinds + (NUMBER,) * len(self.target_names)
 
+    @property
+    def given_kinds(self) -> tuple[str, ...]:
+        """As the user's columns have them, before any parts of a date are joined."""
+        numbers = [column for column, unit in self.date_parts if unit != "date"]
+        return tuple(NUMBER if index in numbers else kind for index, kind in enumerate(self.kinds))
+
     def columns_of(self, kind: str) -> tuple[int, ...]:
         return tuple(index for index, other in enumerate(self.kinds) if other == kind)
 
     def inputs(self, table: Any, first_row: int = 0) -> Array:
         """The coded inputs of a table from `as_table`."""
-        X, _ = encode(table, self.kinds, self.zones, self.duration_unit, self.untyped)
+        X, _ = encode(table, self.given_kinds, self.zones, self.duration_unit, self.untyped)
+        X = _with_joined_date(X, self.date_parts, first_row) if self.date_parts else X
         for index, (kind, zone) in enumerate(zip(self.kinds, self.zones, strict=True)):
             if kind == DATE and not zone and (found := time_zones(table, index)):
                 warnings.warn(
@@ -141,6 +159,21 @@ class Layout:
         y_std = None if batch.y_std is None else _read_errors(batch.y_std, y.shape, first_row)
         sides = None if batch.censored is None else _read_sides(batch.censored, y.shape, first_row)
         return Chunk(X, y, weight, groups, y_std, sides)
+
+
+def _with_joined_date(X: Array, parts: tuple[tuple[int, str], ...], first_row: int) -> Array:
+    X, part = X.astype(float), {unit: X[:, column].astype(float) for column, unit in parts}
+    month = part.get("month", 3 * part.get("quarter", np.ones(len(X))) - 2)
+    count = np.nan_to_num(12 * (part.get("year", 1970) - 1970) + month - 1).clip(-1e6, 1e6)
+    first, following = (as_days((count + on).astype(int).astype("M8[M]")) for on in (0, 1))
+    days, hour = first + part.get("day", 1) - 1, part.get("hour", 0)
+    bad = (np.abs(month - 6.5) > 6) | (days < first) | (hour < 0) | (hour > 24)
+    if (bad := bad | (days >= (following if "month" in part else first + 366))).any():
+        raise ValueError(f"The parts of the time make no date in {name_rows(bad, first_row)}.")
+    days = part.get("date", days) + (hour + part.get("minute", 0) / 60) / 24
+    X[:, [column for column, _ in parts]] = 0
+    X[:, parts[0][0]] = np.where(np.isnan(sum(part.values())), np.nan, days)
+    return X
 
 
 def _reordered(index: Any, other: Any) -> bool:

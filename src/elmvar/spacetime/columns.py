@@ -5,17 +5,18 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
-from narwhals.dependencies import is_polars_lazyframe
+from narwhals.dependencies import is_pandas_dataframe, is_polars_lazyframe
 from sklearn.base import is_classifier
 from sklearn.model_selection import GroupKFold, StratifiedGroupKFold, check_cv
 
-from elmvar.checks import check_choice
+from elmvar.checks import check_choice, check_count
 from elmvar.data.columns import DATE, NUMBER
 from elmvar.data.dask import is_dask
-from elmvar.data.layout import Layout
+from elmvar.data.layout import DATE_PARTS, Layout
 from elmvar.data.sources import Batch, Batches
 from elmvar.data.survey import Survey
 from elmvar.data.suspects import KnownValues
+from elmvar.forecasting.panel import Panel
 from elmvar.runtime.backend import Array
 from elmvar.settings import Settings
 from elmvar.spacetime.places import count_places, unwrapped
@@ -35,7 +36,12 @@ def placed(
     if model.lonlat and not coordinates:
         raise ValueError("lonlat=True needs coordinates=('longitude', 'latitude'), by their names.")
     if model.time is not None:
-        time = _column("time", model.time, layout, (DATE, NUMBER))
+        parts = layout.date_parts
+        time = (
+            parts[0][0]
+            if parts
+            else _column("time", _listed(model.time)[0], layout, (DATE, NUMBER))
+        )
         if time in coordinates:
             raise ValueError(f"Column {layout.labels[time]!r} is both the time and a coordinate.")
     if settings.noise == "none":
@@ -44,7 +50,80 @@ def placed(
         if name := next((name for name, value in others.items() if value is not None), None):
             raise ValueError(f"noise='none' is for exact runs, and does not go with {name}.")
     cv = None if model.cv is None else _given_folds(model, given, layout, known)
-    return replace(settings, coordinates=coordinates, lonlat=bool(model.lonlat), time=time, cv=cv)
+    settings = replace(
+        settings, coordinates=coordinates, lonlat=bool(model.lonlat), time=time, cv=cv
+    )
+    return _with_series(settings, model, given, layout)
+
+
+def _with_series(settings: Settings, model: Any, given: Batch, layout: Layout) -> Settings:
+    series, past_only = (
+        tuple(
+            _column(name, one, layout, layout.kinds) for one in _listed(getattr(model, name, None))
+        )
+        for name in ("series", "past_only")
+    )
+    horizon = getattr(model, "horizon", None)
+    horizon = None if horizon is None else check_count("horizon", horizon)
+    settings = replace(settings, series=series, horizon=horizon, past_only=past_only)
+    if settings.by_series and settings.time is None:
+        raise ValueError("series, horizon and past_only are for forecasts, so set time too.")
+    roles = [*past_only, settings.time, *{*series, *settings.coordinates}]
+    if twice := [column for column in roles if column is not None and roles.count(column) > 1]:
+        raise ValueError(
+            f"Column {layout.labels[twice[0]]!r} can be only one of time, series and past_only."
+        )
+    if settings.by_series and model.cv is not None:
+        raise ValueError(
+            "With series, horizon or past_only, leave out cv: backtest tests a forecast."
+        )
+    return settings
+
+
+def _listed(given: Any) -> list[Any]:
+    """A setting that names no column, one, or several."""
+    return [] if given is None else [given] if np.ndim(given) == 0 else list(given)
+
+
+def with_date_parts(layout: Layout, time: Any) -> Layout:
+    """The layout under which the columns that ``time`` lists are read as one date.
+
+    A part is known by its name, or else it is the next of year, month, day, hour and minute.
+    """
+    columns = [_column("time", name, layout, (DATE, NUMBER)) for name in _listed(time)]
+    if len(columns) < 2:
+        return layout
+    parts, unit = {}, ""
+    for column in columns:
+        name = layout.labels[column].lower()
+        named = (
+            part for part, spellings in DATE_PARTS.items() if name in (part, *spellings.split())
+        )
+        following = {"": "year", "year": "month", "month": "day", "hour": "minute"}.get(
+            unit, "hour"
+        )
+        unit = "date" if layout.kinds[column] == DATE else next(named, following)
+        parts[unit] = column
+    if len(parts) < len(columns) or len({"date", "year"} & {*parts}) != 1:
+        raise ValueError(
+            f"time lists {', '.join(layout.labels[column] for column in columns)}, which make no "
+            "date. List year, month, day and hour, as far as you have them, or a date and an hour."
+        )
+    first, *rest = sorted(parts.items(), key=lambda part: part[0] not in ("date", "year"))
+    kinds = tuple(DATE if index == first[1] else kind for index, kind in enumerate(layout.kinds))
+    return replace(layout, kinds=kinds, date_parts=tuple((c, unit) for unit, c in (first, *rest)))
+
+
+def with_index(X: Any, time: Any, series: Any) -> Any:
+    """A pandas frame, with the levels of its index that those settings name as first columns."""
+    if time is None or not is_pandas_dataframe(X):
+        return X
+    levels = [name or "index" for name in X.index.names]
+    named = [n for n in _listed(series) + _listed(time) if n in levels and n not in X.columns]
+    X = X.copy(deep=False) if named else X
+    for name in reversed(named):
+        X.insert(0, name, X.index.get_level_values(levels.index(name)))
+    return X
 
 
 def _coordinates(given: Any, layout: Layout) -> tuple[int, ...]:
@@ -145,17 +224,18 @@ class Placement:
     extent: tuple[float, ...] = ()  # west, south, east and north of the sites
     time: int | None = None  # the column along which the model forecasts
     periods: tuple[tuple[int, float, float], ...] = ()  # its first and last, or else each date's
+    panel: Panel | None = None  # with a time; formats 1 and 2 lack it
 
     @staticmethod
-    def of(settings: Settings, seen: Survey) -> "Placement":
+    def of(settings: Settings, seen: Survey, panel: Panel | None = None) -> "Placement":
         varying = [
             column for column in settings.dates if seen.lowest[column] < seen.highest[column]
         ]
         columns = varying if settings.time is None else [settings.time]
         empty = tuple((column, np.inf, -np.inf) for column in columns)
-        return Placement(settings.coordinates, settings.lonlat, (), settings.time, empty).after(
-            seen
-        )
+        return Placement(
+            settings.coordinates, settings.lonlat, (), settings.time, empty, panel
+        ).after(seen)
 
     @property
     def columns(self) -> tuple[int, ...]:
@@ -187,7 +267,9 @@ class Placement:
             summary["extent"] = list(self.extent)
         periods = [{"column": labels[c], "first": a, "last": b} for c, a, b in self.periods]
         if self.time is not None:
-            return summary | {"time": periods[0]}
+            return summary | {
+                "time": periods[0] | (self.panel.describe(labels) if self.panel else {})
+            }
         return summary | ({"dates": periods} if periods else {})
 
     def check_degrees(self, X: Array, labels: tuple[str, ...]) -> None:

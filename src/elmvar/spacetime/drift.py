@@ -23,7 +23,7 @@ _NEURON_INPUTS = 2  # on average
 _PENALTIES = np.array([1e6, 3, 0.3, 0.03, 3e-3, 1e-4, 1e-6])
 _EVEN_PRIOR = 10  # the weight, in rows, of the prior that the two fits are equally good
 _CONSTANT = 1e-9  # a standardised quantity that varies by less is constant
-_WEEK = 7
+WEEK = 7
 _SLACK = 11  # days that a record may lack, and still span its years
 _MOST_PERIODS, _MOST_HARMONICS = 3, 6
 _MOST_STEPS = 2**15
@@ -178,13 +178,13 @@ def calendar_frequencies(days: Array) -> list[Array]:
     """
     steps = np.unique(days[~np.isnan(days)])
     span, step = np.ptp(steps), np.median(np.diff(steps))
-    two_weeks, every_weekday = span >= 2 * _WEEK, step < _WEEK // 2
-    weekly, groups = np.arange(1, _WEEK / 2) / _WEEK, []
+    two_weeks, every_weekday = span >= 2 * WEEK, step < WEEK // 2
+    weekly, groups = np.arange(1, WEEK / 2) / WEEK, []
     if span + step >= YEAR - _SLACK and step < YEAR / 3:
         groups.append(np.array([1 / YEAR]))
         # Within a single year, the weather would pass for the finer shape of the season.
         if span + step >= 2 * YEAR - _SLACK:
-            groups += [np.arange(2, 4) / YEAR, np.arange(4, 13 if step < 2 * _WEEK else 7) / YEAR]
+            groups += [np.arange(2, 4) / YEAR, np.arange(4, 13 if step < 2 * WEEK else 7) / YEAR]
     if two_weeks and every_weekday:
         groups.append(weekly)
     if span >= 2 and np.ptp(steps % 1) > 1 / 12 and every_weekday:
@@ -197,7 +197,7 @@ def calendar_frequencies(days: Array) -> list[Array]:
     return groups
 
 
-def spectral_frequencies(times: Array, values: Array) -> list[Array]:
+def spectral_frequencies(times: Array, values: Array, harmonic: bool = True) -> list[Array]:
     """Groups of harmonics of the periods that stand far above the spectrum around them.
 
     The means of ``values`` (n,) at each time are interpolated to an even grid. After each peak, its
@@ -213,7 +213,7 @@ def spectral_frequencies(times: Array, values: Array) -> list[Array]:
         if (cycles := _clearest_peak(np.interp(grid, steps, means))) is None:
             break
         harmonics = cycles * np.arange(1, min(_MOST_HARMONICS, int(0.5 / cycles + 0.01)) + 1) / step
-        groups += [group for group in (harmonics[:1], harmonics[1:]) if len(group)]
+        groups += [group for group in (harmonics[:1], harmonics[1:])[: 1 + harmonic] if len(group)]
         design = waves(steps, harmonics).T
         means = means - design @ np.linalg.lstsq(design, means - means.mean(), rcond=1e-3)[0]
     return groups
