@@ -47,6 +47,9 @@ class Settings:
     coordinates: tuple[int, ...] = ()  # positions of the columns that place a row
     lonlat: bool = False
     time: int | None = None  # position of the column along which the model forecasts
+    series: tuple[int, ...] = ()
+    horizon: int | None = None  # in steps
+    past_only: tuple[int, ...] = ()
     cv: Any = None  # the user's folds, as a splitter of ours
     most_kept: int | None = None  # entries in a summary of the rows, if the rows may not be kept
 
@@ -58,6 +61,11 @@ class Settings:
     def placed(self) -> bool:
         """Whether the model is for new places or later times."""
         return bool(self.coordinates) or self.time is not None
+
+    @property
+    def by_series(self) -> bool:
+        """Whether each series is forecast from its own recent past."""
+        return bool(self.series or self.horizon or self.past_only)
 
     @property
     def placing_columns(self) -> tuple[int, ...]:

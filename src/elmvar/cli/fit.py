@@ -204,6 +204,9 @@ def fit(
     weight: options.Columns = (),
     coordinates: options.Columns = (),
     time: options.Columns = (),
+    series: options.Columns = (),
+    horizon: Annotated[int | None, Parameter(group=options.COLUMNS, metavar="STEPS")] = None,
+    past_only: options.Columns = (),
     target_std: options.Columns = (),
     case_sensitive: Annotated[bool, Parameter(group=options.COLUMNS)] = False,
     tuned: Annotated[Tuned, Parameter(name="*", group=options.MODEL)] = _USUAL_TUNED,
@@ -249,6 +252,13 @@ def fit(
         The two or three columns that place a row, such as x,y. The model is then for new places.
     time
         The column of dates or numbers that orders the rows. The model is then for later times.
+        A date may come in parts, such as Year,Month,Day.
+    series
+        The column or columns that tell series apart. Each is forecast from its own past.
+    horizon
+        How many steps ahead the forecasts are tuned and calibrated for.
+    past_only
+        An input that is known only up to a forecast's origin, such as the weather.
     target_std
         The column of each row's known measurement error, as a standard deviation.
     case_sensitive
@@ -263,7 +273,19 @@ def fit(
     from elmvar.io.table.opening import open_table
     from elmvar.io.writing import check_model_output, check_output, output_format
 
-    roles = Roles(target, weight, group, ignore, categorical, keep, target_std, coordinates, time)
+    roles = Roles(
+        target,
+        weight,
+        group,
+        ignore,
+        categorical,
+        keep,
+        target_std,
+        coordinates,
+        time,
+        series,
+        past_only,
+    )
     regression_only = _flags_set(automatic) + options.given_flags(
         target_std=target_std, time=time, held_out=held_out
     )
@@ -280,6 +302,9 @@ def fit(
             members=size.members is not None, neurons=size.neurons is not None
         )
         options.refuse_flags(regression_only + sizes, "with --classify")
+    if not time:
+        ahead = options.given_flags(series=series, horizon=horizon is not None, past_only=past_only)
+        options.refuse_flags(ahead, "without --time")
     if not coordinates:
         options.refuse_flags(options.given_flags(lonlat=tuned.lonlat), "without --coordinates")
     settings = papers.settings() if classic else tuned.settings() | automatic.settings()
@@ -299,7 +324,12 @@ def fit(
         if plan.roles.coordinates:
             settings["coordinates"] = plan.roles.coordinates
         if plan.roles.time:
-            settings["time"] = plan.roles.time[0]
+            settings["time"] = plan.roles.time if plan.roles.time[1:] else plan.roles.time[0]
+            settings |= _given(
+                series=plan.roles.series or None,
+                horizon=horizon,
+                past_only=plan.roles.past_only or None,
+            )
         name = "ClassicELM" if classic else "ELMClassifier" if classify else "ELMRegressor"
         model = getattr(elmvar, name)(**settings)
         learn(model.fit, rows, cluster_width)

@@ -105,7 +105,13 @@ def _roles(settings: dict[str, Any], names: list[str]) -> dict[str, str]:
     place = settings.get("coordinates") or []
     place = place["tuple"] if isinstance(place, dict) else place
     axes = ["longitude", "latitude"] if settings.get("lonlat") else []
-    roles = [*zip_longest(place, axes, fillvalue="coordinate"), (settings.get("time"), "time")]
+    roles = [*zip_longest(place, axes, fillvalue="coordinate")]
+    for name in ("time", "series", "past_only"):
+        given = settings.get(name)
+        given = given["tuple"] if isinstance(given, dict) else given
+        roles += [
+            (c, name.replace("_", " ")) for c in (given if isinstance(given, list) else [given])
+        ]
     return {names[c] if isinstance(c, int) else c: role for c, role in roles if c is not None}
 
 
@@ -136,6 +142,7 @@ def describe_table(table: "Table", rows: "TrainingTable") -> list[str]:
     lines += [(c, "weight", plan.others[c].describe()) for c in roles.weight]
     lines += [(c, "group", "") for c in roles.group]
     parts = dict.fromkeys(roles.coordinates, "coordinate") | dict.fromkeys(roles.time, "time")
+    parts |= dict.fromkeys(roles.series, "series") | dict.fromkeys(roles.past_only, "past only")
     inputs = [(c, parts.get(c, "input"), _details(c, r, rows)) for c, r in plan.inputs.items()]
     lines += [line for line in inputs if line[0] in parts]
     inputs = [line for line in inputs if line[0] not in parts]

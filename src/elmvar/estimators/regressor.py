@@ -2,29 +2,41 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
+from functools import reduce
+from importlib.util import find_spec
 from typing import Any, Self
 
+import narwhals as nw
 import numpy as np
 
 from elmvar.checks import check_choice, check_count, check_number
 from elmvar.data.columns import DATE, TEXT
 from elmvar.data.layout import Layout
+from elmvar.data.opening import open_source
 from elmvar.data.sources import Batch
 from elmvar.data.survey import SAMPLE_ROWS
 from elmvar.data.transform import IDENTITY, LOG
 from elmvar.estimators.base import Estimator
 from elmvar.estimators.summary import fit_cautions, held_out_rows
 from elmvar.explanation.black_box import training_rows
+from elmvar.forecasting.panel import Panel
 from elmvar.linalg.sketch import PROBES
 from elmvar.models.fitted import TrainingRecord
 from elmvar.models.sharing import for_sharing
 from elmvar.models.targets import fit_target, require_rows
 from elmvar.prediction import Kind
 from elmvar.runtime.backend import Array
+from elmvar.runtime.resources import require_memory
 from elmvar.screening.screen import Screened, screen_for_fit
 from elmvar.settings import EFFORTS, Settings
 from elmvar.spacetime.advice import placement_advice
-from elmvar.spacetime.columns import Placement, check_placed_rows, placed
+from elmvar.spacetime.columns import (
+    Placement,
+    check_placed_rows,
+    placed,
+    with_date_parts,
+    with_index,
+)
 from elmvar.terms.random_neurons import (
     LEAST_NEURONS,
     MODEL_BYTES,
@@ -34,6 +46,7 @@ from elmvar.terms.random_neurons import (
 from elmvar.updating.advice import outgrown
 from elmvar.updating.targets import require_a_scale, update_target
 
+Columns = str | int | Sequence[str | int] | None
 _TRANSFORMS = {"auto": (IDENTITY, LOG), None: (IDENTITY,), "log": (LOG,)}
 
 
@@ -78,8 +91,15 @@ class ELMRegressor(Estimator):
         dates, the field changes with time too.
     lonlat : bool
         The first two coordinates are longitude and latitude, in degrees.
-    time : column, optional
-        Dates or numbers. The model is then tuned and calibrated for later times.
+    time : column or columns, optional
+        Dates or numbers, a date's parts, or a pandas index by its name.
+        The model is then tuned and calibrated for later times.
+    series : column or columns, optional
+        They tell series apart. Each is forecast from its own past, by a model that all share.
+    horizon : int, optional
+        How many steps ahead it is tuned and calibrated for. Longer leads are flagged.
+    past_only : columns, optional
+        Inputs that are known only up to a forecast's origin. At later times they may be blank.
     cv : scikit-learn splitter, optional
         Says what is held out together, for rows in memory. It is not saved.
     keep_rows : bool
@@ -138,7 +158,10 @@ class ELMRegressor(Estimator):
         effort: str = "normal",
         coordinates: Sequence[str | int] | None = None,
         lonlat: bool = False,
-        time: str | int | None = None,
+        time: Columns = None,
+        series: Columns = None,
+        horizon: int | None = None,
+        past_only: Columns = None,
         cv: Any = None,
         keep_rows: bool = True,
         verbose: bool = False,
@@ -157,6 +180,9 @@ class ELMRegressor(Estimator):
         self.coordinates = coordinates
         self.lonlat = lonlat
         self.time = time
+        self.series = series
+        self.horizon = horizon
+        self.past_only = past_only
         self.cv = cv
         self.keep_rows = keep_rows
         self.verbose = verbose
@@ -202,10 +228,15 @@ class ELMRegressor(Estimator):
         >>> ELMRegressor(effort="quick", random_state=0).fit(data.X, data.y).summary_["rows"]
         60
         """
-        given = Batch(X, y, sample_weight, groups, y_std, censored)
+        given = Batch(
+            with_index(X, self.time, self.series), y, sample_weight, groups, y_std, censored
+        )
         source, layout = self._open(given, numeric_only=False)
+        if (joined := with_date_parts(layout, self.time)).date_parts:
+            source, layout = open_source(given, False, source.workers, self.device, joined)
         settings, names = self._settings(layout, source.workers), layout.target_names
         bounds, fits, surveys, targets, cautions = self._bounds(len(names)), [], [], [], []
+        panels = []
         with self._learning():
             whole, (known, learnt, common) = self._screen_first(source, layout, SAMPLE_ROWS)
             settings = placed(settings, self, given, layout, known)
@@ -219,11 +250,18 @@ class ELMRegressor(Estimator):
                 fit = fit_target(batch, replace(for_target, bounds=bounds[index]), layout, name)
                 fits.append(fit)
                 surveys.append(batch.seen)
+                if settings.time is not None:
+                    panels.append(Panel.read(batch.source, batch.seen, settings))
                 targets.append(fit.describe(layout.labels) | {"left_out": batch.left_out})
                 cautions += [*batch.notes, *fit_cautions(fit.held_out, name, settings.robust)]
                 cautions += placement_advice(fit.held_out, settings, layout)
         seen = max(surveys, key=lambda seen: seen.n_rows)
-        record = TrainingRecord.of(surveys, fits[0].by_row, Placement.of(settings, seen))
+        panel = (
+            reduce(lambda a, b: a.after(b.rows), panels).labelled(given.X, layout)
+            if panels
+            else None
+        )
+        record = TrainingRecord.of(surveys, fits[0].by_row, Placement.of(settings, seen, panel))
         record = replace(record.knowing(known, surveys), learnt=learnt, common=common)
         self._adopt_fit(layout, [fit.ensemble for fit in fits], record, seen, targets, cautions)
         self.held_out_ = held_out_rows(fits, layout)
@@ -287,6 +325,52 @@ class ELMRegressor(Estimator):
         notes = [note for batch in batches for note in batch.notes]
         return self._adopt_update(ensembles, record, surveys, targets, notes + cautions)
 
+    def future(self, steps: int | None = None) -> Any:
+        """The next rows of each series, to give to `predict`.
+
+        Parameters
+        ----------
+        steps : int, optional
+            How many for each series; by default ``horizon``.
+
+        Returns
+        -------
+        DataFrame or ndarray
+            Of pandas if that is installed, and otherwise of polars; or an array, if ``X`` was one.
+            Inputs that change over time are blank: fill in those that are not ``past_only``.
+
+        Examples
+        --------
+        >>> import numpy as np
+        >>> days = np.arange(60.0)[:, None]
+        >>> ELMRegressor(time=0, horizon=2, random_state=0).fit(days, days[:, 0] % 7).future()
+        array([[60.],
+               [61.]])
+        """
+        columns = self._future(steps)
+        if self._layout.names is None:
+            plain = not {TEXT, DATE} & {*self._layout.kinds}
+            return np.column_stack(
+                [np.array(c, float if plain else object) for c in columns.values()]
+            )
+        return nw.from_dict(
+            columns, backend="pandas" if find_spec("pandas") else "polars"
+        ).to_native()
+
+    def _future(self, steps: int | None) -> dict[str, Any]:
+        self._require_fitted()
+        if (panel := self._record.placement.panel) is None:
+            raise ValueError(
+                "The model knows no steps of time. To forecast, fit it again with time set."
+            )
+        if steps is None and panel.horizon is None:
+            raise ValueError(
+                "The model was fitted without a horizon, so say how many steps to take."
+            )
+        count = check_count("steps", panel.horizon if steps is None else steps)
+        require_memory(2 * count * panel.rows.size, f"Taking {count:,} steps", "Ask for fewer.")
+        return panel.decoded(panel.future(count), self._layout)
+
     @property
     def _screens(self) -> bool:
         return bool(self.robust)
@@ -296,7 +380,13 @@ class ELMRegressor(Estimator):
         return self._screens and self.robust != "auto"
 
     def _new_targets(self, given: Batch, learning: bool) -> tuple[list[Screened], TrainingRecord]:
+        given = replace(given, X=with_index(given.X, self.time, self.series))
         batches, record = super()._new_targets(given, learning)
+        if panel := record.placement.panel:
+            batches = [batch.edited(panel.edit) if panel.by_month else batch for batch in batches]
+            panel = reduce(Panel.after_all, [batch.source for batch in batches], panel)
+            placement = replace(record.placement, panel=panel.labelled(given.X, self._layout))
+            record = replace(record, placement=placement)
         for batch, trained_on, name in (
             zip(batches, record.targets, self.target_names_, strict=False)
             if self.noise != "none"
@@ -306,9 +396,9 @@ class ELMRegressor(Estimator):
         return batches, record
 
     def _coded(self, X: Any) -> Iterator[Array]:
-        for rows in super()._coded(X):
-            self._record.placement.check_new_rows(rows, self._layout.labels)
-            yield rows
+        for rows in super()._coded(with_index(X, self.time, self.series)):
+            (placement := self._record.placement).check_new_rows(rows, self._layout.labels)
+            yield placement.panel.snapped(rows) if placement.panel else rows
 
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()

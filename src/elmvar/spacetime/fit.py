@@ -13,11 +13,11 @@ from scipy.stats import spearmanr
 from elmvar.data.preprocessor import Preprocessor
 from elmvar.data.sample import SampledRows
 from elmvar.data.transform import ShiftedLog
+from elmvar.forecasting.forecast import TrendRegression, fit_forecast
 from elmvar.runtime.backend import Array
 from elmvar.settings import Settings
 from elmvar.spacetime.drift import DriftBasis
 from elmvar.spacetime.field_fit import LIKELIHOOD_ROWS, Variography, field_places, fit_field
-from elmvar.spacetime.forecast_fit import TrendRegression, fit_forecast
 from elmvar.terms.blending import Blend
 from elmvar.terms.term import Correction, ResidualTerm, TuningData
 from elmvar.terms.training_rows import TrainingRows

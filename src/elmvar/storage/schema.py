@@ -15,6 +15,9 @@ from elmvar.data.preprocessor import Preprocessor
 from elmvar.data.scaling import Category, Scaling, Signal, TrainingPeriod
 from elmvar.data.suspects import KnownValues
 from elmvar.data.transform import Log, ShiftedLog, SignedLog, TargetTransform
+from elmvar.forecasting.forecast import Clock, Forecast, Stations
+from elmvar.forecasting.local_level import LevelModel, LocalLevel
+from elmvar.forecasting.panel import Panel, Steps
 from elmvar.gp.covariance import Component, Covariance
 from elmvar.gp.local import Sites
 from elmvar.gp.matern import MaternKernel
@@ -38,8 +41,6 @@ from elmvar.screening.repeats import LearntRows
 from elmvar.spacetime.columns import Placement
 from elmvar.spacetime.drift import Drift, DriftBasis
 from elmvar.spacetime.field import Field, Volatility
-from elmvar.spacetime.forecast import Clock, Forecast, Stations
-from elmvar.spacetime.local_level import LevelModel, LocalLevel
 from elmvar.spacetime.places import Places
 from elmvar.terms.categories import CategoryEffects, LevelSizes, LevelSums
 from elmvar.terms.kernel import KernelBasis, UpdatedKernel
@@ -52,7 +53,10 @@ from elmvar.uncertainty.recalibration import Bias, TrackRecord
 from elmvar.uncertainty.row_shape import RowShape
 
 RECORDS: dict[str, tuple[type, str]] = {
-    "columns": (Layout, "names kinds zones target_names flat numeric_only duration_unit untyped"),
+    "columns": (
+        Layout,
+        "names kinds zones target_names flat numeric_only duration_unit untyped date_parts",
+    ),
     "training": (
         TrainingRecord,
         "n_rows first_rows by_row placement targets known learnt held_back common",
@@ -60,7 +64,9 @@ RECORDS: dict[str, tuple[type, str]] = {
     "known values": (KnownValues, "ranges codes"),
     "learnt rows": (LearntRows, "hashes weights complete"),
     "common labels": (CommonLabels, "labels columns"),
-    "placement": (Placement, "coordinates lonlat extent time periods"),
+    "placement": (Placement, "coordinates lonlat extent time periods panel"),
+    "panel": (Panel, "column series past_only horizon steps seasons regular rows labels"),
+    "steps": (Steps, "size origin day cycle ticks"),
     "target statistics": (TargetStatistics, "mean std quantiles"),
     "preprocessor": (Preprocessor, "scaling transform offset scale"),
     "identity": (TargetTransform, ""),

@@ -60,7 +60,7 @@ class ModelColumns:
         inputs = {
             name: reading(name, Reading(kind), zone=zone, untyped=index in layout.untyped)
             for index, (name, kind, zone) in enumerate(
-                zip(layout.labels, layout.kinds, layout.zones, strict=True)
+                zip(layout.labels, layout.given_kinds, layout.zones, strict=True)
             )
         }
         target = Reading("number") if classes is None else _class_reading(classes.tolist())

@@ -54,11 +54,13 @@ class Roles:
     target_std: tuple[str, ...] = ()
     coordinates: tuple[str, ...] = ()
     time: tuple[str, ...] = ()
+    series: tuple[str, ...] = ()
+    past_only: tuple[str, ...] = ()
 
     @property
     def wanted(self) -> set[str]:
         """The columns that are inputs, whatever they look like."""
-        return {*self.keep, *self.coordinates, *self.time}
+        return {*self.keep, *self.coordinates, *self.time, *self.series, *self.past_only}
 
     def named(self) -> list[str]:
         """Every name that may be a column's."""
@@ -76,7 +78,7 @@ class Roles:
                     raise ValueError(
                         f"Column {quote(column)} is given to both {flag(other)} and {flag(role)}."
                     )
-        for role in ("weight", "group", "time"):
+        for role in ("weight", "group"):
             if len(resolved[role]) > 1:
                 raise ValueError(f"--{role} takes one column.")
         if len(resolved["coordinates"]) not in (0, 2, 3):
@@ -97,6 +99,8 @@ _COMPATIBLE = (
     {"group", "ignore"},
     {"group", "time"},
     {"keep", "time"},
+    *({"series", other} for other in ("group", "keep", "categorical", "coordinates")),
+    *({"past_only", other} for other in ("keep", "categorical")),
     {"keep", "coordinates"},
 )
 
@@ -294,7 +298,7 @@ def _check_input_count(table: Table, candidates: list[str]) -> None:
 
 
 def _input_kind(column: str, seen: Evidence, roles: Roles) -> Kind:
-    if column in roles.categorical:
+    if column in roles.categorical or column in {*roles.series} - {*roles.coordinates}:
         return "text"
     kind = column_kind(seen)
     if column in roles.coordinates:
