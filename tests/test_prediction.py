@@ -58,7 +58,8 @@ def test_other_bad_arguments(gaussian):
 
 def test_to_frame(gaussian):
     frame = gaussian.to_frame()
-    assert list(frame.columns) == [f.name for f in dataclasses.fields(gaussian)][:8]
+    assert list(frame.columns)[:-2] == [f.name for f in dataclasses.fields(gaussian)][:8]
+    assert_allclose(gaussian.to_frame(0.8)[["lower", "upper"]].T, gaussian.interval(0.8))
     assert_allclose(frame["std"], gaussian.std)
 
 

@@ -2,7 +2,8 @@
 
 import warnings
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass
+from html import escape
 from importlib.util import find_spec
 from typing import Any
 
@@ -18,7 +19,7 @@ from elmvar.uncertainty.predictive import Predictive
 
 __all__ = ["Prediction"]
 
-KINDS = ("prediction", "confidence")
+KINDS: tuple[Kind, ...] = ("prediction", "confidence")
 
 VALUES = (
     "mean",
@@ -29,9 +30,10 @@ VALUES = (
     "noise_variance",
     "std",
 )
+_END_ROWS = 5  # that are printed from each end
 
 
-@dataclass(frozen=True, eq=False)
+@dataclass(frozen=True, eq=False, repr=False)
 class Prediction:
     """Arrays shaped like ``y``, in the target's units. Models make these; you do not.
 
@@ -43,7 +45,7 @@ class Prediction:
     mean : ndarray of shape (n,) or (n, targets)
         The ensemble's prediction.
     sampling_variance : ndarray
-        From noise in the training targets. More data shrinks it.
+        From noise in the training targets, and the error of kriging or of a forecast.
     weight_variance : ndarray
         From the random hidden layers. More members shrink it.
     model_variance : ndarray
@@ -54,6 +56,8 @@ class Prediction:
         The scatter of a new observation about the true function.
     std : ndarray
         Of a new observation, with everything included.
+    model_std, noise_std : ndarray
+        Of the true function, bias included, and of the noise. Their squares sum to that of ``std``.
     extrapolating : ndarray of shape (n,)
         True where the row is unlike the training rows.
     labels : ndarray or None
@@ -73,7 +77,7 @@ class Prediction:
     std: Array
     extrapolating: Array
     labels: Array | None
-    _targets: tuple[Predictive, ...] = field(repr=False)
+    _targets: tuple[Predictive, ...]
 
     @classmethod
     def _of(
@@ -111,6 +115,21 @@ class Prediction:
     def __getstate__(self) -> dict[str, Any]:
         self.std  # noqa: B018  (or the model would travel with it)
         return self.__dict__
+
+    def _indexed(self, index: Any) -> "Prediction":
+        """With the row labels of a pandas input."""
+        self.__dict__["_index"] = index
+        return self
+
+    @property
+    def model_std(self) -> Array:
+        """The standard deviation of all the error that is not noise."""
+        return (self.model_variance + self.bias_variance) ** 0.5
+
+    @property
+    def noise_std(self) -> Array:
+        """The standard deviation of a new observation about the true function."""
+        return self.noise_variance**0.5
 
     def interval(self, level: float = 0.9, kind: Kind = "prediction") -> tuple[Array, Array]:
         """Bounds that leave out (1 − level) / 2 on each side.
@@ -212,14 +231,19 @@ class Prediction:
         columns = limits.reshape(len(limits), len(self._targets))
         return self._each(lambda index, target: target.exceedance(columns[:, index], kind), kind)
 
-    def to_frame(self) -> Any:
-        """The arrays as the columns of a frame.
+    def to_frame(self, level: float = 0.9) -> Any:
+        """The arrays as the columns of a frame, and the interval as ``lower`` and ``upper``.
+
+        Parameters
+        ----------
+        level : float
+            The share of new observations that the intervals should hold.
 
         Returns
         -------
         DataFrame
-            Of pandas if that is installed, and otherwise of polars. With several targets, each
-            column's name starts with its target's.
+            Of pandas if that is installed, and otherwise of polars. It has the index of a pandas
+            input. With several targets, each column's name starts with its target's.
 
         Examples
         --------
@@ -231,13 +255,57 @@ class Prediction:
         ['mean', 'sampling_variance']
         """
         columns = {} if self.labels is None else {"label": self.labels}
-        for target in self._whole:
-            prefix = f"{target.name}_" if len(self._targets) > 1 else ""
-            columns |= {prefix + n: v for n, v in zip(VALUES, target.values(), strict=True)}
+        columns |= self._columns({name: getattr(self, name) for name in VALUES})
         columns["extrapolating"] = self.extrapolating
-        if find_spec("pandas"):
-            return nw.from_dict(columns, backend="pandas").to_native()
-        return nw.from_dict(columns, backend="polars").to_native()
+        columns |= self._columns(dict(zip(("lower", "upper"), self.interval(level), strict=True)))
+        if not find_spec("pandas"):
+            return nw.from_dict(columns, backend="polars").to_native()
+        frame = nw.from_dict(columns, backend="pandas").to_native()
+        return frame.set_axis(self.__dict__.get("_index", frame.index))
+
+    def _columns(self, arrays: dict[str, Array]) -> dict[str, Array]:
+        """Each target's column of each array, in turn."""
+        if len(self._targets) == 1:
+            return {name: array.ravel() for name, array in arrays.items()}
+        return {
+            f"{target.name}_{name}": array[:, index]
+            for index, target in enumerate(self._targets)
+            for name, array in arrays.items()
+        }
+
+    def _preview(self) -> tuple[str, list[list[str]]]:
+        """A title, and the cells of the first and last rows under a header."""
+        n, score = len(self.mean), ndtri(0.95)
+        bounds = {
+            "lower": self._at_score(-score, KINDS[0]),
+            "upper": self._at_score(score, KINDS[0]),
+        }
+        columns = self._columns({"mean": self.mean, **bounds})
+        names = self.__dict__.get("_index", range(n)) if self.labels is None else self.labels
+        # Enough digits to tell the bounds apart, even where they are large and close together.
+        sizes = np.abs(self.mean) / np.maximum(bounds["upper"] - bounds["lower"], 1e-300)
+        digits = int(np.clip(3 + np.log10(1 + np.median(sizes)), 4, 10)) if n else 0
+        table = [["", *columns, "extrapolating"]]
+        for row in sorted({*range(n)[:_END_ROWS], *range(n)[-_END_ROWS:]}):
+            if row == n - _END_ROWS > _END_ROWS:
+                table.append(["..."] * len(table[0]))
+            values = (f"{float(f'{column[row]:.{digits}g}'):.15g}" for column in columns.values())
+            table.append([str(names[row]), *values, str(self.extrapolating[row])])
+        counted = f"{n:,} {'row' if self.labels is None else 'total'}{'s' * (n != 1)}"
+        return f"Prediction of {counted}, with 90% intervals", table
+
+    def __repr__(self) -> str:
+        title, table = self._preview()
+        widths = [max(map(len, column)) for column in zip(*table, strict=True)]
+        return "\n".join([title, *("  ".join(map(str.rjust, row, widths)) for row in table)])
+
+    def _repr_html_(self) -> str:
+        title, table = self._preview()
+        rows = (
+            "".join(f"<{tag}>{escape(cell)}</{tag}>" for cell in row)
+            for row, tag in zip(table, ["th", *["td"] * len(table)], strict=False)
+        )
+        return f"<table><caption>{title}</caption>{''.join(f'<tr>{r}</tr>' for r in rows)}</table>"
 
     def _stacked(self, values: list[Array]) -> Array:
         return np.stack(values)
@@ -253,6 +321,14 @@ class Prediction:
         return _joined(columns, self.mean.ndim == 1)
 
     def _warn_if_unsupported(self, tail: float, asked: str) -> None:
+        if conformal := [t.outcome for t in self._targets if t.outcome.conformal is not None]:
+            if 1 - 2 * tail > (most := min(outcome.guaranteed for outcome in conformal)) + 1e-9:
+                warnings.warn(
+                    f"The conformal rows are too few to guarantee {asked}, which takes at least "
+                    f"{np.ceil(0.5 / tail - 1 - 1e-9):.0f}. They support levels up to {most:.4g}.",
+                    stacklevel=3,
+                )
+            return
         effective_n = min(target.outcome.effective_n for target in self._targets)
         if 2 * tail * (effective_n + 1) < 1 - 1e-9:
             warnings.warn(

@@ -177,17 +177,20 @@ def test_totals_respect_the_bounds(models):
 
 @pytest.mark.parametrize("name", ["plain", "log"])
 def test_a_total_far_from_the_data_is_capped_as_its_rows_are(models, name):
-    far = np.full((2, 2), 9999.0)
+    far = np.full((2, 2), 7000.0)
     rows = models[name].predict_distribution(far).interval(0.9)
     lower, upper = models[name].predict_total(far, [1, 2]).interval(0.9)
     assert_allclose(upper, 3 * rows[1][0])
     assert lower >= 3 * rows[0][0] - 1e-9
 
 
-def test_a_model_of_coordinates_alone_has_the_sampling_variance_of_a_mean():
+def test_a_fields_error_is_in_its_model_variance():
     model = ELMRegressor(effort="quick", coordinates=(0, 1), random_state=0).fit(*simulated(0))
     found = model.predict_distribution(NEW)
-    assert np.all(found.sampling_variance < 10 * 0.3**2 / 200)
+    assert np.mean(np.abs(found.mean - field(NEW)) < 1.645 * found.model_variance**0.5) > 0.8
+    assert_allclose(found.model_std**2 + found.noise_std**2, found.std**2)
+    assert_allclose(np.diag(model.predict_covariance(NEW)), found.model_variance, rtol=1e-5)
+    assert_allclose(model.predict_total(NEW, by=np.arange(150)).std, found.std, rtol=1e-5)
     assert np.median(found.std) == pytest.approx(0.3, rel=0.15)
 
 

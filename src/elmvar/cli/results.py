@@ -76,8 +76,8 @@ class Request:
             "prediction": prediction.mean,
             "lower": lower,
             "upper": upper,
-            "model_std": prediction.model_variance**0.5,
-            "noise_std": prediction.noise_variance**0.5,
+            "model_std": prediction.model_std,
+            "noise_std": prediction.noise_std,
             "extrapolating": prediction.extrapolating,
         }
         for q in self.quantiles:

@@ -6,6 +6,7 @@ root: a few hundred loadings for each row. Everything here is linear in those.
 
 from collections.abc import Callable, Iterable, Iterator
 from typing import Any, Protocol, TypeVar
+from zlib import crc32
 
 import narwhals as nw
 import numpy as np
@@ -17,11 +18,20 @@ from elmvar.data.dask import require_fixed_order
 from elmvar.data.layout import LARGEST, Layout, name_rows
 from elmvar.models.fitted import NumericModel
 from elmvar.prediction import KINDS, Kind, Prediction
-from elmvar.runtime.backend import Array, column_dots
+from elmvar.runtime.backend import Array, column_dots, to_host
+from elmvar.runtime.hashing import mix
 from elmvar.runtime.resources import require_memory
-from elmvar.uncertainty.moments import Loadings
+from elmvar.uncertainty.moments import Loadings, ratio
 from elmvar.uncertainty.predictive import Predictive
-from elmvar.uncertainty.totals import GroupSums, UnitLoadings, copula_noise, draw_scores, row_keys
+from elmvar.uncertainty.totals import (
+    DoubtfulTotal,
+    GroupSums,
+    UnitLoadings,
+    copula_noises,
+    draw_scores,
+    group_keys,
+    row_keys,
+)
 
 _DRAWS_AT_ONCE = 256
 
@@ -53,15 +63,19 @@ def loadings_by_block(model: Predictor, pieces: Iterable[Array]) -> Iterator[lis
     return model._map_coded(iter(pieces), lambda ensemble, rows: ensemble.loadings(rows), wide=True)
 
 
-def unit_loadings_by_block(
+def _in_units(ensemble: NumericModel, loadings: Loadings) -> UnitLoadings:
+    return UnitLoadings.of(loadings, ensemble.outcome, len(ensemble.members))
+
+
+def _with_group_keys(
     model: Predictor, pieces: Iterable[Array]
-) -> Iterator[list[UnitLoadings]]:
-    """The same in the targets' units."""
-    for block in loadings_by_block(model, pieces):
-        yield [
-            UnitLoadings.of(loadings, ensemble.outcome, len(ensemble.members))
-            for loadings, ensemble in zip(block, model._ensembles, strict=True)
-        ]
+) -> Iterator[list[tuple[Loadings, Array]]]:
+    """`loadings_by_block`, with the keys of rows that share noise."""
+
+    def work(ensemble: NumericModel, rows: Array) -> tuple[Loadings, Array]:
+        return ensemble.loadings(rows), group_keys(to_host(rows), ensemble.outcome)
+
+    return model._map_coded(iter(pieces), work, wide=True)
 
 
 def covariance(model: Predictor, X: Any) -> Array:
@@ -74,14 +88,19 @@ def covariance(model: Predictor, X: Any) -> Array:
         "predict_total and sample need no such matrix.",
     )
     matrices = np.empty((n_targets, n_rows, n_rows))
-    targets = zip(*unit_loadings_by_block(model, pieces), strict=True)
-    for matrix, blocks in zip(matrices, targets, strict=True):
-        root = np.block([[block.sampling for block in blocks], [block.weight for block in blocks]])
+    targets = zip(*loadings_by_block(model, pieces), strict=True)
+    for matrix, blocks, ensemble in zip(matrices, targets, model._ensembles, strict=True):
+        parts = [_in_units(ensemble, block) for block in blocks]
+        root = np.hstack([np.vstack([rows.sampling, rows.weight, rows.kriging]) for rows in parts])
+        capped = np.concatenate([rows.model_variance for rows in parts])
+        root *= np.sqrt(ratio(capped, column_dots(root, root)).clip(0, 1))
         np.matmul(root.T, root, out=matrix)
     return matrices[0] if model._layout.flat else np.moveaxis(matrices, 0, -1)
 
 
-def draws(model: Predictor, pieces: list[Array], n_draws: int, kind: Kind, seed: int) -> Array:
+def draws(
+    model: Predictor, pieces: list[Array], n_draws: int, kind: Kind, seed: int, groups: Any = None
+) -> Array:
     """Draws of shape (n_draws, n), with a last axis for the targets if ``y`` had one.
 
     A draw is one vector of normal numbers, which every row's loadings turn into that row's normal
@@ -95,25 +114,27 @@ def draws(model: Predictor, pieces: list[Array], n_draws: int, kind: Kind, seed:
         f"Taking {n_draws:,} draws at {n_rows:,} rows",
         "Take the rows in parts: calls with one random_state belong together.",
     )
-    keys = row_keys(pieces)
+    keys, groups = row_keys(pieces), _read_groups(groups)
+    _require_length("groups", groups, n_rows)
     values, start = np.empty((n_draws, n_rows, n_targets)), 0
-    for block in loadings_by_block(model, pieces):
-        rows = slice(start, start := start + len(block[0].moments.centre))
-        for index, (loadings, ensemble) in enumerate(zip(block, model._ensembles, strict=True)):
+    for block in _with_group_keys(model, pieces):
+        rows = slice(start, start := start + len(block[0][1]))
+        for index, ((loadings, shared), ensemble) in enumerate(
+            zip(block, model._ensembles, strict=True)
+        ):
             target = Predictive("", loadings.moments, ensemble.outcome)
-            root, rng = (
-                np.vstack([loadings.model, loadings.bias]),
-                np.random.default_rng([seed, index]),
-            )
-            noise = loadings.moments.noise
-            if kind == "prediction" and ensemble.outcome.extent:  # which format 1 lacks
-                units = UnitLoadings.of(loadings, ensemble.outcome, 1)
-                shared = sum(column_dots(p, p) for p in (units.sampling, units.weight, units.bias))
-                noise = np.where(shared > 0, copula_noise(target, root, np.asarray(shared)), noise)
+            parts, noises = [loadings.model, loadings.bias], []
+            # An error in σ² moves every log mean μ + σ²/2. `copula_noises` allows for it by itself.
+            if error := ensemble.outcome.noise_error:
+                parts.append((kind == "confidence") * error * loadings.moments.noise[None] / 2)
+            root, rng = np.vstack(parts), np.random.default_rng([seed, index])
+            if kind == "prediction":
+                own, common = copula_noises(target, root, _in_units(ensemble, loadings))
+                shared = shared if groups is None else groups[rows]
+                noises = [(own, keys[rows]), *[(common, shared)] * bool(common.any())]
             for first in range(0, n_draws, _DRAWS_AT_ONCE):
                 out = values[first : first + _DRAWS_AT_ONCE, rows, index]
-                scores = draw_scores(root, noise, keys[rows], len(out), kind, rng)
-                out[:] = target.value_at(scores, kind)
+                out[:] = target.value_at(draw_scores(root, noises, len(out), rng), kind)
     return values[..., 0] if model._layout.flat else values
 
 
@@ -123,40 +144,54 @@ class Totals:
     def __init__(self, model: Predictor, labels: Array | None) -> None:
         check_is_fitted(model)
         self._model, self._labels = model, labels
-        self._sums: list[GroupSums] = []
+        self._sums: dict[tuple[int, bool], GroupSums] = {}  # by target, and by whether doubtful
 
-    def add(self, pieces: Iterable[Array], weights: Array, groups: Array) -> None:
-        """Coded rows, with each one's weight and position in the labels. One value serves all."""
-        start = 0
-        for block in unit_loadings_by_block(self._model, pieces):
-            size = len(block[0].mean)
-            own_weights = _part("weights", weights, start, size)
-            own_groups = _part("by", groups, start, size)
-            n_groups = 1 if self._labels is None else len(self._labels)
-            self._sums = self._sums or [GroupSums(rows, n_groups, len(block)) for rows in block]
-            for sums, rows in zip(self._sums, block, strict=True):
-                sums.add(rows, own_weights, own_groups)
+    def add(
+        self, pieces: Iterable[Array], weights: Array, by: Array, groups: Array | None = None
+    ) -> None:
+        """Coded rows, with each one's weight and position in the labels. One value serves all.
+
+        ``groups`` are the keys of rows that share noise, where the inputs do not tell.
+        """
+        start, ensembles = 0, self._model._ensembles
+        sizes = 1 if self._labels is None else len(self._labels), len(ensembles)
+        for block in _with_group_keys(self._model, pieces):
+            size = len(block[0][1])
+            factors, totals = _part("weights", weights, start, size), _part("by", by, start, size)
+            for index, (loadings, keys) in enumerate(block):
+                rows, outcome = _in_units(ensembles[index], loadings), ensembles[index].outcome
+                keys = keys if groups is None else _part("groups", groups, start, size)
+                for doubtful in {False, bool(rows.doubtful.any())}:
+                    if (index, doubtful) not in self._sums:
+                        self._sums[index, doubtful] = GroupSums(rows, outcome, *sizes)
+                    counted = factors * (rows.doubtful == doubtful)
+                    self._sums[index, doubtful].add(rows, counted, totals, keys)
             start += size
-        for name, values in (("weights", weights), ("by", groups)):
+        for name, values in (("weights", weights), ("by", by), ("groups", groups)):
             _require_length(name, values, start)
 
     def prediction(self) -> Prediction:
-        model = self._model
-        parts = zip(model._layout.target_names, self._sums, model._ensembles, strict=True)
-        targets = [Predictive(name, *sums.law(ensemble.outcome)) for name, sums, ensemble in parts]
-        return Prediction._of(targets, model._layout.flat, self._labels)
+        targets, layout = [], self._model._layout
+        for index, name in enumerate(layout.target_names):
+            sure, doubtful = self._sums[index, False], self._sums.get((index, True))
+            if doubtful is None:
+                targets.append(Predictive(name, *sure.law()))
+            else:
+                parts = (Predictive(name, *sums.law()) for sums in (sure, doubtful))
+                targets.append(DoubtfulTotal(name, *(sure + doubtful).law(), *parts))
+        return Prediction._of(targets, layout.flat, self._labels)
 
 
-def total(model: Predictor, X: Any, weights: Any, by: Any) -> Prediction:
+def total(model: Predictor, X: Any, weights: Any, by: Any, groups: Any) -> Prediction:
     """The work of ``predict_total``."""
-    require_fixed_order(X, weights=weights, by=by)
-    weights = _read_weights(weights)
-    labels, groups = (None, np.array(0)) if by is None else _read_labels(by)
+    require_fixed_order(X, weights=weights, by=by, groups=groups)
+    weights, groups = _read_weights(weights), _read_groups(groups)
+    labels, by = (None, np.array(0)) if by is None else _read_labels("by", by)
     totals = Totals(model, labels)
     if (n_rows := known_length(X)) is not None:
-        _require_length("weights", weights, n_rows)
-        _require_length("by", groups, n_rows)
-    totals.add(model._coded(X), weights, groups)
+        for name, values in (("weights", weights), ("by", by), ("groups", groups)):
+            _require_length(name, values, n_rows)
+    totals.add(model._coded(X), weights, by, groups)
     return totals.prediction()
 
 
@@ -168,8 +203,8 @@ def _part(name: str, values: Array, start: int, size: int) -> Array:
     return values[start : start + size]
 
 
-def _require_length(name: str, values: Array, n_rows: int) -> None:
-    if values.ndim and len(values) != n_rows:
+def _require_length(name: str, values: Array | None, n_rows: int) -> None:
+    if values is not None and values.ndim and len(values) != n_rows:
         raise ValueError(f"X has {n_rows:,} rows, but {name} has {len(values):,}. They must match.")
 
 
@@ -201,10 +236,18 @@ def _refuse_masked(name: str, given: Any, remedy: str) -> None:
         raise ValueError(f"{name} is masked in {name_rows(np.asarray(given.mask), 0)}. {remedy}")
 
 
-def _read_labels(by: Any) -> tuple[Array, Array]:
+def _read_groups(groups: Any) -> Array | None:
+    """A key for each row's label, which is the same in every call."""
+    if groups is None:
+        return None
+    labels, positions = _read_labels("groups", groups)
+    return mix(np.array([crc32(str(label).encode()) for label in labels], np.uint64))[positions]
+
+
+def _read_labels(name: str, by: Any) -> tuple[Array, Array]:
     """The distinct labels in order, and each row's position among them."""
-    _refuse_name("by", by)
-    _refuse_masked("by", by, "Label every row.")
+    _refuse_name(name, by)
+    _refuse_masked(name, by, "Label every row.")
     column = nw.from_native(by, series_only=True, pass_through=True)
     if isinstance(column, nw.Series):
         values, blank = column.to_numpy(), column.is_null().to_numpy()
@@ -215,12 +258,12 @@ def _read_labels(by: Any) -> tuple[Array, Array]:
     if values.ndim != 1:
         given = repr(by) if values.ndim == 0 else f"shape {values.shape}"
         advice = " Join several columns into one label." * (values.ndim > 1)
-        raise ValueError(f"by must hold one label for each row of X, not {given}.{advice}")
+        raise ValueError(f"{name} must hold one label for each row of X, not {given}.{advice}")
     if (blank := blank | gap_mask(values)).any():
-        raise ValueError(f"by is blank in {name_rows(blank, 0)}. Label every row.")
+        raise ValueError(f"{name} is blank in {name_rows(blank, 0)}. Label every row.")
     try:
         return np.unique(values, return_inverse=True)
     except TypeError:
         raise ValueError(
-            "by mixes labels that cannot be sorted, such as text and numbers."
+            f"{name} mixes labels that cannot be sorted, such as text and numbers."
         ) from None

@@ -1,10 +1,11 @@
 """From a centre and variances on the fitted scale to a distribution in the target's units."""
 
 from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import Any
 
 import numpy as np
-from scipy.special import ndtri
+from scipy.special import ndtr, ndtri
 
 from elmvar.data.transform import IDENTITY, LOG, TargetTransform, bounded_exp
 from elmvar.runtime.backend import Array, HostOnly
@@ -17,6 +18,7 @@ ANCHORS = ndtri([0.05, 0.15, 0.3, 0.5, 0.7, 0.85, 0.95])
 PILE_SCORES = (-3.0, 3.0)  # a pile's chance is held within these before a row's shape moves it
 # In target ranges beyond the targets: how far the blend's centre may go, and a mean or a 90% bound.
 CENTRE_REACH, _REACH = 1.5, 2.99
+REACH_SCORE = float(ndtri(0.95))  # quantiles further out may pass the reach, in proportion
 
 
 @dataclass(frozen=True)
@@ -66,6 +68,10 @@ class Outcome(HostOnly):
     extent: tuple[float, float] | None = None  # the least and the greatest target
     field_variance: float = 0.0  # so much model variance is a field's, and raises a mean as noise
     offset: float = 0.0  # from 0 to the step
+    correlation: float = 0.0  # between the noise of two rows in one group
+    group_columns: tuple[int, ...] = ()  # the inputs that never varied within a group
+    noise_error: float = 0.0  # the relative standard error of a log target's noise variance
+    conformal: Array | None = None  # (n,) ascending: the least normal score that held each row
 
     @staticmethod
     def gaussian(effective_n: float) -> "Outcome":
@@ -75,6 +81,37 @@ class Outcome(HostOnly):
     def log_normal(self) -> bool:
         """Whether means and variances follow the log-normal's formulas."""
         return self.transform == LOG
+
+    def conformal_score(self, score: Array) -> Array:
+        """The score at which to read the model's quantiles, for a guaranteed level p = 2Φ(|z|) − 1.
+
+        It is the ⌈(n + 1)p⌉-th of the n rows' scores (split conformal prediction). Beyond the last
+        finite one it grows in proportion, with no guarantee.
+        """
+        if self.conformal is None:
+            return score
+        scores, n = np.append(0, self.conformal[np.isfinite(self.conformal)]), len(self.conformal)
+        rank = np.ceil((n + 1) * (2 * ndtr(np.abs(score)) - 1) - 1e-9).astype(int)
+        beyond = np.abs(score) / ndtri(0.5 + self.guaranteed / 2)
+        return np.asarray(np.sign(score) * scores.take(rank, mode="clip") * np.maximum(beyond, 1))
+
+    @property
+    def guaranteed(self) -> float:
+        """The highest level that the conformal rows support."""
+        assert self.conformal is not None
+        return float(np.isfinite(self.conformal).sum() / (len(self.conformal) + 1))
+
+    @cached_property
+    def stretch(self) -> float:
+        """What conformal scores multiply a 90% interval's width by, and so every error's size."""
+        if self.conformal is None:
+            return 1.0
+        ends, shape = np.array([-REACH_SCORE, REACH_SCORE]), self.prediction_shape
+        stretch = float(
+            np.ptp(shape.error_at(self.conformal_score(ends))) / np.ptp(shape.error_at(ends))
+        )
+        # A row on a step or a pile is held at a far lower score than the one it was drawn at.
+        return max(stretch, 1.0) if self.step or self.has_piles.any() else stretch
 
     def describe(self) -> dict[str, Any]:
         limits, step = [self.lower, self.upper], self.step or None

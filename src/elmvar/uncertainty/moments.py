@@ -35,13 +35,15 @@ class Moments:
 class Loadings:
     """Square roots of covariances between rows, on the fitted scale.
 
-    ``model.T @ model`` is the covariance whose diagonal is the model variance, and likewise for
-    ``bias``. Both are (k, n), and a row's column does not depend on the other rows.
+    The true function's covariance is ``model.T @ model + bias.T @ bias``. Both are (k, n), and a
+    row's column does not depend on the other rows.
     """
 
     moments: Moments
     model: Array
     bias: Array
+    # (n,) the share of the variance in ``bias`` that is kriging's, and so counts as sampling
+    kriged: Array | None = None
 
 
 @dataclass(frozen=True)

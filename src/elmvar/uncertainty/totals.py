@@ -4,47 +4,53 @@ With loadings L (k, n) and weights w, the sum's variance is wᵀLᵀLw = ‖Lw�
 rows, so each group needs k numbers however many rows it has.
 """
 
+from collections.abc import Sequence
+from copy import copy
 from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 from scipy.sparse import csr_array
-from scipy.special import ndtri
+from scipy.special import ndtr, ndtri
 
 from elmvar.data.transform import IDENTITY, LOG, bounded_exp
+from elmvar.linalg.sketch import PROBES
 from elmvar.runtime.backend import Array, column_dots
-from elmvar.runtime.hashing import mix, row_hashes
+from elmvar.runtime.hashing import mix, random_signs, row_hashes
 from elmvar.runtime.resources import require_memory
-from elmvar.uncertainty.distribution import Outcome
+from elmvar.uncertainty.distribution import REACH_SCORE, Outcome
 from elmvar.uncertainty.moments import Loadings, Moments, ratio
-from elmvar.uncertainty.predictive import Kind, Predictive
-
-_NODES = 16
+from elmvar.uncertainty.predictive import NODES, WEIGHTS, Kind, Predictive
 
 
 @dataclass(frozen=True)
 class UnitLoadings:
     """Some rows of one target, in its own units. Loadings are (k, n), and the rest (n,).
 
-    Each column's squares sum to the `Prediction` field of the same name, except that a log
-    target's bias leaves out what is independent between rows.
+    ``sampling``, ``weight`` and ``bias`` together give the true function's covariance. ``kriging``
+    is the part of ``bias`` that is reported as sampling variance.
     """
 
     mean: Array
     sampling: Array
     weight: Array
     bias: Array
+    kriging: Array
+    model_variance: Array
     noise_variance: Array
     extrapolating: Array
+    doubtful: Array  # so far from the data that its error is bounded only by the target's limits
 
     @staticmethod
     def of(loadings: Loadings, outcome: Outcome, n_members: int) -> "UnitLoadings":
         """A log target's loadings are multiplied by its mean, which is the delta method."""
-        moments, model, bias = loadings.moments, loadings.model, loadings.bias
-        mean, *_, noise, _ = Predictive("", moments, outcome).values()
+        target, stretch = Predictive("", loadings.moments, outcome), outcome.stretch
+        moments, model, bias = loadings.moments, stretch * loadings.model, stretch * loadings.bias
+        mean, _, _, modelled, _, noise, _ = target.values()
+        kriging = bias[:0] if loadings.kriged is None else bias * np.sqrt(loadings.kriged)
         if outcome.log_normal:
-            model, bias = mean * model, mean * bias
-            relative_variance = bounded_exp(moments.sampling + moments.weight + moments.bias) - 1
+            model, bias, kriging = mean * model, mean * bias, mean * kriging
+            relative_variance = bounded_exp(target.law("confidence")[1] ** 2) - 1
             shared = mean**2 * relative_variance * cox_factor(np.log1p(ratio(noise, mean**2)))
             # What the delta method leaves out counts as bias, correlated as the whole error is.
             whole = np.vstack([model, bias])
@@ -52,7 +58,8 @@ class UnitLoadings:
             bias = np.vstack([bias, whole * np.sqrt(rest)])
         # The model's loadings end with one for each member, which carry the weight variance.
         sampling, weight = model[:-n_members], model[-n_members:]
-        return UnitLoadings(mean, sampling, weight, bias, noise, moments.extrapolating)
+        flags = moments.extrapolating, moments.extrapolating & target.near_a_limit()
+        return UnitLoadings(mean, sampling, weight, bias, kriging, modelled, noise, *flags)
 
 
 def cox_factor(noise: Array) -> Array:
@@ -66,33 +73,51 @@ def cox_factor(noise: Array) -> Array:
 class GroupSums:
     """One target's sums over the rows so far. The first axis is the group."""
 
-    def __init__(self, like: UnitLoadings, n_groups: int, n_targets: int) -> None:
-        widths = [len(like.sampling), len(like.weight), len(like.bias)]
+    def __init__(self, like: UnitLoadings, outcome: Outcome, n_groups: int, n_targets: int) -> None:
+        widths = [len(like.sampling), len(like.weight), len(like.bias), len(like.kriging)]
+        widths.append(PROBES if outcome.correlation else 0)
         require_memory(
             n_targets * n_groups * sum(widths),
             f"Keeping the totals of {n_groups:,} groups",
             "Take the groups in parts.",
         )
-        self.roots = [np.zeros((n_groups, width)) for width in widths]
+        self.outcome, self.roots = outcome, [np.zeros((n_groups, width)) for width in widths]
         self.mean, self.noise, self.added, self.subtracted = np.zeros((4, n_groups))
         self.extrapolating = np.zeros(n_groups, dtype=bool)
 
-    def add(self, rows: UnitLoadings, weights: Array, groups: Array) -> None:
+    def add(self, rows: UnitLoadings, weights: Array, groups: Array, keys: Array) -> None:
+        """Rows with the same key share noise: it loads on the same random signs."""
         present, local = np.unique(groups, return_inverse=True)
         summing = csr_array((weights, (local, np.arange(len(local)))))
-        for root, part in zip(self.roots, (rows.sampling, rows.weight, rows.bias), strict=True):
+        parts, shared = (
+            [rows.sampling, rows.weight, rows.bias, rows.kriging],
+            self.outcome.correlation,
+        )
+        if shared:
+            size = np.sqrt(shared * rows.noise_variance / PROBES)
+            parts.append(size * random_signs(keys, PROBES).T)
+        for root, part in zip(self.roots, parts, strict=False):
             root[present] += summing @ part.T
         self.mean[present] += summing @ rows.mean
-        self.noise[present] += np.bincount(local, weights**2 * rows.noise_variance)
+        self.noise[present] += np.bincount(local, weights**2 * (1 - shared) * rows.noise_variance)
         self.added[present] += np.bincount(local, np.maximum(weights, 0))
         self.subtracted[present] += np.bincount(local, np.maximum(-weights, 0))
         self.extrapolating[groups[rows.extrapolating & (weights != 0)]] = True
 
-    def law(self, outcome: Outcome) -> tuple[Moments, Outcome]:
-        """The totals' moments and distribution, given how one row is distributed."""
-        sampling, weight, bias = (column_dots(root.T, root.T) for root in self.roots)
+    def __add__(self, other: "GroupSums") -> "GroupSums":
+        both = copy(self)
+        both.roots = [mine + theirs for mine, theirs in zip(self.roots, other.roots, strict=True)]
+        for name in ("mean", "noise", "added", "subtracted", "extrapolating"):
+            setattr(both, name, getattr(self, name) + getattr(other, name))
+        return both
+
+    def law(self) -> tuple[Moments, Outcome]:
+        """The totals' moments and distribution."""
+        sampling, weight, bias, kriging, shared = (column_dots(r.T, r.T) for r in self.roots)
+        sampling, bias = sampling + np.minimum(kriging, bias), np.maximum(bias - kriging, 0)
+        outcome, noise = self.outcome, self.noise + shared
         never = np.zeros_like(self.extrapolating)
-        moments = Moments(self.mean, sampling, weight, bias, self.noise, self.extrapolating, never)
+        moments = Moments(self.mean, sampling, weight, bias, noise, self.extrapolating, never)
         log = outcome.log_normal and not self.subtracted.any()
         floor = outcome.transform.floor
         lower, upper = self._between(
@@ -125,6 +150,32 @@ class GroupSums:
         )
 
 
+@dataclass(frozen=True)
+class DoubtfulTotal(Predictive):
+    """Totals with rows far from the data, which can move them only as far as their own bounds go.
+
+    The variance of such a row is vast, and would otherwise be spread over the whole total.
+    """
+
+    sure: Predictive  # the total of the other rows
+    doubtful: Predictive
+
+    def value_at(self, score: Array, kind: Kind) -> Array:
+        ends = np.minimum(score, -REACH_SCORE), np.maximum(score, REACH_SCORE)
+        sure, (low, high) = (
+            self.sure.value_at(score, kind),
+            (self.doubtful.value_at(end, kind) for end in ends),
+        )
+        return np.asarray(np.clip(super().value_at(score, kind), sure + low, sure + high))
+
+    def exceedance(self, threshold: Array, kind: Kind) -> Array:
+        above = self.least_score(lambda score: self.value_at(score, kind) > threshold)
+        return np.asarray(ndtr(-above))
+
+    def is_capped(self, mean: Array, variance: Array) -> Array:
+        return np.asarray(self.doubtful.moments.extrapolating | super().is_capped(mean, variance))
+
+
 def _log_normal(moments: Moments) -> Moments:
     """The moments on the log scale that give this mean, model variance and noise.
 
@@ -141,30 +192,43 @@ def _log_normal(moments: Moments) -> Moments:
 
 
 def draw_scores(
-    root: Array, noise: Array, keys: Array, count: int, kind: Kind, rng: np.random.Generator
+    root: Array, noises: Sequence[tuple[Array, Array]], count: int, rng: np.random.Generator
 ) -> Array:
     """The next ``count`` draws' standard normal scores, (count, n).
 
-    For loadings L (k, n) and ξ ~ N(0, I), a score is Lᵀξ plus any noise, standardised.
+    For loadings L (k, n) and ξ ~ N(0, I), a score is Lᵀξ plus any noise, standardised. Each noise
+    has the rows' variances and their keys, and is the same in rows of one key.
     """
     normal = rng.normal(size=(count, len(root) + 1))
     errors, variance = normal[:, :-1] @ root, column_dots(root, root)
-    if kind == "prediction":
-        draw_keys = normal[:, -1:].copy().view(np.uint64)
+    draw_keys = normal[:, -1:].copy().view(np.uint64)
+    for noise, keys in noises:
         errors += np.sqrt(noise) * _keyed_normal(mix(draw_keys) ^ keys)
         variance = variance + noise
     return ratio(errors, np.sqrt(variance))
 
 
-def copula_noise(target: Predictive, root: Array, shared: Array) -> Array:
-    """The noise beside ``root`` with which draws share the variance ``shared``, in y's units.
+def copula_noises(target: Predictive, root: Array, rows: UnitLoadings) -> tuple[Array, Array]:
+    """Each row's own noise and its group's, beside ``root``, so that draws share what totals do.
 
     To first order a draw is its normal score times c = E[score · value], and under a skewed shape
     c² is well below the variance. The scores must then be that much more alike.
     """
-    scores, weights = np.polynomial.hermite_e.hermegauss(_NODES)
-    slope = (scores * weights / weights.sum()) @ target.value_at(scores[:, None], "prediction")
-    return np.asarray(column_dots(root, root) * np.maximum(ratio(slope**2, shared) - 1, 0))
+    noise, correlation = target.moments.noise, target.outcome.correlation
+    if target.outcome.extent is None:  # which format 1 lacks
+        return (1 - correlation) * noise, correlation * noise
+    slope = (NODES * WEIGHTS) @ target.value_at(NODES[:, None], "prediction")
+    shared = sum(column_dots(part, part) for part in (rows.sampling, rows.weight, rows.bias))
+    matched = column_dots(root, root) * np.maximum(ratio(slope**2, np.asarray(shared)) - 1, 0)
+    noise = np.where(shared > 0, matched, noise)
+    correlation = np.minimum(correlation * ratio(rows.noise_variance, slope**2 - shared), 1)
+    return (1 - correlation) * noise, correlation * noise
+
+
+def group_keys(X: Array, outcome: Outcome) -> Array:
+    """A key (n,) that coded rows (n, d) share if they agree in all that describes a group."""
+    described = np.column_stack([np.zeros(len(X)), X[:, list(outcome.group_columns)]])
+    return row_hashes(described) if outcome.correlation else np.zeros(len(X), dtype=np.uint64)
 
 
 def row_keys(pieces: list[Array]) -> Array:

@@ -1,19 +1,29 @@
 """Test a fitted model on rows that it has not learnt, and correct its bias and intervals."""
 
+from collections.abc import Sequence
 from dataclasses import replace
+from typing import Any
 
 import numpy as np
 
+from elmvar.data.layout import Layout
 from elmvar.data.sample import SampledRows
+from elmvar.data.suspects import KnownValues
 from elmvar.models.fitted import NumericModel
 from elmvar.models.regressor.model import BlendedEnsemble
+from elmvar.runtime.backend import Array
 from elmvar.runtime.resources import block_rows
+from elmvar.screening.screen import Screened, without_codes
 from elmvar.uncertainty.held_out import HeldOut, with_piles
 from elmvar.uncertainty.moments import join_moments
 from elmvar.uncertainty.recalibration import KEPT_ERRORS, Bias, TrackRecord, score_warp, warped
 
 _SCALE_MEMORY = KEPT_ERRORS / 2  # rows: the most that the present variances count for, in an update
 _SHAPE_ROWS = 100  # that judge whether the rows' own shapes still help
+VOID = (
+    "This update ends the conformal guarantee, and the intervals are the model's own again. To "
+    "renew it, conformalize on fresh rows."
+)
 
 
 def tested(model: NumericModel, rows: SampledRows) -> HeldOut:
@@ -81,3 +91,54 @@ def tracking(
             ensemble = replace(ensemble, row_shape=None)
     inflation, outcome = factor * ensemble.inflation, record.pooled(known + n)
     return replace(ensemble, inflation=inflation, outcome=outcome, track=record)
+
+
+def conformalize(
+    models: Sequence[NumericModel],
+    whole: Screened,
+    known: KnownValues | None,
+    layout: Layout,
+    bounds: Sequence[tuple[float | None, float | None]],
+) -> tuple[tuple[NumericModel, ...], list[dict[str, Any]], list[str]]:
+    """Each target's model with the rows' scores, the new entries of its summary, and any notes."""
+    conformal, entries, notes = [], [], []
+    for index, (model, name) in enumerate(zip(models, layout.target_names, strict=True)):
+        batch = whole.of_target(index)
+        batch = without_codes(batch, known, layout, index) if known and batch.seen.n_rows else batch
+        if not batch.seen.n_rows:
+            raise ValueError(f"These rows have no value of {name!r} that the model has not learnt.")
+        chunk = batch.seen.as_chunk()
+        copies = chunk.weights
+        rows = SampledRows(chunk.X, chunk.y[:, 0], copies, copies, np.arange(len(copies)), None)
+        new, before = _with_scores(model, rows, bounds[index])
+        conformal.append(new)
+        entries.append({"latest": before.scores(), "conformal_rows": round(copies.sum())})
+        notes += batch.notes
+        if (level := new.outcome.guaranteed) < 0.9:
+            notes.append(
+                f"Too few rows of {name!r} for a guarantee at 90%: these support {level:.1%}."
+            )
+    return tuple(conformal), entries, notes
+
+
+def _with_scores(
+    model: NumericModel, rows: SampledRows, bounds: tuple[float | None, float | None]
+) -> tuple[NumericModel, HeldOut]:
+    """With each row's conformity score, and the test before that. Weights count copies.
+
+    The score is the least s for which the model's own interval [Q(−s), Q(s)] holds the row, or
+    infinite if none does. Limits that the rows break are dropped first, unless they are ``bounds``.
+    """
+    before, outcome = tested(model, rows), model.outcome
+    model = model.admitting(rows.y if bounds == (None, None) else np.clip(rows.y, *bounds))
+    model = model.with_outcome(replace(model.outcome, extent=outcome.extent, conformal=None))
+    target = tested(model, rows).predictive
+
+    def holds(score: Array) -> Array:
+        lower, upper = (target.value_at(sign * score.clip(0), "prediction") for sign in (-1, 1))
+        return np.asarray((lower <= rows.y) & (rows.y <= upper))
+
+    scores = np.sort(target.least_score(holds).clip(0).repeat(rows.weight.round().astype(int)))
+    if np.isinf(scores[0]):
+        raise ValueError("No interval of this model can hold any of these rows. Fit it again.")
+    return model.with_outcome(replace(model.outcome, conformal=scores)), before

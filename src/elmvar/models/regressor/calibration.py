@@ -66,6 +66,8 @@ def calibrate(
     outcome = _with_support(
         outcome, rows.take(kept), centre[kept], variance[kept], settings, extent
     )
+    if rows.groups is not None and settings.time is None:
+        outcome = _with_shared_noise(outcome, rows, errors, inflation * noise / variance)
     ensemble = replace(ensemble, inflation=inflation, outcome=outcome)
     plain = splitter.by_row and not ensemble.residual_terms and rows.y_std is None
     if plain and settings.noise == "auto" and not splitter.refits:
@@ -126,12 +128,35 @@ def _outcome(
     )
     if not outcome.log_normal:
         return outcome
-    outcome = replace(outcome, tail_shares=tail_shares(errors, shares, effective_n))
+    tails, error = tail_shares(errors, shares, effective_n), (2 / effective_n) ** 0.5
+    outcome = replace(outcome, tail_shares=tails, noise_error=error)
     if settings.placed:  # one smearing for all rows would raise the means beside known values too
         outcome = replace(outcome, field_variance=_FIELD_VARIANCE * outcome.usual_variance)
     ratios = errors * np.sqrt(variance) - outcome.log_mean(outcome.scatter(noise, variance))
     smearing = np.log(shares @ np.exp(np.minimum(ratios, _MAX_LOG_RATIO)))
     return replace(outcome, smearing=float(smearing))
+
+
+def _with_shared_noise(outcome: Outcome, rows: SampledRows, errors: Array, noise: Array) -> Outcome:
+    """With the correlation ρ of a group's noise, if it beats chance, and the inputs that name it.
+
+    For standardised ``errors`` t, of whose variance the share s is ``noise``, two rows of a group
+    have E[tᵢtⱼ] = 1 − s + ρs, since they share the model's error too.
+    """
+    _, first, group = np.unique(rows.groups, return_index=True, return_inverse=True)
+    products, pairs = (
+        np.bincount(group, t) ** 2 - np.bincount(group, t**2) for t in (errors, np.ones(len(rows)))
+    )
+    share = float(rows.mean(noise))
+    excess = products / np.mean(errors**2).clip(1e-300) - (1 - share) * pairs
+    if excess.sum() <= np.sqrt(len(excess)) * excess.std():  # one standard error
+        return outcome
+    same = (rows.X[first[group]] == rows.X) | np.isnan(rows.X)
+    return replace(
+        outcome,
+        correlation=min(float(excess.sum() / (share * pairs.sum())), 1.0),
+        group_columns=tuple(np.flatnonzero(same.all(axis=0)).tolist()),
+    )
 
 
 def _with_support(
