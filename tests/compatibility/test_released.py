@@ -28,7 +28,10 @@ def test_saved_models_answer_as_they_did(path, tmp_path):
     for model in (load(path), load(tmp_path / "again.elm")):
         assert model.summary_ == recorded["summary"]
         for name, (value, std) in recording.answers(model, recording.new_rows(model)).items():
-            assert np.all(np.abs(value - recorded[name]) <= 1e-3 * std), name
+            wanted = np.array(recorded[name])
+            if name == "stds":  # kriging's variance has moved from the bias to the sampling part
+                value, wanted = ([np.hypot(s[0], s[2]), s[1], s[3]] for s in (value, wanted))
+            assert np.all(np.abs(np.subtract(value, wanted)) <= 1e-3 * std), name
 
 
 @pytest.mark.parametrize(

@@ -7,6 +7,7 @@ from dataclasses import replace
 from typing import Any, Self
 
 import numpy as np
+from narwhals.dependencies import is_pandas_dataframe
 from sklearn.base import RegressorMixin
 from sklearn.metrics import r2_score
 from sklearn.utils.validation import check_is_fitted
@@ -15,6 +16,7 @@ from elmvar.checks import check_choice, seed_from
 from elmvar.data.dask import is_dask
 from elmvar.data.layout import Layout
 from elmvar.data.sources import Batch, Source
+from elmvar.data.survey import Survey
 from elmvar.estimators import across_rows
 from elmvar.estimators.lazy import LazyPrediction, lazy_mean, observed_and_predicted
 from elmvar.estimators.model import Model
@@ -27,7 +29,7 @@ from elmvar.screening.screen import Screened
 from elmvar.uncertainty.moments import Moments, join_moments
 from elmvar.uncertainty.predictive import Predictive
 from elmvar.updating.batch import rows_to_calibrate
-from elmvar.updating.recalibration import recalibrate
+from elmvar.updating.recalibration import VOID, conformalize, recalibrate
 from elmvar.updating.targets import check_new_targets, screen_for_update
 
 _KEPT_COLUMNS = 64  # wider rows would take far more memory than the variance parts that they defer
@@ -73,9 +75,7 @@ class Estimator(RegressorMixin, Model):  # type: ignore[misc]
             return self._like_y([np.concatenate(parts) for parts in zip(*blocks, strict=True)])
         check_choice("std", self.std, KINDS)
         found = self.predict_distribution(X)
-        if self.std == "prediction":
-            return found.mean, found.std
-        return found.mean, np.sqrt(found.model_variance + found.bias_variance)
+        return found.mean, found.std if self.std == "prediction" else found.model_std
 
     def predict_distribution(self, X: Any) -> Prediction:
         """Predictions with their variance parts, intervals, quantiles and probabilities.
@@ -106,6 +106,10 @@ class Estimator(RegressorMixin, Model):  # type: ignore[misc]
         """
         if is_dask(X):
             return LazyPrediction(self, X)
+        prediction = self._distribution(X)
+        return prediction._indexed(X.index) if is_pandas_dataframe(X) else prediction
+
+    def _distribution(self, X: Any) -> Prediction:
         self._require_fitted()
         if not all(ensemble.defers_sampling for ensemble in self._ensembles):
             return self._prediction(self._moments(self._coded(X), "moments"))
@@ -146,7 +150,9 @@ class Estimator(RegressorMixin, Model):  # type: ignore[misc]
         """
         return across_rows.covariance(self, X)
 
-    def predict_total(self, X: Any, weights: Any = None, by: Any = None) -> Prediction:
+    def predict_total(
+        self, X: Any, weights: Any = None, by: Any = None, *, groups: Any = None
+    ) -> Prediction:
         """The weighted sum over the rows, allowing for the errors that they share.
 
         Bias and noise are included, and memory does not grow with the rows.
@@ -159,6 +165,9 @@ class Estimator(RegressorMixin, Model):  # type: ignore[misc]
             1/n gives a mean, and mixed signs give a difference.
         by : array of shape (n,), optional
             A label for each row, to get one total for each label.
+        groups : array of shape (n,), optional
+            For a model that was fitted with ``groups``, the rows that share noise. By default they
+            are those that agree in every input which never varied within a group.
 
         Returns
         -------
@@ -174,10 +183,16 @@ class Estimator(RegressorMixin, Model):  # type: ignore[misc]
         >>> totals.labels.tolist(), totals.mean.round()
         (['east', 'west'], array([-1.,  2.]))
         """
-        return across_rows.total(self, X, weights, by)
+        return across_rows.total(self, X, weights, by, groups)
 
     def sample(
-        self, X: Any, n_draws: int, kind: Kind = "confidence", random_state: Any = None
+        self,
+        X: Any,
+        n_draws: int,
+        kind: Kind = "confidence",
+        random_state: Any = None,
+        *,
+        groups: Any = None,
     ) -> Array:
         """Plausible values at all the rows together.
 
@@ -191,6 +206,8 @@ class Estimator(RegressorMixin, Model):  # type: ignore[misc]
             Draw the true function, or new observations.
         random_state : int or NumPy generator, optional
             With one integer, draw i is the same function in every call.
+        groups : array of shape (n,), optional
+            As for `predict_total`.
 
         Returns
         -------
@@ -205,7 +222,8 @@ class Estimator(RegressorMixin, Model):  # type: ignore[misc]
         >>> model.sample(data.X, 100, random_state=0).shape
         (100, 60)
         """
-        return self._draws(list(self._coded(X)), n_draws, kind, seed_from(random_state))
+        pieces, seed = list(self._coded(X)), seed_from(random_state)
+        return across_rows.draws(self, pieces, n_draws, kind, seed, groups)
 
     def _draws(self, pieces: list[Array], n_draws: int, kind: Kind, seed: int) -> Array:
         return across_rows.draws(self, pieces, n_draws, kind, seed)
@@ -262,6 +280,63 @@ class Estimator(RegressorMixin, Model):  # type: ignore[misc]
                 targets.append({"latest": before.scores()})
         surveys, notes = [b.seen for b in batches], [note for b in batches for note in b.notes]
         return self._adopt_update(ensembles, self._record, surveys, targets, notes, learnt=False)
+
+    def conformalize(self, X: Any, y: Any = None) -> Self:
+        """Give the prediction intervals the guarantee of split conformal prediction.
+
+        If these rows and a new one are exchangeable, its interval holds it with a probability of at
+        least the level, however wrong the model is. n rows support levels up to n / (n + 1). The
+        means stay as they are, and each row keeps its own width and shape. An update ends the
+        guarantee, and says so.
+
+        Parameters
+        ----------
+        X, y
+            As for `ELMRegressor.fit`: rows that the model has never seen. Only codes are left out.
+
+        Returns
+        -------
+        estimator
+            This model. ``summary_["targets"][0]["conformal_rows"]`` counts the rows.
+
+        Examples
+        --------
+        >>> from elmvar import ClassicELM, datasets
+        >>> data, fresh = (datasets.experiment_a(random_state=seed) for seed in (0, 1))
+        >>> model = ClassicELM(5, 6, random_state=0).fit(data.X, data.y)
+        >>> model.conformalize(fresh.X, fresh.y).summary_["targets"][0]["conformal_rows"]
+        60
+        """
+        check_is_fitted(self)
+        with one_blas_thread():
+            whole, record = self._screen_more(Batch(X, y), learning=False)
+            bounds = self._bounds(len(self._ensembles))
+            ensembles, entries, notes = conformalize(
+                self._ensembles, whole, record.known, self._layout, bounds
+            )
+        for note in dict.fromkeys(notes):
+            warnings.warn(note, stacklevel=2)
+        targets = [old | new for old, new in zip(self.summary_["targets"], entries, strict=True)]
+        self._ensembles, self.summary_ = ensembles, self.summary_ | {"targets": targets}
+        return self
+
+    def _adopt_update(
+        self,
+        ensembles: Sequence[Any],
+        record: TrainingRecord,
+        surveys: Sequence[Survey],
+        targets: Sequence[dict[str, Any]],
+        cautions: Sequence[str] = (),
+        *,
+        learnt: bool = True,
+    ) -> Self:
+        """A model that has changed loses its conformal scores."""
+        ensembles, targets = list(ensembles), list(targets)
+        for index, (old, new) in enumerate(zip(self._ensembles, ensembles, strict=True)):
+            if old.outcome.conformal is not None and new is not old:
+                ensembles[index] = new.with_outcome(replace(new.outcome, conformal=None))
+                targets[index], cautions = targets[index] | {"conformal_rows": 0}, [*cautions, VOID]
+        return super()._adopt_update(ensembles, record, surveys, targets, cautions, learnt=learnt)
 
     def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
         """R² of the predicted mean, as in scikit-learn.
@@ -336,7 +411,7 @@ class Estimator(RegressorMixin, Model):  # type: ignore[misc]
                 f"The chosen variance estimate is negative in {replaced:,} of "
                 f"{len(moments[0].centre):,} rows, which use S1 instead. More members, or a "
                 "pooled form, avoid this.",
-                stacklevel=3,
+                stacklevel=4,
             )
         return Prediction._of(self._predictive(moments), self._layout.flat)
 

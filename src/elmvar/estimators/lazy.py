@@ -56,9 +56,13 @@ class LazyPrediction(Prediction):
     def _stacked(self, values: list[Any]) -> Any:
         return require("dask.array", "dask").stack(values, allow_unknown_chunksizes=True)
 
-    def to_frame(self) -> Any:
-        frames = [task(Prediction.to_frame, part) for part in self._parts]
-        return require("dask.dataframe", "dask").from_delayed(frames, self._template.to_frame())
+    def to_frame(self, level: float = 0.9) -> Any:
+        frames = [task(Prediction.to_frame, part, level) for part in self._parts]
+        empty = self._template.to_frame(level)
+        return require("dask.dataframe", "dask").from_delayed(frames, empty)
+
+    def _preview(self) -> tuple[str, list[list[str]]]:
+        return "Prediction, computed by Dask when it is asked for", []
 
     def _at_score(self, score: Any, kind: Kind) -> Any:
         check_choice("kind", kind, KINDS)

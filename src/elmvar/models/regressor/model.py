@@ -17,11 +17,13 @@ from elmvar.neurons.layer import Rows
 from elmvar.runtime.backend import Array, beside, cast, column_dots, namespace, to_host, zeros
 from elmvar.runtime.hashing import mix, random_signs
 from elmvar.runtime.resources import block_rows
+from elmvar.terms.categories import CategoryEffects
+from elmvar.terms.range_extension import RangeExtension
 from elmvar.terms.term import ResidualTerm
 from elmvar.uncertainty.distribution import CENTRE_REACH, Outcome
 from elmvar.uncertainty.domain import ApplicabilityDomain
 from elmvar.uncertainty.held_out import HeldOut
-from elmvar.uncertainty.moments import Loadings, Moments
+from elmvar.uncertainty.moments import Loadings, Moments, ratio
 from elmvar.uncertainty.noise import EnsembleMoments, Mixture, NoiseModel, confidence_variance
 from elmvar.uncertainty.recalibration import Bias, TrackRecord
 from elmvar.uncertainty.row_shape import RowShape, shape_inputs
@@ -190,7 +192,8 @@ class BlendedEnsemble(NumericModel):
 
     def moments(self, X: Array) -> Moments:
         sampling = _Sampling(self, X)
-        return self._moments(*self.evaluate(X, sampling), sampling)
+        features, blend = self.evaluate(X, sampling)
+        return self._counting_kriging(self._moments(features, blend, sampling), blend)[0]
 
     @property
     def defers_sampling(self) -> bool:
@@ -219,7 +222,20 @@ class BlendedEnsemble(NumericModel):
         )
         probed = _with_variance(to_host(sampling.responses).T.astype(float), moments.sampling)
         model = np.vstack([probed, scale * blend.weight_loadings])
-        return Loadings(moments, model, _with_variance(bias, moments.bias))
+        counted, kriged = self._counting_kriging(moments, blend)
+        bias = _with_variance(bias, moments.bias)
+        return Loadings(counted, model, bias, kriged if self.residual_terms else None)
+
+    def _counting_kriging(self, moments: Moments, blend: EnsembleMoments) -> tuple[Moments, Array]:
+        """With a field's or a forecast's variance as sampling, and the share of the bias it was."""
+        noise, variance = moments.noise / self.noise_share, 0 * moments.bias
+        for term, correction in zip(self.residual_terms, blend.corrections, strict=True):
+            if not isinstance(term, CategoryEffects | RangeExtension):  # which allow for novelty
+                variance += self.scale**2 * self.inflation * correction.variance
+                variance += noise * correction.leverage
+        variance = np.minimum(variance, moments.bias)
+        sampling, bias = moments.sampling + variance, moments.bias - variance
+        return replace(moments, sampling=sampling, bias=bias), ratio(variance, moments.bias)
 
     @property
     def scale(self) -> float:
