@@ -6,11 +6,13 @@ import dask.dataframe as dd
 import numpy as np
 import pandas as pd
 import polars as pl
+import pyarrow as pa
 import pytest
 from distributed import Client
 from numpy.testing import assert_allclose
+from sklearn.exceptions import DataConversionWarning
 
-from elmvar import ClassicELM
+from elmvar import ClassicELM, ELMClassifier
 from elmvar.data.dask import require_fixed_order
 from elmvar.estimators.lazy import observed_and_predicted
 
@@ -130,3 +132,48 @@ def test_a_polars_query_that_shuffles_needs_a_seed():
     with pytest.raises(ValueError, match="give that step a seed"):
         fit(*shuffled(None))
     assert_fits_the_table(*shuffled(1))
+
+
+def test_an_index_in_another_order_is_refused():
+    table = TABLE.sample(frac=1, random_state=0)
+    X = dd.from_pandas(table[INPUTS], 3)
+    for work in (
+        lambda: fit(X, table["y"]),
+        lambda: fit(X, dd.from_pandas(table["y"], 3, sort=False)),
+        lambda: fit(dd.from_pandas(TABLE[INPUTS], 3), table["y"]),
+        lambda: ELMClassifier().fit(X, table["y"] > 2),
+        lambda: require_fixed_order(X, weights=table["y"]),
+    ):
+        with pytest.raises(ValueError, match="have different indexes"):
+            work()
+    assert_fits_the_table(dd.from_pandas(table[INPUTS], 3, sort=False), table["y"])
+    assert_fits_the_table(dd.from_pandas(TABLE[INPUTS], 3).reset_index(drop=True), TABLE["y"])
+
+
+def test_a_column_of_labels_with_unknown_chunks():
+    frame = dd.from_pandas(TABLE[:80].assign(label=(TABLE["a"] > 0.5) * 1), 2)
+    model = ELMClassifier(effort="quick", random_state=0)
+    with pytest.warns(DataConversionWarning):
+        model.fit(frame[INPUTS].to_dask_array(), frame[["label"]].to_dask_array())
+    assert model.predict([[0.1, 0.5], [0.9, 0.5]]).tolist() == [0, 1]
+
+
+class Named:
+    """A table of some other library."""
+
+    def __init__(self, frame):
+        self.columns, self._values = list(frame), frame.to_numpy()
+
+    def __array__(self, dtype=None, copy=None):
+        return self._values
+
+
+@pytest.mark.parametrize(
+    "make", [pa.RecordBatch.from_pandas, lambda frame: frame.to_records(index=False), Named]
+)
+def test_named_columns_are_never_taken_by_position(make):
+    model = fit(make(TABLE[INPUTS]), TABLE["y"])
+    assert model.feature_names_in_.tolist() == INPUTS
+    assert_allclose(model.predict(make(TABLE[INPUTS])), model.predict(TABLE[INPUTS]))
+    with pytest.raises(ValueError, match="same order"):
+        model.predict(make(TABLE[INPUTS[::-1]]))

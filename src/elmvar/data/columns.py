@@ -29,11 +29,31 @@ MICROSECONDS_A_DAY = 86_400_000_000
 _FIXED_ZONE = re.compile(r"(?:UTC)?([-+]\d\d:\d\d)")
 
 
+def _as_frame(table: Any) -> Any:
+    """Anything with named columns as a narwhals frame, so that their names are never lost."""
+    frame = nw.from_native(table, allow_series=True, pass_through=True)
+    if isinstance(frame, nw.DataFrame | nw.LazyFrame | nw.Series):
+        return frame
+    lists = [getattr(table, name, None) for name in ("column_names", "colnames", "columns")]
+    lists.append(getattr(getattr(table, "dtype", None), "names", None))
+    names = next((list(names) for names in lists if isinstance(names, Iterable)), [])
+    is_arrow = hasattr(table, "__arrow_c_stream__") and not hasattr(table, "dtype")
+    if not (is_arrow or (names and all(isinstance(name, str) for name in names))):
+        return table
+    import polars as pl  # slow to import, and seldom needed
+
+    if not is_arrow:
+        values = np.asarray(table)
+        columns = values.T if values.ndim == 2 else [np.asarray(table[name]) for name in names]
+        table = dict(zip(names, columns, strict=True))
+    return nw.from_native(pl.DataFrame(table))
+
+
 def column_names(table: Any) -> tuple[str, ...] | None:
     """A frame's column names, if they are all text."""
-    if isinstance(table, np.ndarray):
+    if type(table) is np.ndarray and table.dtype.names is None:
         return None
-    frame = nw.from_native(table, eager_only=True, pass_through=True)
+    frame = _as_frame(table)
     if isinstance(frame, nw.DataFrame) and all(isinstance(name, str) for name in frame.columns):
         return tuple(frame.columns)
     return None
@@ -43,8 +63,7 @@ def as_table(X: Any) -> Any:
     """``X`` as a frame or an array of two dimensions, with no copy of a numeric array."""
     if type(X) is np.ndarray and X.ndim == 2 and X.size and X.dtype.kind in "biuf":
         return X  # the checks below take longer than predicting a row
-    frame = nw.from_native(X, eager_only=True, pass_through=True)
-    if isinstance(frame, nw.DataFrame):
+    if isinstance(frame := _as_frame(X), nw.DataFrame):
         if not all(frame.shape):
             raise ValueError(f"X has shape {frame.shape}. It needs at least one row and column.")
         return frame

@@ -60,6 +60,8 @@ def require_fixed_order(X: Any, **columns: Any) -> None:
     for role, value in columns.items():
         if _has_rows(value) and (shuffles(X) or shuffles(value)):
             raise _unpaired(role)
+        if is_dask(X) and hasattr(X, "loc") and hasattr(value, "loc") and not is_dask(value):
+            require("dask", "dask").compute(*(part for _, part in paired(X, {role: value})))
 
 
 def _has_rows(value: Any) -> bool:
@@ -108,8 +110,25 @@ def paired(X: Any, columns: dict[str, Any]) -> list[tuple[Any, ...]]:
     for role, value in columns.items():
         if _has_rows(value) and shuffles(value) != shuffles(X):
             raise _unpaired(role)
-    aligned = [_aligned(role, value, X) for role, value in columns.items()]
-    return list(zip(parts(X), *aligned, strict=True))
+    blocks, aligned = parts(X), {role: _aligned(role, value, X) for role, value in columns.items()}
+    for role, value in columns.items():
+        if hasattr(X, "loc") and hasattr(value, "loc"):
+            pairs = zip(blocks, aligned[role], strict=True)
+            aligned[role] = [task(_with_same_index, role, X.known_divisions, *p) for p in pairs]
+    return list(zip(blocks, *aligned.values(), strict=True))
+
+
+def _with_same_index(role: str, is_sorted: bool, X: Any, column: Any) -> Any:
+    """The ``column``, unless its index shows other rows. Dask numbers each file's rows afresh."""
+    ascend = X.index.is_monotonic_increasing and column.index.is_monotonic_increasing
+    only_counts = ascend and (not is_sorted or hasattr(X.index, "step"))
+    if len(X) == len(column) and not (only_counts or X.index.equals(column.index)):
+        raise ValueError(
+            f"X and {role} have different indexes, so their rows may be in different orders: "
+            "from_pandas sorts by the index. Keep both in one Dask frame; or, to pair the rows by "
+            f"position, give {role} as an array."
+        )
+    return column
 
 
 def _aligned(role: str, value: Any, X: Any) -> list[Any]:

@@ -34,7 +34,10 @@ class Labelled:
         else:
             first = given.y
             if not is_dask(first):
-                given = replace(given, y=read_labels(first))
+                y = read_labels(first)
+                if is_dask(given.X) and hasattr(first, "loc"):  # its index must match X's
+                    y = require("pandas", "dask").Series(y, first.index)
+                given = replace(given, y=y)
         names = [getattr(first, "name", None), *getattr(first, "columns", ())]
         self._given = given
         self.name: str = next((name for name in names if name and isinstance(name, str)), "y")
@@ -56,10 +59,12 @@ class Labelled:
         if isinstance(given.X, Batches):
             return replace(given, X=replace(given.X, open=partial(_recoded, given.X, code)))
         if hasattr(given.y, "map_blocks"):
-            return replace(given, y=given.y.ravel().map_blocks(code, meta=np.zeros(0)))
+            flat = given.y[:, 0] if given.y.ndim > 1 else given.y  # ravel needs known chunks
+            return replace(given, y=flat.map_blocks(code, meta=np.zeros(0)))
         if is_dask(given.y):
             return replace(given, y=given.y.map_partitions(_as_series, code, meta=("y", float)))
-        return replace(given, y=code(given.y))
+        has_index = hasattr(given.y, "loc")
+        return replace(given, y=_as_series(given.y, code) if has_index else code(given.y))
 
 
 def _recoded(batches: Batches, code: Callable[[Any], Array]) -> Iterator[Batch]:
