@@ -1,6 +1,7 @@
 """Memory and threads: block sizes, refusal of work that cannot fit, and a pool of workers."""
 
 import os
+import re
 import threading
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
@@ -22,7 +23,7 @@ MIN_BLOCK_ROWS = 2**6
 MAX_GPU_GROWTH = 16  # the host prepares each block, so its memory grows too
 _GPU_BYTES_PER_GROWTH = 2**30  # about four times what a block of the host's height takes
 
-_CONTAINER_LIMITS = ("/sys/fs/cgroup/memory.max", "/sys/fs/cgroup/memory/memory.limit_in_bytes")
+_OWN_GROUPS, _GROUPS = Path("/proc/self/cgroup"), Path("/sys/fs/cgroup")
 T = TypeVar("T")
 R = TypeVar("R")
 
@@ -48,11 +49,16 @@ def rows_on(device: str, rows: int, workers: int) -> int:
 
 
 def usable_bytes() -> int:
-    """The machine's free memory, or its container's limit if that is lower."""
-    limits = [int(psutil.virtual_memory().available)]
-    for path in _CONTAINER_LIMITS:
-        with suppress(OSError, ValueError):
-            limits.append(int(Path(path).read_text()))
+    """The machine's free memory, or the lowest limit on this process's container or job."""
+    limits, groups = [int(psutil.virtual_memory().available)], [Path()]
+    with suppress(OSError):  # the line for memory in cgroup v1, and the only one in v2
+        groups += map(
+            Path, re.findall(r":(?:[^:\n]*memory[^:\n]*)?:/(.*)", _OWN_GROUPS.read_text())
+        )
+    for group in {level for own in groups for level in (own, *own.parents)}:
+        for path in (group / "memory.max", "memory" / group / "memory.limit_in_bytes"):
+            with suppress(OSError, ValueError):
+                limits.append(int((_GROUPS / path).read_text()))
     return min(limits)
 
 
@@ -85,7 +91,9 @@ def default_workers() -> int:
     if threading.current_thread() is not threading.main_thread():
         return 1  # someone else's pool is sharing out the cores
     blas = _controller().select(user_api="blas").lib_controllers
-    cores = min([_cores(), *(library.num_threads for library in blas)])
+    # threadpoolctl does not list Apple's Accelerate, which would have read this variable.
+    asked = re.findall(r"^\s*[1-9]\d*", os.environ.get("OMP_NUM_THREADS", ""))
+    cores = min([_cores(), *([library.num_threads for library in blas] or map(int, asked))])
     return max(min(cores, usable_bytes() // _WORKER_BYTES), 1) if cores > 1 else 1
 
 
