@@ -236,3 +236,13 @@ def test_parts_of_a_folder_may_differ_in_zone_and_index(understand, tmp_path):
     )
     found = understand(tmp_path).frame
     assert found.select(pl.col("t").dt.hour(), "wait").unique().rows() == [(12, 2)]
+
+
+@pytest.mark.parametrize(
+    "last", ["", "COMMENTS 1,Simulated; not measured\nDATA PERIODS,1,1,Data\n"]
+)
+def test_an_energyplus_file_has_metadata_wider_than_its_rows(understand, last):
+    metadata = "LOCATION,Nowhere,40.5\nGROUND TEMPERATURES,1,.5,3,4\nDESIGN CONDITIONS,1,Heating"
+    rows = "".join(f"1999,1,{1 + i // 24},{1 + i % 24},?9?9E0,{i / 7:.1f}\n" for i in range(48))
+    read = understand(metadata + ",1,-3.5" * 5 + "\n" + last + rows, target="column_6")
+    assert read.frame.height == 48 and read.frame["column_4"][:2].to_list() == [1, 2]

@@ -70,9 +70,9 @@ def update(
     with open_for_update(data, columns, roles, reading) as rows:
         console.say(*describe_table(rows.table, rows))
         new, old = rows.notes().fingerprint, columns.fingerprint
-        # Older models, and those fitted with --no-robust, do not know their rows themselves.
-        repeats = _repeats(new, old) if fitted._record.learnt is None else []
-        console.notes([*rows.plan.remarks, *repeats])
+        console.notes(rows.plan.remarks)
+        if fitted._screens and fitted._record.learnt is None:  # a model of format 1 or 2
+            _refuse_repeats(new, old)
         learn(fitted.recalibrate if intervals_only else fitted.partial_fit, rows)
     if old and new and not intervals_only:  # so that evaluate knows these rows too
         notes = TableNotes.from_json(fitted._notes)
@@ -81,14 +81,14 @@ def update(
     save_model(fitted, output, data, model)
 
 
-def _repeats(new: "Fingerprint | None", old: "Fingerprint | None") -> list[str]:
+def _refuse_repeats(new: "Fingerprint | None", old: "Fingerprint | None") -> None:
+    """A fingerprint tells how many of the rows were learnt, but not which."""
     share = new.share_within(old) if new and old else None
-    if share is None or share < _REPEATED_SHARE:
-        return []
-    return [
-        f"The model has already learnt about {share:.0%} of these rows. Unless they are true "
-        "repeats, they make it too sure of itself: give it only new rows."
-    ]
+    if share is not None and share >= _REPEATED_SHARE:
+        raise ValueError(
+            f"The model has already learnt about {share:.0%} of these rows, which would make it "
+            "too sure of itself. Give it only the new ones, or fit again on all the rows."
+        )
 
 
 def _describe(

@@ -21,6 +21,7 @@ LIMIT = (
     r"^(?i:n\.?d\.?|b?dl|lo[dq]|mdl)? ?\(?(?P<side>[<>≤≥＜＞])=? ?(?P<limit>[^()]*[0-9][^()]*)\)?$"
 )
 TRAILED = r"^[-+−]?[0-9]*[.,][0-9]+([^0-9.,].*)$"  # a measurement, and whatever follows it
+HALF_DAYS = ("am", "pm")  # units to a format 1 model, which read 3 PM as 3
 DOTTED_TIME = r"^([01]?[0-9]|2[0-4])\.([0-5][0-9])\.([0-5][0-9])$"  # or else a date
 
 _AMOUNT = r"([0-9]+(?:\.[0-9]+)?)"

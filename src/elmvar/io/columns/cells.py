@@ -178,6 +178,9 @@ class ColumnReader:
             return plain
 
         both = numbers.read_both_ways(text)
+        if reading.unit.lower() in numbers.HALF_DAYS:
+            bare = numbers.read_both_ways(text.str.replace(f"(?i) ?{reading.unit}$", ""))
+            both = bare.with_columns(pl.col("unit").replace("", reading.unit))
         if reading.decimal is None:
             either = "can be read with a decimal point or a decimal comma"
             self.refuse(

@@ -100,12 +100,15 @@ class Conventions:
     def _date_order(self, column: str, trained: Reading | None) -> DateOrder | None:
         seen = self._evidence[column]
         given, learned = self._options.dates, trained.order if trained else None
-        if seen.calendar.short.may_be_year_first and (given or learned) == "year-first":
-            return "year-first"
-        if seen.calendar.short.look_year_first and not (given or learned):
+        short = seen.calendar.short
+        if len(short.parts) > short.n_year_last and given == "year-first":
+            return given
+        if short.may_be_year_first and learned == "year-first" and not given:
+            return learned
+        if short.look_year_first and not (given or learned):
             raise ValueError(
-                f"The dates in column {quote(column)} may have the year first, as in 24-01-15. "
-                "Add --dates year-first, --dates day-first or --dates month-first."
+                f"The dates in column {quote(column)} may have the year first, as in 24-01-15 or "
+                "24-Jan-15. Add --dates year-first, --dates day-first or --dates month-first."
             )
         if seen.calendar.named_months.look_like_days and not trained:
             raise ValueError(
@@ -113,8 +116,8 @@ class Conventions:
                 "month and a year. Write the year in full, or give the column to --ignore."
             )
         if (proven := _proven(seen, _ORDERS)) or not seen.doubts["date"]:
-            # Dates with points prove nothing, but later files must know where the year stands.
-            return proven or ("day-first" if seen.calendar.short.dotted else None)
+            # Such dates prove nothing, but later files must know where the year stands.
+            return proven or ("day-first" if short.month_in_middle else None)
         return next((order for order in (given, self._order, learned) if order in _ORDERS), None)
 
     def _decimal_mark(self, seen: Evidence, trained: Reading | None) -> Decimal | None:
@@ -149,6 +152,8 @@ def _shared(columns: list[Evidence], ways: tuple[_Way, _Way]) -> _Way | None:
 
 def _in_trained_unit(reading: Reading, trained: Reading, column: str) -> Reading:
     """Refuse another unit; and where just one side has %, see from the sizes what 25 means."""
+    if reading.unit == CLOCK and trained.unit.lower() in numbers.HALF_DAYS:
+        return replace(reading, unit=trained.unit)
     if reading.unit and trained.unit and reading.unit.casefold() != trained.unit.casefold():
         raise ValueError(
             f"Column {quote(column)} is in {quote(reading.unit)}, but the model learned it in "

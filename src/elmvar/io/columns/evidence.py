@@ -43,35 +43,37 @@ _FIRST_MONTH = 190_001
 
 @dataclass
 class ShortDates:
-    """Dates such as 24-01-15, which may have the year at either end."""
+    """Dates such as 24-01-15 or 24-Jan-15, which may have the year at either end."""
 
-    parts: set[tuple[int, int, int]] = field(default_factory=set)
+    parts: set[tuple[int, int, int]] = field(default_factory=set)  # of those that fit year first
     hyphens: bool = False
-    dotted: bool = False
-    year_first_fails: bool = False
+    month_in_middle: bool = False  # as it is between points, or when it has a name
+    n_year_last: int = 0  # that fit in no other way
     only_year_first: bool = False
     in_order: Counter[str] = field(default_factory=Counter)  # steps forward, less steps back
 
     def add(self, cells: pl.Series, times: pl.DataFrame) -> None:
         """``cells`` are distinct, and in the file's order."""
         is_short = cells.str.contains(dates.SHORT)
+        self.n_year_last += int(cells.str.contains("^[0-9][^0-9]").sum())
         cells, times = cells.filter(is_short), times.filter(is_short)
         if not len(cells):
             return
         year_last = times["day-first"].fill_null(times["month-first"]).is_not_null()
         year_first = times["year-first"].is_not_null()
-        parts = cells.str.extract_groups(dates.SHORT).struct.unnest().cast(pl.Int64)
-        self.parts.update(parts.iter_rows())
-        self.hyphens |= cells.str.contains("^..-").any()
-        self.dotted |= cells.str.contains(r"^..\.").any()
-        self.year_first_fails |= (year_last & ~year_first).any()
+        days = times["year-first"].drop_nulls().dt
+        self.parts.update(zip(days.year() % 100, days.month(), days.day(), strict=True))
+        self.hyphens |= cells.str.contains("^..-[0-9]").any()
+        self.month_in_middle |= cells.str.contains(r"^..(?:\.|.?\p{L})").any()
+        self.n_year_last += int((year_last & ~year_first).sum())
         self.only_year_first |= (year_first & ~year_last).any()
         for order in dates.ORDERS:
             self.in_order[order] += int(times[order].to_physical().diff().sign().sum())
 
     @property
     def may_be_year_first(self) -> bool:
-        return bool(self.parts) and not self.year_first_fails
+        """One slip among many, such as 24-Feb-30, must not turn all the others round."""
+        return bool(self.parts) and self.n_year_last <= (len(self.parts) > _FULL_MONTH)
 
     @property
     def look_year_first(self) -> bool:
@@ -84,16 +86,14 @@ class ShortDates:
         if len(self.parts) > _FEW_YEARS and _mark_months(ends) and len(months) > 1:
             return True
         steps = {order: abs(net) for order, net in self.in_order.items()}
-        sorted_so = (
-            steps["year-first"]
-            >= len(self.parts) - 1
-            > max(steps["day-first"], steps["month-first"], _FULL_MONTH // 2)
-        )
+        first, last = steps["year-first"], max(steps["day-first"], steps["month-first"])
+        if max(first, last) >= len(self.parts) - 1 > max(min(first, last), _FULL_MONTH // 2):
+            return first > last  # the rows are sorted in just one of the ways
         start_span, end_span = (max(numbers) - min(numbers) for numbers in (starts, ends))
         # Days range more widely than years do, and over a year they fill the month.
         huddled = len(months) == 12 and start_span < _FULL_MONTH and max(starts) > 12
         narrower = end_span >= start_span if self.hyphens else end_span > start_span
-        return sorted_so or huddled or (narrower and (self.hyphens or len(ends) > _FEW_YEARS))
+        return huddled or (narrower and (self.hyphens or len(ends) > _FEW_YEARS))
 
 
 def _mark_months(days: set[int]) -> bool:

@@ -59,7 +59,8 @@ def find_header(rows: list[Row], expected: Sequence[str]) -> Header:
 
     filled = [sum(map(bool, row)) for row in rows]
     usual = max(Counter(filled).items(), key=lambda item: (item[1], item[0]))[0]
-    first = next(i for i, n in enumerate(filled) if n >= usual or (n == usual - 1 and n > 1))
+    full = [i for i, n in enumerate(filled) if n >= usual or (n == usual - 1 and n > 1)]
+    first = next((i for i in full if not _is_metadata(rows[i : i + 2], width)), full[0])
     row, below = rows[first], rows[first + 1 :]
     numbered = row == [str(i) for i in range(len(row))] and len(row) > 2
     figures = figure_columns(below) if below else range(len(row))
@@ -67,6 +68,13 @@ def find_header(rows: list[Row], expected: Sequence[str]) -> Header:
     if like_data and all(like_data) and not numbered:
         return Header(first, [], 0)
     return Header(first, row, len(wanted & set(row)))
+
+
+def _is_metadata(pair: list[Row], width: int) -> bool:
+    """Whether the first of two rows is a label and figures that do not line up with the table."""
+    label, *rest = pair[0]
+    misfits = len(rest) > width or all(len(row) != width for row in pair)
+    return misfits and label[:1].isalpha() and any(map(is_figure, rest))
 
 
 def is_figure(cell: str) -> bool:
