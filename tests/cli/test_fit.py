@@ -1,5 +1,6 @@
 import io
 import json
+import os
 import socket
 import sys
 from importlib import import_module
@@ -108,6 +109,7 @@ def test_a_streamed_folder_gives_the_model_of_one_file(run, curve, monkeypatch, 
     [
         ("--robust --group a", "--robust and --group cannot be used with --classic"),
         ("--init uniform --max-slope 3", "--max-slope does not apply to --init uniform"),
+        ("--no-robust", "--no-robust cannot be used with --classic"),
         ("--init normal --q 0.9", "--q does not apply"),
         ("--alpha big", "--alpha takes numbers"),
         ("--activation sigmod", "Did you mean 'sigmoid'"),
@@ -139,6 +141,7 @@ def test_info(run, plots_model):
     assert json.loads(run("info", plots_model, "--json").out) == summary
     told = " ".join(run("info", plots_model).out.split())
     assert "fitted on 600 rows" in told
+    assert ("holds training rows" in told) == bool(summary["holds_rows"])
     assert f"R² {summary['targets'][0]['held_out']['r2']:.3f}" in told
 
 
@@ -165,3 +168,56 @@ def test_an_absent_scheduler_is_named_before_the_file_is_read(fit_curve, monkeyp
     result = fit_curve("--scheduler", address)
     assert result.status == 1
     assert result.err == f"Error: No Dask scheduler answers at {address}. Check --scheduler.\n"
+
+
+SMALL = ("--members", 2, "--neurons", 8, "--effort", "quick", "-o", "m.elm")
+
+
+def test_no_robust_learns_a_code(run, curve):
+    curve.drop("z").with_columns(curve["y"].scatter(7, -9999)).write_csv("in.csv")
+    assert "has been learnt" in run("fit", "in.csv", "--target", "y", "--no-robust", *SMALL).err
+    assert (load("m.elm").robust, load("m.elm").summary_["rows"]) == (False, 150)
+
+
+def test_a_blank_among_several_targets_was_not_measured(run, curve):
+    rows = curve.with_columns(curve["y"].scatter(range(40), None), sd=pl.lit(0.01))
+    rows = rows.with_columns(rows["z"].scatter(range(35, 60), None))
+    rows.with_columns(sd_y=pl.col("y") * 0 + 0.01).write_csv("in.csv")
+    flags = ("--target", "y,z", "--target-std", "sd_y,sd", "--held-out", "held.csv")
+    result = run("fit", "in.csv", *flags, *SMALL)
+    assert result.status == 0 and "using 145 rows; skipped 5" in result.err
+    expected = ELMRegressor(2, 8, effort="quick", random_state=0)
+    expected.fit(rows["a", "b"], rows["y", "z"], y_std=0.01)
+    np.testing.assert_allclose(
+        load("m.elm").predict(rows["a", "b"]), expected.predict(rows["a", "b"]), rtol=1e-6
+    )
+
+
+@pytest.mark.skipif(sys.platform == "win32", reason="POSIX permissions")
+def test_a_model_has_no_more_readers_than_its_data(run, fit_curve, curve):
+    def others_may(name):
+        return Path(name).stat().st_mode & 0o077
+
+    Path("model.elm").touch()
+    Path("model.elm").chmod(0o666)
+    Path("curve.csv").chmod(0o640)
+    assert "holds no training rows" in fit_curve().err
+    assert "holds no training rows" in run("info", "model.elm").out
+    assert others_may("model.elm") == 0o040
+    curve.with_columns(pl.col("a") + 0.01).write_csv("open.csv")
+    Path("open.csv").chmod(0o644)
+    assert run("update", "model.elm", "open.csv", "-o", "new.elm").status == 0
+    assert others_may("new.elm") & ~0o040 == 0
+    Path("parts").mkdir()
+    Path("curve.csv").rename("parts/1.csv").chmod(0o600)
+    assert fit_curve(data="parts").status == 0 and others_may("model.elm") == 0
+
+
+def test_an_output_that_excel_holds_open_is_named(run, plots_model, examples, monkeypatch):
+    def refuse(draft, target):
+        raise PermissionError(13, "Access is denied", str(draft))
+
+    monkeypatch.setattr(os, "replace", refuse)
+    result = run("predict", plots_model, examples / "plots-new.csv", "-o", "result.xlsx")
+    assert "Cannot replace result.xlsx" in result.err and "close it" in result.err
+    assert ".part" not in result.err and not list(Path().iterdir())

@@ -171,3 +171,62 @@ def test_later_dates_with_points_have_the_year_where_training_had(understand, re
     trained = understand(spelt(HOURS, "%d.%m.%y"))
     later = read_later(trained, "x\n15.01.24\n15.01.25\n15.01.26\n")
     assert later["x"].dt.year().to_list() == [2024, 2025, 2026]
+
+
+def every_third_day(spelling):
+    days = [datetime(2018, 1, 1) + timedelta(3 * i) for i in range(240)]
+    return days, "t,y\n" + "".join(f"{day:{spelling}},{i % 7}\n" for i, day in enumerate(days))
+
+
+@pytest.mark.parametrize("spelling", ["%y-%b-%d", "%y %B %d", "%y%b%d", "%y-%b-%d %H:%M"])
+def test_a_year_before_the_months_name(understand, read_later, spelling):
+    days, text = every_third_day(spelling)
+    with pytest.raises(ValueError, match="--dates year-first"):
+        understand(text)
+    trained = understand(text, dates="year-first")
+    assert trained.frame["t"].to_list() == days
+    assert read_later(trained, f"t,z\n{days[5]:{spelling}},1\n")["t"].to_list() == [days[5]]
+
+
+def test_one_impossible_date_does_not_turn_the_others_round(understand):
+    text = every_third_day("%y-%b-%d")[1] + "19-Feb-30,1\n"
+    with pytest.raises(ValueError, match="--dates year-first"):
+        understand(text)
+    with pytest.raises(ValueError, match=r"line 242: '19-Feb-30'.*not a year-first date"):
+        understand(text, dates="year-first")
+
+
+def test_a_spreadsheets_day_before_the_months_name_needs_no_flag(understand, read_later):
+    months = [datetime(2018 + i // 12, 1 + i % 12, 15) for i in range(48)]
+    for days in (every_third_day("%F")[0], months):
+        trained = understand("t,y\n" + "".join(f"{day:%d-%b-%y},1\n" for day in days))
+        assert trained.frame["t"].to_list() == days
+    later = read_later(trained, "t,z\n05-Jan-20,1\n05-Jan-21,1\n06-Jan-23,1\n")
+    assert later["t"][0] == datetime(2020, 1, 5)
+
+
+@pytest.mark.parametrize(
+    "period",
+    [
+        "{0:%d.%m.%Y %H:%M} - {1:%d.%m.%Y %H:%M}",
+        "{0:%d.%m.%Y %H:%M} - {1:%d.%m.%Y %H:%M} (CET/CEST)",
+        "{0:%d/%m/%Y %T} (CET) - {1:%d/%m/%Y %T} (CEST)",
+        "{0:%F %H:%M} - {1:%H:%M}",
+        "{0:%F %H:%M}–{1:%H:%M}",
+        "{0:%FT%H:%M}/{1:%FT%H:%M}",
+        "{0:%FT%T}/PT1H",
+        "{0:%d %b %Y %H:%M} to {1:%d %b %Y %H:%M}",
+    ],
+)
+def test_a_period_is_read_as_its_start(understand, period):
+    starts = [datetime(2023, 1, 13, 21) + timedelta(hours=i) for i in range(6)]
+    rows = "".join(f"{period.format(t, t + timedelta(hours=1))},{t.hour}\n" for t in starts)
+    assert understand("t,y\n" + rows, time="t").frame["t"].to_list() == starts
+
+
+def test_a_format_1_model_took_pm_for_a_unit(understand, read_later):
+    trained = understand("t,y\n3 kg,1\n5 kg,2\n")
+    trained.plan.inputs["t"] = replace(trained.plan.inputs["t"], unit="PM")
+    assert read_later(trained, "t,z\n3 PM,1\n12 pm,1\n")["t"].to_list() == [3, 12]
+    with pytest.raises(ValueError, match=r"'9 AM'.*is not in 'PM'"):
+        read_later(trained, "t,z\n3 PM,1\n9 AM,1\n")
