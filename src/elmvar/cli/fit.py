@@ -1,6 +1,6 @@
 """`elmvar fit`: from a table to a model file. The estimators' settings are its flags."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -11,7 +11,7 @@ from cyclopts import Parameter
 import elmvar
 from elmvar.checks import require
 from elmvar.cli import console, options
-from elmvar.cli.info import describe_fit, describe_table
+from elmvar.cli.info import describe_fit, describe_table, save_model
 from elmvar.cli.options import MAIN
 from elmvar.io.names import count
 
@@ -93,14 +93,15 @@ class Automatic:
     upper_bound
         A value that the target cannot go above.
     robust
-        Resist gross errors in the target.
+        Codes such as -9999 and gross errors are left out by default. --robust clips milder outliers
+        too, and --no-robust learns every row as it is given.
     """
 
     noise: Literal["auto", "constant", "varying", "none"] | None = None
     target_transform: Literal["auto", "none", "log"] | None = None
     lower_bound: float | None = None
     upper_bound: float | None = None
-    robust: bool | None = None
+    robust: Annotated[bool | None, Parameter(negative="--no-robust")] = None
 
     def settings(self) -> dict[str, Any]:
         settings = _given(noise=self.noise, robust=self.robust)
@@ -174,7 +175,8 @@ class Classic:
 
 
 def _flags_set(settings: Tuned | Automatic | Classic) -> list[str]:
-    return options.given_flags(**dict.fromkeys(_given(**vars(settings)), True))
+    given = _given(**vars(settings))
+    return options.given_flags(**{"no_" * (given[name] is False) + name: True for name in given})
 
 
 def _given(**settings: Any) -> dict[str, Any]:
@@ -233,7 +235,7 @@ def fit(
     target
         The column to predict. Repeat it for several. A cell such as <2 or >100 is a limit.
     output
-        The model file to write.
+        The model file to write. It may hold training rows, so it gets no more readers than DATA.
     classify
         The target names classes: predict their probabilities.
     held_out
@@ -336,28 +338,25 @@ def fit(
         # The reader has put times on one clock. Later frames in Python must be put on it too.
         zones = tuple(reading.zone for reading in plan.inputs.values())
         model._layout, model._notes = replace(model._layout, zones=zones), rows.notes().to_json()
-        model.save(output)
-        console.say("", *describe_fit(model.summary_), "", f"Saved {output}")
+        console.say("", *describe_fit(model.summary_), "")
+        save_model(model, output, data)
         if held_out is not None:
             _write_held_out(model, rows, held_out)
 
 
-def learn(
-    method: Callable[..., Any], rows: "TrainingTable", cluster_width: int | None = None
-) -> None:
+def learn(method: Any, rows: "TrainingTable", cluster_width: int | None = None) -> None:
     """Give the rows to an estimator's ``fit`` or its like: all at once, or else in pieces."""
     from elmvar.data.sources import Batches
 
-    if cluster_width is not None:
-        # This process reads the file and sends its pieces out, so the workers need not see it.
-        method(Batches(rows.batches, cluster_width=cluster_width))
-    elif rows.n_rows * len(rows.plan.inputs) > IN_MEMORY_CELLS:
-        method(Batches(rows.batches))
-    else:
-        batch = rows.all_at_once()
-        extras = {"sample_weight": batch.weight, "groups": batch.groups}
-        extras |= {"y_std": batch.y_std, "censored": batch.censored}
-        method(batch.X, batch.y, **{name: v for name, v in extras.items() if v is not None})
+    with console.rewording(method.__self__, rows.with_lines):
+        if cluster_width or rows.n_rows * len(rows.plan.inputs) > IN_MEMORY_CELLS:
+            # This process reads the file and sends its pieces out, so workers need not see it.
+            method(Batches(rows.batches, cluster_width or 0))
+        else:
+            batch = rows.all_at_once()
+            extras = {"sample_weight": batch.weight, "groups": batch.groups}
+            extras |= {"y_std": batch.y_std, "censored": batch.censored}
+            method(batch.X, batch.y, **{name: v for name, v in extras.items() if v is not None})
 
 
 def _write_held_out(model: Any, rows: "TrainingTable", path: Path) -> None:

@@ -11,7 +11,8 @@ START = (
     r"^(?:\p{L}{3,10}[-/.,\s]+|Q[1-4][-/ ]){0,2}"
     r"(?:\d{4}(?:[QM]\d\d?)?|\d\d?(?:\p{L}{1,10}\d*)?|\d{8}[T_]?\d*Z?)(?:$|[-+/.,:\s年])"
 )
-SHORT = r"^([0-9]{2})[-/.]([0-9]{1,2})[-/.]([0-9]{2})(?:$|[^0-9])"  # either end may be the year
+# 24-01-15 and 24-Jan-15: either end may be the year.
+SHORT = r"^([0-9]{2})([-/.][0-9]{1,2}[-/.]|[-/ ]?\p{L}{3,10}\.?[-/ ]?)([0-9]{2})(?:$|[^0-9])"
 NAMED_MONTH = r"^(\p{L}{3,10})\.?-([0-9]{2})$"  # Jan-15: the number may be a year or a day
 _SHORT_MONTH = "(?:jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)"
 # Most cells that hold a date or a time look like this, whether or not they can be read.
@@ -54,9 +55,14 @@ _TIME = (
     r"(?:(?P<sign>[-+])(?P<ahead>[0-9]{1,2})(?::?(?P<ahead_minutes>[0-9]{2}))?)?)?$"
 )
 _WHOLE_DATE = r"(?:[0-9]{4}[-/.][0-9]{1,2}[-/.][0-9]{1,2}|[0-9]{1,2}[-/.][0-9]{1,2}[-/.][0-9]{2,4})"
+_UNTIL = r"(?: (?:[-~]|to) | ?[–—] ?|--)"
 # Spellings that are put into a usual form first, in this order.
 _REWRITTEN = (
     ("−", "-"),
+    # A period is its start. It ends with a date, or with a time, or is an ISO 8601 interval.
+    (rf"^(.{{6,}}?)(?: \([a-z]+\))?{_UNTIL}(?:{_WHOLE_DATE}|.*[ -][12][0-9]{{3}}\b).*", "$1"),
+    (rf"^(.+[0-9]:[0-9]{{2}}(?: ?[a-z]+)?){_UNTIL}[0-9]{{1,2}}:[0-9]{{2}}.*", "$1"),
+    (r"^([0-9]{4}-[0-9]{2}[^/]*)/(?:[0-9]{4}-|p[0-9t]).*", "$1"),
     # 20240131T0930 and 20240131:0930, and a camera's 2024:01:31
     (r"^([12][0-9]{3}):?([0-9]{2}):?([0-9]{2})[-t:_ ]?([0-9]{2})", "$1-$2-$3 $4"),
     # 093000, 09.30.00 and 9h30 after a date, and an hour alone
@@ -139,7 +145,7 @@ def read_both_ways(text: pl.Series) -> pl.DataFrame:
 
     plain = pl.coalesce(_midnight(*fields(pattern)) for pattern in _PLAIN_ORDERS)
     year, second, first = fields(_EITHER_ORDER)
-    short = [date.str.extract(SHORT, group) for group in (1, 2, 3)]
+    short = [date.str.extract(SHORT, group).str.strip_chars("-/. ") for group in (1, 2, 3)]
     days = parts.with_columns(plain=plain, since_midnight=_time_of_day())
     midnights = (
         pl.coalesce("plain", _midnight(year, second, first)),
