@@ -2,19 +2,21 @@
 
 import math
 import warnings
+from collections.abc import Callable, Mapping
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 from scipy.stats import qmc
 
 from elmvar.checks import check_count, seed_from
-from elmvar.data.space import Levels, Space
-from elmvar.design.exploring import explore
+from elmvar.data.space import Space, allowed_rows
+from elmvar.design.exploring import Picks, explore
 from elmvar.design.goal import Goal, GoalName
 from elmvar.design.optimising import fresh, optimise, search
 from elmvar.estimators.across_rows import known_length
 from elmvar.estimators.base import Estimator
-from elmvar.explanation.black_box import coded
+from elmvar.explanation.black_box import VALUES_AT_ONCE, coded, training_rows
 from elmvar.runtime.backend import Array
 from elmvar.runtime.resources import one_blas_thread
 
@@ -31,10 +33,13 @@ def suggest(
     n: int,
     pending: Any = None,
     *,
-    goal: GoalName = "explore",
+    goal: GoalName | Mapping[Any, str] = "explore",
     threshold: float | None = None,
     target: int | str | None = None,
-) -> Array:
+    constraints: Mapping[Any, tuple[float | None, float | None]] | None = None,
+    where: Callable[[Any], Any] | None = None,
+    return_gain: bool = False,
+) -> Any:
     """Choose the rows of a table to measure next.
 
     Parameters
@@ -45,22 +50,33 @@ def suggest(
         Rows that could be measured, with the model's columns. Those with a blank where training
         had none are passed over, with a warning, if there are enough others.
     n : int
-        How many to pick. No two picks are alike, and none is pending.
+        How many to pick. No two are alike, and none is pending. For a model with coordinates and
+        dates, each is the row of another site, which is taken to be read on all its dates.
     pending : array or frame, optional
         Rows that are being measured already, and that the model has not seen.
-    goal : {"explore", "minimize", "maximize", "threshold"}
+    goal : {"explore", "minimize", "maximize", "threshold"} or dict
         "explore" reduces the uncertainty over the region that the candidates span. "minimize" and
         "maximize" seek the best value, by expected improvement. "threshold" seeks where the target
-        crosses ``threshold``.
+        crosses ``threshold``. ``{"lift": "maximize", "drag": "minimize"}`` widens the set of
+        best trade-offs.
     threshold : float, optional
         In the target's units, for ``goal="threshold"``.
     target : int or str, optional
         Which of several targets the goal is about. Exploring serves all by default.
+    constraints : dict, optional
+        ``(low, high)`` limits on targets, with None for no limit: ``{"mass": (None, 3.0)}``.
+    where : callable, optional
+        From ``candidates`` to a boolean for each: which may be picked.
+    return_gain : bool
+        Whether to return the gains too.
 
     Returns
     -------
-    ndarray of shape (n,)
-        Positions in ``candidates``, the most useful first.
+    positions : ndarray of shape (n,)
+        In ``candidates``, the most useful first.
+    gains : ndarray of shape (n,)
+        With ``return_gain``: what each adds to the picks before it. That is the share of the
+        region's variance that it removes, or its expected improvement. After 256 runs it is NaN.
 
     References
     ----------
@@ -75,17 +91,24 @@ def suggest(
     >>> suggest(model, [[1.0], [3.0], [5.0]], 1).tolist()
     [1]
     """
-    return suggested_rows(Goal.of(model, goal, threshold, target), candidates, n, pending)
+    aim = Goal.of(model, goal, threshold, target, constraints)
+    picks = suggested_rows(aim, candidates, n, pending, where)
+    return (picks.chosen, picks.all_gains) if return_gain else picks.chosen
 
 
-def suggested_rows(goal: Goal, candidates: Any, n: int, pending: Any) -> Array:
+def suggested_rows(goal: Goal, candidates: Any, n: int, pending: Any, where: Any = None) -> Picks:
     """The work of `suggest`."""
     model, n = goal.model, check_count("n", n)
     rows, running = coded(model, candidates, "candidates"), _running(model, pending, n)
-    positions = _complete(model, rows, _available(rows, running, goal.exact_runs()[0], n), n)
-    choose = optimise if goal.seeks_optimum else explore
+    allowed = np.arange(len(rows))
+    if where is not None and not len(
+        allowed := allowed[allowed_rows(where, candidates, len(rows))]
+    ):
+        raise ValueError(f"where allows none of the {len(rows):,} candidates.")
+    positions = _complete(goal, rows, allowed[_available(goal, rows[allowed], running, n)], n)
     with one_blas_thread():
-        return np.asarray(positions[choose(goal, rows[positions], running, n)])
+        picks = (optimise if goal.signs else explore)(goal, rows[positions], running, n)
+    return replace(picks, chosen=positions[picks.chosen])
 
 
 def propose(
@@ -93,11 +116,13 @@ def propose(
     space: Any,
     n: int = 1,
     *,
-    goal: GoalName = "explore",
+    goal: GoalName | Mapping[Any, str] = "explore",
     threshold: float | None = None,
     pending: Any = None,
     random_state: Any = None,
     target: int | str | None = None,
+    constraints: Mapping[Any, tuple[float | None, float | None]] | None = None,
+    where: Callable[[Any], Any] | None = None,
 ) -> Any:
     """Search a space of ranges and levels for the rows to run next.
 
@@ -106,11 +131,11 @@ def propose(
     model : ELMRegressor or ClassicELM
         A fitted model.
     space : list or dict
-        For each input, in order or by name: a ``(low, high)`` tuple, a list of levels, or one
-        value that holds it fixed.
+        For each input, in order or by name: a ``(low, high)`` tuple, a ``range`` of whole numbers,
+        a ``scipy.stats.loguniform``, a list of levels, or one value that holds it fixed.
     n : int
         How many rows. No two are alike, and none is pending or repeats an exact run.
-    goal : {"explore", "minimize", "maximize", "threshold"}
+    goal : {"explore", "minimize", "maximize", "threshold"} or dict
         As in `suggest`, with the space as the region.
     threshold : float, optional
         In the target's units, for ``goal="threshold"``.
@@ -120,6 +145,10 @@ def propose(
         Fixes the search.
     target : int or str, optional
         Which of several targets the goal is about. Exploring serves all by default.
+    constraints : dict, optional
+        Limits on targets, as in `suggest`. Until a run meets them, it seeks one that does.
+    where : callable, optional
+        From rows like those returned to a boolean for each: which may be proposed.
 
     Returns
     -------
@@ -140,12 +169,13 @@ def propose(
     >>> propose(model, [(0, 6)], goal="maximize", random_state=0).round(2).tolist()
     [[1.57]]
     """
-    aim = Goal.of(model, goal, threshold, target)
-    region = Space.of(space, model._layout)
-    return region.table(proposed_points(aim, region, n, pending, random_state))
+    aim = Goal.of(model, goal, threshold, target, constraints)
+    seen = training_rows(model)
+    region = replace(Space.of(space, model._layout, seen).following(seen), where=where)
+    return region.table(proposed_points(aim, region, n, pending, random_state).chosen)
 
 
-def proposed_points(goal: Goal, space: Space, n: int, pending: Any, random_state: Any) -> Array:
+def proposed_points(goal: Goal, space: Space, n: int, pending: Any, random_state: Any) -> Picks:
     """The work of `propose`, as points of the space's unit cube."""
     n, rng = check_count("n", n), np.random.default_rng(seed_from(random_state))
     running, exact = _running(goal.model, pending, n), goal.exact_runs()[0]
@@ -158,18 +188,32 @@ def proposed_points(goal: Goal, space: Space, n: int, pending: Any, random_state
             "pending nor known exactly. Ask for fewer, or give a wider space."
         )
     with one_blas_thread():
-        if goal.seeks_optimum:
+        if goal.signs:
             return search(goal, space, sample, running, n, rng)
-        return np.asarray(sample[explore(goal, space.coded(sample), running, n)])
+        picks = explore(goal, space.coded(sample), running, n)
+    return replace(picks, chosen=sample[picks.chosen])
 
 
 def _sample(space: Space, size: int, n_known: int, rng: np.random.Generator) -> Array:
-    """At least ``size`` points spread evenly, or every point of a space that has few."""
-    counts = [len(d.codes) if isinstance(d, Levels) else math.inf for d in space.dimensions]
-    if math.prod(map(float, counts)) <= 4 * (size + n_known):
-        grids = np.meshgrid(*((np.arange(count) + 0.5) / count for count in counts))
-        return np.column_stack([grid.ravel() for grid in grids])
-    return np.asarray(qmc.Sobol(len(counts), seed=rng).random_base2(math.ceil(math.log2(size))))
+    """About ``size`` allowed points spread evenly, or every one of a space that has few."""
+    dimensions: Any = space.dimensions
+    counts = [float(dimension.size) for dimension in dimensions]
+    if math.prod(counts) <= 4 * (size + n_known):
+        grids = np.meshgrid(*(dimension.unit(dimension.codes) for dimension in dimensions))
+        points = np.column_stack([grid.ravel() for grid in grids])
+        tried, points = len(points), points[space.allows(points)]
+    else:
+        sequence, size = qmc.Sobol(len(counts), seed=rng), 2 ** math.ceil(math.log2(size))
+        points, tried = np.zeros((0, len(counts))), 0
+        while len(points) < size and tried * len(counts) < VALUES_AT_ONCE:
+            more = sequence.random(tried or size)
+            points, tried = np.vstack([points, more[space.allows(more)]]), tried + len(more)
+    if not len(points):
+        raise ValueError(
+            f"The space has no allowed point: where refused all {tried:,} that were tried. If the "
+            "inputs must meet an equation, leave one of them out, and compute it from the others."
+        )
+    return points
 
 
 def _running(model: Estimator, pending: Any, n: int) -> Array:
@@ -202,30 +246,31 @@ def _are_positions(pending: Any) -> bool:
     return flat and all(isinstance(item, int | np.integer) for item in pending)
 
 
-def _available(rows: Array, running: Array, exact: Array, n: int) -> Array:
+def _available(goal: Goal, rows: Array, running: Array, n: int) -> Array:
     """Positions of the distinct rows that are not pending, nor known if there are enough others."""
-    if len(unknown := fresh(rows, np.vstack([running, exact]))) >= n:
-        return unknown
-    positions = fresh(rows, running)
-    if len(positions) < n:
-        which = " that are not pending" * bool(len(running))
-        raise ValueError(
-            f"Cannot suggest {n:,} from {len(positions):,} distinct candidates{which}. "
-            "Ask for fewer, or give more candidates."
-        )
-    return np.asarray(positions)
+    sites = goal.sites(rows)
+    for known in (goal.exact_runs()[0], rows[:0]):
+        positions = fresh(rows, known)
+        positions = positions[~np.isin(sites[positions], goal.sites(running))]
+        if (count := len(np.unique(sites[positions]))) >= n:
+            return np.asarray(positions)
+    which = "sites" if count < len(positions) else "distinct candidates"
+    raise ValueError(
+        f"Cannot suggest {n:,} from {count:,} {which}{' that are not pending' * bool(len(running))}"
+        ". Ask for fewer, or give more candidates."
+    )
 
 
-def _complete(model: Estimator, rows: Array, positions: Array, n: int) -> Array:
+def _complete(goal: Goal, rows: Array, positions: Array, n: int) -> Array:
     """Without the rows that lack an input: the model is least sure, and learns least, there."""
-    if (scaling := getattr(model._ensembles[0], "scaling", None)) is None:
+    if (scaling := getattr(goal.model._ensembles[0], "scaling", None)) is None:
         return positions
     signals, categories = scaling.signals, scaling.categories
     filled = [signal.column for signal in signals if not signal.gaps]
     filled += [c.column for c in categories if -1 not in c.levels and -1 not in c.rare]
     lacking = np.asarray(np.isnan(rows)[:, filled].any(axis=1))
     kept = positions[~lacking[positions]]
-    if not n <= len(kept) < len(positions):
+    if len(kept) == len(positions) or len(np.unique(goal.sites(rows[kept]))) < n:
         return positions
     warnings.warn(
         f"Passed over {lacking.sum():,} of the {len(rows):,} candidates, for a blank in an input "

@@ -12,7 +12,7 @@ from scipy.stats import norm, qmc
 from simulators import branin, franke
 
 from elmvar import ClassicELM, ELMRegressor, propose, suggest
-from elmvar.design.optimising import log_expected_improvement
+from elmvar.design.improvement import log_expected_improvement
 from elmvar.design.variance_reduction import MAX_CONDITIONED, ErrorCovariance
 
 SQUARE = [(0.0, 1.0)] * 2

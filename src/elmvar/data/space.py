@@ -4,8 +4,9 @@ A space maps the unit cube onto the region, so that searches and integrals need 
 """
 
 import math
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+import warnings
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, replace
 from difflib import get_close_matches
 from importlib.util import find_spec
 from typing import Any, TypeAlias
@@ -13,12 +14,19 @@ from typing import Any, TypeAlias
 import narwhals as nw
 import numpy as np
 
-from elmvar.data.columns import BOOLEAN, DATE, MICROSECONDS_A_DAY, TEXT, encode_column
+from elmvar.data.columns import BOOLEAN, DATE, MICROSECONDS_A_DAY, NUMBER, TEXT, encode_column
 from elmvar.data.layout import Layout
 from elmvar.runtime.backend import Array
 
 _DIGITS = 9  # of a range's width, so that a value reads 0.3 and not 0.30000000000000004
 _TAIL = 1e-9  # keeps a distribution's quantiles finite at the cube's faces
+_DECADES = 2.5  # an even spread over so many has about 5% of its values in the lower half of them
+
+
+def spans_decades(values: Array, low: float, high: float) -> bool:
+    """Whether the range is wide on a logarithm, and a fifth of the values are in its lower half."""
+    inside = np.unique(values[(low < values) & (values <= high)])
+    return bool(0 < low < high / 10**_DECADES and 5 * np.sum(inside**2 < low * high) > len(inside))
 
 
 @dataclass(frozen=True)
@@ -27,14 +35,30 @@ class Range:
 
     low: float
     high: float
-    whole_days: bool = False  # dates with no time of day
+    step: int = 0  # between whole numbers, or dates with no time of day
+    log: bool = False  # the unit interval is even in the logarithm
+
+    @property
+    def size(self) -> float:
+        return (self.high - self.low) / self.step + 1 if self.step else math.inf
+
+    @property
+    def codes(self) -> Array:
+        return np.arange(self.low, self.high + 1, self.step)
 
     def coded(self, unit: Array) -> Array:
-        if self.whole_days:
-            return np.minimum(np.floor(self.low + unit * (self.high + 1 - self.low)), self.high)
-        decimals = _DIGITS - math.floor(math.log10(self.high - self.low))
-        values = np.round(self.low + unit * (self.high - self.low), decimals)
-        return np.clip(values, self.low, self.high)
+        low, top = self.low, self.high + self.step
+        values = low * (top / low) ** unit if self.log else low + unit * (top - low)
+        if self.step:
+            return np.clip(low + (values - low) // self.step * self.step, low, self.high)
+        decimals = _DIGITS - math.floor(math.log10(low if self.log else top - low))
+        return np.clip(np.round(values, decimals), low, self.high)
+
+    def unit(self, codes: Array) -> Array:
+        """The inverse of `coded`."""
+        values = np.append(codes + self.step / 2, [self.low, self.high + self.step])
+        values = np.log(values.clip(self.low)) if self.log else values
+        return np.asarray((values[:-2] - values[-2]) / (values[-1] - values[-2]))
 
 
 @dataclass(frozen=True)
@@ -43,6 +67,15 @@ class Levels:
 
     values: Array  # as the user gave them
     codes: Array
+
+    @property
+    def size(self) -> float:
+        return len(self.codes)
+
+    def unit(self, codes: Array) -> Array:
+        """The middle of the nearest level's stretch."""
+        given, levels = (np.nan_to_num(c, nan=np.finfo("f4").max) for c in (codes, self.codes))
+        return np.asarray((np.abs(given[:, None] - levels).argmin(axis=1) + 0.5) / self.size)
 
     def positions(self, unit: Array) -> Array:
         return np.asarray(np.clip(unit * len(self.codes), 0, len(self.codes) - 1), dtype=int)
@@ -70,12 +103,32 @@ class Space:
 
     dimensions: tuple[Dimension, ...]
     layout: Layout
+    where: Callable[[Any], Any] | None = None  # which rows of its `table` are allowed
 
     @staticmethod
-    def of(space: Any, layout: Layout, *, distributions: bool = False) -> "Space":
-        """Check a user's list or dict. A single value holds its input fixed."""
-        entries = enumerate(_in_order(space, layout.labels))
-        return Space(tuple(read_dimension(e, layout, i, distributions) for i, e in entries), layout)
+    def of(
+        space: Any, layout: Layout, seen: Array | None = None, *, distributions: bool = False
+    ) -> "Space":
+        """Check a user's list or dict, also against the coded rows that were ``seen``."""
+        entries = _in_order(space, layout.labels)
+        dimensions = [read_dimension(e, layout, i, distributions) for i, e in enumerate(entries)]
+        for index, (entry, levels) in enumerate(zip(entries, dimensions, strict=True)):
+            if seen is not None and isinstance(entry, list) and isinstance(levels, Levels):
+                _check_pair(levels, seen[:, index], layout, index)
+        return Space(tuple(dimensions), layout)
+
+    def following(self, seen: Array) -> "Space":
+        """With a logarithm for each range over whose decades the coded rows ``seen`` are spread."""
+        dimensions = (
+            replace(d, log=True) if isinstance(d, Range) and spans_decades(v, d.low, d.high) else d
+            for d, v in zip(self.dimensions, seen.T, strict=True)
+        )
+        return replace(self, dimensions=tuple(dimensions))
+
+    def allows(self, unit: Array) -> Array:
+        if self.where is None or not len(unit):
+            return np.ones(len(unit), dtype=bool)
+        return allowed_rows(self.where, self.table(unit), len(unit))
 
     def coded(self, unit: Array) -> Array:
         """Points of the unit cube (n, d) as coded rows (n, d)."""
@@ -98,11 +151,49 @@ class Space:
         return self.coded(unit)
 
 
+def decoded(rows: Array, layout: Layout, labels: Any) -> dict[str, Array]:
+    """Coded rows in the user's terms. ``labels`` holds, by name, the values of each text input."""
+    columns = {}
+    for index, (name, kind) in enumerate(zip(layout.labels, layout.kinds, strict=True)):
+        codes = rows[:, index]
+        if kind == TEXT:
+            levels = Levels(*_coded(list(set(labels[name])), layout, index))
+            codes = levels.values[levels.positions(levels.unit(codes))]
+        columns[name] = _dates(codes) if kind == DATE else codes > 0 if kind == BOOLEAN else codes
+    return columns
+
+
+def allowed_rows(where: Any, table: Any, n_rows: int) -> Array:
+    """The answer of a user's function, checked."""
+    allowed = np.asarray(where(table) if callable(where) else None)
+    if allowed.dtype != bool or allowed.shape != (n_rows,):
+        raise ValueError("where must be a function from a table of rows to a boolean for each.")
+    return allowed
+
+
+def _check_pair(levels: Levels, seen: Array, layout: Layout, index: int) -> None:
+    """Two levels for an input with many values may be meant as bounds, as other libraries write."""
+    values = np.unique(seen[~np.isnan(seen)])
+    if levels.size != 2 or layout.kinds[index] == TEXT or len(values) <= 2 * levels.size:
+        return
+    low, high = levels.values
+    message = (
+        f"The list for {layout.labels[index]!r} gives just the two levels {low} and {high}, and "
+        f"the input had many values in training. A range is a tuple: ({low}, {high}). "
+        f"For two levels, write a set: {{{low}, {high}}}."
+    )
+    if levels.codes[0] <= np.quantile(values, 0.25) <= np.quantile(values, 0.75) <= levels.codes[1]:
+        raise ValueError(message)
+    warnings.warn(message, stacklevel=4)
+
+
 def _values(dimension: Dimension, kind: str, unit: Array) -> Array:
     if isinstance(dimension, Levels):
         return np.asarray(dimension.values[dimension.positions(unit)])
     codes = dimension.coded(unit)
-    return _dates(codes) if kind == DATE else codes
+    if kind == DATE:
+        return _dates(codes)
+    return codes.astype(int) if isinstance(dimension, Range) and dimension.step else codes
 
 
 def _in_order(space: Any, labels: Sequence[str]) -> list[Any]:
@@ -141,6 +232,12 @@ def read_dimension(
 ) -> Dimension:
     """One entry of a user's space, for the input at ``index``."""
     label, kind = layout.labels[index], layout.kinds[index]
+    if kind == NUMBER and isinstance(entry, range) and len(entry) > 1:
+        return Range(min(entry[0], entry[-1]), max(entry[0], entry[-1]), step=abs(entry.step))
+    if kind == NUMBER and getattr(getattr(entry, "dist", None), "name", "") == "loguniform":
+        _distribution(entry.ppf, label)
+        low, high = entry.support()
+        return Range(float(low), float(high), log=True)
     if quantile := getattr(entry, "ppf", None) or getattr(entry, "icdf", None):
         if not distributions or kind in (TEXT, DATE):
             raise ValueError(f"{label!r} needs a range or levels here, and not a distribution.")
@@ -185,7 +282,7 @@ def _range(entry: tuple[Any, ...], layout: Layout, index: int) -> Range | Levels
         )
     if low == high:
         return Levels(values[:1], codes[:1])
-    return Range(low, high, whole_days=kind == DATE and low % 1 == high % 1 == 0)
+    return Range(low, high, step=int(kind == DATE and low % 1 == high % 1 == 0))
 
 
 def _coded(items: list[Any], layout: Layout, index: int) -> tuple[Array, Array]:

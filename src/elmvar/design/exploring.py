@@ -1,6 +1,7 @@
 """Runs that most reduce the variance over a region: all of it, or the part near a threshold."""
 
 from collections.abc import Sequence
+from dataclasses import dataclass
 
 import numpy as np
 from scipy.special import stdtr
@@ -23,48 +24,81 @@ from elmvar.uncertainty.moments import Loadings, join_moments
 CELLS = 512  # into which the region is divided
 _MATRICES = 4  # about so many of places × cells are held for each target, and as many for work
 _TAIL_FREEDOM = 4  # heavy tails keep a patch that the model has missed within reach
+_DAYS = 8  # of a network's, over which a site's gain is averaged
 
 
-def explore(goal: Goal, rows: Array, running: Array, n: int) -> Array:
-    """Positions of ``n`` of the coded ``rows``, which are distinct and in random order."""
-    model, metric = goal.model, RegionMetric.weighted(goal.model, rows)
-    points = metric.points(rows)
+@dataclass(frozen=True)
+class Picks:
+    chosen: Array  # positions among the candidates, or points of a space's unit cube
+    rows: Array  # the same, coded
+    gains: list[float]  # of the first `MAX_CONDITIONED`, each given those before it
+    best: Array  # coded rows: the best so far within the constraints, or the best trade-offs
+
+    @property
+    def all_gains(self) -> Array:
+        return np.append(self.gains, np.full(len(self.chosen) - len(self.gains), np.nan))
+
+
+def explore(goal: Goal, rows: Array, running: Array, n: int) -> Picks:
+    """``n`` of the coded ``rows``, which are distinct and in random order."""
+    model, metric, by_day = goal.model, RegionMetric.weighted(goal.model, rows), _days(goal, rows)
+    days, points = rows[by_day], metric.points(rows[by_day[0]])
     cover = Cover.of(points, CELLS)
+    room = cover.room(points) * sum(map(goal.chance, days)) / len(days)
     if goal.name == "threshold":
-        region, shares, shortlist = _near_threshold(goal, rows, cover.room(points), n)
+        region, shares, shortlist = _near_threshold(goal, days, room, n)
     else:
-        region, shares, shortlist = _over_region(cover, points, n)
-    both = np.concatenate([region, shortlist])
-    places = np.vstack([points[both], metric.points(running)]) / cover.taper_length()
+        region, shares, shortlist = _over_region(cover, points, room, n)
+    both, reductions = np.concatenate([region, shortlist]), []
     require_memory(
-        len(places) * CELLS * (_MATRICES * len(goal.targets) + _MATRICES),
+        (len(both) + len(running)) * CELLS * _MATRICES * (len(goal.aims) * len(days) + 1),
         f"Planning {n + len(running):,} runs",
         "Ask for fewer at a time.",
     )
-    by_target = list(zip(*loadings_by_block(model, [rows[both], running]), strict=True))
-    reductions = [_reduction(goal, t, by_target[t], places, shares) for t in goal.targets]
-    return np.asarray(shortlist[_choose(reductions, places, len(region), len(running), n)])
+    for day in days:
+        if len(days) > 1:  # a pending station is read on every day
+            clock = [column for column, *_ in model._record.placement.periods]
+            running = running.copy()
+            running[:, clock] = np.median(day[:, clock], axis=0)
+        places = metric.points(np.vstack([day[both], running])) / cover.taper_length()
+        blocks = list(zip(*loadings_by_block(model, [day[both], running]), strict=True))
+        reductions += [_reduction(goal, aim, blocks[aim], places, shares) for aim in goal.aims]
+    chosen, gains = _choose(reductions, places, len(region), len(running), n)
+    chosen = by_day[0, shortlist[chosen]]
+    return Picks(chosen, rows[chosen], gains, rows[:0])
 
 
-def _over_region(cover: Cover, points: Array, n: int) -> tuple[Array, Array, Array]:
+def _days(goal: Goal, rows: Array) -> Array:
+    """Positions (days, sites) of each site's rows at evenly spaced times. Mostly, it has one."""
+    sites, times = goal.sites(rows), goal.model._record.placement.periods
+    _, first, counts = np.unique(np.sort(sites), return_index=True, return_counts=True)
+    if (n_days := min(counts.max(), _DAYS)) == 1:
+        return np.arange(len(rows))[None]
+    shares = (np.arange(n_days)[:, None] + 0.5) / n_days
+    return np.lexsort([rows[:, times[0][0]], sites])[first + (shares * counts).astype(int)]
+
+
+def _over_region(cover: Cover, points: Array, room: Array, n: int) -> tuple[Array, Array, Array]:
     """The rows that stand for the region, their shares of it, and the rows that may be picked.
 
     A row that stood for its cell would be credited with all of that cell's variance, which is
     largest on the border. So another row of the cell is the one to be picked, if it has another.
     """
     finer = cover if 2 * n <= CELLS else Cover.of(points, 2 * n)
-    return cover.members(), np.bincount(cover.cells, cover.room(points)), finer.members(last=True)
+    return cover.members(), np.bincount(cover.cells, room), finer.members(last=True)
 
 
-def _near_threshold(goal: Goal, rows: Array, room: Array, n: int) -> tuple[Array, Array, Array]:
+def _near_threshold(goal: Goal, days: Array, room: Array, n: int) -> tuple[Array, Array, Array]:
     """The same for the part that may lie on the wrong side, by priority sampling.
 
     A row's chance of that is T(−|μ − t|/σ), for Student's distribution T and the threshold t.
     """
-    belief = goal.belief(rows)
+    belief, rows = goal.belief(np.vstack(list(days))), days[0]
     with np.errstate(divide="ignore", invalid="ignore"):
-        margin = np.abs(belief.mean - goal.level) / np.sqrt(belief.variance)
-    wrong = room * np.fmax(stdtr(_TAIL_FREEDOM, -margin), 1e-100)
+        margin = np.abs(belief.mean[0] - goal.level) / np.sqrt(belief.variance[0])
+    wrong = room * np.fmax(stdtr(_TAIL_FREEDOM, -margin), 1e-100).reshape(len(days), -1).mean(
+        axis=0
+    )
     priority = wrong / ((mix(row_hashes(rows)) >> np.uint64(11)) + 1.0) * 2**53
     order = np.argsort(-priority, kind="stable")
     least = priority[order[CELLS]] if len(rows) > CELLS else 0.0
@@ -93,12 +127,12 @@ def stacked(blocks: Sequence[Loadings]) -> Array:
 
 def _choose(
     reductions: Sequence[VarianceReduction], places: Array, n_region: int, n_pending: int, n: int
-) -> Array:
-    """``n`` of the places after the region's, one after another, once the last are measured."""
-    places = places[n_region:]
+) -> tuple[Array, list[float]]:
+    """``n`` of the places after the region's, and their gains, once the last are measured."""
+    places, shares = places[n_region:], []
 
     def gains() -> Array:
-        total = np.sum([reduction.gains()[n_region:] for reduction in reductions], axis=0)
+        total = np.mean([reduction.gains()[n_region:] for reduction in reductions], axis=0)
         return np.asarray(np.log(np.maximum(total, 1e-300)))
 
     taken = list(range(len(places) - n_pending, len(places)))
@@ -107,7 +141,8 @@ def _choose(
             scores = gains()
             scores[taken] = -np.inf
             taken.append(int(np.argmax(scores)))
+            shares.append(float(np.exp(scores.max())))
         for reduction in reductions:
             reduction.measure(n_region + taken[turn])
         report("Choosing", turn + 1, n_pending + n)
-    return spread(places, gains(), taken, n_pending + n)[n_pending:]
+    return spread(places, gains(), taken, n_pending + n)[n_pending:], shares

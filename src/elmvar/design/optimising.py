@@ -1,18 +1,25 @@
 """Runs with the most expected improvement on the best so far, from a table or from a space."""
 
 from dataclasses import dataclass, fields
+from functools import cached_property
+from typing import Any
 
 import numpy as np
 from scipy.spatial import KDTree
-from scipy.special import erfcx, ndtr
 
 from elmvar.data.columns import TEXT
-from elmvar.data.space import Levels, Range, Space
-from elmvar.design.exploring import CELLS, stacked
-from elmvar.design.goal import Goal, RegionMetric
+from elmvar.data.space import Range, Space
+from elmvar.design.exploring import CELLS, Picks, stacked
+from elmvar.design.goal import Goal, RegionMetric, least_std
+from elmvar.design.improvement import (
+    log_chance_between,
+    log_volume_improvement,
+    open_boxes,
+    undominated,
+)
 from elmvar.design.variance_reduction import MAX_CONDITIONED, Cover, ErrorCovariance, spread
 from elmvar.estimators.across_rows import loadings_by_block
-from elmvar.explanation.black_box import keeps_rows, training_rows
+from elmvar.explanation.black_box import keeps_rows, slices, training_rows
 from elmvar.linalg.subsets import farthest_points
 from elmvar.runtime.backend import Array
 from elmvar.runtime.hashing import row_hashes
@@ -20,7 +27,6 @@ from elmvar.runtime.progress import report
 from elmvar.uncertainty.moments import join_moments
 
 _MARGIN = 0.05  # a run so far outside the region, as a share of its width, still counts as in it
-_FAR_Z = -1e3  # further down, 1 + zΦ(z)/φ(z) is lost in rounding error, and 1/z² stands for it
 _TAPER_CELLS = 5  # the fewest that give a cover its taper
 _PLAUSIBLE = 2.0  # standard deviations
 _BEST_RUNS = 4  # a narrow peak of improvement lies beside a good run, where no even sample lands
@@ -36,21 +42,6 @@ _FIRST_REACH, _LEAST_REACH = 0.1, 1e-3  # the variance is not accurate enough fo
 _NUDGE = 0.05  # of the reach, for the finite differences
 
 
-def log_expected_improvement(gain: Array, std: Array) -> Array:
-    """log E[max(g, 0)] = log std + log(zΦ(z) + φ(z)), for g ~ N(gain, std²) and z = gain / std.
-
-    Jones, Schonlau and Welch (1998). As a logarithm, it has a slope even where it is tiny.
-    """
-    z = gain / std
-    above, below = np.maximum(z, 0), np.minimum(z, 0)
-    hopeful = np.log(above * ndtr(above) + np.exp(-(above**2) / 2) / np.sqrt(2 * np.pi))
-    near = np.maximum(below, _FAR_Z)
-    mills = np.sqrt(np.pi / 2) * erfcx(-near / np.sqrt(2))  # Φ(z) / φ(z)
-    tail = np.log1p(near * mills) - 2 * np.log(np.maximum(below / _FAR_Z, 1))
-    remote = tail - below**2 / 2 - np.log(2 * np.pi) / 2
-    return np.asarray(np.log(std) + np.where(z > 0, hopeful, remote))
-
-
 def _resolved(variance: Array, noise: Array) -> Array:
     """v / √(v + noise), the standard deviation of the change that a run makes to the mean."""
     return np.asarray(variance / np.sqrt(np.maximum(variance + noise, 1e-300)))
@@ -61,22 +52,22 @@ class Options:
     """Rows that could be run. The last axis of each array is theirs."""
 
     rows: Array  # (d, n) coded
-    cost: Array  # the mean on the fitted scale, negated if the goal is a maximum
+    mean: Array  # (m, n) of the goal's targets, on the fitted scale
     variance: Array
     noise: Array
-    loadings: Array  # (k, n), where k is 0 if no run is planned beside another
+    loadings: Array  # (m, k, n), where k is 0 if no run is planned beside another
+
+    def __len__(self) -> int:
+        return self.rows.shape[-1]
 
     def take(self, which: Array | slice) -> "Options":
         return Options(*(getattr(self, field.name)[..., which] for field in fields(self)))
 
     def __add__(self, other: "Options") -> "Options":
-        if not len(self.cost) or not len(other.cost):
-            return self if len(self.cost) else other
+        if not len(self) or not len(other):
+            return self if len(self) else other
         pairs = ((getattr(self, field.name), getattr(other, field.name)) for field in fields(self))
         return Options(*(np.concatenate(pair, axis=-1) for pair in pairs))
-
-
-_NO_OPTIONS = Options(*np.zeros((len(fields(Options)), 0)))
 
 
 class Plan:
@@ -87,101 +78,159 @@ class Plan:
     they reveal about it, they gain too. Without that, a batch gathers round one peak.
     """
 
-    def __init__(self, goal: Goal, region: Array, running: Array, n: int) -> None:
-        """``region`` holds coded rows that span the region, in random order."""
-        self._goal, self._joint = goal, n + len(running) > 1
+    def __init__(
+        self, goal: Goal, region: Array, running: Array, n: int, allows: Any = None
+    ) -> None:
+        """``region`` holds coded rows that span the region, in random order.
+
+        ``allows`` tells which coded rows count, if not all that lie within its bounds do.
+        """
+        self._goal, self._limits, self._joint = goal, goal.limits, n + len(running) > 1
         self._metric = RegionMetric.plain(goal.model, region)
         self._taper = Cover.of(self._metric.points(region[:CELLS]), _TAPER_CELLS).taper_length()
-        self.known, self._best = self._incumbent(region)
-        self.planned = self.options(running) if len(running) else _NO_OPTIONS
+        sample = self.options(region[:CELLS], joint=False)
+        known = self._known(region, allows)
+        # With noise, the best values seen are partly luck. Predictions stand in for them.
+        rivals = known if len(known) and not known.variance.any() else known + sample
+        self.best = self._surest(rivals)
+        self._front, self._reference = goal.costs(self.best.mean), self._worst(known + sample)
+        ranks = np.lexsort([goal.costs(known.mean)[0], ~self._feasible(known)])
+        self.good_rows = (self.best if len(self.best) > 1 else known.take(ranks)).rows.T
+        self.planned = self.options(running) if len(running) else sample.take(slice(0))
+        self.gains: list[float] = []
 
     def options(self, rows: Array, joint: bool | None = None) -> Options:
-        goal, loadings = self._goal, np.zeros((0, len(rows)))
+        goal, loadings = self._goal, np.zeros((len(self._goal.targets), 0, len(rows)))
         if self._joint if joint is None else joint:
-            blocks = [block[goal.targets[0]] for block in loadings_by_block(goal.model, [rows])]
-            belief = goal.believing(join_moments([block.moments for block in blocks]))
-            loadings = stacked(blocks)
+            blocks = list(zip(*loadings_by_block(goal.model, [rows]), strict=True))
+            belief = goal.believing([join_moments([b.moments for b in each]) for each in blocks])
+            roots = [stacked(blocks[target]) for target in goal.targets]
+            most = max(map(len, roots))
+            loadings = np.array([np.pad(root, ((0, most - len(root)), (0, 0))) for root in roots])
         else:
             belief = goal.belief(rows)
-        return Options(rows.T, goal.cost(belief.mean), belief.variance, belief.noise, loadings)
+        return Options(rows.T, belief.mean, belief.variance, belief.noise, loadings)
 
-    def _incumbent(self, region: Array) -> tuple[Array, float]:
-        """The training rows within the region, best first, and the cost to improve on.
+    def _known(self, region: Array, allows: Any) -> Options:
+        """The exact runs within the region, or else the rows there that stand for the data."""
+        rows, values = self._goal.exact_runs()
+        if not len(rows) and keeps_rows(self._goal.model):
+            known = self.options(training_rows(self._goal.model), joint=False)
+        else:
+            known = Options(rows.T, values, 0 * values, 0 * values, values[:, None][:, :0])
+        known = known.take(_within(known.rows.T, region, self._metric))
+        return known if allows is None else known.take(allows(known.rows.T))
 
-        With noise, the best value seen is partly luck. So it is the predicted cost at the row
-        that is surest to be good, among the training rows and some of the region's.
+    def _feasible(self, options: Options, stds: float = 0.0) -> Array:
+        """Which are predicted to meet the constraints, with a margin of so many ``stds``."""
+        (low, high), margin = self._limits[..., None], stds * np.sqrt(options.variance)
+        return np.asarray(((low <= options.mean - margin) & (options.mean + margin <= high)).all(0))
+
+    def _surest(self, options: Options) -> Options:
+        """The best, or the best trade-offs, if each turned out a standard deviation worse."""
+        options = options.take(self._feasible(options, 1))
+        costs = self._goal.costs(options.mean)
+        options = options.take(undominated(costs + np.sqrt(options.variance[: len(costs)])))
+        return options.take(undominated(self._goal.costs(options.mean)))
+
+    def _worst(self, options: Options) -> Array:
+        """The costs beyond which nothing gains: an aim's limit, or a little past the trade-offs.
+
+        Until a run is feasible, the gain is then about in proportion to the chance of being so.
         """
-        goal = self._goal
-        known, values = goal.exact_runs()
-        if (inside := _within(known, region, self._metric)).any():
-            known, costs = known[inside], goal.cost(values[inside])
-            return known[np.argsort(costs, kind="stable")], float(costs.min())
-        known = training_rows(goal.model) if keeps_rows(goal.model) else known
-        known = known[_within(known, region, self._metric)]
-        options = self.options(np.vstack([known, region[:CELLS]]), joint=False)
-        best = float(options.cost[np.argmin(options.cost + np.sqrt(options.variance))])
-        return known[np.argsort(options.cost[: len(known)], kind="stable")], best
+        costs = self._goal.costs(options.mean)
+        spans, feasible = np.ptp(costs, axis=1), costs[:, self._feasible(options)]
+        worst = costs.max(axis=1) + spans + least_std(0 * spans, costs.max(axis=1))
+        if len(ends := undominated(feasible)) > 1:
+            worst = feasible[:, ends].max(axis=1) + _MARGIN * spans
+        limit = self._goal.costs(self._limits.T).max(axis=1)
+        return np.where(limit < np.inf, limit, worst)
 
     def settle_for(self, options: Options) -> None:
         """If none of ``options`` could plausibly beat the best run, seek the best among them."""
-        hoped = options.cost - _PLAUSIBLE * np.sqrt(options.variance)
-        self._best = max(self._best, float(hoped.min()))
+        options = options.take(self._feasible(options, -_PLAUSIBLE))
+        if len(options) and len(self._front) == 1:
+            hoped = self._goal.costs(options.mean) - _PLAUSIBLE * np.sqrt(options.variance[0])
+            self._front = np.maximum(self._front, hoped.min())
 
     def places(self, options: Options) -> Array:
         return np.asarray(self._metric.points(options.rows.T) / self._taper)
 
-    def scores(self, options: Options) -> Array:
-        """The logarithm of each one's expected improvement, once the planned runs are made."""
-        variance, planned = options.variance, self.planned.take(slice(MAX_CONDITIONED))
-        if len(planned.cost) and len(options.loadings):
-            both = planned + options
-            covariance = ErrorCovariance(self.places(both), both.loadings)
-            variance = covariance.variance_given(planned.noise)
-        variance = np.maximum(variance, (np.finfo(float).eps * (abs(self._best) or 1)) ** 2)
-        revealed = np.sqrt(np.maximum(options.variance - variance, 0))
-        gain = self.planned.cost.min(initial=self._best) - options.cost - revealed
-        return log_expected_improvement(gain, _resolved(variance, options.noise))
+    @cached_property
+    def _boxes(self) -> Array:
+        believed = self._goal.costs(self.planned.mean[:, self._feasible(self.planned)])
+        return open_boxes(np.hstack([self._front, believed]), self._reference, CELLS)
 
-    def add(self, option: Options) -> None:
+    def scores(self, options: Options) -> Array:
+        """log(expected improvement × the chance of meeting the limits), after the planned runs."""
+        variance, planned = options.variance, self.planned.take(slice(MAX_CONDITIONED))
+        if len(planned) and options.loadings.size:
+            both = planned + options
+            places, parts = self.places(both), zip(both.loadings, planned.noise, strict=True)
+            variance = np.array([ErrorCovariance(places, r).variance_given(n) for r, n in parts])
+        std, aims = least_std(variance, options.mean), slice(len(self._front))
+        revealed = np.sqrt(np.maximum(options.variance - variance, 0))
+        costs = self._goal.costs(options.mean) + revealed[aims]
+        resolved = _resolved(std**2, options.noise)[aims]
+        gains = [
+            log_volume_improvement(self._boxes, costs[:, part], resolved[:, part])
+            for part in slices(len(options), self._boxes.size)
+        ]
+        limits = self._limits.copy()
+        for aim, sign in enumerate(self._goal.signs):  # the boxes already end at this limit
+            limits[int(sign > 0), aim] = sign * np.inf
+        return np.asarray(np.concatenate(gains) + log_chance_between(limits, options.mean, std))
+
+    def add(self, option: Options, score: float) -> None:
+        """The gain is turned into the aims' units by their slopes at the least costs."""
+        goal = self._goal
+        least = np.hstack([self._front, goal.costs(option.mean)]).min(axis=1) * goal.signs
+        transforms = (goal.model._ensembles[aim].outcome.transform for aim in goal.aims)
+        slopes = [transform.slope(z) for transform, z in zip(transforms, least, strict=True)]
+        self.gains.append(float(np.exp(score) * np.prod(slopes)))
         self.planned += option
+        vars(self).pop("_boxes", None)
 
     def choose(self, options: Options, n: int) -> Array:
         """Positions of ``n`` more runs among ``options``, which hold none that is planned."""
         before = self.planned
         taken: list[int] = []
-        while len(taken) < n and len(self.planned.cost) < MAX_CONDITIONED:
+        while len(taken) < n and len(self.planned) < MAX_CONDITIONED:
             scores = self.scores(options)
             scores[taken] = -np.inf
             taken.append(int(np.argmax(scores)))
-            self.add(options.take(np.array(taken[-1:])))
+            self.add(options.take(np.array(taken[-1:])), scores.max())
             report("Choosing", len(taken), n)
         if len(taken) == n:
             return np.array(taken, dtype=int)
-        scores = np.append(self.scores(options), np.zeros(len(before.cost)))
-        earlier = list(range(len(options.cost), len(scores)))
+        scores = np.append(self.scores(options), np.zeros(len(before)))
+        earlier = list(range(len(options), len(scores)))
         places = self.places(options + before)
         return spread(places, scores, earlier + taken, len(earlier) + n)[len(earlier) :]
 
 
-def optimise(goal: Goal, rows: Array, running: Array, n: int) -> Array:
-    """Positions of ``n`` of the coded ``rows``, which are distinct and in random order."""
+def optimise(goal: Goal, rows: Array, running: Array, n: int) -> Picks:
+    """``n`` of the coded ``rows``, which are distinct and in random order."""
     plan = Plan(goal, rows, running, n)
     alone = plan.options(rows, joint=False)
     plan.settle_for(alone)
     order = np.argsort(-plan.scores(alone), kind="stable")
-    if n + len(running) == 1:
-        return order[:1]
-    # The best rows may all stand together, so the best of each cell joins them.
-    cells = Cover.of(plan.places(alone), CELLS).cells
-    leaders = order[np.unique(cells[order], return_index=True)[1]]
-    shortlist = np.union1d(order[: max(CELLS, 2 * n)], leaders)
-    return np.asarray(shortlist[plan.choose(plan.options(rows[shortlist]), n)])
+    order = order[np.sort(np.unique(goal.sites(rows)[order], return_index=True)[1])]
+    shortlist = order[:1]
+    if n + len(running) > 1:  # the best rows may stand together, so each cell's best joins them
+        cells = Cover.of(plan.places(alone), CELLS).cells
+        leaders = order[np.unique(cells[order], return_index=True)[1]]
+        shortlist = np.union1d(order[: max(CELLS, 2 * n)], leaders)
+    return Picks(
+        shortlist[plan.choose(plan.options(rows[shortlist]), n)], plan.gains, plan.best.rows.T
+    )
 
 
 def _within(rows: Array, region: Array, box: RegionMetric) -> Array:
     """A good run outside the region is no reason to despair of the best one inside."""
     reach = _MARGIN * (box.high - box.low)
-    inside = ~((rows < box.low - reach) | (rows > box.high + reach))
+    low = np.where(box.logged, box.low / 2, box.low - reach)
+    inside = ~((rows < low) | (rows > box.high + reach))
     for column in np.flatnonzero(np.array(box.kinds) == TEXT):
         inside[:, column] = np.isin(rows[:, column], region[:, column])
     return np.asarray(inside.all(axis=1))
@@ -189,11 +238,12 @@ def _within(rows: Array, region: Array, box: RegionMetric) -> Array:
 
 def search(
     goal: Goal, space: Space, sample: Array, running: Array, n: int, rng: np.random.Generator
-) -> Array:
+) -> Picks:
     """``n`` points (n, d), given an even ``sample`` of at least so many that may be run."""
-    plan = Plan(goal, space.coded(sample), running, n)
+    plan = Plan(goal, space.coded(sample), running, n, lambda X: space.allows(_unit(space, X)))
     used = np.vstack([running, goal.exact_runs()[0]])
-    unit = np.vstack([sample, _around(_unit(space, plan.known[:_BEST_RUNS]), space, rng)])
+    good = plan.good_rows[:_BEST_RUNS] if len(goal.aims) == 1 else plan.good_rows
+    unit = np.vstack([sample, _around(_unit(space, good), space, rng)])
     unit = unit[fresh(space.coded(unit), used)]
     pool, picks = plan.options(space.coded(unit)), []
     for turn in range(min(n, _POLISHED_PICKS)):
@@ -204,17 +254,17 @@ def search(
             peaks = plan.options(space.coded(maxima))
             unit, pool = np.vstack([unit, maxima]), pool + peaks
             scores = np.append(scores, plan.scores(peaks))
-        if len(used) % 2 and _is_crowded(
-            unit[np.argmax(scores)], runs := _unit(space, used), space
-        ):
-            scores = _room(unit, runs, space)
-        best = np.arange(len(unit)) == np.argmax(scores)
+        pick, runs = np.argmax(scores), _unit(space, used)
+        if len(used) % 2 and _is_crowded(unit[pick], runs, space):
+            pick = np.argmax(_room(unit, runs, space))
+        best = np.arange(len(unit)) == pick
         picks.append(unit[best])
-        plan.add(pool.take(best))
+        plan.add(pool.take(best), scores[pick])
         used = np.vstack([used, space.coded(unit[best])])
         unit, pool = unit[~best], pool.take(~best)
         report("Choosing", turn + 1, n)
-    return np.vstack([*picks, unit[plan.choose(pool, n - len(picks))]])
+    points = np.vstack([*picks, unit[plan.choose(pool, n - len(picks))]])
+    return Picks(points, plan.gains, plan.best.rows.T)
 
 
 def fresh(rows: Array, used: Array) -> Array:
@@ -245,14 +295,21 @@ def _room(points: Array, runs: Array, space: Space) -> Array:
 
 def _unit(space: Space, rows: Array) -> Array:
     """The points whose coded rows are nearest to ``rows``."""
-    unit = np.empty(rows.shape)
-    for index, (dimension, codes) in enumerate(zip(space.dimensions, rows.T, strict=True)):
-        if isinstance(dimension, Range):
-            unit[:, index] = (codes - dimension.low) / (dimension.high - dimension.low)
-        elif isinstance(dimension, Levels):
-            nearest = np.abs(codes[:, None] - dimension.codes).argmin(axis=1)
-            unit[:, index] = (nearest + 0.5) / len(dimension.codes)
-    return np.nan_to_num(unit, nan=0.5)
+    parts: Any = zip(space.dimensions, rows.T, strict=True)
+    return np.nan_to_num(np.column_stack([d.unit(codes) for d, codes in parts]), nan=0.5)
+
+
+def _reached(space: Space, starts: Array, ends: Array) -> Array:
+    """The ``ends``, or where one is not allowed, the edge on the way there, by bisection."""
+    ends = ends.round(_DECIMALS)
+    if (barred := ~space.allows(ends)).any():
+        inside, outside = starts[barred], ends[barred]
+        for _ in range(2 * _DECIMALS):
+            middle = ((inside + outside) / 2).round(_DECIMALS)
+            allowed = space.allows(middle)[:, None]
+            inside, outside = np.where(allowed, middle, inside), np.where(allowed, outside, middle)
+        ends[barred] = inside
+    return ends
 
 
 def _is_range(space: Space) -> Array:
@@ -261,12 +318,13 @@ def _is_range(space: Space) -> Array:
 
 def _around(centres: Array, space: Space, rng: np.random.Generator) -> Array:
     """Points at many distances from ``centres``. About one level changes in each."""
-    points = np.repeat(centres, _NEAR_POINTS // _BEST_RUNS, axis=0)
+    points = centres[rng.integers(len(centres), size=_NEAR_POINTS)] if len(centres) else centres
     steps = np.geomspace(*_NEAR_STEPS, len(points))[rng.permutation(len(points)), None]
-    moved = np.clip(points + steps * rng.normal(size=points.shape), 0, 1).round(_DECIMALS)
+    moved = np.clip(points + steps * rng.normal(size=points.shape), 0, 1)
     is_range = _is_range(space)
     changes = rng.random(points.shape) < 1 / (1 + np.sum(~is_range))
-    return np.where(is_range, moved, np.where(changes, rng.random(points.shape), points))
+    moved = np.where(is_range, moved, np.where(changes, rng.random(points.shape), points))
+    return _reached(space, points.clip(0, 1), moved)
 
 
 def _starts(unit: Array, scores: Array) -> Array:
@@ -288,7 +346,7 @@ def _maximise(plan: Plan, space: Space, starts: Array) -> Array:
     best, best_scores = starts.copy(), np.full(len(starts), -np.inf)
     moves, reach = np.zeros(starts.shape), np.full((len(starts), 1), _FIRST_REACH)
     for _ in range(_STEPS):
-        points = best + moves
+        points = _reached(space, best, best + moves)
         inwards = np.where(points < 0.5, _NUDGE, -_NUDGE) * reach
         rows = space.coded((points + nudges * inwards).reshape(-1, starts.shape[1]))
         scores = plan.scores(plan.options(rows)).reshape(len(nudges), -1)
@@ -299,4 +357,4 @@ def _maximise(plan: Plan, space: Space, starts: Array) -> Array:
         best[better], best_scores[better] = points[better], scores[0, better]
         moves = np.where(better[:, None], np.clip(points + newton, 0, 1) - points, moves / 3)
         reach = np.maximum(2 * np.abs(moves).max(axis=1, keepdims=True), _LEAST_REACH)
-    return np.vstack([best, best + moves]).round(_DECIMALS)
+    return np.vstack([best, _reached(space, best, best + moves)])

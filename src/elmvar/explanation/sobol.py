@@ -11,7 +11,14 @@ from sklearn.base import is_classifier
 
 from elmvar.checks import check_probability, seed_from
 from elmvar.data.space import Space
-from elmvar.explanation.black_box import ROUNDING, fitted, like_y, means_at, output_names
+from elmvar.explanation.black_box import (
+    ROUNDING,
+    fitted,
+    like_y,
+    means_at,
+    output_names,
+    training_rows,
+)
 from elmvar.runtime.backend import Array
 from elmvar.runtime.progress import report
 
@@ -106,8 +113,8 @@ def sensitivity(
     >>> sensitivity(model, [(0, 1), (0, 1)], random_state=0).total.round(2)
     array([0.8, 0.2])
     """
-    layout = fitted(model)._layout
-    return sobol_indices(model, Space.of(space, layout, distributions=True), random_state, level)
+    region = Space.of(space, fitted(model)._layout, training_rows(model), distributions=True)
+    return sobol_indices(model, region, random_state, level)
 
 
 def sobol_indices(model: Any, space: Space, random_state: Any, level: float) -> Sensitivity:

@@ -19,7 +19,7 @@ from elmvar.data.survey import Survey
 from elmvar.gp.likelihood import fit
 from elmvar.gp.matern import RadialFamily, squared_distances
 from elmvar.gp.posterior import JITTER
-from elmvar.models.exact.interpolant import FACTOR_FLOATS, Interpolant, Patch, divide
+from elmvar.models.exact.interpolant import FACTOR_FLOATS, Interpolant, Patch, divide, slabs
 from elmvar.models.exact.model import ExactEnsemble, Runs, blended, seen_by_kernels
 from elmvar.models.exact.search import MAX_ANOVA_GROUPS, Candidate, blend, logarithms, search
 from elmvar.models.fitted import TargetFit
@@ -42,6 +42,7 @@ _LEAST_ERROR = 1e-3  # errors smaller than this, in standard deviations, are luc
 _SAME_PLACE = 1e-6  # in standard deviations: a kernel cannot tell nearer runs apart
 _SAME_VALUE = 1e-3  # of the target's standard deviation, which is how exact the model is to be
 _NAMED = 5
+BETWEEN_NODES = "leave-one-out between the grid's nodes"
 
 
 class RunsDisagreeError(ValueError):
@@ -55,23 +56,29 @@ def fit_exact(survey: Survey, settings: Settings, target: int, layout: Layout) -
     rows = replace(rows, weight=np.ones(len(rows)), held=np.ones(len(rows)))
     ranges = np.array([survey.lowest, survey.highest])[:, : survey.n_inputs]
     scaling = _learn_scaling(rows, ranges, settings)
-    features = scaling.apply(rows.X)
-    inputs = seen_by_kernels(scaling, features)
+    inputs = seen_by_kernels(scaling, scaling.apply(rows.X))
     kept = without_repeats(inputs, rows, layout, target)
-    rows, inputs = rows.take(kept), inputs[:, kept]
-    transform = settings.transforms[0]
-    y = transform.forward(rows.y)
+    return fit_runs(rows.take(kept), scaling, settings)
 
-    owners = _owners(scaling)
+
+def fit_runs(rows: SampledRows, scaling: Scaling, settings: Settings) -> TargetFit:
+    """The same for distinct runs, in random order."""
+    features, transform = scaling.apply(rows.X), settings.transforms[0]
+    inputs, y = seen_by_kernels(scaling, features), transform.forward(rows.y)
+    owners, n_numbers = _owners(scaling), len(scaling.signals)
     few = np.arange(len(y))[: _search_runs(len(np.unique(owners)), settings.effort)]
     report("Choosing kernels", 0, None)
     warps = list(logarithms(y)) if len(settings.transforms) > 1 else []
-    candidates = search(inputs[:, few], owners, len(scaling.signals), y[few], warps)
+    candidates = search(inputs[:, few], owners, n_numbers, y[few], warps)
     lengths = candidates[0].interpolant.kernel.lengths
     patches = divide(inputs, lengths)
     candidates = _shortlist(candidates, patches)
     members = [candidate.interpolant for candidate in candidates]
-    means, stds = _leave_one_out(members, inputs, y, patches)
+    moments = []
+    for member in members:
+        moments.append(member.solve(inputs, y, patches).held_out(n_numbers))
+        report("Fitting", len(moments), len(members))
+    means, stds = np.swapaxes(moments, 0, 1)
     overfit = np.array([candidate.overfit for candidate in candidates]) * len(few) / len(y)
     weights = blend(y - means, overfit)
 
@@ -85,6 +92,8 @@ def fit_exact(survey: Survey, settings: Settings, target: int, layout: Layout) -
     std *= local_scale
     scores = np.maximum(np.abs(y - centre) / std, _LEAST_ERROR)
     size, effective_n = np.average(scores**2, weights=runs.weights) ** 0.5, runs.weights.sum()
+    if shared := slabs(inputs[:n_numbers]):  # the runs of a slab err together
+        effective_n = min(effective_n, len(shared) / n_numbers)
     # Errors are mirrored, so that the band is centred on a mean which passes through the runs.
     shape = observed_shape(np.append(scores, -scores) / size, np.tile(runs.weights, 2), effective_n)
     outcome = Outcome(shape, shape, len(y), transform)
@@ -104,8 +113,22 @@ def fit_exact(survey: Survey, settings: Settings, target: int, layout: Layout) -
         coded=np.column_stack([rows.X, rows.y]),
     )
     families = [_described(members[index]) | {"weight": float(weights[index])} for index in order]
-    held_out = HeldOut.of_variances(rows, centre, 0 * std, ensemble.inflation * std**2, outcome)
-    return TargetFit(ensemble, families, held_out, "leave-one-out", by_row=True)
+    variance, method = ensemble.inflation * std**2, "leave-one-out"
+    if shared:  # a slab that is left out leaves twice the gap of a new point
+        share = min(_variance_between_nodes(ensemble) / (np.mean((y - centre) ** 2) or 1), 1)
+        centre, variance, method = y - share**0.5 * (y - centre), share * variance, BETWEEN_NODES
+    held_out = HeldOut.of_variances(rows, centre, 0 * std, variance, outcome)
+    return TargetFit(ensemble, families, held_out, method, by_row=True)
+
+
+def _variance_between_nodes(ensemble: ExactEnsemble) -> float:
+    """The mean over random points, whose numbers each lie between two neighbouring values."""
+    rng, runs = np.random.default_rng(0), ensemble.coded[:, :-1]
+    points = runs[rng.integers(len(runs), size=_SEARCH_RUNS["normal"])]
+    for column in (signal.column for signal in ensemble.scaling.signals):
+        points[:, column] = np.nanquantile(np.unique(runs[:, column]), rng.random(len(points)))
+    moments = ensemble.moments(points)
+    return float(np.mean(moments.sampling + moments.weight))
 
 
 def _require_exact_runs(survey: Survey, settings: Settings) -> None:
@@ -178,17 +201,6 @@ def _shortlist(candidates: list[Candidate], patches: Sequence[Patch]) -> list[Ca
     most = max(_MEMBER_FLOATS // sum(len(patch.rows) ** 2 for patch in patches), 1)
     best = np.argsort(-weights, kind="stable")[:most]
     return [candidates[index] for index in best if weights[index]]
-
-
-def _leave_one_out(
-    members: Sequence[Interpolant], inputs: Array, y: Array, patches: Sequence[Patch]
-) -> Array:
-    """Means and standard deviations, (2, members, n)."""
-    moments = []
-    for member in members:
-        moments.append(member.solve(inputs, y, patches).leave_one_out())
-        report("Fitting", len(moments), len(members))
-    return np.swapaxes(moments, 0, 1)
 
 
 def _floor(preprocessor: Preprocessor) -> float:

@@ -1,0 +1,39 @@
+"""The picture of `elmvar suggest`: the runs so far, the best of them, and the next."""
+
+from typing import TYPE_CHECKING
+
+from elmvar.checks import require
+from elmvar.design.goal import Goal
+from elmvar.explanation.black_box import means_at
+from elmvar.plot import style
+from elmvar.runtime.backend import Array
+
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
+
+
+def trade_offs(goal: Goal, best: Array, picks: Array) -> "Figure":
+    """The first aim against each other target of the ``goal``, at coded rows."""
+    (first, *others), runs = goal.targets, goal.exact_runs()[0]
+    size = (1 + 5 * len(others), 4.5)
+    figure: Figure = require("matplotlib.figure", "plot").Figure(size, layout="constrained")
+    kinds = (
+        (runs, "Runs", ".", style.GREY),
+        (best, "Best so far" if len(runs) else "Best, as predicted", "o", style.BLUE),
+        (picks, "Next, as predicted", "D", style.ORANGE),
+    )
+    drawn = [(means_at(goal.model, [rows]), *look) for rows, *look in kinds if len(rows)]
+    names = [style.literal(name) for name in goal.model.target_names_]
+    for aim, sign in zip(goal.aims, goal.signs, strict=True):
+        names[aim] += f" ({'lower' if sign > 0 else 'higher'} is better)"
+    for ax, other in zip(figure.subplots(1, len(others), squeeze=False)[0], others, strict=True):
+        for values, label, marker, colour in drawn:
+            ax.plot(values[:, first], values[:, other], marker, color=colour, label=label, ms=5)
+        for target, line in ((first, ax.axvline), (other, ax.axhline)):
+            for limit in goal.constraints.get(target, ()):
+                if abs(limit) < float("inf"):
+                    line(limit, color=style.INK, linestyle="--", linewidth=1, label="Limit")
+        style.axes(ax).set(xlabel=names[first], ylabel=names[other])
+    keys = {line.get_label(): line for ax in figure.axes for line in ax.lines}
+    figure.legend(keys.values(), keys, loc="outside upper center", ncols=len(keys), frameon=False)
+    return figure
