@@ -64,14 +64,17 @@ def process_batch(X: Floats, y: Floats, seed: int, noisy: bool) -> Floats:
 
 
 def most_improving(model: GaussianProcessRegressor, best: float, seed: int) -> Floats:
-    """Expected improvement at 2,000 random points, and L-BFGS from the best of them."""
-    n, d = model.X_train_.shape
-
     def improvement(points: Floats) -> Floats:
         mean, std = model.predict(points, return_std=True)
         z = (best - mean) / std.clip(1e-12)
         return std * (z * norm.cdf(z) + norm.pdf(z))
 
+    return maximiser(improvement, model.X_train_.shape, seed)
+
+
+def maximiser(improvement: Callable[[Floats], Floats], shape: tuple[int, ...], seed: int) -> Floats:
+    """From 2,000 random points, and L-BFGS from the best of them. ``shape`` is that of the runs."""
+    n, d = shape
     points = np.random.default_rng([seed, n]).random((2000, d))
     values = improvement(points)
 

@@ -221,9 +221,8 @@ def optimise(goal: Goal, rows: Array, running: Array, n: int) -> Picks:
         cells = Cover.of(plan.places(alone), CELLS).cells
         leaders = order[np.unique(cells[order], return_index=True)[1]]
         shortlist = np.union1d(order[: max(CELLS, 2 * n)], leaders)
-    return Picks(
-        shortlist[plan.choose(plan.options(rows[shortlist]), n)], plan.gains, plan.best.rows.T
-    )
+    chosen = shortlist[plan.choose(plan.options(rows[shortlist]), n)]
+    return Picks(chosen, rows[chosen], plan.gains, plan.best.rows.T)
 
 
 def _within(rows: Array, region: Array, box: RegionMetric) -> Array:
@@ -264,7 +263,7 @@ def search(
         unit, pool = unit[~best], pool.take(~best)
         report("Choosing", turn + 1, n)
     points = np.vstack([*picks, unit[plan.choose(pool, n - len(picks))]])
-    return Picks(points, plan.gains, plan.best.rows.T)
+    return Picks(points, space.coded(points), plan.gains, plan.best.rows.T)
 
 
 def fresh(rows: Array, used: Array) -> Array:
