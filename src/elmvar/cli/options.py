@@ -109,7 +109,8 @@ RangeFlag = Annotated[
         name="--range",
         group=MAIN,
         metavar="NAME=LOW:HIGH",
-        help="The range of an input that is a number or a date. Repeat it for each.",
+        help="The range of an input that is a number or a date. Repeat it for each. "
+        "Add :log for a logarithmic scale, or :int for whole numbers.",
     ),
 ]
 LevelsFlag = Annotated[
@@ -204,9 +205,16 @@ def read_space(
     return space
 
 
-def _range(text: str, name: str, reading: "Reading") -> tuple[Any, Any]:
+def _range(text: str, name: str, reading: "Reading") -> Any:
     if reading.kind not in ("number", "date"):
         raise ValueError(f"{quote(name)} is not a number or a date. Give its values to --levels.")
+    if reading.kind == "number" and text.endswith((":log", ":int")):
+        from scipy.stats import loguniform
+
+        low, high = _range(text[:-4], name, reading)
+        if text.endswith("log"):
+            return loguniform(low, high)
+        return range(math.ceil(low), math.floor(high) + 1)
     for colon in re.finditer(":", text):  # a time of day has colons too
         low, high = text[: colon.start()], text[colon.end() :]
         ends = _value(low.strip(), reading), _value(high.strip(), reading)
