@@ -30,7 +30,9 @@ def test_scores_match_their_formulas_in_any_number_of_chunks(run, fit_curve, cur
     curve[:90].write_csv("train.csv")
     fit_curve("--target", "z", data="train.csv")
     test = curve[90:]
-    pl.concat([test, test[:2].with_columns(y=None)], how="vertical_relaxed").write_csv("test.csv")
+    pl.concat([test, test[:2].with_columns(y=None, z=None)], how="vertical_relaxed").write_csv(
+        "test.csv"
+    )
     monkeypatch.setattr(opening, "CHUNK_CELLS", 250)
     result = json.loads(run("evaluate", "model.elm", "test.csv", "--json", "--level", 0.8).out)
     assert (result["rows"], result["skipped"], result["training_data"]) == (60, 2, False)
@@ -63,10 +65,41 @@ def test_training_rows_are_recognised_in_any_form(run, plots_model, examples):
     assert run("evaluate", plots_model, examples / "plots-test.csv").err == ""
 
 
-def test_a_file_without_the_target(run, plots_model, examples):
-    result = run("evaluate", plots_model, examples / "plots-new.csv")
-    assert result.status == 1
-    assert "has no column 'yield'" in result.err
+def test_a_file_without_the_target_is_checked_for_drift(run, plots_model, examples):
+    rows = pl.read_csv(examples / "plots-test.csv").drop("yield")
+    rows.write_csv("same.csv")
+    rows.with_columns(pl.col("ph") + 1).write_csv("moved.csv")
+    same = run("evaluate", plots_model, "same.csv", "--check")
+    assert (same.status, "only its inputs are checked" in same.err) == (0, True)
+    moved = run("evaluate", plots_model, "moved.csv", "--check", "--json", "--report", "r.html")
+    result = json.loads(moved.out)
+    assert (moved.status, result["targets"]) == (3, [])
+    assert result["findings"][0]["figures"]["inputs"] == ["ph"]
+    assert "Each input, now and in training" in Page("r.html").text
+    assert run("evaluate", plots_model, "same.csv", "--target", "crop").status == 1
+
+
+def test_known_errors_are_used_as_in_the_fit(run):
+    for seed, name in enumerate(("a.csv", "b.csv")):
+        rng = np.random.default_rng(seed)
+        X, sd = rng.random((400, 3)), np.where(np.arange(400) % 4, 0.3, 4)
+        y = 3 * X[:, 0] + np.sin(5 * X[:, 1]) + rng.normal(0, sd)
+        pl.DataFrame(X).with_columns(y=y, sd=sd).write_csv(name)
+    run("fit", "a.csv", "--target", "y", "--target-std", "sd", "--effort", "quick", "-o", "a.elm")
+    result = run("evaluate", "a.elm", "b.csv", "--check", "--json")
+    (scores,) = json.loads(result.out)["targets"]
+    assert (result.status, scores["rmse"] < 0.45, 0.85 < scores["coverage"] < 0.96) == (0, 1, 1)
+    assert run("evaluate", "a.elm", "b.csv", "--check", "--target-std", "none").status == 3
+
+
+def test_limits_in_a_file_are_scored(run, fit_curve, curve):
+    curve[:90].drop("z").write_csv("train.csv")
+    fit_curve(data="train.csv")
+    for limit, where, status in (("<2", pl.col("y") < 2, 0), (">20", pl.col("a") > 1.5, 3)):
+        cells = pl.when(where).then(pl.lit(limit)).otherwise(pl.col("y").cast(str))
+        curve[90:].with_columns(y=cells).write_csv("test.csv")
+        result = run("evaluate", "model.elm", "test.csv", "--check", "--json")
+        assert (result.status, json.loads(result.out)["rows"]) == (status, 60)
 
 
 def test_the_report_holds_the_scores_and_a_chart_for_each_input(run, plots_model, examples):

@@ -1,6 +1,7 @@
-"""`elmvar evaluate`: scores on rows whose answer is known, and the report."""
+"""`elmvar evaluate` and `elmvar backtest`: scores on rows whose answer is known, and the report."""
 
 import json
+from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
@@ -8,33 +9,17 @@ from cyclopts import Parameter
 
 from elmvar.cli import console, options
 from elmvar.cli.options import MAIN
-from elmvar.io.names import count
 
 if TYPE_CHECKING:
-    from elmvar.report.judgement import Judgement
+    from elmvar.evaluation.result import Evaluation
 
 
 _FAILED_CHECK = 3  # 1 is an error, and 2 a mistake in the flags
 
 
-def evaluate(
-    model: options.ModelPath,
-    data: options.DataPath,
-    /,
-    *,
-    report: Annotated[Path | None, Parameter(group=MAIN)] = None,
-    as_json: options.JsonFlag = False,
-    check: options.Switch = False,
-    level: options.Level = options.USUAL_LEVEL,
-    target: Annotated[tuple[str, ...], Parameter(group=MAIN, metavar="COLUMN")] = (),
-    reading: options.FileFlags = options.USUAL_READING,
-    hardware: options.HardwareFlags = options.USUAL_HARDWARE,
-) -> int:
-    """See whether to believe a model, on rows it has not seen.
-
-    For example:
-      elmvar evaluate plots.elm test.csv
-      elmvar evaluate plots.elm test.csv --report report.html
+@dataclass(frozen=True, kw_only=True)
+class Verdict:
+    """What is done with an evaluation.
 
     Parameters
     ----------
@@ -42,55 +27,75 @@ def evaluate(
         Also write this web page, with a verdict in plain words and charts.
     check
         Exit with status 3 if a check fails, as when a constant would do better.
+    """
+
+    report: Path | None = None
+    as_json: options.JsonFlag = False
+    check: bool = False
+    level: options.Level = options.USUAL_LEVEL
+
+    def give(self, evaluation: "Evaluation", data: Path) -> int:
+        """The page comes first, so that it is written even if the scores' reader has gone."""
+        if self.report is not None:
+            evaluation._save(self.report, [data])
+        scores = evaluation.to_dict()
+        if self.as_json:
+            print(json.dumps(scores, indent=2))
+        else:
+            console.output(*str(evaluation).split("\n"))
+        unfair = {f["detail"] for f in scores["findings"] if f["check"] == "training_rows"}
+        console.say(*(f"Warning: {detail}" for detail in unfair))
+        console.say(*[f"Wrote {self.report}"] * (self.report is not None))
+        return _FAILED_CHECK if self.check and not evaluation.passed else 0
+
+
+VerdictFlags, _USUAL_VERDICT = Annotated[Verdict, Parameter(name="*", group=MAIN)], Verdict()
+
+
+def evaluate(
+    model: options.ModelPath,
+    data: options.DataPath,
+    /,
+    *,
+    verdict: VerdictFlags = _USUAL_VERDICT,
+    target: options.Columns = (),
+    group: options.Columns = (),
+    weight: options.Columns = (),
+    target_std: options.Columns = (),
+    reading: options.FileFlags = options.USUAL_READING,
+    hardware: options.HardwareFlags = options.USUAL_HARDWARE,
+) -> int:
+    """See whether to believe a model, on rows it has not seen.
+
+    In a file without the target, only the inputs are checked for drift.
+
+    For example:
+      elmvar evaluate plots.elm test.csv --report report.html
+      elmvar evaluate plots.elm unlabelled.csv --check
+
+    Parameters
+    ----------
     target
         The column of observed values, if its name differs from that in training.
+    group
+        The column that marks related rows. This and the next two are as in training, unless you
+        name another column, or none.
+    weight
+        The column that says how many rows each row stands for.
+    target_std
+        The column of each row's known measurement error, as a standard deviation.
     """
+    from elmvar.evaluation.result import evaluate_batches
     from elmvar.io.columns.matching import open_for_model
-    from elmvar.io.writing import check_output
-    from elmvar.report.findings import overlap_warning
-    from elmvar.report.judgement import judge
-    from elmvar.runtime.atomic import replacing
+    from elmvar.io.columns.planning import Roles
 
-    if report is not None:
-        options.check_suffix(report, "The report is a web page", "report", ".html", ".htm")
-    check_output(report, [model, data])
+    options.check_report(verdict.report, model, data)
     fitted, columns = options.load_model(model, hardware)
-    with open_for_model(data, columns, reading, targets=target) as table:
+    if columns.classify:
+        options.refuse_flags(options.given_flags(target_std=target_std), "with a classifier")
+    roles = Roles(target, weight, group, target_std=target_std)
+    with open_for_model(data, columns, reading, roles) as table:
         console.notes(table.remarks)
-        judgement = judge(fitted, table, level)
-    # The page comes first, so that it is written even if the scores' reader has gone.
-    if report is not None:
-        page = judgement.page(model.name)
-        with replacing(report) as draft:
-            draft.write_text(page, encoding="utf-8", errors="replace")
-    if as_json:
-        print(json.dumps(judgement.as_dict(), indent=2))
-    else:
-        console.output(*_as_text(judgement))
-    if warning := overlap_warning(judgement.evaluation):
-        console.say(f"Warning: {warning}")
-    if report is not None:
-        console.say(f"Wrote {report}")
-    return _FAILED_CHECK if check and not judgement.passed else 0
-
-
-def _as_text(judgement: "Judgement") -> list[str]:
-    evaluation = judgement.evaluation
-    skipped = f"; skipped {evaluation.n_skipped:,} without a target" * bool(evaluation.n_skipped)
-    outside = f"; {evaluation.n_extrapolating:,} extrapolating" * bool(evaluation.n_extrapolating)
-    worse = [target for target in judgement.targets if target.findings[0].figures.get("worse")]
-    lines = [f"{target.scores.name}: {target.findings[0].headline}" for target in worse]
-    lines += [f"Scored {count(evaluation.n_rows, 'row')} of {evaluation.source}{skipped}{outside}"]
-    for target in judgement.targets:
-        lines += [
-            "",
-            target.scores.name,
-            *console.aligned(target.scores.rows(evaluation.level)),
-            "",
-        ]
-        for place, finding in enumerate(target.findings):
-            # Standard error carries the warning about training rows.
-            detail = [f"    {finding.detail}"] * (finding.check != "training_rows")
-            if place == 0 or finding.status != "passed" or finding.check == "constant":
-                lines += [f"  {finding.headline}", *detail]
-    return lines
+        batches = (rows.batch for rows in table)
+        evaluation = evaluate_batches(fitted, batches, verdict.level, table.table.n_rows)
+    return verdict.give(evaluation._named(model.name, table.table.name), data)

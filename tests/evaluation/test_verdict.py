@@ -9,7 +9,7 @@ import pytest
 
 from elmvar import ClassicELM, load
 from elmvar.cli import main
-from elmvar.report.regressor import SiteErrors
+from elmvar.evaluation.regressor import SiteErrors
 from elmvar.spacetime.places import unwrapped
 
 NOISE = 0.3
@@ -70,7 +70,7 @@ def test_a_negative_r2_never_passes(evaluate):
 def test_an_old_model_is_compared_with_the_rows_own_average(evaluate, model, tmp_path):
     old = load(model)
     old._background = None
-    del old.summary_["targets"][0]["training"]
+    old._record = replace(old._record, targets=())
     old.save(tmp_path / "old.elm")
     reversed_rows = rows(1).with_columns(y=-pl.col("y"))
     _, findings = evaluate(reversed_rows, "--json", model=tmp_path / "old.elm")
@@ -126,7 +126,7 @@ def test_the_variogram_matches_its_definition():
         for i in range(40)
         for j in range(i)
     )
-    lags = SiteErrors(("x", "y"), False, places, errors).variogram()
+    lags = SiteErrors(("x", "y"), False, places, errors, None).variogram()
     assert sum(lag.pairs for lag in lags) == len(pairs) // 2
     nearest = np.mean(pairs[: lags[0].pairs], axis=0)
     assert (lags[0].distance, lags[0].semivariance) == pytest.approx(nearest)
@@ -134,7 +134,7 @@ def test_the_variogram_matches_its_definition():
 
 def test_sites_across_the_date_line_are_neighbours():
     places = np.array([[179.5, 0], [-179.5, 0]])
-    assert SiteErrors(("lon", "lat"), True, places, None).distances() == pytest.approx(
+    assert SiteErrors(("lon", "lat"), True, places, None, None).distances() == pytest.approx(
         111.2, abs=0.1
     )
     assert unwrapped(places[:, 0]).tolist() == [179.5, 180.5]

@@ -6,10 +6,10 @@ from dataclasses import dataclass
 import numpy as np
 import polars as pl
 
+from elmvar.evaluation.scores import MOST_CATEGORIES, commonest
 from elmvar.explanation.black_box import slices
 from elmvar.plot.style import SCALE_QUANTILES
 from elmvar.prediction import Prediction
-from elmvar.report.scores import MOST_CATEGORIES, commonest, of_target
 from elmvar.runtime.backend import Array
 
 _GRID_POINTS = 40
@@ -59,7 +59,7 @@ def effects_by_target(
         for grid, end in zip(some, ends, strict=True):
             rows = slice(end - len(grid), end)
             for target, of_one in enumerate(effects):
-                mean, lower, upper = (of_target(curve, target)[rows] for curve in curves)
+                mean, lower, upper = (c.reshape(len(c), -1)[rows, target] for c in curves)
                 of_one.append(Effect(grid, mean, lower, upper, prediction.extrapolating[rows]))
     return effects
 

@@ -4,20 +4,38 @@ import math
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, replace
 from datetime import datetime, timedelta
-from typing import NamedTuple
+from functools import partial
+from typing import Any, NamedTuple
 
 import numpy as np
 import polars as pl
 
 from elmvar.data.columns import MICROSECONDS_A_DAY
 from elmvar.diagnostics.sweep import chance_coverage
+from elmvar.evaluation.effects import Effect
+from elmvar.evaluation.findings import LARGE_GAP, distribution
+from elmvar.evaluation.regressor import (
+    LEVELS,
+    MOST_DOTS,
+    Lag,
+    SiteErrors,
+    Timeline,
+    field_variogram,
+)
+from elmvar.evaluation.scores import (
+    FEWEST_ROWS,
+    HitRate,
+    Sample,
+    equal_ranges,
+    label_of,
+    span,
+    weak_spots,
+)
 from elmvar.io.names import count, figure, percent, short_figure
 from elmvar.plot.maps import latitude_stretch
 from elmvar.plot.style import SCALE_QUANTILES
-from elmvar.report.effects import Effect
-from elmvar.report.findings import LARGE_GAP
-from elmvar.report.regressor import MOST_DOTS, Lag, Period, SiteErrors, Timeline
-from elmvar.report.scores import FEWEST_ROWS, LEVELS, Checks, HitRate, label_of, weak_spots
+from elmvar.runtime.backend import Array
+from elmvar.spacetime.field import Field
 from elmvar.spacetime.places import unwrapped
 
 Tick = tuple[float, str]
@@ -153,20 +171,21 @@ def percent_axis(low: float, title: str = "", n_ticks: int = 6) -> Axis:
     return Axis.around(low, 1, title, n_ticks, label=lambda share: f"{share:.0%}")
 
 
-def calibration_chart(checks: Checks) -> Chart:
+def calibration_chart(sample: Sample) -> Chart:
     chart = Chart(
         percent_axis(0, "Share that the interval should hold"),
         percent_axis(0, "Share that it held"),
         LARGE,
         "Coverage against the level of the interval",
     )
-    n_rows, levels = len(checks.observed), np.linspace(0.001, 0.999, 51)
+    n_rows, levels = round(sample.held().independent), np.linspace(0.001, 0.999, 51)
+    shares = [sample.mean(sample[f"coverage at {level}"]) for level in LEVELS]
     lower, upper = chance_coverage(levels, n_rows)
     chart.band(levels.tolist(), lower.tolist(), upper.tolist(), "chance")
     chart.line([0, 1], [0, 1], "ideal")
-    chart.line(LEVELS, [held.share for held in checks.calibration], "curve")
-    for level, held in zip(LEVELS, checks.calibration, strict=True):
-        chart.dot(level, held.share, "mark", tip=f"{level:.0%} held {percent(held.share)}")
+    chart.line(LEVELS, shares, "curve")
+    for level, share in zip(LEVELS, shares, strict=True):
+        chart.dot(level, share, "mark", tip=f"{level:.0%} held {percent(share)}")
     return chart
 
 
@@ -180,10 +199,11 @@ def reliability_chart(bins: Sequence[tuple[float, HitRate]]) -> Chart:
     return chart
 
 
-def scatter_chart(checks: Checks) -> Chart:
-    shown = np.random.default_rng(0).permutation(len(checks.mean))[:MOST_DOTS]
-    shown = shown[np.argsort(~checks.inside[shown], kind="stable")]  # misses on top
-    mean, observed = checks.mean[shown], checks.observed[shown]
+def scatter_chart(sample: Sample) -> Chart:
+    shown = np.argsort(sample["draw"])[:MOST_DOTS]
+    shown = shown[np.argsort(-sample["coverage"][shown], kind="stable")]  # misses on top
+    observed, inside = sample["observed"][shown], sample["coverage"][shown]
+    mean = observed + sample["error"][shown]
     # A wild prediction sits on the edge, so that it does not squeeze the rest into a corner.
     reach = np.ptp(observed) / 2 or np.inf
     both = np.append(observed, np.clip(mean, observed.min() - reach, observed.max() + reach))
@@ -192,8 +212,8 @@ def scatter_chart(checks: Checks) -> Chart:
     chart = Chart(x, y, LARGE, "Observed against predicted values")
     chart.line([x.low, x.high], [x.low, x.high], "ideal")
     radius = 3 if len(shown) < 400 else 2
-    for across, up, inside in zip(mean, observed, checks.inside[shown], strict=True):
-        chart.dot(across, up, "point" if inside else "point miss", radius)
+    for across, up, held, limit in zip(mean, observed, inside, sample["limit"][shown], strict=True):
+        chart.dot(across, up, "point" + " miss" * (not held) + " drawn" * bool(limit), radius)
     return chart
 
 
@@ -271,7 +291,8 @@ def effect_charts(effects: list[Effect]) -> dict[str, Chart]:
     return {effect.values.name: _effect_chart(effect, low, high) for effect in shown}
 
 
-def error_map(sites: SiteErrors) -> Chart:
+def _site_map(sites: SiteErrors, description: str) -> tuple[Chart, Array, Array, float]:
+    """An empty map, the sites' places on it, and the radius at which crowded dots stay apart."""
     across, up = sites.places.T
     stretch = 1.0
     if sites.lonlat:
@@ -280,9 +301,26 @@ def error_map(sites: SiteErrors) -> Chart:
         Axis.around(values.min(), values.max(), clipped(name, 40))
         for values, name in zip((across, up), sites.columns, strict=True)
     )
-    chart = Chart.to_scale(x, y, stretch, LARGE, "Map of the errors")
-    sizes = np.abs(sites.errors)
-    largest = float(np.clip(110 / len(sizes) ** 0.5, 3.5, 10))  # so that crowded dots stay apart
+    radius = float(np.clip(110 / len(up) ** 0.5, 3.5, 10))
+    return Chart.to_scale(x, y, stretch, LARGE, description), across, up, radius
+
+
+def value_map(sites: SiteErrors) -> tuple[Chart, list[str]]:
+    """The observed values in fifths, and the legend of those."""
+    chart, across, up, radius = _site_map(sites, "Map of the observed values")
+    values, legend = sites.observed, []
+    for shade, rows in enumerate(equal_ranges(pl.Series(values), 5)):
+        legend.append(span(pl.Series(values[rows])))
+        for x, y, value in zip(across[rows], up[rows], values[rows], strict=True):
+            chart.dot(x, y, f"shade{shade}", round(radius / 2, 1), tip=figure(value))
+    return chart, legend
+
+
+def error_map(sites: SiteErrors) -> Chart:
+    (chart, across, up, largest), sizes = (
+        _site_map(sites, "Map of the errors"),
+        np.abs(sites.errors),
+    )
     radii = largest * np.sqrt(np.minimum(sizes / (np.quantile(sizes, SCALE_QUANTILES[1]) or 1), 1))
     for site in np.argsort(-sizes):
         error, radius = sites.errors[site], round(max(float(radii[site]), 0.8), 1)
@@ -291,54 +329,86 @@ def error_map(sites: SiteErrors) -> Chart:
     return chart
 
 
-def variogram_chart(sites: SiteErrors, lags: list[Lag]) -> Chart:
-    distances, values = [lag.distance for lag in lags], [lag.semivariance for lag in lags]
-    variance = float(sites.errors.var())
-    x = Axis.around(0, distances[-1], "Distance" + " (km)" * sites.lonlat)
-    y = Axis.around(0, max(*values, variance), "Semivariance", 6)
-    chart = Chart(x, y, LARGE, "Variogram of the errors")
-    chart.line([x.low, x.high], [variance, variance], "ideal")
-    chart.line(distances, values, "curve")
+def variogram_chart(
+    lags: list[Lag], lonlat: bool, curve: Callable[[Array], Array], style: str
+) -> Chart:
+    distances = np.linspace(0, lags[-1].distance, 100)
+    x = Axis.around(0, distances[-1], "Distance" + " (km)" * lonlat)
+    y = Axis.around(
+        0, max(*(lag.semivariance for lag in lags), *curve(distances)), "Semivariance", 6
+    )
+    chart = Chart(x, y, LARGE, "Variogram")
+    chart.line(distances, curve(distances), style)
     for lag in lags:
         chart.dot(lag.distance, lag.semivariance, "mark", tip=count(lag.pairs, "pair"))
     return chart
 
 
-def errors_in_time(timeline: Timeline, periods: list[Period]) -> Chart:
-    x, times = _along(timeline, periods)
-    reach = [period.width / 2 for period in periods]
-    rmse, bias = [period.rmse for period in periods], [period.bias for period in periods]
-    y = Axis.around(min(*bias, -max(reach)), max(*rmse, *reach), "Error", 6)
-    chart = Chart(x, y, _WIDE, "Errors over time")
-    chart.band(times, [-half for half in reach], reach, "chance")
-    chart.line([x.low, x.high], [0, 0], "ideal")
-    for values, style in ((rmse, ""), (bias, "high")):
-        chart.line(times, values, f"curve {style}")
+def error_variogram(sites: SiteErrors, lags: list[Lag]) -> Chart | None:
+    variance = sites.errors.var()
+    return (
+        variogram_chart(lags, sites.lonlat, lambda h: 0 * h + variance, "ideal") if lags else None
+    )
+
+
+def fitted_variogram(ensemble: Any) -> Chart | None:
+    """Of a model's field, which a forecast may hold within it."""
+    terms = (getattr(term, "field", term) for term in getattr(ensemble, "residual_terms", ()))
+    field = next((term for term in terms if isinstance(term, Field)), None)
+    if field is None or not (lags := field_variogram(field, variance := ensemble.scale**2)):
+        return None
+    curve = partial(field.semivariance, variance=variance)
+    return variogram_chart(lags, field.places.lonlat, curve, "curve high")
+
+
+def shift_chart(sample: Sample, index: int, background: Array) -> Chart | None:
+    """An input's distribution function in these rows, and in training."""
+    new, old = sample.coded[:, index], background[:, index]
+    present = [values[~np.isnan(values)] for values in (new, old)]
+    if not len(ends := np.ravel([np.quantile(p, SCALE_QUANTILES) for p in present if len(p)])):
+        return None
+    x = Axis.around(ends.min(), ends.max())
+    chart, at = (
+        Chart(x, percent_axis(0, n_ticks=4), SMALL, "Distribution"),
+        np.linspace(x.low, x.high, 100),
+    )
+    chart.line(at, distribution(old, np.ones(len(old)), at), "curve")
+    chart.line(at, distribution(new, sample["weight"], at), "curve high")
+    return chart
+
+
+def in_time(timeline: Timeline, sample: Sample, level: float) -> tuple[Chart, Chart]:
+    """The errors and the coverage of each period."""
+    periods = timeline.periods(sample)
+    x, times = _along(timeline, np.array([period["time"] for period in periods]))
+    reach = [period["width"] / 2 for period in periods]
+    styles = {"naive_rmse": "naive", "rmse": "", "bias": "high"}
+    lines = {style: [period[key] for period in periods] for key, style in styles.items()}
+    lines = {style: values for style, values in lines.items() if None not in values}
+    y = Axis.around(min(*lines["high"], -max(reach)), np.max([*lines.values(), reach]), "Error", 6)
+    errors = Chart(x, y, _WIDE, "Errors over time")
+    errors.band(times, [-half for half in reach], reach, "chance")
+    errors.line([x.low, x.high], [0, 0], "ideal")
+    for style, values in lines.items():
+        errors.line(times, values, f"curve {style}")
         for time, value in zip(times, values, strict=True):
-            chart.dot(time, value, f"mark {style}", 3, tip=figure(value))
-    return chart
+            errors.dot(time, value, f"mark {style}", 3, tip=figure(value))
+    rates = [sample.held(rows) for rows in timeline.spells()]
+    lowest = min(level - LARGE_GAP, *(held.limits()[0] for held in rates))
+    coverage = Chart(x, percent_axis(max(lowest, 0), "Coverage"), _WIDE, "Coverage over time")
+    coverage.line([x.low, x.high], [level, level], "ideal")
+    for time, held in zip(times, rates, strict=True):
+        coverage.hit_rate(time, held, "miss" * held.falls_short(level, len(rates)))
+    return errors, coverage
 
 
-def coverage_in_time(timeline: Timeline, periods: list[Period], level: float) -> Chart:
-    x, times = _along(timeline, periods)
-    lowest = min(level - LARGE_GAP, *(period.held.limits()[0] for period in periods))
-    chart = Chart(x, percent_axis(max(lowest, 0), "Coverage"), _WIDE, "Coverage over time")
-    chart.line([x.low, x.high], [level, level], "ideal")
-    for time, held in zip(times, (period.held for period in periods), strict=True):
-        chart.hit_rate(time, held, "miss" * held.falls_short(level, len(periods)))
-    return chart
-
-
-def _along(timeline: Timeline, periods: list[Period]) -> tuple[Axis, list[float]]:
-    """The horizontal axis, and the periods' places on it."""
-    times = np.array([period.time for period in periods])
+def _along(timeline: Timeline, times: Array) -> tuple[Axis, list[float]]:
+    """The horizontal axis, and the places of those times on it."""
     name = clipped(timeline.column or "Row of the sample", 30)
-    if timeline.is_lead:
-        if timeline.is_date:
-            name = "Hours" if np.abs(times).max() < _DAYS_SHOWN_AS_HOURS else "Days"
-            times = times * (24 if name == "Hours" else 1)
-        axis = Axis.around(min(times[0], 0), times[-1], f"{name} after the end of training")
-        return axis, times.tolist()
+    if timeline.step:
+        times = times / timeline.step
+        unit = "Days" if timeline.is_date and timeline.step == 1 else "Steps"
+        return Axis.around(0, times[-1], f"{unit} ahead"), times.tolist()
     if timeline.is_date:
         times = times * MICROSECONDS_A_DAY
         around = Axis.around(times[0], times[-1])

@@ -1,0 +1,1 @@
+"""Whether to believe a model: scores, findings in plain words, and the report."""

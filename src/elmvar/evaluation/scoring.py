@@ -1,0 +1,299 @@
+"""From a batch, in any form that ``fit`` takes, to each row's scores."""
+
+import warnings
+from collections.abc import Callable
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+import polars as pl
+from scipy.special import ndtr, ndtri
+from sklearn.base import is_classifier
+
+from elmvar.data.columns import (
+    BOOLEAN,
+    DATE,
+    MICROSECONDS_A_DAY,
+    TEXT,
+    as_table,
+    column_names,
+    encode,
+    gap_mask,
+)
+from elmvar.data.layout import Layout
+from elmvar.data.sources import Batch, Chunk, LocalSource
+from elmvar.data.survey import SAMPLE_ROWS, survey, whole_rows
+from elmvar.data.suspects import KnownValues, listed, spelt
+from elmvar.evaluation.classifier import BY_CLASS, class_scores
+from elmvar.evaluation.regressor import CONSTANT_LEVEL, LEVELS, Timeline
+from elmvar.evaluation.scores import GAP, Sample, Tally
+from elmvar.io.columns.notes import Fingerprint, TableNotes, can_be_told_apart
+from elmvar.io.names import count
+from elmvar.metrics import crps_by_row
+from elmvar.prediction import Prediction
+from elmvar.runtime.backend import Array
+from elmvar.runtime.hashing import row_hashes
+from elmvar.screening.screen import Screened, without_codes
+from elmvar.spacetime.columns import with_index
+from elmvar.uncertainty.held_out import interval_scores
+
+Quantile = Callable[[Array], Array]  # from normal scores to each row's values
+
+
+def with_known_errors(quantile: Quantile, excess: Array) -> Quantile:
+    """The quantiles of a measurement with ``excess`` (n,) more variance, added in quadrature."""
+    median = quantile(np.zeros(1))
+    return lambda z: median + np.sign(z) * np.sqrt((quantile(z) - median) ** 2 + excess * z**2)
+
+
+def beyond_limits(y: Array, side: Array, quantile: Quantile, rng: np.random.Generator) -> Array:
+    """Each limit in y (n,) replaced by a draw from the predicted distribution on its ``side``.
+
+    Under a sound model the draws are distributed as the true values are, so no score is biased.
+    A limit that the model gave no chance stays where it is, and is a miss.
+    """
+    z = np.zeros(len(y))
+    for step in 0.5 ** np.arange(-1, 16):  # bisection for the limit's normal score, within ±4
+        z += step * np.where(np.where(side < 0, quantile(z) < y, quantile(z) <= y), 1, -1)
+    drawn = quantile(-side * ndtri((1 - rng.random(len(y))) * ndtr(-side * z)))
+    return np.where(side * (drawn - y) > 0, drawn, y)
+
+
+def regression_scores(
+    y: Array, mean: Array, quantile: Quantile, level: float, constant: tuple[float, ...] | None
+) -> dict[str, Array]:
+    """Each is (n,). ``constant`` is the interval at `CONSTANT_LEVEL` that the model must beat."""
+
+    def bounds(share: float) -> tuple[Array, Array]:
+        score = ndtri((1 - share) / 2)
+        return quantile(score), quantile(-score)
+
+    def holds(lower: Array, upper: Array) -> Array:
+        return (lower <= y) & (y <= upper)
+
+    (lower, upper), usual = bounds(level), bounds(CONSTANT_LEVEL)
+    ends = np.array(constant or (np.nan, np.nan))
+    return {
+        "observed": y,
+        "error": mean - y,
+        "squared_error": (mean - y) ** 2,
+        "coverage": holds(lower, upper),
+        "width": upper - lower,
+        "interval_score": interval_scores(y, lower, upper, level),
+        "crps": crps_by_row(y, quantile),
+        "usual_width": usual[1] - usual[0],
+        "usual_score": interval_scores(y, *usual, CONSTANT_LEVEL),
+        "constant_score": interval_scores(y, ends[0], ends[1], CONSTANT_LEVEL),
+    } | {f"coverage at {share}": holds(*bounds(share)) for share in LEVELS}
+
+
+def shown_inputs(X: Any, coded: Array, layout: Layout) -> pl.DataFrame:
+    """The inputs as the model reads them, with their dates and labels."""
+    columns = []
+    for index, (name, kind) in enumerate(zip(layout.labels, layout.kinds, strict=True)):
+        column = pl.Series(name, coded[:, index], pl.Float64, nan_to_null=True)
+        if kind == TEXT:
+            codes, first = np.unique(coded[:, index], return_index=True)
+            items = np.asarray(as_table(X)[:, name if layout.names else index], dtype=object)[first]
+            labels = [str(int(i) if isinstance(i, float) and i.is_integer() else i) for i in items]
+            column = column.replace_strict(codes, labels, default=None, return_dtype=pl.String)
+        elif kind == DATE:
+            column = (column * MICROSECONDS_A_DAY).round().cast(pl.Int64).cast(pl.Datetime("us"))
+        columns.append(column.cast(pl.Boolean) if kind == BOOLEAN else column)
+    return pl.DataFrame(columns)
+
+
+def recoded(inputs: pl.DataFrame, layout: Layout) -> Array:
+    return encode(as_table(inputs), layout.kinds)[0]
+
+
+class Scoring:
+    """Each target's `Tally` of the batches so far, or one of the inputs if there are no targets."""
+
+    def __init__(self, model: Any, level: float) -> None:
+        self.model, self.level = model, level  # the model that predicts the next batch
+        self.window = 0  # counts a backtest's origins
+        self.n_rows = self.n_read = self.n_extrapolating = 0
+        self.tallies: dict[int | None, Tally] = {}
+        self._origins: dict[int, float] = {}
+        self._fingerprint, self._learnt, self._compared = Fingerprint(), 0, 0
+
+    def add(self, batch: Batch, held_out: Prediction | None = None) -> None:
+        """``held_out`` replaces the model's predictions."""
+        model, classes = self.model, is_classifier(self.model)
+        answer = model._classify(batch.X) if classes else model.predict_distribution(batch.X)
+        with warnings.catch_warnings(action="ignore"):  # which predicting has just raised
+            X = np.concatenate(list(model._coded(batch.X)), dtype=float)
+        table = with_index(batch.X, getattr(model, "time", None), getattr(model, "series", None))
+        (chunk, labels), inputs = self._read(X, batch), shown_inputs(table, X, model._layout)
+        flagged = (held_out or answer).extrapolating
+        rows = self._facts(chunk, inputs).with_columns(window=self.window, extrapolating=flagged)
+        scored = np.zeros(len(X), dtype=bool)
+        for target in [None] if batch.y is None else range(chunk.y.shape[1]):
+            facts, scores = {"weight": self._weights(chunk, target)}, {"rows read": chunk.weights}
+            if target is not None and classes:
+                cells, scores = class_scores(model, answer, labels, self.level)
+                facts |= cells
+            elif target is not None:
+                precision, scores = self._scores(chunk, target, answer, held_out or answer)
+                facts["weight"] = facts["weight"] * precision
+            groupings = (
+                [] if target is None else [BY_CLASS] if classes else [("lead",), ("series",)]
+            )
+            tally = self.tallies.setdefault(target, Tally(*groupings))
+            tally.add(rows.with_columns(**facts), scores)
+            scored |= facts["weight"] > 0
+        if batch.y is not None and scored.any():
+            y = (
+                pl.Series("\0", labels[scored].tolist(), strict=False).to_frame()
+                if classes
+                else None
+            )
+            self._look_for_training_rows(chunk.take(scored), inputs.filter(scored), y)
+        self.n_read, self.n_rows = self.n_read + len(X), self.n_rows + int(scored.sum())
+        self.n_extrapolating += int(flagged[scored].sum())
+
+    def _read(self, X: Array, batch: Batch) -> tuple[Chunk, Array]:
+        """The coded batch, and a classifier's labels, for which y only tells the gaps."""
+        layout, labels, y = self.model._layout, np.zeros(0), batch.y
+        names = layout.target_names
+        if y is None:
+            y = np.zeros((len(X), len(names)))
+        elif is_classifier(self.model):
+            labels = np.asarray(y.to_list() if hasattr(y, "to_list") else y, dtype=object).ravel()
+            y = np.where(gap_mask(labels), np.nan, 0)
+        elif {*(column_names(y) or ())} == {*names}:
+            y = y[list(names)]
+        chunk = layout.with_targets(X, replace(batch, y=y), self.n_read, gaps=True)
+        if chunk.y.shape[1] != len(names):
+            raise ValueError(f"y has {chunk.y.shape[1]} targets, but the model has {len(names)}.")
+        return chunk, labels
+
+    def _facts(self, chunk: Chunk, inputs: pl.DataFrame) -> pl.DataFrame:
+        """What each row has in common with others, and its lead if it is a forecast."""
+        placement, facts = self.model._record.placement, {"inputs": inputs.to_struct()}
+        if chunk.groups is not None:
+            facts["group"] = pl.Series(chunk.groups)
+        if placement.coordinates:
+            facts["site"] = pl.Series(row_hashes(chunk.X[:, list(placement.coordinates)]))
+        rows = pl.DataFrame(facts).with_columns(lead=pl.lit(None, int), series=pl.lit(None, str))
+        if panel := placement.panel:
+            leads = pl.Series(np.where(np.isnan(chunk.X[:, panel.column]), 0, panel.leads(chunk.X)))
+            rows = rows.with_columns(lead=leads.set(leads <= 0, None))
+        if panel and panel.series:
+            keys = pl.nth(panel.series).cast(str).str.strip_suffix(".0").fill_null(GAP)
+            rows = rows.with_columns(inputs.select(series=pl.concat_str(keys, separator=", ")))
+        return rows
+
+    def _weights(self, chunk: Chunk, target: int | None) -> Array:
+        """Zero where the target is a gap or a code. Any other value counts, however wild."""
+        if target is None:
+            return chunk.weights
+        one, layout = chunk.of_target(target), self.model._layout
+        one = replace(one, y=np.nan_to_num(one.y), weight=one.weights * ~np.isnan(one.y[:, 0]))
+        if is_classifier(self.model) or not (self.model._screens and one.weights.any()):
+            return one.weights
+        source = LocalSource(lambda: iter([one]))
+        batch = Screened(
+            source, survey(source, len(layout.kinds) + 1, SAMPLE_ROWS, with_targets=True)
+        )
+        known = self.model._record.known or KnownValues.nothing(layout.column_kinds)
+        screened = without_codes(batch, known, layout, target).source
+        (weights,) = screened.reduce("Reading", lambda _, rows: (rows.weights,), None, len(one))
+        if len(codes := one.y[weights != one.weights, 0]):
+            warnings.warn(
+                f"Left out {count(len(codes), 'row')} in which {layout.target_names[target]!r} is "
+                f"{listed([*map(spelt, np.unique(codes))], str)}, like a code for a missing value.",
+                stacklevel=5,
+            )
+        return weights
+
+    def _scores(
+        self, chunk: Chunk, target: int, fitted: Prediction, judged: Prediction
+    ) -> tuple[Array | float, dict[str, Array]]:
+        """Each row's precision and scores.
+
+        As in a fit, a known error counts where its variance exceeds the model's noise, by e. It
+        widens that row's interval, and the row weighs σ²/(σ² + e) of a plain one.
+        """
+        one, predictive, precision = chunk.of_target(target), judged._targets[target], 1.0
+
+        def column(values: Array) -> Array:
+            return values.reshape(len(values), -1)[:, target]
+
+        def excess(prediction: Prediction) -> Array:
+            assert one.y_std is not None
+            return np.maximum(one.y_std[:, 0] ** 2 - column(prediction.noise_variance), 0)
+
+        mean, side = (
+            column(judged.mean),
+            np.zeros(len(one)) if one.censored is None else one.censored[:, 0],
+        )
+        y = np.where(np.isnan(one.y[:, 0]), mean, one.y[:, 0])
+        quantile: Quantile = lambda z: predictive.value_at(np.asarray(z), "prediction")  # noqa: E731
+        if one.y_std is not None:
+            variance = column(fitted.std) ** 2 + 1e-100
+            quantile = with_known_errors(quantile, excess(judged))
+            precision = variance / (variance + excess(fitted))
+        if side.any():
+            y = beyond_limits(y, side, quantile, np.random.default_rng([self.n_read, target]))
+        record, naive = self.model._record, np.full(len(y), np.nan)
+        constant = record.targets[target].quantiles if record.targets else None
+        scores = regression_scores(y, mean, quantile, self.level, constant)
+        # Squares about a value among the targets keep their digits when the mean is large.
+        shift = y - self._origins.setdefault(target, np.quantile(y, 0.5, method="lower"))
+        if record.last_seasons:
+            naive = record.last_seasons[target].forecast(record.placement.panel, one.X)
+        return precision, scores | {
+            "shift": shift,
+            "squared_shift": shift**2,
+            "limit": side != 0,
+            "naive_squared_error": (naive - y) ** 2,
+            "paired_squared_error": np.where(np.isnan(naive), np.nan, scores["squared_error"]),
+        }
+
+    def _look_for_training_rows(
+        self, chunk: Chunk, inputs: pl.DataFrame, labels: pl.DataFrame | None
+    ) -> None:
+        """A file's fingerprint survives rounding. A fit in Python leaves only exact hashes."""
+        y = pl.DataFrame(chunk.y, nan_to_null=True).rename(lambda name: f"\0{name}")
+        rows, learnt = inputs.hstack(y if labels is None else labels), self.model._record.learnt
+        self._fingerprint = self._fingerprint.adding(rows)
+        if learnt and labels is None and can_be_told_apart(rows):
+            limited = chunk.censored is not None and chunk.censored.any()
+            hashes = row_hashes(whole_rows(chunk if limited else replace(chunk, censored=None)))
+            known = learnt.hashes.view(np.uint64)
+            hashes = hashes if learnt.complete else hashes[hashes <= known[-1]]
+            self._learnt += int(np.isin(hashes, known).sum())
+            self._compared += len(hashes)
+
+    def training_share(self) -> float | None:
+        """Of the scored rows, estimated; None when it cannot be known."""
+        trained = TableNotes.from_json(self.model._notes).fingerprint
+        shares = [self._fingerprint.share_within(trained) if trained else None]
+        shares += [self._learnt / self._compared] if self._compared else []
+        return max((share for share in shares if share is not None), default=None)
+
+    def sample(self, tally: Tally) -> Sample:
+        """The rows of a group, site, series or origin may share errors, as may those of a spell."""
+        rows = tally.sample
+        names = [
+            c for c in ("group", "site", "series", "window") if c in rows and rows[c].n_unique() > 1
+        ]
+        clusterings = [rows[name].rank("dense").fill_null(0).to_numpy() for name in names]
+        coded = recoded(rows["inputs"].struct.unnest(), self.model._layout)
+        sample = Sample(rows, tally.n_rows, coded, clusterings)
+        if self.model._record.placement.time is not None:
+            clusterings.append(np.argmax(Timeline.by_time(self.model, sample).spells(), axis=0))
+        return sample
+
+
+def rows_of(batch: Batch, positions: Array) -> Batch:
+    """Some rows of a batch in memory, in the forms that they were given in."""
+
+    def take(part: Any) -> Any:
+        if isinstance(part, list | tuple):
+            return [part[position] for position in positions]
+        return getattr(part, "iloc", part)[positions] if getattr(part, "shape", ()) else part
+
+    return Batch(*map(take, vars(batch).values()))
