@@ -12,6 +12,8 @@ if TYPE_CHECKING:
     from elmvar.estimators.classifier import ELMClassifier
     from elmvar.estimators.loading import load
     from elmvar.estimators.regressor import ELMRegressor
+    from elmvar.evaluation.backtesting import backtest
+    from elmvar.evaluation.result import Evaluation, evaluate
     from elmvar.explanation.shapley import Explanation, explain
     from elmvar.explanation.sobol import Sensitivity, sensitivity
     from elmvar.prediction import Prediction
@@ -22,11 +24,14 @@ __all__ = [
     "ClassicELM",
     "ELMClassifier",
     "ELMRegressor",
+    "Evaluation",
     "Explanation",
     "Prediction",
     "Sensitivity",
+    "backtest",
     "datasets",
     "diagnostics",
+    "evaluate",
     "explain",
     "init",
     "load",
@@ -41,9 +46,12 @@ _HOMES = {
     "ClassicELM": "estimators.classic",
     "ELMClassifier": "estimators.classifier",
     "ELMRegressor": "estimators.regressor",
+    "Evaluation": "evaluation.result",
     "Explanation": "explanation.shapley",
     "Prediction": "prediction",
     "Sensitivity": "explanation.sobol",
+    "backtest": "evaluation.backtesting",
+    "evaluate": "evaluation.result",
     "explain": "explanation.shapley",
     "load": "estimators.loading",
     "propose": "selection",

@@ -3,6 +3,8 @@
 Each returns a float for one target, and an array with one value per target for several.
 """
 
+from collections.abc import Callable
+
 import numpy as np
 from numpy.typing import ArrayLike
 from scipy.special import ndtr
@@ -110,12 +112,16 @@ def crps(y: ArrayLike, prediction: Prediction) -> float | Array:
     if not isinstance(prediction.mean, np.ndarray):
         raise TypeError("crps needs a prediction of rows in memory. Compute a sample of X first.")
     observed, _ = _aligned(y=y, prediction=prediction.mean)
-    weights = np.exp(-(_SCORES**2) / 2)
-    total = np.zeros_like(observed)
+    return _mean(crps_by_row(observed, lambda score: prediction._at_score(score, "prediction")))
+
+
+def crps_by_row(y: Array, quantile: Callable[[Array], Array]) -> Array:
+    """2·E[pinball loss], over the ``quantile`` at each normal score."""
+    weights, total = np.exp(-(_SCORES**2) / 2), np.zeros_like(y)
     for score, weight in zip(_SCORES, weights / weights.sum(), strict=True):
-        error = observed - prediction._at_score(score, "prediction")
+        error = y - quantile(score)
         total += 2 * weight * error * (ndtr(score) - (error < 0))
-    return _mean(total)
+    return total
 
 
 def _with_bounds(y: ArrayLike, lower: ArrayLike, upper: ArrayLike) -> list[Array]:

@@ -3,10 +3,11 @@
 import re
 import sys
 import warnings
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from typing import Any
 
+from elmvar.io.names import aligned as aligned
 from elmvar.io.names import printable
 from elmvar.runtime.progress import ProgressLine, reporting
 
@@ -67,12 +68,6 @@ def _as_flag(setting: re.Match[str]) -> str:
     words = [text[1:-1] for text in re.findall(r"""'[^']*'|"[^"]*\"""", setting[2])]
     value = ",".join(words)
     return flag if not words else f'{flag} "{value}"' if " " in value else f"{flag} {value}"
-
-
-def aligned(rows: Sequence[Sequence[str]], indent: str = "  ") -> list[str]:
-    """Lines in which the cells stand in columns."""
-    widths = [min(max(map(len, column)), 40) for column in zip(*rows, strict=True)]
-    return [(indent + "  ".join(map(str.ljust, row, widths))).rstrip() for row in rows]
 
 
 @contextmanager

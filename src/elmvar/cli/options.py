@@ -156,6 +156,14 @@ def check_suffix(path: Path, what: str, example: str, *suffixes: str) -> None:
         raise ValueError(f"{what}. Call it {path.stem or example}{suffixes[0]}.")
 
 
+def check_report(path: Path | None, *inputs: Path) -> None:
+    from elmvar.io.writing import check_output
+
+    if path is not None:
+        check_suffix(path, "The report is a web page", "report", ".html", ".htm")
+    check_output(path, inputs)
+
+
 def is_classifier(model: Any) -> bool:
     return hasattr(model, "classes_")
 

@@ -149,10 +149,14 @@ class Layout:
         if table.shape[1] != len(self.kinds) or column_names(table) != self.names:
             raise ValueError(f"The columns of X change at row {first_row:,}. Keep them the same.")
         X = replace(self, untyped=()).inputs(table, first_row)
+        return self.with_targets(X, batch, first_row)
+
+    def with_targets(self, X: Array, batch: Batch, first_row: int, gaps: bool = False) -> Chunk:
+        """Coded rows ``X``, with the rest of their batch. ``gaps`` lets any target be blank."""
         y = _read_targets(batch.y, self.duration_unit)[0]
         _require_length("y", y, len(X))
         y = y.reshape(len(y), -1)
-        gaps = y.shape[1] > 1 and not self.numeric_only  # a target that was not measured in a row
+        gaps |= y.shape[1] > 1 and not self.numeric_only  # a target that was not measured in a row
         _require_usable("y", y, first_row, gaps, "Leave those rows out.")
         weight = None if batch.weight is None else _read_weights(batch.weight, len(X), first_row)
         groups = None if batch.groups is None else _read_groups(batch.groups, len(X), first_row)

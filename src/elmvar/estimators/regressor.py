@@ -19,6 +19,7 @@ from elmvar.data.transform import IDENTITY, LOG
 from elmvar.estimators.base import Estimator
 from elmvar.estimators.summary import fit_cautions, held_out_rows
 from elmvar.explanation.black_box import training_rows
+from elmvar.forecasting.naive import LastSeason
 from elmvar.forecasting.panel import Panel
 from elmvar.linalg.sketch import PROBES
 from elmvar.models.fitted import TrainingRecord
@@ -236,7 +237,7 @@ class ELMRegressor(Estimator):
             source, layout = open_source(given, False, source.workers, self.device, joined)
         settings, names = self._settings(layout, source.workers), layout.target_names
         bounds, fits, surveys, targets, cautions = self._bounds(len(names)), [], [], [], []
-        panels = []
+        panels, sources = [], []
         with self._learning():
             whole, (known, learnt, common) = self._screen_first(source, layout, SAMPLE_ROWS)
             settings = placed(settings, self, given, layout, known)
@@ -250,6 +251,7 @@ class ELMRegressor(Estimator):
                 fit = fit_target(batch, replace(for_target, bounds=bounds[index]), layout, name)
                 fits.append(fit)
                 surveys.append(batch.seen)
+                sources.append(batch.source)
                 if settings.time is not None:
                     panels.append(Panel.read(batch.source, batch.seen, settings))
                 targets.append(fit.describe(layout.labels) | {"left_out": batch.left_out})
@@ -263,6 +265,9 @@ class ELMRegressor(Estimator):
         )
         record = TrainingRecord.of(surveys, fits[0].by_row, Placement.of(settings, seen, panel))
         record = replace(record.knowing(known, surveys), learnt=learnt, common=common)
+        if panel:
+            seasons = tuple(LastSeason().after(panel, source) for source in sources)
+            record = replace(record, last_seasons=seasons)
         self._adopt_fit(layout, [fit.ensemble for fit in fits], record, seen, targets, cautions)
         self.held_out_ = held_out_rows(fits, layout)
         return self
@@ -386,7 +391,10 @@ class ELMRegressor(Estimator):
             batches = [batch.edited(panel.edit) if panel.by_month else batch for batch in batches]
             panel = reduce(Panel.after_all, [batch.source for batch in batches], panel)
             placement = replace(record.placement, panel=panel.labelled(given.X, self._layout))
-            record = replace(record, placement=placement)
+            seasons = (
+                s.after(panel, b.source) for s, b in zip(record.last_seasons, batches, strict=False)
+            )
+            record = replace(record, placement=placement, last_seasons=tuple(seasons))
         for batch, trained_on, name in (
             zip(batches, record.targets, self.target_names_, strict=False)
             if self.noise != "none"

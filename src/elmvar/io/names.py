@@ -110,6 +110,12 @@ def listing(texts: Iterable[object], most: int = MOST_LISTED) -> str:
     return ", ".join(quote(item) for item in items[:most]) + more
 
 
+def aligned(rows: Sequence[Sequence[str]], indent: str = "  ") -> list[str]:
+    """Lines in which the cells stand in columns."""
+    widths = [min(max(map(len, column)), 40) for column in zip(*rows, strict=True)]
+    return [(indent + "  ".join(map(str.ljust, row, widths))).rstrip() for row in rows]
+
+
 def count(number: int, noun: str) -> str:
     """``1 row``, ``1,030 rows``."""
     plural = noun[:-1] + "ies" if noun.endswith("ry") else noun + "s"

@@ -9,6 +9,7 @@ import numpy as np
 from elmvar.data.layout import Layout
 from elmvar.data.survey import Survey
 from elmvar.data.suspects import KnownValues
+from elmvar.forecasting.naive import LastSeason
 from elmvar.runtime.backend import Array
 from elmvar.screening.rare_labels import CommonLabels
 from elmvar.screening.repeats import LearntRows
@@ -139,6 +140,7 @@ class TrainingRecord:
     # For each target, the standardised error of a last batch that was held back whole, or else 0.
     held_back: tuple[float, ...] = ()
     common: CommonLabels | None = None  # the only labels that it knows, if it keeps no rows
+    last_seasons: tuple[LastSeason, ...] = ()  # for each target, if the placement has a panel
 
     @staticmethod
     def of(surveys: Sequence[Survey], by_row: bool, placement: Placement) -> "TrainingRecord":

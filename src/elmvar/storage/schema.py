@@ -17,6 +17,7 @@ from elmvar.data.suspects import KnownValues
 from elmvar.data.transform import Log, ShiftedLog, SignedLog, TargetTransform
 from elmvar.forecasting.forecast import Clock, Forecast, Stations
 from elmvar.forecasting.local_level import LevelModel, LocalLevel
+from elmvar.forecasting.naive import LastSeason
 from elmvar.forecasting.panel import Panel, Steps
 from elmvar.gp.covariance import Component, Covariance
 from elmvar.gp.local import Sites
@@ -59,13 +60,14 @@ RECORDS: dict[str, tuple[type, str]] = {
     ),
     "training": (
         TrainingRecord,
-        "n_rows first_rows by_row placement targets known learnt held_back common",
+        "n_rows first_rows by_row placement targets known learnt held_back common last_seasons",
     ),
     "known values": (KnownValues, "ranges codes"),
     "learnt rows": (LearntRows, "hashes weights complete"),
     "common labels": (CommonLabels, "labels columns"),
     "placement": (Placement, "coordinates lonlat extent time periods panel"),
     "panel": (Panel, "column series past_only horizon steps seasons regular rows labels"),
+    "last season": (LastSeason, "keys readings"),
     "steps": (Steps, "size origin day cycle ticks"),
     "target statistics": (TargetStatistics, "mean std quantiles"),
     "preprocessor": (Preprocessor, "scaling transform offset scale"),

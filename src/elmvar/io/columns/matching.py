@@ -26,7 +26,7 @@ from elmvar.io.columns.column_types import (
 from elmvar.io.columns.evidence import gather_evidence
 from elmvar.io.columns.notes import ROW_ROLES, Fingerprint, Reading, TableNotes
 from elmvar.io.columns.planning import ColumnPlan, Roles, flag, plan_other_roles
-from elmvar.io.columns.training import NUMBERS_ONLY, SIDE, TrainingTable, as_batch, read_outcomes
+from elmvar.io.columns.training import NUMBERS_ONLY, TrainingTable, as_batch, read_outcomes
 from elmvar.io.names import count, find_names, hint, is_stored_index, listing, quote, require_name
 from elmvar.io.table.chunks import Table, TableChunk
 from elmvar.io.table.opening import open_table
@@ -96,7 +96,6 @@ class MatchedRows:
     inputs: pl.DataFrame  # typed, under the model's names and in its order
     X: Any  # ``inputs``, ready for the model
     batch: Batch  # ``X`` with the targets, their limits and the rows' roles, if they were asked for
-    targets: pl.DataFrame  # under the model's names, with nulls for gaps and limits
 
 
 class Matching:
@@ -113,7 +112,14 @@ class Matching:
         """``roles`` asks for the targets too. Those that it leaves empty are as in training."""
         self.table, self.model = table, model
         self.remarks = list(table.remarks)
-        self._targets = _match_targets(table, model, roles.target) if roles else {}
+        self._targets = {}
+        if roles and (learning or roles.target or any(find_names(model.targets, table.columns))):
+            self._targets = _match_targets(table, model, roles.target)
+        elif roles:
+            self.remarks.append(
+                f"{table.name} has no column {listing(model.targets)}, so only its inputs are "
+                "checked. --target names the column of observed values."
+            )
         roles = self._match_roles(roles, learning) if roles else Roles(())
         others = (*roles.weight, *roles.group, *roles.target_std)
         self.sources = self._match_inputs(others) | self._targets  # the file's column for each name
@@ -146,7 +152,9 @@ class Matching:
         table, chosen = self.table, {}
         for role, word in ROW_ROLES.items():
             names, trained = getattr(given, role), self.model.roles.get(role, ())
-            if names == ("none",) and "none" not in table.columns:
+            if (names == ("none",) and "none" not in table.columns) or (
+                role == "target_std" and not self._targets
+            ):
                 names = ()
             elif trained and not names:
                 had = f"{listing(trained)}, the {word} in training"
@@ -232,8 +240,7 @@ class MatchedTable(Matching):
         for chunk, typed in zip(self.table.chunks(), kept, strict=True):
             inputs = typed[list(plan.inputs)].rename(plan.renamed, strict=False)
             batch = as_batch(self.model.for_model(inputs), typed, plan, not plan.classify)
-            exact = {n: typed[c].set(typed[SIDE + c] != 0, None) for n, c in self._targets.items()}
-            yield MatchedRows(chunk, inputs, batch.X, batch, pl.DataFrame(exact))
+            yield MatchedRows(chunk, inputs, batch.X, batch)
 
 
 def _match_targets(table: Table, model: ModelColumns, given: Sequence[str]) -> dict[str, str]:
