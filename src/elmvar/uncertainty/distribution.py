@@ -71,6 +71,7 @@ class Outcome(HostOnly):
     correlation: float = 0.0  # between the noise of two rows in one group
     group_columns: tuple[int, ...] = ()  # the inputs that never varied within a group
     noise_error: float = 0.0  # the relative standard error of a log target's noise variance
+    information: Array | None = None  # (2, k) fitted values, and the share that limits leave there
     conformal: Array | None = None  # (n,) ascending: the least normal score that held each row
 
     @staticmethod

@@ -9,6 +9,7 @@ from elmvar.data.transform import LOG, TargetTransform
 from elmvar.gp.likelihood import COARSE, fit
 from elmvar.gp.matern import matern_families, squared_distances
 from elmvar.gp.posterior import JITTER
+from elmvar.models.regressor.measurements import information
 from elmvar.models.regressor.model import BlendedEnsemble
 from elmvar.models.regressor.outliers import OUTLIER_LIMIT
 from elmvar.models.regressor.uncalibrated import UncalibratedModel, fit_uncalibrated
@@ -66,6 +67,7 @@ def calibrate(
     outcome = _with_support(
         outcome, rows.take(kept), centre[kept], variance[kept], settings, extent
     )
+    outcome = replace(outcome, information=information(rows, centre))
     if rows.groups is not None and settings.time is None:
         outcome = _with_shared_noise(outcome, rows, errors, inflation * noise / variance)
     ensemble = replace(ensemble, inflation=inflation, outcome=outcome)

@@ -7,7 +7,8 @@ A limit is replaced by a draw from what the model expects beyond it, and the mod
 from dataclasses import dataclass, replace
 
 import numpy as np
-from scipy.special import log_ndtr, ndtri_exp
+from scipy.special import log_ndtr, ndtri, ndtri_exp
+from scipy.stats import norm
 
 from elmvar.data.preprocessor import Preprocessor
 from elmvar.data.sample import SampledRows
@@ -21,6 +22,7 @@ from elmvar.runtime.hashing import mix, row_hashes
 from elmvar.settings import Settings
 from elmvar.spacetime.drift import DriftBasis, GroupRidge
 from elmvar.terms.training_rows import TrainingRows
+from elmvar.uncertainty.shape import bound_mass
 from elmvar.validation.splitter import N_FOLDS
 
 _PLAIN_ROUNDS, _FULL_ROUNDS = 30, 2
@@ -62,6 +64,25 @@ def as_expected(ensemble: BlendedEnsemble, chunk: Chunk) -> Chunk:
         known = ensemble.outcome.transform.error_variance(y, chunk.y_std[:, 0])
         weight = weight * noise / np.maximum(noise, known)
     return Chunk(chunk.X, y[:, None], weight, chunk.groups)
+
+
+def information(rows: SampledRows, centre: Array) -> Array | None:
+    """Fitted values, and the share of an exact row's information that a row has there: (2, k).
+
+    A normal value that is censored with probability p = Φ(c) keeps 1 − p + cφ(c) + φ(c)²/p of its
+    Fisher information on the mean, as in the Tobit model. p is learnt from the held-out ``centre``.
+    """
+    if rows.censored is None:
+        return None
+    places = np.quantile(centre, np.linspace(0, 1, int(len(centre) ** 0.5) + 1))
+    kept = np.ones(len(places))
+    for side in (-1, 1):
+        mass = bound_mass(centre, rows.censored == side, rows.weight, rows.effective_n, side > 0)
+        if mass is not None:
+            p = np.interp(places, *mass).clip(1e-9)
+            c, density = ndtri(p), norm.pdf(ndtri(p))
+            kept *= 1 - p + c * density + density**2 / p
+    return np.array([places, kept])
 
 
 def _quick_fit(training: TrainingRows, rows: SampledRows, settings: Settings) -> UncalibratedModel:
