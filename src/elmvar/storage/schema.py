@@ -108,7 +108,7 @@ RECORDS: dict[str, tuple[type, str]] = {
         Outcome,
         "prediction_shape confidence_shape effective_n transform smearing lower upper "
         "tail_shares lower_mass upper_mass usual_variance whole step extent field_variance "
-        "offset correlation group_columns noise_error conformal",
+        "offset correlation group_columns noise_error information conformal",
     ),
     "row shape": (RowShape, "embedding networks offsets gains"),
     "shape": (ErrorShape, "scores errors"),

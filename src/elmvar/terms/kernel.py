@@ -114,7 +114,11 @@ def _tuned(name: str, data: TuningData, effects: Array, most_rows: int) -> "Kern
         picked = np.roll(np.flatnonzero(train), -index * most_rows)[:most_rows]
         choices = [0.5] if steps else [fits[0].smoothness] if fits else [1.5, 2.5, np.inf]
         family = RadialFamily(inputs[:, picked], owners)
-        fits.append(likelihood.fit(family, y[picked], choices, max_steps=_NEWTON_STEPS)[0])
+        # Known errors are precisions, and scale the nugget. Other weights count copies of one row.
+        known = None if rows.excess_variance is None else rows.weight[picked]
+        fits += likelihood.fit(family, y[picked], choices, weights=known, max_steps=_NEWTON_STEPS)[
+            :1
+        ]
 
     def kernel(parts: Sequence[likelihood.Estimate[MaternKernel]]) -> KernelBasis:
         lengths = 1 / np.mean([1 / fit.kernel.lengths for fit in parts], axis=0)

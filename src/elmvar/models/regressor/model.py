@@ -185,6 +185,8 @@ class BlendedEnsemble(NumericModel):
         calibration's inflation, and ``noise`` is cσ².
         """
         variance = confidence_variance(blend, noise / self.inflation, self.noise.spread_share)
+        if (table := self.outcome.information) is not None:  # limits say less than values do
+            variance = variance / np.interp(self.preprocessor.fitted(blend.centre), *table)
         # Between the rows, a loose fit's posterior variance can exceed the error of a constant.
         ignorance = 1 + blend.centre**2
         variance = np.minimum(variance, ignorance) + blend.residual_variance(noise / self.inflation)
