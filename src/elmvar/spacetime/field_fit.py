@@ -39,11 +39,13 @@ from elmvar.spacetime.folds import PlaceFolds
 from elmvar.spacetime.places import Places
 from elmvar.terms.term import Correction, TuningData
 from elmvar.terms.training_rows import TrainingRows
-from elmvar.validation.chance import paired_deviance, share_kept
+from elmvar.validation.chance import gaussian_deviance, paired_deviance, share_kept
 from elmvar.validation.splitter import Splitter
 
 LIKELIHOOD_ROWS = {"quick": 400, "normal": 650, "thorough": 1200}
 _SMOOTHNESS = SMOOTHNESS[:-1]  # the Gaussian limit is too smooth for real fields
+_CLEAR_GAIN = 10  # in deviance. Chance gave a smoother kernel up to 9, on 50 to 200 samples
+_DRIFT_PARAMETERS = 3  # that its penalties and its share count for
 _CLUSTER_ROWS = 36
 _CLUSTERED_SHARE = 0.75  # close rows show the nugget and smoothness, and scattered ones the range
 _FEWEST_REPEATS = 3  # of one point, that the likelihood may see
@@ -97,17 +99,27 @@ class Variography:
         start: CovarianceFit | None = None,
         smoothness: Sequence[float] = _SMOOTHNESS,
     ) -> CovarianceFit:
-        """By restricted likelihood. ``y`` (n,) and ``drift`` (p, n) are of the whole sample."""
-        estimates = fit(
+        """By restricted likelihood. ``y`` (n,) and ``drift`` (p, n) are of the whole sample.
+
+        A kernel that is too smooth costs far more than one that is too rough (Stein, 1999,
+        Interpolation of Spatial Data, chapter 3). So each smoother one must clearly win.
+        """
+        search = partial(
+            fit,
             SpaceTimeFamily(self.points, self.guess, anisotropic=True, depth=self.places.depth),
             y[self.rows],
-            smoothness,
             weights=self.weight,
             drift=None if drift is None else drift[: len(self.rows) // 4 + 1, self.rows],
-            start=start.estimate if start else None,
             max_steps=MAX_STEPS,
         )
-        return CovarianceFit.of(estimates[0])
+        best = None
+        for nu in smoothness:
+            found = search([nu], start=start and replace(start.estimate, smoothness=nu))[0]
+            if best and not share_kept(2 * (found.log_posterior - best.log_posterior), _CLEAR_GAIN):
+                break
+            best = found
+        assert best is not None
+        return CovarianceFit.of(best)
 
 
 def _clusters(points: Array, size: int) -> Array:
@@ -239,7 +251,8 @@ def _fit_drift(
 
     With A the held-out kriging weights, (I − A)y is regressed on (I − A)Hᵀ, and each row is
     weighted by the inverse of its kriging variance plus the nugget. ``groups`` stack to H (p, n).
-    ``blends`` (2, n) is the blend as fitted, and as held out.
+    ``blends`` (2, n) is the blend as fitted, and as held out. The whole drift is kept as far as
+    its gain over kriging alone beats chance, since that gain also tuned it.
     """
     rows, (blend, blend_held_out) = sites.rows, blends
     kriging = sites.held_out(rows)
@@ -251,14 +264,19 @@ def _fit_drift(
     parts, y = [decorrelated(group) for group in groups], decorrelated(rows.y)
     ridge = GroupRidge.of(parts, y, weight, sites.splitter.folds(rows.X, rows.groups))
     predicted, share = ridge.held_out(parts), 0.0
+    blend_errors = decorrelated(rows.y - blend) + blend - blend_held_out
     if varies(blend):
-        blend_errors = decorrelated(rows.y - blend) + blend - blend_held_out
         share = blend_share(blend_errors, y - predicted, weight, rows.effective_n)
+    errors = share * blend_errors + (1 - share) * (y - predicted)
+    gain = gaussian_deviance(weight @ y**2, weight @ errors**2, rows.effective_n)
+    kept = float(share_kept(gain, _DRIFT_PARAMETERS))
+    small_elm = kept * (1 - share) / (1 - kept * share)
     # Leaving a fold out of β changes the residuals at the neighbouring sites too, so the change is
     # taken after kriging: (β₋ − β)ᵀH(I − A)ᵀ.
     change = predicted - ridge.coefficients @ np.vstack(parts)
-    drift = Drift(basis, ridge.coefficients, share)
-    return drift, drift.averaged(blend_held_out, ridge.coefficients @ np.vstack(groups) + change)
+    drift = Drift(basis, small_elm * ridge.coefficients, kept * share)
+    held_out = small_elm * (ridge.coefficients @ np.vstack(groups) + change)
+    return drift, drift.averaged(blend_held_out, held_out)
 
 
 @dataclass(frozen=True)

@@ -23,14 +23,31 @@ from elmvar.terms.term import Correction, ResidualTerm, TuningData
 from elmvar.terms.training_rows import TrainingRows
 
 _SAME_AS_TIME = 0.995  # rank correlation
-_SKEWED = 0.3  # a field with less skewness is kriged as it is
-_WARP_WIDTH = 0.5  # of the shifted log, as a share of the mean: between a square root and a log
+_SKEWED = 0.5  # the usual threshold of moderate skewness
 
 
 def shifted_logs(y: Array) -> list[ShiftedLog]:
-    """The scale that a field may be kriged on beside y and log y, if it is skewed."""
-    skewed = np.mean((y - y.mean()) ** 3) > _SKEWED * y.std() ** 3
-    return [ShiftedLog.of(y, _WARP_WIDTH)] if skewed else []
+    """The scale on which a skewed field is kriged, unless y or log y beats it.
+
+    The more skewed the field is, the nearer that is to a logarithm. Any skewness will do for an
+    amount that more than doubles, since amounts vary most where they are high.
+    """
+    skewness, amount = _skewness(y), 0 <= 2 * y.min() < y.max()
+    if skewness <= (0 if amount else _SKEWED):
+        return []
+    return [ShiftedLog.of(y, 1 / float(np.clip(skewness, _SKEWED, 1 / _SKEWED)))]
+
+
+def with_floor(settings: Settings, y: Array, least: float) -> Settings:
+    """With a lower bound of zero, for a skewed field whose ``least`` sample is not negative."""
+    low, high = settings.bounds
+    if settings.coordinates and low is None and least >= 0 and _skewness(y) > _SKEWED:
+        return replace(settings, bounds=(0.0, high))
+    return settings
+
+
+def _skewness(y: Array) -> float:
+    return float(np.mean(((y - y.mean()) / (y.std() or 1)) ** 3))
 
 
 def pilot_predictions(training: TrainingRows, settings: Settings) -> tuple[Array, Array, Array]:
@@ -50,7 +67,7 @@ def pilot_predictions(training: TrainingRows, settings: Settings) -> tuple[Array
     places = field_places(rows.X, settings)
     variography = Variography.of(places, rows.X, rows.weight, LIKELIHOOD_ROWS["quick"])
     linear = np.vstack(basis.groups(rows.X, features)[:2])
-    fit = variography.fit(rows.y, linear, smoothness=(1.5,))
+    fit = variography.fit(rows.y, linear, smoothness=(0.5,))
     centre = rows.y[variography.rows] - fit.errors
     return variography.rows, units.fitted(centre), np.sqrt(fit.error_variances)
 
