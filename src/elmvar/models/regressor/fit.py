@@ -12,6 +12,7 @@ from elmvar.models.regressor.prepare import prepare
 from elmvar.models.regressor.sampling_variance import Probes, sketch_from_sample, sketch_members
 from elmvar.models.regressor.uncalibrated import fit_uncalibrated
 from elmvar.settings import Settings
+from elmvar.spacetime.fit import with_floor
 from elmvar.spacetime.folds import choose_splitter
 from elmvar.terms.training_rows import TrainingRows
 
@@ -25,6 +26,7 @@ def fit_regressor(source: Source, survey: Survey, settings: Settings) -> TargetF
     rows, training = prepare(training, settings)
     model = fit_uncalibrated(training, settings)
     extent = survey.ranges[:, -1]
+    settings = with_floor(settings, rows.y, extent[0])
     ensemble, held_out, method = calibrate(model, rows, training, settings, extent)
 
     blend, population, source = model.blend, training.population, training.source or source

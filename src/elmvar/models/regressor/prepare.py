@@ -45,7 +45,7 @@ def choose_transform(training: TrainingRows, settings: Settings) -> TargetTransf
     if y.max() <= _LOG_RANGE * y.min() and settings.time is None:  # a trend may go on farther
         options = options[:1]
     if settings.coordinates and settings.time is None and options[0] != LOG:
-        options += shifted_logs(y)
+        options = shifted_logs(y) + options
     if len(options) == 1:
         return options[0]
     pilots = [_pilot(replace(training, transform=option), settings) for option in options]
