@@ -56,7 +56,7 @@ def test_every_row_is_in_one_range():
     )
     rows = shown.to_struct("inputs").to_frame().with_columns(weight=1.0, coverage=1.0)
     along = Sample(rows, 300, None, []).held_along()
-    assert [sum(held.rows for held in ranges) for ranges in along.values()] == [300] * 3
+    assert [sum(held.rows for held in ranges) for ranges in along.values()] == [300] * 2
     assert [held.label for held in along["class"][-2:]] == ["(others)", "(gap)"]
     assert (along["tied"][0].label, along["tied"][0].rows) == ("0", 200)
 

@@ -24,8 +24,10 @@ from elmvar.evaluation.regressor import (
 )
 from elmvar.evaluation.scores import (
     FEWEST_ROWS,
+    MOST_CATEGORIES,
     HitRate,
     Sample,
+    commonest,
     equal_ranges,
     label_of,
     span,
@@ -265,7 +267,7 @@ def coverage_charts(
 ) -> dict[str, Chart]:
     """A chart for each input: first those with a weak spot, and then those in ``order``."""
     weak = weak_spots(along, level)
-    names = list(dict.fromkeys([*(name for name, _ in weak), *order]))[:MOST_PANELS]
+    names = [n for n in dict.fromkeys([*dict(weak), *order]) if n in along][:MOST_PANELS]
     # The long bar of a handful of rows may run off the chart, but never a dot.
     ends = [h.limits()[0] if h.rows >= FEWEST_ROWS else h.share for n in names for h in along[n]]
     x = percent_axis(max(min([*ends, level - LARGE_GAP]), 0), n_ticks=4)
@@ -362,8 +364,18 @@ def fitted_variogram(ensemble: Any) -> Chart | None:
 
 
 def shift_chart(sample: Sample, index: int, background: Array) -> Chart | None:
-    """An input's distribution function in these rows, and in training."""
-    new, old = sample.coded[:, index], background[:, index]
+    """An input's distribution in these rows, and in training."""
+    new, old, column = sample.coded[:, index], background[:, index], sample.inputs[:, index]
+    if column.dtype in (pl.String, pl.Boolean) and column.count():
+        bars = []
+        for label in commonest(column, MOST_CATEGORIES):
+            rows = column.eq_missing(label).to_numpy()
+            now, then = sample.mean(rows), float(np.mean(old == new[rows][0]))
+            bars.append(_Whisker(label_of(label), now, then, now, "high", percent(now)))
+        chart = _bars_chart(bars, percent_axis(0, n_ticks=4), "Shares")
+        for place, bar in enumerate(bars):
+            chart.dot(bar.low, place, "mark", tip=percent(bar.low))
+        return chart
     present = [values[~np.isnan(values)] for values in (new, old)]
     if not len(ends := np.ravel([np.quantile(p, SCALE_QUANTILES) for p in present if len(p)])):
         return None

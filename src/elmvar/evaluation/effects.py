@@ -77,7 +77,7 @@ def _grid(column: pl.Series, n_points: int) -> pl.Series:
     present = column.drop_nulls()
     if column.dtype == pl.String:
         return pl.Series(column.name, commonest(column, MOST_CATEGORIES), pl.String)
-    if present.n_unique() <= 3:
+    if present.n_unique() <= n_points:
         return present.unique().sort()
     numbers = present.to_physical().to_numpy()
     low, high = np.quantile(numbers, SCALE_QUANTILES, method="nearest")

@@ -173,10 +173,11 @@ def input_shifts(model: Any, sample: Sample) -> tuple[dict[str, float], list[str
     """Each input's distance from the model's background rows, and those that have clearly moved.
 
     The distance is Kolmogorov and Smirnov's, max |F − G|, and the farthest come first. A label's
-    code orders it as well as any other way. Dates and places are expected to move on.
+    code orders it as well as any other way. Dates, places and series are expected to differ.
     """
-    layout, distances, moved = model._layout, {}, set()
-    expected = {*layout.columns_of(DATE), *model._record.placement.columns}
+    layout, placement, distances, moved = model._layout, model._record.placement, {}, set()
+    expected = {*layout.columns_of(DATE), *placement.columns}
+    expected |= {*placement.panel.series, *placement.panel.past_only} if placement.panel else set()
     for index, name in enumerate(layout.labels if model._background is not None else ()):
         if index not in expected:
             new, old = sample.coded[:, index], model._background[:, index]

@@ -304,13 +304,15 @@ def of_naive(series: list[dict[str, Any]], placement: Any) -> list[Finding]:
     if not (shares := [a / (a + b) for a, b in losses if a or b]):
         return []
     ratio = float(np.sum(shares) / max(len(shares) - np.sum(shares), 1e-12)) ** 0.5
-    season, worse = placement.panel.season, ratio > _CLEARLY_WORSE
+    by_chance = sum(s["rows"] for s in series) ** -0.5  # the standard error of such a ratio
+    season, worse = placement.panel.season, ratio > max(_CLEARLY_WORSE, 1 + by_chance)
     status: Status = "failed" if worse else "caution" if ratio > 1 else "passed"
     what = f"repeating the last {season:,} steps" if season > 1 else "repeating the last value"
-    detail = f"Its errors are {figure(ratio)} times those of {what}"
+    its = "Series by series, its" if shares[1:] else "Its"
+    detail = f"{its} errors are {figure(ratio)} times those of {what}"
     if len(shares) > 1:
-        detail += f", and smaller in {np.sum(np.less(shares, 0.5)):,} of {len(shares):,} series"
-    how = "better than" if ratio < 1 else "worse than" if ratio > 1 else "as good as"
+        detail += f", and smaller in {np.sum(np.less(shares, 0.5)):,} of {len(shares):,}"
+    how = "worse than" if worse else "better than" if ratio < 1 else "no better than"
     headline = f"The forecast is {how} the {'seasonal ' * (season > 1)}naive one."
     figures = {"worse": worse, "ratio": ratio, "season": season}
     return [Finding("seasonal_naive", status, headline, f"{detail}.", figures)]
@@ -441,7 +443,7 @@ def what_would_help(shares: dict[str, float], forecast: bool = False) -> str:
 
     data, members = narrowing("sampling", "bias"), narrowing("weight")
     if data >= _WORTHWHILE:
-        more = "Newer data, and more of it," if forecast else "Much more data"
+        more = "A shorter lead" if forecast else "Much more data"
         advice = f"{more} could narrow the intervals by about {percent(data)}."
     else:
         advice = (

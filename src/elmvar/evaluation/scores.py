@@ -132,8 +132,9 @@ class Sample:
         return HitRate(label, self.mean(hits, rows), len(hits[rows]), self.independent(hits, rows))
 
     def held_along(self) -> dict[str, list[HitRate]]:
-        """The coverage in each range of each input."""
-        return {c.name: [self.held(rows, label) for label, rows in _ranges(c)] for c in self.inputs}
+        """The coverage in each range of each input that varies."""
+        inputs = (column for column in self.inputs if column.n_unique() > 1)
+        return {c.name: [self.held(rows, label) for label, rows in _ranges(c)] for c in inputs}
 
 
 def weak_spots(along: dict[str, list[HitRate]], level: float) -> list[tuple[str, HitRate]]:

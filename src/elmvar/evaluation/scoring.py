@@ -127,10 +127,12 @@ class Scoring:
         table = with_index(batch.X, getattr(model, "time", None), getattr(model, "series", None))
         (chunk, labels), inputs = self._read(X, batch), shown_inputs(table, X, model._layout)
         flagged = (held_out or answer).extrapolating
+        if not classes:
+            answer.interval(self.level)  # which warns of a level that the model cannot support
         rows = self._facts(chunk, inputs).with_columns(window=self.window, extrapolating=flagged)
         scored = np.zeros(len(X), dtype=bool)
         for target in [None] if batch.y is None else range(chunk.y.shape[1]):
-            facts, scores = {"weight": self._weights(chunk, target)}, {"rows read": chunk.weights}
+            facts, scores = {"weight": self._weights(chunk, target)}, {"flagged": flagged}
             if target is not None and classes:
                 cells, scores = class_scores(model, answer, labels, self.level)
                 facts |= cells
