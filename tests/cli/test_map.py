@@ -14,9 +14,9 @@ from rasterio import Affine
 
 from elmvar import ClassicELM, ELMRegressor, load
 from elmvar.cli import console, main
-from elmvar.io.raster import writing as raster_writing
-from elmvar.io.raster.grid import Grid
-from elmvar.io.raster.writing import Overview
+from elmvar.mapping import writing as raster_writing
+from elmvar.mapping.grid import Grid
+from elmvar.mapping.writing import Overview
 from elmvar.runtime.progress import reporting
 
 BANDS = ("prediction", "lower", "upper", "model_std", "noise_std", "extrapolating")
@@ -244,13 +244,9 @@ def test_the_overview_takes_every_so_many_cells():
 @pytest.mark.parametrize(
     ("change", "message"),
     [
-        ({"crs": "EPSG:32631"}, "coordinate system 'EPSG:32631' against 'EPSG:28992'"),
-        ({"crs": None}, "coordinate system none against"),
-        ({"values": SOIL[:6]}, "size 12 × 6 cells against 12 × 8"),
-        ({"transform": Affine(20, 0, 1000, 0, -20, 2080)}, "cell size (20, -20) against (10, -10)"),
-        ({"transform": Affine(10, 0, 1005, 0, -10, 2080)}, "corner (1005, 2080) against (1000,"),
-        ({"transform": Affine(10, 1, 1000, 0, -10, 2080)}, "rotation"),
-        ({"values": SOIL + 0.5}, "1.5 at row 0, column 0 (counted from 0), but 'soil' is a cat"),
+        ({"crs": "EPSG:32631"}, "soil.tif does not overlap the map"),
+        ({"crs": None}, "soil.tif has no coordinate system"),
+        ({"values": SOIL + 0.5}, "soil.tif has 1.5, but 'soil' is a category"),
         ({"values": SOIL * np.nan}, "No cell has data"),
         ({"values": SOIL * 1j}, "complex"),
     ],
@@ -277,7 +273,7 @@ def test_rounding_and_another_spelling_of_the_system_still_align(draw):
         (("east=height.tif", *INPUTS), "'east' is given twice"),
         (("height=absent.tif", *INPUTS[1:]), "There is no file absent.tif"),
         (("height=height.tif", "--x", "soil"), "not a coordinate"),
-        ((*INPUTS, "--resolution", 5), "takes its grid from the rasters"),
+        ((*INPUTS, "--sum"), "--sum cannot be used without --zones"),
         (("height=120", "soil=1", *COORDINATES), "Give --extent XMIN"),
         (("height=high", *INPUTS[1:]), "or a number such as 2.5, and 'high' is neither"),
         (("height=-999", *INPUTS[1:]), "'-999' is neither"),
@@ -408,11 +404,11 @@ def test_the_map_covers_the_training_sites_by_default(run, globe):
 def test_cells_off_the_globe(run, globe):
     run("map", globe, "x0=5", "--extent", 0, -90, 70, 90, "--resolution", 80, "-o", "out.tif")
     assert_array_equal(np.isnan(read()[0, :, 0]), [False, False, True])
-    world = Affine(3e7, 0, -1.5e7, 0, -10, 5e6)
+    world = Affine(3e7, 0, -1.5e7, 0, -10, 5.5e6)
     write("depth.tif", np.array([[5, np.nan]]), world, "ESRI:54009")
     assert run("map", globe, "x0=depth.tif", "-o", "out.tif").status == 0
     write("depth.tif", np.array([[5.0, 5.0]]), world, "ESRI:54009")
-    assert "cannot all be converted" in run("map", globe, "x0=depth.tif", "-o", "out.tif").err
+    assert "Left 1 cell empty" in run("map", globe, "x0=depth.tif", "-o", "out.tif").err
 
 
 def test_without_the_extra_it_says_how_to_install_it(draw, monkeypatch):

@@ -17,8 +17,9 @@ import polars as pl
 from elmvar.io.columns.cells import as_text
 from elmvar.io.limits import SAFE_DIGITS
 from elmvar.io.names import count, printable, quote
-from elmvar.io.table.chunks import Table
+from elmvar.io.table.chunks import Geometry, Table
 from elmvar.io.workbook.writing import check_row_count, write_workbook
+from elmvar.mapping.layers import DRIVERS, check_replaceable, split_layer, write_layer
 from elmvar.runtime.atomic import check_writable, replacing
 
 _FORMATS = {
@@ -26,6 +27,7 @@ _FORMATS = {
     **dict.fromkeys((".tsv", ".tab"), "tsv"),
     **dict.fromkeys((".parquet", ".pq"), "parquet"),
     ".xlsx": "xlsx",
+    **dict.fromkeys(DRIVERS, "layer"),
 }
 # What a cell must look like for the typed value to say exactly the same.
 _INTEGER = r"^(0|-?[1-9][0-9]{0,14})?$"
@@ -45,7 +47,7 @@ def output_format(path: Path | None) -> str:
     if kind is None or (packed and kind not in ("csv", "tsv")):
         raise ValueError(
             f"Cannot write {quote(path.name)}. End the name in .csv, .tsv, .csv.gz, .parquet "
-            "or .xlsx."
+            "or .xlsx; or for points, in .gpkg, .shp or .geojson."
         )
     return kind
 
@@ -55,8 +57,8 @@ def check_output(path: Path | None, inputs: Iterable[str | os.PathLike[str] | No
     if path is None:
         return
     shown = printable(str(path))
-    for source in inputs:
-        if source is None or not (str(source) == "-" or Path(source).exists()):
+    for source in (split_layer(Path(given))[0] for given in inputs if given is not None):
+        if not (str(source) == "-" or Path(source).exists()):
             continue
         if str(source) == "-":
             same = path.is_file() and _is_standard_input(path)
@@ -71,6 +73,8 @@ def check_output(path: Path | None, inputs: Iterable[str | os.PathLike[str] | No
         if same:
             raise ValueError(f"{shown} is an input, and would be replaced. Choose another name.")
     check_writable(path)
+    if path.suffix.lower() == ".gpkg":
+        check_replaceable(path)
 
 
 def table_output(path: Path | None, inputs: Iterable[Path | None]) -> Path | None:
@@ -119,12 +123,14 @@ class Style:
     byte_order_mark: bool = False  # without it, Excel takes UTF-8 for the legacy encoding
     headings: Mapping[str, str] = field(default_factory=dict)  # where not the columns' names
     verbatim: Collection[str] = ()  # the columns that came from delimited text, and go back so
+    geometry: Geometry | None = None
 
     @staticmethod
     def of(table: Table, decimal_comma: bool) -> "Style":
         if table.verbatim:
-            return Style(decimal_comma, table.encoding != "utf-8", table.headings, {*table.columns})
-        return Style(False, _beyond_ascii(table), table.headings)
+            is_legacy = table.encoding != "utf-8"
+            return Style(decimal_comma, is_legacy, table.headings, {*table.columns}, table.geometry)
+        return Style(False, _beyond_ascii(table), table.headings, (), table.geometry)
 
     def titles(self, names: Iterable[str]) -> list[str]:
         return [self.headings.get(name, name) for name in names]
@@ -144,7 +150,8 @@ def natural_types(table: Table, decimal_comma: bool) -> dict[str, pl.DataType]:
     forms = {pl.Int64(): _INTEGER, pl.Float64(): _DECIMAL, pl.Date(): _DATE}
     if decimal_comma:
         del forms[pl.Float64()]  # 1.234 is then not what it seems
-    fitting = {column: list(forms) for column in ([] if table.typed else table.columns)}
+    texts = [] if table.typed else [c for c, dtype in table.schema.items() if dtype == pl.String]
+    fitting = {column: list(forms) for column in texts}
     for chunk in table.chunks() if fitting else ():
         for column, dtypes in fitting.items():
             dtypes[:] = [t for t in dtypes if _fits(chunk.cells[column], t, forms[t])]
@@ -183,7 +190,7 @@ def write_beside(
     kind = output_format(path)
     if kind == "xlsx":
         check_row_count(table.n_rows)
-    types = natural_types(table, decimal_comma) if kind in ("parquet", "xlsx") else {}
+    types = natural_types(table, decimal_comma) if kind in ("parquet", "xlsx", "layer") else {}
     frames = (
         cells.with_columns(_typed(cells[c], t) for c, t in types.items()).hstack(added)
         for cells, added in rows
@@ -202,6 +209,8 @@ def write_frames(frames: Iterable[pl.DataFrame], path: Path | None, style: Style
         _write_text(frames, sys.stdout.buffer, False, style)
         sys.stdout.buffer.flush()
         return
+    if kind == "layer" or (kind == "parquet" and style.geometry and style.geometry.column):
+        return write_layer(frames, path, style.geometry)
     with replacing(path) as draft:
         if kind == "parquet":
             _write_parquet((_with_headings(frame, style) for frame in frames), draft)

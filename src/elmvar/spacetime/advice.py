@@ -1,6 +1,7 @@
 """Say so when the data call for ``coordinates`` or ``time``, and the setting is missing."""
 
 import re
+from collections.abc import Sequence
 from itertools import pairwise
 
 import numpy as np
@@ -81,6 +82,22 @@ def placement_advice(held_out: HeldOut, settings: Settings, layout: Layout) -> l
             "and name it with time."
         )
     return advice
+
+
+def names_an_axis(name: str) -> bool:
+    return any(re.fullmatch(axis, name.lower()) for pair in _AXES for axis in pair)
+
+
+def east_first(names: Sequence[str]) -> list[str]:
+    """Coordinates with the first two swapped, if they are named as latitude and then longitude.
+
+    So are a northing and an easting; but not y and x, since in some national grids x runs north.
+    """
+    backwards = len(names) > 1 and any(
+        re.fullmatch(north, names[0].lower()) and re.fullmatch(east, names[1].lower())
+        for east, north in _AXES[:2]
+    )
+    return [names[1], names[0], *names[2:]] if backwards else list(names)
 
 
 def _held_out_by_row(rows: SampledRows, settings: Settings) -> bool:

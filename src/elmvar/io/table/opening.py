@@ -34,6 +34,7 @@ from elmvar.io.text import (
     read_records,
 )
 from elmvar.io.workbook.reading import ARCHIVE_ERRORS, read_sheet
+from elmvar.mapping.layers import read_layer, split_layer
 from elmvar.runtime.progress import report
 
 CHUNK_CELLS = 1_000_000
@@ -70,6 +71,7 @@ class _Opener:
     _options: ReadOptions
     _expected: Sequence[str]
     cautions: list[str] = field(default_factory=list)  # that may explain a later error
+    _layer: str | None = None
 
     def new_path(self) -> Path:
         return self._scratch / uuid.uuid4().hex
@@ -79,6 +81,7 @@ class _Opener:
             if sys.stdin is None or sys.stdin.isatty():
                 raise ValueError("'-' reads standard input, but nothing is piped in.")
             return self.pipe(sys.stdin.buffer, "standard input")
+        path, self._layer = split_layer(path)
         if not path.exists():
             raise FileNotFoundError(f"There is no file {name}.")
         if path.is_dir():
@@ -113,6 +116,9 @@ class _Opener:
     def _by_content(self, path: Path, name: str) -> Table:
         """Files are told apart by their content, since extensions are often wrong."""
         path = _unpack(path, name, self.new_path())
+        if layer := read_layer(path, name, self._layer):
+            layer[0].write_parquet(path := self.new_path())
+            return replace(self._parquet(path, name), geometry=layer[1])
         start = _first_bytes(path)
         if start.startswith((b"PK\x03\x04", b"\xd0\xcf\x11\xe0")):
             records, remarks, cautions = read_sheet(path, name, self._options.sheet, self._expected)
@@ -264,6 +270,8 @@ def _stack(parts: list[Table], name: str) -> Table:
         matches = find_names(shared, part.columns)
         odd = [c for c, match in zip(shared, matches, strict=True) if match is None]
         odd += sorted(c for c in {*part.columns} - {*matches} if not is_stored_index(c))
+        if part.geometry != first.geometry:
+            raise ValueError(f"{part.name} and {first.name} differ in their coordinate system.")
         if odd:
             raise ValueError(
                 f"{part.name} and {first.name} differ in their columns: {listing(odd, 5)}. "
