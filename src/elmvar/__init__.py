@@ -16,6 +16,7 @@ if TYPE_CHECKING:
     from elmvar.evaluation.result import Evaluation, evaluate
     from elmvar.explanation.shapley import Explanation, explain
     from elmvar.explanation.sobol import Sensitivity, sensitivity
+    from elmvar.mapping.arrays import predict_grid
     from elmvar.prediction import Prediction
     from elmvar.selection import propose, suggest
 
@@ -36,6 +37,7 @@ __all__ = [
     "init",
     "load",
     "metrics",
+    "predict_grid",
     "propose",
     "sensitivity",
     "suggest",
@@ -54,6 +56,7 @@ _HOMES = {
     "evaluate": "evaluation.result",
     "explain": "explanation.shapley",
     "load": "estimators.loading",
+    "predict_grid": "mapping.arrays",
     "propose": "selection",
     "sensitivity": "explanation.sobol",
     "suggest": "selection",

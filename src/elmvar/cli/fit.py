@@ -226,6 +226,7 @@ def fit(
       elmvar fit plots.csv --target yield -o plots.elm
       elmvar fit soil.xlsx --target zinc --group site -o zinc.elm
       elmvar fit soil.csv --target zinc --coordinates x,y -o zinc.elm
+      elmvar fit soil.gpkg --target zinc --raster height=dem.tif -o zinc.elm
       elmvar fit station.csv --target flow --time date -o flow.elm
       elmvar fit plots.csv --target soil --classify -o soil.elm
       elmvar fit plots.csv --target yield --classic --neurons 50 -o classic.elm
@@ -270,10 +271,12 @@ def fit(
     scheduler
         A Dask scheduler, such as tcp://host:8786, whose workers make the passes over the rows.
     """
+    from elmvar.data.points import in_degrees
     from elmvar.io.columns.planning import Roles, plan_reading
     from elmvar.io.columns.training import TrainingTable
     from elmvar.io.table.opening import open_table
     from elmvar.io.writing import check_model_output, check_output, output_format
+    from elmvar.mapping.points import training_points
 
     roles = Roles(
         target,
@@ -307,8 +310,6 @@ def fit(
     if not time:
         ahead = options.given_flags(series=series, horizon=horizon is not None, past_only=past_only)
         options.refuse_flags(ahead, "without --time")
-    if not coordinates:
-        options.refuse_flags(options.given_flags(lonlat=tuned.lonlat), "without --coordinates")
     settings = papers.settings() if classic else tuned.settings() | automatic.settings()
     settings |= size.settings() | hardware.settings()
     check_model_output(output, data, "fit")
@@ -319,12 +320,17 @@ def fit(
             raise ValueError("--held-out and --output name the same file.")
 
     with _cluster(scheduler) as cluster_width, open_table(data, reading, roles.named()) as table:
+        table, roles = training_points(table, roles, reading)
+        if not roles.coordinates:
+            options.refuse_flags(options.given_flags(lonlat=tuned.lonlat), "without --coordinates")
         plan = plan_reading(table, roles, reading, case_sensitive, classify)
         rows = TrainingTable(table, plan, numbers_only=classic)
         console.say(*describe_table(table, rows))
         console.notes([*table.remarks, *plan.remarks])
-        if plan.roles.coordinates:
+        crs = table.geometry.crs if table.geometry and plan.roles.coordinates else None
+        if plan.roles.coordinates and not classic:
             settings["coordinates"] = plan.roles.coordinates
+            settings |= {"lonlat": True} if in_degrees(crs) and automatic.noise != "none" else {}
         if plan.roles.time:
             settings["time"] = plan.roles.time if plan.roles.time[1:] else plan.roles.time[0]
             settings |= _given(
@@ -337,7 +343,9 @@ def fit(
         learn(model.fit, rows, cluster_width)
         # The reader has put times on one clock. Later frames in Python must be put on it too.
         zones = tuple(reading.zone for reading in plan.inputs.values())
-        model._layout, model._notes = replace(model._layout, zones=zones), rows.notes().to_json()
+        axes = tuple(map([*plan.inputs].index, plan.roles.coordinates[:2]))
+        model._layout = replace(model._layout, zones=zones, axes=axes, crs=crs)
+        model._notes = rows.notes().to_json()
         console.say("", *describe_fit(model.summary_), "")
         save_model(model, output, data)
         if held_out is not None:

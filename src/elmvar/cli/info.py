@@ -80,8 +80,10 @@ def _describe(path: Path, content: dict[str, Any]) -> list[str]:
 def save_model(model: Any, path: Path, *sources: Path) -> None:
     """Save it for no more readers than its ``sources`` have, and say what it holds of them."""
     from elmvar.io.table.opening import table_files
+    from elmvar.mapping.layers import split_layer
     from elmvar.runtime.atomic import replacing
 
+    sources = tuple(split_layer(source)[0] for source in sources)
     parts = [part for source in sources if source.is_dir() for part in table_files(source)]
     with replacing(path, [*sources, *parts]) as draft:
         model.save(draft)

@@ -64,7 +64,7 @@ MAIN = Group.create_ordered("Options")
 COLUMNS = Group.create_ordered("Columns")
 MODEL = Group.create_ordered("Model")
 CLASSIC = Group.create_ordered("The papers' estimator (with --classic)")
-GRID = Group.create_ordered("A grid of your own, when there are no rasters")
+GRID = Group.create_ordered("The map's grid")
 READING = Group.create_ordered("Reading the file (seldom needed)")
 SPEED = Group.create_ordered("Speed")
 
@@ -87,7 +87,8 @@ DataPath = Annotated[
     Parameter(
         allow_leading_hyphen=True,
         validator=_is_not_a_flag,
-        help="A CSV, text, Parquet or xlsx file, a folder of them, or - for standard input.",
+        help="A CSV, text, Parquet or xlsx file, a folder of them, a layer of points such as a "
+        "GeoPackage, or - for standard input.",
     ),
 ]
 Level = Annotated[

@@ -39,6 +39,7 @@ def suggest(
     require: Annotated[tuple[str, ...], Parameter(group=MAIN, metavar="LIMIT")] = (),
     ranges: options.RangeFlag = (),
     levels: options.LevelsFlag = (),
+    mask: Annotated[Path | None, Parameter(group=MAIN, metavar="FILE.gpkg")] = None,
     pending: Annotated[Path | None, Parameter(group=MAIN, allow_leading_hyphen=True)] = None,
     seed: options.Seed = 0,
     output: options.OutputTable = None,
@@ -56,6 +57,7 @@ def suggest(
     For example:
       elmvar suggest plots.elm sites.csv -n 8 -o next.csv
       elmvar suggest plots.elm sites.csv -n 4 --pending next.csv
+      elmvar suggest zinc.elm --raster dist=dist.tif --mask farm.gpkg -o next.gpkg
       elmvar suggest wing.elm --goal minimize --range span=8:12 --levels alloy=A,B
       elmvar suggest wing.elm wings.csv --maximize lift --minimize drag --require "mass<=3"
 
@@ -78,12 +80,14 @@ def suggest(
         A target to make high.
     require
         A limit on a target, such as "mass<=3". Repeat it for each.
+    mask
+        Polygons within which a map's cells are the candidates. So are those of any --raster.
     pending
         A table of points that are being measured already, and are not yet in the model.
     seed
         Another seed searches a space from other points.
     output
-        A .csv, .tsv, .csv.gz, .parquet or .xlsx file. Without it, CSV goes to standard output.
+        A .csv, .tsv, .csv.gz, .parquet, .xlsx or .gpkg file. Without it, CSV goes to standard output.
     gain
         Add a column with each row's gain. A model with coordinates does so by default.
     best
@@ -99,9 +103,14 @@ def suggest(
     from elmvar.explanation.black_box import training_rows
     from elmvar.io.columns.matching import open_for_model
     from elmvar.io.writing import Style, check_output, table_output, write_frames
+    from elmvar.mapping.cells import open_candidates
 
     selection.check_runs(checks.check_count("-n", n))
-    if (candidates is None) != bool(ranges or levels):
+    on_a_map = candidates is None and bool(reading.raster or mask)
+    options.refuse_flags(
+        options.given_flags(mask=mask and candidates), "with a table of candidates"
+    )
+    if not on_a_map and (candidates is None) != bool(ranges or levels):
         raise ValueError(
             "Give either a table of candidates, or --range or --levels for each input, not both."
             if candidates
@@ -109,7 +118,7 @@ def suggest(
         )
     if str(candidates) == str(pending) == "-":
         raise ValueError("Only one of the candidates and --pending can be standard input.")
-    output = table_output(output, [model, candidates, pending])
+    output = table_output(output, [model, candidates, pending, mask])
     fitted, columns = options.load_model(model, hardware)
     if options.is_classifier(fitted):
         raise ValueError("The model predicts classes, and suggest needs a numeric target.")
@@ -134,7 +143,7 @@ def suggest(
         checks.require("matplotlib", "plot")
     running = None if pending is None else _read_pending(pending, columns, reading)
     gain = bool(fitted._record.placement.coordinates) if gain is None else gain
-    if candidates is None:
+    if candidates is None and not on_a_map:
         given = options.read_space(columns, ranges, levels)
         space = Space.of(given, fitted._layout).following(training_rows(fitted))
         seed = checks.check_count("--seed", seed, 0)
@@ -144,7 +153,13 @@ def suggest(
         write_frames([rows.hstack(_gains(picks, gain, rows.columns))], output, Style())
         written = count(n, "new row")
     else:
-        with open_for_model(candidates, columns, reading) as data:
+        with (
+            open_for_model(candidates, columns, reading)
+            if candidates
+            else open_candidates(
+                fitted, columns, options.read_space(columns, ranges, levels), mask, reading
+            )
+        ) as data:
             console.notes(data.remarks)
             given = pl.concat(rows.inputs for rows in data)
             picks = selection.suggested_rows(aim, columns.for_model(given), n, running)

@@ -17,6 +17,7 @@ import narwhals as nw
 import numpy as np
 
 from elmvar.data.kinds import MOST, Kind
+from elmvar.data.points import has_points, with_coordinates
 from elmvar.runtime.backend import Array
 
 NUMBER, TEXT, BOOLEAN, DATE = "number", "text", "boolean", "date"
@@ -63,6 +64,7 @@ def as_table(X: Any) -> Any:
     """``X`` as a frame or an array of two dimensions, with no copy of a numeric array."""
     if type(X) is np.ndarray and X.ndim == 2 and X.size and X.dtype.kind in "biuf":
         return X  # the checks below take longer than predicting a row
+    X = with_coordinates(X) if has_points(X) else X
     if isinstance(frame := _as_frame(X), nw.DataFrame):
         if not all(frame.shape):
             raise ValueError(f"X has shape {frame.shape}. It needs at least one row and column.")

@@ -22,6 +22,7 @@ from elmvar.data.columns import (
     time_zones,
 )
 from elmvar.data.kinds import Kind
+from elmvar.data.points import XY, has_points, system
 from elmvar.data.sources import Batch, Chunk
 from elmvar.runtime.backend import Array
 
@@ -52,6 +53,8 @@ class Layout:
     untyped: tuple[int, ...] = ()  # columns whose first batch was blank, so their kind is a guess
     # Columns that make one date, each with its unit. The first is coded as the date, the rest as 0.
     date_parts: tuple[tuple[int, str], ...] = ()
+    axes: tuple[int, ...] = ()  # the columns that hold the x and y of points
+    crs: str | None = None  # their coordinate system
 
     def __post_init__(self) -> None:
         """A layout may come from a damaged file."""
@@ -60,7 +63,8 @@ class Layout:
             len(self.labels) == len(self.kinds) == len(self.zones)
             and all(isinstance(text, str) for text in texts)
             and {*self.kinds} <= {*get_args(Kind)}
-            and {*self.untyped} <= {*range(len(self.kinds))}
+            and isinstance(self.crs, str | None)
+            and {*self.untyped, *self.axes} <= {*range(len(self.kinds))}
             and self.duration_unit in get_args(DurationUnit)
         ):
             raise ValueError("the columns' names, kinds and zones do not fit together")
@@ -84,6 +88,9 @@ class Layout:
         clocks = tuple(found[0] if found else None for found in zones)
         blank = [int(i) for i in np.flatnonzero(np.isnan(X[0])) if np.isnan(X[:, i]).all()]
         layout = Layout(names, kinds, clocks, target_names, flat, numeric_only, "h", tuple(blank))
+        if has_points(batch.X):
+            axes = tuple(map(layout.labels.index, XY))
+            layout = replace(layout, axes=axes, crs=system(batch.X.crs))
         for index, (label, kind) in enumerate(zip(layout.labels, kinds, strict=True)):
             if numeric_only and kind not in (NUMBER, BOOLEAN):
                 raise ValueError(

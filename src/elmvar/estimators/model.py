@@ -19,6 +19,7 @@ from elmvar.data.columns import TEXT, as_table, column_names
 from elmvar.data.dask import is_dask
 from elmvar.data.layout import Layout
 from elmvar.data.opening import open_source, tables
+from elmvar.data.points import LONLAT, has_points, with_coordinates
 from elmvar.data.sources import Batch, Batches, Source
 from elmvar.data.survey import SAMPLE_ROWS, Survey, survey
 from elmvar.data.suspects import KnownValues
@@ -363,6 +364,7 @@ class Model(BaseEstimator):  # type: ignore[misc]
 
     def _survey_more(self, given: Batch) -> tuple[Source, Survey]:
         """New rows, coded as the training rows were."""
+        given = replace(given, X=self._located(given.X))
         layout, X = self._layout, given.X
         check_device(self.device)
         if not (isinstance(X, Batches) or is_dask(X) or is_polars_lazyframe(X)):
@@ -385,12 +387,30 @@ class Model(BaseEstimator):  # type: ignore[misc]
         """``X`` checked against the training columns and coded, in one piece unless it is lazy."""
         self._require_fitted()
         first_row = 0
-        for table in tables(X):
+        for table in tables(self._located(X)):
             self._check_columns(table)
             yield self._with_gaps(self._layout.inputs(table, first_row))
             first_row += len(table)
         if not first_row:
             raise ValueError("X has no rows.")
+
+    @property
+    def _axes(self) -> tuple[str, ...]:
+        """The inputs that hold x and y, if the model has such."""
+        columns = self._layout.axes or self._record.placement.coordinates[:2]
+        return tuple(self._layout.labels[column] for column in columns)
+
+    @property
+    def crs_(self) -> str | None:
+        """The coordinate system of the training points, as a code or WKT; None if it is unknown."""
+        return self._layout.crs or (LONLAT if self._record.placement.lonlat else None)
+
+    def _located(self, X: Any) -> Any:
+        """``X``, with any points as the model's coordinates, in the model's system."""
+        if not has_points(X):
+            return X
+        X, names = with_coordinates(X, self._axes, self.crs_), self._layout.labels
+        return X[list(names)] if {*X.columns} == {*names} else X
 
     def _check_columns(self, table: Any) -> None:
         if table.shape[1] != self.n_features_in_ or column_names(table) != self._layout.names:

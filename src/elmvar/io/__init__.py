@@ -1,6 +1,6 @@
 """Users' files: finding the table in them, typing its columns, and writing results back.
 
-`text`, `workbook` and `raster` read the formats, `table` finds the rows, and `columns` types them.
+`text` and `workbook` read the formats, `table` finds the rows, and `columns` types them.
 """
 
 from dataclasses import dataclass
@@ -28,6 +28,10 @@ class ReadOptions:
         One more spelling of a gap, such as -999 or n.d. Repeat it for several.
     time_zone
         The clock, such as Europe/Paris, of times without a zone. A model that has none takes it.
+    raster
+        NAME=FILE.tif reads that input from a raster, at each row's point. Repeat it for several.
+    crs
+        The coordinate system of the file's points, such as EPSG:28992, if it names none.
     """
 
     sheet: str | None = None
@@ -37,3 +41,5 @@ class ReadOptions:
     dates: DateOrder | None = None
     missing: tuple[str, ...] = ()
     time_zone: str | None = None
+    raster: tuple[str, ...] = ()
+    crs: str | None = None

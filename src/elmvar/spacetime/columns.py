@@ -13,17 +13,21 @@ from elmvar.checks import check_choice, check_count
 from elmvar.data.columns import DATE, NUMBER
 from elmvar.data.dask import is_dask
 from elmvar.data.layout import DATE_PARTS, Layout
+from elmvar.data.points import in_degrees
 from elmvar.data.sources import Batch, Batches
 from elmvar.data.survey import Survey
 from elmvar.data.suspects import KnownValues
-from elmvar.forecasting.panel import Panel
+from elmvar.forecasting.panel import Panel, Steps
 from elmvar.runtime.backend import Array
+from elmvar.runtime.hashing import row_hashes
 from elmvar.settings import Settings
+from elmvar.spacetime.advice import east_first
 from elmvar.spacetime.places import count_places, unwrapped
 from elmvar.validation.splitter import GivenFolds
 
 _FEWEST_PLACES = _FEWEST_TIMES = 3
 _LATER = 0.02  # of the training period: a random split leaves a few test rows a little beyond it
+_PICTURED_SITES = 2000  # more would hide the map
 _DEGREES = (("longitude", 360), ("latitude", 90))
 
 
@@ -33,6 +37,7 @@ def placed(
     """The settings with the estimator's four, as positions of columns and a splitter of ours."""
     check_choice("lonlat", model.lonlat, (False, True))
     coordinates, time = _coordinates(model.coordinates, layout), None
+    lonlat = bool(model.lonlat) or (settings.noise != "none" and in_degrees(layout.crs))
     if model.lonlat and not coordinates:
         raise ValueError("lonlat=True needs coordinates=('longitude', 'latitude'), by their names.")
     if model.time is not None:
@@ -50,9 +55,7 @@ def placed(
         if name := next((name for name, value in others.items() if value is not None), None):
             raise ValueError(f"noise='none' is for exact runs, and does not go with {name}.")
     cv = None if model.cv is None else _given_folds(model, given, layout, known)
-    settings = replace(
-        settings, coordinates=coordinates, lonlat=bool(model.lonlat), time=time, cv=cv
-    )
+    settings = replace(settings, coordinates=coordinates, lonlat=lonlat, time=time, cv=cv)
     return _with_series(settings, model, given, layout)
 
 
@@ -128,7 +131,7 @@ def with_index(X: Any, time: Any, series: Any) -> Any:
 
 def _coordinates(given: Any, layout: Layout) -> tuple[int, ...]:
     if given is None:
-        return ()
+        return layout.axes
     if (
         isinstance(given, str | set | dict)
         or not hasattr(given, "__len__")
@@ -140,7 +143,12 @@ def _coordinates(given: Any, layout: Layout) -> tuple[int, ...]:
     columns = tuple(_column("coordinates", name, layout, (NUMBER,)) for name in given)
     if len(set(columns)) < len(columns):
         raise ValueError(f"coordinates names one column twice: {given!r}.")
-    return columns
+    if layout.axes not in ((), columns[:2]):
+        raise ValueError(
+            "X holds points, which become the coordinates 'x' and 'y'. Leave coordinates out, or "
+            "give those two and a depth."
+        )
+    return tuple(map(layout.labels.index, east_first([layout.labels[c] for c in columns])))
 
 
 def _column(setting: str, given: Any, layout: Layout, kinds: tuple[str, ...]) -> int:
@@ -225,6 +233,8 @@ class Placement:
     time: int | None = None  # the column along which the model forecasts
     periods: tuple[tuple[int, float, float], ...] = ()  # its first and last, or else each date's
     panel: Panel | None = None  # with a time; formats 1 and 2 lack it
+    steps: Steps | None = None  # of the first of the periods, if there is no panel
+    sites: Array | None = None  # (k, 2) the distinct places, or some of them, for pictures
 
     @staticmethod
     def of(settings: Settings, seen: Survey, panel: Panel | None = None) -> "Placement":
@@ -233,8 +243,11 @@ class Placement:
         ]
         columns = varying if settings.time is None else [settings.time]
         empty = tuple((column, np.inf, -np.inf) for column in columns)
+        times = np.unique(seen.sample.table[:, columns[:1]]) if panel is None else np.zeros(0)
+        times = times[~np.isnan(times)]
+        steps = Steps.of(times, 0 * times, True, seen.sample.share) if len(times) > 1 else None
         return Placement(
-            settings.coordinates, settings.lonlat, (), settings.time, empty, panel
+            settings.coordinates, settings.lonlat, (), settings.time, empty, panel, steps
         ).after(seen)
 
     @property
@@ -247,7 +260,13 @@ class Placement:
             (column, min(first, float(seen.lowest[column])), max(last, float(seen.highest[column])))
             for column, first, last in self.periods
         )
-        return replace(self, periods=periods, extent=self.coordinates and self._extent_with(seen))
+        if not self.coordinates:
+            return replace(self, periods=periods)
+        sites = seen.sample.table[:, list(self.coordinates[:2])]
+        sites = np.unique(sites if self.sites is None else np.vstack([self.sites, sites]), axis=0)
+        sites = sites[np.isfinite(sites).all(axis=1)]
+        sites = sites[np.argsort(row_hashes(sites))[:_PICTURED_SITES]]
+        return replace(self, periods=periods, extent=self._extent_with(seen), sites=sites)
 
     def _extent_with(self, seen: Survey) -> tuple[float, ...]:
         flat, earlier = list(self.coordinates[:2]), self.extent

@@ -56,7 +56,8 @@ from elmvar.uncertainty.row_shape import RowShape
 RECORDS: dict[str, tuple[type, str]] = {
     "columns": (
         Layout,
-        "names kinds zones target_names flat numeric_only duration_unit untyped date_parts",
+        "names kinds zones target_names flat numeric_only duration_unit untyped date_parts "
+        "axes crs",
     ),
     "training": (
         TrainingRecord,
@@ -65,7 +66,7 @@ RECORDS: dict[str, tuple[type, str]] = {
     "known values": (KnownValues, "ranges codes"),
     "learnt rows": (LearntRows, "hashes weights complete"),
     "common labels": (CommonLabels, "labels columns"),
-    "placement": (Placement, "coordinates lonlat extent time periods panel"),
+    "placement": (Placement, "coordinates lonlat extent time periods panel steps sites"),
     "panel": (Panel, "column series past_only horizon steps seasons regular rows labels"),
     "last season": (LastSeason, "keys readings"),
     "steps": (Steps, "size origin day cycle ticks"),

@@ -31,6 +31,7 @@ from elmvar.io.names import count, find_names, hint, is_stored_index, listing, q
 from elmvar.io.table.chunks import Table, TableChunk
 from elmvar.io.table.opening import open_table
 from elmvar.io.table.totals import TotalCheck
+from elmvar.mapping.points import model_points
 from elmvar.runtime.progress import report
 
 
@@ -47,6 +48,8 @@ class ModelColumns:
     classify: bool = False
     roles: dict[str, tuple[str, ...]] = field(default_factory=dict)  # as in `TableNotes`
     known: KnownValues | None = None  # by which the model tells codes for gaps
+    axes: tuple[str, ...] = ()  # the inputs that hold x and y
+    crs: str | None = None  # their coordinate system
 
     @staticmethod
     def of(model: Any) -> "ModelColumns":
@@ -74,6 +77,8 @@ class ModelColumns:
             classify=classes is not None,
             roles=notes.roles,
             known=model._record.known,
+            axes=model._axes,
+            crs=model.crs_,
         )
 
     def for_model(self, inputs: pl.DataFrame) -> Any:
@@ -110,6 +115,7 @@ class Matching:
         learning: bool = False,
     ) -> None:
         """``roles`` asks for the targets too. Those that it leaves empty are as in training."""
+        table = model_points(table, options, {n: model.inputs[n] for n in model.axes}, model.crs)
         self.table, self.model = table, model
         self.remarks = list(table.remarks)
         self._targets = {}
@@ -179,6 +185,7 @@ class Matching:
         spare = [column for column in free if column not in self.model.inputs]
         unsure = [name for name in names if name not in free]
         matches = {n: n for n in names} | dict(zip(unsure, find_names(unsure, spare), strict=True))
+        matches |= table.geometry.axes if table.geometry else {}
         absent = [name for name, column in matches.items() if column is None]
         if not absent and len(set(matches.values())) == len(matches):
             return {name: str(column) for name, column in matches.items()}
@@ -197,6 +204,7 @@ class Matching:
         suggestion = hint(absent[0], unused) if unused else ""
         if not suggestion.startswith("Did"):
             suggestion = f"Its columns are {listing(table.columns)}."
+            suggestion += " --raster NAME=FILE.tif reads one from a raster." * bool(table.geometry)
         else:
             suggestion += " Rename it if so."
         noun = "column" if len(absent) == 1 else "columns"
@@ -212,7 +220,7 @@ class MatchedTable(Matching):
         self, table: Table, model: ModelColumns, options: ReadOptions, roles: Roles | None = None
     ) -> None:
         super().__init__(table, model, options, roles)
-        self._kept, done = [], 0
+        self._kept, done, table = [], 0, self.table
         totals = [] if model.classify else [(c, TotalCheck(c)) for c in self._targets.values()]
         for chunk in table.chunks():
             typed = self._typed(chunk)
@@ -286,4 +294,4 @@ def open_for_update(
         table.require_rows()
         matching = Matching(table, model, options, roles, learning=True)
         plan = replace(matching.plan, remarks=matching.remarks)
-        yield TrainingTable(table, plan, model.numbers_only)
+        yield TrainingTable(matching.table, plan, model.numbers_only)

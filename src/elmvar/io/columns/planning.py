@@ -345,6 +345,8 @@ def _reason_to_leave_out(
         return "empty"
     if wanted:
         return None
+    if column in table.unused:
+        return table.unused[column]
     if is_stored_index(column):
         return "the stored index of a data frame"
     is_id = number_is_id(column, seen, only_input) if column_kind(seen) == "number" else None

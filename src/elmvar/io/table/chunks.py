@@ -52,6 +52,16 @@ class TableChunk:
 
 
 @dataclass(frozen=True)
+class Geometry:
+    """Where a table's rows are: as a ``column`` of WKT says, or as ``read`` finds in others."""
+
+    column: str | None
+    crs: str | None
+    read: Callable[[TableChunk], Array] | None = None  # gives x and y, (2, n)
+    axes: Mapping[str, str] = field(default_factory=dict)  # columns in a model's system, by input
+
+
+@dataclass(frozen=True)
 class Table:
     """A table whose cells are not yet interpreted. It lasts as long as `open_table`'s block."""
 
@@ -67,6 +77,8 @@ class Table:
     remarks: Sequence[str] = ()
     headings: Mapping[str, str] = field(default_factory=dict)  # as written, where names differ
     verbatim: bool = False  # every cell is as a text file held it
+    geometry: Geometry | None = None
+    unused: Mapping[str, str] = field(default_factory=dict)  # columns that are no input, and why
 
     @property
     def columns(self) -> list[str]:
