@@ -15,6 +15,7 @@ from elmvar.storage.schema import RECORDS
 pytestmark = pytest.mark.filterwarnings("ignore:The chosen variance")
 MODELS = sorted(SAVED.glob("*-whole-*.elm"))
 SURFACES = sorted(SAVED.glob("*-surface.json"))
+NEW_DEFAULTS = {("elmvar:ELMRegressor", "robust"): "'auto'"}  # each is in the changelog
 
 
 def stem(path):
@@ -77,6 +78,7 @@ def test_every_public_name_takes_the_arguments_that_it_took(path):
     today = recording.python_surface()
     for name, released in json.loads(path.read_text())["python"].items():
         assert name in today
+        released = [[a, kind, NEW_DEFAULTS.get((name, a), value)] for a, kind, value in released]
         positional = [argument for argument in released if argument[1] != "KEYWORD_ONLY"]
         assert today[name][: len(positional)] == positional, name
         assert all(argument in today[name] for argument in released), name

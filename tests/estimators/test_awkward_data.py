@@ -114,15 +114,13 @@ def test_copies_are_found_under_an_id_or_beside_another_target(rng):
 
 @pytest.mark.parametrize("code", [9999, -1e9])
 @pytest.mark.usefixtures("small_fits")
-def test_a_code_in_the_target_warns_and_robust_undoes_it(rng, code):
+def test_a_code_in_the_target_is_named_and_left_out(rng, code):
     X = rng.random((500, 2))
     y = observe(rng, wavy(X), 0.1)
     y[:3] = code
-    with pytest.warns(UserWarning, match="far from all the rest"):
-        fit(X, y)
-    model = fit(X, y, robust=True)
+    with pytest.warns(UserWarning, match="Left out 3 rows"):
+        model = fit(X, y)
     lower, upper = model.predict_distribution(X).interval(0.9)
-    assert model.summary_["warnings"] == []
     assert np.median(upper - lower) == pytest.approx(2 * 1.645 * 0.1, rel=0.25)
     assert np.std(model.predict(X) - wavy(X)) < 0.05
 

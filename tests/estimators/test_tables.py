@@ -226,8 +226,8 @@ def test_one_instant_gives_one_prediction():
 
 
 def test_a_code_for_gaps_is_pointed_out():
-    with pytest.warns(UserWarning, match="-9999 in 'x0', 'x1', 'x2', 'y' .* --missing=-9999"):
-        ELMRegressor(2, 8).fit(spoilt(X, -9999), spoilt(Y, -9999))
+    with pytest.warns(UserWarning, match="-9999 in 'x0', 'x1', 'x2', 'y' .* has been learnt"):
+        ELMRegressor(2, 8, robust=False).fit(spoilt(X, -9999), spoilt(Y, -9999))
 
 
 @pytest.mark.parametrize(

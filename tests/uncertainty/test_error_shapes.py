@@ -1,7 +1,5 @@
 """Piles, counts, mixtures and outliers: targets for which one bell curve is wrong."""
 
-import warnings
-
 import numpy as np
 import pandas as pd
 import pytest
@@ -143,9 +141,9 @@ def test_diverged_runs_are_named_and_give_no_absurd_number(transform):
     X = rng.random((200, 3))
     y = 0.2 + (X[:, 0] - 0.4) ** 2 + 0.02 * rng.random(200)
     y[:4] = 1e6 * (1 + rng.random(4))
-    with pytest.warns(UserWarning, match="far from all the rest") as caught:
+    with pytest.warns(UserWarning, match="Left out 4 rows") as caught:
         model = fit(X, y, target_transform=transform)
-    assert all(f"{value:g}" in " ".join(str(w.message) for w in caught) for value in y[:4])
+    assert all(f"{value:.8g}" in " ".join(str(w.message) for w in caught) for value in y[:4])
     rows = np.vstack([rng.random((300, 3)), rng.normal(0, 1e4, (50, 3))])
     found = model.predict_distribution(rows)
     for values in (
@@ -160,15 +158,13 @@ def test_diverged_runs_are_named_and_give_no_absurd_number(transform):
 
 
 @pytest.mark.parametrize("n", [12, 30, 60])
-def test_robust_keeps_an_outlier_out_of_the_width(rng, n):
+def test_an_outlier_is_named_and_kept_out_of_the_width(rng, n):
     X = rng.random((n, 2))
     y = 3 * X[:, 0] + np.sin(4 * X[:, 1]) + 0.3 * rng.normal(size=n)
     y[3] = 1e6
-    with pytest.warns(UserWarning, match=r"1e\+06"):
-        fit(X, y)
-    with warnings.catch_warnings():
-        warnings.filterwarnings("ignore", "Too few")
-        lower, upper = fit(X, y, robust=True).predict_distribution(X).interval(0.9)
+    with pytest.warns(UserWarning) as caught:
+        lower, upper = fit(X, y).predict_distribution(X).interval(0.9)
+    assert "is 1000000, far from" in str(caught[0].message)
     assert np.median(upper - lower) < 5
 
 
@@ -219,7 +215,7 @@ def test_draws_take_only_the_values_of_a_score_that_misses_zero(rng, values):
 def test_robust_does_not_take_a_repeated_code_for_a_pile(rng, code):
     X = rng.random((200, 3))
     y = np.where(np.arange(200) < 16, code, rng.normal(10 + 3 * X[:, 0], 0.3))
-    model = fit(X, y, robust=True)
+    with pytest.warns(UserWarning, match="Left out 16 rows"):
+        model = fit(X, y, robust=True)
     lower, upper = model.predict_distribution(X).interval(0.9)
     assert np.mean(upper - lower) == pytest.approx(2 * 1.645 * 0.3, rel=0.3)
-    assert model.summary_["warnings"] == []

@@ -174,7 +174,8 @@ def test_limits_and_known_errors(model):
 def test_a_robust_model_shrugs_off_gross_errors(model, method):
     (X, y, _), (X_new, y_new, truth) = wavy(400, 19), wavy(2000, 20)
     y[:8] = 1e4
-    getattr(model.set_params(robust=True), method)(X, y)
+    with pytest.warns(UserWarning, match="Left out 8 rows"):
+        getattr(model.set_params(robust=True), method)(X, y)
     assert rmse(model, X_new, truth) < 0.08 and 0.86 < held(model, X_new, y_new) < 0.94
 
 
@@ -191,7 +192,7 @@ def test_one_gross_error_is_named_and_cannot_spoil_a_recalibration(model):
     y[0] = -9999
     with pytest.warns(UserWarning) as caught:
         copy.deepcopy(model).partial_fit(X, y)
-    assert "-9999 of 'y' lies" in str(caught[0].message)
+    assert "'y' is -9999" in str(caught[0].message)
     with pytest.warns(UserWarning, match="code for a missing value"):
         model.recalibrate(X, y)
     assert rmse(model, X_new, truth) < 0.08 and 0.86 < held(model, X_new, y_new) < 0.94
@@ -290,7 +291,7 @@ def test_only_the_users_bounds_outlast_rows_that_break_them(method):
         getattr(model, method)(X[300:], counts[300:] - 2.5).predict_distribution(X).interval()[0]
     )
     assert lower.min() < -1 and (lower % 1).any()
-    with pytest.raises(ValueError, match="outside the model's bounds"):
+    with pytest.raises(ValueError, match="outside bounds="):
         getattr(model.set_params(bounds=(0, None)), method)(X, counts - 2.5)
 
 

@@ -2,7 +2,8 @@
 
 import polars as pl
 
-from elmvar.data.columns import MICROSECONDS_A_DAY, zone_info
+from elmvar.data.kinds import MICROSECONDS_A_DAY
+from elmvar.data.zones import zone_info
 
 DATETIME = pl.Datetime("us")
 _SPREADSHEET_1970 = 25_569  # its number for 1 January 1970

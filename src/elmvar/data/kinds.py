@@ -8,3 +8,4 @@ DateOrder = Literal["day-first", "month-first", "year-first"]
 PERCENT, CLOCK = "%", "h:mm"  # the two units that change a number's value
 
 MOST = 0.8  # where this share of cells spell numbers or dates, the others are slips or gaps
+MICROSECONDS_A_DAY = 86_400_000_000

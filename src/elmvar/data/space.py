@@ -14,7 +14,8 @@ from typing import Any, TypeAlias
 import narwhals as nw
 import numpy as np
 
-from elmvar.data.columns import BOOLEAN, DATE, MICROSECONDS_A_DAY, NUMBER, TEXT, encode_column
+from elmvar.data.columns import BOOLEAN, DATE, NUMBER, TEXT, encode_column
+from elmvar.data.kinds import MICROSECONDS_A_DAY
 from elmvar.data.layout import Layout
 from elmvar.runtime.backend import Array
 

@@ -12,7 +12,8 @@ from narwhals.dependencies import is_polars_lazyframe
 from scipy.stats import binom
 
 from elmvar.checks import check_choice, check_count
-from elmvar.data.columns import DATE, MICROSECONDS_A_DAY, NUMBER, as_table
+from elmvar.data.columns import DATE, NUMBER, as_table
+from elmvar.data.kinds import MICROSECONDS_A_DAY
 from elmvar.estimators.base import Estimator
 from elmvar.explanation.black_box import fitted
 from elmvar.prediction import Prediction

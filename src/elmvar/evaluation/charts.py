@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 import numpy as np
 import polars as pl
 
-from elmvar.data.columns import MICROSECONDS_A_DAY
+from elmvar.data.kinds import MICROSECONDS_A_DAY
 from elmvar.diagnostics.sweep import chance_coverage
 from elmvar.evaluation.effects import Effect
 from elmvar.evaluation.findings import LARGE_GAP, distribution

@@ -10,16 +10,8 @@ import polars as pl
 from scipy.special import ndtr, ndtri
 from sklearn.base import is_classifier
 
-from elmvar.data.columns import (
-    BOOLEAN,
-    DATE,
-    MICROSECONDS_A_DAY,
-    TEXT,
-    as_table,
-    column_names,
-    encode,
-    gap_mask,
-)
+from elmvar.data.columns import BOOLEAN, DATE, TEXT, as_table, column_names, encode, gap_mask
+from elmvar.data.kinds import MICROSECONDS_A_DAY
 from elmvar.data.layout import Layout
 from elmvar.data.sources import Batch, Chunk, LocalSource
 from elmvar.data.survey import SAMPLE_ROWS, survey, whole_rows

@@ -11,7 +11,8 @@ from typing import Any
 import narwhals as nw
 import numpy as np
 
-from elmvar.data.columns import BOOLEAN, DATE, MICROSECONDS_A_DAY, TEXT, as_table, encode_column
+from elmvar.data.columns import BOOLEAN, DATE, TEXT, as_table, encode_column
+from elmvar.data.kinds import MICROSECONDS_A_DAY
 from elmvar.data.layout import Layout
 from elmvar.data.opening import tables
 from elmvar.data.scaling import YEAR

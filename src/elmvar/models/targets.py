@@ -42,7 +42,7 @@ def fit_target(batch: Screened, settings: Settings, layout: Layout, name: str) -
 def require_rows(seen: Survey, name: str = "y") -> None:
     if not seen.n_rows:
         raise ValueError(
-            f"There is nothing to fit: {name!r} has no value in a row whose weight is not zero."
+            f"There is nothing to fit: {name!r} has no value, or every weight is zero."
         )
     table = seen.sample.table
     if len(table) < 2:

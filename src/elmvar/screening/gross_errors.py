@@ -97,7 +97,7 @@ def beyond_the_tail(sizes: Array, most: int) -> tuple[int, float]:
     Hill's (1975) estimate of γ from the next m sizes, the chance of a value s or more is
     (1 + s/(mγ))⁻ᵐ. Lighter tails have smaller gaps still.
     """
-    for count in range(min(most, len(sizes) - 2 * _TAIL_ROWS), 0, -1):
+    for count in range(min(most, len(sizes) - _TAIL_ROWS + 1), 0, -1):
         if sizes[count - 1] > _LEAST_GAP * sizes[count] > 0:
             index, m = _tail_index(sizes[count:])
             spacing = count * np.log(sizes[count - 1] / sizes[count])
@@ -107,7 +107,7 @@ def beyond_the_tail(sizes: Array, most: int) -> tuple[int, float]:
 
 
 def _tail_index(sizes: Array) -> tuple[float, int]:
-    m = max(int(len(sizes) ** 0.5), _TAIL_ROWS)
+    m = min(max(int(len(sizes) ** 0.5), _TAIL_ROWS), len(sizes) // 2)
     return float(np.log(sizes[:m] / max(sizes[m], 1e-300)).mean()) + 1e-9, m
 
 

@@ -11,7 +11,7 @@ from elmvar.data.preprocessor import Preprocessor
 from elmvar.data.sample import SampledRows, sample_rows
 from elmvar.data.scale_choice import learn_scaling
 from elmvar.data.sources import Chunk, EditedSource, Source
-from elmvar.data.survey import Survey, survey
+from elmvar.data.survey import Survey, survey, whole_rows
 from elmvar.data.suspects import (
     KnownValues,
     codes_by_column,
@@ -52,7 +52,14 @@ class Screened:
 
     def of_target(self, target: int) -> "Screened":
         """One target, in the rows where it was measured."""
-        return self if len(self.seen.target_means) == 1 else self.edited(_OneTarget(target))
+        if len(self.seen.target_means) == 1:
+            return self
+        one = self.edited(_OneTarget(target))
+        if self.seen.sample.complete or one.seen.n_rows < self.seen.n_rows:
+            return one
+        # The targets then share one sample, and so their held-out rows.
+        sample = replace(self.seen.sample, table=whole_rows(self.seen.as_chunk().of_target(target)))
+        return replace(one, seen=replace(one.seen, sample=sample))
 
     def without(self, is_bad: RowTest, why: str, column: int = -1) -> "Screened":
         """Less some rows of one target. ``why`` ends the note, with {values} of the ``column``."""
@@ -61,7 +68,7 @@ class Screened:
             return self
         rows, order = bad.as_chunk(), np.argsort(bad.sample.positions)
         values = np.column_stack([rows.X, rows.y])[order, column]
-        shown = listed([*dict.fromkeys(f"{value:.10g}" for value in values)], str)
+        shown = listed([*dict.fromkeys(f"{value:.8g}" for value in values)], str)
         named = name_positions(bad.sample.positions[order])
         count = f"{bad.n_rows:,} row{'s' * (bad.n_rows > 1)}"
         note = f"Left out {count} in which {why.replace('{values}', shown)}: {named}. {_OPT_OUT}"

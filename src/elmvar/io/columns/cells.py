@@ -10,9 +10,10 @@ import narwhals as nw
 import polars as pl
 
 from elmvar.data import columns, dates, numbers
-from elmvar.data.columns import DurationUnit, on_clock
+from elmvar.data.columns import DurationUnit
 from elmvar.data.kinds import Kind
 from elmvar.data.numbers import plain_numbers
+from elmvar.data.zones import on_clock
 from elmvar.io.columns.notes import Reading as Reading
 from elmvar.io.names import fold, quote, tidy
 from elmvar.io.table.chunks import TableChunk

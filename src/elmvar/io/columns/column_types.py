@@ -8,9 +8,10 @@ from typing import TypeVar
 import polars as pl
 
 from elmvar.data import numbers
-from elmvar.data.columns import as_days, zone_info
+from elmvar.data.columns import as_days
 from elmvar.data.kinds import CLOCK, MOST, PERCENT, DateOrder, Decimal, Kind
 from elmvar.data.suspects import KnownValues, codes_by_column
+from elmvar.data.zones import zone_info
 from elmvar.io import ReadOptions
 from elmvar.io.columns.evidence import Evidence
 from elmvar.io.columns.notes import Reading

@@ -9,8 +9,8 @@ from typing import cast
 import polars as pl
 
 from elmvar.data import dates, numbers
-from elmvar.data.columns import offset_name
 from elmvar.data.kinds import MOST, Decimal, Kind
+from elmvar.data.zones import offset_name
 from elmvar.io import limits
 from elmvar.io.columns.cells import (
     BOOLEANS,

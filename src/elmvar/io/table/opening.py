@@ -19,7 +19,7 @@ from urllib.parse import unquote
 
 import polars as pl
 
-from elmvar.data.columns import zone_info
+from elmvar.data.zones import zone_info
 from elmvar.io import ReadOptions, limits
 from elmvar.io.names import find_name, find_names, is_stored_index, listing, printable
 from elmvar.io.table.chunks import MEMORY_BYTES, Place, Spool, Table, TableChunk
