@@ -107,7 +107,7 @@ def suggested_rows(goal: Goal, candidates: Any, n: int, pending: Any, where: Any
         raise ValueError(f"where allows none of the {len(rows):,} candidates.")
     positions = _complete(goal, rows, allowed[_available(goal, rows[allowed], running, n)], n)
     with one_blas_thread():
-        picks = (optimise if goal.signs else explore)(goal, rows[positions], running, n)
+        picks = (optimise if goal.signs else explore)(goal.focused(), rows[positions], running, n)
     return replace(picks, chosen=positions[picks.chosen])
 
 
@@ -189,7 +189,7 @@ def proposed_points(goal: Goal, space: Space, n: int, pending: Any, random_state
         )
     with one_blas_thread():
         if goal.signs:
-            return search(goal, space, sample, running, n, rng)
+            return search(goal.focused(), space, sample, running, n, rng)
         picks = explore(goal, space.coded(sample), running, n)
     return replace(picks, chosen=sample[picks.chosen])
 

@@ -5,6 +5,7 @@ from pathlib import Path
 import numpy as np
 import polars as pl
 import pytest
+from polars.testing import assert_frame_equal
 
 import elmvar
 from elmvar.io.table import opening
@@ -48,7 +49,7 @@ def test_goals_on_candidates_and_on_a_space(run, sites, flags, goal):
     space = ("--range", "a=-1:3", "--levels", "b=0.5,1")
     result = run("suggest", "model.elm", "-n", 2, *flags, *space, "-o", "next.csv")
     assert "Wrote 2 new rows" in result.err
-    proposed = elmvar.propose(model, {"a": (-1, 3), "b": [0.5, 1]}, 2, random_state=0, **goal)
+    proposed = elmvar.propose(model, {"a": (-1, 3), "b": {0.5, 1}}, 2, random_state=0, **goal)
     np.testing.assert_allclose(pl.read_csv("next.csv").to_numpy(), proposed.to_numpy())
 
 
@@ -88,3 +89,36 @@ def test_mistakes_are_named(run, sites, flags, message):
     sites["name", "a"].write_csv("part.csv")
     result = run("suggest", "model.elm", "sites.csv", *flags)
     assert result.status == 1 and message in result.err
+
+
+def test_aims_limits_and_the_best_trade_offs(run):
+    span, alloy = np.linspace(1, 2, 12), np.array(["A", "B"] * 6)
+    runs = pl.DataFrame({"span": span, "alloy": alloy, "lift": span, "drag": span + (alloy == "B")})
+    runs.write_csv("runs.csv")
+    run("fit", "runs.csv", "--target", "lift", "--target", "drag", "--noise", "none", "-o", "w.elm")
+    command = [
+        "suggest",
+        "w.elm",
+        "-n",
+        "2",
+        "--maximize",
+        "lift",
+        "--range",
+        "span=1:2:log",
+        "--levels",
+        "alloy=A,B",
+    ]
+    both = (*command, "--minimize", "drag", "--require", "drag<=1.8")
+    result = run(*both, "--gain", "--png", "best.png")
+    assert result.table["alloy"].to_list() == ["A", "A"] and result.table["span"].max() < 1.81
+    assert result.table["gain"].min() > 0 and Path("best.png").read_bytes()[1:4] == b"PNG"
+    assert "The best trade-offs, so far:" in result.err and "1.727  A" in result.err
+    run(*both, "--best", "best.csv")
+    best = pl.read_csv("best.csv").select(runs.columns)
+    assert_frame_equal(best, runs.filter(pl.col("drag") <= 1.8))
+    assert "No run within these ranges" in run(*command, "--require", "drag<0.5").err
+    assert "no target 'mass'" in run(*command, "--require", "mass<3").err
+    assert 'Write --require "mass<=3"' in run(*command, "--require", "drag").err
+    assert "--png cannot be used" in run(*command, "--png", "one.png").err
+    whole = run("suggest", "w.elm", "-n", 2, "--range", "span=2.5:4:int", "--levels", "alloy=A")
+    assert sorted(whole.table["span"]) == [3, 4]

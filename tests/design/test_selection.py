@@ -190,3 +190,31 @@ def test_mistakes_are_named(plane):
         elmvar.suggest(ELMRegressor(), candidates, 1)
     with pytest.raises(TypeError, match="ELMRegressor or ClassicELM"):
         elmvar.suggest(candidates, model, 1)
+
+
+@pytest.mark.parametrize("goal", ["explore", "maximize"])
+def test_a_code_among_the_candidates_is_passed_over(plane, goal):
+    model, candidates = plane[0], plane[1][:500].copy()
+    candidates[7, 0] = -9999
+    with pytest.warns(UserWarning, match="Passed over 1 of the 500|-9999"):
+        picks = elmvar.suggest(model, candidates, 4, goal=goal)
+    rest = np.delete(candidates, 7, axis=0)
+    assert_array_equal(candidates[picks], rest[elmvar.suggest(model, rest, 4, goal=goal)])
+
+
+def test_a_network_gets_sites_and_not_site_days():
+    rng = np.random.default_rng(0)
+    days = pl.DataFrame({"day": np.datetime64("2024-01-01") + np.arange(3)})
+    stations, sites = (
+        pl.DataFrame(places, ["x", "y"]).join(days, how="cross")
+        for places in (rng.random((12, 2)) * [0.5, 1], rng.random((30, 2)))
+    )
+    y = wave(stations["x", "y"].to_numpy()) + np.tile(rng.normal(size=3), 12)
+    model = ELMRegressor(2, 8, effort="quick", coordinates=("x", "y"), random_state=0)
+    model.fit(stations, y + 0.1 * rng.normal(size=len(y)))
+    for goal in ({}, {"goal": "maximize"}, {"goal": "threshold", "threshold": 0.5}):
+        picks = elmvar.suggest(model, sites, 6, pending=sites[:1], **goal)
+        assert len(set(picks // 3) - {0}) == 6
+    assert sites["x"][elmvar.suggest(model, sites, 1)].item() > 0.5
+    with pytest.raises(ValueError, match="31 from 30 sites"):
+        elmvar.suggest(model, sites, 31)

@@ -1,6 +1,7 @@
 """Sobol indices of simulated functions whose indices are known."""
 
 import numpy as np
+import polars as pl
 import pytest
 from scipy import stats
 from sensitivity import ishigami
@@ -58,3 +59,10 @@ def test_each_target_has_its_own_indices(mixed):
     space = {"soil": ["clay", "sand"], "metres": (50, 950), "day": "2024-02-01", "idle": 0.5}
     found = sensitivity(mixed[0], space, random_state=0)
     np.testing.assert_allclose(found.first_order, np.eye(4, 2), atol=0.02)
+
+
+def test_a_constant_target_among_others_is_named():
+    X = np.random.default_rng(0).random((30, 1))
+    model = ClassicELM(2, 4, random_state=0).fit(X, pl.DataFrame({"lift": X[:, 0], "mass": 2.0}))
+    with pytest.warns(UserWarning, match="prediction of 'mass' does not vary"):
+        assert sensitivity(model, [(0.1, 0.9)]).total[0, 0] > 0.9

@@ -237,3 +237,38 @@ def test_many_rows_are_judged_where_they_seem_noisiest(noisy_corner):
     y = ackley(X) + noisy_corner * (stds > 0.05) * stds * np.random.default_rng(0).normal(size=2000)
     share = true_noise_share(X.T, np.arange(2), y, stds**2, 250)
     assert share == 1 if noisy_corner else share < 0.1
+
+
+@pytest.mark.parametrize("size", [5, 7])
+def test_runs_on_a_grid_are_tested_between_its_nodes(size):
+    def kinked(X):
+        return np.sin(6 * X[:, 0]) + np.abs(X[:, 1] - 0.45)
+
+    X = np.mgrid[:size, :size].reshape(2, -1).T / (size - 1)
+    points = np.random.default_rng(0).random((500, 2))
+    model = ELMRegressor(noise="none", random_state=0).fit(X, kinked(X))
+    prediction, truth = model.predict_distribution(points), kinked(points)
+    lower, upper = prediction.interval(0.9)
+    assert np.mean((lower <= truth) & (truth <= upper)) > 0.8
+    rmse = np.sqrt(np.mean((prediction.mean - truth) ** 2))
+    assert rmse / 2 < model.summary_["targets"][0]["held_out"]["rmse"] < 4 * rmse
+
+
+def test_holding_out_a_slab_is_refitting_without_it():
+    rng = np.random.default_rng(0)
+    runs, y = np.repeat(np.arange(4.0), 3)[None], rng.normal(size=12)
+    covariance = np.exp(-np.abs(runs - runs.T)) + 0.1 * np.eye(12)
+    precision = np.linalg.inv(covariance)
+    errors = interpolant.holding_out(precision, interpolant.slabs(runs)) @ precision @ y
+    kriged = covariance[:3, 3:] @ np.linalg.solve(covariance[3:, 3:], y[3:])
+    assert_allclose(errors[:3], y[:3] - kriged)
+    assert not interpolant.slabs(np.vstack([runs, rng.random(12)]))
+
+
+def test_default_settings_find_runs_to_be_exact_and_fit_them_so():
+    X, points = qmc.LatinHypercube(2, seed=0).random(30), np.random.default_rng(0).random((300, 2))
+    auto, told = (
+        ELMRegressor(noise=noise, random_state=0).fit(X, branin(X)).predict(points) - branin(points)
+        for noise in ("auto", "none")
+    )
+    assert np.linalg.norm(auto) < 1.5 * np.linalg.norm(told)

@@ -198,6 +198,7 @@ def _show_best(
 ) -> None:
     """List or write the best trade-offs within the limits, and draw them."""
     from elmvar.data.space import decoded
+    from elmvar.design.optimising import fresh
     from elmvar.explanation.black_box import means_at
     from elmvar.io.writing import Style, write_frames
     from elmvar.plot.trade_offs import trade_offs
@@ -213,7 +214,7 @@ def _show_best(
         console.say("No run within these ranges is known to meet the limits, so the next seek one.")
     elif path is None:
         kind = "trade-offs" if len(aim.aims) > 1 else "within the limits"
-        when = "so far" if len(aim.exact_runs()[0]) else "as predicted"
+        when = "as predicted" if len(fresh(picks.best, aim.exact_runs()[0])) else "so far"
         cells = [
             [short_figure(v, 4) if type(v) is float else str(v) for v in row]
             for row in table.rows()

@@ -17,6 +17,7 @@ import numpy as np
 from elmvar.data.columns import BOOLEAN, DATE, NUMBER, TEXT, encode_column
 from elmvar.data.kinds import MICROSECONDS_A_DAY
 from elmvar.data.layout import Layout
+from elmvar.data.suspects import listed
 from elmvar.runtime.backend import Array
 
 _DIGITS = 9  # of a range's width, so that a value reads 0.3 and not 0.30000000000000004
@@ -202,11 +203,11 @@ def _in_order(space: Any, labels: Sequence[str]) -> list[Any]:
         for name in space:
             if name not in labels:
                 near = get_close_matches(str(name), labels, n=1)
-                hint = f"Did you mean {near[0]!r}?" if near else f"It has {_listed(labels)}."
+                hint = f"Did you mean {near[0]!r}?" if near else f"It has {listed(list(labels))}."
                 raise ValueError(f"The space names {name!r}, which the model lacks. {hint}")
         if absent := [label for label in labels if label not in space]:
             raise ValueError(
-                f"The space lacks {_listed(absent)}. Give each input a range, levels or one value."
+                f"The space lacks {listed(absent)}. Give each input a range, levels or one value."
             )
         return [space[label] for label in labels]
     if isinstance(space, np.ndarray) and space.shape[1:] == (2,):  # bounds, as SciPy takes them
@@ -219,13 +220,9 @@ def _in_order(space: Any, labels: Sequence[str]) -> list[Any]:
     if len(space) != len(labels):
         raise ValueError(
             f"The space has {len(space)} entries, and needs one for each of the model's "
-            f"{len(labels)} inputs: {_listed(labels)}."
+            f"{len(labels)} inputs: {listed(list(labels))}."
         )
     return list(space)
-
-
-def _listed(names: Sequence[str], most: int = 8) -> str:
-    return ", ".join(map(repr, names[:most])) + " and more" * (len(names) > most)
 
 
 def read_dimension(

@@ -1,6 +1,7 @@
 """What the next runs are for, and the space in which distances between runs are measured."""
 
 from collections.abc import Mapping, Sequence
+from copy import copy
 from dataclasses import dataclass, replace
 from numbers import Integral
 from typing import Any, Literal, TypeAlias
@@ -15,6 +16,7 @@ from elmvar.design.improvement import log_chance_between
 from elmvar.design.variance_reduction import Cover
 from elmvar.estimators.base import Estimator
 from elmvar.explanation.importance import total_effects
+from elmvar.models.exact.fit import for_optimum
 from elmvar.models.exact.model import ExactEnsemble
 from elmvar.runtime.backend import Array
 from elmvar.runtime.hashing import mix, random_signs, row_hashes
@@ -86,6 +88,14 @@ class Goal:
         return Goal(
             model, goal, aims, (), limits, float(outcome.transform.forward(np.array(value)))
         )
+
+    def focused(self) -> "Goal":
+        """With a single aim's exact runs fitted on the scale that best shows its optimum."""
+        model, ensembles = copy(self.model), list(self.model._ensembles)
+        if len(self.signs) == 1 and isinstance(exact := ensembles[self.aims[0]], ExactEnsemble):
+            ensembles[self.aims[0]] = for_optimum(exact, self.signs[0])
+        model._ensembles = tuple(ensembles)
+        return replace(self, model=model)
 
     @property
     def targets(self) -> tuple[int, ...]:

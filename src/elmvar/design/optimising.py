@@ -323,7 +323,8 @@ def _around(centres: Array, space: Space, rng: np.random.Generator) -> Array:
     is_range = _is_range(space)
     changes = rng.random(points.shape) < 1 / (1 + np.sum(~is_range))
     moved = np.where(is_range, moved, np.where(changes, rng.random(points.shape), points))
-    return _reached(space, points.clip(0, 1), moved)
+    moved = _reached(space, points.clip(0, 1), moved)
+    return np.asarray(moved[space.allows(moved)])
 
 
 def _starts(unit: Array, scores: Array) -> Array:

@@ -4,6 +4,7 @@ from typing import TYPE_CHECKING
 
 from elmvar.checks import require
 from elmvar.design.goal import Goal
+from elmvar.design.optimising import fresh
 from elmvar.explanation.black_box import means_at
 from elmvar.plot import style
 from elmvar.runtime.backend import Array
@@ -19,7 +20,7 @@ def trade_offs(goal: Goal, best: Array, picks: Array) -> "Figure":
     figure: Figure = require("matplotlib.figure", "plot").Figure(size, layout="constrained")
     kinds = (
         (runs, "Runs", ".", style.GREY),
-        (best, "Best so far" if len(runs) else "Best, as predicted", "o", style.BLUE),
+        (best, "Best, as predicted" if len(fresh(best, runs)) else "Best so far", "o", style.BLUE),
         (picks, "Next, as predicted", "D", style.ORANGE),
     )
     drawn = [(means_at(goal.model, [rows]), *look) for rows, *look in kinds if len(rows)]

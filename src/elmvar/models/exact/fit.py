@@ -1,7 +1,7 @@
 """The fit for ``noise="none"``, from top to bottom."""
 
 from collections.abc import Sequence
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -16,13 +16,15 @@ from elmvar.data.sample import SampledRows, sample_rows
 from elmvar.data.scale_choice import learn_scaling
 from elmvar.data.scaling import Scaling
 from elmvar.data.survey import Survey
+from elmvar.data.suspects import listed
+from elmvar.data.transform import TargetTransform
 from elmvar.gp.likelihood import fit
 from elmvar.gp.matern import RadialFamily, squared_distances
 from elmvar.gp.posterior import JITTER
 from elmvar.models.exact.interpolant import FACTOR_FLOATS, Interpolant, Patch, divide, slabs
 from elmvar.models.exact.model import ExactEnsemble, Runs, blended, seen_by_kernels
 from elmvar.models.exact.search import MAX_ANOVA_GROUPS, Candidate, blend, logarithms, search
-from elmvar.models.fitted import TargetFit
+from elmvar.models.fitted import NumericModel, TargetFit
 from elmvar.runtime.backend import Array, column_dots
 from elmvar.runtime.progress import report
 from elmvar.runtime.resources import block_rows
@@ -41,8 +43,7 @@ _REACH_RUNS = 16  # a run's error counts as far as this many of its neighbours
 _LEAST_ERROR = 1e-3  # errors smaller than this, in standard deviations, are luck
 _SAME_PLACE = 1e-6  # in standard deviations: a kernel cannot tell nearer runs apart
 _SAME_VALUE = 1e-3  # of the target's standard deviation, which is how exact the model is to be
-_NAMED = 5
-BETWEEN_NODES = "leave-one-out between the grid's nodes"
+_SKEWED = 30  # the target's range, over that of its best quarter
 
 
 class RunsDisagreeError(ValueError):
@@ -58,17 +59,58 @@ def fit_exact(survey: Survey, settings: Settings, target: int, layout: Layout) -
     scaling = _learn_scaling(rows, ranges, settings)
     inputs = seen_by_kernels(scaling, scaling.apply(rows.X))
     kept = without_repeats(inputs, rows, layout, target)
-    return fit_runs(rows.take(kept), scaling, settings)
+    return _fit_runs(
+        rows.take(kept), scaling, settings.transforms, settings.effort, settings.bounds
+    )
 
 
-def fit_runs(rows: SampledRows, scaling: Scaling, settings: Settings) -> TargetFit:
+@dataclass(frozen=True)
+class _Magnified(TargetTransform):
+    """z = asinh((y − best) / width): straight near the best value, and a logarithm far from it."""
+
+    best: float
+    width: float
+
+    def forward(self, y: Array) -> Array:
+        return np.asarray(np.arcsinh((y - self.best) / self.width))
+
+    def slope(self, z: Array) -> Array:
+        return np.asarray(self.width * np.cosh(z))
+
+
+def for_optimum(ensemble: ExactEnsemble, sign: int) -> NumericModel:
+    """The model to seek the least ``sign`` · y with: itself, or a refit that is only for that.
+
+    A fit serves the largest errors, so where y spans decades it blurs the good values. The refit is
+    on a scale that magnifies them, and is taken if it halves the held-out squared error there.
+    """
+    X, y, weights = ensemble.coded[:, :-1], ensemble.coded[:, -1], ensemble.runs.weights
+    best = float(y[np.argmin(sign * y)])
+    width = float(np.quantile(abs(y - best), 0.25, weights=weights, method="inverted_cdf"))
+    if ensemble.outcome.log_normal or not 0 < width < np.ptp(y) / _SKEWED:
+        return ensemble
+    scale, ones = _Magnified(best, width), np.ones(len(y))
+    rows = SampledRows(X, y, ones, ones, np.arange(len(y)), None)
+    refit: Any = _fit_runs(rows, ensemble.scaling, [scale], "normal", (None, None)).ensemble
+    centres = scale.forward(ensemble.held_out_centre()), refit.held_out_centre()
+    plain, magnified = (weights @ (centre - scale.forward(y)) ** 2 for centre in centres)
+    return refit if magnified < plain / 2 else ensemble
+
+
+def _fit_runs(
+    rows: SampledRows,
+    scaling: Scaling,
+    transforms: Sequence[TargetTransform],
+    effort: str,
+    bounds: Any,
+) -> TargetFit:
     """The same for distinct runs, in random order."""
-    features, transform = scaling.apply(rows.X), settings.transforms[0]
+    features, transform = scaling.apply(rows.X), transforms[0]
     inputs, y = seen_by_kernels(scaling, features), transform.forward(rows.y)
     owners, n_numbers = _owners(scaling), len(scaling.signals)
-    few = np.arange(len(y))[: _search_runs(len(np.unique(owners)), settings.effort)]
+    few = np.arange(len(y))[: _search_runs(len(np.unique(owners)), effort)]
     report("Choosing kernels", 0, None)
-    warps = list(logarithms(y)) if len(settings.transforms) > 1 else []
+    warps = list(logarithms(y)) if len(transforms) > 1 else []
     candidates = search(inputs[:, few], owners, n_numbers, y[few], warps)
     lengths = candidates[0].interpolant.kernel.lengths
     patches = divide(inputs, lengths)
@@ -97,7 +139,7 @@ def fit_runs(rows: SampledRows, scaling: Scaling, settings: Settings) -> TargetF
     # Errors are mirrored, so that the band is centred on a mean which passes through the runs.
     shape = observed_shape(np.append(scores, -scores) / size, np.tile(runs.weights, 2), effective_n)
     outcome = Outcome(shape, shape, len(y), transform)
-    outcome = replace(outcome, lower=settings.bounds[0], upper=settings.bounds[1])
+    outcome = replace(outcome, lower=bounds[0], upper=bounds[1])
     outcome = outcome.within(np.array([rows.y.min(), rows.y.max()]), len(y))
     order = np.argsort(-weights, kind="stable")[: np.count_nonzero(weights)]
     ensemble = ExactEnsemble(
@@ -116,7 +158,11 @@ def fit_runs(rows: SampledRows, scaling: Scaling, settings: Settings) -> TargetF
     variance, method = ensemble.inflation * std**2, "leave-one-out"
     if shared:  # a slab that is left out leaves twice the gap of a new point
         share = min(_variance_between_nodes(ensemble) / (np.mean((y - centre) ** 2) or 1), 1)
-        centre, variance, method = y - share**0.5 * (y - centre), share * variance, BETWEEN_NODES
+        centre, variance, method = (
+            y - share**0.5 * (y - centre),
+            share * variance,
+            "between the grid's nodes",
+        )
     held_out = HeldOut.of_variances(rows, centre, 0 * std, variance, outcome)
     return TargetFit(ensemble, families, held_out, method, by_row=True)
 
@@ -271,16 +317,12 @@ def _named(runs: SampledRows, layout: Layout, target: int) -> str:
         for label, kind, value in zip(layout.labels, layout.kinds, runs.X[0], strict=True)
         if kind == NUMBER
     ]
-    where = f" ({_listed(numbers)})" if numbers else ""
+    where = f" ({listed(numbers, str)})" if numbers else ""
     kinds = zip(layout.labels, layout.kinds, runs.X.T, strict=True)
-    if ids := [repr(n) for n, kind, codes in kinds if kind == TEXT and len(np.unique(codes)) > 1]:
-        where += f", apart from {_listed(ids)}, whose labels are too rare to learn from,"
-    values = _listed([f"{value:.8g}" for value in np.unique(runs.y)])
+    if ids := [n for n, kind, codes in kinds if kind == TEXT and len(np.unique(codes)) > 1]:
+        where += f", apart from {listed(ids)}, whose labels are too rare to learn from,"
+    values = listed(list(np.unique(runs.y)), "{:.8g}".format)
     return (
-        f"rows {_listed([str(row) for row in positions])} (counted from 0) repeat the same "
+        f"rows {listed(list(positions), str)} (counted from 0) repeat the same "
         f"inputs{where} with different values of {layout.target_names[target]!r}: {values}"
     )
-
-
-def _listed(items: list[str]) -> str:
-    return ", ".join(items[:_NAMED]) + " and more" * (len(items) > _NAMED)

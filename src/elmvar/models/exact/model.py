@@ -130,6 +130,11 @@ class ExactEnsemble(NumericModel, HostOnly):
         means = [solution.predict(inputs, near, with_std=False)[0] for solution in self._solutions]
         return self.outcome.to_units(self.member_weights @ np.array(means))
 
+    def held_out_centre(self) -> Array:
+        """At each run, on the fitted scale."""
+        means = [solution.held_out(len(self.scaling.signals))[0] for solution in self._solutions]
+        return np.asarray(self.member_weights @ np.array(means))
+
     def moments(self, X: Array) -> Moments:
         return self._evaluate(self.scaling.apply(to_host(X)))[0]
 
