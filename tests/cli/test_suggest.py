@@ -96,18 +96,8 @@ def test_aims_limits_and_the_best_trade_offs(run):
     runs = pl.DataFrame({"span": span, "alloy": alloy, "lift": span, "drag": span + (alloy == "B")})
     runs.write_csv("runs.csv")
     run("fit", "runs.csv", "--target", "lift", "--target", "drag", "--noise", "none", "-o", "w.elm")
-    command = [
-        "suggest",
-        "w.elm",
-        "-n",
-        "2",
-        "--maximize",
-        "lift",
-        "--range",
-        "span=1:2:log",
-        "--levels",
-        "alloy=A,B",
-    ]
+    space = ("--range", "span=1:2:log", "--levels", "alloy=A,B")
+    command = ("suggest", "w.elm", "-n", 2, "--maximize", "lift", *space)
     both = (*command, "--minimize", "drag", "--require", "drag<=1.8")
     result = run(*both, "--gain", "--png", "best.png")
     assert result.table["alloy"].to_list() == ["A", "A"] and result.table["span"].max() < 1.81

@@ -133,12 +133,15 @@ class Goal:
 
     def exact_runs(self) -> tuple[Array, Array]:
         """The coded rows where all the `targets` are known exactly, and their fitted values."""
-        ensembles = [self.model._ensembles[target] for target in self.targets]
+        ensembles = [
+            getattr(e, "inner", e) for e in map(self.model._ensembles.__getitem__, self.targets)
+        ]
+        d = self.model.n_features_in_
         exact = [ensemble for ensemble in ensembles if isinstance(ensemble, ExactEnsemble)]
         if len(exact) < len(ensembles):
-            return np.zeros((0, self.model.n_features_in_)), np.zeros((len(ensembles), 0))
-        known = [dict(zip(row_hashes(e.coded[:, :-1]), e.runs.y, strict=True)) for e in exact]
-        rows = exact[0].coded[:, :-1]
+            return np.zeros((0, d)), np.zeros((len(ensembles), 0))
+        known = [dict(zip(row_hashes(e.coded[:, :d]), e.runs.y, strict=True)) for e in exact]
+        rows = exact[0].coded[:, :d]
         values = np.array([[y.get(key, np.nan) for key in row_hashes(rows)] for y in known])
         whole = ~np.isnan(values).any(axis=0)
         return rows[whole], values[:, whole]
