@@ -148,7 +148,7 @@ def test_the_flag_that_a_note_advises_removes_the_code(understand, read_later, s
 
 def test_a_code_for_gaps_in_a_later_file_is_told(understand, save):
     columns, path = understand("x,y\n1.5,1\n2.5,2\n").columns(), save("x,y\n2,1\n3,-9999\n4,2\n")
-    with open_for_model(path, columns, ReadOptions(), targets=()) as data:
+    with open_for_model(path, columns, ReadOptions(), Roles(())) as data:
         assert "-9999 in 'y'" in data.remarks[0]
 
 

@@ -91,7 +91,7 @@ def default_workers() -> int:
     if threading.current_thread() is not threading.main_thread():
         return 1  # someone else's pool is sharing out the cores
     blas = _controller().select(user_api="blas").lib_controllers
-    # threadpoolctl does not list Apple's Accelerate, which would have read this variable.
+    # threadpoolctl does not list Apple's Accelerate. Other BLAS libraries read this variable.
     asked = re.findall(r"^\s*[1-9]\d*", os.environ.get("OMP_NUM_THREADS", ""))
     cores = min([_cores(), *([library.num_threads for library in blas] or map(int, asked))])
     return max(min(cores, usable_bytes() // _WORKER_BYTES), 1) if cores > 1 else 1

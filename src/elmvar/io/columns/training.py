@@ -20,7 +20,7 @@ from elmvar.runtime.progress import report
 NUMBERS_ONLY = "ClassicELM takes only numbers, without gaps."
 
 # No heading holds a NUL, so these never clash with a column's name.
-_POSITION, _LINE, SIDE, _GROUP = "\0position", "\0line", "\0side of ", "\0group"
+_POSITION, _LINE, _SIDE, _GROUP = "\0position", "\0line", "\0side of ", "\0group"
 
 
 class TrainingTable:
@@ -78,7 +78,7 @@ class TrainingTable:
         chunk, columns = chunk.filter(kept), rows.filter(kept).to_dict()
         columns[_LINE] = chunk.lines
         for column in plan.roles.target:
-            sides = columns[SIDE + column]
+            sides = columns[_SIDE + column]
             self.censored += {(column, side): int((sides == side).sum()) for side in (-1, 1)}
         for column, reading in plan.inputs.items():
             advice = " A column of codes goes to --categorical, or to --ignore."
@@ -136,7 +136,7 @@ def read_outcomes(chunk: TableChunk, plan: ColumnPlan, exact_only: bool = False)
     roles, columns = plan.roles, {}
     readers = {c: ColumnReader(c, reading, plan.missing) for c, reading in plan.others.items()}
     for column in roles.target:
-        columns[column], columns[SIDE + column] = readers[column].read_target(
+        columns[column], columns[_SIDE + column] = readers[column].read_target(
             chunk, plan.classify, censored=not exact_only
         )
 
@@ -166,7 +166,7 @@ def as_batch(X: Any, outcomes: pl.DataFrame, plan: ColumnPlan, censored: bool = 
         return picked if len(columns) > 1 else picked.to_series() if columns else None
 
     roles, groups = plan.roles, outcomes.get_column(_GROUP, default=None)
-    sides = pick([SIDE + column for column in roles.target if censored])
+    sides = pick([_SIDE + column for column in roles.target if censored])
     return Batch(X, pick(roles.target), pick(roles.weight), groups, pick(roles.target_std), sides)
 
 
