@@ -12,6 +12,7 @@ from elmvar.explanation.black_box import fitted
 from elmvar.linalg.ridge import Member
 from elmvar.models.classic.model import ClassicEnsemble
 from elmvar.models.exact.model import ExactEnsemble
+from elmvar.models.informed import InformedModel
 from elmvar.neurons.layer import LINEAR, Basis, Layer, with_ones
 from elmvar.runtime.backend import Array
 from elmvar.runtime.resources import block_rows
@@ -215,6 +216,8 @@ def basis_functions(sweep: Sweep, target: int | str, member: int | None, weighte
 
 def _ensemble(model: Any, target: int | str) -> Any:
     ensemble = fitted(model)._ensembles[position("target", target, model.target_names_)]
+    if isinstance(ensemble, InformedModel):
+        raise ValueError("This target's neurons read other targets too. Fit it alone to see them.")
     if isinstance(ensemble, ExactEnsemble):
         raise ValueError(
             "A model of exact runs has no hidden neurons to look at. plot.bands shows its fit."

@@ -16,7 +16,7 @@ from elmvar.checks import check_choice, check_count
 from elmvar.data.columns import gap_mask
 from elmvar.data.dask import require_fixed_order
 from elmvar.data.layout import LARGEST, Layout, name_rows
-from elmvar.models.fitted import NumericModel
+from elmvar.models.fitted import NumericModel, TrainingRecord
 from elmvar.prediction import KINDS, Kind, Prediction
 from elmvar.runtime.backend import Array, column_dots, to_host
 from elmvar.runtime.hashing import mix
@@ -43,6 +43,7 @@ class Predictor(Protocol):
     """A fitted estimator, as these functions see it."""
 
     _layout: Layout
+    _record: TrainingRecord
     _ensembles: tuple[NumericModel, ...]
 
     def _coded(self, X: Any) -> Iterator[Array]: ...
@@ -117,24 +118,32 @@ def draws(
     keys, groups = row_keys(pieces), _read_groups(groups)
     _require_length("groups", groups, n_rows)
     values, start = np.empty((n_draws, n_rows, n_targets)), 0
+    correlations = model._record.correlations
+    correlations = np.eye(n_targets) if correlations is None else correlations
     for block in _with_group_keys(model, pieces):
         rows = slice(start, start := start + len(block[0][1]))
-        for index, ((loadings, shared), ensemble) in enumerate(
-            zip(block, model._ensembles, strict=True)
-        ):
-            target = Predictive("", loadings.moments, ensemble.outcome)
-            parts, noises = [loadings.model, loadings.bias], []
+        targets, roots, variances, noises = [], [], [], []
+        for (loadings, _), ensemble in zip(block, model._ensembles, strict=True):
+            targets.append(Predictive("", loadings.moments, ensemble.outcome))
+            parts = [loadings.model, loadings.bias]
             # An error in σ² moves every log mean μ + σ²/2. `copula_noises` allows for it by itself.
             if error := ensemble.outcome.noise_error:
                 parts.append((kind == "confidence") * error * loadings.moments.noise[None] / 2)
-            root, rng = np.vstack(parts), np.random.default_rng([seed, index])
+            roots.append(np.vstack(parts))
             if kind == "prediction":
-                own, common = copula_noises(target, root, _in_units(ensemble, loadings))
-                shared = shared if groups is None else groups[rows]
-                noises = [(own, keys[rows]), *[(common, shared)] * bool(common.any())]
-            for first in range(0, n_draws, _DRAWS_AT_ONCE):
-                out = values[first : first + _DRAWS_AT_ONCE, rows, index]
-                out[:] = target.value_at(draw_scores(root, noises, len(out), rng), kind)
+                variances.append(
+                    copula_noises(targets[-1], roots[-1], _in_units(ensemble, loadings))
+                )
+        if variances:
+            own, common = np.swapaxes(variances, 0, 1)
+            shared = np.array([key for _, key in block]) if groups is None else groups[None, rows]
+            noises = [(own, keys[None, rows]), *[(common, shared)] * bool(common.any())]
+        generators = [np.random.default_rng([seed, index]) for index in range(n_targets)]
+        for first in range(0, n_draws, step := max(_DRAWS_AT_ONCE // n_targets, 1)):
+            out = values[first : first + step, rows]
+            scores = draw_scores(roots, noises, correlations, len(out), generators)
+            for index, target in enumerate(targets):
+                out[..., index] = target.value_at(scores[index], kind)
     return values[..., 0] if model._layout.flat else values
 
 

@@ -1,21 +1,29 @@
-"""`ELMRegressor`'s fit of each target: check its screened rows, and fit the model that suits."""
+"""`ELMRegressor`'s fit of each target: the model that suits it, and what the others can add."""
 
+from collections.abc import Sequence
 from dataclasses import replace
+from itertools import combinations
 
 import numpy as np
 
-from elmvar.data.columns import TEXT
+from elmvar.data.columns import NUMBER, TEXT
 from elmvar.data.layout import Layout
 from elmvar.data.survey import Survey
 from elmvar.data.suspects import wraps_round
 from elmvar.models.exact.fit import RunsDisagreeError, fit_exact
 from elmvar.models.fitted import TargetFit
+from elmvar.models.informed import Informant, Informants, InformedModel, keys_of
 from elmvar.models.regressor.fit import fit_regressor
 from elmvar.models.regressor.model import BlendedEnsemble
+from elmvar.runtime.backend import Array
 from elmvar.screening.screen import Screened
 from elmvar.settings import Settings
+from elmvar.uncertainty.held_out import FEW_ROWS, HeldOut
+from elmvar.uncertainty.moments import ratio
+from elmvar.validation.chance import paired_deviance, share_kept
 
 _LEAST_SPAN = 1e-100  # of a target: the variance of a narrower one would underflow
+_MOST_INFORMANTS = 3
 
 
 def fit_target(batch: Screened, settings: Settings, layout: Layout, name: str) -> TargetFit:
@@ -37,6 +45,137 @@ def fit_target(batch: Screened, settings: Settings, layout: Layout, name: str) -
     except RunsDisagreeError:
         return noisy
     return min(exact, noisy, key=lambda fit: fit.held_out.scores()["rmse"])
+
+
+def informed_fits(
+    fits: Sequence[TargetFit], batches: Sequence[Screened], each: Sequence[Settings], layout: Layout
+) -> list[TargetFit]:
+    """Each target's fit, with others as its inputs where that beats chance on held-out rows.
+
+    Only a target that was measured in rows which this one lacks can tell it anything new.
+    """
+    if len(fits) == 1 or each[0].time is not None or not each[0].keep_rows:
+        return list(fits)
+    chunks, informed = [batch.seen.as_chunk() for batch in batches], list(fits)
+    correlations, nothing = error_correlations(fits), np.zeros(0, dtype=np.int64)
+    for index, (chunk, batch) in enumerate(zip(chunks, batches, strict=True)):
+        candidates = []
+        for other, (rows, fit) in enumerate(zip(chunks, fits, strict=True)):
+            if not _has_other_rows(batches[other].seen, batch.seen):
+                continue
+            one = Informant(other, layout.target_names[other], fit.ensemble, nothing, nothing)
+            one = one.knowing(rows.X, fit.ensemble.outcome.transform.forward(rows.y[:, 0]))
+            if len(one.keys) < 0.9 * len(rows):  # the inputs recur, so they do not identify a row
+                continue
+            # Without enough rows that have both, nothing shows what a measurement is worth.
+            paired = 2 * np.isfinite(one.measured(chunk.X)).sum() >= min(len(chunk), FEW_ROWS)
+            one = one if paired else replace(one, keys=nothing, values=nothing)
+            likeness = _correlation(one.at(chunk.X)[0], chunk.y[:, 0]), correlations[index, other]
+            candidates.append((-max(np.abs(likeness)), other, one))
+        if chosen := tuple(one for *_, one in sorted(candidates)[:_MOST_INFORMANTS]):
+            informed[index] = _informed(fits, index, Informants(chosen), batch, each[index], layout)
+    return informed
+
+
+def _has_other_rows(seen: Survey, than: Survey) -> bool:
+    """Whether it has a tenth more rows, or rows at a tenth more places."""
+    mine, theirs = (keys_of(survey.as_chunk().X) for survey in (seen, than))
+    elsewhere = np.isin(mine, theirs, invert=True).sum() * (
+        seen.sample.complete and than.sample.complete
+    )
+    return bool(max(seen.n_rows - than.n_rows, elsewhere) > 0.1 * than.n_rows)
+
+
+def _informed(
+    fits: Sequence[TargetFit],
+    index: int,
+    informants: Informants,
+    batch: Screened,
+    settings: Settings,
+    layout: Layout,
+) -> TargetFit:
+    """The better of a target's fits without and with the ``informants``.
+
+    Its held-out errors e are for rows in which those were measured. Elsewhere they would be
+    e + Σ slopeₖ·eₖ, with the informants' own held-out errors eₖ. Both count in the choice.
+    """
+    alone, d, others = fits[index], len(layout.kinds), [fits[i.target] for i in informants.each]
+    fit = fit_target(
+        batch.edited(informants), settings, wider(layout, informants), layout.target_names[index]
+    )
+    model = InformedModel(fit.ensemble, informants, error_correlations(others))
+    held_out, X = fit.held_out, fit.held_out.rows.X[:, :d]
+    rows, moments = replace(held_out.rows, X=X), held_out.moments
+    measured = np.isfinite([one.measured(X) for one in informants.each])
+    unmeasured = [replace(one, keys=one.keys[:0], values=one.values[:0]) for one in informants.each]
+    _, slopes, variance, noise = replace(
+        model, informants=Informants(tuple(unmeasured))
+    ).propagated(X)
+    theirs = np.nan_to_num([_at(held_out, fit.held_out, fit.held_out.errors) for fit in others])
+    centre = moments.centre - np.sum(measured * slopes * theirs, axis=0)
+
+    # Rows with and without measurements were calibrated together, and each kind needs its own.
+    full, factor, carried = measured.all(axis=0), 1.0, float(measured.mean())
+    if 0 < (count := full.sum()) < len(X):
+        factor = 1 + count / (count + 2) * (held_out.take(full).excess(np.inf) - 1)
+    errors = held_out.errors + moments.centre - centre
+    lacking = rows.mean(errors**2 - factor * held_out.variance - variance)
+    carried = float(np.clip(lacking / (rows.mean(noise) + 1e-300), carried, 1))
+    bias, noise = factor * moments.bias + variance, factor * moments.noise + carried * noise
+    blind = HeldOut(rows, replace(moments, centre=centre, bias=bias, noise=noise), held_out.outcome)
+
+    before, *after = (
+        np.abs(h.rows.y - h.predictive.mean()) for h in (alone.held_out, held_out, blind)
+    )
+    before = _at(held_out, alone.held_out, before)
+    # Relative, or one large error among a dozen runs would decide.
+    gains = np.nan_to_num(ratio(before - after, before + after)).sum(axis=0)
+    if not share_kept(paired_deviance(gains, rows), len(others) + 2):
+        return alone
+    outcome = fit.ensemble.outcome
+    outcome = replace(
+        outcome,
+        group_columns=tuple(column for column in outcome.group_columns if column < d),
+        field_variance=outcome.field_variance
+        and outcome.field_variance + 2 * float(rows.mean(variance)),
+    )
+    inner = fit.ensemble.inflated(factor).with_outcome(outcome)
+    model = InformedModel(inner, informants.fixed_at(inner), model.correlations, carried)
+    return replace(fit, ensemble=model, held_out=replace(blind, outcome=outcome))
+
+
+def wider(layout: Layout, informants: Informants) -> Layout:
+    """With a column for each informant."""
+    names = tuple(informant.name for informant in informants.each)
+    kinds, zones = layout.kinds + (NUMBER,) * len(names), layout.zones + (None,) * len(names)
+    return replace(layout, names=layout.labels + names, kinds=kinds, zones=zones)
+
+
+def error_correlations(fits: Sequence[TargetFit]) -> Array:
+    """(t, t), of the normal scores of held-out errors, as far as each beats chance."""
+    matrix, scores = np.eye(len(fits)), [fit.held_out.normal_scores() for fit in fits]
+    for a, b in combinations(range(len(fits)), 2):
+        theirs = _at(fits[a].held_out, fits[b].held_out, scores[b])
+        both = ~np.isnan(theirs)
+        r = _correlation(scores[a][both], theirs[both])
+        deviance = max(both.sum() - 3, 0) * np.arctanh(0.999 * r) ** 2  # of Fisher's z
+        matrix[a, b] = matrix[b, a] = r * share_kept(deviance, 1)
+    values, vectors = np.linalg.eigh(matrix)  # pairs of different rows need not fit together
+    matrix = vectors * values.clip(0) @ vectors.T
+    return np.asarray(matrix / np.sqrt(np.outer(matrix.diagonal(), matrix.diagonal())))
+
+
+def _correlation(a: Array, b: Array) -> float:
+    return float(np.corrcoef(a, b)[0, 1]) if len(a) and np.ptp(a) and np.ptp(b) else 0.0
+
+
+def _at(wanted: HeldOut, given: HeldOut, values: Array) -> Array:
+    """The ``values`` of the ``given`` rows at the ``wanted`` ones, or NaN."""
+    positions = (np.asarray(held_out.rows.positions) for held_out in (wanted, given))
+    _, mine, theirs = np.intersect1d(*positions, return_indices=True)
+    aligned = np.full(len(wanted.rows), np.nan)
+    aligned[mine] = values[theirs]
+    return aligned
 
 
 def require_rows(seen: Survey, name: str = "y") -> None:

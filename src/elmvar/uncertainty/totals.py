@@ -192,19 +192,31 @@ def _log_normal(moments: Moments) -> Moments:
 
 
 def draw_scores(
-    root: Array, noises: Sequence[tuple[Array, Array]], count: int, rng: np.random.Generator
+    roots: Sequence[Array],
+    noises: Sequence[tuple[Array, Array]],
+    correlations: Array,
+    count: int,
+    generators: Sequence[np.random.Generator],
 ) -> Array:
-    """The next ``count`` draws' standard normal scores, (count, n).
+    """The next ``count`` draws' standard normal scores, (t, count, n), for t targets.
 
-    For loadings L (k, n) and ξ ~ N(0, I), a score is Lᵀξ plus any noise, standardised. Each noise
-    has the rows' variances and their keys, and is the same in rows of one key.
+    For a target's loadings L (k, n) and ξ ~ N(0, I), a score is Lᵀξ plus any noises, standardised.
+    A noise has variances and keys, both (t, n), and is the same in rows of one key. In each row,
+    each of those parts is mixed between the targets by the square root of their ``correlations``.
     """
-    normal = rng.normal(size=(count, len(root) + 1))
-    errors, variance = normal[:, :-1] @ root, column_dots(root, root)
-    draw_keys = normal[:, -1:].copy().view(np.uint64)
+    values, vectors = np.linalg.eigh(correlations)
+    mixing = vectors * np.sqrt(values.clip(0)) @ vectors.T
+    normals = [
+        rng.normal(size=(count, len(L) + 1)) for L, rng in zip(roots, generators, strict=True)
+    ]
+    variance = np.array([column_dots(root, root) for root in roots])[:, None]
+    errors = np.array([normal[:, :-1] @ root for normal, root in zip(normals, roots, strict=True)])
+    errors = np.tensordot(mixing, ratio(errors, np.sqrt(variance)), 1)
+    errors *= np.sqrt(ratio(variance, np.tensordot(mixing**2, variance > 0, 1)))
+    draw_keys = mix(np.array([normal[:, -1:] for normal in normals]).view(np.uint64))
     for noise, keys in noises:
-        errors += np.sqrt(noise) * _keyed_normal(mix(draw_keys) ^ keys)
-        variance = variance + noise
+        unit = np.tensordot(mixing, _keyed_normal(draw_keys ^ keys[:, None]), 1)
+        errors, variance = errors + np.sqrt(noise[:, None]) * unit, variance + noise[:, None]
     return ratio(errors, np.sqrt(variance))
 
 

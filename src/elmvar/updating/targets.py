@@ -1,5 +1,6 @@
 """One target's part of an update: screen its new rows, check them, and learn them."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -12,8 +13,9 @@ from elmvar.data.survey import SAMPLE_ROWS, Survey, survey
 from elmvar.data.suspects import KnownValues
 from elmvar.models.exact.model import ExactEnsemble
 from elmvar.models.fitted import NumericModel, TargetStatistics, TrainingRecord
+from elmvar.models.informed import Informants, InformedModel, own_model
 from elmvar.models.regressor.model import BlendedEnsemble
-from elmvar.models.targets import check_range, fit_target
+from elmvar.models.targets import check_range, fit_target, wider
 from elmvar.runtime.backend import Array, HostOnly
 from elmvar.screening.gross_errors import GrossErrors, most_errors
 from elmvar.screening.screen import (
@@ -32,6 +34,9 @@ from elmvar.updating.regressor import update_regressor, weight_unit
 
 _USUAL_ERRORS = (np.arange(200) + 0.5) / 200  # quantiles of the calibrated errors
 _SAME_SHIFT = 3  # the ratio within which an error confirms the one that was held back
+Updated = tuple[
+    NumericModel, dict[str, Any], list[str]
+]  # with new entries of its summary, and cautions
 
 
 @dataclass(frozen=True)
@@ -69,7 +74,7 @@ def screen_for_update(
     if placement.time is not None:
         batch = without_stray_times(batch, placement.time, layout, placement.periods[0][1:])
     y = batch.seen.as_chunk().y[:, 0]
-    if not len(y) or isinstance(model, ExactEnsemble):
+    if not len(y) or isinstance(own_model(model), ExactEnsemble):
         return batch, 0.0
     if chose_log and 0 < len(low := y[y <= model.outcome.transform.floor]) <= most_errors(len(y)):
         batch = batch.without(Among(low), f"{name!r} is {{values}}, though it was always positive")
@@ -107,7 +112,50 @@ def require_a_scale(seen: Survey, trained_on: TargetStatistics, name: str) -> No
         )
 
 
-def update_target(
+def update_targets(
+    models: Sequence[NumericModel],
+    batches: Sequence[Screened],
+    record: TrainingRecord,
+    layout: Layout,
+    each: Sequence[Settings],
+    background: Array,
+) -> list[Updated]:
+    """A target that others inform is updated after its own copies of their models."""
+
+    def update(model: NumericModel, index: int) -> Updated:
+        batch, settings = batches[index], each[index]
+        if not isinstance(model, InformedModel):
+            return _update_target(model, batch, record, layout, index, settings, background)
+        informants = []
+        for old in model.informants.each:
+            new, rows = (
+                replace(old, model=update(old.model, old.target)[0]),
+                batches[old.target].seen.as_chunk(),
+            )
+            values = old.model.outcome.transform.forward(rows.y[:, 0])
+            usable, exact = np.isfinite(values), isinstance(model.inner, ExactEnsemble)
+            informants.append(
+                new.knowing(rows.X[usable], values[usable], exact) if len(old.keys) else new
+            )
+        now = Informants(tuple(informants))
+        inner, entries, cautions = _update_target(
+            model.inner,
+            batch.edited(now),
+            record,
+            wider(layout, now),
+            index,
+            settings,
+            now.beside(background),
+        )
+        model = replace(model, inner=inner, informants=now.fixed_at(inner))
+        if "chosen" in entries:
+            entries["chosen"] |= model.describe(layout.labels)
+        return model, entries, cautions
+
+    return [update(model, index) for index, model in enumerate(models)]
+
+
+def _update_target(
     model: NumericModel,
     batch: Screened,
     record: TrainingRecord,
@@ -115,8 +163,7 @@ def update_target(
     target: int,
     settings: Settings,
     background: Array,
-) -> tuple[NumericModel, dict[str, Any], list[str]]:
-    """The model after the rows, the new entries of its summary, and any cautions."""
+) -> Updated:
     name, seen = layout.target_names[target], batch.seen
     if not seen.n_rows:
         return model, {}, []
