@@ -24,7 +24,7 @@ from elmvar.forecasting.panel import Panel
 from elmvar.linalg.sketch import PROBES
 from elmvar.models.fitted import TrainingRecord
 from elmvar.models.sharing import for_sharing
-from elmvar.models.targets import fit_target, require_rows
+from elmvar.models.targets import error_correlations, fit_target, informed_fits, require_rows
 from elmvar.prediction import Kind
 from elmvar.runtime.backend import Array
 from elmvar.runtime.resources import require_memory
@@ -45,7 +45,7 @@ from elmvar.terms.random_neurons import (
     require_ensemble_memory,
 )
 from elmvar.updating.advice import outgrown
-from elmvar.updating.targets import require_a_scale, update_target
+from elmvar.updating.targets import require_a_scale, update_targets
 
 Columns = str | int | Sequence[str | int] | None
 _TRANSFORMS = {"auto": (IDENTITY, LOG), None: (IDENTITY,), "log": (LOG,)}
@@ -206,7 +206,7 @@ class ELMRegressor(Estimator):
             The inputs. If it is a polars lazy frame or a Dask frame, the other arguments may name
             its columns.
         y : array of shape (n,) or (n, targets)
-            The targets.
+            The targets. With several, NaN says that one was not measured in that row.
         sample_weight : array of shape (n,), optional
             Frequencies: weight 3 is three identical rows.
         groups : array of shape (n,), optional
@@ -237,7 +237,7 @@ class ELMRegressor(Estimator):
             source, layout = open_source(given, False, source.workers, self.device, joined)
         settings, names = self._settings(layout, source.workers), layout.target_names
         bounds, fits, surveys, targets, cautions = self._bounds(len(names)), [], [], [], []
-        panels, sources = [], []
+        panels, sources, batches, each = [], [], [], []
         with self._learning():
             whole, (known, learnt, common) = self._screen_first(source, layout, SAMPLE_ROWS)
             settings = placed(settings, self, given, layout, known)
@@ -248,12 +248,15 @@ class ELMRegressor(Estimator):
                 require_rows(batch.seen, name)
                 check_placed_rows(settings, batch.seen, layout)
                 for_target = for_sharing(settings, batch.seen) if common else settings
-                fit = fit_target(batch, replace(for_target, bounds=bounds[index]), layout, name)
-                fits.append(fit)
+                each.append(replace(for_target, bounds=bounds[index]))
+                fits.append(fit_target(batch, each[-1], layout, name))
+                batches.append(batch)
                 surveys.append(batch.seen)
                 sources.append(batch.source)
                 if settings.time is not None:
                     panels.append(Panel.read(batch.source, batch.seen, settings))
+            fits = informed_fits(fits, batches, each, layout)
+            for fit, batch, name in zip(fits, batches, names, strict=True):
                 targets.append(fit.describe(layout.labels) | {"left_out": batch.left_out})
                 cautions += [*batch.notes, *fit_cautions(fit.held_out, name, settings.robust)]
                 cautions += placement_advice(fit.held_out, settings, layout)
@@ -265,6 +268,8 @@ class ELMRegressor(Estimator):
         )
         record = TrainingRecord.of(surveys, fits[0].by_row, Placement.of(settings, seen, panel))
         record = replace(record.knowing(known, surveys), learnt=learnt, common=common)
+        if len(fits) > 1:
+            record = replace(record, correlations=error_correlations(fits))
         if panel:
             seasons = tuple(LastSeason().after(panel, source) for source in sources)
             record = replace(record, last_seasons=seasons)
@@ -317,11 +322,9 @@ class ELMRegressor(Estimator):
         with self._learning():
             batches, record = self._new_targets(Batch(X, y, sample_weight, groups, **extras), True)
             settings, bounds = self._settings(layout, self._workers()), self._bounds(len(batches))
-            for index, (old, batch) in enumerate(zip(self._ensembles, batches, strict=True)):
-                for_target = replace(settings, bounds=bounds[index])
-                new, entries, advice = update_target(
-                    old, batch, record, layout, index, for_target, background
-                )
+            each = [replace(settings, bounds=pair) for pair in bounds]
+            updated = update_targets(self._ensembles, batches, record, layout, each, background)
+            for (new, entries, advice), batch in zip(updated, batches, strict=True):
                 ensembles.append(new)
                 targets.append(entries | {"left_out": batch.left_out})
                 cautions += advice

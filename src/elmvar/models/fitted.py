@@ -141,6 +141,7 @@ class TrainingRecord:
     held_back: tuple[float, ...] = ()
     common: CommonLabels | None = None  # the only labels that it knows, if it keeps no rows
     last_seasons: tuple[LastSeason, ...] = ()  # for each target, if the placement has a panel
+    correlations: Array | None = None  # (t, t) of several targets' held-out errors
 
     @staticmethod
     def of(surveys: Sequence[Survey], by_row: bool, placement: Placement) -> "TrainingRecord":

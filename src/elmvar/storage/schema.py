@@ -33,6 +33,7 @@ from elmvar.models.classifier.terms import ClassTerm
 from elmvar.models.exact.interpolant import Interpolant, Patch
 from elmvar.models.exact.model import ExactEnsemble, Runs
 from elmvar.models.fitted import TargetStatistics, TrainingRecord
+from elmvar.models.informed import Informant, Informants, InformedModel
 from elmvar.models.regressor.model import BlendedEnsemble, FittedTerm
 from elmvar.neurons.layer import Layer, Partition
 from elmvar.neurons.network import Embedding, Network
@@ -61,8 +62,12 @@ RECORDS: dict[str, tuple[type, str]] = {
     ),
     "training": (
         TrainingRecord,
-        "n_rows first_rows by_row placement targets known learnt held_back common last_seasons",
+        "n_rows first_rows by_row placement targets known learnt held_back common last_seasons "
+        "correlations",
     ),
+    "informed": (InformedModel, "inner informants correlations carried"),
+    "informants": (Informants, "each"),
+    "informant": (Informant, "target name model keys values"),
     "known values": (KnownValues, "ranges codes"),
     "learnt rows": (LearntRows, "hashes weights complete"),
     "common labels": (CommonLabels, "labels columns"),
@@ -163,7 +168,7 @@ RECORDS: dict[str, tuple[type, str]] = {
     "evenly spaced weights": (init.EvenlySpaced, "slope"),
     "fixed weights": (init.Fixed, "weights biases"),
 }
-_WITH_ROWS = {"kernel", "updated kernel", "neighbours", "sites", "levels", "runs"}
+_WITH_ROWS = {"informant", "kernel", "updated kernel", "neighbours", "sites", "levels", "runs"}
 _KINDS = {record: kind for kind, (record, _) in RECORDS.items()}
 
 
