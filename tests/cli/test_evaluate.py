@@ -1,4 +1,5 @@
 import json
+import os
 import re
 from html.parser import HTMLParser
 from pathlib import Path
@@ -131,3 +132,34 @@ def test_a_report_on_one_row(run, plots_model, examples):
     result = run("evaluate", plots_model, "one.csv", "--report", "r.html", "--json")
     assert json.loads(result.out)["targets"][0]["r2"] is None
     assert "too few rows" in Page("r.html").text
+
+
+def test_a_survey_with_no_test_rows_gets_a_report(run):
+    rng = np.random.default_rng(0)
+    x, y = rng.uniform(0, 1000, (2, 90))
+    z = np.sin(x / 90) * np.cos(y / 110) + rng.normal(0, 0.1, 90)
+    pl.DataFrame({"x": x, "y": y, "z": z}).write_csv("survey.csv")
+    Path("survey.csv").chmod(0o600)
+    fit = ("fit", "survey.csv", "--target", "z", "--coordinates", "x,y", "--effort", "quick")
+    assert (
+        run(*fit, "--members", 2, "--neurons", 8, "-o", "m.elm", "--report", "r.html").status == 0
+    )
+    text, printed = Page("r.html").text, load("m.elm").summary_["targets"][0]["held_out"]
+    assert f"RMSE {printed['rmse']:.3f}" in text
+    assert all(title in text for title in ("90 held-out rows", "Map of the", "of the field"))
+    assert os.name != "posix" or Path("r.html").stat().st_mode & 0o077 == 0
+    assert "with --classify" in run(*fit, "--classify", "-o", "c.elm", "--report", "r.html").err
+    assert "same file" in run(*fit, "-o", "r.html", "--report", "r.html").err
+
+
+def test_a_backtest_takes_the_flags_of_fit_and_evaluate(run):
+    day = np.arange(60)
+    units = np.where(day == 20, -9999, 10 + day % 7 + np.random.default_rng(0).normal(0, 0.2, 60))
+    pl.DataFrame({"day": day, "units": units}).reverse().write_csv("sales.csv")
+    command = ("backtest", "sales.csv", "--target", "units", "--time", "day", "--effort", "quick")
+    small = ("--members", 2, "--neurons", 8, "--windows", 1)
+    result = run(*command, *small, "--horizon", 4, "--json", "--report", "r.html")
+    assert [entry["lead"] for entry in json.loads(result.out)["by_lead"]] == [1, 2, 3, 4]
+    assert "line 41" in result.err
+    assert "4 forecast rows of sales.csv, in 1 window" in Page("r.html").text
+    assert "needs --time and --horizon" in run(*command).err

@@ -41,7 +41,7 @@ def test_known_errors_and_limits(run, rows):
         rows["a", "b"], rows["y"].clip(1), y_std=error, censored=-below.cast(int)
     )
     assert_allclose(elmvar.load("m.elm").predict(rows["a", "b"]), expected.predict(rows["a", "b"]))
-    assert f"Left out {below.sum()} observed values" in run("evaluate", "m.elm", "in.csv").err
+    assert f"They are {below.mean():.0%} of the rows" in run("evaluate", "m.elm", "in.csv").out
 
 
 def test_held_out_rows_keep_their_own_cells(run, rows, monkeypatch):

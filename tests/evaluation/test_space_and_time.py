@@ -38,6 +38,16 @@ def test_a_patch_of_errors_is_mapped(evaluate):
     assert "Variogram of the errors" in page
 
 
+def test_new_stations_are_no_drift(evaluate):
+    rng = np.random.default_rng(0)
+    x, y, height = np.repeat(rng.random((3, 46)), [3] * 40 + [40] * 6, axis=1)
+    z = height + np.sin(3 * x) + rng.normal(0, 0.2, 360)
+    rows = pl.DataFrame({"x": x, "y": y, "height": height, "z": z})
+    findings, _ = evaluate(rows[:120], rows[120:], coordinates=("x", "y"), n_members=2, n_neurons=8)
+    assert findings["shift"]["status"] == "passed"
+    assert findings["shift"]["figures"]["distances"].keys() == {"height"}
+
+
 @pytest.mark.filterwarnings("ignore:On held-out rows")
 def test_errors_that_grow_are_shown_by_lead_time(evaluate):
     days = np.arange(320)

@@ -7,7 +7,8 @@ from typing import TYPE_CHECKING, Annotated
 
 from cyclopts import Parameter
 
-from elmvar.cli import console, options
+import elmvar
+from elmvar.cli import console, fit, options
 from elmvar.cli.options import MAIN
 
 if TYPE_CHECKING:
@@ -99,3 +100,38 @@ def evaluate(
         batches = (rows.batch for rows in table)
         evaluation = evaluate_batches(fitted, batches, verdict.level, table.table.n_rows)
     return verdict.give(evaluation._named(model.name, table.table.name), data)
+
+
+def backtest(
+    data: options.DataPath,
+    /,
+    *,
+    columns: fit.ColumnFlags,
+    windows: Annotated[int, Parameter(group=MAIN, show_default=True)] = 5,
+    verdict: VerdictFlags = _USUAL_VERDICT,
+    tuned: Annotated[fit.Tuned, fit.MODEL_FLAGS] = fit.USUAL_TUNED,
+    size: Annotated[fit.Size, fit.MODEL_FLAGS] = fit.USUAL_SIZE,
+    automatic: Annotated[fit.Automatic, fit.MODEL_FLAGS] = fit.USUAL_AUTOMATIC,
+    reading: options.FileFlags = options.USUAL_READING,
+    hardware: options.HardwareFlags = options.USUAL_HARDWARE,
+) -> int:
+    """Forecast the end of a record, and compare with repeating the last season.
+
+    For example:
+      elmvar backtest sales.csv --target units --time date --series store --horizon 12
+
+    Parameters
+    ----------
+    windows
+        How many windows of --horizon steps to forecast, each from a fit to the rows before it.
+    """
+    if not columns.time or columns.horizon is None:
+        raise ValueError("A backtest needs --time and --horizon.")
+    options.check_report(verdict.report, data)
+    settings = tuned.settings() | automatic.settings() | size.settings() | hardware.settings()
+    with fit.training_rows(data, columns, reading, "ELMRegressor", settings) as (model, rows, _):
+        given = vars(rows.all_at_once())
+        given["sample_weight"] = given.pop("weight")
+        with console.rewording(model, rows.with_lines):
+            evaluation = elmvar.backtest(model, windows=windows, level=verdict.level, **given)
+    return verdict.give(evaluation._named("The last window's model", rows.table.name), data)

@@ -257,7 +257,7 @@ def assess(
         *([_of_shift(model, name, sample, training)] if training and new_rows else []),
         *of_extrapolation(sample, "intervals"),
         *([of_neighbours(sites, lags)] if sites and lags else []),
-        *of_limits(mean["limit"]),
+        *of_limits(float(sample["limit"].mean())),
     ]
     tables = {
         key: [{key: row[key], **summarised(row)} for row in rows if row[key] is not None]
