@@ -17,7 +17,7 @@ from cyclopts import App, CycloptsError, Parameter, UnusedCliTokensError
 
 import elmvar
 from elmvar.cli import console
-from elmvar.cli.evaluate import evaluate
+from elmvar.cli.evaluate import backtest, evaluate
 from elmvar.cli.fit import fit
 from elmvar.cli.info import info
 from elmvar.cli.map import map_
@@ -32,6 +32,7 @@ COMMANDS: tuple[Callable[..., int | None], ...] = (
     update,
     predict,
     evaluate,
+    backtest,
     info,
     sensitivity,
     suggest,

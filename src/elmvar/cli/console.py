@@ -79,7 +79,8 @@ def rewording(model: Any, reword: Callable[[str], str]) -> Iterator[None]:
         except ValueError as error:
             raise ValueError(reword(str(error))) from error
     reworded = {str(warning.message): reword(str(warning.message)) for warning in caught}
-    model.summary_["warnings"] = [reworded.get(text, text) for text in model.summary_["warnings"]]
+    if summary := getattr(model, "summary_", None):
+        summary["warnings"] = [reworded.get(text, text) for text in summary["warnings"]]
     for text in reworded.values():
         warnings.warn(text, stacklevel=1)
 

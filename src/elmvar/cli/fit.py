@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, fields, replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any, Literal
 
@@ -13,6 +13,7 @@ from elmvar.checks import require
 from elmvar.cli import console, options
 from elmvar.cli.info import describe_fit, describe_table, save_model
 from elmvar.cli.options import MAIN
+from elmvar.io import ReadOptions
 from elmvar.io.names import count
 
 if TYPE_CHECKING:
@@ -174,73 +175,14 @@ class Classic:
         return init.Uniform() if self.init == "uniform" else init.Normal()
 
 
-def _flags_set(settings: Tuned | Automatic | Classic) -> list[str]:
-    given = _given(**vars(settings))
-    return options.given_flags(**{"no_" * (given[name] is False) + name: True for name in given})
-
-
-def _given(**settings: Any) -> dict[str, Any]:
-    return {name: value for name, value in settings.items() if value is not None}
-
-
-def _one_or_list(values: list[Any]) -> Any:
-    return values[0] if len(values) == 1 else values or None
-
-
-_USUAL_SIZE, _USUAL_TUNED = Size(), Tuned()
-_USUAL_AUTOMATIC, _USUAL_CLASSIC = Automatic(), Classic()
-
-
-def fit(
-    data: options.DataPath,
-    /,
-    *,
-    target: Annotated[tuple[str, ...], Parameter(group=MAIN, metavar="COLUMN")],
-    output: options.OutputPath,
-    classify: options.Switch = False,
-    held_out: Annotated[Path | None, Parameter(group=MAIN, metavar="FILE")] = None,
-    ignore: options.Columns = (),
-    categorical: options.Columns = (),
-    keep: options.Columns = (),
-    group: options.Columns = (),
-    weight: options.Columns = (),
-    coordinates: options.Columns = (),
-    time: options.Columns = (),
-    series: options.Columns = (),
-    horizon: Annotated[int | None, Parameter(group=options.COLUMNS, metavar="STEPS")] = None,
-    past_only: options.Columns = (),
-    target_std: options.Columns = (),
-    case_sensitive: Annotated[bool, Parameter(group=options.COLUMNS)] = False,
-    tuned: Annotated[Tuned, Parameter(name="*", group=options.MODEL)] = _USUAL_TUNED,
-    size: Annotated[Size, Parameter(name="*", group=options.MODEL)] = _USUAL_SIZE,
-    automatic: Annotated[Automatic, Parameter(name="*", group=options.MODEL)] = _USUAL_AUTOMATIC,
-    classic: Annotated[bool, Parameter(group=options.CLASSIC)] = False,
-    papers: Annotated[Classic, Parameter(name="*", group=options.CLASSIC)] = _USUAL_CLASSIC,
-    reading: options.FileFlags = options.USUAL_READING,
-    hardware: options.HardwareFlags = options.USUAL_HARDWARE,
-    scheduler: Annotated[str | None, Parameter(group=options.SPEED, metavar="ADDRESS")] = None,
-) -> None:
-    """Learn to predict a column from the others.
-
-    For example:
-      elmvar fit plots.csv --target yield -o plots.elm
-      elmvar fit soil.xlsx --target zinc --group site -o zinc.elm
-      elmvar fit soil.csv --target zinc --coordinates x,y -o zinc.elm
-      elmvar fit soil.gpkg --target zinc --raster height=dem.tif -o zinc.elm
-      elmvar fit station.csv --target flow --time date -o flow.elm
-      elmvar fit plots.csv --target soil --classify -o soil.elm
-      elmvar fit plots.csv --target yield --classic --neurons 50 -o classic.elm
+@dataclass(frozen=True, kw_only=True)
+class Columns:
+    """The part that each column plays.
 
     Parameters
     ----------
     target
         The column to predict. Repeat it for several. A cell such as <2 or >100 is a limit.
-    output
-        The model file to write. It may hold training rows, so it gets no more readers than DATA.
-    classify
-        The target names classes: predict their probabilities.
-    held_out
-        Also write this table: training rows, each with a prediction made without it.
     ignore
         A column not to learn from. Repeat these flags, or list columns with commas.
     categorical
@@ -266,39 +208,99 @@ def fit(
         The column of each row's known measurement error, as a standard deviation.
     case_sensitive
         Keep apart categories that differ only in letter case.
+    """
+
+    target: Annotated[tuple[str, ...], Parameter(group=MAIN, metavar="COLUMN")]
+    ignore: options.Columns = ()
+    categorical: options.Columns = ()
+    keep: options.Columns = ()
+    group: options.Columns = ()
+    weight: options.Columns = ()
+    coordinates: options.Columns = ()
+    time: options.Columns = ()
+    series: options.Columns = ()
+    horizon: Annotated[int | None, Parameter(group=options.COLUMNS, metavar="STEPS")] = None
+    past_only: options.Columns = ()
+    target_std: options.Columns = ()
+    case_sensitive: Annotated[bool, Parameter(group=options.COLUMNS)] = False
+
+
+def _flags_set(settings: Tuned | Automatic | Classic) -> list[str]:
+    given = _given(**vars(settings))
+    return options.given_flags(**{"no_" * (given[name] is False) + name: True for name in given})
+
+
+def _given(**settings: Any) -> dict[str, Any]:
+    return {name: value for name, value in settings.items() if value is not None}
+
+
+def _one_or_list(values: list[Any]) -> Any:
+    return values[0] if len(values) == 1 else values or None
+
+
+ColumnFlags = Annotated[Columns, Parameter(name="*")]
+MODEL_FLAGS = Parameter(name="*", group=options.MODEL)
+USUAL_SIZE, USUAL_TUNED = Size(), Tuned()
+USUAL_AUTOMATIC, _USUAL_CLASSIC = Automatic(), Classic()
+
+
+def fit(
+    data: options.DataPath,
+    /,
+    *,
+    columns: ColumnFlags,
+    output: options.OutputPath,
+    classify: options.Switch = False,
+    held_out: Annotated[Path | None, Parameter(group=MAIN, metavar="FILE")] = None,
+    report: Annotated[Path | None, Parameter(group=MAIN, metavar="FILE")] = None,
+    tuned: Annotated[Tuned, MODEL_FLAGS] = USUAL_TUNED,
+    size: Annotated[Size, MODEL_FLAGS] = USUAL_SIZE,
+    automatic: Annotated[Automatic, MODEL_FLAGS] = USUAL_AUTOMATIC,
+    classic: Annotated[bool, Parameter(group=options.CLASSIC)] = False,
+    papers: Annotated[Classic, Parameter(name="*", group=options.CLASSIC)] = _USUAL_CLASSIC,
+    reading: options.FileFlags = options.USUAL_READING,
+    hardware: options.HardwareFlags = options.USUAL_HARDWARE,
+    scheduler: Annotated[str | None, Parameter(group=options.SPEED, metavar="ADDRESS")] = None,
+) -> None:
+    """Learn to predict a column from the others.
+
+    For example:
+      elmvar fit plots.csv --target yield -o plots.elm
+      elmvar fit soil.xlsx --target zinc --group site -o zinc.elm
+      elmvar fit soil.csv --target zinc --coordinates x,y -o zinc.elm
+      elmvar fit soil.gpkg --target zinc --raster height=dem.tif -o zinc.elm
+      elmvar fit station.csv --target flow --time date -o flow.elm
+      elmvar fit plots.csv --target soil --classify -o soil.elm
+      elmvar fit plots.csv --target yield --classic --neurons 50 -o classic.elm
+
+    Parameters
+    ----------
+    output
+        The model file to write. It may hold training rows, so it gets no more readers than DATA.
+    classify
+        The target names classes: predict their probabilities.
+    held_out
+        Also write this table: training rows, each with a prediction made without it.
+    report
+        Also write this web page, with a verdict and charts from those held-out predictions.
     classic
         Use the estimator of the two papers: numbers only, and nothing tuned.
     scheduler
         A Dask scheduler, such as tcp://host:8786, whose workers make the passes over the rows.
     """
-    from elmvar.data.points import in_degrees
-    from elmvar.io.columns.planning import Roles, plan_reading
-    from elmvar.io.columns.training import TrainingTable
-    from elmvar.io.table.opening import open_table
     from elmvar.io.writing import check_model_output, check_output, output_format
-    from elmvar.mapping.points import training_points
 
-    roles = Roles(
-        target,
-        weight,
-        group,
-        ignore,
-        categorical,
-        keep,
-        target_std,
-        coordinates,
-        time,
-        series,
-        past_only,
-    )
     regression_only = _flags_set(automatic) + options.given_flags(
-        target_std=target_std, time=time, held_out=held_out
+        target_std=columns.target_std, time=columns.time, held_out=held_out, report=report
     )
     if classic:
         unusable = options.given_flags(
-            group=group, weight=weight, categorical=categorical, classify=classify
+            group=columns.group,
+            weight=columns.weight,
+            categorical=columns.categorical,
+            classify=classify,
         )
-        unusable += _flags_set(tuned) + options.given_flags(coordinates=coordinates)
+        unusable += _flags_set(tuned) + options.given_flags(coordinates=columns.coordinates)
         options.refuse_flags(regression_only + unusable, "with --classic")
     else:
         options.refuse_flags(_flags_set(papers), "without --classic")
@@ -307,39 +309,23 @@ def fit(
             members=size.members is not None, neurons=size.neurons is not None
         )
         options.refuse_flags(regression_only + sizes, "with --classify")
-    if not time:
-        ahead = options.given_flags(series=series, horizon=horizon is not None, past_only=past_only)
-        options.refuse_flags(ahead, "without --time")
     settings = papers.settings() if classic else tuned.settings() | automatic.settings()
     settings |= size.settings() | hardware.settings()
     check_model_output(output, data, "fit")
+    options.check_report(report, data)
     if held_out is not None:
         output_format(held_out)
         check_output(held_out, [data])
-        if held_out.resolve() == output.resolve():
-            raise ValueError("--held-out and --output name the same file.")
+    for flag, path in (("--held-out", held_out), ("--report", report)):
+        if path is not None and path.resolve() == output.resolve():
+            raise ValueError(f"{flag} and --output name the same file.")
 
-    with _cluster(scheduler) as cluster_width, open_table(data, reading, roles.named()) as table:
-        table, roles = training_points(table, roles, reading)
-        if not roles.coordinates:
-            options.refuse_flags(options.given_flags(lonlat=tuned.lonlat), "without --coordinates")
-        plan = plan_reading(table, roles, reading, case_sensitive, classify)
-        rows = TrainingTable(table, plan, numbers_only=classic)
-        console.say(*describe_table(table, rows))
-        console.notes([*table.remarks, *plan.remarks])
-        crs = table.geometry.crs if table.geometry and plan.roles.coordinates else None
-        if plan.roles.coordinates and not classic:
-            settings["coordinates"] = plan.roles.coordinates
-            settings |= {"lonlat": True} if in_degrees(crs) and automatic.noise != "none" else {}
-        if plan.roles.time:
-            settings["time"] = plan.roles.time if plan.roles.time[1:] else plan.roles.time[0]
-            settings |= _given(
-                series=plan.roles.series or None,
-                horizon=horizon,
-                past_only=plan.roles.past_only or None,
-            )
-        name = "ClassicELM" if classic else "ELMClassifier" if classify else "ELMRegressor"
-        model = getattr(elmvar, name)(**settings)
+    name = "ClassicELM" if classic else "ELMClassifier" if classify else "ELMRegressor"
+    with (
+        _cluster(scheduler) as cluster_width,
+        training_rows(data, columns, reading, name, settings) as (model, rows, crs),
+    ):
+        plan = rows.plan
         learn(model.fit, rows, cluster_width)
         # The reader has put times on one clock. Later frames in Python must be put on it too.
         zones = tuple(reading.zone for reading in plan.inputs.values())
@@ -350,6 +336,57 @@ def fit(
         save_model(model, output, data)
         if held_out is not None:
             _write_held_out(model, rows, held_out)
+        if report is not None:
+            from elmvar.evaluation.result import evaluate_held_out
+
+            sampled = rows.all_at_once(model.held_out_.positions)
+            evaluation = evaluate_held_out(model, sampled, options.USUAL_LEVEL)
+            evaluation._named(output.name, rows.table.name)._save(report, [data])
+            console.say(f"Wrote {report}")
+
+
+@contextmanager
+def training_rows(
+    data: Path, columns: Columns, reading: ReadOptions, name: str, settings: dict[str, Any]
+) -> Iterator[tuple[Any, "TrainingTable", str | None]]:
+    """The estimator of that ``name``, with the table's rows and their coordinate system."""
+    from elmvar.data.points import in_degrees
+    from elmvar.io.columns.planning import Roles, plan_reading
+    from elmvar.io.columns.training import TrainingTable
+    from elmvar.io.table.opening import open_table
+    from elmvar.mapping.points import training_points
+
+    roles = Roles(**{role.name: getattr(columns, role.name) for role in fields(Roles)})
+    classic, classify = name == "ClassicELM", name == "ELMClassifier"
+    if not roles.time:
+        ahead = options.given_flags(
+            series=roles.series, horizon=columns.horizon is not None, past_only=roles.past_only
+        )
+        options.refuse_flags(ahead, "without --time")
+    with open_table(data, reading, roles.named()) as table:
+        table, roles = training_points(table, roles, reading)
+        if not roles.coordinates:
+            options.refuse_flags(
+                options.given_flags(lonlat=settings.get("lonlat")), "without --coordinates"
+            )
+        plan = plan_reading(table, roles, reading, columns.case_sensitive, classify)
+        rows = TrainingTable(table, plan, numbers_only=classic)
+        console.say(*describe_table(table, rows))
+        console.notes([*table.remarks, *plan.remarks])
+        crs = table.geometry.crs if table.geometry and plan.roles.coordinates else None
+        if plan.roles.coordinates and not classic:
+            settings["coordinates"] = plan.roles.coordinates
+            settings |= (
+                {"lonlat": True} if in_degrees(crs) and settings.get("noise") != "none" else {}
+            )
+        if plan.roles.time:
+            settings["time"] = plan.roles.time if plan.roles.time[1:] else plan.roles.time[0]
+            settings |= _given(
+                series=plan.roles.series or None,
+                horizon=columns.horizon,
+                past_only=plan.roles.past_only or None,
+            )
+        yield getattr(elmvar, name)(**settings), rows, crs
 
 
 def learn(method: Any, rows: "TrainingTable", cluster_width: int | None = None) -> None:

@@ -92,8 +92,10 @@ class TrainingTable:
     def batches(self) -> Iterator[Batch]:
         return map(self._batch, self.table.spool.replay(self._kept))
 
-    def all_at_once(self) -> Batch:
-        return self._batch(pl.concat(self.table.spool.replay(self._kept)))
+    def all_at_once(self, positions: Any = None) -> Batch:
+        """All the rows, or those at the ascending ``positions``."""
+        frames = self.table.spool.replay(self._kept)
+        return self._batch(pl.concat(frames if positions is None else take_rows(frames, positions)))
 
     def _batch(self, rows: pl.DataFrame) -> Batch:
         inputs = rows[list(self.plan.inputs)].rename(self.plan.renamed, strict=False)
