@@ -115,3 +115,20 @@ def test_an_old_model_refuses_rows_that_it_has_learnt(run, plots_model, examples
     result = run("update", "old.elm", examples / "plots.csv", "-o", "old.elm")
     assert result.status == 1 and "already learnt about 100%" in result.err
     assert Path("old.elm").read_bytes() == saved
+
+
+def test_conformal_gives_the_librarys_intervals(run):
+    usual_rows(0).drop("n").write_csv("a.csv")
+    fresh = usual_rows(1, 60).drop("sd", "n")
+    fresh.write_csv("b.csv")
+    run("fit", "a.csv", "--target", "y", "--target-std", "sd", *SMALL, "-o", "a.elm")
+    assert "from 60 rows" in run("update", "a.elm", "b.csv", "--conformal", "-o", "c.elm").err
+    assert "60 fresh rows" in run("info", "c.elm").out
+    X = fresh["a", "b"]
+    expected = elmvar.load("a.elm").conformalize(X, fresh["y"]).predict_distribution(X)
+    saved = elmvar.load("c.elm").predict_distribution(X)
+    np.testing.assert_allclose(saved.interval(0.9), expected.interval(0.9))
+    usual_rows(2).write_csv("later.csv")
+    assert "Learnt 200 more rows" in run("update", "c.elm", "later.csv", "-o", "d.elm").err
+    Path("b.csv").write_text(fresh.write_csv() + "0.5,0.5,<2\n")
+    assert "not limits" in run("update", "a.elm", "b.csv", "--conformal", "-o", "c.elm").err

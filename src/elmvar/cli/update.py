@@ -22,6 +22,7 @@ def update(
     *,
     output: options.OutputPath,
     intervals_only: options.Switch = False,
+    conformal: options.Switch = False,
     target: options.Columns = (),
     group: options.Columns = (),
     weight: options.Columns = (),
@@ -41,6 +42,8 @@ def update(
         The model file to write. It may be the old one, which is replaced only on success.
     intervals_only
         Keep the fit, and correct its bias and intervals on these rows, as after a drift.
+    conformal
+        Keep the predictions, and give their intervals split conformal prediction's guarantee.
     target
         The target's column, if its name differs from that in training.
     group
@@ -51,6 +54,7 @@ def update(
     target_std
         The column of each row's known measurement error, as a standard deviation.
     """
+    from elmvar.data.sources import Batches
     from elmvar.io.columns.matching import open_for_update
     from elmvar.io.columns.notes import TableNotes
     from elmvar.io.columns.planning import Roles
@@ -59,8 +63,16 @@ def update(
     check_model_output(output, data, "update")
     fitted, columns = options.load_model(model, hardware)
     if columns.classify:
-        options.refuse_flags(options.given_flags(target_std=target_std), "with a classifier")
-    if columns.numbers_only and not intervals_only:
+        unusable = options.given_flags(target_std=target_std, conformal=conformal)
+        options.refuse_flags(unusable, "with a classifier")
+    if conformal:  # whose guarantee is for single rows, as they were measured
+        flags = options.given_flags(
+            intervals_only=intervals_only, group=group, target_std=target_std
+        )
+        options.refuse_flags(flags, "with --conformal")
+        columns = replace(columns, roles={"weight": columns.roles.get("weight", ())})
+    learns = not (intervals_only or conformal)
+    if columns.numbers_only and learns:
         options.refuse_flags(
             options.given_flags(group=group, weight=weight, target_std=target_std),
             "with ClassicELM",
@@ -73,11 +85,17 @@ def update(
         console.notes(rows.plan.remarks)
         if fitted._screens and fitted._record.learnt is None:  # a model of format 1 or 2
             _refuse_repeats(new, old)
-        learn(fitted.recalibrate if intervals_only else fitted.partial_fit, rows)
-    if old and new and not intervals_only:  # so that evaluate knows these rows too
+        if not conformal:
+            learn(fitted.partial_fit if learns else fitted.recalibrate, rows)
+        elif rows.censored:
+            raise ValueError("--conformal needs every value in full, and not limits such as <2.")
+        else:
+            with console.rewording(fitted, rows.with_lines):
+                fitted.conformalize(Batches(rows.batches), None)
+    if old and new and learns:  # so that evaluate knows these rows too
         notes = TableNotes.from_json(fitted._notes)
         fitted._notes |= replace(notes, fingerprint=old.joined(new)).to_json()
-    console.say("", *_describe(before, fitted.summary_, rows.n_rows, intervals_only))
+    console.say("", *_describe(before, fitted.summary_, rows.n_rows, learns))
     save_model(fitted, output, data, model)
 
 
@@ -92,10 +110,10 @@ def _refuse_repeats(new: "Fingerprint | None", old: "Fingerprint | None") -> Non
 
 
 def _describe(
-    before: dict[str, Any], summary: dict[str, Any], n_given: int, intervals_only: bool
+    before: dict[str, Any], summary: dict[str, Any], n_given: int, learns: bool
 ) -> list[str]:
     lines, n_rows = [], summary["rows"] - before["rows"]
-    if not (n_rows or intervals_only):
+    if learns and not n_rows:
         return [f"Learnt none of the {count(n_given, 'row')}: the predictions are as they were"]
     for old, target in zip(before["targets"], summary["targets"], strict=True):
         if (latest := target.get("latest")) and latest != old.get("latest"):
@@ -106,7 +124,9 @@ def _describe(
                 errors = f"RMSE {figure(latest['rmse'])}, bias {figure(latest['bias'])}"
                 scores = f"{errors}, and the 90% intervals held {held}"
             lines.append(f"{target['name']} in these rows, before the update: {scores}")
-    if intervals_only:
+    if not learns and (n_scored := summary["targets"][0].get("conformal_rows")):
+        return [*lines, f"Set conformal intervals from {count(n_scored, 'row')}"]
+    if not learns:
         return [*lines, f"Recalibrated on {count(summary['updates']['recalibrated_rows'], 'row')}"]
     of_given = f" of the {n_given:,} given" * (n_rows != n_given)
     return [*lines, f"Learnt {count(n_rows, 'more row')}{of_given}: {summary['rows']:,} in all"]
