@@ -44,9 +44,10 @@ from elmvar.spacetime.columns import Placement
 from elmvar.spacetime.drift import Drift, DriftBasis
 from elmvar.spacetime.field import Field, Volatility
 from elmvar.spacetime.places import Places
+from elmvar.storage.retired import NeighbourSmoother
 from elmvar.terms.categories import CategoryEffects, LevelSizes, LevelSums
 from elmvar.terms.kernel import KernelBasis, UpdatedKernel
-from elmvar.terms.neighbours import NeighbourSmoother
+from elmvar.terms.local_kernel import LocalKernel
 from elmvar.terms.range_extension import Ramps, RangeExtension
 from elmvar.uncertainty.distribution import ErrorShape, Outcome
 from elmvar.uncertainty.domain import ApplicabilityDomain
@@ -105,6 +106,11 @@ RECORDS: dict[str, tuple[type, str]] = {
     "category effects": (CategoryEffects, "column levels penalty sizes"),
     "level sizes": (LevelSizes, "levels prior outstanding"),
     "level sums": (LevelSums, "codes sums"),
+    "local kernel": (
+        LocalKernel,
+        "view metric points values centres weight most_rows nugget share reach doubt "
+        "typical untuned calibrated",
+    ),
     "neighbours": (NeighbourSmoother, "view gains points residuals softening penalty untuned"),
     "partition": (Partition, "features thresholds"),
     "sketch": (Sketch, "own probes steps"),
@@ -168,7 +174,11 @@ RECORDS: dict[str, tuple[type, str]] = {
     "evenly spaced weights": (init.EvenlySpaced, "slope"),
     "fixed weights": (init.Fixed, "weights biases"),
 }
+<<<<<<< Updated upstream
 _WITH_ROWS = {"informant", "kernel", "updated kernel", "neighbours", "sites", "levels", "runs"}
+=======
+_WITH_ROWS = {"kernel", "updated kernel", "local kernel", "neighbours", "sites", "levels", "runs"}
+>>>>>>> Stashed changes
 _KINDS = {record: kind for kind, (record, _) in RECORDS.items()}
 
 

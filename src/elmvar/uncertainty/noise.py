@@ -1,7 +1,7 @@
 """How far a new observation strays from the ensemble, and how much of that a group shares."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import cached_property, reduce
 from operator import mul
 
@@ -36,8 +36,13 @@ class EnsembleMoments:
         return mixture.moments(np.concatenate(by_term), leverage)
 
     def corrected(self, correction: Correction) -> "EnsembleMoments":
-        corrections = (*self.corrections, correction)
-        return replace(self, centre=self.centre + correction.shift, corrections=corrections)
+        return EnsembleMoments(
+            self.centre + correction.shift,
+            self.leverage * correction.left,
+            self.deviations * correction.left**0.5,
+            self.weight_loadings * correction.left**0.5,
+            (*self.corrections, correction),
+        )
 
     @property
     def noise_factor(self) -> Array:

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
+from typing import Any
 
 import numpy as np
 
@@ -16,9 +17,11 @@ from elmvar.models.regressor.outliers import OUTLIER_LIMIT
 from elmvar.models.regressor.sampling_variance import Probes, sketch_members
 from elmvar.runtime.backend import Array, beside, to_host
 from elmvar.runtime.resources import block_rows, ordered_map
+from elmvar.settings import Settings
 from elmvar.terms.kernel import KernelBasis, with_more_centres, with_updated_variance
-from elmvar.terms.neighbours import NeighbourSmoother
+from elmvar.terms.local_kernel import LocalKernel, is_wanted
 from elmvar.terms.range_extension import RangeExtension, with_landmarks, with_later_values
+from elmvar.terms.term import ResidualTerm
 from elmvar.terms.training_rows import pass_rows
 from elmvar.uncertainty.held_out import FEW_ROWS, HeldOut
 from elmvar.updating.batch import NewRows
@@ -30,7 +33,12 @@ _SURPRISE = 2.0  # typical errors, over those that the model expected
 
 
 def update_regressor(
-    ensemble: BlendedEnsemble, new: NewRows, may_narrow: bool, background: Array, spread: float
+    ensemble: BlendedEnsemble,
+    new: NewRows,
+    may_narrow: bool,
+    background: Array,
+    spread: float,
+    settings: Settings,
 ) -> tuple[BlendedEnsemble, HeldOut]:
     """The model after the new rows, and how it did on them before it learnt them.
 
@@ -49,13 +57,11 @@ def update_regressor(
         halfway = _learn(ensemble, new.only(slice(0, None, 2)), noise[::2])
         second = tested(halfway, new.rows.take(slice(1, None, 2)))
         fair = second.familiar()
-    if may_narrow and not any(
-        isinstance(term, NeighbourSmoother) for term in ensemble.residual_terms
-    ):
-        # The bases cannot grow, so detail that only more rows reveal is left to the neighbours.
+    if may_narrow and is_wanted(settings) and not _term(ensemble, LocalKernel):
+        # The bases cannot grow, so detail that only more rows reveal is left to the local kernel.
         inputs = ensemble.scaling.apply(new.rows.X).inputs
-        waiting = NeighbourSmoother.dormant(ensemble.scaling, inputs, ensemble.domain.effects)
-        ensemble = replace(ensemble, residual_terms=(*ensemble.residual_terms, waiting))
+        idle = LocalKernel.empty(ensemble.scaling, inputs, ensemble.domain.effects, settings)
+        ensemble = replace(ensemble, residual_terms=(*ensemble.residual_terms, idle))
     learnt = _with_noise_ranks(_learn(ensemble, new, noise), ensemble, background)
     limit = OUTLIER_LIMIT if new.robust else np.inf
     may_narrow &= not elsewhere  # or a quiet new region would narrow the old one's intervals
@@ -97,17 +103,15 @@ def _learn(
     """Fit the range extension, then the members, and then the other residual terms.
 
     Each learns what those before it leave. The extension comes first, so that values beyond the old
-    ranges do not distort the members within them. ``noise`` holds the sampled rows' variances.
+    ranges do not distort the members within them. The local kernel is blended with all the others,
+    so they learn without it. ``noise`` holds the sampled rows' variances.
     """
     rows, before, noise = new.rows, ensemble, noise / ensemble.scale**2
     chunks = new.as_chunk().split(block_rows(2 * ensemble.floats_per_row))
     y, weight = np.hstack([_as_learnt(before, chunk, new.robust) for chunk in chunks])
     weight /= new.population.unit
-    others = [term for term in ensemble.residual_terms if not isinstance(term, RangeExtension)]
-    old = next(
-        (t for t in ensemble.residual_terms if isinstance(t, RangeExtension)),
-        RangeExtension.empty(),
-    )
+    others = [t for t in ensemble.residual_terms if not isinstance(t, RangeExtension | LocalKernel)]
+    local, old = _term(before, LocalKernel), _term(before, RangeExtension) or RangeExtension.empty()
     extension = old.advanced(ensemble.scaling, rows.X, y - before.centres(rows.X), weight, noise)
     last = (extension,) if extension.member.rank else ()
     scaling = with_later_values(ensemble.scaling, extension, rows.X)
@@ -130,12 +134,17 @@ def _learn(
     old_members = iter(before.members)
     ensemble = _with_each(ensemble, lambda own: with_updated_variance(own, next(old_members)))
     for index, term in enumerate(others):
-        if isinstance(term, NeighbourSmoother) and not with_neighbours:
-            continue
         errors = y - ensemble.centres(rows.X)
         others[index] = term.updated(rows.X, features, errors, weight, noise)
         ensemble = replace(ensemble, residual_terms=(*others, *last))
-    return ensemble
+    if local and with_neighbours:
+        beyond = extension.shift(rows.X, features, y)
+        local = local.grown(features.inputs, y - beyond, ensemble.centres(rows.X) - beyond, weight)
+    return replace(ensemble, residual_terms=(*others, local, *last)) if local else ensemble
+
+
+def _term(ensemble: BlendedEnsemble, kind: type[ResidualTerm]) -> Any:
+    return next((term for term in ensemble.residual_terms if isinstance(term, kind)), None)
 
 
 def _with_centres(

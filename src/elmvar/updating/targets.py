@@ -175,7 +175,7 @@ def _update_target(
     unit = weight_unit(model, seen, record.n_rows)
     spread = record.targets[target].std if record.targets else 0.0
     rows = NewRows.of(batch, layout, unit, settings.robust)
-    new, before = update_regressor(model, rows, record.by_row, background, spread)
+    new, before = update_regressor(model, rows, record.by_row, background, spread, settings)
     cautions = regressor_cautions(name, before, new, record.by_row)
     return replace(new, weight_unit=unit), {"latest": before.scores()}, cautions
 

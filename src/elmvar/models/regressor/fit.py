@@ -14,6 +14,7 @@ from elmvar.models.regressor.uncalibrated import fit_uncalibrated
 from elmvar.settings import Settings
 from elmvar.spacetime.fit import with_floor
 from elmvar.spacetime.folds import choose_splitter
+from elmvar.terms.local_kernel import LocalKernel
 from elmvar.terms.training_rows import TrainingRows
 
 _ONE_ROW = 1.5  # independent rows, below which there is nothing to measure an error against
@@ -47,6 +48,8 @@ def fit_regressor(source: Source, survey: Survey, settings: Settings) -> TargetF
         )
         sizes = {"weight": term.weight, "members": count, "alpha": fit.alpha}
         families.append(fit.term.description | sizes)
+    for local in ensemble.residual_terms:
+        families = local.among(families) if isinstance(local, LocalKernel) else families
     ensemble = replace(ensemble, terms=tuple(terms), weight_unit=population.unit)
     return TargetFit(ensemble, families, held_out, method, training.splitter.by_row)
 

@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property, reduce
-from operator import or_
+from operator import mul, or_
 from typing import Any, Protocol, Self
 
 import numpy as np
@@ -311,6 +311,7 @@ class BlendedEnsemble(NumericModel):
     ) -> Moments:
         noise, inputs = self._noise(features, blend)
         sampling = self.noise_share * total.of_noise(noise) if total else 0 * noise
+        sampling = reduce(mul, (c.left for c in blend.corrections), sampling)
         weight = blend.weight_variance
         bias = self.confidence_variance(features, blend, noise) - sampling - weight
         bias += (1 - self.noise_share) * noise
