@@ -13,7 +13,6 @@ from elmvar.data.sample import SampledRows
 from elmvar.estimators import regressor
 from elmvar.metrics import coverage
 from elmvar.terms.kernel import KernelBasis, KernelTerm, _without_each_row
-from elmvar.terms.neighbours import NeighbourSmoother, _HeldOutPoints
 from elmvar.terms.term import _allowed_penalties, permutation_effects
 
 
@@ -75,21 +74,6 @@ def test_one_folds_tiny_nugget_stays_out_of_the_kernels_leverage(rng, groups, mo
     assert odd.leverage.mean() < 2 * usual.leverage.mean()  # a fold may move the groups' damping
 
 
-def test_neighbours_find_detail_that_is_far_finer_than_their_spacing(rng):
-    """Readings that share one input's exact value share an error, as those of one day do."""
-    points, day = rng.random((1500, 4), dtype=np.float32), rng.integers(500, size=1500)
-    points[:, 1] = day / 500
-    residuals = rng.normal(size=500)[day] + rng.normal(0, 0.5, 1500)
-    start, every = (
-        NeighbourSmoother(np.arange(4), np.ones(4), points, residuals, 0.0, np.inf),
-        np.arange(1500),
-    )
-    trial = _HeldOutPoints(lambda term: term.nearest(term.points, every), every, None)
-    term = trial.tuned([start])
-    assert term.gains.argmax() == 1
-    assert trial.smoothed(term)[0] < 0.95 * trial.loss(residuals)
-
-
 def test_refined_neurons_find_a_deep_interaction(rng):
     def truth(X):
         return np.sin(3 * X[:, :4].sum(axis=1) * X[:, 4]) + np.abs(X[:, 5] - X[:, 6]) * X[:, 7]
@@ -105,14 +89,10 @@ def test_refined_neurons_find_a_deep_interaction(rng):
     assert 0.87 < coverage(observe(rng, truth(X_new), 0.03), *found.interval(0.9)) < 0.95
 
 
-@pytest.mark.parametrize(
-    ("n", "effort"), [(400, "normal"), (1600, "quick")], ids=["kernels", "neighbours"]
-)
-def test_the_mean_and_the_bounds_have_no_seams(rng, n, effort):
-    X = rng.random((n, 2))
-    y = observe(rng, np.sin(25 * X[:, 0]) * np.cos(25 * X[:, 1]), 0.03 + 0.1 * X[:, 0])
-    model = fit(X, y, effort=effort)
-    assert "smooth kernel" in weights(model) if n == 400 else model._ensembles[0].residual_terms
+def test_the_mean_and_the_bounds_have_no_seams(rng):
+    X = rng.random((400, 2))
+    model = fit(X, observe(rng, np.sin(25 * X[:, 0]) * np.cos(25 * X[:, 1]), 0.03 + 0.1 * X[:, 0]))
+    assert "smooth kernel" in weights(model)
     found = model.predict_distribution(np.linspace([0, 0.2], [1, 0.9], 20_001))
     for values in (found.mean, *found.interval(0.9)):
         assert (np.abs(np.diff(values, 2)) < 0.05 * found.std[1:-1]).all()

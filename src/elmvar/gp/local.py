@@ -57,10 +57,17 @@ class Sites(HostOnly, Solver):
         distances = self._tree.query(self.searched(self.points[:_SPACING_SITES]), 2)[0][:, 1]
         return float(np.quantile(distances, NEARLY_ALL, method="higher"))
 
-    def at(self, targets: Array) -> LocalKriging:
-        """λ = (K + N)⁻¹k and k(x, x) − λᵀk, among each target's neighbours. Targets are (m, D)."""
+    def at(self, targets: Array, without: Array | None = None) -> LocalKriging:
+        """λ = (K + N)⁻¹k and k(x, x) − λᵀk, among each target's neighbours. Targets are (m, D).
+
+        ``without`` (m,) names one site for each target that it may not use.
+        """
         count, prior = min(self.count, len(self.points)), self.covariance.variance
-        distances, index = self._tree.query(self.searched(targets), count + 1)
+        found = self._tree.query(self.searched(targets), count + 1 + (without is not None))
+        if without is not None:
+            others = np.argsort(found[1] == without[:, None], axis=1, kind="stable")[:, :-1]
+            found = [np.take_along_axis(part, others, 1) for part in found]
+        distances, index = found
         inside, edge, index = distances[:, :-1], distances[:, -1:], index[:, :-1]
         noise = self.noise[index] + JITTER * prior
         if count < len(self.points):

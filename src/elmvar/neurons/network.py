@@ -32,6 +32,11 @@ _BATCHES, _BATCH_ROWS = 6, (32, 256)  # in an epoch, if that leaves them so many
 _CHECKED_ROWS = 1000  # of each fold
 
 
+def softly_clipped(features: Array) -> Array:
+    clipped: Array = features / (1 + (features / _CLIP) ** 2) ** 0.5
+    return clipped
+
+
 @dataclass(frozen=True)
 class Embedding:
     """What a network reads: some features, softly clipped, and waves along some of them.
@@ -48,9 +53,8 @@ class Embedding:
         xp, plain = namespace(inputs), inputs[self.view]
         phases = cast(self.frequencies, inputs.dtype)[:, None] * inputs[self.waves]
         phases = cast(phases, xp.float32)  # whose sines are ten times as fast
-        clipped = plain / (1 + (plain / _CLIP) ** 2) ** 0.5
         waves = (_WAVE_SIZE * cast(wave(phases), inputs.dtype) for wave in (xp.sin, xp.cos))
-        joined: Array = xp.concatenate([clipped, *waves])
+        joined: Array = xp.concatenate([softly_clipped(plain), *waves])
         return joined
 
 

@@ -10,6 +10,7 @@ from elmvar.data.sample import SampledRows
 from elmvar.linalg.ridge import Member
 from elmvar.runtime.backend import Array
 from elmvar.runtime.progress import report
+from elmvar.terms.random_neurons import PARAMETERS_PER_INPUT
 from elmvar.terms.term import Term, TermFit, TuningData, blend_weights
 from elmvar.terms.training_rows import TrainingRows
 from elmvar.uncertainty.noise import TINY, EnsembleMoments, SharedNoise
@@ -41,6 +42,8 @@ class Blend:
     shared: SharedNoise
     predictions: Sequence[Array]  # of each term's members, held out
     held_out: EnsembleMoments
+    local_weight: float = 0.0  # that a local kernel then takes from it
+    local_inputs: int = 0
 
     @staticmethod
     def of(fits: Sequence[TermFit], data: TuningData, n_distinct: float) -> "Blend":
@@ -76,12 +79,14 @@ class Blend:
         is a covariance with y, so linear in the weight (Efron, 1986). If oₜ < 1, a new row gets the
         average of more members, and aₜ = cₜ²Lₜ / ΣcL, because that lowers a variance. The last part
         counts T weights and the penalty as parameters that were fitted to n independent rows.
+        A local kernel of weight w is one more term, whose metric was tuned as random neurons' is.
         """
         excess = np.array([fit.optimism - 1 for fit in self.fits])
         losses = np.array([fit.loss for fit in self.fits]) + TINY
-        shares = self.weights**2 * losses / (self.weights @ losses)
-        of_terms = np.where(excess > 0, self.weights, shares) @ excess
-        return float(1 + of_terms + (_CHOICES + len(self.fits)) / rows.effective_n)
+        weights = (1 - self.local_weight) * self.weights
+        shares = np.where(excess > 0, weights, weights**2 * losses / (self.weights @ losses))
+        tuned = PARAMETERS_PER_INPUT * self.local_weight * self.local_inputs
+        return float(1 + shares @ excess + (_CHOICES + len(self.fits) + tuned) / rows.effective_n)
 
     def noise_features(self, held_out: EnsembleMoments, data: TuningData) -> Array:
         """The noise model's features at the sampled rows: fitted value, leverage and spread.

@@ -36,7 +36,7 @@ _GRADIENT_ROWS = 768  # which put a mean squared gradient within about 5%
 _GRADIENT_PENALTY = 1e-6  # a looser fit has wild gradients across collinear inputs
 # The search saw the rows that are held out, so their squared errors fall short, as if it had fitted
 # so many parameters. It is a fit to simulations with 2 to 15 inputs.
-_PARAMETERS_PER_INPUT = 5
+PARAMETERS_PER_INPUT = 5
 MODEL_BYTES = 20e6  # for the random neurons of all targets; other terms come on top
 SHARING_TARGETS = 8  # beyond so many, a target's share of those bytes shrinks no further
 _MOST_MEMBERS = 16  # beyond so many, the weight variance is a small part of the error
@@ -238,7 +238,7 @@ def tune(
     require_ensemble_memory(copies * model + paths * len(data.rows))
     scaling = data.preprocessor.scaling
     n_inputs = float(np.sqrt(np.bincount(scaling.owners()[scaling.view(ranked=False)])).sum())
-    optimism = 1 + _PARAMETERS_PER_INPUT * n_inputs / data.rows.effective_n
+    optimism = 1 + PARAMETERS_PER_INPUT * n_inputs / data.rows.effective_n
     terms = (random_term(spec, count, data.inputs, rng) for spec, count in planned)
     return [replace(term, optimism=optimism) for term in terms]
 

@@ -33,7 +33,7 @@ from elmvar.runtime.progress import report
 from elmvar.runtime.resources import block_rows, ordered_map
 from elmvar.settings import Settings
 from elmvar.spacetime.folds import choose_splitter
-from elmvar.terms.neighbours import smoother
+from elmvar.terms import local_kernel
 from elmvar.terms.range_extension import has_new_level
 from elmvar.terms.term import TuningData
 from elmvar.terms.training_rows import TrainingRows
@@ -43,7 +43,7 @@ from elmvar.validation.splitter import Splitter
 
 _NETWORK_ROWS = 200
 _SCREENED_INPUTS = 8  # among fewer, idle inputs cost a linear fit little
-_NEIGHBOUR_CLASSES = 20  # the neighbours keep a residual for each row and class
+_NEIGHBOUR_CLASSES = 20  # the local kernel keeps two numbers for each row and class
 _MIN_SHARE = 0.03  # of the logits' spread; a term that supplies less is not worth its time
 _RARE_CLASS = 5  # rows: with fewer, held-out rows cannot check a class's probabilities
 
@@ -77,14 +77,11 @@ def fit_classifier(
     scores, descriptions = [fit.held_out for fit in fits], [fit.description for fit in fits]
     neighbours, usual = None, consensus(scores)
     crowded = len(rows) > settings.budgets.kernel_rows // 2 and len(classes) <= _NEIGHBOUR_CLASSES
-    if (
-        crowded
-        and settings.keep_rows
-        and (smoothed := smoother(data, indicators.y.T - usual, effects))
-    ):
-        neighbours, correction = smoothed
+    wanted = crowded and local_kernel.is_wanted(settings)
+    if wanted and (found := local_kernel.fit(data, usual, effects, settings)):
+        neighbours, correction = found
         scores.append(shift_score(usual, correction.shift))
-        descriptions.append({"name": "neighbours", "rows": len(rows)})
+        descriptions.append({"name": "local kernel", "rows": len(rows)})
     link, held_out, shares = _linked(scores, labels, rows)
     ensemble = ClassEnsemble(
         classes,

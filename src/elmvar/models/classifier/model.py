@@ -12,8 +12,9 @@ from elmvar.models.classifier.link import HeldOutScores, Link
 from elmvar.models.classifier.terms import ClassTerm, consensus, shift_score
 from elmvar.models.fitted import FittedModel
 from elmvar.runtime.backend import Array, beside, to_host
-from elmvar.terms.neighbours import NeighbourSmoother
+from elmvar.terms.local_kernel import LocalKernel
 from elmvar.terms.range_extension import RangeExtension
+from elmvar.terms.term import ResidualTerm
 from elmvar.uncertainty.domain import ApplicabilityDomain
 
 _EXTENSION_FLOOR = 0.05
@@ -29,7 +30,7 @@ class ClassEnsemble(FittedModel):
     domain: ApplicabilityDomain
     held_out: HeldOutScores
     weight_unit: float  # the raw weight of one independent observation
-    neighbours: NeighbourSmoother | None = None  # of the errors of the terms' consensus
+    neighbours: ResidualTerm | None = None  # which correct the terms' consensus
     extension: RangeExtension | None = (
         None  # of the errors of the probabilities, at values met in updates
     )
@@ -55,14 +56,13 @@ class ClassEnsemble(FittedModel):
 
     def with_neighbours(self, X: Array, labels: Array) -> "ClassEnsemble":
         """With these rows among the neighbours, if it has any."""
-        if not self.neighbours:
+        if not isinstance(self.neighbours, LocalKernel):
             return self
-        features, ones = self.scaling.apply(X), np.ones(len(X))
-        shares = consensus([term.scores(features.inputs) for term in self.terms])
-        errors = (
-            np.eye(len(shares))[:, labels] - shares - self.neighbours.shift(X, features, shares)
-        )
-        return replace(self, neighbours=self.neighbours.updated(X, features, errors, ones, ones))
+        inputs = self.scaling.apply(X).inputs
+        shares = consensus([term.scores(inputs) for term in self.terms])
+        indicators = np.eye(len(shares))[:, labels]
+        grown = self.neighbours.grown(inputs, indicators, shares, np.ones(len(X)))
+        return replace(self, neighbours=grown)
 
     def mean(self, X: Array) -> Array:
         """The probabilities, (n, K), which are the means of the classes' indicators."""

@@ -1,6 +1,6 @@
 """From training rows to a model whose variances are not yet calibrated."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import reduce
 
@@ -12,11 +12,11 @@ from elmvar.runtime.backend import Array
 from elmvar.runtime.progress import report
 from elmvar.settings import Settings
 from elmvar.spacetime.fit import fit_field_or_forecast, without_trend
-from elmvar.terms import kernel, neighbours, random_neurons, refined
+from elmvar.terms import kernel, local_kernel, random_neurons, refined
 from elmvar.terms.blending import Blend, fit_terms
 from elmvar.terms.categories import fit_category_effects, without_large_effects
 from elmvar.terms.random_neurons import NeuronTrial, Pilot, Search
-from elmvar.terms.term import Correction, ResidualTerm, TuningData, beats_chance
+from elmvar.terms.term import ResidualTerm, TuningData, beats_chance
 from elmvar.terms.training_rows import TrainingRows
 from elmvar.uncertainty.distribution import Outcome
 from elmvar.uncertainty.domain import ApplicabilityDomain
@@ -26,10 +26,6 @@ from elmvar.uncertainty.row_shape import shape_inputs
 
 # Each gives its terms, tuned on the sample: none, if it does not suit the data.
 TERMS = (random_neurons.tune, refined.tune, kernel.tune)
-# Each is fitted to what the earlier ones leave, and gives its held-out correction, or None.
-RESIDUAL_TERMS: tuple[Callable[..., tuple[ResidualTerm, Correction] | None], ...] = (
-    neighbours.fit,
-)
 _STRAIGHT_GAIN = 0.95  # warping is the safer outside the bulk of the data, so it wins a close call
 # These cycles jump, so a chance effect shows as a sawtooth. They are kept only on evidence.
 _SAWTOOTH_CYCLES, _CYCLE_BINS = ("weekday", "hour"), 7
@@ -68,10 +64,14 @@ def fit_uncalibrated(training: TrainingRows, settings: Settings) -> Uncalibrated
         )
         held_out = held_out.corrected(correction)
         residual_terms.append(term)
-    for fit_residual in RESIDUAL_TERMS:
-        if found := fit_residual(data, data.rows.y - held_out.centre, pilot, settings, training):
-            residual_terms.append(found[0])
-            held_out = held_out.corrected(found[1])
+    large = len(rows) > settings.budgets.kernel_rows and data.suits_learning(settings)
+    wanted = large and local_kernel.is_wanted(settings)
+    if local := wanted and local_kernel.fit(
+        data, held_out.centre, pilot.effects, settings, training
+    ):
+        residual_terms.append(local[0])
+        held_out = held_out.corrected(local[1])
+        blend = replace(blend, local_weight=local[0].usual_weight, local_inputs=len(local[0].view))
 
     size = np.abs(data.rows.y - held_out.centre)
     data = replace(data, preprocessor=with_gap_costs(data.preprocessor, rows, size))
