@@ -174,11 +174,8 @@ RECORDS: dict[str, tuple[type, str]] = {
     "evenly spaced weights": (init.EvenlySpaced, "slope"),
     "fixed weights": (init.Fixed, "weights biases"),
 }
-<<<<<<< Updated upstream
-_WITH_ROWS = {"informant", "kernel", "updated kernel", "neighbours", "sites", "levels", "runs"}
-=======
-_WITH_ROWS = {"kernel", "updated kernel", "local kernel", "neighbours", "sites", "levels", "runs"}
->>>>>>> Stashed changes
+_WITH_ROWS = {"informant", "kernel", "updated kernel", "local kernel", "neighbours"}
+_WITH_ROWS |= {"sites", "levels", "runs"}
 _KINDS = {record: kind for kind, (record, _) in RECORDS.items()}
 
 
