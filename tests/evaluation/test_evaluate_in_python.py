@@ -63,6 +63,7 @@ def test_a_known_error_widens_only_its_own_row(model):
         scored = figures(evaluate(model, X[part], y[part], y_std=sd[part]))
         assert scored["coverage"] == pytest.approx(0.9, abs=0.03)
     assert not evaluate(model, X, y + 3, y_std=sd).passed
+    assert findings(evaluate(model, X, y, y_std=sd / 3))["coverage"]["status"] == "failed"
 
 
 def test_a_code_is_dropped_and_a_gross_error_is_a_miss(model):

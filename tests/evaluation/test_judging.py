@@ -54,7 +54,7 @@ def test_every_row_is_in_one_range():
             "blank": pl.Series([None] * 300, dtype=pl.Float64),
         }
     )
-    rows = shown.to_struct("inputs").to_frame().with_columns(weight=1.0, coverage=1.0)
+    rows = shown.to_struct("inputs").to_frame().with_columns(frequency=1.0, coverage=1.0)
     along = Sample(rows, 300, None, []).held_along()
     assert [sum(held.rows for held in ranges) for ranges in along.values()] == [300] * 2
     assert [held.label for held in along["class"][-2:]] == ["(others)", "(gap)"]

@@ -50,7 +50,8 @@ class Verdict:
         return _FAILED_CHECK if self.check and not evaluation.passed else 0
 
 
-VerdictFlags, _USUAL_VERDICT = Annotated[Verdict, Parameter(name="*", group=MAIN)], Verdict()
+VerdictFlags = Annotated[Verdict, Parameter(name="*", group=MAIN)]
+_USUAL_VERDICT = Verdict()
 
 
 def evaluate(

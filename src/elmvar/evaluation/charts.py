@@ -181,7 +181,7 @@ def calibration_chart(sample: Sample) -> Chart:
         "Coverage against the level of the interval",
     )
     n_rows, levels = round(sample.held().independent), np.linspace(0.001, 0.999, 51)
-    shares = [sample.mean(sample[f"coverage at {level}"]) for level in LEVELS]
+    shares = [sample.held(score=f"coverage at {level}").share for level in LEVELS]
     lower, upper = chance_coverage(levels, n_rows)
     chart.band(levels.tolist(), lower.tolist(), upper.tolist(), "chance")
     chart.line([0, 1], [0, 1], "ideal")
@@ -355,6 +355,7 @@ def error_variogram(sites: SiteErrors, lags: list[Lag]) -> Chart | None:
 
 def fitted_variogram(ensemble: Any) -> Chart | None:
     """Of a model's field, which a forecast may hold within it."""
+    ensemble = getattr(ensemble, "inner", ensemble)  # of a target that others inform
     terms = (getattr(term, "field", term) for term in getattr(ensemble, "residual_terms", ()))
     field = next((term for term in terms if isinstance(term, Field)), None)
     if field is None or not (lags := field_variogram(field, variance := ensemble.scale**2)):

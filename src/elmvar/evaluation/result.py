@@ -313,6 +313,8 @@ def evaluate_batches(
 
 def evaluate_held_out(model: Any, sampled: Batch, level: float) -> Evaluation:
     """``sampled`` are the training rows at the positions in ``model.held_out_``."""
+    if not len(model.held_out_.positions):
+        raise ValueError("No training row has all the targets. Fit each by itself for a report.")
     scoring = Scoring(model, level)
     scoring.add(sampled, held_out=model.held_out_.prediction)
     return Evaluation(scoring, "held-out")

@@ -22,6 +22,11 @@ _FALSE_ALARMS = 0.05  # the chance that an honest model is told of any weak spot
 _WEAK_BY = 0.07  # a smaller shortfall within one range is not worth a warning
 
 
+def _weight_of(score: str) -> str:
+    """The column that weighs it. A rough row's error counts for less, but its miss does not."""
+    return "frequency" if score.startswith("coverage") else "weight"
+
+
 class Tally:
     """One target's scores in the rows so far: their weighted sums, and a random sample of rows."""
 
@@ -34,15 +39,16 @@ class Tally:
         """Rows of no ``weight`` are skipped, and so is a score where it is NaN."""
         columns = {name: pl.Series(values, dtype=pl.Float64) for name, values in scores.items()}
         rows = rows.with_columns(**columns, draw=self.rng.random(rows.height))
-        rows, weight, values = rows.filter(pl.col("weight") > 0), pl.col("weight"), pl.col(*scores)
-        values, self._names = values.fill_nan(None), list(scores)
-        totals = (values * weight).sum(), (values.is_not_null() * weight).sum().name.prefix("of ")
+        rows, self._names = rows.filter(pl.col("weight") > 0), list(scores)
+        totals = [pl.col("weight").sum(), pl.len().alias("rows")]
+        for name in scores:
+            value, weight = pl.col(name).fill_nan(None), pl.col(_weight_of(name))
+            totals += [
+                (value * weight).sum(),
+                weight.filter(value.is_not_null()).sum().alias(f"of {name}"),
+            ]
         for by, sums in self._sums.items():
-            sums.append(
-                rows.with_columns(all=0)
-                .group_by(*by, "all")
-                .agg(*totals, weight.sum(), rows=pl.len())
-            )
+            sums.append(rows.with_columns(all=0).group_by(*by, "all").agg(totals))
         rows, self.n_rows = pl.concat([self.sample, rows]), self.n_rows + rows.height
         self.sample = rows.filter(pl.col("draw").rank("ordinal") <= SAMPLE_ROWS)
 
@@ -118,18 +124,22 @@ class Sample:
 
     def means(self, rows: Array) -> dict[str, Any]:
         """As `Tally.means` gives them, for some of these rows."""
-        scores, weight = pl.col(pl.Float64).fill_nan(None), pl.col("weight")
-        means = (scores * weight).sum() / (scores.is_not_null() * weight).sum()
-        return self.rows.filter(rows).select(means.fill_nan(None), rows=pl.len()).row(0, named=True)
+        part, tally = self.rows.filter(rows), Tally()
+        scores = part.select(pl.col(pl.Float64).exclude("frequency", "weight", "draw"))
+        tally.add(part, {column.name: column.to_numpy() for column in scores})
+        return tally.means()[0]
 
-    def independent(self, values: Array, rows: Array | slice = ALL) -> float:
+    def independent(
+        self, values: Array, rows: Array | slice = ALL, weight: str = "weight"
+    ) -> float:
         """By whichever clustering leaves the fewest."""
         clusterings = self.clusterings or [np.arange(len(values))]
-        return min(independent_rows(values, self["weight"], c, rows) for c in clusterings)
+        return min(independent_rows(values, self[weight], c, rows) for c in clusterings)
 
     def held(self, rows: Array | slice = ALL, label: str = "", score: str = "coverage") -> HitRate:
         hits = self[score]
-        return HitRate(label, self.mean(hits, rows), len(hits[rows]), self.independent(hits, rows))
+        share = float(np.average(hits[rows], weights=self["frequency"][rows]))
+        return HitRate(label, share, len(hits[rows]), self.independent(hits, rows, "frequency"))
 
     def held_along(self) -> dict[str, list[HitRate]]:
         """The coverage in each range of each input that varies."""

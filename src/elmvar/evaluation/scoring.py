@@ -3,6 +3,7 @@
 import warnings
 from collections.abc import Callable
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -18,7 +19,7 @@ from elmvar.data.survey import SAMPLE_ROWS, survey, whole_rows
 from elmvar.data.suspects import KnownValues, listed, spelt
 from elmvar.evaluation.classifier import BY_CLASS, class_scores
 from elmvar.evaluation.regressor import CONSTANT_LEVEL, LEVELS, Timeline
-from elmvar.evaluation.scores import GAP, Sample, Tally
+from elmvar.evaluation.scores import GAP, Sample, Tally, equal_ranges
 from elmvar.io.columns.notes import Fingerprint, TableNotes, can_be_told_apart
 from elmvar.io.names import count
 from elmvar.metrics import crps_by_row
@@ -118,32 +119,22 @@ class Scoring:
             X = np.concatenate(list(model._coded(batch.X)), dtype=float)
         table = with_index(batch.X, getattr(model, "time", None), getattr(model, "series", None))
         (chunk, labels), inputs = self._read(X, batch), shown_inputs(table, X, model._layout)
-        flagged = (held_out or answer).extrapolating
-        if not classes:
-            answer.interval(self.level)  # which warns of a level that the model cannot support
+        flagged, scored = (held_out or answer).extrapolating, np.zeros(len(X), dtype=bool)
         rows = self._facts(chunk, inputs).with_columns(window=self.window, extrapolating=flagged)
-        scored = np.zeros(len(X), dtype=bool)
         for target in [None] if batch.y is None else range(chunk.y.shape[1]):
-            facts, scores = {"weight": self._weights(chunk, target)}, {"flagged": flagged}
+            weight = self._weights(chunk, target)
+            facts, scores = {"frequency": weight, "weight": weight}, {"flagged": flagged}
+            tally, scored = Tally(), scored | (weight > 0)
             if target is not None and classes:
                 cells, scores = class_scores(model, answer, labels, self.level)
-                facts |= cells
+                facts, tally = facts | cells, Tally(BY_CLASS)
             elif target is not None:
                 precision, scores = self._scores(chunk, target, answer, held_out or answer)
-                facts["weight"] = facts["weight"] * precision
-            groupings = (
-                [] if target is None else [BY_CLASS] if classes else [("lead",), ("series",)]
-            )
-            tally = self.tallies.setdefault(target, Tally(*groupings))
-            tally.add(rows.with_columns(**facts), scores)
-            scored |= facts["weight"] > 0
+                facts["weight"], tally = weight * precision, Tally(("lead",), ("series",))
+            self.tallies.setdefault(target, tally).add(rows.with_columns(**facts), scores)
         if batch.y is not None and scored.any():
-            y = (
-                pl.Series("\0", labels[scored].tolist(), strict=False).to_frame()
-                if classes
-                else None
-            )
-            self._look_for_training_rows(chunk.take(scored), inputs.filter(scored), y)
+            observed = [labels[scored].tolist()] if classes else list(chunk.y[scored].T)
+            self._look_for_training_rows(chunk.take(scored), inputs.filter(scored), observed)
         self.n_read, self.n_rows = self.n_read + len(X), self.n_rows + int(scored.sum())
         self.n_extrapolating += int(flagged[scored].sum())
 
@@ -170,13 +161,16 @@ class Scoring:
             facts["group"] = pl.Series(chunk.groups)
         if placement.coordinates:
             facts["site"] = pl.Series(row_hashes(chunk.X[:, list(placement.coordinates)]))
-        rows = pl.DataFrame(facts).with_columns(lead=pl.lit(None, int), series=pl.lit(None, str))
+        rows = pl.DataFrame(facts).with_columns(lead=None, series=None)
         if panel := placement.panel:
             leads = pl.Series(np.where(np.isnan(chunk.X[:, panel.column]), 0, panel.leads(chunk.X)))
             rows = rows.with_columns(lead=leads.set(leads <= 0, None))
         if panel and panel.series:
-            keys = pl.nth(panel.series).cast(str).str.strip_suffix(".0").fill_null(GAP)
-            rows = rows.with_columns(inputs.select(series=pl.concat_str(keys, separator=", ")))
+            numbers = pl.col(pl.Float64).cast(str).str.strip_suffix(".0")
+            keys = (
+                inputs[:, list(panel.series)].with_columns(numbers).cast(pl.String).fill_null(GAP)
+            )
+            rows = rows.with_columns(keys.select(series=pl.concat_str(pl.all(), separator=", ")))
         return rows
 
     def _weights(self, chunk: Chunk, target: int | None) -> Array:
@@ -200,7 +194,7 @@ class Scoring:
                 f"{listed([*map(spelt, np.unique(codes))], str)}, like a code for a missing value.",
                 stacklevel=5,
             )
-        return weights
+        return np.asarray(weights)
 
     def _scores(
         self, chunk: Chunk, target: int, fitted: Prediction, judged: Prediction
@@ -208,7 +202,7 @@ class Scoring:
         """Each row's precision and scores.
 
         As in a fit, a known error counts where its variance exceeds the model's noise, by e. It
-        widens that row's interval, and the row weighs σ²/(σ² + e) of a plain one.
+        widens that row's interval, and its error weighs σ²/(σ² + e) of a plain row's.
         """
         one, predictive, precision = chunk.of_target(target), judged._targets[target], 1.0
 
@@ -219,12 +213,11 @@ class Scoring:
             assert one.y_std is not None
             return np.maximum(one.y_std[:, 0] ** 2 - column(prediction.noise_variance), 0)
 
-        mean, side = (
-            column(judged.mean),
-            np.zeros(len(one)) if one.censored is None else one.censored[:, 0],
-        )
+        quantile: Quantile = partial(predictive.value_at, kind="prediction")
+        side = np.zeros(len(one)) if one.censored is None else one.censored[:, 0]
+        mean = column(judged.mean)
         y = np.where(np.isnan(one.y[:, 0]), mean, one.y[:, 0])
-        quantile: Quantile = lambda z: predictive.value_at(np.asarray(z), "prediction")  # noqa: E731
+        judged._warn_if_unsupported((1 - self.level) / 2, f"level {self.level:g}")
         if one.y_std is not None:
             variance = column(fitted.std) ** 2 + 1e-100
             quantile = with_known_errors(quantile, excess(judged))
@@ -246,14 +239,12 @@ class Scoring:
             "paired_squared_error": np.where(np.isnan(naive), np.nan, scores["squared_error"]),
         }
 
-    def _look_for_training_rows(
-        self, chunk: Chunk, inputs: pl.DataFrame, labels: pl.DataFrame | None
-    ) -> None:
+    def _look_for_training_rows(self, chunk: Chunk, inputs: pl.DataFrame, y: list[Any]) -> None:
         """A file's fingerprint survives rounding. A fit in Python leaves only exact hashes."""
-        y = pl.DataFrame(chunk.y, nan_to_null=True).rename(lambda name: f"\0{name}")
-        rows, learnt = inputs.hstack(y if labels is None else labels), self.model._record.learnt
+        columns = [pl.Series(f"\0{i}", v, strict=False, nan_to_null=True) for i, v in enumerate(y)]
+        rows, learnt = inputs.hstack(columns), self.model._record.learnt
         self._fingerprint = self._fingerprint.adding(rows)
-        if learnt and labels is None and can_be_told_apart(rows):
+        if learnt and not is_classifier(self.model) and can_be_told_apart(rows):
             limited = chunk.censored is not None and chunk.censored.any()
             hashes = row_hashes(whole_rows(chunk if limited else replace(chunk, censored=None)))
             known = learnt.hashes.view(np.uint64)
@@ -269,15 +260,18 @@ class Scoring:
         return max((share for share in shares if share is not None), default=None)
 
     def sample(self, tally: Tally) -> Sample:
-        """The rows of a group, site, series or origin may share errors, as may those of a spell."""
-        rows = tally.sample
-        names = [
-            c for c in ("group", "site", "series", "window") if c in rows and rows[c].n_unique() > 1
-        ]
-        clusterings = [rows[name].rank("dense").fill_null(0).to_numpy() for name in names]
+        """Rows may share errors within a group, site, series, origin, region or spell."""
+        rows, placement = tally.sample, self.model._record.placement
+        names = {"group", "site", "series", "window"} & {*rows.columns}
+        varying = [rows[name] for name in names if rows[name].n_unique() > 1]
+        clusterings = [column.rank("dense").fill_null(0).to_numpy() for column in varying]
         coded = recoded(rows["inputs"].struct.unnest(), self.model._layout)
         sample = Sample(rows, tally.n_rows, coded, clusterings)
-        if self.model._record.placement.time is not None:
+        if placement.coordinates:  # sixteen regions, by the quartiles of each coordinate
+            places = sample.inputs[:, list(placement.coordinates[:2])].fill_null(0)
+            across, up = (np.argmax(equal_ranges(c, 4), axis=0) for c in places.iter_columns())
+            clusterings.append(4 * across + up)
+        if placement.time is not None:
             clusterings.append(np.argmax(Timeline.by_time(self.model, sample).spells(), axis=0))
         return sample
 
