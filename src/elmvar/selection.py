@@ -17,6 +17,7 @@ from elmvar.design.optimising import fresh, optimise, search
 from elmvar.estimators.across_rows import known_length
 from elmvar.estimators.base import Estimator
 from elmvar.explanation.black_box import VALUES_AT_ONCE, coded, training_rows
+from elmvar.models.informed import own_model
 from elmvar.runtime.backend import Array
 from elmvar.runtime.resources import one_blas_thread
 
@@ -263,11 +264,12 @@ def _available(goal: Goal, rows: Array, running: Array, n: int) -> Array:
 
 def _complete(goal: Goal, rows: Array, positions: Array, n: int) -> Array:
     """Without the rows that lack an input: the model is least sure, and learns least, there."""
-    if (scaling := getattr(goal.model._ensembles[0], "scaling", None)) is None:
+    if (scaling := getattr(own_model(goal.model._ensembles[0]), "scaling", None)) is None:
         return positions
     signals, categories = scaling.signals, scaling.categories
     filled = [signal.column for signal in signals if not signal.gaps]
     filled += [c.column for c in categories if -1 not in c.levels and -1 not in c.rare]
+    filled = [column for column in filled if column < rows.shape[1]]  # and no other target
     lacking = np.asarray(np.isnan(rows)[:, filled].any(axis=1))
     kept = positions[~lacking[positions]]
     if len(kept) == len(positions) or len(np.unique(goal.sites(rows[kept]))) < n:

@@ -6,7 +6,7 @@ import pytest
 from scipy import stats
 from sensitivity import ishigami
 
-from elmvar import ClassicELM, sensitivity
+from elmvar import ClassicELM, ELMRegressor, sensitivity
 
 
 def test_ishigami_indices(model_of, monkeypatch):
@@ -42,7 +42,7 @@ def test_intervals_hold_the_truth_and_narrow_with_more_rows():
 
 
 def test_distributions_and_fixed_values():
-    model, space = linear(3000, 0), [stats.norm(0, 0.5), [-1, 1], 0]
+    model, space = linear(3000, 0), [stats.norm(0, 0.5), {-1, 1}, 0]
     found = sensitivity(model, space, random_state=1)
     assert found.total == pytest.approx([0.5, 0.5, 0], abs=0.08)
     again = sensitivity(model, space, random_state=1)
@@ -63,6 +63,6 @@ def test_each_target_has_its_own_indices(mixed):
 
 def test_a_constant_target_among_others_is_named():
     X = np.random.default_rng(0).random((30, 1))
-    model = ClassicELM(2, 4, random_state=0).fit(X, pl.DataFrame({"lift": X[:, 0], "mass": 2.0}))
+    model = ELMRegressor(noise="none").fit(X, pl.DataFrame({"lift": X[:, 0], "mass": 2.0}))
     with pytest.warns(UserWarning, match="prediction of 'mass' does not vary"):
         assert sensitivity(model, [(0.1, 0.9)]).total[0, 0] > 0.9

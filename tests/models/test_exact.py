@@ -239,30 +239,32 @@ def test_many_rows_are_judged_where_they_seem_noisiest(noisy_corner):
     assert share == 1 if noisy_corner else share < 0.1
 
 
-@pytest.mark.parametrize("size", [5, 7])
-def test_runs_on_a_grid_are_tested_between_its_nodes(size):
+@pytest.mark.parametrize(
+    ("size", "jitter", "noise"), [(5, 0, "auto"), (7, 0, "none"), (5, 0.1, "none")]
+)
+def test_runs_on_a_grid_are_tested_between_its_nodes(size, jitter, noise, tmp_path):
     def kinked(X):
         return np.sin(6 * X[:, 0]) + np.abs(X[:, 1] - 0.45)
 
-    X = np.mgrid[:size, :size].reshape(2, -1).T / (size - 1)
-    points = np.random.default_rng(0).random((500, 2))
-    model = ELMRegressor(noise="none", random_state=0).fit(X, kinked(X))
+    X, rng = np.mgrid[:size, :size].reshape(2, -1).T / (size - 1), np.random.default_rng(0)
+    X[:, 0] += jitter * rng.uniform(-1, 1, len(X))  # then only the other input is on a grid
+    ELMRegressor(noise=noise, random_state=0).fit(X, kinked(X)).save(tmp_path / "grid.elm")
+    model, points = elmvar.load(tmp_path / "grid.elm"), rng.random((500, 2))
+    assert model.predict_distribution(X).std.max() < 1e-3
     prediction, truth = model.predict_distribution(points), kinked(points)
     lower, upper = prediction.interval(0.9)
     assert np.mean((lower <= truth) & (truth <= upper)) > 0.8
     rmse = np.sqrt(np.mean((prediction.mean - truth) ** 2))
-    assert rmse / 2 < model.summary_["targets"][0]["held_out"]["rmse"] < 4 * rmse
+    assert rmse / 2 < model.summary_["targets"][0]["held_out"]["rmse"] < 5 * rmse
 
 
-def test_holding_out_a_slab_is_refitting_without_it():
-    rng = np.random.default_rng(0)
-    runs, y = np.repeat(np.arange(4.0), 3)[None], rng.normal(size=12)
-    covariance = np.exp(-np.abs(runs - runs.T)) + 0.1 * np.eye(12)
-    precision = np.linalg.inv(covariance)
-    errors = interpolant.holding_out(precision, interpolant.slabs(runs)) @ precision @ y
-    kriged = covariance[:3, 3:] @ np.linalg.solve(covariance[3:, 3:], y[3:])
-    assert_allclose(errors[:3], y[:3] - kriged)
-    assert not interpolant.slabs(np.vstack([runs, rng.random(12)]))
+def test_leaving_out_a_set_is_refitting_without_it(model):
+    exact = model._ensembles[0]
+    member, (inputs, y) = exact.members[0], (exact.runs.inputs, exact.runs.y)
+    centre, _ = member.solve(inputs, y, whole(inputs)).leave_one_out([np.arange(3)])
+    rest = member.solve(inputs[:, 3:], y[3:], whole(inputs[:, 3:]))
+    far = NearestRun(np.zeros(3, dtype=int), np.zeros(3))
+    assert_allclose(centre[:3], rest.predict(inputs[:, :3], far, with_std=False)[0], rtol=1e-4)
 
 
 def test_default_settings_find_runs_to_be_exact_and_fit_them_so():

@@ -18,6 +18,7 @@ from elmvar.estimators.base import Estimator
 from elmvar.explanation.importance import total_effects
 from elmvar.models.exact.fit import for_optimum
 from elmvar.models.exact.model import ExactEnsemble
+from elmvar.models.informed import own_model
 from elmvar.runtime.backend import Array
 from elmvar.runtime.hashing import mix, random_signs, row_hashes
 from elmvar.uncertainty.moments import Moments
@@ -133,9 +134,7 @@ class Goal:
 
     def exact_runs(self) -> tuple[Array, Array]:
         """The coded rows where all the `targets` are known exactly, and their fitted values."""
-        ensembles = [
-            getattr(e, "inner", e) for e in map(self.model._ensembles.__getitem__, self.targets)
-        ]
+        ensembles = [own_model(self.model._ensembles[target]) for target in self.targets]
         d = self.model.n_features_in_
         exact = [ensemble for ensemble in ensembles if isinstance(ensemble, ExactEnsemble)]
         if len(exact) < len(ensembles):

@@ -21,7 +21,7 @@ from elmvar.data.transform import TargetTransform
 from elmvar.gp.likelihood import fit
 from elmvar.gp.matern import RadialFamily, squared_distances
 from elmvar.gp.posterior import JITTER
-from elmvar.models.exact.interpolant import FACTOR_FLOATS, Interpolant, Patch, divide, slabs
+from elmvar.models.exact.interpolant import FACTOR_FLOATS, Interpolant, Patch, divide
 from elmvar.models.exact.model import ExactEnsemble, Runs, blended, seen_by_kernels
 from elmvar.models.exact.search import MAX_ANOVA_GROUPS, Candidate, blend, logarithms, search
 from elmvar.models.fitted import NumericModel, TargetFit
@@ -43,6 +43,7 @@ _REACH_RUNS = 16  # a run's error counts as far as this many of its neighbours
 _LEAST_ERROR = 1e-3  # errors smaller than this, in standard deviations, are luck
 _SAME_PLACE = 1e-6  # in standard deviations: a kernel cannot tell nearer runs apart
 _SAME_VALUE = 1e-3  # of the target's standard deviation, which is how exact the model is to be
+_MOST_NODES = 64  # with more values of an input, little can hide between them
 _SKEWED = 30  # the target's range, over that of its best quarter
 
 
@@ -92,7 +93,7 @@ def for_optimum(ensemble: ExactEnsemble, sign: int) -> NumericModel:
     scale, ones = _Magnified(best, width), np.ones(len(y))
     rows = SampledRows(X, y, ones, ones, np.arange(len(y)), None)
     refit: Any = _fit_runs(rows, ensemble.scaling, [scale], "normal", (None, None)).ensemble
-    centres = scale.forward(ensemble.held_out_centre()), refit.held_out_centre()
+    centres = scale.forward(ensemble.leave_one_out()), refit.leave_one_out()
     plain, magnified = (weights @ (centre - scale.forward(y)) ** 2 for centre in centres)
     return refit if magnified < plain / 2 else ensemble
 
@@ -116,11 +117,7 @@ def _fit_runs(
     patches = divide(inputs, lengths)
     candidates = _shortlist(candidates, patches)
     members = [candidate.interpolant for candidate in candidates]
-    moments = []
-    for member in members:
-        moments.append(member.solve(inputs, y, patches).held_out(n_numbers))
-        report("Fitting", len(moments), len(members))
-    means, stds = np.swapaxes(moments, 0, 1)
+    means, stds = _leave_one_out(members, inputs, y, patches)
     overfit = np.array([candidate.overfit for candidate in candidates]) * len(few) / len(y)
     weights = blend(y - means, overfit)
 
@@ -134,8 +131,6 @@ def _fit_runs(
     std *= local_scale
     scores = np.maximum(np.abs(y - centre) / std, _LEAST_ERROR)
     size, effective_n = np.average(scores**2, weights=runs.weights) ** 0.5, runs.weights.sum()
-    if shared := slabs(inputs[:n_numbers]):  # the runs of a slab err together
-        effective_n = min(effective_n, len(shared) / n_numbers)
     # Errors are mirrored, so that the band is centred on a mean which passes through the runs.
     shape = observed_shape(np.append(scores, -scores) / size, np.tile(runs.weights, 2), effective_n)
     outcome = Outcome(shape, shape, len(y), transform)
@@ -155,26 +150,33 @@ def _fit_runs(
         coded=np.column_stack([rows.X, rows.y]),
     )
     families = [_described(members[index]) | {"weight": float(weights[index])} for index in order]
-    variance, method = ensemble.inflation * std**2, "leave-one-out"
-    if shared:  # a slab that is left out leaves twice the gap of a new point
-        share = min(_variance_between_nodes(ensemble) / (np.mean((y - centre) ** 2) or 1), 1)
-        centre, variance, method = (
-            y - share**0.5 * (y - centre),
-            share * variance,
-            "between the grid's nodes",
-        )
-    held_out = HeldOut.of_variances(rows, centre, 0 * std, variance, outcome)
+    errors, variance = y - centre, ensemble.inflation * std**2
+    gaps = tuple(_gap_variance(ensemble, values, errors) for values in inputs[:n_numbers])
+    ensemble = replace(ensemble, gap_variances=tuple(optimism**2 * gap for gap in gaps))
+    # t(1 − t) averages 1/6. No new point lies between the values of a count.
+    counts = [(np.diff(np.unique(rows.X[:, s.column])) == 1).all() for s in scaling.signals]
+    between = float(np.sum(gaps, where=np.logical_not(counts))) / 6
+    centre = y - np.copysign(np.hypot(errors, between**0.5), errors)
+    held_out = HeldOut.of_variances(
+        rows, centre, 0 * std, variance + optimism**2 * between, outcome
+    )
+    method = "leave-one-out" + ", and between the grid's nodes" * bool(between)
     return TargetFit(ensemble, families, held_out, method, by_row=True)
 
 
-def _variance_between_nodes(ensemble: ExactEnsemble) -> float:
-    """The mean over random points, whose numbers each lie between two neighbouring values."""
-    rng, runs = np.random.default_rng(0), ensemble.coded[:, :-1]
-    points = runs[rng.integers(len(runs), size=_SEARCH_RUNS["normal"])]
-    for column in (signal.column for signal in ensemble.scaling.signals):
-        points[:, column] = np.nanquantile(np.unique(runs[:, column]), rng.random(len(points)))
-    moments = ensemble.moments(points)
-    return float(np.mean(moments.sampling + moments.weight))
+def _gap_variance(ensemble: ExactEnsemble, values: Array, errors: Array) -> float:
+    """What the model misses between the ``values`` (n,) of one input, where those are repeated.
+
+    Such runs give each other away, so their leave-one-out ``errors`` say nothing of a new value.
+    Each inner value's runs are therefore left out together. A Brownian bridge over the two gaps
+    would then have half the variance that is returned.
+    """
+    _, node, counts = np.unique(values.round(6), return_inverse=True, return_counts=True)
+    if np.sum(counts > 1) <= 2 or len(counts) > _MOST_NODES:  # a search repeats its two bounds
+        return 0.0
+    slabs = [np.flatnonzero(node == inner) for inner in range(1, len(counts) - 1)]
+    excess = (ensemble.runs.y - ensemble.leave_one_out(slabs)) ** 2 - errors**2
+    return max(2 * float(excess[np.concatenate(slabs)].mean()), 0.0)
 
 
 def _require_exact_runs(survey: Survey, settings: Settings) -> None:
@@ -247,6 +249,17 @@ def _shortlist(candidates: list[Candidate], patches: Sequence[Patch]) -> list[Ca
     most = max(_MEMBER_FLOATS // sum(len(patch.rows) ** 2 for patch in patches), 1)
     best = np.argsort(-weights, kind="stable")[:most]
     return [candidates[index] for index in best if weights[index]]
+
+
+def _leave_one_out(
+    members: Sequence[Interpolant], inputs: Array, y: Array, patches: Sequence[Patch]
+) -> Array:
+    """Means and standard deviations, (2, members, n)."""
+    moments = []
+    for member in members:
+        moments.append(member.solve(inputs, y, patches).leave_one_out())
+        report("Fitting", len(moments), len(members))
+    return np.swapaxes(moments, 0, 1)
 
 
 def _floor(preprocessor: Preprocessor) -> float:

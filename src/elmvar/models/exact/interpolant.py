@@ -69,39 +69,6 @@ def _halves(patch: Patch, runs: Array, lengths: Array) -> list[Patch]:
     ]
 
 
-def slabs(numbers: Array) -> list[Array]:
-    """For runs (d, n) that hold a grid, those that share each value of each input. Else nothing.
-
-    On a grid, every input repeats at least three values, unless it has only two. A search repeats
-    just its bounds.
-    """
-    shared = []
-    for values in numbers.astype(np.float32):
-        levels, counts = np.unique(values, return_counts=True)
-        if np.sum(counts > 1) > 2:
-            shared += [np.flatnonzero(values == level) for level in levels[counts > 1]]
-        elif len(levels) > 2:
-            return []
-    return shared
-
-
-def holding_out(precision: Array, shared: Sequence[Array]) -> Array:
-    """D (n, n), such that Dα is each run's error when none of its values has been seen.
-
-    Leaving out a set S of runs gives them errors (P_SS)⁻¹α_S, with covariance (P_SS)⁻¹ (Dubrule,
-    1983). A run on a grid is given away by its slabs, and a new point has none. So to each run's
-    leave-one-out error is added what leaving out each slab adds, which is exact for a sum of
-    functions of one input. The diagonal of D holds the variances, summed in the same way.
-    """
-    alone = 1 / precision.diagonal()
-    operator = np.diag(alone)
-    for slab in shared:
-        block = np.ix_(slab, slab)
-        operator[block] += np.linalg.inv(precision[block]) - np.diag(alone[slab])
-    np.fill_diagonal(operator, np.maximum(operator.diagonal(), alone))
-    return operator
-
-
 @dataclass(frozen=True)
 class Interpolant:
     """A process on the warped target. Its nugget stands for detail finer than the runs' spacing."""
@@ -157,14 +124,20 @@ class Solution:
         warp = self.interpolant.warp
         return warp.inverse(centre), warp.slope(centre) * std
 
-    def held_out(self, n_numbers: int) -> tuple[Array, Array]:
-        """The mean and the standard deviation at each run, from those that do not give it away."""
+    def leave_one_out(self, sets: Sequence[Array] = ()) -> tuple[Array, Array]:
+        """The mean and the standard deviation at each run, from the others outside its set.
+
+        Leaving out a set S gives errors (P_SS)⁻¹α_S, with covariance (P_SS)⁻¹ (Dubrule, 1983).
+        """
         centre, std = self.z.copy(), np.zeros(len(self.z))
         for patch, solver in zip(self.patches, self.solvers, strict=True):
             gate, (errors, variances) = patch.gate(solver.points), solver.posterior.leave_one_out()
-            if shared := slabs(solver.points[:n_numbers]):
-                operator = holding_out(solver.posterior.precision(), shared)
-                errors, variances = operator @ solver.posterior.weights, operator.diagonal()
+            precision = solver.posterior.precision() if sets else errors
+            for inside in (np.isin(patch.rows, rows) for rows in sets):
+                if not inside.all():
+                    covariance = np.linalg.inv(precision[np.ix_(inside, inside)])
+                    errors[inside] = covariance @ solver.posterior.weights[inside]
+                    variances[inside] = covariance.diagonal().clip(0)
             centre[patch.rows] -= gate * errors
             std[patch.rows] += gate * np.sqrt(solver.posterior.process_variance * variances)
         warp = self.interpolant.warp

@@ -1,5 +1,6 @@
 """The fitted model of a target without noise: a blend of processes that pass through its runs."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any, Self
@@ -96,6 +97,7 @@ class ExactEnsemble(NumericModel, HostOnly):
     domain: ApplicabilityDomain
     outcome: Outcome
     coded: Array  # (n, d + 1) the runs as they were given, with y last
+    gap_variances: tuple[float, ...] = ()  # for each number: see `_novelty`
 
     @property
     def scaling(self) -> Scaling:
@@ -130,9 +132,9 @@ class ExactEnsemble(NumericModel, HostOnly):
         means = [solution.predict(inputs, near, with_std=False)[0] for solution in self._solutions]
         return self.outcome.to_units(self.member_weights @ np.array(means))
 
-    def held_out_centre(self) -> Array:
-        """At each run, on the fitted scale."""
-        means = [solution.held_out(len(self.scaling.signals))[0] for solution in self._solutions]
+    def leave_one_out(self, sets: Sequence[Array] = ()) -> Array:
+        """The centre at each run, from the others outside its set."""
+        means = [solution.leave_one_out(sets)[0] for solution in self._solutions]
         return np.asarray(self.member_weights @ np.array(means))
 
     def moments(self, X: Array) -> Moments:
@@ -150,12 +152,24 @@ class ExactEnsemble(NumericModel, HostOnly):
         return self.outcome.describe() | chosen | self.preprocessor.describe(labels)
 
     def inflated(self, factor: float) -> Self:
-        return replace(self, inflation=factor * self.inflation)
+        gaps = tuple(factor * variance for variance in self.gap_variances)
+        return replace(self, inflation=factor * self.inflation, gap_variances=gaps)
 
     def _novelty(self, features: Features, near: NearestRun) -> Array:
-        """The variance from each input's values that the runs did not cover, (inputs, m)."""
+        """The variance from each input's values that the runs did not cover, (inputs, m).
+
+        Between two values of an input on a grid, it is that of a Brownian bridge: v·t(1 − t)
+        at a share t of the widest gap, and in proportion in a narrower one.
+        """
         effects = self.preprocessor.scale**2 * self.domain.effects[:, None]
-        return np.asarray(effects * features.novelty * (1 - near.bump))
+        variances = effects * features.novelty * (1 - near.bump)
+        for index in np.flatnonzero(self.gap_variances):
+            nodes = np.unique(self.runs.inputs[index])
+            x = features.inputs[index].clip(nodes[0], nodes[-1])
+            gap, widths = np.searchsorted(nodes[1:-1], x), np.diff(nodes)
+            bridge = (x - nodes[gap]) * (nodes[gap + 1] - x) / widths[gap] / widths.max()
+            variances[index] += self.gap_variances[index] * bridge
+        return np.asarray(variances)
 
     def _evaluate(self, features: Features) -> tuple[Moments, NearestRun, Array]:
         inputs = seen_by_kernels(self.scaling, features)

@@ -17,7 +17,7 @@ from elmvar.gp.likelihood import COARSE, SMOOTHNESS, TYPICAL_NUGGET, Estimate, F
 from elmvar.gp.matern import MaternKernel, RadialFamily, matern_families
 from elmvar.gp.posterior import JITTER
 from elmvar.linalg.subsets import stacking_weights
-from elmvar.models.exact.interpolant import Interpolant, holding_out, slabs
+from elmvar.models.exact.interpolant import Interpolant
 from elmvar.runtime.backend import Array
 
 MAX_ANOVA_GROUPS = 32  # its cost grows with the inputs, where a radial kernel's hardly does
@@ -35,8 +35,8 @@ class Candidate:
     family: Family[MaternKernel]
     estimate: Estimate[MaternKernel]
     interpolant: Interpolant
-    overfit: float  # hyperparameters for each independent held-out error
-    errors: Array  # (n,) held out, in the units of y
+    overfit: float  # hyperparameters for each independent leave-one-out error
+    errors: Array  # (n,) leave-one-out, in the units of y
 
     @property
     def loss(self) -> float:
@@ -47,23 +47,19 @@ def _candidates(
     family: Family[MaternKernel],
     y: Array,
     warp: SignedLog,
-    shared: Sequence[Array],
     smoothness: Sequence[float] = SMOOTHNESS,
     start: Estimate[MaternKernel] | None = None,
     nugget: float | None = JITTER,
 ) -> list[Candidate]:
     """One for each smoothness that `fit` tries, the likeliest first.
 
-    A smooth kernel's held-out errors Dα move together. With ρ their correlations, which are those
-    of DPD, they count as n² / Σρᵢⱼ² independent ones (Satterthwaite's rule).
+    A smooth kernel's leave-one-out errors move together. With ρ their correlations, which are those
+    of the precision matrix, they count as n² / Σρᵢⱼ² independent ones (Satterthwaite's rule).
     """
     z, candidates = warp.forward(y), []
     for estimate in fit(family, z, smoothness, nugget=nugget, start=start, tolerance=COARSE):
-        precision = estimate.posterior.precision()
-        operator = holding_out(precision, shared)
-        errors, covariance = operator @ estimate.posterior.weights, operator @ precision @ operator
-        scales = 1 / covariance.diagonal()
-        independent = len(z) ** 2 / (scales @ covariance**2 @ scales)
+        errors, variances = estimate.posterior.leave_one_out()
+        independent = len(z) ** 2 / (variances @ estimate.posterior.precision() ** 2 @ variances)
         angles = math.comb(len(estimate.kernel.rotation), 2)
         overfit = float((estimate.n_effective + angles) / independent)
         member = Interpolant(estimate.kernel, warp, estimate.nugget)
@@ -83,15 +79,14 @@ def search(
 
     def refit(like: Candidate, warp: SignedLog, nugget: float | None = JITTER) -> Candidate:
         start = replace(like.estimate, nugget=TYPICAL_NUGGET)
-        return _candidates(like.family, y, warp, shared, [start.smoothness], start, nugget)[0]
+        return _candidates(like.family, y, warp, [start.smoothness], start, nugget)[0]
 
-    plain, shared = SignedLog.of(y, float(y.mean())), slabs(runs[:n_numbers])
-    families = matern_families(runs, owners, MAX_ANOVA_GROUPS)
-    by_family = [_candidates(family, y, plain, shared) for family in families]
+    plain = SignedLog.of(y, float(y.mean()))
+    by_family = [_candidates(f, y, plain) for f in matern_families(runs, owners, MAX_ANOVA_GROUPS)]
     candidates = [candidate for family in by_family for candidate in family]
     best = min((family[0] for family in by_family), key=lambda first: first.loss)
     candidates += [*(refit(best, warp) for warp in warps), refit(best, plain, nugget=None)]
-    if 1 < n_numbers <= len(y) / _RUNS_PER_TURNED_INPUT and not shared:
+    if 1 < n_numbers <= len(y) / _RUNS_PER_TURNED_INPUT:
         candidates.append(_turned(candidates[0], runs, n_numbers, y))
     return candidates
 
@@ -107,7 +102,7 @@ def _turned(best: Candidate, runs: Array, n_numbers: int, y: Array) -> Candidate
         before, estimate = best, best.estimate
         slopes = estimate.kernel.slopes(runs, estimate.posterior.weights)[:n_numbers]
         family = RadialFamily(runs, owners, np.linalg.eigh(slopes @ slopes.T)[1].T)
-        (best,) = _candidates(family, y, best.interpolant.warp, [], [estimate.smoothness])
+        (best,) = _candidates(family, y, best.interpolant.warp, [estimate.smoothness])
         if best.loss > before.loss:
             break
     return best
