@@ -72,6 +72,9 @@ def test_surrogate(follow):
     assert names["best"]["amplitude"] < 1.02 * (1 + 2 / 0.15) ** 0.5
     truth = (names["simulator"](names["made"]) > 4.5).mean()
     assert names["shares"].min() < truth < names["shares"].max() < truth + 0.1
+    wanted = names["wanted"]
+    assert (wanted["damping"] <= 0.35 * wanted["tuning"]).all()
+    assert (names["simulator"](wanted) < 6.3).all()
 
 
 def test_service(follow, monkeypatch):

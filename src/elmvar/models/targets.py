@@ -11,6 +11,7 @@ from elmvar.data.layout import Layout
 from elmvar.data.survey import Survey
 from elmvar.data.suspects import wraps_round
 from elmvar.models.exact.fit import RunsDisagreeError, fit_exact
+from elmvar.models.exact.model import ExactEnsemble
 from elmvar.models.fitted import TargetFit
 from elmvar.models.informed import Informant, Informants, InformedModel, keys_of
 from elmvar.models.regressor.fit import fit_regressor
@@ -22,6 +23,7 @@ from elmvar.uncertainty.held_out import FEW_ROWS, HeldOut
 from elmvar.uncertainty.moments import ratio
 from elmvar.validation.chance import paired_deviance, share_kept
 
+_FLATTERED = 10  # an error between a grid's nodes, over that at them, which no noise explains
 _LEAST_SPAN = 1e-100  # of a target: the variance of a narrower one would underflow
 _MOST_INFORMANTS = 3
 
@@ -38,13 +40,20 @@ def fit_target(batch: Screened, settings: Settings, layout: Layout, name: str) -
     assert isinstance(noisy.ensemble, BlendedEnsemble)
     few = settings.keep_rows and len(seen.sample.table) <= settings.budgets.kernel_rows
     sized = settings.n_members or settings.n_neurons
-    if not (noisy.ensemble.seems_exact and few) or sized or settings.robust or seen.extras:
+    seems_exact, scores = noisy.ensemble.seems_exact, noisy.held_out.scores()
+    near_perfect = not settings.placed and scores["rmse"] < noisy.held_out.rows.y.std() / 100
+    if not ((seems_exact or near_perfect) and few) or sized or settings.robust or seen.extras:
         return noisy
     try:
         exact = fit_exact(seen, settings, 0, layout)
     except RunsDisagreeError:
         return noisy
-    return min(exact, noisy, key=lambda fit: fit.held_out.scores()["rmse"])
+    assert isinstance(exact.ensemble, ExactEnsemble)
+    rmse = exact.held_out.scores()["rmse"]
+    # Runs on a grid give each other away, and only the exact fit is tested between its nodes.
+    if any(exact.ensemble.gap_variances) and (seems_exact or rmse > _FLATTERED * scores["rmse"]):
+        return exact
+    return exact if seems_exact and rmse <= scores["rmse"] else noisy
 
 
 def informed_fits(

@@ -126,7 +126,8 @@ RECORDS: dict[str, tuple[type, str]] = {
     "shape": (ErrorShape, "scores errors"),
     "exact": (
         ExactEnsemble,
-        "preprocessor runs patches members member_weights lengths inflation domain outcome coded",
+        "preprocessor runs patches members member_weights lengths inflation domain outcome coded "
+        "gap_variances",
     ),
     "runs": (Runs, "inputs y gaps reaches surprises=standardised_errors"),
     "patch": (Patch, "rows ramps"),
