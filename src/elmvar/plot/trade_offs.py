@@ -30,11 +30,13 @@ def trade_offs(goal: Goal, best: Array, picks: Array) -> "Figure":
     for ax, other in zip(figure.subplots(1, len(others), squeeze=False)[0], others, strict=True):
         for values, label, marker, colour in drawn:
             ax.plot(values[:, first], values[:, other], marker, color=colour, label=label, ms=5)
+            # Poor runs would squeeze the trade-offs into a corner, so they do not set the axes.
+            ax.ignore_existing_data_limits = label == "Runs" and len(best) > 1
         for target, line in ((first, ax.axvline), (other, ax.axhline)):
             for limit in goal.constraints.get(target, ()):
                 if abs(limit) < float("inf"):
                     line(limit, color=style.INK, linestyle="--", linewidth=1, label="Limit")
-        style.axes(ax).set(xlabel=names[first], ylabel=names[other])
+        style.axes(ax).set(xlabel=names[first], ylabel=names[other], xmargin=0.2, ymargin=0.2)
     keys = {line.get_label(): line for ax in figure.axes for line in ax.lines}
     figure.legend(keys.values(), keys, loc="outside upper center", ncols=len(keys), frameon=False)
     return figure
