@@ -133,13 +133,7 @@ def _informed(
     bias, noise = factor * moments.bias + variance, factor * moments.noise + carried * noise
     blind = HeldOut(rows, replace(moments, centre=centre, bias=bias, noise=noise), held_out.outcome)
 
-    before, *after = (
-        np.abs(h.rows.y - h.predictive.mean()) for h in (alone.held_out, held_out, blind)
-    )
-    before = _at(held_out, alone.held_out, before)
-    # Relative, or one large error among a dozen runs would decide.
-    gains = np.nan_to_num(ratio(before - after, before + after)).sum(axis=0)
-    if not share_kept(paired_deviance(gains, rows), len(others) + 2):
+    if not _beats(alone.held_out, [held_out, blind], len(others) + 2):
         return alone
     outcome = fit.ensemble.outcome
     outcome = replace(
@@ -151,6 +145,19 @@ def _informed(
     inner = fit.ensemble.inflated(factor).with_outcome(outcome)
     model = InformedModel(inner, informants.fixed_at(inner), model.correlations, carried)
     return replace(fit, ensemble=model, held_out=replace(blind, outcome=outcome))
+
+
+def _beats(alone: HeldOut, informed: Sequence[HeldOut], parameters: int) -> bool:
+    """Whether the errors with or without measurements beat chance, and the other kind loses less.
+
+    A row's gain is relative, or one large error would decide. A dozen runs may show no more than
+    chance in that way, so errors that are halved count too.
+    """
+    before, *after = (np.abs(h.rows.y - h.predictive.mean()) for h in (alone, *informed))
+    before = _at(informed[0], alone, before)
+    gains = paired_deviance(np.nan_to_num(ratio(before - after, before + after)), informed[0].rows)
+    halved = 2 * np.mean(after) < np.nanmean(before)
+    return bool(halved or (share_kept(gains.max(), parameters) and gains.sum() > 0))
 
 
 def wider(layout: Layout, informants: Informants) -> Layout:

@@ -108,7 +108,10 @@ def conformalize(
         if not batch.seen.n_rows:
             raise ValueError(f"These rows have no value of {name!r} that the model has not learnt.")
         chunk = batch.seen.as_chunk()
-        copies = chunk.weights
+        if chunk.censored is not None and chunk.censored.any():
+            raise ValueError(f"Conformal rows need exact values, and some of {name!r} are limits.")
+        total, squares = batch.seen.sample.sums.T
+        copies = total**2 / squares  # a row counts once, whatever its weight
         rows = SampledRows(chunk.X, chunk.y[:, 0], copies, copies, np.arange(len(copies)), None)
         new, before = _with_scores(model, rows, bounds[index])
         conformal.append(new)
