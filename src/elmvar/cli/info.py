@@ -201,13 +201,8 @@ def describe_fit(summary: dict[str, Any]) -> list[str]:
         else:
             rows.append(("Calibration", "not checked; run evaluate on other rows"))
         rows += _since_the_fit(summary)
-<<<<<<< Updated upstream
         if n_scored := target.get("conformal_rows"):
             rows.append(("Conformal", f"intervals set from {count(n_scored, 'fresh row')}"))
-=======
-        if n_rows := target.get("conformal_rows"):
-            rows.append(("Conformalized", f"on {count(n_rows, 'row')}"))
->>>>>>> Stashed changes
         for label, value in target["chosen"].items():
             if label in _SHOWN_IF_FOUND and value in (None, [None, None]):
                 continue

@@ -43,12 +43,7 @@ def update(
     intervals_only
         Keep the fit, and correct its bias and intervals on these rows, as after a drift.
     conformal
-<<<<<<< Updated upstream
         Keep the predictions, and give their intervals split conformal prediction's guarantee.
-=======
-        Keep the fit, and give its intervals the guarantee of split conformal prediction, from these
-        fresh rows. A later update ends it.
->>>>>>> Stashed changes
     target
         The target's column, if its name differs from that in training.
     group
@@ -68,7 +63,6 @@ def update(
     check_model_output(output, data, "update")
     fitted, columns = options.load_model(model, hardware)
     if columns.classify:
-<<<<<<< Updated upstream
         unusable = options.given_flags(target_std=target_std, conformal=conformal)
         options.refuse_flags(unusable, "with a classifier")
     if conformal:  # whose guarantee is for single rows, as they were measured
@@ -79,14 +73,6 @@ def update(
         columns = replace(columns, roles={"weight": columns.roles.get("weight", ())})
     learns = not (intervals_only or conformal)
     if columns.numbers_only and learns:
-=======
-        options.refuse_flags(
-            options.given_flags(target_std=target_std, conformal=conformal), "with a classifier"
-        )
-    if conformal:
-        options.refuse_flags(options.given_flags(intervals_only=intervals_only), "with --conformal")
-    if columns.numbers_only and not intervals_only:
->>>>>>> Stashed changes
         options.refuse_flags(
             options.given_flags(group=group, weight=weight, target_std=target_std),
             "with ClassicELM",
@@ -99,7 +85,6 @@ def update(
         console.notes(rows.plan.remarks)
         if fitted._screens and fitted._record.learnt is None:  # a model of format 1 or 2
             _refuse_repeats(new, old)
-<<<<<<< Updated upstream
         if not conformal:
             learn(fitted.partial_fit if learns else fitted.recalibrate, rows)
         elif rows.censored:
@@ -111,17 +96,6 @@ def update(
         notes = TableNotes.from_json(fitted._notes)
         fitted._notes |= replace(notes, fingerprint=old.joined(new)).to_json()
     console.say("", *_describe(before, fitted.summary_, rows.n_rows, learns))
-=======
-        if conformal:
-            with console.rewording(fitted, rows.with_lines):
-                fitted.conformalize(Batches(rows.batches))
-        else:
-            learn(fitted.recalibrate if intervals_only else fitted.partial_fit, rows)
-    if old and new and not (intervals_only or conformal):  # so that evaluate knows these rows too
-        notes = TableNotes.from_json(fitted._notes)
-        fitted._notes |= replace(notes, fingerprint=old.joined(new)).to_json()
-    console.say("", *_describe(before, fitted.summary_, rows.n_rows, intervals_only or conformal))
->>>>>>> Stashed changes
     save_model(fitted, output, data, model)
 
 
@@ -150,16 +124,9 @@ def _describe(
                 errors = f"RMSE {figure(latest['rmse'])}, bias {figure(latest['bias'])}"
                 scores = f"{errors}, and the 90% intervals held {held}"
             lines.append(f"{target['name']} in these rows, before the update: {scores}")
-<<<<<<< Updated upstream
     if not learns and (n_scored := summary["targets"][0].get("conformal_rows")):
         return [*lines, f"Set conformal intervals from {count(n_scored, 'row')}"]
     if not learns:
-=======
-    if fewest := min(target.get("conformal_rows", 0) for target in summary["targets"]):
-        most = percent(fewest / (fewest + 1))
-        return [*lines, f"Conformalized on {count(fewest, 'row')}, enough for levels up to {most}"]
-    if intervals_only:
->>>>>>> Stashed changes
         return [*lines, f"Recalibrated on {count(summary['updates']['recalibrated_rows'], 'row')}"]
     of_given = f" of the {n_given:,} given" * (n_rows != n_given)
     return [*lines, f"Learnt {count(n_rows, 'more row')}{of_given}: {summary['rows']:,} in all"]
