@@ -14,6 +14,7 @@ table = pl.DataFrame(
     }
 )
 runs, candidates, running = table[:30], table[30:], table[30:33]
-model = ELMRegressor(noise="none").fit(runs, np.sin(runs["depth"] / 2) * runs["width"])
+targets = runs.select(sag=(pl.col("depth") / 2).sin() / pl.col("width"), mass=pl.col("width") ** 2)
+model = ELMRegressor(noise="none").fit(runs, targets)
 model.save("part.elm")
 candidates.write_csv("sites.csv")

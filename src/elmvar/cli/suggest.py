@@ -144,7 +144,7 @@ def suggest(
     running = None if pending is None else _read_pending(pending, columns, reading)
     gain = bool(fitted._record.placement.coordinates) if gain is None else gain
     if candidates is None and not on_a_map:
-        given = options.read_space(columns, ranges, levels)
+        given: Any = options.read_space(columns, ranges, levels)
         space = Space.of(given, fitted._layout).following(training_rows(fitted))
         seed = checks.check_count("--seed", seed, 0)
         picks = selection.proposed_points(aim, space, n, running, seed)

@@ -16,7 +16,7 @@ import numpy as np
 
 from elmvar.data.columns import BOOLEAN, DATE, NUMBER, TEXT, encode_column
 from elmvar.data.kinds import MICROSECONDS_A_DAY
-from elmvar.data.layout import Layout
+from elmvar.data.layout import LARGEST, Layout
 from elmvar.data.suspects import listed
 from elmvar.runtime.backend import Array
 
@@ -76,7 +76,7 @@ class Levels:
 
     def unit(self, codes: Array) -> Array:
         """The middle of the nearest level's stretch."""
-        given, levels = (np.nan_to_num(c, nan=np.finfo("f4").max) for c in (codes, self.codes))
+        given, levels = (np.nan_to_num(c, nan=LARGEST) for c in (codes, self.codes))
         return np.asarray((np.abs(given[:, None] - levels).argmin(axis=1) + 0.5) / self.size)
 
     def positions(self, unit: Array) -> Array:

@@ -75,7 +75,8 @@ def _days(goal: Goal, rows: Array) -> Array:
     if (n_days := min(counts.max(), _DAYS)) == 1:
         return np.arange(len(rows))[None]
     shares = (np.arange(n_days)[:, None] + 0.5) / n_days
-    return np.lexsort([rows[:, times[0][0]], sites])[first + (shares * counts).astype(int)]
+    order: Array = np.lexsort([rows[:, times[0][0]], sites])
+    return np.asarray(order[first + (shares * counts).astype(int)])
 
 
 def _over_region(cover: Cover, points: Array, room: Array, n: int) -> tuple[Array, Array, Array]:

@@ -58,7 +58,7 @@ class Options:
     loadings: Array  # (m, k, n), where k is 0 if no run is planned beside another
 
     def __len__(self) -> int:
-        return self.rows.shape[-1]
+        return len(self.rows.T)
 
     def take(self, which: Array | slice) -> "Options":
         return Options(*(getattr(self, field.name)[..., which] for field in fields(self)))
@@ -144,7 +144,7 @@ class Plan:
         if len(ends := undominated(feasible)) > 1:
             worst = feasible[:, ends].max(axis=1) + _MARGIN * spans
         limit = self._goal.costs(self._limits.T).max(axis=1)
-        return np.where(limit < np.inf, limit, worst)
+        return np.asarray(np.where(limit < np.inf, limit, worst))
 
     def settle_for(self, options: Options) -> None:
         """If none of ``options`` could plausibly beat the best run, seek the best among them."""
@@ -295,7 +295,7 @@ def _room(points: Array, runs: Array, space: Space) -> Array:
 def _unit(space: Space, rows: Array) -> Array:
     """The points whose coded rows are nearest to ``rows``."""
     parts: Any = zip(space.dimensions, rows.T, strict=True)
-    return np.nan_to_num(np.column_stack([d.unit(codes) for d, codes in parts]), nan=0.5)
+    return np.asarray(np.nan_to_num(np.column_stack([d.unit(x) for d, x in parts]), nan=0.5))
 
 
 def _reached(space: Space, starts: Array, ends: Array) -> Array:

@@ -23,7 +23,7 @@ def trade_offs(goal: Goal, best: Array, picks: Array) -> "Figure":
         (best, "Best, as predicted" if len(fresh(best, runs)) else "Best so far", "o", style.BLUE),
         (picks, "Next, as predicted", "D", style.ORANGE),
     )
-    drawn = [(means_at(goal.model, [rows]), *look) for rows, *look in kinds if len(rows)]
+    drawn = [(means_at(goal.model, [kind[0]]), *kind[1:]) for kind in kinds if len(kind[0])]
     names = [style.literal(name) for name in goal.model.target_names_]
     for aim, sign in zip(goal.aims, goal.signs, strict=True):
         names[aim] += f" ({'lower' if sign > 0 else 'higher'} is better)"
@@ -37,6 +37,6 @@ def trade_offs(goal: Goal, best: Array, picks: Array) -> "Figure":
                 if abs(limit) < float("inf"):
                     line(limit, color=style.INK, linestyle="--", linewidth=1, label="Limit")
         style.axes(ax).set(xlabel=names[first], ylabel=names[other], xmargin=0.2, ymargin=0.2)
-    keys = {line.get_label(): line for ax in figure.axes for line in ax.lines}
+    keys = {str(line.get_label()): line for ax in figure.axes for line in ax.lines}
     figure.legend(keys.values(), keys, loc="outside upper center", ncols=len(keys), frameon=False)
     return figure
