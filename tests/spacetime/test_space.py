@@ -4,10 +4,12 @@ import numpy as np
 import polars as pl
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
+from scipy.signal import lfilter
 from scipy.spatial.distance import cdist, pdist
 
 import elmvar
 from elmvar import ELMRegressor
+from elmvar.cli.field import describe_field
 from elmvar.metrics import coverage
 from elmvar.spacetime.field import Volatility
 
@@ -155,6 +157,86 @@ def test_a_new_station_borrows_from_the_same_day():
     )
     fitted = model(coordinates=("x", "y")).fit(X.filter(station < 20), y[station < 20])
     assert rmse(fitted.predict(X.filter(station >= 20)), y[station >= 20]) < 0.2 * y.std()
+
+
+@pytest.fixture
+def network(monkeypatch):
+    """Eight stations for 100 days. The first is high and variable, and lacks 40 of them."""
+    monkeypatch.setattr("elmvar.spacetime.field_fit._NEIGHBOURS", (24,))
+    monkeypatch.setattr("elmvar.spacetime.field_fit.LIKELIHOOD_ROWS", {"quick": 150})
+    rng = np.random.default_rng(12)
+    station, day = np.indices((8, 100)).reshape(2, -1)
+    places, first = rng.random((8, 2))[station], station == 0
+    weather = lfilter([0.9], [1, -0.4], rng.normal(size=100))[day]
+    y = 2 * first + (1 + 0.3 * first) * rng.normal(weather, 0.2)
+    X = pl.DataFrame({"x": places[:, 0], "y": places[:, 1], "day": day})
+    return X, y, first & (day >= 30) & (day < 70)
+
+
+@pytest.mark.parametrize("time", [None, "day"])
+def test_a_gap_is_filled_from_the_same_days_and_the_stations_own_record(network, time, tmp_path):
+    X, y, gap = network
+    X = X if time else X.with_columns(pl.col("day").cast(pl.Date))
+    model(coordinates=("x", "y"), time=time).fit(X.filter(~gap), y[~gap]).save(tmp_path / "m.elm")
+    fitted, X, y = elmvar.load(tmp_path / "m.elm"), X.filter(gap), y[gap]
+    predicted, beside = (fitted.predict_distribution(at) for at in (X, X.with_columns(x=-0.01)))
+    assert rmse(predicted.mean, y) < 0.4  # the noise is 0.26, and the station's offset 2
+    assert coverage(y, *predicted.interval(0.9)) > 0.75
+    assert predicted.std.mean() < 0.5 and predicted.std.mean() < beside.std.mean()
+    total = fitted.predict_total(X)
+    assert abs(total.mean - y.sum()) < 3 * total.std < 40 * 3 * predicted.std.mean() / 2
+
+
+def test_an_update_lengthens_the_record_that_is_kriged(network):
+    X, y, _ = network
+    early, missing = X["day"].to_numpy() < 80, np.arange(len(y)) // 100 == 3
+    fitted = model(coordinates=("x", "y"), time="day").fit(X.filter(early), y[early])
+    asked, truth = X.filter(~early & missing), y[~early & missing]
+    forecast = fitted.predict_distribution(asked)
+    fitted.partial_fit(X.filter(~early & ~missing), y[~early & ~missing])
+    kriged = fitted.predict_distribution(asked)
+    assert rmse(kriged.mean, truth) < 0.35 < rmse(forecast.mean, truth)
+    assert kriged.std.mean() < forecast.std.mean() / 2
+
+
+def test_a_plume_stays_positive_and_does_not_streak_the_map():
+    rng = np.random.default_rng(13)
+    X, cells = rng.random((200, 2)), rng.random((2000, 2))
+    X[:2] = [[0.3, 0.5], [0.36, 0.5]]
+    plume = 1400 * np.exp(-(((X[:, 0] - 0.32) / 0.07) ** 2) - ((X[:, 1] - 0.5) / 0.015) ** 2)
+    fitted = model().fit(X, rng.normal(70 + 40 * X[:, 1], 9) + plume)
+    predicted, chosen = fitted.predict_distribution(cells), fitted.summary_["targets"][0]["chosen"]
+    assert predicted.mean.min() > 40 and predicted.interval(0.99)[0].min() >= 0
+    far = np.hypot(*(cells - X[0]).T) > 0.25
+    assert rmse(predicted.mean[far], 70 + 40 * cells[far, 1]) < 9  # the samples' own noise
+    assert chosen["field"]["sites"] == 200
+
+
+def test_random_categories_do_not_spoil_a_map():
+    rng = np.random.default_rng(14)
+    X = pl.DataFrame(rng.random((480, 2)), schema=["x", "y"])
+    y = np.exp(rng.normal(field(X.to_numpy()), 0.3))
+    idle = X.with_columns(a=rng.choice(list("abcd"), 480), b=rng.choice(list("uvwxyz"), 480))
+    estimator = ELMRegressor(coordinates=("x", "y"), effort="quick", random_state=0)
+    alone, spoilt = (
+        rmse(estimator.fit(table[:80], y[:80]).predict(table[80:]), y[80:]) for table in (X, idle)
+    )
+    assert spoilt < 1.05 * alone
+
+
+def test_the_printed_field_names_the_scale_of_its_variances():
+    rng = np.random.default_rng(15)
+    X = pl.DataFrame(1000 * rng.random((150, 2)), schema=["x", "y"])
+    y = pl.Series("lead", 500 + 30 * np.exp(rng.normal(field(X.to_numpy() / 1000), 0.2)))
+    fitted = model(coordinates=("x", "y")).fit(X, y)
+    target, ensemble = fitted.summary_["targets"][0], fitted._ensembles[0]
+    found, values = target["chosen"]["field"], ensemble.residual_terms[0].detrended(1)[1]
+    logs = np.log(y.to_numpy() + found["log_shift"])
+    assert_allclose(np.sort(values - values.mean()), np.sort(logs - logs.mean()), atol=1e-6)
+    assert_allclose(ensemble.residual_terms[0].semivariance(np.array([1e9]), 1), found["sill"])
+    text = " ".join(line for _, line in describe_field(target, fitted.summary_))
+    assert f"ln(lead − {-found['log_shift']:.1f})" in text and "the units of x and y" in text
+    assert all(word in text for word in ("model", "sill", "nugget", "range"))
 
 
 def test_rows_beyond_the_sample_are_sites_too(monkeypatch):

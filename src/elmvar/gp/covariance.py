@@ -126,6 +126,11 @@ class Covariance(HostOnly, Kernel):
     def plus(self, component: Component) -> "Covariance":
         return replace(self, components=(*self.components, component))
 
+    def changing(self) -> "Covariance":
+        """With no variance in the components that last for ever."""
+        parts = (replace(p, variance=p.variance * (p.duration < ALWAYS)) for p in self.components)
+        return replace(self, components=tuple(parts))
+
     def between(self, left: Array, right: Array) -> Array:
         """(..., m, D), (..., n, D) -> (..., m, n)."""
         distances = squared_gaps(left[..., :-1], right[..., :-1])

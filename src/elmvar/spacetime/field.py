@@ -7,11 +7,13 @@ from typing import Any, Self
 import numpy as np
 from scipy.spatial import KDTree
 
-from elmvar.data.sample import SampledRows
+from elmvar.data.sample import SampledRows, group_means
 from elmvar.data.scaling import Features
 from elmvar.data.transform import ShiftedLog
+from elmvar.gp.covariance import MAX_STEPS
 from elmvar.gp.local import Sites, merge_repeats
 from elmvar.runtime.backend import Array, HostOnly
+from elmvar.runtime.hashing import row_hashes
 from elmvar.spacetime.drift import Drift
 from elmvar.spacetime.places import Places
 from elmvar.terms.term import Correction, ResidualTerm
@@ -19,7 +21,8 @@ from elmvar.validation.chance import gaussian_deviance, share_kept
 from elmvar.validation.splitter import Splitter
 
 _VOLATILITY_SITES = 24
-_VOLATILITY_PRIOR = 4.0  # the weight, in rows, of the prior that errors have the mean size
+VOLATILITY_PRIOR = 4.0  # the weight, in rows, of the prior that errors have the mean size
+_LONG_RECORD = 24  # readings: more than the smallest neighbourhood holds
 MOST_SITES = 400_000  # some 20 MB of model
 
 
@@ -35,7 +38,7 @@ class Volatility(HostOnly):
     sizes: Array  # (n,) mean absolute standardised errors, over their mean
     weights: Array  # (n,)
     count: int = _VOLATILITY_SITES
-    prior: float = _VOLATILITY_PRIOR
+    prior: float = VOLATILITY_PRIOR
     power: float = 2.0  # less for a pattern that chance might explain
 
     @staticmethod
@@ -83,6 +86,59 @@ class Volatility(HostOnly):
 
 
 @dataclass(frozen=True)
+class Normals(HostOnly):
+    """What its long record shows of each station: value = mean + spread · anomaly.
+
+    In a long gap, a station's own readings are not among its nearest, so kriging alone would
+    treat it as a new place. Its anomaly is kriged instead, from the other stations' anomalies.
+    """
+
+    keys: Array  # (stations,) sorted hashes of their places
+    means: Array
+    spreads: Array
+    noise: Array  # the anomalies' held-out errors have the variance noise·(1 + leverage)
+
+    @staticmethod
+    def of(sites: Sites, values: Array) -> "Normals | None":
+        """Of the stations with long records, if those hold most of the readings.
+
+        The means come from backfitting value = station + time, so records may cover different
+        periods. A spread is relative to that of all the stations at the same times.
+        """
+        keys, station, visits = np.unique(
+            _place_keys(sites.points), return_inverse=True, return_counts=True
+        )
+        long = visits > _LONG_RECORD
+        if long.sum() <= 2 or long[station].mean() < 0.5:
+            return None
+        time, ones = np.unique(sites.points[:, -1], return_inverse=True)[1], np.ones(len(values))
+        means = np.bincount(station, values) / visits
+        for _ in range(MAX_STEPS):
+            shared = group_means(time, values - means[station], ones)
+            means = np.bincount(station, values - shared) / visits
+        squares = (values - means[station]) ** 2
+        own, usual = (
+            np.bincount(station, part) + _LONG_RECORD * squares.mean() + 1e-300
+            for part in (squares, group_means(time, squares, ones))
+        )
+        return Normals(keys[long], means[long], np.sqrt(own / usual)[long], np.ones(long.sum()))
+
+    def find(self, keys: Array) -> tuple[Array, Array]:
+        """The positions of those ``keys`` that are stations, and the stations' numbers."""
+        found = np.flatnonzero(np.isin(keys, self.keys))
+        return found, np.searchsorted(self.keys, keys[found])
+
+    def anomalies(self, points: Array, values: Array) -> tuple[Array, Array, Array]:
+        """The positions of the points at stations, the stations' numbers, and the anomalies."""
+        found, station = self.find(_place_keys(points))
+        return found, station, (values[found] - self.means[station]) / self.spreads[station]
+
+
+def _place_keys(points: Array) -> Array:
+    return row_hashes(points[:, :-1]).view(np.int64)
+
+
+@dataclass(frozen=True)
 class Field(ResidualTerm):
     """Regression kriging: ŷ(x) = drift(x) + mean + Σ λⱼ·valueⱼ, with kriging weights λ.
 
@@ -98,6 +154,8 @@ class Field(ResidualTerm):
     drift: Drift | None
     warp: ShiftedLog | None = None  # if set, all of the above is on its scale
     volatility: Volatility | None = None
+    normals: Normals | None = None
+    log_shift: float | None = None  # the warp is log(y + this), in the target's units
 
     @property
     def columns(self) -> tuple[int, ...]:
@@ -121,7 +179,9 @@ class Field(ResidualTerm):
             "sites": len(self.values),
             "neighbours": min(self.sites.count, len(self.values)),
             "distance_unit": "km" if places.lonlat else None,
+            "log_shift": self.log_shift,
             "nugget": variance * self.nugget,
+            "sill": variance * (self.nugget + sum(p.variance for p in covariance.components[:-1])),
             "smoothness": covariance.components[0].smoothness,
             "anisotropy": float(stretches[1] / stretches[0]),
             "azimuth": float(np.degrees(np.arctan2(*axes[:, 0])) % 180),
@@ -143,19 +203,44 @@ class Field(ResidualTerm):
         return self.warp.width**-2 if self.warp else variance
 
     def correction(self, X: Array, features: Features, centre: Array) -> Correction:
-        points = self._points(X)
-        kriged = self.sites.at(points)
-        shift = self.mean + kriged.weights @ self.values
-        factor = self.volatility.factor(self.sites.searched(points)) if self.volatility else 1.0
+        values, variance, distance, factor, noise = self._kriged(self._points(X))
+        shift = self.mean + values
         if self.drift:
             shift += self.drift.value(
                 X, features, self.warp.forward(centre) if self.warp else centre
             )
-            mean, slope = self.unwarped(shift, kriged.variance)
-            shift, factor = mean - centre, factor * slope**2
+            mean, slope = self.unwarped(shift, variance)
+            shift, factor, noise = mean - centre, factor * slope**2, noise * slope**2
         # The kriging variance scales with the noise variance, so it is returned as leverage.
-        leverage = kriged.variance / self.nugget
-        return Correction(shift, np.zeros(len(X)), leverage, kriged.distance > self.reach, factor)
+        leverage, measured = variance / self.nugget, noise if self.normals else None
+        return Correction(shift, 0 * shift, leverage, distance > self.reach, factor, measured)
+
+    def _kriged(self, points: Array) -> Array:
+        """(5, m): Σλ·value, its variance, the distance to a site, volatility, a station's noise."""
+        results = np.zeros((5, len(points)))
+        for rows, sites, values in self._networks(points):
+            kriged = sites.at(points[rows])
+            results[:3, rows] = kriged.weights @ values, kriged.variance, kriged.distance
+        results[3] = self.volatility.factor(self.sites.searched(points)) if self.volatility else 1
+        if normals := self.normals:
+            rows, station = normals.find(_place_keys(points))
+            results[0, rows] = normals.means[station] + normals.spreads[station] * results[0, rows]
+            results[4, rows] = (normals.noise * normals.spreads**2)[station]
+        return results
+
+    def _networks(self, points: Array) -> list[tuple[Array, Sites, Array]]:
+        """Which of the points are kriged from which sites and values: new places, then stations."""
+        known = np.isin(_place_keys(points), self.normals.keys if self.normals else [])
+        parts = [(~known, self.sites, self.values)]
+        parts += [(known, *self._anomalies)] if known.any() else []
+        return [part for part in parts if part[0].any()]
+
+    @cached_property
+    def _anomalies(self) -> tuple[Sites, Array]:
+        assert self.normals
+        rows, _, values = self.normals.anomalies(self.sites.points, self.values)
+        sites = replace(self.sites, points=self.sites.points[rows], noise=self.sites.noise[rows])
+        return replace(sites, covariance=sites.covariance.changing()), values
 
     def with_volatility(
         self, rows: SampledRows, errors: Array, splitter: Splitter
@@ -174,8 +259,12 @@ class Field(ResidualTerm):
         return self.warp.mean(centre, variance + self.nugget), slope
 
     def loadings(self, X: Array, features: Features, centre: Array) -> Array:
-        points = self._points(X)
-        return self.sites.loadings(points, self.sites.at(points).weights)
+        points, loadings = self._points(X), None
+        for rows, sites, _ in self._networks(points):
+            part = sites.loadings(points[rows], sites.at(points[rows]).weights)
+            loadings = np.zeros((len(part), len(X))) if loadings is None else loadings
+            loadings[:, rows] = part
+        return np.asarray(loadings)
 
     def updated(
         self, X: Array, features: Features, errors: Array, weight: Array, noise: Array
@@ -183,7 +272,7 @@ class Field(ResidualTerm):
         """The new rows join the sites. The covariance and the drift stay as they are."""
         known = self.places.known(X)
         new = self._points(X[known])
-        kriged, errors = self.sites.at(new).weights @ self.values, errors[known]
+        kriged, errors = self._kriged(new)[0], errors[known]
         if self.warp and self.drift:  # the small ELM stands in for the blend, which is not given
             level = self.drift.small_elm(X, features)[known] + self.mean + kriged
             errors = self.warp.forward(self.warp.inverse(level) + errors) - level
@@ -194,7 +283,56 @@ class Field(ResidualTerm):
         )
         kept = slice(MOST_SITES)  # they are in the order of their hashes, which is random
         sites = replace(self.sites, points=points[kept], noise=1 / precision[kept])
-        return replace(self, sites=sites, values=(average @ np.append(self.values, values))[kept])
+        values = (average @ np.append(self.values, values))[kept]
+        normals = self.normals and Normals.of(sites, values)
+        if normals and self.normals:  # a new station gets the greatest noise of the others
+            noise = np.full(len(normals.keys), self.normals.noise.max())
+            rows, station = self.normals.find(normals.keys)
+            noise[rows] = self.normals.noise[station]
+            normals = replace(normals, noise=noise)
+        return replace(self, sites=sites, values=values, normals=normals)
 
     def _points(self, X: Array) -> Array:
         return self.sites.covariance.stretch(self.places.points(X))
+
+
+@dataclass(frozen=True)
+class Infill(ResidualTerm):
+    """Within a forecast's record, a field in space and time answers in the forecast's place.
+
+    Its drift has no share for the blend, so it does not depend on the terms before it.
+    """
+
+    kriging: Field
+    noise: float  # its held-out errors have the variance noise·factor·(1 + leverage)
+
+    def describe(self, variance: float) -> dict[str, Any]:
+        return {"within_the_record": "kriged in space and time"}
+
+    def correction(self, X: Array, features: Features, centre: Array) -> Correction:
+        inside = self._within(X)
+        if not inside.any():
+            return Correction(0 * centre, 0 * centre, noise=0 * centre)
+        kriged = self.kriging.correction(X, features, centre)
+        noise = np.asarray(self.noise * kriged.noise_factor)
+        noise = noise if kriged.noise is None else np.where(kriged.noise, kriged.noise, noise)
+        shift, leverage, outside = (
+            inside * part for part in (kriged.shift, kriged.leverage, kriged.outside)
+        )
+        return Correction(shift, kriged.variance, leverage, outside, noise=inside * noise)
+
+    def loadings(self, X: Array, features: Features, centre: Array) -> Array:
+        return self.kriging.loadings(X, features, centre)
+
+    def with_rows(self, X: Array, features: Features, y: Array, weight: Array) -> Self:
+        """After more rows, which may lengthen the record. ``y`` is standardised."""
+        errors = y - self.kriging.shift(X, features, 0 * y)
+        return replace(self, kriging=self.kriging.updated(X, features, errors, weight, weight))
+
+    def _within(self, X: Array) -> Array:
+        times, (first, last) = self.kriging.places.points(X)[:, -1], self._period
+        return np.asarray((first <= times) & (times <= last) & self.kriging.places.known(X))
+
+    @cached_property
+    def _period(self) -> Array:
+        return np.quantile(self.kriging.sites.points[:, -1], [0, 1])

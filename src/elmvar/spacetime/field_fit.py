@@ -8,8 +8,7 @@ import numpy as np
 from scipy.sparse import csr_array
 from scipy.spatial import KDTree
 
-from elmvar.data.sample import SampledRows
-from elmvar.data.scaling import Features, Scaling
+from elmvar.data.sample import SampledRows, group_means
 from elmvar.data.transform import ShiftedLog
 from elmvar.gp.covariance import (
     EVERYWHERE,
@@ -34,11 +33,12 @@ from elmvar.spacetime.drift import (
     calendar_frequencies,
     varies,
 )
-from elmvar.spacetime.field import MOST_SITES, Field
+from elmvar.spacetime.field import MOST_SITES, VOLATILITY_PRIOR, Field, Normals
 from elmvar.spacetime.folds import PlaceFolds
 from elmvar.spacetime.places import Places
 from elmvar.terms.term import Correction, TuningData
 from elmvar.terms.training_rows import TrainingRows
+from elmvar.uncertainty.shape import MEAN_ABSOLUTE
 from elmvar.validation.chance import gaussian_deviance, paired_deviance, share_kept
 from elmvar.validation.splitter import Splitter
 
@@ -140,17 +140,8 @@ def field_places(X: Array, settings: Settings) -> Places:
     """The field's places. Outside a forecast, its time is the first column of dates that varies."""
     dates = [column for column in settings.dates if np.nanstd(np.append(X[:, column], np.nan)) > 0]
     dates = [column for column in dates if np.isnan(X[:, column]).mean() < 0.5]
-    date = dates[0] if dates and settings.time is None else None
+    date = next(iter(dates), None) if settings.time is None else settings.time
     return Places.of(X, settings.coordinates, settings.lonlat, date)
-
-
-def _drift_basis(
-    rows: SampledRows, scaling: Scaling, features: Features, date: int | None, seed: int
-) -> DriftBasis:
-    basis = DriftBasis.draw(scaling, features, rows.y, np.random.default_rng([seed, 200]))
-    if date is None:
-        return basis
-    return replace(basis, time=date, frequencies=tuple(calendar_frequencies(rows.X[:, date])))
 
 
 def fit_field(
@@ -171,7 +162,11 @@ def fit_field(
     every = training.up_to(MOST_SITES, data.rows, data.preprocessor)
     rows, scaling = data.rows.with_target(warped(data.rows.y)), data.preprocessor.scaling
     places = field_places(rows.X, settings)
-    basis = _drift_basis(rows, scaling, data.features, places.date, settings.seed)
+    rng = np.random.default_rng([settings.seed, 200])
+    basis = DriftBasis.draw(scaling, data.features, rows.y, rng, without=settings.coordinates)
+    if places.date in settings.dates:
+        frequencies = tuple(calendar_frequencies(rows.X[:, places.date]))
+        basis = replace(basis, time=places.date, frequencies=frequencies)
     groups = basis.groups(rows.X, data.features)
     variography = Variography.of(places, rows.X, rows.weight, LIKELIHOOD_ROWS[settings.effort])
     fit = variography.fit(rows.y, np.vstack(groups[:2]))
@@ -191,13 +186,45 @@ def fit_field(
     if warp:
         predicted = field.unwarped(centre, variance)[0]
         smearing = _smearing(warp, data.rows, predicted)
-        field, centre = replace(field, mean=field.mean + smearing), centre + smearing
+        units, centre = data.preprocessor, centre + smearing
+        log_shift = float(units.scale * (warp.width - warp.least) - units.offset)
+        field = replace(field, mean=field.mean + smearing, log_shift=log_shift)
     mean, slope = field.unwarped(centre, variance)
     errors = (data.rows.y - mean) / (slope * np.sqrt(1 + leverage))
     field, factors = field.with_volatility(rows, errors, data.splitter)
+    if places.date is not None and (normals := Normals.of(field.sites, field.values)):
+        tested = rows.with_target(rows.y - drift_held_out)
+        noise = _anomaly_noise(field, normals, residuals, tested, data.splitter)
+        unit = warp.slope(np.array(warp.most / 2)) if warp else 1  # as in `Field.unwarped`
+        field = replace(field, normals=replace(normals, noise=unit**2 * noise))
     return field, Correction(
         mean - blend_held_out, held_out.variance, leverage, False, factors * slope**2
     )
+
+
+def _anomaly_noise(
+    field: Field, normals: Normals, residuals: SampledRows, tested: SampledRows, splitter: Splitter
+) -> Array:
+    """Each station's (π/2)·(mean |e|/√(1 + leverage))², shrunk towards that of all the stations.
+
+    e is the error of a ``tested`` row's anomaly, kriged from the ``residuals`` outside its fold.
+    """
+    places, sites, covariance = field.places, field.sites, field.sites.covariance.changing()
+
+    def anomalies(rows: SampledRows) -> tuple[SampledRows, Array, Array]:
+        rows = rows.take(places.known(rows.X))
+        points = covariance.stretch(places.points(rows.X))
+        found, station, values = normals.anomalies(points, rows.y)
+        return rows.take(found).with_target(values), points[found], station
+
+    (rows, points, _), (tested, _, station) = anomalies(residuals), anomalies(tested)
+    layout = points, places.known(rows.X), splitter, sites.count, sites.speed
+    kriging = _FoldedSites(places, covariance, field.nugget, rows, *layout).held_out(tested)
+    errors = tested.y - kriging.kriged(rows.y)
+    errors -= group_means(station, errors, tested.weight)  # the record shows each station's level
+    sizes = np.abs(errors) / np.sqrt(1 + kriging.variance / field.nugget) / MEAN_ABSOLUTE
+    totals, counts = (np.bincount(station, part, len(normals.keys)) for part in (sizes, None))
+    return np.asarray((totals + VOLATILITY_PRIOR * sizes.mean()) / (counts + VOLATILITY_PRIOR)) ** 2
 
 
 def _smearing(warp: ShiftedLog, rows: SampledRows, predicted: Array) -> float:
@@ -216,8 +243,8 @@ def _smearing(warp: ShiftedLog, rows: SampledRows, predicted: Array) -> float:
 def fit_field_alone(
     rows: SampledRows, splitter: Splitter, settings: Settings
 ) -> tuple[Field, Correction]:
-    """A field for targets whose drift has been taken off."""
-    places = field_places(rows.X, settings)
+    """A field for targets whose drift has been taken off, which does not change with time."""
+    places = Places.of(rows.X, settings.coordinates, settings.lonlat)
     variography = Variography.of(places, rows.X, rows.weight, LIKELIHOOD_ROWS[settings.effort])
     return _krige(places, variography.fit(rows.y), variography.speed, rows, rows, splitter)
 
@@ -251,8 +278,8 @@ def _fit_drift(
 
     With A the held-out kriging weights, (I − A)y is regressed on (I − A)Hᵀ, and each row is
     weighted by the inverse of its kriging variance plus the nugget. ``groups`` stack to H (p, n).
-    ``blends`` (2, n) is the blend as fitted, and as held out. The whole drift is kept as far as
-    its gain over kriging alone beats chance, since that gain also tuned it.
+    ``blends`` (2, n) is the blend as fitted, and as held out. There is no drift unless its gain
+    over kriging alone beats chance.
     """
     rows, (blend, blend_held_out) = sites.rows, blends
     kriging = sites.held_out(rows)
@@ -269,14 +296,13 @@ def _fit_drift(
         share = blend_share(blend_errors, y - predicted, weight, rows.effective_n)
     errors = share * blend_errors + (1 - share) * (y - predicted)
     gain = gaussian_deviance(weight @ y**2, weight @ errors**2, rows.effective_n)
-    kept = float(share_kept(gain, _DRIFT_PARAMETERS))
-    small_elm = kept * (1 - share) / (1 - kept * share)
+    if not share_kept(gain, _DRIFT_PARAMETERS):
+        return Drift(basis, 0 * ridge.coefficients, 0.0), np.zeros(len(rows))
     # Leaving a fold out of β changes the residuals at the neighbouring sites too, so the change is
     # taken after kriging: (β₋ − β)ᵀH(I − A)ᵀ.
     change = predicted - ridge.coefficients @ np.vstack(parts)
-    drift = Drift(basis, small_elm * ridge.coefficients, kept * share)
-    held_out = small_elm * (ridge.coefficients @ np.vstack(groups) + change)
-    return drift, drift.averaged(blend_held_out, held_out)
+    drift = Drift(basis, ridge.coefficients, share)
+    return drift, drift.averaged(blend_held_out, ridge.coefficients @ np.vstack(groups) + change)
 
 
 @dataclass(frozen=True)

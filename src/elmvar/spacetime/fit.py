@@ -12,15 +12,18 @@ from scipy.stats import spearmanr
 
 from elmvar.data.preprocessor import Preprocessor
 from elmvar.data.sample import SampledRows
-from elmvar.data.transform import ShiftedLog
+from elmvar.data.transform import IDENTITY, ShiftedLog
 from elmvar.forecasting.forecast import TrendRegression, fit_forecast
 from elmvar.runtime.backend import Array
 from elmvar.settings import Settings
 from elmvar.spacetime.drift import DriftBasis
+from elmvar.spacetime.field import Infill
 from elmvar.spacetime.field_fit import LIKELIHOOD_ROWS, Variography, field_places, fit_field
+from elmvar.spacetime.folds import choose_splitter
 from elmvar.terms.blending import Blend
 from elmvar.terms.term import Correction, ResidualTerm, TuningData
 from elmvar.terms.training_rows import TrainingRows
+from elmvar.uncertainty.shape import MEAN_ABSOLUTE
 
 _SAME_AS_TIME = 0.995  # rank correlation
 _SKEWED = 0.5  # the usual threshold of moderate skewness
@@ -113,6 +116,22 @@ def fit_field_or_forecast(
     if isinstance(training.transform, ShiftedLog):
         warp = training.transform.standardised(units.offset, units.scale)
     return fit_field(data, blend.held_out.centre, blend_at, settings, training, warp)
+
+
+def fit_infill(training: TrainingRows, units: Preprocessor, settings: Settings) -> list[Infill]:
+    """For a forecast with coordinates, the field that answers within its record."""
+    if settings.time is None or not settings.coordinates:
+        return []
+    splitter = choose_splitter(training.rows, replace(settings, time=None, cv=None))
+    data = TuningData.of(training.rows, units, splitter, settings.seed, settings.workers)
+    warps = shifted_logs(training.rows.y) if units.transform == IDENTITY else []
+    warp = warps[0].standardised(units.offset, units.scale) if warps else None
+    field, held_out = fit_field(
+        data, np.zeros(len(data.rows)), lambda X: np.zeros(len(X)), settings, training, warp
+    )
+    spread = np.sqrt(held_out.noise_factor * (1 + held_out.leverage))
+    size = data.rows.mean(np.abs(data.rows.y - held_out.shift) / spread) / MEAN_ABSOLUTE
+    return [Infill(field, float(size) ** 2)]
 
 
 def hidden_columns(rows: SampledRows, settings: Settings) -> tuple[int, ...]:
