@@ -12,6 +12,7 @@ from typing import TYPE_CHECKING, Any
 
 from elmvar.cli import console
 from elmvar.cli.console import aligned
+from elmvar.cli.field import describe_field
 from elmvar.cli.options import JsonFlag, ModelPath, expecting_a_model
 from elmvar.io.names import MOST_LISTED, count, figure, listing, percent, short_figure
 
@@ -205,6 +206,9 @@ def describe_fit(summary: dict[str, Any]) -> list[str]:
             rows.append(("Conformal", f"intervals set from {count(n_scored, 'fresh row')}"))
         for label, value in target["chosen"].items():
             if label in _SHOWN_IF_FOUND and value in (None, [None, None]):
+                continue
+            if label == "field":
+                rows += describe_field(target, summary)
                 continue
             is_nested = isinstance(value, list) and all(isinstance(item, dict) for item in value)
             for index, item in enumerate(value if is_nested else [value]):

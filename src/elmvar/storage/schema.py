@@ -42,7 +42,7 @@ from elmvar.screening.rare_labels import CommonLabels
 from elmvar.screening.repeats import LearntRows
 from elmvar.spacetime.columns import Placement
 from elmvar.spacetime.drift import Drift, DriftBasis
-from elmvar.spacetime.field import Field, Volatility
+from elmvar.spacetime.field import Field, Infill, Normals, Volatility
 from elmvar.spacetime.places import Places
 from elmvar.storage.retired import NeighbourSmoother
 from elmvar.terms.categories import CategoryEffects, LevelSizes, LevelSums
@@ -144,7 +144,12 @@ RECORDS: dict[str, tuple[type, str]] = {
     "track record": (TrackRecord, "outcome scores weight shape_gain"),
     "frontier": (RangeExtension, "member freed"),
     "ramps": (Ramps, "columns starts ends"),
-    "field": (Field, "places sites values mean nugget reach drift warp volatility"),
+    "field": (
+        Field,
+        "places sites values mean nugget reach drift warp volatility normals log_shift",
+    ),
+    "normals": (Normals, "keys means spreads noise"),
+    "infill": (Infill, "kriging noise"),
     "shifted log": (ShiftedLog, "least width most"),
     "volatility": (Volatility, "points sizes weights count prior power"),
     "places": (Places, "columns lonlat date axes origin spread"),

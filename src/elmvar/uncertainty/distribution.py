@@ -41,6 +41,10 @@ class ErrorShape:
     def score_at(self, error: Array) -> Array:
         return _extend(error, self.errors, self.scores)
 
+    def symmetry_shifts(self) -> Array:
+        """The shifts of the scores at `ANCHORS` that centre each central interval on zero."""
+        return self.score_at((self.error_at(ANCHORS) - self.error_at(-ANCHORS)) / 2) - ANCHORS
+
 
 def _extend(x: Array, knots: Array, values: Array) -> Array:
     right = knots[1:-1].searchsorted(x) + 1

@@ -36,6 +36,7 @@ class EnsembleMoments:
         return mixture.moments(np.concatenate(by_term), leverage)
 
     def corrected(self, correction: Correction) -> "EnsembleMoments":
+<<<<<<< Updated upstream
         return EnsembleMoments(
             self.centre + correction.shift,
             self.leverage * correction.left,
@@ -43,6 +44,25 @@ class EnsembleMoments:
             self.weight_loadings * correction.left**0.5,
             (*self.corrections, correction),
         )
+=======
+        before = self if correction.noise is None else self._only_at(correction.noise == 0)
+        corrections = (*before.corrections, correction)
+        return replace(before, centre=self.centre + correction.shift, corrections=corrections)
+
+    def _only_at(self, rows: Array) -> "EnsembleMoments":
+        """With no disagreement, and no variance from the residual terms, outside those rows."""
+        corrections = tuple(
+            replace(c, variance=rows * c.variance, leverage=rows * c.leverage)
+            for c in self.corrections
+        )
+        spreads = rows * self.deviations, rows * self.weight_loadings
+        return EnsembleMoments(self.centre, self.leverage, *spreads, corrections)
+
+    @property
+    def measured_noise(self) -> Array | None:
+        """`Correction.noise`, which at most one residual term gives."""
+        return next((c.noise for c in self.corrections if c.noise is not None), None)
+>>>>>>> Stashed changes
 
     @property
     def noise_factor(self) -> Array:

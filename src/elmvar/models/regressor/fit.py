@@ -12,7 +12,7 @@ from elmvar.models.regressor.prepare import prepare
 from elmvar.models.regressor.sampling_variance import Probes, sketch_from_sample, sketch_members
 from elmvar.models.regressor.uncalibrated import fit_uncalibrated
 from elmvar.settings import Settings
-from elmvar.spacetime.fit import with_floor
+from elmvar.spacetime.fit import fit_infill, with_floor
 from elmvar.spacetime.folds import choose_splitter
 from elmvar.terms.local_kernel import LocalKernel
 from elmvar.terms.training_rows import TrainingRows
@@ -51,6 +51,8 @@ def fit_regressor(source: Source, survey: Survey, settings: Settings) -> TargetF
     for local in ensemble.residual_terms:
         families = local.among(families) if isinstance(local, LocalKernel) else families
     ensemble = replace(ensemble, terms=tuple(terms), weight_unit=population.unit)
+    infill = fit_infill(training, ensemble.preprocessor, settings)
+    ensemble = replace(ensemble, residual_terms=(*ensemble.residual_terms, *infill))
     return TargetFit(ensemble, families, held_out, method, training.splitter.by_row)
 
 

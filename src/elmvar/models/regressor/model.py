@@ -173,7 +173,10 @@ class BlendedEnsemble(NumericModel):
         """The variance, and the inputs of the row's shape."""
         inputs = self.noise.inputs(features.inputs, blend.noise_features())
         modelled = self.noise.variance(inputs)
-        variance = self.inflation * (modelled * blend.noise_factor + features.gap_noise)
+        variance = modelled * blend.noise_factor
+        if (measured := blend.measured_noise) is not None:
+            variance = np.where(measured > 0, measured, variance)
+        variance = self.inflation * (variance + features.gap_noise)
         return variance, shape_inputs(self.noise, inputs, modelled) if self.row_shape else inputs
 
     def confidence_variance(
@@ -316,6 +319,9 @@ class BlendedEnsemble(NumericModel):
         bias = self.confidence_variance(features, blend, noise) - sampling - weight
         bias += (1 - self.noise_share) * noise
         shape = self.row_shape.at(inputs) if self.row_shape else np.zeros((len(noise), 0))
+        if (measured := blend.measured_noise) is not None:  # other rows' errors gave the skew
+            even = np.append(self.outcome.prediction_shape.symmetry_shifts(), [0, 0])
+            shape = np.where(measured[:, None] > 0, even, shape if self.row_shape else 0)
         return Moments(
             self.preprocessor.fitted(blend.centre),
             sampling=self.scale**2 * sampling,
