@@ -55,12 +55,9 @@ class Correction:
     leverage: Array | float = 0.0  # more such variance, for each unit of noise
     outside: Array | bool = False  # the row is unlike those that the term learnt from
     noise_factor: Array | float = 1.0  # how much noisier than usual the term finds it there
-<<<<<<< Updated upstream
     left: Array | float = 1.0  # the share of the members' variance that it leaves
-=======
     # Above 0 where the term answers alone, and has measured its own errors: their noise variance.
     noise: Array | None = None
->>>>>>> Stashed changes
 
 
 def ratio(above: Array, below: Array) -> Array:

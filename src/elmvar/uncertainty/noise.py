@@ -1,7 +1,7 @@
 """How far a new observation strays from the ensemble, and how much of that a group shares."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property, reduce
 from operator import mul
 
@@ -36,33 +36,24 @@ class EnsembleMoments:
         return mixture.moments(np.concatenate(by_term), leverage)
 
     def corrected(self, correction: Correction) -> "EnsembleMoments":
-<<<<<<< Updated upstream
+        left, earlier = correction.left, self.corrections
+        if correction.noise is not None:  # where it answers alone, no other variance counts
+            left = 1.0 * (correction.noise == 0)
+            earlier = tuple(
+                replace(c, variance=left * c.variance, leverage=left * c.leverage) for c in earlier
+            )
         return EnsembleMoments(
             self.centre + correction.shift,
-            self.leverage * correction.left,
-            self.deviations * correction.left**0.5,
-            self.weight_loadings * correction.left**0.5,
-            (*self.corrections, correction),
+            self.leverage * left,
+            self.deviations * left**0.5,
+            self.weight_loadings * left**0.5,
+            (*earlier, correction),
         )
-=======
-        before = self if correction.noise is None else self._only_at(correction.noise == 0)
-        corrections = (*before.corrections, correction)
-        return replace(before, centre=self.centre + correction.shift, corrections=corrections)
-
-    def _only_at(self, rows: Array) -> "EnsembleMoments":
-        """With no disagreement, and no variance from the residual terms, outside those rows."""
-        corrections = tuple(
-            replace(c, variance=rows * c.variance, leverage=rows * c.leverage)
-            for c in self.corrections
-        )
-        spreads = rows * self.deviations, rows * self.weight_loadings
-        return EnsembleMoments(self.centre, self.leverage, *spreads, corrections)
 
     @property
     def measured_noise(self) -> Array | None:
         """`Correction.noise`, which at most one residual term gives."""
         return next((c.noise for c in self.corrections if c.noise is not None), None)
->>>>>>> Stashed changes
 
     @property
     def noise_factor(self) -> Array:

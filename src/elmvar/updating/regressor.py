@@ -17,11 +17,8 @@ from elmvar.models.regressor.outliers import OUTLIER_LIMIT
 from elmvar.models.regressor.sampling_variance import Probes, sketch_members
 from elmvar.runtime.backend import Array, beside, to_host
 from elmvar.runtime.resources import block_rows, ordered_map
-<<<<<<< Updated upstream
 from elmvar.settings import Settings
-=======
 from elmvar.spacetime.field import Infill
->>>>>>> Stashed changes
 from elmvar.terms.kernel import KernelBasis, with_more_centres, with_updated_variance
 from elmvar.terms.local_kernel import LocalKernel, is_wanted
 from elmvar.terms.range_extension import RangeExtension, with_landmarks, with_later_values
@@ -114,16 +111,9 @@ def _learn(
     chunks = new.as_chunk().split(block_rows(2 * ensemble.floats_per_row))
     y, weight = np.hstack([_as_learnt(before, chunk, new.robust) for chunk in chunks])
     weight /= new.population.unit
-<<<<<<< Updated upstream
-    others = [t for t in ensemble.residual_terms if not isinstance(t, RangeExtension | LocalKernel)]
+    apart = RangeExtension | LocalKernel | Infill
+    others = [term for term in ensemble.residual_terms if not isinstance(term, apart)]
     local, old = _term(before, LocalKernel), _term(before, RangeExtension) or RangeExtension.empty()
-=======
-    others = [t for t in ensemble.residual_terms if not isinstance(t, RangeExtension | Infill)]
-    old = next(
-        (t for t in ensemble.residual_terms if isinstance(t, RangeExtension)),
-        RangeExtension.empty(),
-    )
->>>>>>> Stashed changes
     extension = old.advanced(ensemble.scaling, rows.X, y - before.centres(rows.X), weight, noise)
     last = (extension,) if extension.member.rank else ()
     scaling = with_later_values(ensemble.scaling, extension, rows.X)
@@ -149,20 +139,16 @@ def _learn(
         errors = y - ensemble.centres(rows.X)
         others[index] = term.updated(rows.X, features, errors, weight, noise)
         ensemble = replace(ensemble, residual_terms=(*others, *last))
-<<<<<<< Updated upstream
     if local and with_neighbours:
         beyond = extension.shift(rows.X, features, y)
         local = local.grown(features.inputs, y - beyond, ensemble.centres(rows.X) - beyond, weight)
-    return replace(ensemble, residual_terms=(*others, local, *last)) if local else ensemble
+    if infill := _term(before, Infill):
+        infill = infill.with_rows(rows.X, features, y, weight)
+    return replace(ensemble, residual_terms=tuple(filter(None, (*others, local, *last, infill))))
 
 
 def _term(ensemble: BlendedEnsemble, kind: type[ResidualTerm]) -> Any:
     return next((term for term in ensemble.residual_terms if isinstance(term, kind)), None)
-=======
-    infills = (t for t in before.residual_terms if isinstance(t, Infill))
-    infill = [term.with_rows(rows.X, features, y, weight) for term in infills]
-    return replace(ensemble, residual_terms=(*ensemble.residual_terms, *infill))
->>>>>>> Stashed changes
 
 
 def _with_centres(
