@@ -1,9 +1,12 @@
 """ELMRegressor against the best peer on real tasks whose test rows are new places or later times.
 
 python benchmarks/shifted.py DATA_FOLDER [--effort normal] [--seed 0] [--only a,b] [--plain]
+                             [--heaton FOLDER]
 
 The folder holds NAME.train.csv, NAME.test.csv, tasks.json and peer_scores.csv. ``--plain`` leaves
-out the settings for places and times.
+out the settings for places and times. ``--heaton`` adds the satellite task of Heaton and others
+(2019), from heaton.train.csv.gz, heaton.test.csv.gz and heaton.published.csv. It is a check: tune
+nothing on it.
 """
 
 import argparse
@@ -57,6 +60,24 @@ def run(folder: Path, name: str, task: dict[str, Any], arguments: argparse.Names
     return [later, *scores, time.process_time() - start]
 
 
+def heaton(folder: Path, arguments: argparse.Namespace) -> None:
+    """The competition scored 95% intervals, and took the degrees as planar coordinates."""
+    train, test = (pl.read_csv(folder / f"heaton.{part}.csv.gz") for part in ("train", "test"))
+    best, start = pl.read_csv(folder / "heaton.published.csv").min(), time.process_time()
+    model = ELMRegressor(coordinates=(0, 1), effort=arguments.effort, random_state=arguments.seed)
+    model.fit(train.drop("temp"), train["temp"])
+    predicted, y = model.predict_distribution(test.drop("temp")), test["temp"].to_numpy()
+    lower, upper = predicted.interval(0.95)
+    print(
+        f"Heaton: RMSE {np.sqrt(np.mean((y - predicted.mean) ** 2)):.3f} (best published "
+        f"{best['rmse'].item()}), 95% interval score {interval_score(y, lower, upper, 0.95):.3f} "
+        f"({best['interval95'].item()}), coverage {coverage(y, lower, upper):.2f}, "
+        f"{time.process_time() - start:.0f} CPU seconds"
+    )
+    if arguments.verbose:
+        print(json.dumps(model.summary_["targets"][0]))
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("folder", type=Path)
@@ -64,6 +85,7 @@ def main() -> None:
     parser.add_argument("--seed", type=int, default=0)
     parser.add_argument("--only", type=lambda text: text.split(","))
     parser.add_argument("--plain", action="store_true")
+    parser.add_argument("--heaton", type=Path, metavar="FOLDER")
     parser.add_argument("--verbose", action="store_true", help="show what each fit chose")
     arguments = parser.parse_args()
     warnings.simplefilter("ignore")
@@ -86,6 +108,8 @@ def main() -> None:
                 f"{kind}: interval score {means[0]:.3f}, RMSE {means[1]:.3f}, worst interval "
                 f"score {score.max():.2f}, least coverage {held.min():.2f}"
             )
+    if arguments.heaton:
+        heaton(arguments.heaton, arguments)
 
 
 if __name__ == "__main__":

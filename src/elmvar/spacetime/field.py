@@ -213,7 +213,7 @@ class Field(ResidualTerm):
             shift, factor, noise = mean - centre, factor * slope**2, noise * slope**2
         # The kriging variance scales with the noise variance, so it is returned as leverage.
         leverage, measured = variance / self.nugget, noise if self.normals else None
-        return Correction(shift, 0 * shift, leverage, distance > self.reach, factor, measured)
+        return Correction(shift, 0 * shift, leverage, distance > self.reach, factor, noise=measured)
 
     def _kriged(self, points: Array) -> Array:
         """(5, m): Σλ·value, its variance, the distance to a site, volatility, a station's noise."""
