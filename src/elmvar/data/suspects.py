@@ -190,6 +190,8 @@ def wraps_round(X: Array, y: Array, name: str) -> bool:
     if len(levels) <= _REPEATS:
         return False
     for low, high in _TURNS:
+        if high % 1 and not np.any(levels % 1):  # whole numbers are no radians
+            continue
         share = (levels - low) / (high - low)
         # Compass points stop one step short of the seam.
         slack = max(_NEAR_SEAM, np.diff(share).min() * 1.001)

@@ -22,12 +22,12 @@ from elmvar.spacetime.drift import (
     DriftBasis,
     GroupRidge,
     blend_share,
-    calendar_frequencies,
     spectral_frequencies,
     varies,
 )
 from elmvar.spacetime.field import Field
 from elmvar.spacetime.field_fit import fit_field_alone
+from elmvar.spacetime.folds import PERIODS
 from elmvar.terms.term import Correction, ResidualTerm, TuningData
 from elmvar.validation.splitter import Splitter
 
@@ -224,6 +224,8 @@ class TrendRegression:
         stations = _stations(rows.X, clock.column, settings) if settings.coordinates else None
         rng = np.random.default_rng([settings.seed, 200])
         basis = DriftBasis.draw(scaling, features, rows.y, rng, without=settings.coordinates)
+        if settings.time in settings.dates:
+            basis = basis.with_calendar(clock.column, column)
 
         def fit(frequencies: list[Array]) -> tuple[TrendRegression, Array]:
             """Also its residuals. The trend's slope and its bends have separate penalties."""
@@ -244,10 +246,17 @@ class TrendRegression:
                 trend = trend.with_stations(stations, rows, residuals - trend.at(rows.X))
             return TrendRegression(drift, trend, held_out), residuals - trend.at(rows.X)
 
-        frequencies = calendar_frequencies(column) if settings.time in settings.dates else []
+        frequencies = list(basis.frequencies)
         regression, residuals = fit(frequencies)
         more = spectral_frequencies(column, residuals)
         return fit(frequencies + more)[0] if more else regression
+
+    def about_the_level(self, rows: SampledRows) -> Array:
+        """Held-out predictions with each period's mean error put right, as a level would put it."""
+        centre = self.held_out + self.trend.at(rows.X)
+        times = self.trend.clock.times(rows.X).clip(0, 1 - 1e-9)
+        periods = (times * min(PERIODS, len(rows) // PERIODS)).astype(int)
+        return centre + group_means(periods, rows.y - centre, rows.weight)
 
 
 def _linear_splines(times: Array, count: int) -> Array:

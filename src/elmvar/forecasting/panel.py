@@ -18,6 +18,7 @@ from elmvar.data.opening import tables
 from elmvar.data.scaling import YEAR
 from elmvar.data.sources import Batches, Chunk, Source
 from elmvar.data.survey import Survey
+from elmvar.forecasting.recent import keys_of
 from elmvar.runtime.backend import Array, HostOnly
 from elmvar.runtime.hashing import row_hashes
 from elmvar.runtime.resources import block_rows
@@ -137,8 +138,20 @@ class Panel(HostOnly):
         np.maximum.at(rows[:, column], number, times)
         seasons = _seasons(steps, times, number, y, dated)
         regular = bool(np.mean(np.abs(steps.snapped(times) - times) < steps.length / YEAR) > 0.5)
-        named = settings.past_only, settings.horizon
-        return Panel(column, series, *named, steps, seasons, regular, rows)
+        panel = Panel(column, series, settings.past_only, None, steps, seasons, regular, rows)
+        return panel._with_horizon(settings.horizon, X) if settings.by_series else panel
+
+    def _with_horizon(self, horizon: int | None, X: Array) -> "Panel":
+        """By default it is a season, or else 12 steps, but at most a quarter of the record."""
+        length = 1 - int(self.leads(X).min())
+        horizon = horizon or max(min(self.season if self.seasons else 12, length // 4), 1)
+        if horizon > (most := min(2 * length // 3, length - 2)):
+            raise ValueError(
+                f"A horizon of {horizon:,} is longer than the record can check: the longest series "
+                f"has {length:,} steps. Give more rows"
+                + (f", or a horizon of at most {most:,}." if most > 0 else ".")
+            )
+        return replace(self, horizon=horizon)
 
     @staticmethod
     def read(source: Source, seen: Survey, settings: Settings) -> "Panel":
@@ -163,6 +176,13 @@ class Panel(HostOnly):
         known, keys = (row_hashes(rows[:, list(self.series)]) for rows in (self.rows, X))
         position = np.searchsorted(known, keys).clip(max=len(known) - 1)
         return np.where(known[position] == keys, position, len(known))
+
+    def keys(self, X: Array) -> Array:
+        """One number for each row's series and step, which sorts them in that order."""
+        return keys_of(self.numbers(X), self.steps.numbers(X[:, self.column]))
+
+    def blanked(self, X: Array) -> Array:
+        return np.where(np.isin(np.arange(X.shape[1]), self.past_only), np.nan, X)
 
     def leads(self, X: Array) -> Array:
         """Each row's steps after its series' last, or for a new series, after the latest of all."""
@@ -211,10 +231,13 @@ class Panel(HostOnly):
                 labels |= {str(int(i) if isinstance(i, float) and i % 1 == 0 else i) for i in items}
         return replace(self, labels=tuple(sorted(labels)))
 
-    def future(self, count: int) -> Array:
-        """Coded rows for each series' next steps. Columns that change within a series are gaps."""
-        rows = self.rows.repeat(count, axis=0)
-        rows[:, self.column] = self.steps.times(self.last[:, None] + 1 + np.arange(count)).ravel()
+    def future(self, count: int, layout: Layout) -> Array:
+        """Coded rows for each series' next steps, by label. Columns that change are gaps."""
+        labels = [*self.decoded(self.rows, layout).values()]
+        keys = [np.array(labels[c], str if layout.kinds[c] == TEXT else None) for c in self.series]
+        order = np.lexsort([self.last, *keys[::-1]])
+        rows, steps = self.rows[order].repeat(count, axis=0), self.last[order, None] + 1
+        rows[:, self.column] = self.steps.times(steps + np.arange(count)).ravel()
         return rows
 
     def decoded(self, X: Array, layout: Layout) -> dict[str, Any]:

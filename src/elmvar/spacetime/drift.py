@@ -5,7 +5,7 @@ field or the trend, whereas the blend is fitted by itself.
 """
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cache
 
 import numpy as np
@@ -41,6 +41,7 @@ class DriftBasis(HostOnly):
     neurons: Array  # (N, len(linear) + 1), biases last
     time: int | None  # the column that the waves follow
     frequencies: tuple[Array, ...]
+    month_days: bool = False  # whether each day of the month has an indicator
 
     @staticmethod
     def draw(
@@ -75,11 +76,19 @@ class DriftBasis(HostOnly):
         biases = -np.einsum("ij,ji->i", weights, anchors)
         return DriftBasis(linear, np.column_stack([weights, biases]), None, ())
 
+    def with_calendar(self, column: int, days: Array, beyond: float = 0.0) -> "DriftBasis":
+        """With the cycles that those dates span and resolve, if longer than ``beyond`` days."""
+        slow = tuple(part for part in calendar_frequencies(days) if part.min() * beyond < 1)
+        distinct = np.unique(np.floor(days[~np.isnan(days)]))
+        daily = len(distinct) > YEAR / 4 and np.median(np.diff(distinct)) == 1
+        return replace(self, time=column, frequencies=slow, month_days=bool(daily))
+
     def groups(self, X: Array, features: Features) -> list[Array]:
         """Functions of the rows, each (p, n), in groups that share a penalty. The first is 1."""
         inputs = features.inputs[[*self.linear, -1]]
         groups = [inputs[-1:], inputs[:-1], np.logaddexp(0, self.neurons @ inputs)]
-        return groups + [waves(X[:, self.time], part) for part in self.frequencies]
+        groups += [waves(X[:, self.time], part) for part in self.frequencies]
+        return groups + ([month_days(X[:, self.time])] if self.month_days else [])
 
 
 @dataclass(frozen=True)
@@ -168,6 +177,14 @@ def waves(times: Array, frequencies: Array) -> Array:
     """(2f, n): cos 2πνt and sin 2πνt for f frequencies ν. They are zero where t is a gap."""
     phases = 2 * np.pi * frequencies[:, None] * times
     return np.asarray(np.nan_to_num(np.vstack([np.cos(phases), np.sin(phases)])))
+
+
+def month_days(days: Array) -> Array:
+    """(31, n): indicators of the day of the month. The last three are counted from its end."""
+    dates = np.floor(days.clip(-1e9, 1e9)).astype("M8[D]")
+    month = dates.astype("M8[M]")
+    gone, left = (dates - month).astype(float), (month + 1 - dates).astype(float)
+    return np.vstack([gone == np.arange(28)[:, None], left == np.arange(1, 4)[:, None]]) * 1.0
 
 
 def calendar_frequencies(days: Array) -> list[Array]:

@@ -24,7 +24,7 @@ _OUTLINE_SITES = 32  # the most spread-out sites, between which those places are
 _CELLS = 2000  # random places that stand for the cells of a map
 _NEAR_SHARES = (0.05, 0.2)  # bounds on `near_share`. The lower is enough to show the nugget
 _CLEARLY_NEARER = 1.3  # samples scattered at random come within this factor of a map's distances
-_PERIODS = 2 * N_FOLDS
+PERIODS = 2 * N_FOLDS
 _LOCAL = 0.5  # a squared distance within groups. Between any two rows it is 2 on average
 
 
@@ -125,7 +125,7 @@ class PeriodFolds(Splitter):
         self._column = column
         times = np.unique(rows.X[:, column])
         times = times[~np.isnan(times)]
-        self._starts = np.unique(times[np.arange(_PERIODS) * len(times) // _PERIODS])[1:]
+        self._starts = np.unique(times[np.arange(PERIODS) * len(times) // PERIODS])[1:]
 
     @property
     def method(self) -> str:

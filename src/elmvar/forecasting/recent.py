@@ -1,0 +1,354 @@
+"""Forecast each series from its recent past: the readings, their scales, and the stacked forecast.
+
+On each scale, z = effects(x, t) + u(t). All the series share the effects of the known inputs, and
+u is forecast from its window. Each scale gives two or three forecasts.
+"""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+
+import numpy as np
+
+from elmvar.forecasting.windows import Structural, WindowELM, lead_kernel
+from elmvar.linalg.subsets import stacking_weights
+from elmvar.runtime.backend import Array, HostOnly
+from elmvar.validation.splitter import N_FOLDS
+
+_SERIES = 2**42  # the difference between two series' keys at one step
+_WIDTH = 400  # the most steps in a window, unless a season needs more
+_GROSS = 7  # times the 95% quantile of a window's surprises: 14 deviations, if they are normal
+
+
+def keys_of(series: Array, steps: Array) -> Array:
+    return np.asarray(series * _SERIES + _SERIES // 2 + steps)
+
+
+def log_scale(y: Array, sizes: Array) -> Array:
+    """asinh(y/c), a logarithm that takes zeros. c is a tenth of the series' size."""
+    return np.asarray(np.arcsinh(10 * y / sizes))
+
+
+@dataclass(frozen=True)
+class History(HostOnly):
+    """The readings of all the series, by series and then by step."""
+
+    keys: Array  # (n,) from `keys_of`
+    y: Array
+    effects: Array  # (n, 2) of the known inputs, on y and on its `log_scale`
+    past: Array  # (n, features) of the past-only inputs
+
+    def take(self, rows: Array) -> "History":
+        return History(self.keys[rows], self.y[rows], self.effects[rows], self.past[rows])
+
+    @cached_property
+    def series(self) -> Array:
+        return self.keys // _SERIES
+
+    @property
+    def steps(self) -> Array:
+        return self.keys % _SERIES - _SERIES // 2
+
+    @property
+    def ages(self) -> Array:
+        """Steps since the start of each row's series."""
+        return np.asarray(self.keys - self.keys[np.searchsorted(self.series, self.series)])
+
+    @cached_property
+    def sizes(self) -> Array:
+        """(n,) the mean |y| of each row's series. One of zeros has that of the others."""
+        sizes = np.bincount(self.series, np.abs(self.y)) / np.bincount(self.series).clip(1)
+        usual = np.median(sizes[sizes > 0]) if sizes.any() else 1.0
+        return np.asarray(np.where(sizes > 0, sizes, usual)[self.series])
+
+    @property
+    def ends(self) -> Array:
+        """The last row of each series."""
+        return np.flatnonzero(np.diff(self.series, append=-1))
+
+    def around(self, origins: Array, offsets: Array) -> Array:
+        """The rows that are so many steps after the ``origins``, or −1 where there is none."""
+        keys = self.keys[origins, None] + offsets
+        rows = np.searchsorted(self.keys, keys).clip(max=len(self.keys) - 1)
+        return np.where(self.keys[rows] == keys, rows, -1)
+
+
+def _mean(values: Array, prior: Array | float = 0.0) -> Array:
+    """(n, 1), of each row's values that are no gaps, and of a ``prior`` that counts as one."""
+    count = np.sum(~np.isnan(values), axis=1) + 1
+    return np.asarray((np.nansum(values, axis=1) + prior) / count)[:, None]
+
+
+@dataclass(frozen=True)
+class Asked:
+    """Rows to forecast, each from one of some origins and at one of some leads."""
+
+    origins: Array  # rows of the history
+    leads: Array  # ascending, with all those up to the horizon
+    origin: Array  # (n,) positions among those
+    lead: Array
+    effects: Array  # (n, 2)
+
+
+@dataclass(frozen=True)
+class Windows:
+    """Some origins' windows on one scale, less their latest value and over their unit."""
+
+    filled: Array  # (n, W)
+    latest: Array  # (n, 1), and so are the next two
+    unit: Array  # the mean absolute step
+    spread: Array  # the mean of ``std`` up to the horizon, which is the ELMs' unit
+    mean: Array  # (n, leads) the structural forecast, and its standard deviation
+    std: Array
+    inputs: list[Array]  # of an ELM, and of another that has the past-only inputs too
+
+
+@dataclass(frozen=True)
+class Scale(HostOnly):
+    """The forecasts of z = y, or of its `log_scale`."""
+
+    log: bool
+    step: float  # a typical change of z, relative to the series' size unless it is a log
+    structural: Structural
+    elms: tuple[WindowELM, ...] = ()
+
+    @staticmethod
+    def learn(
+        history: History, log: bool, seasons: tuple[float, ...], rng: np.random.Generator
+    ) -> "Scale":
+        """Its structural models, from some of the longer windows."""
+        ages, season = history.ages, round(max(seasons[:1], default=1))
+        width = int(np.clip(np.quantile(ages, 0.98) + 1, season + 4, max(_WIDTH, 2 * season)))
+        scale = Scale(log, 0.0, Structural(width, (), np.zeros(0)))
+        steps = np.abs(np.diff(scale.values(history) / (1 if log else history.sizes)))
+        scale = replace(scale, step=float(steps[ages[1:] > 0].mean()) + 1e-9)
+        origins = rng.permutation(np.flatnonzero(ages >= np.median(ages)))[:128]
+        seasons = tuple(period for period in seasons if period < width)
+        structural = Structural.learn(scale.centred(history, origins)[0], seasons, rng)
+        return replace(scale, structural=structural)
+
+    def values(self, history: History, rows: Array | slice = slice(None)) -> Array:
+        """z less the effects."""
+        y = history.y[rows]
+        z = log_scale(y, history.sizes[rows]) if self.log else y
+        return np.asarray(z - history.effects[rows, int(self.log)])
+
+    def centred(self, history: History, origins: Array) -> tuple[Array, Array, Array, Array]:
+        """The windows (n, W) with their gaps, their rows, their latest values and their units."""
+        rows = history.around(origins, -np.arange(self.structural.width))
+        z = np.where(rows < 0, np.nan, self.values(history, rows))
+        unit = _mean(np.abs(np.diff(z)), self.step * (1 if self.log else history.sizes[origins]))
+        return (z - z[:, :1]) / unit, rows, z[:, :1], unit
+
+    def windows(self, history: History, asked: Asked, horizon: int, season: int) -> Windows:
+        """An ELM sees the shape of the recent past and of the forecast, and their changes."""
+        windows, rows, latest, unit = self.centred(history, asked.origins)
+        filled = self.structural.filled(windows)
+        mean, variance = self.structural.forecast(filled, rows >= 0, asked.leads)
+        spread = np.sqrt(variance[:, :horizon]).mean(axis=1, keepdims=True)
+        longer = (int(p + season) for p in self.structural.seasons if p < 8 * season)
+        recent = filled[:, : max(3 * season, 2 * horizon, 12, *longer)]
+        path = np.hstack([mean[:, horizon - 1 :: -1], recent]) / spread
+        shape = path - path[:, horizon : horizon + season].mean(axis=1, keepdims=True)
+        shape /= np.abs(shape).mean(axis=1, keepdims=True) + 1
+        changes = path[:, :-season] - path[:, season:], np.diff(path[:, horizon - 1 : horizon + 3])
+        inputs = [np.hstack([shape, *(part.clip(-5, 5) for part in changes)])]
+        lags = min(max(horizon, season), 1 + _WIDTH // max(history.past.shape[1], 1))
+        for column in history.past.T:
+            past = np.where(rows < 0, np.nan, column[rows])
+            past -= _mean(past, np.nan_to_num(past[:, 0]))
+            inputs.append(np.nan_to_num(past / (_mean(past**2) ** 0.5 + 1e-9))[:, :lags])
+        inputs[1:] = [np.hstack(inputs)] if inputs[1:] else []
+        return Windows(filled, latest, unit, spread, mean, np.sqrt(variance), inputs)
+
+    def forecasts(
+        self, history: History, asked: Asked, windows: Windows, corrections: Sequence[Array]
+    ) -> Array:
+        """In y's units: the structural standard deviation and forecast, and each corrected one.
+
+        Beyond the horizon, an ELM's correction is that at the horizon, and fades.
+        """
+        origin, horizon = asked.origin, corrections[0].shape[1]
+        unit, size = windows.unit[origin, 0], history.sizes[asked.origins][origin] / 10
+        z = windows.latest[origin, 0] + unit * windows.mean[origin, asked.lead]
+        shifts = np.array([c[origin, asked.lead.clip(max=horizon - 1)] for c in corrections])
+        shifts *= (
+            unit * windows.spread[origin, 0] * np.minimum(horizon / asked.leads[asked.lead], 1)
+        )
+        z = np.vstack([z, z + shifts]) + asked.effects[:, int(self.log)]
+        std = unit * windows.std[origin, asked.lead]
+        if not self.log:
+            return np.vstack([std, z])
+        z = z.clip(-8, 8)  # some 150 times the series' size
+        return np.asarray(size * np.vstack([std * np.cosh(z[0]), np.sinh(z)]))
+
+    def spikes(self, history: History, origins: Array) -> Array:
+        """The rows of these windows that are gross errors.
+
+        Such a reading is far from what the others lead one to expect, and without it the readings
+        that it helped to predict are ordinary, as they are not at a shift of the level. A window
+        with more than three of them, or that is mostly one value, is of a spiky series.
+        """
+        windows, rows, *_ = self.centred(history, origins)
+        surprises = self.structural.surprises(self.structural.filled(windows))
+        surprises[rows < 0] = np.nan
+        precision, each = self.structural.precision, np.arange(len(rows))
+        likeness = precision / np.sqrt(np.outer(precision.diagonal(), precision.diagonal()))
+        y, found = history.y[rows], np.zeros(rows.shape, dtype=bool)
+        seen = np.sum(rows >= 0, axis=1)
+        going = (2 * np.sum((np.diff(y) != 0) & (rows[:, 1:] >= 0), axis=1) > seen) & (seen > 10)
+        for _ in range(4):
+            worst = np.nanargmax(np.abs(surprises), axis=1)
+            top = surprises[each, worst]
+            surprises -= top[:, None] * likeness[worst]
+            rest = np.abs(np.nan_to_num(surprises))
+            tail = np.sort(rest)[each, -1 - seen // 20]
+            near = np.max(rest * (np.abs(likeness[worst]) > 0.1), axis=1)
+            going &= np.abs(top) > np.maximum(_GROSS * tail, 3 * near)
+            found[each, worst] |= going
+        return np.asarray(rows[found & ~going[:, None]])
+
+
+@dataclass(frozen=True)
+class RecentPast(HostOnly):
+    """The stacked forecast, and a small ELM for the size of its error."""
+
+    horizon: int
+    season: int
+    scales: tuple[Scale, ...]
+    weights: Array  # (horizon, forecasts)
+    sizes: WindowELM | None = None  # the log of the error's size, over the structural models'
+
+    def forecast(self, history: History, asked: Asked) -> tuple[Array, Array]:
+        """The centre and the error's size, in y's units: both (n,)."""
+        parts = []
+        for scale in self.scales:
+            windows = scale.windows(history, asked, self.horizon, self.season)
+            corrections = [
+                elm.predict(x) for elm, x in zip(scale.elms, windows.inputs, strict=True)
+            ]
+            parts.append(scale.forecasts(history, asked, windows, corrections))
+        centre, std, features = self._blended(history, asked, windows, parts)
+        return centre, std * self._factor(features)
+
+    def learnt(
+        self, history: History, most: int, rng: np.random.Generator
+    ) -> tuple["RecentPast", Asked, Array, Array]:
+        """Its ELMs and weights, from at most so many origins.
+
+        Also the forecasts from those origins when they were held out, as `forecast` gives them.
+        """
+        ages, horizon, leads = history.ages, self.horizon, np.arange(1, self.horizon + 1)
+        followed = np.append(np.diff(history.keys) <= horizon, False)
+        mature = ages >= min(max(2 * self.season, 8), ages[followed].max() // 3)
+        origins = np.sort(rng.permutation(np.flatnonzero(followed & mature))[:most])
+        targets = history.around(origins, leads)
+        origin, lead = np.nonzero(targets >= 0)
+        rows, folds = targets[origin, lead], _folds(history.keys[origins], horizon)
+        asked = Asked(origins, leads, origin, lead, history.effects[rows])
+        count, scales, parts = independent(rows, horizon), [], []
+        for scale in self.scales:
+            windows = scale.windows(history, asked, horizon, self.season)
+            z = np.where(targets < 0, np.nan, scale.values(history, targets))
+            errors = ((z - windows.latest) / windows.unit - windows.mean) / windows.spread
+            neurons = int(np.clip(count / 4, 8, _WIDTH))
+            fits = [
+                WindowELM.draw(x, neurons, rng).fitted(x, errors, folds) for x in windows.inputs
+            ]
+            scales.append(replace(scale, elms=tuple(elm for elm, _ in fits)))
+            parts.append(scale.forecasts(history, asked, windows, [shift for _, shift in fits]))
+        errors = (history.y[rows] - np.vstack([part[1:] for part in parts])) / _std(parts)
+        model = replace(self, scales=tuple(scales), weights=_stacked(errors, lead, horizon, count))
+        centre, std, features = model._blended(history, asked, windows, parts)
+        some = rng.permutation(len(rows))[: 8 * most]
+        sizes = np.abs(history.y[rows] - centre)[some] / std[some]
+        elm = WindowELM.draw(features, 64, rng).fitted_to_sizes(features[some], sizes, 100 / count)
+        model = replace(model, sizes=elm)
+        return model, asked, centre, std * model._factor(features)
+
+    def _factor(self, features: Array) -> Array:
+        """Within twenty-fold of 1 either way, as far as the rows could check it."""
+        assert self.sizes
+        return np.asarray(np.exp(self.sizes.predict(features).clip(-3, 3)))
+
+    def _blended(
+        self, history: History, asked: Asked, windows: Windows, parts: Sequence[Array]
+    ) -> tuple[Array, Array, Array]:
+        """The centre, the structural standard deviation, and ratios that may tell of the error.
+
+        Those are the window's recent unrest, that at the same step of the season, how far the
+        forecasts differ and move, the level, and the lead.
+        """
+        lead, origin, season = asked.lead.clip(max=self.horizon - 1), asked.origin, self.season
+        forecasts, std = np.vstack([part[1:] for part in parts]), _std(parts)
+        centre = np.sum(self.weights[lead].T * forecasts, axis=0)
+        changes = (windows.filled[:, :-season] - windows.filled[:, season:]) / windows.spread
+        unrest, spans = (
+            (np.abs(changes), np.abs(np.diff(changes))),
+            (2, max(season, 6), 4 * max(season, 6)),
+        )
+        cycles = np.clip(changes.shape[1] // season, 1, 7)
+        by_step = np.resize(unrest[0].T, (cycles, season, len(changes))).mean(axis=0) + 1e-9
+        ratios = [
+            *(part[:, :span].mean(axis=1)[origin] for part in unrest for span in spans),
+            (by_step / by_step.mean(axis=0))[-asked.leads[asked.lead] % season, origin],
+            forecasts.std(axis=0) / std,
+            np.abs(centre - forecasts[0]) / std,
+            np.abs(centre - history.y[asked.origins][origin]) / std,
+            parts[-1][0] / parts[0][0],
+            std / (np.abs(centre) + std),
+            (np.abs(centre) + std) / (history.sizes[asked.origins][origin] + std),
+            windows.std[origin, lead] / windows.std[origin, 0],
+            windows.spread[origin, 0],
+            lead + 1.0,
+        ]
+        return centre, std, np.log(np.array(ratios).clip(0, 100).T + 0.05)
+
+
+def lone_jumps(keys: Array, errors: Array) -> Array:
+    """Which errors (n,) stand out as spikes from the two on each side, in their series."""
+    order = np.argsort(keys)
+    near = np.arange(len(keys))[:, None] + np.array([-2, -1, 1, 2])
+    rows = order[near.clip(0, len(keys) - 1)]
+    apart = (
+        (near < 0) | (near >= len(keys)) | (keys[rows] // _SERIES != keys[order, None] // _SERIES)
+    )
+    jumps = np.empty(len(keys))
+    jumps[order] = np.abs(
+        errors[order] - np.ma.median(np.ma.array(errors[rows], mask=apart), 1)
+    ).filled(0)
+    return np.asarray(jumps > _GROSS * np.sort(jumps)[-min(3 + len(keys) // 20, len(keys))])
+
+
+def independent(rows: Array, horizon: int) -> float:
+    """About how many independent errors the forecasts of these rows of the history hold."""
+    return float(len(np.unique(rows)) / horizon**0.5)
+
+
+def _std(parts: Sequence[Array]) -> Array:
+    """The geometric mean of the scales' structural standard deviations."""
+    return np.asarray(np.exp(np.mean([np.log(part[0]) for part in parts], axis=0)))
+
+
+def _folds(keys: Array, horizon: int) -> list[tuple[slice, slice]]:
+    """Runs of origins: of whole series if there are many, and else periods of one.
+
+    Origins whose forecasts reach the same readings as a run's are left out with it.
+    """
+    ends = np.unique(np.linspace(0, len(keys), N_FOLDS + 1).astype(int))
+    wider = np.searchsorted(keys, [keys[ends[:-1]] - horizon + 1, keys[ends[1:] - 1] + horizon])
+    return list(zip(map(slice, ends, ends[1:]), map(slice, *wider), strict=True))
+
+
+def _stacked(errors: Array, lead: Array, horizon: int, count: float) -> Array:
+    """Each lead's weights (horizon, forecasts), from errors (forecasts, n) at it and near it.
+
+    Rows are weighted towards absolute error, and a penalty draws the weights towards equal ones.
+    """
+    errors = errors / np.sqrt(np.abs(errors).mean(axis=0) + np.median(np.abs(errors)) + 1e-9)
+    grams = np.array([(part := errors[:, lead == h]) @ part.T for h in range(horizon)])
+    weights = []
+    for gram in np.tensordot(lead_kernel(horizon).T, grams, 1):
+        values, vectors = np.linalg.eigh(gram / (gram.diagonal().min() + 1e-300))
+        weights.append(stacking_weights(vectors * values.clip(0) ** 0.5, 4 / count))
+    return np.array(weights)
