@@ -87,7 +87,7 @@ def suggest(
     seed
         Another seed searches a space from other points.
     output
-        A .csv, .tsv, .csv.gz, .parquet, .xlsx or .gpkg file. Without it, CSV goes to standard output.
+        A .csv, .tsv, .csv.gz, .parquet, .xlsx or .gpkg file; or else CSV, to standard output.
     gain
         Add a column with each row's gain. A model with coordinates does so by default.
     best

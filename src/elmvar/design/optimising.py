@@ -91,11 +91,12 @@ class Plan:
         sample = self.options(region[:CELLS], joint=False)
         known = self._known(region, allows)
         # With noise, the best values seen are partly luck. Predictions stand in for them.
-        rivals = known if len(known) and not known.variance.any() else known + sample
-        self.best = self._surest(rivals)
-        self._front, self._reference = goal.costs(self.best.mean), self._worst(known + sample)
+        is_exact = len(known) and not known.variance.any()
+        best = self._surest(known if is_exact else known + sample)
+        self.best = best if is_exact else self._surest(sample)  # rows that a user can run
+        self._front, self._reference = goal.costs(best.mean), self._worst(known + sample)
         ranks = np.lexsort([goal.costs(known.mean)[0], ~self._feasible(known)])
-        self.good_rows = (self.best if len(self.best) > 1 else known.take(ranks)).rows.T
+        self.good_rows = (best if len(best) > 1 else known.take(ranks)).rows.T
         self.planned = self.options(running) if len(running) else sample.take(slice(0))
         self.gains: list[float] = []
 
