@@ -50,6 +50,7 @@ class Settings:
     series: tuple[int, ...] = ()
     horizon: int | None = None  # in steps
     past_only: tuple[int, ...] = ()
+    screens: bool = True  # whether gross errors are passed over
     cv: Any = None  # the user's folds, as a splitter of ours
     most_kept: int | None = None  # entries in a summary of the rows, if the rows may not be kept
 

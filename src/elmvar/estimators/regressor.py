@@ -258,7 +258,11 @@ class ELMRegressor(Estimator):
             fits = informed_fits(fits, batches, each, layout)
             for fit, batch, name in zip(fits, batches, names, strict=True):
                 targets.append(fit.describe(layout.labels) | {"left_out": batch.left_out})
-                cautions += [*batch.notes, *fit_cautions(fit.held_out, name, settings.robust)]
+                cautions += [
+                    *batch.notes,
+                    *fit.notes,
+                    *fit_cautions(fit.held_out, name, settings.robust),
+                ]
                 cautions += placement_advice(fit.held_out, settings, layout)
         seen = max(surveys, key=lambda seen: seen.n_rows)
         panel = (
@@ -377,7 +381,7 @@ class ELMRegressor(Estimator):
             )
         count = check_count("steps", panel.horizon if steps is None else steps)
         require_memory(2 * count * panel.rows.size, f"Taking {count:,} steps", "Ask for fewer.")
-        return panel.decoded(panel.future(count), self._layout)
+        return panel.decoded(panel.future(count, self._layout), self._layout)
 
     @property
     def _screens(self) -> bool:
@@ -432,6 +436,7 @@ class ELMRegressor(Estimator):
             transforms=_TRANSFORMS[self.target_transform],
             bounds=(None, None),
             robust=self._clips,
+            screens=self._screens,
             text=layout.columns_of(TEXT),
             dates=layout.columns_of(DATE),
             budget=MODEL_BYTES / min(len(layout.target_names), SHARING_TARGETS),

@@ -95,6 +95,7 @@ class TargetFit:
     held_out: HeldOut
     method: str  # how the rows were held out, in words
     by_row: bool
+    notes: tuple[str, ...] = ()  # of rows that the fit itself passed over
 
     def describe(self, labels: tuple[str, ...]) -> dict[str, Any]:
         return {

@@ -13,6 +13,7 @@ from elmvar.data.suspects import wraps_round
 from elmvar.models.exact.fit import RunsDisagreeError, fit_exact
 from elmvar.models.exact.model import ExactEnsemble
 from elmvar.models.fitted import TargetFit
+from elmvar.models.forecaster import fit_forecaster
 from elmvar.models.informed import Informant, Informants, InformedModel, keys_of
 from elmvar.models.regressor.fit import fit_regressor
 from elmvar.models.regressor.model import BlendedEnsemble
@@ -35,6 +36,8 @@ def fit_target(batch: Screened, settings: Settings, layout: Layout, name: str) -
     _check_target(seen, settings, layout)
     if settings.noise == "none":  # whose logarithms are shifted to suit the runs
         return fit_exact(seen, settings, 0, layout)
+    if settings.by_series:
+        return fit_forecaster(batch, settings, layout)
     usable = tuple(t for t in settings.transforms if t.floor < seen.lowest[-1])
     noisy = fit_regressor(batch.source, seen, replace(settings, transforms=usable))
     assert isinstance(noisy.ensemble, BlendedEnsemble)

@@ -250,12 +250,12 @@ def without_gross_errors(batch: Screened, test: GrossErrors, name: str) -> Scree
 def screen_for_fit(
     batch: Screened, known: KnownValues, layout: Layout, settings: Settings, target: int
 ) -> Screened:
-    """One target's rows, as a first fit learns them. Exact runs lose only codes."""
+    """One target's rows, as a first fit learns them. Exact runs and series lose only codes here."""
     batch = without_codes(batch, known, layout, target)
     if settings.time is not None:
         batch = without_stray_times(batch, settings.time, layout)
     seen = batch.seen
-    if settings.noise == "none" or len(seen.sample.table) < 2:
+    if settings.noise == "none" or settings.by_series or len(seen.sample.table) < 2:
         return batch
     rows = sample_rows(seen, 0, settings.text, 0)[0]
     if rows.y_std is not None:  # a row that is known to be rough is no accident

@@ -64,7 +64,7 @@ def pilot_predictions(training: TrainingRows, settings: Settings) -> tuple[Array
     rows, features = rows.with_target(units.standardise(rows.y)), scaling.apply(rows.X)
     if settings.time is not None:
         regression = TrendRegression.of(rows, scaling, features, training.splitter, settings)
-        centre = regression.held_out + regression.trend.at(rows.X)
+        centre = regression.about_the_level(rows)
         return np.arange(len(rows)), units.fitted(centre), np.ones(len(rows))
     basis = DriftBasis.draw(scaling, features, rows.y, np.random.default_rng(0))
     places = field_places(rows.X, settings)
@@ -142,11 +142,11 @@ def hidden_columns(rows: SampledRows, settings: Settings) -> tuple[int, ...]:
         return field_places(rows.X, settings).columns_read
     times = rows.X[:, settings.time]
     numeric = sorted(set(range(rows.X.shape[1])) - {*settings.text, settings.time})
-    repeats = [column for column in numeric if _repeats_time(rows.X[:, column], times)]
+    repeats = [column for column in numeric if repeats_time(rows.X[:, column], times)]
     return tuple({*settings.coordinates, settings.time, *repeats})
 
 
-def _repeats_time(values: Array, times: Array) -> bool:
+def repeats_time(values: Array, times: Array) -> bool:
     """Whether a column is monotone in time, or nearly so, as the year or a row number is.
 
     A switch between 0 and 1 marks an event, and does not count.

@@ -15,10 +15,13 @@ from elmvar.data.preprocessor import Preprocessor
 from elmvar.data.scaling import Category, Scaling, Signal, TrainingPeriod
 from elmvar.data.suspects import KnownValues
 from elmvar.data.transform import Log, ShiftedLog, SignedLog, TargetTransform
+from elmvar.forecasting.effects import Effects
 from elmvar.forecasting.forecast import Clock, Forecast, Stations
 from elmvar.forecasting.local_level import LevelModel, LocalLevel
 from elmvar.forecasting.naive import LastSeason
 from elmvar.forecasting.panel import Panel, Steps
+from elmvar.forecasting.recent import History, RecentPast, Scale
+from elmvar.forecasting.windows import Structural, WindowELM
 from elmvar.gp.covariance import Component, Covariance
 from elmvar.gp.local import Sites
 from elmvar.gp.matern import MaternKernel
@@ -33,6 +36,7 @@ from elmvar.models.classifier.terms import ClassTerm
 from elmvar.models.exact.interpolant import Interpolant, Patch
 from elmvar.models.exact.model import ExactEnsemble, Runs
 from elmvar.models.fitted import TargetStatistics, TrainingRecord
+from elmvar.models.forecaster import Forecaster
 from elmvar.models.informed import Informant, Informants, InformedModel
 from elmvar.models.regressor.model import BlendedEnsemble, FittedTerm
 from elmvar.neurons.layer import Layer, Partition
@@ -73,6 +77,16 @@ RECORDS: dict[str, tuple[type, str]] = {
     "learnt rows": (LearntRows, "hashes weights complete"),
     "common labels": (CommonLabels, "labels columns"),
     "placement": (Placement, "coordinates lonlat extent time periods panel steps sites"),
+    "forecaster": (
+        Forecaster,
+        "panel effects history passed recent outcome shift inflation by_lead by_series places",
+    ),
+    "effects": (Effects, "known past basis coefficients variances"),
+    "history": (History, "keys y effects past"),
+    "recent past": (RecentPast, "horizon season scales weights sizes"),
+    "scale": (Scale, "log step structural elms"),
+    "structural": (Structural, "width seasons models"),
+    "window elm": (WindowELM, "neurons output_weights"),
     "panel": (Panel, "column series past_only horizon steps seasons regular rows labels"),
     "last season": (LastSeason, "keys readings"),
     "steps": (Steps, "size origin day cycle ticks"),
@@ -157,7 +171,7 @@ RECORDS: dict[str, tuple[type, str]] = {
     "field covariance": (Covariance, "metric components"),
     "component": (Component, "variance length duration smoothness time_smoothness"),
     "drift": (Drift, "basis coefficients blend_share"),
-    "drift basis": (DriftBasis, "linear neurons time frequencies"),
+    "drift basis": (DriftBasis, "linear neurons time frequencies month_days"),
     "forecast": (Forecast, "clock drift common noise field stations own=station_levels"),
     "clock": (Clock, "column first span"),
     "stations": (Stations, "columns keys"),
@@ -181,7 +195,7 @@ RECORDS: dict[str, tuple[type, str]] = {
     "fixed weights": (init.Fixed, "weights biases"),
 }
 _WITH_ROWS = {"informant", "kernel", "updated kernel", "local kernel", "neighbours"}
-_WITH_ROWS |= {"sites", "levels", "runs"}
+_WITH_ROWS |= {"sites", "levels", "runs", "history"}
 _KINDS = {record: kind for kind, (record, _) in RECORDS.items()}
 
 

@@ -11,8 +11,10 @@ from elmvar.data.layout import Layout
 from elmvar.data.sources import Chunk, LocalSource
 from elmvar.data.survey import SAMPLE_ROWS, Survey, survey
 from elmvar.data.suspects import KnownValues
+from elmvar.forecasting.recent import lone_jumps
 from elmvar.models.exact.model import ExactEnsemble
 from elmvar.models.fitted import NumericModel, TargetStatistics, TrainingRecord
+from elmvar.models.forecaster import Forecaster, timed_rows, without_past
 from elmvar.models.informed import Informants, InformedModel, own_model
 from elmvar.models.regressor.model import BlendedEnsemble
 from elmvar.models.targets import check_range, fit_target, wider
@@ -27,6 +29,7 @@ from elmvar.screening.screen import (
     without_stray_times,
 )
 from elmvar.settings import Settings
+from elmvar.uncertainty.held_out import FEW_ROWS
 from elmvar.updating.advice import regressor_cautions
 from elmvar.updating.batch import NewRows, sampled
 from elmvar.updating.recalibration import tested
@@ -65,7 +68,7 @@ def screen_for_update(
     """One target's new rows less codes and errors, and its new entry of ``record.held_back``.
 
     A lone row far from its prediction may be the first at a new level. It is held back, and the
-    next one is learnt if it agrees. Exact runs lose only codes.
+    next one is learnt if it agrees. Exact runs lose only codes, and a `Forecaster` judges its own.
     """
     name, placement = layout.target_names[target], record.placement
     batch = without_codes(
@@ -74,7 +77,7 @@ def screen_for_update(
     if placement.time is not None:
         batch = without_stray_times(batch, placement.time, layout, placement.periods[0][1:])
     y = batch.seen.as_chunk().y[:, 0]
-    if not len(y) or isinstance(own_model(model), ExactEnsemble):
+    if not len(y) or isinstance(own_model(model), ExactEnsemble | Forecaster):
         return batch, 0.0
     if chose_log and 0 < len(low := y[y <= model.outcome.transform.floor]) <= most_errors(len(y)):
         batch = batch.without(Among(low), f"{name!r} is {{values}}, though it was always positive")
@@ -83,6 +86,13 @@ def screen_for_update(
     rows, errors = sampled(batch.seen, layout)[0], _StandardisedErrors(model)
     points = standardised_inputs(rows, batch.seen, layout, placement.columns)
     usual = model.outcome.prediction_shape.error_at(ndtri(_USUAL_ERRORS))
+    if placement.panel and len(rows) >= FEW_ROWS / 2:  # neighbours in time err alike, so say more
+        sizes = errors(rows.as_chunk())
+        spikes = lone_jumps(placement.panel.keys(rows.X), sizes)
+        if (spikes := spikes & (np.abs(sizes) > _SAME_SHIFT * np.abs(usual).max())).any():
+            why = f"{name!r} is {{values}}, far from the readings beside it"
+            batch = batch.without(Among(rows.y[spikes]), why)
+            rows, points = rows.take(~spikes), points[:, ~spikes]
     test = GrossErrors.among(rows, points, errors, usual, batch.seen.sample.share)
     screened = without_gross_errors(batch, test, name)
     if screened.seen.n_rows:
@@ -171,6 +181,17 @@ def _update_target(
         latest = tested(model, sampled(seen, layout)[0]).scores()
         fit = fit_target(_with_runs(batch, model), settings, layout, name)
         return fit.ensemble, fit.describe(layout.labels) | {"latest": latest}, []
+    if isinstance(model, Forecaster):
+        before = tested(model, sampled(seen, layout)[0])
+        if model.places:
+            there = without_past(batch, model.panel)
+            places = _update_target(
+                model.places, there, record, layout, target, settings, background
+            )[0]
+            model = replace(model, places=places)
+        model = model.after(timed_rows(batch, model.panel, layout)[0], settings.screens)
+        model = model.admitting(model.readings.y)
+        return model, {"latest": before.scores()}, list(model.notes(batch, name))
     assert isinstance(model, BlendedEnsemble)
     unit = weight_unit(model, seen, record.n_rows)
     spread = record.targets[target].std if record.targets else 0.0

@@ -64,9 +64,7 @@ def calibrate(
     errors, variance = errors / inflation**0.5, inflation * variance
 
     outcome = _outcome(errors, inflation * noise, variance, shares, rows, settings, units.transform)
-    outcome = _with_support(
-        outcome, rows.take(kept), centre[kept], variance[kept], settings, extent
-    )
+    outcome = with_support(outcome, rows.take(kept), centre[kept], variance[kept], settings, extent)
     outcome = replace(outcome, information=information(rows, centre))
     if rows.groups is not None and settings.time is None:
         outcome = _with_shared_noise(outcome, rows, errors, inflation * noise / variance)
@@ -161,7 +159,7 @@ def _with_shared_noise(outcome: Outcome, rows: SampledRows, errors: Array, noise
     )
 
 
-def _with_support(
+def with_support(
     outcome: Outcome,
     rows: SampledRows,
     centre: Array,
