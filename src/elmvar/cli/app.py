@@ -19,6 +19,7 @@ import elmvar
 from elmvar.cli import console
 from elmvar.cli.evaluate import backtest, evaluate
 from elmvar.cli.fit import fit
+from elmvar.cli.forecast import forecast
 from elmvar.cli.info import info
 from elmvar.cli.map import map_
 from elmvar.cli.predict import predict
@@ -31,6 +32,7 @@ COMMANDS: tuple[Callable[..., int | None], ...] = (
     fit,
     update,
     predict,
+    forecast,
     evaluate,
     backtest,
     info,

@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from elmvar.data.columns import DATE
 from elmvar.diagnostics import neurons
 from elmvar.diagnostics.sweep import (
     Sweep,
@@ -98,6 +99,59 @@ def bands(
     style.label_input(ax, sweep.name, x)
     ax.set_ylabel(style.literal(name))
     style.legend(ax, columns=2, headroom=0.15)
+    return ax
+
+
+def forecast(
+    model: Any, X: Any, *, level: float = 0.9, target: int | str = 0, ax: "Axes | None" = None
+) -> "Axes":
+    """One series' forecast with its interval, after its last readings if the model keeps them.
+
+    Parameters
+    ----------
+    model : fitted ELMRegressor
+        With ``time`` set.
+    X : array or frame of shape (n, d)
+        Later rows, as from `ELMRegressor.future`. Those of the first row's series are drawn.
+    level, target, ax
+        As for `bands`.
+
+    Returns
+    -------
+    matplotlib Axes
+        The axes that were drawn on.
+
+    Examples
+    --------
+    >>> from elmvar import ELMRegressor, plot
+    >>> days = np.arange(60.0)[:, None]
+    >>> model = ELMRegressor(time=0, horizon=7, random_state=0).fit(days, days[:, 0] % 7)
+    >>> ax = plot.forecast(model, model.future())
+    """
+    prediction, name = one_target(model.predict_distribution(X), target)
+    if (panel := model._record.placement.panel) is None:
+        raise ValueError("The model knows no steps of time. To forecast, fit it with time set.")
+    coded, layout = np.vstack([*model._coded(X)]), model._layout
+    series, times = panel.numbers(coded), coded[:, panel.column]
+    rows = np.flatnonzero(series == series[0])[np.argsort(times[series == series[0]])]
+    history = getattr(model._ensembles[model.target_names_.index(name)], "readings", None)
+    past, y = np.zeros((2, 0))
+    if history is not None:
+        recent = np.flatnonzero(history.series == series[0])[-3 * max(len(rows), panel.season) :]
+        past, y = panel.steps.times(history.steps[recent]), history.y[recent]
+    x = np.append(past, times[rows])
+    x = np.round(86_400 * x).astype("M8[s]") if layout.kinds[panel.column] == DATE else x
+    ax, (past, later) = style.axes(ax), np.split(x, [len(past)])
+    ax.plot(past, y, color=style.GREY, linewidth=1, label="Observed" if len(y) else None)
+    ax.plot(later, prediction.mean[rows], ".-", color=style.BLUE, markersize=3, label="Forecast")
+    lower, upper = (bound[rows] for bound in prediction.interval(level))
+    label = f"{100 * level:g}% interval"
+    ax.fill_between(later, lower, upper, color=style.SKY, alpha=0.3, linewidth=0, label=label)
+    labels = [*panel.decoded(coded[:1], layout).values()]
+    ax.set_title(style.literal(", ".join(str(labels[c][0]) for c in panel.series)), loc="left")
+    style.label_input(ax, layout.labels[panel.column], x)
+    ax.set_ylabel(style.literal(name))
+    style.legend(ax, columns=3, headroom=0.15)
     return ax
 
 
