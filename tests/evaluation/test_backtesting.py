@@ -71,6 +71,14 @@ def test_a_forecast_that_loses_to_the_last_season_fails(shops, fits, tmp_path):
         assert finding["figures"]["ratio"] == pytest.approx(share / (1 - share))
 
 
+@pytest.mark.filterwarnings("ignore:On held-out rows")
+def test_a_window_never_sees_its_past_only_inputs():
+    y = np.random.default_rng(0).normal(size=80)
+    estimator = forecaster(time=0, series=None, past_only=[1])
+    result = backtest(estimator, np.column_stack([np.arange(80), y]), y, windows=1).to_dict()
+    assert result["targets"][0]["rmse"] > 0.5 * y[-HORIZON:].std()
+
+
 @pytest.mark.parametrize(
     ("settings", "windows", "words"),
     [({"horizon": None}, 2, "time and horizon"), ({}, 9, "70 steps, too few for 9 windows")],
