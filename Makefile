@@ -42,7 +42,8 @@ test-torch: .venv/installed-dev
 OLDEST := build/oldest
 OLDEST_TESTS := tests/estimators/test_scikit_learn.py tests/io/test_formats.py \
 	tests/io/test_times.py tests/io/test_writing.py tests/report/test_space_and_time.py \
-	tests/cli/test_app.py tests/cli/test_fit.py tests/cli/test_map.py
+	tests/cli/test_app.py tests/cli/test_fit.py tests/cli/test_map.py tests/cli/test_map_layers.py \
+	tests/mapping
 test-oldest: $(OLDEST)/installed
 	$(ONE_THREAD) $(OLDEST)/bin/pytest -q -n 2 $(OLDEST_TESTS)
 

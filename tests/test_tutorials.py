@@ -1,13 +1,16 @@
 """The tutorials' own code blocks, run in order, and what their text says of the results."""
 
 import re
+import runpy
 import shlex
 from pathlib import Path
 
+import geopandas as gpd
 import numpy as np
 import polars as pl
 import pytest
 import rasterio
+import xarray as xr
 from numpy.testing import assert_array_equal
 
 from elmvar.cli import main
@@ -29,6 +32,9 @@ def follow(tmp_path, monkeypatch):
                 exec(compile(code, page, "exec"), names)
                 continue
             for program, *arguments in map(shlex.split, code.splitlines()):
+                if program == "python":  # a script that writes the page's simulated files
+                    names |= runpy.run_path(str(DOCS.parent / arguments[0]))
+                    continue
                 assert program == "elmvar" and main(arguments) == 0
         return names
 
@@ -38,19 +44,25 @@ def follow(tmp_path, monkeypatch):
 def test_mapping(follow):
     names = follow("tutorial-mapping.md")
     with rasterio.open("carbon.tif") as raster:
-        prediction, lower, upper, _, _, extrapolating = raster.read()
+        prediction, lower, upper, _, _, extrapolating, _ = raster.read()
     corner = (names["east"] > 510_500) & (names["north"] > 5_206_500)
     assert_array_equal(np.isnan(prediction), names["lake"])
     assert np.nanmedian(np.abs(prediction - names["carbon"])) < 2
     assert extrapolating[corner].all()
     assert (upper - lower)[corner].mean() > np.nanmedian(upper - lower)
 
-    totals, land = names["totals"], names["land"]
-    truth = [land["carbon"].filter(names["half"] == name).sum() for name in ("east", "west")]
-    assert (np.abs(totals.mean - truth) < 3 * totals.std).all()
-    assert totals.std[0] > totals.std[1]
-    assert names["hectares"].min() < (land["carbon"] > 75).sum() < names["hectares"].max()
-    assert (pl.read_csv("next.csv")["east"] > 508_500).any()
+    farms = pl.read_csv("farms.csv")
+    assert ((farms["prediction"] - farms["truth"]).abs() < 3 * farms["model_std"]).all()
+    assert farms["model_std"][1] > farms["model_std"][0]
+    assert (gpd.read_file("next.gpkg").geometry.x > 508_500).any()
+
+
+def test_network(follow):
+    follow("tutorial-network.md")
+    assert xr.load_dataset("dust.nc")["prediction"].shape == (29, 16, 24)
+    means = pl.read_csv("means.csv")
+    truth = means["true_jan"].zip_with(means["month"] == "2024-01-01", means["true_feb"])
+    assert len(means) == 4 and ((means["prediction"] - truth).abs() < 3 * means["model_std"]).all()
 
 
 def test_forecasting(follow):

@@ -53,7 +53,8 @@ def _describe(path: Path, content: dict[str, Any]) -> list[str]:
     from elmvar.io.columns.notes import ROW_ROLES, Reading, TableNotes
 
     summary, notes = content["summary"], TableNotes.from_json(content["notes"])
-    names, roles = list(summary["inputs"]), _roles(content["settings"], list(summary["inputs"]))
+    names, roles = list(summary["inputs"]), _roles(content["settings"], summary)
+    crs = content["columns"].get("crs")
 
     def described(name: str, kind: Any) -> str:
         return notes.readings.get(name, Reading(kind)).describe()
@@ -69,6 +70,7 @@ def _describe(path: Path, content: dict[str, Any]) -> list[str]:
     return [
         f"{path}: fitted on {count(summary['rows'], 'row')}",
         *console.aligned(targets + shortened(inputs)),
+        *([f"  The coordinates are in {crs}."] if crs else []),
         *_ranking(names, content["importances"]),
         "",
         *describe_fit(summary),
@@ -103,12 +105,11 @@ def _classes(target: dict[str, Any]) -> str:
     return f"{len(classes):,} classes: {listing(classes)}" if classes else ""
 
 
-def _roles(settings: dict[str, Any], names: list[str]) -> dict[str, str]:
+def _roles(settings: dict[str, Any], summary: dict[str, Any]) -> dict[str, str]:
     """The inputs that place a row in space or time, which settings give by name or position."""
-    place = settings.get("coordinates") or []
-    place = place["tuple"] if isinstance(place, dict) else place
-    axes = ["longitude", "latitude"] if settings.get("lonlat") else []
-    roles = [*zip_longest(place, axes, fillvalue="coordinate")]
+    names, place = list(summary["inputs"]), summary.get("coordinates", {})
+    axes = ["longitude", "latitude"] if place.get("lonlat") else []
+    roles = [*zip_longest(place.get("columns", []), axes, fillvalue="coordinate")]
     for name in ("time", "series", "past_only"):
         given = settings.get(name)
         given = given["tuple"] if isinstance(given, dict) else given

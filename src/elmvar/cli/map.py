@@ -110,7 +110,8 @@ def map_(
         The map's outer edges. By default they are those of the rasters, or else of the polygons or
         the training sites.
     resolution
-        The side of a cell. With no raster, the map is 200 to 500 cells across by default.
+        The side of a cell. With no raster, the map is 200 to 500 cells across, or a cube
+        50 to 125.
     crs
         The map's coordinate system, such as EPSG:28992, and that of any file that names none.
     """

@@ -10,7 +10,6 @@ from typing import Any
 import numpy as np
 import polars as pl
 
-from elmvar.checks import require
 from elmvar.data.columns import MICROSECONDS_A_DAY, as_days
 from elmvar.data.points import convert, require_system, system
 from elmvar.io import ReadOptions
@@ -20,7 +19,7 @@ from elmvar.io.columns.notes import Reading
 from elmvar.io.limits import SAFE_DIGITS
 from elmvar.io.names import listing, printable, quote, require_name, split_assignment
 from elmvar.io.table.chunks import Geometry, TableChunk
-from elmvar.mapping.grid import MAX_CELLS, TILE, TOLERANCE, Grid, Window
+from elmvar.mapping.grid import MAX_CUBE_CELLS, TILE, TOLERANCE, Grid, Window
 from elmvar.mapping.layers import write_layer
 from elmvar.mapping.polygons import Polygons
 from elmvar.mapping.rasters import Band, BandSource, open_band
@@ -154,19 +153,15 @@ def open_map(
         if files and (extent, resolution, crs) == (None, None, outline.crs):
             grid = outline
         else:
-            grid = Grid.covering(extent or outline.bounds(crs), resolution, crs)
+            grid = Grid.covering(extent or outline.bounds(crs), resolution, crs, inputs.n_steps > 1)
         grid.check_size(inputs.n_steps)
         for band in bands.values():
             grid.require_overlap(band.grid, band.file)
         if inputs.sites and not extent:
             # As far again as the sites reach, on each side, so that a map can be made in parts.
-            wider = inputs.sites.transform * require("rasterio", "raster").Affine(
-                3, 0, -1, 0, 3, -1
-            )
+            near = np.ravel(inputs.sites.locate(np.r_[2, -1], np.r_[-1, 2]), order="F")
             advice = " To map there all the same, give --extent."
-            grid.require_overlap(
-                replace(inputs.sites, transform=wider), "The samples' region", advice
-            )
+            grid.require_overlap(Grid.box(near, inputs.crs), "The samples' region", advice)
         yield Map(model, inputs, grid, bands, clip and clip.on(grid), regions and regions.on(grid))
 
 
@@ -319,10 +314,15 @@ def _steps(model: Any, ends: pl.Series) -> pl.Series:
         )
     first, last = as_days(ends.to_numpy()) if is_date else ends.to_numpy()
     start, stop = steps.numbers(np.array([first, last]))
-    if stop - start > MAX_CELLS // TILE:  # too many for even one row of cells
+    if stop - start > MAX_CUBE_CELLS // TILE:  # too many for even one row of cells
         raise ValueError(f"That range has {stop - start + 1:,} steps. Make the map in parts.")
-    times, slack = steps.times(np.arange(start, stop + 1)), TOLERANCE * steps.length
-    times = times[(first - slack <= times) & (times <= last + slack)]
+    times, slack = steps.times(np.arange(start - 1, stop + 2)), TOLERANCE * steps.size
+    if steps.day is not None:  # any of a month's days stands for it
+        times = times[1:-1]
+    elif is_date and steps.size >= 1:  # and any of a day's hours
+        times = times[(np.floor(first) - slack <= times) & (times < np.floor(last) + 1 - slack)]
+    else:
+        times = times[(first - slack <= times) & (times <= last + slack)]
     if not len(times):
         raise ValueError(f"None of the record's steps lies between {ends[0]} and {ends[1]}.")
     if not is_date:

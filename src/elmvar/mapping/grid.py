@@ -13,6 +13,7 @@ from elmvar.data.points import LONLAT, convert, definition, in_degrees
 from elmvar.runtime.backend import Array
 
 MAX_CELLS = 2_000_000_000  # beyond it, a slip in --resolution is likelier than days of work
+MAX_CUBE_CELLS = 250_000_000  # 6 GB: a year of days on 800 × 800 cells
 TILE = 256  # cells a side: GDAL's own default
 
 _USUAL_SIDE = 200  # cells, at least, without --resolution: smooth to the eye, and made in seconds
@@ -51,16 +52,22 @@ class Grid:
     crs: str | None
 
     def check_size(self, n_steps: int) -> None:
-        if self.n_cells * n_steps > MAX_CELLS:
+        limit = MAX_CUBE_CELLS if n_steps > 1 else MAX_CELLS
+        if self.n_cells * n_steps > limit:
             steps = f" at each of {n_steps:,} times" * (n_steps > 1)
             raise ValueError(
-                f"The map would have {self.width:,} × {self.height:,} cells{steps}, and the limit "
-                f"is {MAX_CELLS:,} in all. Use larger cells, or make it in parts."
+                f"The map is too large: it would have {self.width:,} × {self.height:,} cells"
+                f"{steps}, and the limit is {limit:,} in all. Use larger cells, or map in parts."
             )
 
     @staticmethod
-    def covering(extent: tuple[float, ...], resolution: float | None, crs: str | None) -> "Grid":
-        """Square cells from the extent's top left corner, as many as it takes to cover it."""
+    def covering(
+        extent: tuple[float, ...], resolution: float | None, crs: str | None, cube: bool = False
+    ) -> "Grid":
+        """Square cells from the extent's top left corner, as many as it takes to cover it.
+
+        A ``cube`` has a map for each time, so by default its cells are four times as wide.
+        """
         west, south, east, north = (check_number("--extent", edge) for edge in extent)
         if not (west < east and south < north):
             raise ValueError(
@@ -68,7 +75,7 @@ class Grid:
                 "line, count on past 180."
             )
         if resolution is None:
-            resolution = round_size(max(east - west, north - south) / _USUAL_SIDE)
+            resolution = round_size(max(east - west, north - south) / _USUAL_SIDE * 4**cube)
         size = check_number("--resolution", resolution, above=0)
         # A global grid's edge lies half a cell past its centres, so a degree more is allowed.
         on_globe = max(-west, east) - 1 <= 360 and max(-south, north) - 1 <= 90
@@ -85,9 +92,11 @@ class Grid:
         return Grid(width, height, transform, crs)
 
     @staticmethod
-    def box(extent: Sequence[float], crs: str | None) -> "Grid":
+    def box(extent: Any, crs: str | None) -> "Grid":
         """One cell with these western, southern, eastern and northern edges."""
-        return Grid(1, 1, require("rasterio.transform", "raster").from_bounds(*extent, 1, 1), crs)
+        west, south, east, north = extent
+        affine = require("rasterio", "raster").Affine
+        return Grid(1, 1, affine(east - west, 0, west, 0, south - north, north), crs)
 
     @property
     def n_cells(self) -> int:
@@ -106,8 +115,8 @@ class Grid:
 
     def position(self, xy: Array) -> Array:
         """The inverse of `locate`: fractional rows and columns (2, n) of points (2, n)."""
-        columns, rows = ~self.transform * tuple(xy)
-        return np.array([rows, columns])
+        a, b, c, d, e, f = self.transform[:6]
+        return np.asarray(np.linalg.inv([[b, a], [e, d]]) @ (xy - [[c], [f]]))
 
     def bounds(self, crs: str | None) -> tuple[float, ...]:
         """West, south, east and north, in ``crs``."""

@@ -2,6 +2,7 @@
 
 import math
 import os
+import re
 import shutil
 import warnings
 from collections.abc import Iterable, Iterator, Mapping, Sequence
@@ -127,6 +128,9 @@ def _write_netcdf(
             bands = [
                 cube.createVariable(n.replace("/", "_"), "f4", [*axes], **storage) for n in names
             ]
+            for band in bands if "unit" in tags else ():
+                if re.search(r"(prediction|lower|upper|_std|quantile_[\d.]+)$", band.name):
+                    band.units = tags["unit"]
             if grid.crs:
                 corner = {"GeoTransform": " ".join(map(str, grid.transform.to_gdal()))}
                 cube.createVariable("crs", "i4").setncatts(definition(grid.crs).to_cf() | corner)
