@@ -51,6 +51,7 @@ class Settings:
     horizon: int | None = None  # in steps
     past_only: tuple[int, ...] = ()
     screens: bool = True  # whether gross errors are passed over
+    monotonic: tuple[int, ...] = ()  # 1, −1 or 0 for each column, if any is constrained
     cv: Any = None  # the user's folds, as a splitter of ours
     most_kept: int | None = None  # entries in a summary of the rows, if the rows may not be kept
 

@@ -20,6 +20,7 @@ def rows(curve):
     [
         ("--noise none", {"noise": "none"}, "a input"),
         ("--coordinates A,b --lonlat", {"coordinates": ("a", "b"), "lonlat": True}, "b coordinate"),
+        ("--increasing b --decreasing a", {"monotonic_cst": {"b": 1, "a": -1}}, "Monotonic"),
         ("--time a", {"time": "a"}, "a time"),
     ],
 )

@@ -54,6 +54,7 @@ def notes(remarks: Iterable[str]) -> None:
 def with_flags(message: str) -> str:
     """The library's messages name Python settings; here they name the flags."""
     message = message.replace("keep_rows=False", "--no-rows")
+    message = message.replace("monotonic_cst", "--increasing or --decreasing")
     message = message.replace("bounds=(0, None)", "--lower-bound 0").replace(
         "bounds=", "the bounds "
     )

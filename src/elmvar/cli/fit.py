@@ -96,6 +96,10 @@ class Automatic:
     robust
         Codes such as -9999 and gross errors are left out by default. --robust clips milder outliers
         too, and --no-robust learns every row as it is given.
+    increasing
+        An input that the prediction may never fall with, as it grows.
+    decreasing
+        An input that it may never rise with.
     """
 
     noise: Literal["auto", "constant", "varying", "none"] | None = None
@@ -103,9 +107,15 @@ class Automatic:
     lower_bound: float | None = None
     upper_bound: float | None = None
     robust: Annotated[bool | None, Parameter(negative="--no-robust")] = None
+    increasing: Annotated[tuple[str, ...] | None, Parameter(metavar="COLUMN")] = None
+    decreasing: Annotated[tuple[str, ...] | None, Parameter(metavar="COLUMN")] = None
 
     def settings(self) -> dict[str, Any]:
-        settings = _given(noise=self.noise, robust=self.robust)
+        up, down = (options.split_commas(c or ()) for c in (self.increasing, self.decreasing))
+        if both := set(up) & set(down):
+            raise ValueError(f"{min(both)!r} cannot be both --increasing and --decreasing.")
+        signs = dict.fromkeys(up, 1) | dict.fromkeys(down, -1)
+        settings = _given(noise=self.noise, robust=self.robust, monotonic_cst=signs or None)
         if self.target_transform is not None:
             is_none = self.target_transform == "none"
             settings["target_transform"] = None if is_none else self.target_transform

@@ -134,6 +134,12 @@ class Scaling(HostOnly):
     signals: tuple[Signal, ...]
     categories: tuple[Category, ...]
     constants: Array  # (k, 2) the numeric columns that were dropped, and their one value or NaN
+    monotonic: tuple[int, ...] = ()  # 1, −1 or 0 for each column, if any is constrained
+
+    def trends(self) -> Array:
+        """The same for each feature, and for the last row of ones."""
+        signs = [self.monotonic[s.column] if self.monotonic else 0 for s in self.signals]
+        return np.r_[signs, np.zeros(len(self._owners) - 2 * len(signs)), signs, 0]
 
     def owners(self) -> Array:
         """For each feature, the position of its signal or category among them all."""

@@ -38,6 +38,7 @@ from elmvar.spacetime.columns import (
     with_date_parts,
     with_index,
 )
+from elmvar.terms.monotonic import with_constraints
 from elmvar.terms.random_neurons import (
     LEAST_NEURONS,
     MODEL_BYTES,
@@ -101,6 +102,9 @@ class ELMRegressor(Estimator):
         How many steps ahead it is tuned and calibrated for. Longer leads are flagged.
     past_only : columns, optional
         Inputs that are known only up to a forecast's origin. At later times they may be blank.
+    monotonic_cst : sequence of 1, −1 or 0 for each input, or dict by name, optional
+        The mean never falls (1), or never rises (−1), as that input grows. It is for one target,
+        and does not go with ``coordinates``, ``time`` or ``noise="none"``.
     cv : scikit-learn splitter, optional
         Says what is held out together, for rows in memory. It is not saved.
     keep_rows : bool
@@ -163,6 +167,7 @@ class ELMRegressor(Estimator):
         series: Columns = None,
         horizon: int | None = None,
         past_only: Columns = None,
+        monotonic_cst: Any = None,
         cv: Any = None,
         keep_rows: bool = True,
         verbose: bool = False,
@@ -184,6 +189,7 @@ class ELMRegressor(Estimator):
         self.series = series
         self.horizon = horizon
         self.past_only = past_only
+        self.monotonic_cst = monotonic_cst
         self.cv = cv
         self.keep_rows = keep_rows
         self.verbose = verbose
@@ -241,6 +247,7 @@ class ELMRegressor(Estimator):
         with self._learning():
             whole, (known, learnt, common) = self._screen_first(source, layout, SAMPLE_ROWS)
             settings = placed(settings, self, given, layout, known)
+            settings = with_constraints(settings, self.monotonic_cst, layout)
             for index, name in enumerate(names):
                 batch = whole.of_target(index)
                 if known and batch.seen.n_rows:

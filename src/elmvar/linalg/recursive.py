@@ -16,7 +16,7 @@ from functools import cached_property
 import numpy as np
 
 from elmvar.linalg.quadratic import RowSum
-from elmvar.linalg.ridge import Member
+from elmvar.linalg.ridge import Member, within_signs
 from elmvar.linalg.sketch import Sketch
 from elmvar.neurons.layer import Rows
 from elmvar.runtime.backend import Array, zeros
@@ -72,12 +72,13 @@ def updated_member(member: Member, cells: list[Innovation]) -> Member:
         [new.whiten(old) for new, old in zip(cells, member.whitening, strict=True)]
     )
     steps = [new.whiten(new.moments).T @ now for new, now in zip(cells, whitening, strict=True)]
-    return replace(
+    updated = replace(
         member,
         output_weights=member.output_weights + steps,
         whitening=whitening.astype(member.whitening.dtype),
         shrinkage=1 - (1 - member.shrinkage) * [new.remaining().clip(0) for new in cells],
     )
+    return within_signs(updated, member.layer.signs)
 
 
 def carried_sketch(sketch: Sketch, cells: list[Innovation]) -> Sketch:

@@ -6,11 +6,12 @@ z = Qu.
 """
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
 
 import numpy as np
+from scipy.optimize import nnls
 
 from elmvar.neurons.layer import Basis, Rows
 from elmvar.runtime.backend import (
@@ -115,15 +116,32 @@ def penalty_unit(spectrum: Spectrum) -> float:
 
 
 def solve(layer: Basis, spectrum: Spectrum, alpha: float, target: int = 0) -> Member:
-    """β = (HᵀH + αI)⁻¹Hᵀy."""
+    """β = (HᵀH + αI)⁻¹Hᵀy, or the best β that has the layer's signs."""
     damped = spectrum.energy + alpha * spectrum.penalised
     coordinates = spectrum.moments[..., target] / damped
-    return Member(
+    member = Member(
         layer,
         output_weights=(coordinates[:, None, :] @ spectrum.directions)[:, 0],
         whitening=spectrum.directions / np.sqrt(damped)[..., None],
         shrinkage=spectrum.energy / damped,
     )
+    return within_signs(member, layer.signs)
+
+
+def within_signs(member: Member, signs: Array | None) -> Member:
+    """The ridge fit under sⱼβⱼ ≥ 0, from the free one, for ``signs`` s (N,) of 1, −1 or 0.
+
+    With β = Tc, the ridge loss is ‖c − ĉ‖² plus a constant. Its least is at c = ĉ + TᵀSλ, where the
+    multipliers λ ≥ 0 minimise ‖c‖², and are positive only for the weights that are held at 0.
+    """
+    if signs is None or (signs * member.output_weights).min(initial=0) >= 0:
+        return member
+    whitening, bound = member.whitening[0], np.flatnonzero(signs)
+    free, pushes = np.linalg.solve(whitening.T, member.output_weights[0]), whitening * signs
+    multipliers = nnls(pushes[:, bound], -free, maxiter=100 * len(bound))[0]
+    weights = (free + pushes[:, bound] @ multipliers) @ whitening
+    weights[bound[multipliers > 0]] = 0
+    return replace(member, output_weights=np.where(signs * weights < 0, 0, weights)[None])
 
 
 def penalty_path(

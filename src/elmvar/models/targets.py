@@ -42,7 +42,7 @@ def fit_target(batch: Screened, settings: Settings, layout: Layout, name: str) -
     noisy = fit_regressor(batch.source, seen, replace(settings, transforms=usable))
     assert isinstance(noisy.ensemble, BlendedEnsemble)
     few = settings.keep_rows and len(seen.sample.table) <= settings.budgets.kernel_rows
-    sized = settings.n_members or settings.n_neurons
+    sized = settings.n_members or settings.n_neurons or settings.monotonic
     seems_exact, scores = noisy.ensemble.seems_exact, noisy.held_out.scores()
     near_perfect = not settings.placed and scores["rmse"] < noisy.held_out.rows.y.std() / 100
     if not ((seems_exact or near_perfect) and few) or sized or settings.robust or seen.extras:

@@ -32,6 +32,7 @@ class LayerSpec:
     slope: float  # typical change of a neuron's argument over one standard deviation of the data
     n_neurons: int
     most_linear: int = 96  # direct terms; the search would spend most of its time on more
+    trends: Array | None = None  # (features + 1,) 1, −1 or 0: the monotonic constraints
 
     @property
     def n_linear(self) -> int:
@@ -56,6 +57,11 @@ def draw(spec: LayerSpec, inputs: Array, rng: np.random.Generator) -> Layer:
     along = np.mean(directions**2 @ rows.var(axis=1)) if spec.metric is not None else 1.0
     spread = np.exp(_SLOPE_SPREAD * rng.normal(size=(size, 1)))
     slopes = directions * spread * spec.slope / np.sqrt(along + 1e-9)
+    runs = [(spec.activation, size)]
+    if spec.trends is not None:
+        slopes = _monotonic(slopes, spec.trends[spec.view])
+        rising = spec.activation.replace("gaussian", "tanh")
+        runs = [(spec.activation, size // 2), (rising, size - size // 2)]
     anchors = rows.T[rng.integers(len(picked), size=size)]
     biases = _JITTER * rng.normal(size=size) - np.sum(slopes * anchors, axis=1)
 
@@ -64,7 +70,16 @@ def draw(spec: LayerSpec, inputs: Array, rng: np.random.Generator) -> Layer:
     weights[0, -1] = 1
     weights[1:, spec.view] = np.concatenate([linear, slopes])
     weights[1:, -1] = np.concatenate([-linear @ rows.mean(axis=1), biases])
-    return Layer(weights[None], ((LINEAR, 1 + len(linear)), (spec.activation, size)))
+    signs = None if spec.trends is None else np.sign(weights @ spec.trends)
+    return Layer(weights[None], ((LINEAR, 1 + len(linear)), *runs), signs=signs)
+
+
+def _monotonic(slopes: Array, trends: Array) -> Array:
+    """The first half of the neurons ignore the constrained features. Each of the others keeps the
+    slopes that go with the constraints, or those that go against them, whichever are larger."""
+    sides = np.sign(slopes @ trends)[:, None]
+    sides[: len(slopes) // 2] = 0
+    return np.asarray(slopes * ((trends == 0) | (sides * slopes * trends > 0)))
 
 
 def _directions(spec: LayerSpec, size: int, rng: np.random.Generator) -> Array:

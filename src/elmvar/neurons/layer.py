@@ -122,6 +122,9 @@ class Basis:
     basis that is fitted now has one cell, and ignores the argument ``cell``.
     """
 
+    # (N,) with monotonic inputs: the sign that each output weight must have, or 0 if it is free
+    signs: Array | None = None
+
     @property
     def n_cells(self) -> int:
         return 1
@@ -181,6 +184,7 @@ class Layer(Basis):
     weights: Array  # (cells, N, d + 1), biases last
     activations: tuple[tuple[str, int], ...]  # runs of (activation, number of neurons)
     partition: Partition | None = None
+    signs: Array | None = None
 
     @property
     def n_cells(self) -> int:

@@ -7,6 +7,7 @@ the rates below were also chosen.
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from itertools import pairwise
 from typing import Any, TypeAlias
 
@@ -20,6 +21,7 @@ _WAVE_SIZE = 0.15  # of a wave, beside its input: detail must earn its weight
 # From outputs (..., t, n) and the rows' positions (..., n): each row's loss, and its gradient.
 Loss: TypeAlias = Callable[[Array, Array], tuple[Array, Array]]
 
+_SILU_TURN = -1.278  # the SiLU rises from here on
 _DEPTH = 3
 _FIRST_WEIGHTS, _FIRST_OUTPUT = 1.5, 0.1  # deviations, for a fan-in of 1
 _RATE, _GAIN_RATE = 0.015, 0.06
@@ -62,6 +64,7 @@ class Embedding:
 class Network(Basis):
     embedding: Embedding
     layers: tuple[Array, ...]  # each (width, fan-in + 1), biases first
+    signs: Array | None = None
 
     @property
     def n_neurons(self) -> int:
@@ -73,11 +76,12 @@ class Network(Basis):
             out = empty((*self.layers[0].shape[:-2], self.n_neurons, n), inputs)
         out[..., 0, :] = 1
         for tile in tiles(n, self.n_neurons, inputs):
-            out[..., 1:, tile] = last_layer(self.layers, self.embedding.apply(inputs[:, tile]))
+            embedded = self.embedding.apply(inputs[:, tile])
+            out[..., 1:, tile] = last_layer(self.layers, embedded, self.signs)
         return out
 
     def stacked(self, bases: Sequence[Any]) -> "Network":
-        return Network(self.embedding, side_by_side([basis.layers for basis in bases]))
+        return Network(self.embedding, side_by_side([basis.layers for basis in bases]), self.signs)
 
 
 def side_by_side(networks: Sequence[tuple[Array, ...]]) -> tuple[Array, ...]:
@@ -85,12 +89,12 @@ def side_by_side(networks: Sequence[tuple[Array, ...]]) -> tuple[Array, ...]:
     return tuple(map(np.stack, zip(*networks, strict=True)))
 
 
-def last_layer(layers: tuple[Array, ...], embedded: Array) -> Array:
+def last_layer(layers: tuple[Array, ...], embedded: Array, signs: Array | None = None) -> Array:
     """Each layer is z·σ(z), the SiLU, of z = Wx + b."""
     xp, values = namespace(embedded), embedded
     with np.errstate(over="ignore"):  # which gives the right limit, 0
         for layer in layers:
-            values = _affine(layer, values)
+            values = _rising(_affine(layer, values), signs)
             gate = xp.negative(values)
             xp.exp(gate, out=gate)
             gate += 1
@@ -98,9 +102,17 @@ def last_layer(layers: tuple[Array, ...], embedded: Array) -> Array:
     return values
 
 
-def outputs(layers: tuple[Array, ...], embedded: Array) -> Array:
+def _rising(z: Array, signs: Array | None) -> Array:
+    """Overwrites z. The neurons with signs, which come last, stay where the SiLU rises."""
+    if signs is not None:
+        signed = z[..., int((signs == 0).sum()) - 1 :, :]
+        namespace(z).clip(signed, _SILU_TURN, None, out=signed)
+    return z
+
+
+def outputs(layers: tuple[Array, ...], embedded: Array, signs: Array | None = None) -> Array:
     """Of a whole network, whose last layer is linear."""
-    return _affine(layers[-1], last_layer(layers[:-1], embedded))
+    return _affine(layers[-1], last_layer(layers[:-1], embedded, signs))
 
 
 def _affine(layer: Array, values: Array) -> Array:
@@ -115,10 +127,30 @@ class Schedule:
     width: int
     steps: int
     batch: int
+    trends: Array | None = None  # (v,) 1, −1 or 0: the monotonic constraints on the inputs
 
     @staticmethod
-    def of(n_rows: int, width: int, steps: float) -> "Schedule":
-        return Schedule(width, int(steps), int(np.clip(n_rows // _BATCHES, *_BATCH_ROWS)))
+    def of(n_rows: int, width: int, steps: float, trends: Array | None = None) -> "Schedule":
+        batch = int(np.clip(n_rows // _BATCHES, *_BATCH_ROWS))
+        return Schedule(width, int(steps), batch, trends)
+
+    @cached_property
+    def signs(self) -> Array | None:
+        """For a layer's constant and neurons: 0 ignores the constrained inputs, 1 goes with them
+        and −1 against. The last two give convex and concave responses."""
+        if self.trends is None:
+            return None
+        part = int(self.width * (1 + 3 * np.mean(self.trends != 0)) / 8)
+        return np.repeat([0.0, 1.0, -1.0], [1 + self.width - 2 * part, part, part])
+
+    def limits(self, depth: int) -> Array | None:
+        """The least and the most (2, outputs, inputs) for a layer's weights, to keep the signs."""
+        if self.trends is None or self.signs is None:
+            return None
+        into = self.signs if depth else np.append(0, self.trends)
+        signs = np.outer(self.signs[1:] if depth < _DEPTH else 1, into)
+        free = np.array([(into == 0) | (signs < 0), (into == 0) | (signs > 0)])
+        return np.where(free, [[[-np.inf]], [[np.inf]]], 0).astype(np.float32)
 
 
 def train(
@@ -143,7 +175,8 @@ def train(
     networks = _Networks(len(splits), gains / np.sqrt(np.mean(gains**2)), n_outputs, schedule, rng)
 
     def held_out(layers: tuple[Array, ...], test: Array) -> float:
-        return float(weight[test] @ loss(outputs(layers, rows[test, 1:].T), test)[0])
+        fitted = outputs(layers, rows[test, 1:].T, schedule.signs)
+        return float(weight[test] @ loss(fitted, test)[0])
 
     best, losses = networks.averaged(), [np.inf]
     period = max(schedule.steps // _CHECKS, 1)
@@ -184,7 +217,8 @@ def _silu(z: Array) -> Array:
 class _Parameter:
     """An array (networks, outputs, inputs), with its optimiser's state and its running average."""
 
-    def __init__(self, value: Array, rate: float, rotate: bool) -> None:
+    def __init__(self, value: Array, rate: float, rotate: bool, limits: Array | None) -> None:
+        self._limits, value = limits, value if limits is None else value.clip(*limits)
         self.value, self.average = value.astype(np.float32), value.astype(np.float32)
         self._mean, self._squares = np.zeros((2, *value.shape), np.float32)
         self._rate, self._rotate = rate, rotate
@@ -192,6 +226,8 @@ class _Parameter:
         self._axes: Array | None = None
 
     def descend(self, gradient: Array, step: int, pace: float, averaging: float) -> None:
+        if self._limits is not None:  # a weight that presses on its limit must not turn the others
+            gradient *= self.value != np.where(gradient > 0, *self._limits)
         if self._rotate:
             self._follow(gradient, step)
             gradient = gradient @ self._axes
@@ -203,6 +239,8 @@ class _Parameter:
             move = move @ self._axes.mT
         move *= pace * self._rate / (1 - _MOMENTUM**step) ** 0.5
         self.value -= move
+        if self._limits is not None:
+            self.value.clip(*self._limits, out=self.value)
         if step % 2 == 0:
             self.average += averaging * (self.value - self.average)
 
@@ -227,8 +265,12 @@ class _Networks:
         for depth, (fan_in, size) in enumerate(pairwise(sizes)):
             first = rng.normal(size=(count, size, fan_in + 1)) * _FIRST_WEIGHTS / fan_in**0.5
             first *= _FIRST_OUTPUT if depth == _DEPTH else 1
-            self._layers.append(_Parameter(first, _RATE, rotate=fan_in <= _MOST_ROTATED))
-        self._gains = _Parameter(np.tile(np.append(1, gains), (count, 1, 1)), _GAIN_RATE, False)
+            self._layers.append(
+                _Parameter(first, _RATE, fan_in <= _MOST_ROTATED, schedule.limits(depth))
+            )
+        self._signs, gains = schedule.signs, np.tile(np.append(1, gains), (count, 1, 1))
+        positive = None if self._signs is None else np.array([0, np.inf])
+        self._gains = _Parameter(gains, _GAIN_RATE, False, positive)
         # Each layer's values, under a row of ones.
         self._values = np.ones((_DEPTH, count, schedule.width + 1, schedule.batch), np.float32)
         self._gates: list[Array] = []
@@ -237,7 +279,8 @@ class _Networks:
         weights = [self._layers[0].value * self._gains.value, *(p.value for p in self._layers[1:])]
         self._gates = []
         for layer, values in zip(weights, self._values, strict=False):
-            self._gates.append(_silu(np.matmul(layer, inputs, out=values[:, 1:])))
+            z = np.matmul(layer, inputs, out=values[:, 1:])
+            self._gates.append(_silu(_rising(z, self._signs)))
             inputs = values
         return np.asarray(weights[-1] @ inputs)
 

@@ -94,7 +94,7 @@ RECORDS: dict[str, tuple[type, str]] = {
     "preprocessor": (Preprocessor, "scaling transform offset scale"),
     "identity": (TargetTransform, ""),
     "log": (Log, ""),
-    "scaling": (Scaling, "signals categories constants"),
+    "scaling": (Scaling, "signals categories constants monotonic"),
     "signal": (
         Signal,
         "column cycle pivot width centre spread knots ranks gaps holes gap_novelty gap_noise "
@@ -109,8 +109,8 @@ RECORDS: dict[str, tuple[type, str]] = {
     ),
     "term": (FittedTerm, "weight members sketches leverage_weight"),
     "member": (Member, "basis=layer output_weights whitening shrinkage"),
-    "layer": (Layer, "weights activations partition"),
-    "network": (Network, "embedding layers"),
+    "layer": (Layer, "weights activations partition signs"),
+    "network": (Network, "embedding layers signs"),
     "embedding": (Embedding, "view waves frequencies"),
     "kernel": (KernelBasis, "view lengths centres smoothness nugget weight"),
     "updated kernel": (
@@ -122,7 +122,7 @@ RECORDS: dict[str, tuple[type, str]] = {
     "level sums": (LevelSums, "codes sums"),
     "local kernel": (
         LocalKernel,
-        "view metric points values centres weight most_rows nugget share reach doubt "
+        "view metric points values centres weight most_rows additive nugget share reach doubt "
         "typical untuned calibrated",
     ),
     "neighbours": (NeighbourSmoother, "view gains points residuals softening penalty untuned"),
@@ -134,7 +134,7 @@ RECORDS: dict[str, tuple[type, str]] = {
         Outcome,
         "prediction_shape confidence_shape effective_n transform smearing lower upper "
         "tail_shares lower_mass upper_mass usual_variance whole step extent field_variance "
-        "offset correlation group_columns noise_error information conformal",
+        "offset correlation group_columns noise_error information conformal steady_mean",
     ),
     "row shape": (RowShape, "embedding networks offsets gains"),
     "shape": (ErrorShape, "scores errors"),
@@ -215,6 +215,8 @@ def pack(value: Any, arrays: dict[str, Array]) -> Any:
         return {"array": name}
     if isinstance(value, tuple):
         return {"tuple": [pack(item, arrays) for item in value]}
+    if isinstance(value, dict):
+        return {"pairs": [pack(list(pair), arrays) for pair in value.items()]}
     if isinstance(value, list | range | np.ndarray) or hasattr(value, "to_list"):
         return [pack(item, arrays) for item in value]
     if isinstance(value, float) and not math.isfinite(value):
@@ -239,6 +241,8 @@ def unpack(value: Any, arrays: dict[str, Array]) -> Any:
             return record
         case {"tuple": items}:
             return tuple(unpack(item, arrays) for item in items)
+        case {"pairs": pairs}:
+            return dict(unpack(pairs, arrays))
         case {"array": name}:
             return arrays.pop(name)  # each is used once, so a small file cannot claim a huge model
         case {"float": text}:

@@ -10,6 +10,7 @@ from elmvar.data.sample import SampledRows
 from elmvar.linalg.ridge import Member
 from elmvar.runtime.backend import Array
 from elmvar.runtime.progress import report
+from elmvar.terms.monotonic import fit_within_signs
 from elmvar.terms.random_neurons import PARAMETERS_PER_INPUT
 from elmvar.terms.term import Term, TermFit, TuningData, blend_weights
 from elmvar.terms.training_rows import TrainingRows
@@ -25,7 +26,8 @@ def fit_terms(terms: Sequence[Term], training: TrainingRows, data: TuningData) -
     report("Calibrating", 0, None)
     for term in terms:
         count = len(term.bases) * term.needs_grams
-        fits.append(term.fit(grams[:count], data))
+        fit = type(term).fit if term.bases[0].signs is None else fit_within_signs
+        fits.append(fit(term, grams[:count], data))
         del grams[:count]
     return fits
 

@@ -89,7 +89,8 @@ def tune(
     data: TuningData, pilot: Pilot, settings: Settings, n_distinct: float, rng: np.random.Generator
 ) -> list[Term]:
     budget, n = settings.budgets, len(data.rows)
-    if not (_MIN_ROWS <= n == n_distinct <= budget.kernel_rows and data.suits_learning(settings)):
+    fits = _MIN_ROWS <= n == n_distinct <= budget.kernel_rows
+    if not fits or settings.monotonic or not data.suits_learning(settings):
         return []
     kinds = ("smooth kernel", "step kernel")[: budget.kernels]
     return [_tuned(name, data, pilot.effects, budget.metric_rows) for name in kinds]

@@ -3,6 +3,8 @@
 It is the fields' solver under a learnt metric, and it moves the prediction c(x) of the other terms
 by w(x)·Σλⱼ(yⱼ − c(x)). The weight w falls as the kriging variance v rises, and the kriging weights
 λ vanish away from the rows, where the other terms then stand alone.
+
+With monotonic inputs it reads only the others, and kriges the residuals: w(x)·Σλⱼ(yⱼ − cⱼ).
 """
 
 from dataclasses import dataclass, replace
@@ -27,7 +29,7 @@ from elmvar.validation.splitter import N_FOLDS
 
 _MOST_FEATURES = 32  # in more dimensions a tree is slow, and few neighbours are near
 _LEAST_GAIN = 0.03  # in squared error; less does not repay the time that each prediction takes
-_FEWEST_ROWS = 400  # from which updates learn a metric
+FEWEST_ROWS = 400  # for a metric, in updates or with monotonic inputs
 _SCALES = 2.0 ** np.arange(-5, 6)  # tried, as multiples of a typical value
 
 
@@ -42,6 +44,7 @@ class LocalKernel(ResidualTerm):
     centres: Array  # (m, t) the other terms' predictions there, where they are known
     weight: Array  # (m,)
     most_rows: int
+    additive: bool  # the values are residuals, and the centres 0
     nugget: float = 1.0
     share: float = 0.0  # a; it is 0 while the term only gathers rows
     reach: float = 1.0  # s
@@ -56,16 +59,18 @@ class LocalKernel(ResidualTerm):
     ) -> "LocalKernel":
         """On the features that matter most, and with room for a quarter of the model's bytes."""
         view = scaling.view(ranked=False)
+        view = view[scaling.trends()[view] == 0]
         gains = relevance(effects).round(2)[scaling.owners()[view]] + _LEAST_GAIN
         kept = np.argsort(-gains * inputs[view].std(axis=1).round(2), kind="stable")
         kept = kept[:_MOST_FEATURES]
         points, values = (np.zeros((0, size), np.float32) for size in (len(kept), n_outputs))
         most = int(settings.budget / 4 / points.itemsize / (len(kept) + 2 * n_outputs + 1))
-        metric = np.diag(gains[kept])
-        return LocalKernel(view[kept], metric, points, values, values, values[:, 0], most)
+        rows = points, values, values, values[:, 0]
+        return LocalKernel(view[kept], np.diag(gains[kept]), *rows, most, bool(scaling.monotonic))
 
     def joined(self, inputs: Array, y: Array, centre: Array, weight: Array) -> "LocalKernel":
         """With more rows: features (·, n), and ``y`` and ``centre`` that are (n,) or (t, n)."""
+        y, centre = (y - centre, 0 * centre) if self.additive else (y, centre)
         new = {"points": softly_clipped(inputs[self.view]).T, "weight": weight}
         new |= {"values": np.atleast_2d(y).T, "centres": np.atleast_2d(centre).T}
         parts: Any = {k: np.concatenate([vars(self)[k], v], dtype="f4") for k, v in new.items()}
@@ -114,7 +119,7 @@ class LocalKernel(ResidualTerm):
         if not self.share:
             return Correction(0 * centre, np.zeros(len(X)))
         kriging = self._sites.at(self._targets(features))
-        return self.weighed(self._moves(kriging, np.atleast_2d(centre).T))
+        return self.weighed(self._moves(kriging, np.atleast_2d(centre).T * (not self.additive)))
 
     def loadings(self, X: Array, features: Features, centre: Array) -> Array:
         if not self.share:
@@ -125,9 +130,10 @@ class LocalKernel(ResidualTerm):
     def among(self, families: list[dict[str, Any]]) -> list[dict[str, Any]]:
         """The other terms' entries in ``summary_``, and its own, with a typical row's weights."""
         weight = self.usual_weight
+        left = 1 if self.additive else 1 - weight
         own = {"name": "local kernel", "neurons": len(self.points), "activation": "exponential"}
         own |= {"weight": weight, "members": 1, "alpha": self.nugget}
-        return [*(other | {"weight": (1 - weight) * other["weight"]} for other in families), own]
+        return [*(other | {"weight": left * other["weight"]} for other in families), own]
 
     def held_out(self, asked: "LocalKernel", folds: tuple[Array, Array] | None) -> Array:
         """`_moves` at the rows of ``asked``, each without its own row, which stands for its copies.
@@ -149,7 +155,7 @@ class LocalKernel(ResidualTerm):
         """Under a metric learnt without the first fold, and weighed on that. It may stay idle."""
         checked, term = folds == folds.min(), replace(self, share=0.0, untuned=0)
         rest, sizes = self.take(~checked), np.bincount(folds[~checked])
-        if sizes.sum() - sizes.max(initial=0) <= NEIGHBOURS:
+        if sizes.sum() - sizes.max(initial=0) <= NEIGHBOURS or not len(self.view):
             return term
         rounds = learn_metric(rest.points, rest.values, rest.centres, folds[~checked], self.metric)
         for turn, (metric, nugget, left) in enumerate(rounds):
@@ -184,7 +190,7 @@ class LocalKernel(ResidualTerm):
     def grown(self, inputs: Array, y: Array, centre: Array, weight: Array) -> "LocalKernel":
         """After an update. Its metric is learnt again once half of its rows are new."""
         term = self.joined(inputs, y, centre, weight).take(slice(-self.most_rows, None))
-        if term.untuned < max(len(term.weight) / 2, _FEWEST_ROWS):
+        if term.untuned < max(len(term.weight) / 2, FEWEST_ROWS):
             return term
         known = np.flatnonzero(~np.isnan(term.centres[:, 0]))[-SAMPLE_ROWS:]
         hashes = row_hashes(term.points[known].astype(float))  # so copies share a fold
@@ -214,11 +220,13 @@ def fit(
     folds = own_folds = splitter.folds(rows.X, rows.groups)
     if not (term := sample.tuned(folds, splitter.by_row)).share:
         return None
-    if training and training.source and term.most_rows > len(rows):
+    if training and training.source and term.most_rows > len(rows) and not term.additive:
         more = training.up_to(term.most_rows, rows, data.preprocessor)
         inputs, folds = scaling.apply(more.X).inputs, splitter.folds(more.X, more.groups)
         term = term.take(slice(0)).joined(inputs, more.y, np.nan * more.y, more.weight)
     moves = term.held_out(sample, None if splitter.by_row else (folds, own_folds))
     checked = own_folds == own_folds.min()
-    found = replace(term, untuned=0, calibrated=True).weighted(sample.take(checked), moves[checked])
+    found = replace(term, untuned=0, calibrated=not term.additive).weighted(
+        sample.take(checked), moves[checked]
+    )
     return found and (found, found.weighed(moves))

@@ -239,7 +239,8 @@ def tune(
     scaling = data.preprocessor.scaling
     n_inputs = float(np.sqrt(np.bincount(scaling.owners()[scaling.view(ranked=False)])).sum())
     optimism = 1 + PARAMETERS_PER_INPUT * n_inputs / data.rows.effective_n
-    terms = (random_term(spec, count, data.inputs, rng) for spec, count in planned)
+    trends = scaling.trends() if settings.monotonic else None
+    terms = (random_term(replace(s, trends=trends), n, data.inputs, rng) for s, n in planned)
     return [replace(term, optimism=optimism) for term in terms]
 
 

@@ -14,7 +14,7 @@ from scipy.linalg import block_diag
 from elmvar.data.scaling import FLAG_MARGIN, Features, Scaling, Signal, level_codes
 from elmvar.linalg.factors import Gram
 from elmvar.linalg.recursive import innovations, updated_member
-from elmvar.linalg.ridge import Member
+from elmvar.linalg.ridge import Member, within_signs
 from elmvar.linalg.subsets import farthest_points
 from elmvar.neurons.layer import Basis
 from elmvar.runtime.backend import Array, column_dots
@@ -100,6 +100,10 @@ class RangeExtension(ResidualTerm):
         if member.rank:
             added = innovations(member, X.T, lambda *_: (errors, precision))
             member = updated_member(member, added)
+        if scaling.monotonic:
+            ramps = replace(self, member=member).ramps
+            trends = np.take(scaling.monotonic, ramps.columns)
+            member = within_signs(member, trends * np.sign(ramps.ends - ramps.starts))
         return RangeExtension(member, freed)
 
     def _freed(self, scaling: Scaling, X: Array) -> Array:

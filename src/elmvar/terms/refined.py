@@ -11,14 +11,13 @@ from dataclasses import dataclass
 import numpy as np
 
 from elmvar.linalg.factors import Gram
-from elmvar.linalg.ridge import Member, penalty_unit, solve
+from elmvar.linalg.ridge import Member, solve
 from elmvar.neurons.network import Embedding, Loss, Network, Schedule, train
 from elmvar.runtime.backend import Array
 from elmvar.settings import Budget, Settings
 from elmvar.terms.random_neurons import Pilot
 from elmvar.terms.term import (
     MOST_FEATURES,
-    PENALTIES,
     Term,
     TermFit,
     TuningData,
@@ -69,20 +68,24 @@ def refine(
     owners, view = scaling.owners(), scaling.view(ranked=False)
     view = np.sort(view[np.argsort(-sizes[owners[view]], kind="stable")[:MOST_FEATURES]])
     signals = np.argsort(-sizes[: len(scaling.signals)], kind="stable")
-    wavy = [at for at in signals if len(scaling.signals[at].knots) > 2][:_WAVY_SIGNALS]
+    trends = scaling.trends()
+    wavy = [at for at in signals if len(scaling.signals[at].knots) > 2 and not trends[at]]
+    wavy = wavy[:_WAVY_SIGNALS]
     ranks = len(owners) - len(scaling.signals) + np.array(wavy, dtype=int)
     frequencies = np.array([frequency for frequency, rows in _FREQUENCIES.items() if n >= rows])
     embedding = Embedding(view, np.tile(ranks, len(frequencies)), frequencies.repeat(len(ranks)))
-    gains = sizes[owners[np.r_[view, embedding.waves, embedding.waves]]] + _LEAST_GAIN
+    read = np.r_[view, embedding.waves, embedding.waves]
+    gains = sizes[owners[read]] + _LEAST_GAIN
 
     steps = budget.training * max(min(n / _ROWS_PER_STEP, _STEPS_PER_ROOT * n**0.5), _LEAST_STEPS)
-    schedule = Schedule.of(n, budget.width, steps)
+    steps *= 1 + bool(scaling.monotonic)  # weights that are held to signs learn more slowly
+    schedule = Schedule.of(n, budget.width, steps, trends[read] if scaling.monotonic else None)
     splits = data.splitter.splits(data.rows) * budget.networks
     spare = _spare_rows(data)
     splits = [(fit & ~spare, test | spare) for fit, test in splits]
     embedded = embedding.apply(data.inputs)
     trained = train(embedded, gains, loss, n_outputs, data.rows.weight, splits, schedule, rng)
-    networks = [Network(embedding, layers[:-1]) for layers in trained]
+    networks = [Network(embedding, layers[:-1], schedule.signs) for layers in trained]
     return networks, [layers[-1] for layers in trained], [test for _, test in splits]
 
 
@@ -108,7 +111,7 @@ class RefinedTerm(Term):
         """
         rows, unseen = data.rows, np.array(self.folds)
         spectra, counts = list(map(spectrum_of, grams)), unseen.sum(axis=0)
-        alphas = PENALTIES * penalty_unit(spectra[0])
+        alphas = self.penalties(spectra[0])
         paths = np.zeros((2, len(alphas), len(rows)))
         for basis, parts, spectrum, fold in zip(self.bases, grams, spectra, unseen, strict=True):
             at = rows.take(fold), data.inputs[:, fold]

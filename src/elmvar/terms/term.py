@@ -90,6 +90,10 @@ class Term:
     learnt_parameters: int = 0  # that tuning fitted, and that the leverage may therefore miss
     optimism: float = 1.0  # a new row's squared error, over a held-out one's
     needs_grams: bool = True  # or it is fitted to the sample, which then holds all the rows
+    alpha: float | None = None  # the penalty, if it is not to be chosen
+
+    def penalties(self, spectrum: Spectrum) -> Array:
+        return np.array([self.alpha]) if self.alpha else PENALTIES * penalty_unit(spectrum)
 
     def fit(self, grams: Sequence[list[Gram]], data: TuningData) -> "TermFit":
         """Choose the penalty by the held-out error of the members' average.
@@ -98,7 +102,7 @@ class Term:
         """
         rows, count = data.rows, len(self.bases)
         spectra = list(ordered_map(spectrum_of, grams, data.workers))
-        alphas = PENALTIES * penalty_unit(spectra[0])
+        alphas = self.penalties(spectra[0])
 
         def held_out(m: int) -> tuple[Array, Array]:
             path = data.splitter.held_out_path
@@ -217,7 +221,7 @@ def choose_penalty(losses: Array, spectrum: Spectrum, alphas: Array, rows: Sampl
     energy = spectrum.energy.ravel()
     used = np.sum(energy / (energy + alphas[:, None]), axis=1)
     scores = losses * (1 + 2 / np.maximum(rows.weight.sum() - used, 1e-3))
-    scores *= np.where(PENALTIES < _PRECISE_PENALTY, _IMPRECISION_COST, 1)
+    scores *= np.where(PENALTIES[: len(alphas)] < _PRECISE_PENALTY, _IMPRECISION_COST, 1)
     # Of the penalties that the rows cannot tell apart, the lightest hides the least uncertainty.
     return int(np.argmax(scores <= np.nanmin(scores) * (1 + min(2 / rows.effective_n, _TIE))))
 

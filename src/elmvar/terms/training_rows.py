@@ -81,7 +81,8 @@ class TrainingRows:
     def scaling(self, settings: Settings, warp: bool = True) -> Scaling:
         """How the columns become features. With ``warp``, skewed ones are compressed."""
         X, text, dates = self.rows.X, settings.text, settings.dates
-        return learn_scaling(X, self.ranges, text, dates, warp, self.hidden, settings.most_kept)
+        scaling = learn_scaling(X, self.ranges, text, dates, warp, self.hidden, settings.most_kept)
+        return replace(scaling, monotonic=settings.monotonic)
 
     def tuning_data(self, scaling: Scaling, seed: int, most: int | None = None) -> TuningData:
         """The first ``most`` sampled rows, standardised as the whole sample is."""

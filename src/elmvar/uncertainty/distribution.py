@@ -77,6 +77,7 @@ class Outcome(HostOnly):
     noise_error: float = 0.0  # the relative standard error of a log target's noise variance
     information: Array | None = None  # (2, k) fitted values, and the share that limits leave there
     conformal: Array | None = None  # (n,) ascending: the least normal score that held each row
+    steady_mean: bool = False  # a log target's mean ignores the noise, so that it stays monotonic
 
     @staticmethod
     def gaussian(effective_n: float) -> "Outcome":
@@ -144,7 +145,8 @@ class Outcome(HostOnly):
 
     def true_centre(self, centre: Array, noise: Array) -> Array:
         """The true function on the fitted scale. For a log target that is log E[y]."""
-        return centre + self.log_mean(noise) + self.smearing if self.log_normal else centre
+        raised = self.log_mean(noise * (not self.steady_mean)) + self.smearing
+        return centre + raised if self.log_normal else centre
 
     def log_mean(self, noise: Array) -> Array:
         """log E[exp(error)] for errors of variance ``noise``: half of it, if they are normal."""

@@ -130,9 +130,12 @@ def _outcome(
         return outcome
     tails, error = tail_shares(errors, shares, effective_n), (2 / effective_n) ** 0.5
     outcome = replace(outcome, tail_shares=tails, noise_error=error)
+    outcome = replace(outcome, steady_mean=bool(settings.monotonic))
     if settings.placed:  # one smearing for all rows would raise the means beside known values too
         outcome = replace(outcome, field_variance=_FIELD_VARIANCE * outcome.usual_variance)
-    ratios = errors * np.sqrt(variance) - outcome.log_mean(outcome.scatter(noise, variance))
+    ratios = errors * np.sqrt(variance) - outcome.true_centre(
+        0 * noise, outcome.scatter(noise, variance)
+    )
     smearing = np.log(shares @ np.exp(np.minimum(ratios, _MAX_LOG_RATIO)))
     return replace(outcome, smearing=float(smearing))
 

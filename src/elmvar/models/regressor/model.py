@@ -253,11 +253,13 @@ class BlendedEnsemble(NumericModel):
 
     def describe(self, labels: tuple[str, ...]) -> dict[str, Any]:
         terms = self.residual_terms
+        signs = {labels[c]: sign for c, sign in enumerate(self.scaling.monotonic) if sign}
         noise = "varying" if self.noise.layers else "constant"
         return {
             **self.outcome.describe(),
             "noise": "none" if self.seems_exact else noise,
             "members": len(self.members),
+            **({"monotonic": signs} if signs else {}),
             **self.preprocessor.describe(labels, [c for term in terms for c in term.columns]),
             **{key: part for t in terms for key, part in t.describe(self.scale**2).items()},
         }

@@ -64,8 +64,10 @@ def fit_uncalibrated(training: TrainingRows, settings: Settings) -> Uncalibrated
         )
         held_out = held_out.corrected(correction)
         residual_terms.append(term)
-    large = len(rows) > settings.budgets.kernel_rows and data.suits_learning(settings)
-    wanted = large and local_kernel.is_wanted(settings)
+    large = len(rows) > (
+        local_kernel.FEWEST_ROWS if settings.monotonic else settings.budgets.kernel_rows
+    )
+    wanted = large and data.suits_learning(settings) and local_kernel.is_wanted(settings)
     if local := wanted and local_kernel.fit(
         data, held_out.centre, pilot.effects, settings, training
     ):
