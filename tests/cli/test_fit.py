@@ -213,6 +213,15 @@ def test_a_model_has_no_more_readers_than_its_data(run, fit_curve, curve):
     assert fit_curve(data="parts").status == 0 and others_may("model.elm") == 0
 
 
+def test_nor_has_a_table_that_repeats_its_rows(run, curve):
+    curve.write_csv("curve.csv")
+    Path("curve.csv").chmod(0o600)
+    small = ("--target", "y", "--members", 2, "--neurons", 8, "--effort", "quick")
+    run("fit", "curve.csv", *small, "-o", "m.elm", "--held-out", "held.xlsx")
+    run("predict", "m.elm", "curve.csv", "-o", "out.csv")
+    assert [Path(name).stat().st_mode & 0o077 for name in ("held.xlsx", "out.csv")] == [0, 0]
+
+
 def test_an_output_that_excel_holds_open_is_named(run, plots_model, examples, monkeypatch):
     def refuse(draft, target):
         raise PermissionError(13, "Access is denied", str(draft))

@@ -343,7 +343,7 @@ def fit(
         model._layout = replace(model._layout, zones=zones, axes=axes, crs=crs)
         model._notes = rows.notes().to_json()
         console.say("", *describe_fit(model.summary_), "")
-        save_model(model, output, data)
+        save_model(model, output, *rows.table.files)
         if held_out is not None:
             _write_held_out(model, rows, held_out)
         if report is not None:
@@ -351,7 +351,7 @@ def fit(
 
             sampled = rows.all_at_once(model.held_out_.positions)
             evaluation = evaluate_held_out(model, sampled, options.USUAL_LEVEL)
-            evaluation._named(output.name, rows.table.name)._save(report, [data])
+            evaluation._named(output.name, rows.table.name)._save(report, rows.table.files)
             console.say(f"Wrote {report}")
 
 

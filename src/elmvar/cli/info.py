@@ -15,6 +15,7 @@ from elmvar.cli.console import aligned
 from elmvar.cli.field import describe_field
 from elmvar.cli.options import JsonFlag, ModelPath, expecting_a_model
 from elmvar.io.names import MOST_LISTED, count, figure, listing, percent, short_figure
+from elmvar.runtime.atomic import replacing
 
 if TYPE_CHECKING:
     from elmvar.io.columns.notes import Reading
@@ -82,13 +83,7 @@ def _describe(path: Path, content: dict[str, Any]) -> list[str]:
 
 def save_model(model: Any, path: Path, *sources: Path) -> None:
     """Save it for no more readers than its ``sources`` have, and say what it holds of them."""
-    from elmvar.io.table.opening import table_files
-    from elmvar.mapping.layers import split_layer
-    from elmvar.runtime.atomic import replacing
-
-    sources = tuple(split_layer(source)[0] for source in sources)
-    parts = [part for source in sources if source.is_dir() for part in table_files(source)]
-    with replacing(path, [*sources, *parts]) as draft:
+    with replacing(path, sources) as draft:
         model.save(draft)
     console.say(_rows_held(model.summary_), f"Saved {path}")
 

@@ -96,7 +96,7 @@ def update(
         notes = TableNotes.from_json(fitted._notes)
         fitted._notes |= replace(notes, fingerprint=old.joined(new)).to_json()
     console.say("", *_describe(before, fitted.summary_, rows.n_rows, learns))
-    save_model(fitted, output, data, model)
+    save_model(fitted, output, *rows.table.files, model)
 
 
 def _refuse_repeats(new: "Fingerprint | None", old: "Fingerprint | None") -> None:

@@ -32,6 +32,9 @@ _BEYOND_SINGLE = 2.0**128 - 2.0**103  # from here on, a float32 rounds to infini
 _YEAR = 366  # days: a record that starts on such a date goes on within a year
 _MOST_NAMED = 5  # columns in one warning
 
+# A NaN with a payload, as R's NA is: the gap left by a code that the model has never met.
+NEW_CODE = np.uint64(0x7FFC << 48).view(float)
+
 _TURNS = ((0, 360), (-180, 180), (0, 2 * np.pi), (-np.pi, np.pi))
 _ANGLE_NAME = re.compile(r"dir(ection)?(?![a-z])|angle|azimuth|bearing|heading|aspect|^wd$", re.I)
 _NEAR_SEAM, _END = 0.03, 0.1  # shares of a turn: the extremes reach the seam; rows lie by it
@@ -106,6 +109,12 @@ class KnownValues(HostOnly):
     def gapped(self, X: Array) -> Array:
         """Coded inputs (n, d), with NaN for each code."""
         return np.where(coded, np.nan, X) if (coded := self.are_codes(X)).any() else X
+
+
+def had_new_codes(X: Array) -> Array:
+    """Which of the rows (n, d) hold `NEW_CODE`. It may have been a real value, far out."""
+    bits = np.asarray(X, dtype=float).view(np.uint64)
+    return np.asarray((bits == NEW_CODE.view(np.uint64)).any(axis=1))
 
 
 def _is_usual(value: float) -> bool:

@@ -8,7 +8,7 @@ import tempfile
 import warnings
 from collections import Counter
 from collections.abc import Collection, Iterable, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import IO, Any
 
@@ -124,13 +124,15 @@ class Style:
     headings: Mapping[str, str] = field(default_factory=dict)  # where not the columns' names
     verbatim: Collection[str] = ()  # the columns that came from delimited text, and go back so
     geometry: Geometry | None = None
+    sources: Sequence[Path] = ()  # the result gets no more readers than these have
 
     @staticmethod
     def of(table: Table, decimal_comma: bool) -> "Style":
-        if table.verbatim:
-            is_legacy = table.encoding != "utf-8"
-            return Style(decimal_comma, is_legacy, table.headings, {*table.columns}, table.geometry)
-        return Style(False, _beyond_ascii(table), table.headings, (), table.geometry)
+        style = Style(headings=table.headings, geometry=table.geometry, sources=table.files)
+        if not table.verbatim:
+            return replace(style, byte_order_mark=_beyond_ascii(table))
+        style = replace(style, decimal_comma=decimal_comma, verbatim={*table.columns})
+        return replace(style, byte_order_mark=table.encoding != "utf-8")
 
     def titles(self, names: Iterable[str]) -> list[str]:
         return [self.headings.get(name, name) for name in names]
@@ -211,7 +213,7 @@ def write_frames(frames: Iterable[pl.DataFrame], path: Path | None, style: Style
         return
     if kind == "layer" or (kind == "parquet" and style.geometry and style.geometry.column):
         return write_layer(frames, path, style.geometry)
-    with replacing(path) as draft:
+    with replacing(path, style.sources) as draft:
         if kind == "parquet":
             _write_parquet((_with_headings(frame, style) for frame in frames), draft)
         elif kind == "xlsx":

@@ -5,7 +5,7 @@ around it do not bear it out. Where that is in doubt, the row is kept.
 """
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 from scipy.stats import rankdata
@@ -63,27 +63,41 @@ class GrossErrors(HostOnly):
 
         ``usual`` holds more errors of sound rows, for a batch too small to show their tail.
         """
-        errors = errors_of(rows.as_chunk())
+        chunk = rows.as_chunk()
+        errors = errors_of(chunk)
         counted = np.ones(len(rows), dtype=bool) if rows.censored is None else rows.censored == 0
         sizes = np.sort(np.abs(np.append(errors[counted], usual)))[::-1]
         # Where nearly all the targets are one value, such as no claim, the others are the signal.
         varied = len(rows) - np.unique(rows.y, return_counts=True)[1].max() + len(usual)
-        most = min(most_errors(len(rows)), varied // _TAIL_ROWS)
-        count, chance = beyond_the_tail(sizes, most)
-        # The rows that the sample left out give the tail that many more chances.
-        limit = np.inf if sampled_share == 1 else _critical_size(sizes[count:], sampled_share)
-        if not count:
-            return GrossErrors(errors_of, limit, np.zeros(0))
-        gap = float(np.sqrt(sizes[count - 1] * sizes[count]))
-        far = np.flatnonzero(counted & (np.abs(errors) > gap))
-        real = borne_out(points, far, np.sign(errors[far]))
-        if chance > _FALSE_ALARMS**2:
-            real |= _may_be_a_peak(points, far, np.sign(errors[far]), rows.y)
-        if len(far) > 2 and sizes[count - 1] < _LEAST_GAP**3 * sizes[count]:
-            real |= ~_are_slips(rows.y[far], errors[far], sizes[count])
-        if not len(far) or real.mean() > 0.5:
-            return GrossErrors(errors_of, np.inf, np.zeros(0))
-        return GrossErrors(errors_of, gap, rows.y[far[real]])
+        few = min(most_errors(len(rows)), varied // _TAIL_ROWS)
+        for most in (varied // _TAIL_ROWS, few):
+            count, chance = beyond_the_tail(sizes, most)
+            if not count:
+                # The rows that the sample left out give the tail that many more chances.
+                limit = np.inf if sampled_share == 1 else _critical_size(sizes, sampled_share)
+                return GrossErrors(errors_of, limit, np.zeros(0))
+            gap = float(np.sqrt(sizes[count - 1] * sizes[count]))
+            far = np.flatnonzero(counted & (np.abs(errors) > gap))
+            if not len(far):
+                break
+            real = borne_out(points, far, np.sign(errors[far]))
+            if chance > _FALSE_ALARMS**2:
+                real |= _may_be_a_peak(points, far, np.sign(errors[far]), rows.y)
+            if not len(usual):  # a pilot fit does not know what a missing input costs
+                others = np.delete(rows.y, far)
+                within = rows.y[far] == rows.y[far].clip(others.min(), others.max())
+                real |= within & np.isnan(rows.X[far]).any(axis=1)
+            # More than two may be a population, unless they are absurd or plainly mistyped.
+            sure = sizes[count - 1] > _LEAST_GAP**3 * sizes[count] and (count <= few or len(usual))
+            if count > 2 and not sure:
+                fits = _fit_when_shifted(chunk.take(far), errors_of, sizes[count])
+                if not (sure := _are_one_slip(fits)):
+                    real |= ~fits.any(axis=0) | (count > few)
+            if real.mean() <= 0.5:  # among sure ones, a few seem borne out by chance
+                return GrossErrors(errors_of, gap, rows.y[far[real & (not sure)]])
+            if count <= few:
+                break
+        return GrossErrors(errors_of, np.inf, np.zeros(0))
 
 
 def most_errors(n_rows: int) -> int:
@@ -130,9 +144,8 @@ def borne_out(points: Array, far: Array, signs: Array) -> Array:
     alike = signs[: len(asked), None] == signs
     nearest = np.where(alike, distances[:, far], np.inf).min(axis=1, keepdims=True)
     # Among tied rows, the first extreme one is expected so far in.
-    tied = np.sum(distances == nearest, axis=1) / np.sum(distances[:, far] == nearest, axis=1).clip(
-        1
-    )
+    ties = distances == nearest
+    tied = ties.sum(axis=1) / ties[:, far].sum(axis=1).clip(1)
     ranks = np.sum(distances < nearest, axis=1) + (tied + 1) // 2
     chance = 1 - (1 - ranks / points.shape[1]).clip(0) ** (len(far) - 1)
     real = np.isfinite(nearest[:, 0]) & ((ranks == 1) | (chance < _BY_CHANCE))
@@ -152,7 +165,13 @@ def _may_be_a_peak(points: Array, far: Array, signs: Array, y: Array) -> Array:
     )
 
 
-def _are_slips(y: Array, errors: Array, usual_error: float) -> Array:
-    """Whether each value would be ordinary with its decimal point in another place."""
-    moved = y[:, None] * 10.0 ** np.arange(-6, 7)
-    return np.asarray(np.abs(moved - (y - errors)[:, None]).min(axis=1) <= usual_error)
+def _fit_when_shifted(rows: Chunk, errors_of: Callable[[Chunk], Array], usual: float) -> Array:
+    """(shifts, n): whether a value would be ordinary with its decimal point in another place."""
+    errors = [errors_of(replace(rows, y=rows.y * 10.0**places)) for places in range(-6, 7)]
+    return np.asarray(np.abs(errors) <= usual)
+
+
+def _are_one_slip(fits: Array) -> bool:
+    """Whether one shift suits nearly all the rows, as for a wrong unit, and no other does."""
+    shares = np.sort(fits.mean(axis=1))
+    return bool(shares[-1] >= 1 - 1 / _TAIL_ROWS and shares[-2] <= 0.5)

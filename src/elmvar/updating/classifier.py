@@ -19,6 +19,7 @@ from elmvar.terms.range_extension import (
 from elmvar.updating.batch import NewRows
 
 _INDICATOR_NOISE = 0.25  # the most variance that a yes or no can have
+_FEWEST_ROWS = 5  # outside the commonest class, to tune a model on
 
 
 def update_classifier(
@@ -32,6 +33,13 @@ def update_classifier(
     """
     rows, link = batch.rows, ensemble.link
     new = scores_at(ensemble, rows)
+    *rarer, most = np.sort(ensemble.counts)
+    expected = most * rows.mean(new.labels != np.argmax(ensemble.counts))  # had they been shuffled
+    if sum(rarer) < _FEWEST_ROWS and expected > _FEWEST_ROWS**2:
+        raise ValueError(
+            "The model started from rows that were nearly all of one class, so it cannot learn to "
+            "tell the classes apart. If the rows are sorted by class, shuffle them and fit again."
+        )
     counts = np.add(
         ensemble.counts, class_counts(rows, batch.population.n_distinct, len(link.bias))
     )

@@ -49,7 +49,7 @@ def update_regressor(
     before = tested(ensemble, new.rows)
     ensemble = ensemble.admitting(np.append(new.rows.y, new.extent))
     fair, noise = before.familiar(), before.moments.noise
-    if _chosen_by_target(fair, spread):  # their errors all lean one way, and test nothing
+    if chosen_by_target(fair, spread):  # their errors all lean one way, and test nothing
         return _with_noise_ranks(_learn(ensemble, new, noise, False), ensemble, background), before
     elsewhere = 2 * len(fair.rows) < len(new.rows)
     surprised = not elsewhere and may_narrow and fair.typical_size() > _SURPRISE
@@ -69,7 +69,7 @@ def update_regressor(
     return tracking(learnt, fair, limit, may_narrow) if len(fair.rows) else learnt, before
 
 
-def _chosen_by_target(held_out: HeldOut, spread: float) -> bool:
+def chosen_by_target(held_out: HeldOut, spread: float) -> bool:
     """Whether the rows are a slice of a table that was sorted by its target.
 
     Their targets then vary little, and barely follow the predictions: the regression of y on those

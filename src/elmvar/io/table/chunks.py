@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from pathlib import Path
 from typing import IO
 
 import polars as pl
@@ -79,6 +80,7 @@ class Table:
     verbatim: bool = False  # every cell is as a text file held it
     geometry: Geometry | None = None
     unused: Mapping[str, str] = field(default_factory=dict)  # columns that are no input, and why
+    files: Sequence[Path] = ()  # a file that repeats its rows gets no more readers than these have
 
     @property
     def columns(self) -> list[str]:

@@ -57,7 +57,8 @@ def open_table(
         opener = _Opener(Path(folder), Spool(spool), options, expected)
         table = opener.source(Path(source), printable(str(source)))
         try:
-            yield table
+            path = split_layer(Path(source))[0]
+            yield replace(table, files=[path, *(_table_files(path) if path.is_dir() else ())])
         except ValueError as error:
             if opener.cautions:
                 raise ValueError(f"{error} {opener.cautions[0]}") from error
@@ -197,7 +198,7 @@ class _Opener:
 
     def folder(self, folder: Path, name: str) -> Table:
         """All the tables in and below ``folder``, in the order of their paths."""
-        paths = table_files(folder)
+        paths = _table_files(folder)
         if not paths:
             raise ValueError(f"The folder {name} holds no CSV, text, Parquet or xlsx file.")
         parts = []
@@ -207,7 +208,7 @@ class _Opener:
         return _stack(parts, name)
 
 
-def table_files(folder: Path) -> list[Path]:
+def _table_files(folder: Path) -> list[Path]:
     """The files that make up a folder's table, without hidden files, markers and read-me files."""
     return sorted(
         path
