@@ -185,8 +185,7 @@ def _log_normal(moments: Moments) -> Moments:
     sampling, weight = moments.sampling / size, moments.weight / size
     noise = np.log1p(moments.noise / size)
     whole = np.log1p((sampling + weight + moments.bias / size) / cox_factor(noise))
-    with np.errstate(divide="ignore"):
-        centre = np.log(moments.centre) - noise / 2
+    centre = np.log(moments.centre.clip(1e-300)) - noise / 2  # a total of no rows has bounds of 0
     bias = whole - sampling - weight
     return replace(moments, centre=centre, sampling=sampling, weight=weight, bias=bias, noise=noise)
 
