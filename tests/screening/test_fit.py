@@ -48,6 +48,20 @@ def test_a_slipped_decimal_point_is_left_out_and_named(usual, factor):
     assert_sound(model, new_X, new_y + 5)
 
 
+def test_many_rows_in_another_unit_are_left_out(usual):
+    (X, y), (new_X, new_y) = usual(300), usual(1000, 1)
+    model = fit(X, (y + 5) * np.where(np.arange(300) % 15, 1, 1000))
+    assert left_out(model) == 20
+    assert_sound(model, new_X, new_y + 5)
+
+
+def test_an_ordinary_value_beside_a_missing_input_stays():
+    X = np.random.default_rng(0).random((200, 2))
+    y = 4 * X[:, 0] + X[:, 1]
+    X[[X[:, 0].argmin(), X[:, 0].argsort()[-20]], 0] = np.nan
+    assert left_out(fit(X, y)) == 0
+
+
 @pytest.mark.parametrize("code", [-9999, -999.9, 9999, 999, -200, 1e30])
 @pytest.mark.parametrize("in_inputs", [False, True])
 def test_codes_in_the_target_are_left_out(usual, code, in_inputs):
@@ -68,6 +82,25 @@ def test_a_code_in_an_input_is_a_gap_in_every_later_batch(usual, tmp_path):
     np.testing.assert_allclose(load(tmp_path / "coded.elm").predict(coded), expected)
     with pytest.warns(UserWarning, match="-9999 in 'x1'.*read as a gap"):
         np.testing.assert_allclose(fit(gappy, y).predict(coded), expected)
+
+
+@pytest.mark.parametrize("had_gaps", [False, True])
+def test_a_new_code_may_be_a_real_value_so_its_row_is_flagged_and_wide(usual, had_gaps):
+    X, y = usual(300)
+    X[: 20 * had_gaps, 0] = np.nan
+    with pytest.warns(UserWarning, match="read as a gap"):
+        found = fit(X, y).predict_distribution([[9999, 0.5, 0.5], [0.5, 0.5, 0.5]])
+    coded, ordinary = np.diff(found.interval(0.9), axis=0)[0]
+    assert found.extrapolating.tolist() == [True, False] and coded > 2 * ordinary
+
+
+def test_ordinary_rows_of_a_wide_table_are_seldom_flagged():
+    rng = np.random.default_rng(0)
+    X = rng.normal(size=(700, 150))
+    model = fit(X[:200], X[:200, :5].sum(axis=1) + rng.normal(size=200))
+    X[200, 0] = 7
+    flagged = model.predict_distribution(X[200:]).extrapolating
+    assert flagged[0] and flagged.mean() < 0.1
 
 
 def test_one_code_does_not_spoil_a_total(usual):

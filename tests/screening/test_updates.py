@@ -39,6 +39,23 @@ def test_a_bad_value_is_left_out_of_an_update(model, usual, method, bad):
     np.testing.assert_allclose(intervals(model, X), intervals(expected, X), atol=0.03)
 
 
+def test_several_absurd_rows_are_left_out_of_an_update(model, usual):
+    X, y = usual(100, 1)
+    y[:8] = 777 * (y[:8] + 3)
+    with pytest.warns(UserWarning, match="Left out 8 rows"):
+        assert model.partial_fit(X, y).summary_["rows"] == 392
+
+
+@pytest.mark.parametrize("method", ["partial_fit", "recalibrate"])
+def test_a_model_with_known_errors_needs_them_later(usual, tmp_path, method):
+    y_std = np.tile([0.1, 0.3], 50)
+    regressor().fit(*usual(100), y_std=y_std).save(tmp_path / "model.elm")
+    update = getattr(load(tmp_path / "model.elm"), method)
+    with pytest.raises(ValueError, match="Give y_std"):
+        update(*usual(100, 1))
+    assert "latest" in update(*usual(100, 1), y_std=y_std).summary_["targets"][0]
+
+
 def test_a_lone_far_row_waits_for_the_next(model, usual):
     X, y = usual(2, 1)
     before = intervals(model, X)
@@ -115,7 +132,7 @@ def test_a_growing_file_of_counts_is_learnt_once():
     np.testing.assert_allclose(model.predict(hours), expected.predict(hours), atol=0.01)
 
 
-@pytest.mark.filterwarnings("ignore:The 90%", "ignore:Even after")
+@pytest.mark.filterwarnings("error::UserWarning")
 def test_batches_that_are_sorted_by_the_target_keep_their_coverage(usual):
     (X, y), (new_X, new_y) = usual(1200, 1, noise=1), usual(3000, 2, noise=1)
     model = ELMRegressor(effort="quick", random_state=0).fit(*usual(300, noise=1))
@@ -127,3 +144,11 @@ def test_batches_that_are_sorted_by_the_target_keep_their_coverage(usual):
 def test_a_classifier_does_not_start_from_one_class(usual):
     with pytest.raises(ValueError, match=r"only one class.*shuffle"):
         ELMClassifier().partial_fit(usual(50)[0], np.zeros(50, int), classes=[0, 1])
+
+
+@pytest.mark.filterwarnings("ignore::UserWarning")
+def test_nor_does_it_go_on_from_nearly_one_class(usual):
+    X, y = usual(400)
+    model = ELMClassifier(effort="quick", random_state=0).fit(X[:200], np.arange(200) == 0)
+    with pytest.raises(ValueError, match=r"nearly all of one class.*shuffle"):
+        model.partial_fit(X[200:], y[200:] > 1.5)

@@ -85,6 +85,8 @@ def update(
         console.notes(rows.plan.remarks)
         if fitted._screens and fitted._record.learnt is None:  # a model of format 1 or 2
             _refuse_repeats(new, old)
+        if target_std and not rows.plan.roles.target_std:  # the user said none
+            fitted._record = replace(fitted._record, known_errors=False)
         if not conformal:
             learn(fitted.partial_fit if learns else fitted.recalibrate, rows)
         elif rows.censored:

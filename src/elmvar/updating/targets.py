@@ -13,7 +13,7 @@ from elmvar.data.survey import SAMPLE_ROWS, Survey, survey
 from elmvar.data.suspects import KnownValues
 from elmvar.forecasting.recent import lone_jumps
 from elmvar.models.exact.model import ExactEnsemble
-from elmvar.models.fitted import NumericModel, TargetStatistics, TrainingRecord
+from elmvar.models.fitted import NumericModel, TrainingRecord
 from elmvar.models.forecaster import Forecaster, timed_rows, without_past
 from elmvar.models.informed import Informants, InformedModel, own_model
 from elmvar.models.regressor.model import BlendedEnsemble
@@ -33,13 +33,11 @@ from elmvar.uncertainty.held_out import FEW_ROWS
 from elmvar.updating.advice import regressor_cautions
 from elmvar.updating.batch import NewRows, sampled
 from elmvar.updating.recalibration import tested
-from elmvar.updating.regressor import update_regressor, weight_unit
+from elmvar.updating.regressor import chosen_by_target, update_regressor, weight_unit
 
 _USUAL_ERRORS = (np.arange(200) + 0.5) / 200  # quantiles of the calibrated errors
 _SAME_SHIFT = 3  # the ratio within which an error confirms the one that was held back
-Updated = tuple[
-    NumericModel, dict[str, Any], list[str]
-]  # with new entries of its summary, and cautions
+Updated = tuple[NumericModel, dict[str, Any], list[str]]  # with summary entries, and cautions
 
 
 @dataclass(frozen=True)
@@ -112,14 +110,20 @@ def check_new_targets(
     check_range(seen, bounds, name)
 
 
-def require_a_scale(seen: Survey, trained_on: TargetStatistics, name: str) -> None:
-    """A fit to a constant has no size or shape of errors that later rows could correct."""
-    level, rounding = trained_on.mean, 1e-12 * abs(trained_on.mean)
-    if seen.n_rows and trained_on.std <= rounding < np.abs(seen.ranges[:, -1] - level).max():
-        raise ValueError(
-            f"The model was fitted while {name!r} was always {level:g}, so it has no scale for "
-            "its errors. Fit it again, on rows in which the target varies."
-        )
+def check_learnable(batches: Sequence[Screened], record: TrainingRecord, layout: Layout) -> None:
+    """Refuse rows that would spoil a model with noise."""
+    for batch, trained_on, name in zip(batches, record.targets, layout.target_names, strict=False):
+        seen, level, rounding = batch.seen, trained_on.mean, 1e-12 * abs(trained_on.mean)
+        if seen.n_rows and record.known_errors and "y_std" not in seen.extras:
+            raise ValueError(
+                "The model was fitted with known errors, and would take rough rows for precise "
+                "ones. Give y_std for these rows too, with 0 where none is known."
+            )
+        if seen.n_rows and trained_on.std <= rounding < np.abs(seen.ranges[:, -1] - level).max():
+            raise ValueError(
+                f"The model was fitted while {name!r} was always {level:g}, so it has no scale for "
+                "its errors. Fit it again, on rows in which the target varies."
+            )
 
 
 def update_targets(
@@ -197,7 +201,8 @@ def _update_target(
     spread = record.targets[target].std if record.targets else 0.0
     rows = NewRows.of(batch, layout, unit, settings.robust)
     new, before = update_regressor(model, rows, record.by_row, background, spread, settings)
-    cautions = regressor_cautions(name, before, new, record.by_row)
+    is_test = not chosen_by_target(before.familiar(), spread)
+    cautions = regressor_cautions(name, before, new, record.by_row) if is_test else []
     return replace(new, weight_unit=unit), {"latest": before.scores()}, cautions
 
 
