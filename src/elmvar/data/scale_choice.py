@@ -8,6 +8,7 @@ from scipy.special import ndtri
 
 from elmvar.data.scaling import (
     CYCLES,
+    FLAG_MARGIN,
     RANK_SPAN,
     YEAR,
     Category,
@@ -64,7 +65,19 @@ def learn_scaling(
     if not signals and not categories:  # one that is always zero leaves just the intercept
         zero = np.zeros(1)
         signals = [Signal(0, None, 0.0, 0.0, 0.0, np.inf, zero, zero, True, _NO_HOLES)]
-    return Scaling(tuple(signals), tuple(categories), np.reshape(constants, (-1, 2)))
+    parts = tuple(signals), tuple(categories), np.reshape(constants, (-1, 2))
+    return Scaling(*parts, margin=_flag_margin(X, signals))
+
+
+def _flag_margin(X: Array, signals: Sequence[Signal]) -> float:
+    """How far beyond the others, in their range, about one row in twenty lies in some column."""
+    allowed = max(len(X) // 20, 4)  # so many may be strays
+    if 2 * len(signals) <= allowed or len(X) < _HOLE_VALUES:
+        return FLAG_MARGIN
+    values = np.sort(np.nan_to_num([signal.standardised(X) for signal in signals]))
+    steps, inner = values[:, [1, -1]] - values[:, [0, -2]], values[:, [-2]] - values[:, [1]]
+    passed = np.sort(steps / np.where(inner > 0, inner, np.inf), axis=None)
+    return float(np.clip(passed[-1 - allowed], FLAG_MARGIN, 1))
 
 
 def _cycles(days: Array, hidden: bool) -> list[str]:

@@ -12,6 +12,7 @@ from functools import cached_property
 
 import numpy as np
 
+from elmvar.data.suspects import had_new_codes
 from elmvar.runtime.backend import Array, HostOnly
 
 _SETTLED = 0.01  # of the record's length: by then its last days say little
@@ -135,6 +136,7 @@ class Scaling(HostOnly):
     categories: tuple[Category, ...]
     constants: Array  # (k, 2) the numeric columns that were dropped, and their one value or NaN
     monotonic: tuple[int, ...] = ()  # 1, −1 or 0 for each column, if any is constrained
+    margin: float = FLAG_MARGIN  # in ranges; wider where there are many columns
 
     def trends(self) -> Array:
         """The same for each feature, and for the last row of ones."""
@@ -195,8 +197,10 @@ class Scaling(HostOnly):
         if beyond.any():
             away = beyond.nonzero()
             novelty[away] = (RANK_SPAN * np.log1p(beyond[away] ** 2)) ** 2
-            unfamiliar[away[1][np.abs(beyond[away]) > FLAG_MARGIN]] = True
+            unfamiliar[away[1][np.abs(beyond[away]) > self.margin]] = True
         row, gap_noise, any_gaps = count, np.zeros(n), gaps.any()
+        if any_gaps:
+            unfamiliar |= had_new_codes(X)
         for index, signal in enumerate(self.signals):
             if signal.record:
                 novelty[index] += UNKNOWN_VALUE * signal.record.forgotten(X[:, signal.column])

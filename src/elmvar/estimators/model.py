@@ -22,7 +22,7 @@ from elmvar.data.opening import open_source, tables
 from elmvar.data.points import LONLAT, has_points, with_coordinates
 from elmvar.data.sources import Batch, Batches, Source
 from elmvar.data.survey import SAMPLE_ROWS, Survey, survey
-from elmvar.data.suspects import KnownValues
+from elmvar.data.suspects import NEW_CODE, KnownValues
 from elmvar.explanation.black_box import fitted, like_y, training_rows
 from elmvar.explanation.importance import gradients, importances, total_effects
 from elmvar.models.fitted import TrainingRecord
@@ -422,9 +422,9 @@ class Model(BaseEstimator):  # type: ignore[misc]
         X = self._record.common.gapped(X) if self._record.common else X
         if (known := self._record.known) is None or not (coded := known.are_codes(X)).any():
             return X
-        for note in gap_notes(X, coded & ~known.were_met(X), self._layout):
+        for note in gap_notes(X, new := coded & ~known.were_met(X), self._layout):
             warnings.warn(note, stacklevel=7)
-        return np.where(coded, np.nan, X)
+        return np.where(coded, np.where(new, NEW_CODE, np.nan), X)
 
     def _map_blocks(self, X: Any, work: Callable[[Any, Array], T]) -> Iterator[list[T]]:
         """``work(ensemble, rows)`` for each target, on one block of ``X`` after another."""

@@ -46,7 +46,7 @@ from elmvar.terms.random_neurons import (
     require_ensemble_memory,
 )
 from elmvar.updating.advice import outgrown
-from elmvar.updating.targets import require_a_scale, update_targets
+from elmvar.updating.targets import check_learnable, update_targets
 
 Columns = str | int | Sequence[str | int] | None
 _TRANSFORMS = {"auto": (IDENTITY, LOG), None: (IDENTITY,), "log": (LOG,)}
@@ -409,12 +409,8 @@ class ELMRegressor(Estimator):
                 s.after(panel, b.source) for s, b in zip(record.last_seasons, batches, strict=False)
             )
             record = replace(record, placement=placement, last_seasons=tuple(seasons))
-        for batch, trained_on, name in (
-            zip(batches, record.targets, self.target_names_, strict=False)
-            if self.noise != "none"
-            else ()
-        ):
-            require_a_scale(batch.seen, trained_on, name)
+        if self.noise != "none":
+            check_learnable(batches, record, self._layout)
         return batches, record
 
     def _coded(self, X: Any) -> Iterator[Array]:

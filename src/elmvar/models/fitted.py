@@ -143,12 +143,14 @@ class TrainingRecord:
     common: CommonLabels | None = None  # the only labels that it knows, if it keeps no rows
     last_seasons: tuple[LastSeason, ...] = ()  # for each target, if the placement has a panel
     correlations: Array | None = None  # (t, t) of several targets' held-out errors
+    known_errors: bool = False  # the first fit had y_std, so later rows need it
 
     @staticmethod
     def of(surveys: Sequence[Survey], by_row: bool, placement: Placement) -> "TrainingRecord":
         """From one survey of all the targets, or one of each."""
         n_rows = max(seen.n_rows for seen in surveys)
-        return TrainingRecord(n_rows, n_rows, by_row, placement, _statistics(surveys))
+        record = TrainingRecord(n_rows, n_rows, by_row, placement, _statistics(surveys))
+        return replace(record, known_errors="y_std" in surveys[0].extras)
 
     def after(self, surveys: Sequence[Survey]) -> "TrainingRecord":
         """Once the surveyed rows have been learnt too."""

@@ -68,7 +68,7 @@ RECORDS: dict[str, tuple[type, str]] = {
     "training": (
         TrainingRecord,
         "n_rows first_rows by_row placement targets known learnt held_back common last_seasons "
-        "correlations",
+        "correlations known_errors",
     ),
     "informed": (InformedModel, "inner informants correlations carried"),
     "informants": (Informants, "each"),
@@ -94,7 +94,7 @@ RECORDS: dict[str, tuple[type, str]] = {
     "preprocessor": (Preprocessor, "scaling transform offset scale"),
     "identity": (TargetTransform, ""),
     "log": (Log, ""),
-    "scaling": (Scaling, "signals categories constants monotonic"),
+    "scaling": (Scaling, "signals categories constants monotonic margin"),
     "signal": (
         Signal,
         "column cycle pivot width centre spread knots ranks gaps holes gap_novelty gap_noise "
