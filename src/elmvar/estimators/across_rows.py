@@ -154,6 +154,7 @@ class Totals:
         check_is_fitted(model)
         self._model, self._labels = model, labels
         self._sums: dict[tuple[int, bool], GroupSums] = {}  # by target, and by whether doubtful
+        self.extrapolating_weight = np.zeros(1 if labels is None else len(labels))  # by group
 
     def add(
         self, pieces: Iterable[Array], weights: Array, by: Array, groups: Array | None = None
@@ -167,6 +168,8 @@ class Totals:
         for block in _with_group_keys(self._model, pieces):
             size = len(block[0][1])
             factors, totals = _part("weights", weights, start, size), _part("by", by, start, size)
+            outside = np.any([loadings.moments.extrapolating for loadings, _ in block], axis=0)
+            np.add.at(self.extrapolating_weight, totals, factors * outside)
             for index, (loadings, keys) in enumerate(block):
                 rows, outcome = _in_units(ensembles[index], loadings), ensembles[index].outcome
                 keys = keys if groups is None else _part("groups", groups, start, size)
