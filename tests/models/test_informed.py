@@ -98,6 +98,29 @@ def test_an_unrelated_target_changes_nothing():
     assert_allclose(model.predict(NEW)[:, 0], small().fit(X[:80], y[:80, 0]).predict(NEW))
 
 
+def test_a_limit_of_the_other_target_is_not_taken_for_its_value():
+    y, below = with_gaps(Y, 140), Y[:, 1] < 0
+    y[below, 1] = 0
+    model = small().fit(X, y, censored=np.column_stack([0 * below, -1 * below]))
+    for rows, most in ((~below, 0.6), (below, 1.3)):
+        error, coverage = judged(model, X[140:][rows[140:]], Y[140:, 0][rows[140:]])
+        assert error < most * ALONE
+        assert coverage > 0.8
+
+
+def test_each_measurement_may_have_a_row_of_its_own():
+    first, second = with_gaps(Y[:140, ::-1], 0)[:, ::-1], with_gaps(Y, 0)
+    model = small().fit(np.vstack([X[:140], X]), np.vstack([first, second]))
+    assert judged(model, X[140:], Y[140:, 0])[0] < 0.6 * ALONE
+    assert np.corrcoef(model.sample(NEW[:1], 500, "prediction", 0)[:, 0].T)[0, 1] > 0.75
+
+
+def test_a_measurement_is_forgotten_only_if_another_contradicts_it(model):
+    (informant,) = model._ensembles[0].informants.each
+    again = informant.knowing(X[:2], Y[:2, 1] + [0, 1])
+    assert_allclose(again.measured(X[:3]), [Y[0, 1], np.nan, Y[2, 1]])
+
+
 def test_coarse_runs_spare_fine_ones_which_stay_exact():
     def fine(X):
         return np.sin(9 * X[:, 0]) * np.cos(4 * X[:, 1])

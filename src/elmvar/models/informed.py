@@ -1,6 +1,6 @@
 """A target with gaps that takes other targets as inputs: as measured, or else as predicted."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import Any, Self
 
 import numpy as np
@@ -29,8 +29,9 @@ class Informant(HostOnly):
     target: int
     name: str
     model: NumericModel
-    keys: Array  # (m,) ascending hashes of the inputs at which it was measured
-    values: Array  # (m,)
+    # (m,) ascending hashes of the inputs at which it was measured, and its values there
+    keys: Array = field(default_factory=lambda: np.zeros(0, dtype=np.int64))
+    values: Array = field(default_factory=lambda: np.zeros(0))
 
     def measured(self, X: Array) -> Array:
         """(n,), with NaN where it was not."""
@@ -50,12 +51,27 @@ class Informant(HostOnly):
         return known
 
     def knowing(self, X: Array, values: Array, final: bool = False) -> Self:
-        """With more measurements. Inputs with two are forgotten, unless the first is ``final``."""
-        keys, first, counts = np.unique(
-            np.append(self.keys, keys_of(X)), return_index=True, return_counts=True
-        )
-        kept = np.flatnonzero((counts == 1) | final)[: None if final else SAMPLE_ROWS]
-        return replace(self, keys=keys[kept], values=np.append(self.values, values)[first[kept]])
+        """With more values. Inputs with two that differ get none, unless the first is ``final``."""
+        keys, values = np.append(self.keys, keys_of(X)), np.append(self.values, values)
+        keys, first, which = np.unique(keys, return_index=True, return_inverse=True)
+        agreed = np.bincount(which, values != values[first][which]) == 0
+        kept = np.flatnonzero(agreed | final)[: None if final else SAMPLE_ROWS]
+        return replace(self, keys=keys[kept], values=values[first[kept]])
+
+    def measured_in(self, rows: Chunk, final: bool = False) -> Self:
+        """With the values of its own ``rows``. A limit is no value."""
+        values = self.model.outcome.transform.forward(rows.y[:, 0])
+        usable = np.isfinite(values) & (rows.censored is None or rows.censored[:, 0] == 0)
+        return self.knowing(rows.X[usable], values[usable], final)
+
+    def updated(self, model: NumericModel, rows: Chunk, final: bool) -> Self:
+        """With the ``model`` that has learnt ``rows``, unless a refit put it on another scale."""
+        same = model.outcome.transform == self.model.outcome.transform
+        new = replace(self, model=model) if same else self
+        return new.measured_in(rows, final) if len(self.keys) else new
+
+    def unmeasured(self) -> "Informant":
+        return Informant(self.target, self.name, self.model)
 
 
 @dataclass(frozen=True)

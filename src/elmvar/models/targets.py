@@ -24,9 +24,11 @@ from elmvar.uncertainty.held_out import FEW_ROWS, HeldOut
 from elmvar.uncertainty.moments import ratio
 from elmvar.validation.chance import paired_deviance, share_kept
 
+_NEAR_PERFECT = 0.01  # of the target's std: so small a held-out error may be a grid's doing
 _FLATTERED = 10  # an error between a grid's nodes, over that at them, which no noise explains
 _LEAST_SPAN = 1e-100  # of a target: the variance of a narrower one would underflow
 _MOST_INFORMANTS = 3
+_A_FEW = 0.1  # of the rows: so many may repeat their inputs, and fewer new ones are not worth a fit
 
 
 def fit_target(batch: Screened, settings: Settings, layout: Layout, name: str) -> TargetFit:
@@ -40,113 +42,116 @@ def fit_target(batch: Screened, settings: Settings, layout: Layout, name: str) -
         return fit_forecaster(batch, settings, layout)
     usable = tuple(t for t in settings.transforms if t.floor < seen.lowest[-1])
     noisy = fit_regressor(batch.source, seen, replace(settings, transforms=usable))
-    assert isinstance(noisy.ensemble, BlendedEnsemble)
     few = settings.keep_rows and len(seen.sample.table) <= settings.budgets.kernel_rows
     sized = settings.n_members or settings.n_neurons or settings.monotonic
-    seems_exact, scores = noisy.ensemble.seems_exact, noisy.held_out.scores()
-    near_perfect = not settings.placed and scores["rmse"] < noisy.held_out.rows.y.std() / 100
-    if not ((seems_exact or near_perfect) and few) or sized or settings.robust or seen.extras:
+    if not few or sized or settings.robust or seen.extras:
         return noisy
+    return _exact_instead(noisy, seen, settings, layout) or noisy
+
+
+def _exact_instead(
+    noisy: TargetFit, seen: Survey, settings: Settings, layout: Layout
+) -> TargetFit | None:
+    """The exact fit, if the target shows no noise and that fit is as good, or better tested.
+
+    Runs on a grid give each other away, and only the exact fit is tested between its nodes. The
+    noisy fit's errors can then be too small for its own test to tell them from noise.
+    """
+    assert isinstance(noisy.ensemble, BlendedEnsemble)
+    seems_exact, error = noisy.ensemble.seems_exact, noisy.held_out.scores()["rmse"]
+    near_perfect = not settings.placed and error < _NEAR_PERFECT * noisy.held_out.rows.y.std()
+    if not (seems_exact or near_perfect):
+        return None
     try:
         exact = fit_exact(seen, settings, 0, layout)
     except RunsDisagreeError:
-        return noisy
+        return None
     assert isinstance(exact.ensemble, ExactEnsemble)
-    rmse = exact.held_out.scores()["rmse"]
-    # Runs on a grid give each other away, and only the exact fit is tested between its nodes.
-    if any(exact.ensemble.gap_variances) and (seems_exact or rmse > _FLATTERED * scores["rmse"]):
-        return exact
-    return exact if seems_exact and rmse <= scores["rmse"] else noisy
+    on_grid, exact_error = any(exact.ensemble.gap_variances), exact.held_out.scores()["rmse"]
+    if seems_exact:
+        return exact if on_grid or exact_error <= error else None
+    return exact if on_grid and exact_error > _FLATTERED * error else None
 
 
 def informed_fits(
     fits: Sequence[TargetFit], batches: Sequence[Screened], each: Sequence[Settings], layout: Layout
 ) -> list[TargetFit]:
-    """Each target's fit, with others as its inputs where that beats chance on held-out rows.
-
-    Only a target that was measured in rows which this one lacks can tell it anything new.
-    """
+    """Each target's fit, with others as its inputs where that beats chance on held-out rows."""
+    informed = list(fits)
     if len(fits) == 1 or each[0].time is not None or not each[0].keep_rows:
-        return list(fits)
-    chunks, informed = [batch.seen.as_chunk() for batch in batches], list(fits)
-    correlations, nothing = error_correlations(fits), np.zeros(0, dtype=np.int64)
-    for index, (chunk, batch) in enumerate(zip(chunks, batches, strict=True)):
-        candidates = []
-        for other, (rows, fit) in enumerate(zip(chunks, fits, strict=True)):
-            if not _has_other_rows(batches[other].seen, batch.seen):
-                continue
-            one = Informant(other, layout.target_names[other], fit.ensemble, nothing, nothing)
-            one = one.knowing(rows.X, fit.ensemble.outcome.transform.forward(rows.y[:, 0]))
-            if len(one.keys) < 0.9 * len(rows):  # the inputs recur, so they do not identify a row
-                continue
-            # Without enough rows that have both, nothing shows what a measurement is worth.
-            paired = 2 * np.isfinite(one.measured(chunk.X)).sum() >= min(len(chunk), FEW_ROWS)
-            one = one if paired else replace(one, keys=nothing, values=nothing)
-            likeness = _correlation(one.at(chunk.X)[0], chunk.y[:, 0]), correlations[index, other]
-            candidates.append((-max(np.abs(likeness)), other, one))
-        if chosen := tuple(one for *_, one in sorted(candidates)[:_MOST_INFORMANTS]):
-            informed[index] = _informed(fits, index, Informants(chosen), batch, each[index], layout)
+        return informed
+    for index, (batch, name) in enumerate(zip(batches, layout.target_names, strict=True)):
+        if (informants := _informants(index, fits, batches, layout)).each:
+            fit = fit_target(batch.edited(informants), each[index], wider(layout, informants), name)
+            alone, others = fits[index], [fits[one.target] for one in informants.each]
+            informed[index] = _informed(fit, informants, others, alone.held_out) or alone
     return informed
 
 
-def _has_other_rows(seen: Survey, than: Survey) -> bool:
-    """Whether it has a tenth more rows, or rows at a tenth more places."""
-    mine, theirs = (keys_of(survey.as_chunk().X) for survey in (seen, than))
-    elsewhere = np.isin(mine, theirs, invert=True).sum() * (
-        seen.sample.complete and than.sample.complete
-    )
-    return bool(max(seen.n_rows - than.n_rows, elsewhere) > 0.1 * than.n_rows)
+def _informants(
+    index: int, fits: Sequence[TargetFit], batches: Sequence[Screened], layout: Layout
+) -> Informants:
+    """Of the targets that have rows which this one lacks, those most like it or its errors."""
+    seen, candidates = batches[index].seen, []
+    own = seen.as_chunk()
+    for other, (fit, batch) in enumerate(zip(fits, batches, strict=True)):
+        if not _can_inform(batch.seen, seen):
+            continue
+        one = Informant(other, layout.target_names[other], fit.ensemble)
+        one = one.measured_in(batch.seen.as_chunk())
+        # Without enough rows that have both, nothing shows what a measurement is worth.
+        if 2 * np.isfinite(one.measured(own.X)).sum() < min(len(own), FEW_ROWS):
+            one = one.unmeasured()
+        values = _correlation(one.at(own.X)[0], own.y[:, 0])
+        errors = error_correlations([fits[index], fit])[0, 1]
+        candidates.append((-max(abs(values), abs(errors)), other, one))
+    return Informants(tuple(one for *_, one in sorted(candidates)[:_MOST_INFORMANTS]))
+
+
+def _can_inform(other: Survey, seen: Survey) -> bool:
+    """Whether the ``other`` target has more rows, or other ones, and its inputs identify a row."""
+    theirs, own = (keys_of(survey.as_chunk().X) for survey in (other, seen))
+    comparable = other.sample.complete and seen.sample.complete
+    new = max(other.n_rows - seen.n_rows, comparable * np.isin(theirs, own, invert=True).sum())
+    counts = np.unique(theirs, return_counts=True)[1]
+    return bool(new > _A_FEW * seen.n_rows and counts[counts > 1].sum() <= _A_FEW * len(theirs))
 
 
 def _informed(
-    fits: Sequence[TargetFit],
-    index: int,
-    informants: Informants,
-    batch: Screened,
-    settings: Settings,
-    layout: Layout,
-) -> TargetFit:
-    """The better of a target's fits without and with the ``informants``.
+    fit: TargetFit, informants: Informants, others: Sequence[TargetFit], alone: HeldOut
+) -> TargetFit | None:
+    """A ``fit`` with the ``informants`` as inputs, made to need only X, if it beats that ``alone``.
 
     Its held-out errors e are for rows in which those were measured. Elsewhere they would be
     e + Σ slopeₖ·eₖ, with the informants' own held-out errors eₖ. Both count in the choice.
     """
-    alone, d, others = fits[index], len(layout.kinds), [fits[i.target] for i in informants.each]
-    fit = fit_target(
-        batch.edited(informants), settings, wider(layout, informants), layout.target_names[index]
-    )
-    model = InformedModel(fit.ensemble, informants, error_correlations(others))
-    held_out, X = fit.held_out, fit.held_out.rows.X[:, :d]
-    rows, moments = replace(held_out.rows, X=X), held_out.moments
+    X, correlations = fit.held_out.rows.X[:, : -len(others)], error_correlations(others)
+    rows, moments = replace(fit.held_out.rows, X=X), fit.held_out.moments
+    held_out = replace(fit.held_out, rows=rows)
     measured = np.isfinite([one.measured(X) for one in informants.each])
-    unmeasured = [replace(one, keys=one.keys[:0], values=one.values[:0]) for one in informants.each]
-    _, slopes, variance, noise = replace(
-        model, informants=Informants(tuple(unmeasured))
-    ).propagated(X)
-    theirs = np.nan_to_num([_at(held_out, fit.held_out, fit.held_out.errors) for fit in others])
-    centre = moments.centre - np.sum(measured * slopes * theirs, axis=0)
+    unmeasured = Informants(tuple(one.unmeasured() for one in informants.each))
+    _, slopes, variance, noise = InformedModel(fit.ensemble, unmeasured, correlations).propagated(X)
+    theirs = np.nan_to_num([_at(held_out, one.held_out, one.held_out.errors) for one in others])
+    shift = np.sum(measured * slopes * theirs, axis=0)
 
     # Rows with and without measurements were calibrated together, and each kind needs its own.
-    full, factor, carried = measured.all(axis=0), 1.0, float(measured.mean())
+    full, factor = measured.all(axis=0), 1.0
     if 0 < (count := full.sum()) < len(X):
         factor = 1 + count / (count + 2) * (held_out.take(full).excess(np.inf) - 1)
-    errors = held_out.errors + moments.centre - centre
-    lacking = rows.mean(errors**2 - factor * held_out.variance - variance)
-    carried = float(np.clip(lacking / (rows.mean(noise) + 1e-300), carried, 1))
+    lacking = rows.mean((held_out.errors + shift) ** 2 - factor * held_out.variance - variance)
+    carried = float(np.clip(lacking / (rows.mean(noise) + 1e-300), measured.mean(), 1))
     bias, noise = factor * moments.bias + variance, factor * moments.noise + carried * noise
-    blind = HeldOut(rows, replace(moments, centre=centre, bias=bias, noise=noise), held_out.outcome)
+    moments = replace(moments, centre=moments.centre - shift, bias=bias, noise=noise)
+    blind = replace(held_out, moments=moments)
+    if not _beats(alone, [held_out, blind], len(others) + 2):
+        return None
 
-    if not _beats(alone.held_out, [held_out, blind], len(others) + 2):
-        return alone
     outcome = fit.ensemble.outcome
-    outcome = replace(
-        outcome,
-        group_columns=tuple(column for column in outcome.group_columns if column < d),
-        field_variance=outcome.field_variance
-        and outcome.field_variance + 2 * float(rows.mean(variance)),
-    )
+    columns = tuple(column for column in outcome.group_columns if column < X.shape[1])
+    scatter = outcome.field_variance and outcome.field_variance + 2 * float(rows.mean(variance))
+    outcome = replace(outcome, group_columns=columns, field_variance=scatter)
     inner = fit.ensemble.inflated(factor).with_outcome(outcome)
-    model = InformedModel(inner, informants.fixed_at(inner), model.correlations, carried)
+    model = InformedModel(inner, informants.fixed_at(inner), correlations, carried)
     return replace(fit, ensemble=model, held_out=replace(blind, outcome=outcome))
 
 
@@ -189,9 +194,13 @@ def _correlation(a: Array, b: Array) -> float:
 
 
 def _at(wanted: HeldOut, given: HeldOut, values: Array) -> Array:
-    """The ``values`` of the ``given`` rows at the ``wanted`` ones, or NaN."""
-    positions = (np.asarray(held_out.rows.positions) for held_out in (wanted, given))
-    _, mine, theirs = np.intersect1d(*positions, return_indices=True)
+    """The ``values`` of the ``given`` rows at the ``wanted`` ones, or NaN.
+
+    Rows are paired by position, or by their inputs where each measurement has a row of its own.
+    """
+    keys = [(one.rows.positions, keys_of(one.rows.X)) for one in (wanted, given)]
+    pairings = (np.intersect1d(*both, return_indices=True) for both in zip(*keys, strict=True))
+    _, mine, theirs = max(pairings, key=lambda pairing: len(pairing[0]))
     aligned = np.full(len(wanted.rows), np.nan)
     aligned[mine] = values[theirs]
     return aligned
