@@ -76,7 +76,7 @@ class Outcome(HostOnly):
     group_columns: tuple[int, ...] = ()  # the inputs that never varied within a group
     noise_error: float = 0.0  # the relative standard error of a log target's noise variance
     information: Array | None = None  # (2, k) fitted values, and the share that limits leave there
-    conformal: Array | None = None  # (n,) ascending: the least normal score that held each row
+    conformal: Array | None = None  # (2, k) levels, and the normal score that guarantees each
     steady_mean: bool = False  # a log target's mean ignores the noise, so that it stays monotonic
 
     @staticmethod
@@ -88,24 +88,45 @@ class Outcome(HostOnly):
         """Whether means and variances follow the log-normal's formulas."""
         return self.transform == LOG
 
-    def conformal_score(self, score: Array) -> Array:
-        """The score at which to read the model's quantiles, for a guaranteed level p = 2Φ(|z|) − 1.
+    def conformalized(self, scores: Array) -> "Outcome":
+        """With n rows' ascending ``scores``. The k-th guarantees a level of k/(n + 1), if finite.
 
-        It is the ⌈(n + 1)p⌉-th of the n rows' scores (split conformal prediction). Beyond the last
-        finite one it grows in proportion, with no guarantee.
+        That is split conformal prediction.
+        """
+        levels = np.arange(1, len(scores) + 1) / (len(scores) + 1)
+        return replace(self, conformal=np.array([levels, scores])[:, np.isfinite(scores)])
+
+    def coarsened(self, step: int) -> "Outcome":
+        """With one conformal score in ``step``, among them the 90% level's and the highest.
+
+        A level between those takes the next one up, so it is still guaranteed.
+        """
+        assert self.conformal is not None
+        ranks = np.arange(self.conformal.shape[1])
+        kept = (ranks - self._conformal_rank(REACH_SCORE)) % step == 0
+        return replace(
+            self, conformal=self.conformal[:, kept & (ranks >= step) | (ranks == ranks[-1])]
+        )
+
+    def conformal_score(self, score: Array) -> Array:
+        """The score at which to read the model's quantiles, for a guaranteed level 2Φ(|z|) − 1.
+
+        Beyond the highest level it grows in proportion, with no guarantee.
         """
         if self.conformal is None:
             return score
-        scores, n = np.append(0, self.conformal[np.isfinite(self.conformal)]), len(self.conformal)
-        rank = np.ceil((n + 1) * (2 * ndtr(np.abs(score)) - 1) - 1e-9).astype(int)
+        size = self.conformal[1].take(self._conformal_rank(score), mode="clip")
         beyond = np.abs(score) / ndtri(0.5 + self.guaranteed / 2)
-        return np.asarray(np.sign(score) * scores.take(rank, mode="clip") * np.maximum(beyond, 1))
+        return np.asarray(np.sign(score) * size * np.maximum(beyond, 1))
+
+    def _conformal_rank(self, score: Array | float) -> Array:
+        assert self.conformal is not None
+        return np.asarray(self.conformal[0].searchsorted(2 * ndtr(np.abs(score)) - 1 - 1e-12))
 
     @property
     def guaranteed(self) -> float:
         """The highest level that the conformal rows support."""
-        assert self.conformal is not None
-        return float(np.isfinite(self.conformal).sum() / (len(self.conformal) + 1))
+        return 0.0 if self.conformal is None else float(self.conformal[0, -1])
 
     @cached_property
     def stretch(self) -> float:
