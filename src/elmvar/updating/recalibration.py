@@ -144,4 +144,4 @@ def _with_scores(
     scores = np.sort(target.least_score(holds).clip(0).repeat(rows.weight.round().astype(int)))
     if np.isinf(scores[0]):
         raise ValueError("No interval of this model can hold any of these rows. Fit it again.")
-    return model.with_outcome(replace(model.outcome, conformal=scores)), before
+    return model.with_outcome(model.outcome.conformalized(scores)), before
