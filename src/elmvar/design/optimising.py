@@ -32,6 +32,7 @@ _PLAUSIBLE = 2.0  # standard deviations
 _BEST_RUNS = 4  # a narrow peak of improvement lies beside a good run, where no even sample lands
 _NEAR_POINTS = 256
 _NEAR_STEPS = (0.003, 0.3)  # their distances from those runs, as shares of each range
+_RIDGE_STEPS = (1e-4, 0.03)
 _POLISHED_PICKS = 16  # later picks of a batch gain little from more than the sample
 _STARTS = 4
 _APART = 0.15  # between starts, in some input, so that they climb different peaks
@@ -243,12 +244,14 @@ def search(
     plan = Plan(goal, space.coded(sample), running, n, lambda X: space.allows(_unit(space, X)))
     used = np.vstack([running, goal.exact_runs()[0]])
     good = plan.good_rows[:_BEST_RUNS] if len(goal.aims) == 1 else plan.good_rows
-    unit = np.vstack([sample, _around(_unit(space, good), space, rng)])
+    unit = np.vstack([sample, _around(_unit(space, good), space, _NEAR_STEPS, rng)])
     unit = unit[fresh(space.coded(unit), used)]
     pool, picks = plan.options(space.coded(unit)), []
     for turn in range(min(n, _POLISHED_PICKS)):
         scores = plan.scores(pool)
         maxima = _maximise(plan, space, _starts(unit, scores))
+        if len(goal.targets) > 1:
+            maxima = _along_ridges(plan, space, maxima, rng)
         maxima = maxima[fresh(space.coded(maxima), np.vstack([used, pool.rows.T]))]
         if len(maxima):
             peaks = plan.options(space.coded(maxima))
@@ -316,10 +319,12 @@ def _is_range(space: Space) -> Array:
     return np.array([isinstance(dimension, Range) for dimension in space.dimensions])
 
 
-def _around(centres: Array, space: Space, rng: np.random.Generator) -> Array:
-    """Points at many distances from ``centres``. About one level changes in each."""
+def _around(
+    centres: Array, space: Space, distances: tuple[float, float], rng: np.random.Generator
+) -> Array:
+    """Points within a range of ``distances`` from ``centres``. About one level changes in each."""
     points = centres[rng.integers(len(centres), size=_NEAR_POINTS)] if len(centres) else centres
-    steps = np.geomspace(*_NEAR_STEPS, len(points))[rng.permutation(len(points)), None]
+    steps = np.geomspace(*distances, len(points))[rng.permutation(len(points)), None]
     moved = np.clip(points + steps * rng.normal(size=points.shape), 0, 1)
     is_range = _is_range(space)
     changes = rng.random(points.shape) < 1 / (1 + np.sum(~is_range))
@@ -359,3 +364,14 @@ def _maximise(plan: Plan, space: Space, starts: Array) -> Array:
         moves = np.where(better[:, None], np.clip(points + newton, 0, 1) - points, moves / 3)
         reach = np.maximum(2 * np.abs(moves).max(axis=1, keepdims=True), _LEAST_REACH)
     return np.vstack([best, _reached(space, best, best + moves)])
+
+
+def _along_ridges(plan: Plan, space: Space, points: Array, rng: np.random.Generator) -> Array:
+    """The best points that lie apart, after a random search round them.
+
+    Along a limit, a peak is a narrow oblique ridge, which steps along the axes cannot climb.
+    """
+    for _ in range(_STEPS):
+        points = np.vstack([points, _around(points, space, _RIDGE_STEPS, rng)])
+        points = _starts(points, plan.scores(plan.options(space.coded(points))))
+    return points
