@@ -4,7 +4,7 @@ import re
 import shutil
 import tempfile
 import warnings
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from contextlib import ExitStack, suppress
 from pathlib import Path
 from typing import Any
@@ -75,7 +75,12 @@ def check_replaceable(path: Path) -> None:
             )
 
 
-def write_layer(frames: Iterable[pl.DataFrame], path: Path, geometry: Geometry | None) -> None:
+def write_layer(
+    frames: Iterable[pl.DataFrame],
+    path: Path,
+    geometry: Geometry | None,
+    sources: Sequence[Path] = (),
+) -> None:
     """Write the rows with their shapes. No old file is replaced until all new ones are whole."""
     if geometry is None:
         raise ValueError(f"The rows have no places, which {path} needs. Write a .csv file.")
@@ -96,7 +101,8 @@ def write_layer(frames: Iterable[pl.DataFrame], path: Path, geometry: Geometry |
         except RuntimeError as error:
             raise ValueError(f"Could not write {path}: {error}") from error
         for part in Path(folder).iterdir():
-            shutil.copyfile(part, drafts.enter_context(replacing(path.with_name(part.name))))
+            draft = drafts.enter_context(replacing(path.with_name(part.name), sources))
+            shutil.copyfile(part, draft)
         for stale in _INDEXES if suffix == ".shp" else ():
             if not Path(folder, path.name).with_suffix(stale).exists():
                 path.with_suffix(stale).unlink(missing_ok=True)
