@@ -16,7 +16,7 @@ from elmvar import ClassicELM, ELMRegressor, load
 from elmvar.cli import console, main
 from elmvar.mapping import writing as raster_writing
 from elmvar.mapping.grid import Grid
-from elmvar.mapping.writing import Overview
+from elmvar.mapping.writing import MapWindow, read_overview, write_map
 from elmvar.runtime.progress import reporting
 
 BANDS = ("prediction", "lower", "upper", "model_std", "noise_std", "extrapolating")
@@ -147,9 +147,20 @@ def test_missing_codes_match_stored_and_scaled_values(draw, dtype, scale, stored
     assert_array_equal(np.isnan(read()[0]), ROWS == 0)
 
 
-def test_a_code_that_nobody_declared_is_pointed_out(draw):
+def test_an_undeclared_code_is_no_data_and_is_not_blended_into_its_neighbours(draw):
+    finer = (*INPUTS, "--resolution", 5)
+    write("height.tif", np.where(ROWS, HEIGHT, np.nan))
+    draw(*finer)
+    expected = read()
     write("height.tif", np.where(ROWS, HEIGHT, -9999))
-    assert "--missing=-9999" in draw().err
+    notes = draw(*finer).err
+    assert "Took -9999 in height.tif for no data" in notes and "--missing" not in notes
+    assert_array_equal(read(), expected)
+
+
+def test_an_unusual_code_is_pointed_out(draw):
+    write("height.tif", np.where(ROWS, HEIGHT, -1234))
+    assert "--missing=-1234" in draw().err
 
 
 def test_a_constant_is_a_raster_of_one_value(draw):
@@ -231,13 +242,16 @@ def test_empty_windows_stay_empty_and_progress_reaches_the_end(run, monkeypatch)
     assert seen == [("Mapping", done, 2200) for done in (0, 1024, 2048, 2200)]
 
 
-def test_the_overview_takes_every_so_many_cells():
-    grid = Grid(1300, 700, PLACE, None)
-    values, overview = np.arange(700 * 1300).reshape(1, 700, 1300), Overview(grid)
-    for window in grid.windows():
-        overview.keep(window, values[:, window.rows][:, :, window.columns])
-    assert_array_equal(overview.bands, values[:, ::2, ::3])
-    x, y = overview.corners()
+@pytest.mark.parametrize("name", ["out.tif", "out.nc"])
+def test_the_overview_takes_every_so_many_cells(run, name):
+    grid, values = Grid(1300, 700, PLACE, None), np.indices((700, 1300), np.float32)
+    patches = (
+        MapWindow(window, 0, ["row", "column"], values[:, window.rows][:, :, window.columns])
+        for window in grid.windows()
+    )
+    write_map(Path(name), grid, None, patches, {})
+    bands, (x, y) = read_overview(Path(name), grid, 2)
+    assert_allclose(bands, values[:, ::2, ::3], atol=2)
     assert (x.min(), x.max(), y.min(), y.max()) == (1000, 14000, -4920, 2080)
 
 

@@ -17,7 +17,7 @@ from rasterio import Affine
 
 from elmvar import load, predict_grid
 from elmvar.cli import main
-from elmvar.mapping import writing
+from elmvar.mapping import writing, zones
 from elmvar.plot.maps import Panel, map_figure
 
 PLACE = Affine(100, 0, 150_000, 0, -100, 400_800)
@@ -113,6 +113,16 @@ def test_samples_without_a_value_are_named_and_repeated_coordinates_left_out(run
     assert "all would be replaced" in clobber.err
 
 
+def test_attributes_called_x_and_y_are_kept_if_they_are_no_coordinates(run):
+    layer = samples().rename(columns={"zinc": "y"}).assign(x=np.arange(70) % 7 / 2)
+    layer.to_file("a.gpkg")
+    assert run("fit", "a.gpkg", "--target", "y", *SMALL, "-o", "new.elm").status == 0
+    fitted = load("new.elm")
+    assert {*fitted.feature_names_in_} == {"x", "point_x", "point_y"}
+    written = run("predict", "new.elm", "a.gpkg").table
+    assert_allclose(written["prediction"], fitted.predict(layer.drop(columns="y")), rtol=1e-6)
+
+
 def test_a_plain_table_takes_its_system_from_the_flag(run):
     samples().get_coordinates().assign(zinc=samples()["zinc"]).to_csv("plain.csv", index=False)
     flags = ("fit", "plain.csv", "--target", "zinc", "--coordinates", "x,y", *RASTERS[:2], *SMALL)
@@ -171,10 +181,11 @@ def test_dissimilarity_grows_away_from_the_samples(run):
     assert_array_equal(flagged, index > 1)
 
 
-def test_zones_equal_the_totals_of_their_cells(run):
+def test_zones_equal_the_totals_of_their_cells(run, monkeypatch):
     polygons("zones.gpkg", (0, 0, 650, 800), (600, 0, 1800, 400), (5000, 0, 5100, 100))
     flags = ("map", "zinc.elm", *INPUTS, "--zones", "zones.gpkg", "-o")
     means, fitted = run(*flags, "-").table, load("zinc.elm")
+    monkeypatch.setattr(zones, "_TOTALS_AT_ONCE", 1)
     assert run(*flags, "sums.gpkg", "--sum").status == 0
     sums = gpd.read_file("sums.gpkg")
     for zone, shares in enumerate([np.clip(6.5 - COLUMNS, 0, 1), (COLUMNS >= 6) & (ROWS >= 4)]):
@@ -182,6 +193,9 @@ def test_zones_equal_the_totals_of_their_cells(run):
             total = fitted.predict_total(cells(), weights.ravel())
             written = [[table[name][zone]] for name in ("prediction", "lower", "upper")]
             assert_allclose(written, [total.mean, *total.interval()], rtol=1e-5)
+            flagged = fitted.predict_distribution(cells()).extrapolating
+            share = np.average(flagged, weights=shares.ravel())
+            assert_allclose(table["extrapolating"][zone], share, atol=1e-6)
     assert means["covered"].to_list() == [1, 0.5, 0] and means["prediction"][2] is None
     assert means["extrapolating"].dtype == pl.Float64 and sums.area[0] == 650 * 800
     assert "polygons are needed" in run(*flags[:-2], "samples.gpkg", "-o", "-").err
@@ -196,6 +210,14 @@ def test_rasters_are_candidates(run):
     picks = gpd.read_file("next.gpkg")
     assert picks.crs == "EPSG:28992" and (picks["gain"] > 0).all()
     assert len(picks.get_coordinates().join(picks["height"]).merge(cells().to_pandas())) == 3
+
+
+def test_a_network_gets_sites_for_its_whole_record(run):
+    gpd.GeoDataFrame(geometry=[shapely.box(-84.2, 27, -84.18, 29)], crs=4326).to_file("strip.gpkg")
+    result = run("suggest", "rain.elm", "--mask", "strip.gpkg", "-n", 3)
+    assert "from 2005-01-21 12:00:00 to 2005-02-08 12:00:00" in result.err
+    assert result.table["geometry"].n_unique() == 3
+    assert "--raster NAME=FILE.tif" in run("suggest", "zinc.elm", "--mask", "strip.gpkg").err
 
 
 NETWORK = ("map", "rain.elm", "date=2005-01-29..2005-02-04", "--extent", -85, 27, -83, 28.5)

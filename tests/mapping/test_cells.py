@@ -20,7 +20,7 @@ def values_at(path, values, transform, crs, xy, smooth):
     ) as raster:
         raster.write(values, 1)
     with open_band("a", BandSource(path), None) as band:
-        return band.at(np.array(xy, dtype=float), crs, (), smooth)
+        return band.at(np.array(xy, dtype=float), crs, smooth)
 
 
 @pytest.mark.parametrize("smooth", [False, True])

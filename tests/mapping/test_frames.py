@@ -44,6 +44,8 @@ def test_unusable_frames_are_explained(model):
         ELMRegressor().fit(POINTS.set_geometry(POINTS.buffer(1)), ZINC)
     with pytest.raises(ValueError, match="no coordinate system"):
         model.predict(POINTS.set_crs(None, allow_override=True))
+    with pytest.raises(ValueError, match="would replace its column 'x'"):
+        ELMRegressor().fit(POINTS.assign(x=HEIGHT), ZINC)
     with pytest.raises(ValueError, match="become the coordinates"):
         ELMRegressor(coordinates=("height", "x")).fit(POINTS, ZINC)
 

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any, Literal
 
@@ -32,6 +33,7 @@ def map_(
     /,
     *inputs: Annotated[str, Parameter(metavar="NAME=FILE.tif|VALUE")],
     output: options.OutputPath,
+    raster: Annotated[tuple[str, ...], Parameter(show=False)] = (),  # as `fit` spells an input
     x: Annotated[str | None, Parameter(name="--x", group=MAIN, metavar="COLUMN")] = None,
     y: Annotated[str | None, Parameter(name="--y", group=MAIN, metavar="COLUMN")] = None,
     png: Annotated[Path | None, Parameter(group=MAIN)] = None,
@@ -139,7 +141,7 @@ def map_(
         options.refuse_flags(options.given_flags(dissimilarity=dissimilarity), "with ClassicELM")
     if columns.classify and zones:
         raise ValueError("The model predicts classes, which have no means. Leave out --zones.")
-    given = assign_inputs(fitted, columns, inputs, x, y)
+    given = assign_inputs(fitted, columns, (*inputs, *raster), x, y)
     if period and (given.times is None or not given.times.dtype.is_temporal()):
         raise ValueError("--period needs a range of dates, as in date=2024-01-01..2024-12-31.")
     if given.times is not None and not zones:
@@ -150,14 +152,13 @@ def map_(
         check_output(path, sources)
 
     with open_map(columns, given, like, mask, zones, extent, resolution, crs) as cells:
-        console.notes(cells.remarks())
         if zones:
             return _write_zones(fitted, cells, request, destination, summed, period)
-        job = MapJob(fitted, request, cells, unit, dissimilarity, pictured=png is not None)
+        job = MapJob(fitted, request, cells, unit, dissimilarity)
         write_map(output, cells.grid, given.times, job.predicted(), job.tags())
     job.summarise(output)
     if png is not None:
-        job.draw(png)
+        job.draw(output, png)
         console.say(f"Wrote {png}")
 
 
@@ -167,42 +168,30 @@ def _write_zones(
     import polars as pl
 
     from elmvar.io.writing import Style, free_names, output_format, write_frames
-    from elmvar.mapping.zones import zone_means
+    from elmvar.mapping.zones import remarks_on_cover, zone_means
 
-    means = zone_means(model, cells, summed, period)
     zones: Any = cells.zones
-    results = request.columns(means.prediction, model.target_names_, zones.cells.columns)
-    flags = [name for name in results.columns if results[name].dtype == pl.Boolean]
-    results = results.with_columns(pl.Series(name, means.extrapolating) for name in flags)
-    attributes = zones.cells[means.rows["zone"]]
+    as_columns = partial(request.columns, targets=model.target_names_, taken=zones.cells.columns)
+    rows, results = zone_means(model, cells, summed, period, as_columns)
+    attributes, described = zones.cells[rows["zone"]], rows.drop("zone")
     if output_format(output) not in ("layer", "parquet"):
         attributes = attributes.drop(zones.geometry.column)
-    described = means.rows.drop("zone", "result")
     described.columns = free_names(described.columns, "map", attributes.columns, always=False)
-    table = pl.DataFrame(
-        [*attributes, *described, *results.select(pl.all().gather(means.rows["result"]))]
-    )
+    table = pl.DataFrame([*attributes, *described, *results])
     write_frames([table], output, Style(geometry=zones.geometry))
     if output is not None:
         what = count(table.height, "total" if summed else "mean")
         console.say(f"Wrote {what} to {output}, with {request.describe()}s.")
-    console.notes(means.remarks)
+    console.notes([*cells.remarks(), *remarks_on_cover(rows)])
 
 
 class MapJob:
     """Predicts window after window, and keeps what the final message and the picture need."""
 
     def __init__(
-        self,
-        model: Any,
-        request: "Request",
-        cells: "Map",
-        unit: str,
-        dissimilarity: bool,
-        pictured: bool,
+        self, model: Any, request: "Request", cells: "Map", unit: str, dissimilarity: bool
     ) -> None:
         from elmvar.cli.results import class_codes, request_for
-        from elmvar.mapping.writing import Overview
 
         self._model, self._map, self._unit = model, cells, unit
         self._asked, self._request = request, request_for(request, model, coded=True)
@@ -211,24 +200,23 @@ class MapJob:
         self._constants = ", ".join(f"{name} = {_shown(one[0])}" for name, one in constants.items())
         self._classes = class_codes(model) if options.is_classifier(model) else {}
         self._targets: list[str] = model.target_names_
-        self._pictured = self._targets[: _MOST_PICTURED * pictured]
-        self._overview = Overview(cells.grid)
-        self._n_valid = self._n_extrapolating = 0
-        self._on_codes: list[str] = []
+        self._n_valid = self._n_extrapolating = self._n_bands = 0  # the last is for each target
 
     def tags(self) -> dict[str, str]:
         """What the file says of itself."""
-        tags = {"level": f"{self._request.level:g}", "constants": self._constants}
-        tags |= {"unit": self._unit} if self._unit else {}
-        if (times := self._map.inputs.times) is not None:
-            zone = self._map.model.inputs[times.name].zone
-            tags |= {"time_zone": zone} if zone else {}
-        classes = {f"class_{code}": name for code, name in self._classes.items()}
-        return tags | (classes or {"kind": self._asked.kind})
+        times = self._map.inputs.times
+        tags = {
+            "level": f"{self._request.level:g}",
+            "kind": None if self._classes else self._asked.kind,
+            "constants": self._constants,
+            "unit": self._unit,
+            "time_zone": None if times is None else self._map.model.inputs[times.name].zone,
+            **{f"class_{code}": name for code, name in self._classes.items()},
+        }
+        return {name: text for name, text in tags.items() if text}
 
     def predicted(self) -> Iterator["MapWindow"]:
         """The windows that have any data, at each time."""
-        from elmvar.io.columns.column_types import remarks_on_codes
         from elmvar.mapping.arrays import dissimilarity
         from elmvar.mapping.writing import MapWindow
 
@@ -240,18 +228,14 @@ class MapJob:
                 if cells.valid.any():
                     columns, n_flagged = self._request.answer(self._model, X)
                     self._n_extrapolating += n_flagged
-                    if n_flagged and not self._on_codes:
-                        self._on_codes += remarks_on_codes(cells.inputs)
-                    shown = columns.width // len(self._targets) * len(self._pictured)
+                    self._n_bands = columns.width // len(self._targets)
                     if self._dissimilarity:
                         columns = columns.with_columns(dissimilarity=dissimilarity(self._model, X))
-                    yield (patch := MapWindow.of(cells, step, columns))
-                    if not step:
-                        self._overview.keep(patch.window, patch.bands[:shown])
+                    yield MapWindow.of(cells, step, columns)
                 report("Mapping", done := done + cells.valid.size, grid.n_cells * n_steps)
 
     def summarise(self, output: Path) -> None:
-        grid, n_steps, remarks = self._map.grid, self._map.inputs.n_steps, [*self._on_codes]
+        grid, n_steps, remarks = self._map.grid, self._map.inputs.n_steps, [*self._map.remarks()]
         size = f"{grid.width:,} × {grid.height:,} cells" + f" at {n_steps:,} times" * (n_steps > 1)
         console.say(f"Wrote {size} to {output}, with {self._request.describe()}s.")
         if self._constants:
@@ -274,20 +258,22 @@ class MapJob:
             )
         console.notes(remarks)
 
-    def draw(self, png: Path) -> None:
+    def draw(self, output: Path, png: Path) -> None:
         from elmvar.data.points import convert
+        from elmvar.mapping.writing import read_overview
         from elmvar.plot.maps import map_figure
 
-        bands, inputs, crs = self._overview.bands, self._map.inputs, self._map.grid.crs
-        by_target = bands.reshape(len(self._pictured), -1, *bands.shape[1:])
-        panels = list(map(self._panels, self._pictured, by_target))
+        grid, inputs, pictured = self._map.grid, self._map.inputs, self._targets[:_MOST_PICTURED]
+        bands, corners = read_overview(output, grid, len(pictured) * self._n_bands)
+        by_target = bands.reshape(len(pictured), -1, *bands.shape[1:])
+        panels = list(map(self._panels, pictured, by_target))
         caption = [f"Everywhere, {self._constants}."] if self._constants else []
         if inputs.n_steps > 1 and inputs.times is not None:
             caption.append(f"At the first time, {_shown(inputs.times[0])}.")
         sites = self._model._record.placement.sites if inputs.sites else None
-        samples = None if sites is None else convert(sites.T, inputs.crs, crs)
+        samples = None if sites is None else convert(sites.T, inputs.crs, grid.crs)
         names = {axis: name for name, axis in inputs.axes.items()}
-        figure = map_figure(panels, self._overview.corners(), crs, samples, names, caption)
+        figure = map_figure(panels, corners, grid.crs, samples, names, caption)
         with replacing(png) as draft:
             figure.savefig(draft, format="png", bbox_inches="tight", dpi=200)
         if len(panels) < len(self._targets):

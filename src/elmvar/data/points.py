@@ -82,15 +82,29 @@ def coordinates_of(shapes: Array, owner: str) -> Array:
     return np.asarray(shapely.bounds(shapes)[:, :2].T)
 
 
+def is_coordinate(values: Array, xy: Array) -> bool:
+    """Whether ``values`` (n,) are the x or the y of the points (2, n), in any system."""
+    correlations = np.ma.corrcoef(np.ma.masked_invalid(np.vstack([values, xy])))[0, 1:]
+    return bool((np.abs(correlations) > 0.9).filled(False).any())
+
+
 def has_points(X: Any) -> bool:
     frame_type = getattr(sys.modules.get("geopandas"), "GeoDataFrame", ())
     return isinstance(X, frame_type) and X.active_geometry_name in X.columns
 
 
-def with_coordinates(X: Any, names: tuple[str, ...] = XY, crs: str | None = None) -> Any:
-    """A GeoDataFrame as a plain frame, with two columns in ``crs`` in place of its points."""
+def with_coordinates(X: Any, names: tuple[str, ...] | None = None, crs: str | None = None) -> Any:
+    """A GeoDataFrame as a plain frame, with two columns in ``crs`` in place of its points.
+
+    A fitted model gives their ``names``.
+    """
     xy = coordinates_of(X.geometry.to_numpy(), "X")
     if X.crs is None:
         raise ValueError("X has no coordinate system. Give it one, as in X.set_crs('EPSG:28992').")
+    pandas = sys.modules["pandas"]
+    for name in XY if names is None else ():
+        if name in X and not is_coordinate(pandas.to_numeric(X[name], "coerce").astype(float), xy):
+            raise ValueError(f"X's points would replace its column {name!r}. Rename that column.")
+    names = XY if names is None else names
     columns = dict(zip(names, convert(xy, system(X.crs), crs), strict=False))
-    return sys.modules["pandas"].DataFrame(X.drop(columns=X.geometry.name)).assign(**columns)
+    return pandas.DataFrame(X.drop(columns=X.geometry.name)).assign(**columns)

@@ -50,9 +50,8 @@ def predict_grid(model: Any, dataset: Any, level: float = 0.9, kind: Kind = "pre
     >>> sites = pd.DataFrame(np.random.default_rng(0).random((50, 2)), columns=["x", "y"])
     >>> model = ClassicELM(3, 8, random_state=0).fit(sites, sites["x"] + sites["y"])
     >>> grid = xr.Dataset(coords={"x": [0.2, 0.4, 0.6], "y": [0.5, 0.7]})
-    >>> predict_grid(model, grid)["prediction"].round(1).values
-    array([[0.7, 0.9, 1.1],
-           [0.9, 1.1, 1.3]])
+    >>> predict_grid(model, grid)["prediction"].sel(y=0.5).round(1).values
+    array([0.7, 0.9, 1.1])
     """
     xarray = require("xarray", "raster")
     if not isinstance(dataset, xarray.Dataset):

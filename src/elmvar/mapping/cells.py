@@ -3,17 +3,21 @@
 import tempfile
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 import polars as pl
 
-from elmvar.data.columns import MICROSECONDS_A_DAY, as_days
+from elmvar.data.columns import as_days
+from elmvar.data.kinds import MICROSECONDS_A_DAY
 from elmvar.data.points import convert, require_system, system
+from elmvar.data.suspects import spelt
 from elmvar.io import ReadOptions
 from elmvar.io.columns.cells import ColumnReader, missing_codes
+from elmvar.io.columns.column_types import remarks_on_codes
 from elmvar.io.columns.matching import MatchedTable, ModelColumns, open_for_model
 from elmvar.io.columns.notes import Reading
 from elmvar.io.limits import SAFE_DIGITS
@@ -25,6 +29,7 @@ from elmvar.mapping.polygons import Polygons
 from elmvar.mapping.rasters import Band, BandSource, open_band
 from elmvar.runtime.backend import Array
 
+_CANDIDATE_TIMES = 8  # at which each site of a network is offered; more would leave fewer sites
 _EXAMPLES = {
     "number": "a number such as 2.5",
     "date": "a date such as 2024-03-31",
@@ -68,6 +73,7 @@ class Map:
     bands: Mapping[str, Band]
     mask: Polygons | None
     zones: Polygons | None
+    suspects: list[str] = field(default_factory=list)  # remarks on values that may be codes
 
     def cells(self, window: Window, wanted: Array | None = None) -> Cells:
         """The window's cells that have data, among the ``wanted`` positions if those are given."""
@@ -76,11 +82,13 @@ class Map:
         if self.mask:
             valid &= self.mask.holding_centres(window)
         centres = np.array(self.grid.locate(rows[valid] + 0.5, columns[valid] + 0.5))
-        typed, codes = {}, missing_codes(self.model.missing)
+        typed = {}
         for name, band in self.bands.items():
             reading = self.model.inputs[name]
-            values = band.at(centres, self.grid.crs, codes, smooth=reading.kind == "number")
+            values = band.at(centres, self.grid.crs, smooth=reading.kind == "number")
             typed[name] = typed_cells(pl.Series(name, values), reading, band.file)
+        if not self.suspects:
+            self.suspects.extend(remarks_on_codes(pl.DataFrame(typed)))
         placed = convert(centres, self.grid.crs, self.inputs.crs)
         for name, axis in self.inputs.axes.items():
             typed[name] = pl.Series(placed[axis], nan_to_null=True)
@@ -99,12 +107,15 @@ class Map:
             yield self.model.for_model(inputs)
 
     def remarks(self) -> Iterator[str]:
-        """What was done to the rasters, and what had to be assumed."""
+        """What was done to the rasters, and what had to be assumed. Ask once the cells are read."""
+        yield from self.suspects
         for name, band in self.bands.items():
+            if band.codes_met:
+                codes = ", ".join(map(spelt, sorted(band.codes_met)))
+                yield f"Took {codes} in {band.file} for no data."
             if not self.grid.is_like(band.grid):
-                way = (
-                    "bilinearly" if self.model.inputs[name].kind == "number" else "by nearest cell"
-                )
+                is_number = self.model.inputs[name].kind == "number"
+                way = "bilinearly" if is_number else "by nearest cell"
                 yield f"Resampled {band.file} to the map's grid, {way}."
         if not self.grid.crs:
             yield "The map has no coordinate system, as none was given."
@@ -135,7 +146,13 @@ def open_map(
     crs = system(crs)
     clip, regions = (Polygons.read(path, crs) if path else None for path in (mask, zones))
     with ExitStack() as stack:
-        bands = {n: stack.enter_context(open_band(n, s, crs)) for n, s in inputs.rasters.items()}
+        bands = {}
+        for name, source in inputs.rasters.items():
+            band = stack.enter_context(open_band(name, source, crs, missing_codes(model.missing)))
+            if model.known:
+                column = list(model.inputs).index(name)
+                band = replace(band, are_codes=partial(model.known.are_codes, first=column))
+            bands[name] = band
         files = [stack.enter_context(open_band("", BandSource(like, 1), crs))] if like else []
         files += bands.values()
         for band in files:
@@ -175,14 +192,26 @@ def open_candidates(
 ) -> Iterator[MatchedTable]:
     """A map's cells as a layer of points: all, or a random `TILE` × `TILE` rows of a large one.
 
-    Inputs without a raster are ``held`` at a list of one value, or for times, a pair of ends.
+    Inputs without a raster are ``held`` at a list of one value, or for times, a pair of ends. Those
+    are by default the record's own.
     """
-    if several := [name for name in held if isinstance(held[name], list) and held[name][1:]]:
-        raise ValueError(f"With a map's cells as candidates, {quote(several[0])} takes one value.")
-    given = [*options.raster, *(f"{name}={'..'.join(map(str, held[name]))}" for name in held)]
+    placement, given = model._record.placement, [*options.raster]
+    for column, *ends in placement.periods[:1] if placement.coordinates else ():
+        name = model._layout.labels[column]
+        is_date = columns.inputs[name].kind == "date"
+        held = {name: tuple(_as_dates(np.array(ends)) if is_date else ends), **held}
+    for name, values in held.items():
+        if not (isinstance(values, tuple) or (isinstance(values, list) and len(values) == 1)):
+            raise ValueError(f"With a map's cells as candidates, {quote(name)} takes one value.")
+        given.append(f"{name}={'..'.join(map(str, values))}")
     columns = replace(columns, missing=(*columns.missing, *options.missing))
-    inputs, rng = assign_inputs(model, columns, given, None, None), np.random.default_rng(0)
-    kept, keys = pl.DataFrame(), np.zeros(0)
+    inputs = assign_inputs(
+        model, columns, given, forms="--raster NAME=FILE.tif or --levels NAME=VALUE"
+    )
+    if inputs.times is not None:
+        spread = np.linspace(0, inputs.n_steps - 1, min(inputs.n_steps, _CANDIDATE_TIMES))
+        inputs = replace(inputs, times=inputs.times[spread.round().astype(int)])
+    kept, keys, rng = pl.DataFrame(), np.zeros(0), np.random.default_rng(0)
     with open_map(columns, inputs, mask=mask, crs=options.crs) as map_:
         grid = map_.grid
         require_system("The map of candidates", grid.crs)
@@ -195,12 +224,20 @@ def open_candidates(
             kept, keys = kept[chosen], keys[chosen]
     if kept.is_empty():
         raise ValueError("No cell has data in every raster, so there are no candidates.")
-    if inputs.times is not None:
-        kept = kept.drop(inputs.times.name).join(inputs.times.to_frame(), how="cross")
+    remarks = list(map_.remarks())
+    if (times := inputs.times) is not None:
+        if times.dtype == pl.Datetime and (times.dt.truncate("1d") == times).all():
+            times = times.dt.date()
+        remarks.append(
+            f"The candidates are {kept.height:,} sites, each at {len(times)} times from {times[0]} "
+            f"to {times[-1]}. A site is picked for that whole span."
+        )
+        kept = kept.drop(times.name).join(times.to_frame(), how="cross")
     with tempfile.TemporaryDirectory(prefix="elmvar-") as folder:
         path = Path(folder, "cells.parquet")
         write_layer([kept.drop(*inputs.axes)], path, Geometry("geometry", grid.crs))
         with open_for_model(path, columns, ReadOptions()) as table:
+            table.remarks = remarks
             yield table
 
 
@@ -223,10 +260,15 @@ def typed_cells(cells: pl.Series, reading: Reading, source: str) -> pl.Series:
 
 
 def assign_inputs(
-    model: Any, columns: ModelColumns, given: Sequence[str], x: str | None, y: str | None
+    model: Any,
+    columns: ModelColumns,
+    given: Sequence[str],
+    x: str | None = None,
+    y: str | None = None,
+    forms: str = "NAME=FILE.tif or NAME=VALUE",
 ) -> MapInputs:
     """``given`` holds ``NAME=FILE.tif``, ``NAME=VALUE`` and ``NAME=FIRST..LAST``. The model's
-    coordinates are the default for ``x`` and ``y``."""
+    coordinates are the default for ``x`` and ``y``. ``forms`` is how the user gives inputs."""
     names = list(columns.inputs)
     origins: dict[str, BandSource | pl.Series | int] = {}
     named: list[tuple[str, BandSource | str | int]]
@@ -250,8 +292,7 @@ def assign_inputs(
     if absent := [name for name in names if name not in origins]:
         advice = "fit with --ignore" if place else "name coordinates with --x and --y"
         raise ValueError(
-            f"The model also needs {listing(absent)}. Give NAME=FILE.tif or NAME=VALUE for "
-            f"each, or {advice}."
+            f"The model also needs {listing(absent)}. Give {forms} for each, or {advice}."
         )
     axes = {name: origin for name, origin in origins.items() if isinstance(origin, int)}
     is_level = [axes.get(name) for name in place] == [0, 1]  # not a section through the depth
@@ -325,6 +366,9 @@ def _steps(model: Any, ends: pl.Series) -> pl.Series:
         times = times[(first - slack <= times) & (times <= last + slack)]
     if not len(times):
         raise ValueError(f"None of the record's steps lies between {ends[0]} and {ends[1]}.")
-    if not is_date:
-        return pl.Series(ends.name, times)
-    return pl.Series(ends.name, np.round(times * MICROSECONDS_A_DAY, -3)).cast(int).cast(ends.dtype)
+    return pl.Series(ends.name, _as_dates(times) if is_date else times)
+
+
+def _as_dates(days: Array) -> Array:
+    """To the millisecond, which hides the rounding error of days since 1970."""
+    return np.asarray(np.round(days * MICROSECONDS_A_DAY, -3).astype("M8[us]"))

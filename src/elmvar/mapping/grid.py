@@ -121,8 +121,7 @@ class Grid:
     def bounds(self, crs: str | None) -> tuple[float, ...]:
         """West, south, east and north, in ``crs``."""
         x, y = self.locate(*np.meshgrid(np.linspace(0, self.height), np.linspace(0, self.width)))
-        xy = convert(np.array([x.ravel(), y.ravel()]), self.crs, crs)
-        return (*np.fmin.reduce(xy, axis=1), *np.fmax.reduce(xy, axis=1))
+        return bounds_of(convert(np.array([x.ravel(), y.ravel()]), self.crs, crs))
 
     def is_like(self, other: "Grid") -> bool:
         """Whether each cell's centre is at the centre of a cell of ``other`` too."""
@@ -138,9 +137,12 @@ class Grid:
                 moved = np.add(theirs, [turn, 0, turn, 0])
                 if (np.maximum(ours[:2], moved[:2]) <= np.minimum(ours[2:], moved[2:])).all():
                     return
-        raise ValueError(
+        raise self.no_overlap(name, other.bounds(self.crs), advice)
+
+    def no_overlap(self, name: str, bounds: Sequence[float], advice: str = "") -> ValueError:
+        return ValueError(
             f"{name} does not overlap the map. In the map's coordinates it covers "
-            f"{box(other.bounds(self.crs))}, and the map {box(self.bounds(None))}.{advice}"
+            f"{box(bounds)}, and the map {box(self.bounds(None))}.{advice}"
         )
 
     def areas(self, rows: Array, columns: Array) -> Array:
@@ -166,6 +168,11 @@ def round_size(size: float) -> float:
     """The greatest of 1, 2, 5, 10 and so on that is not above ``size``."""
     power = 10.0 ** math.floor(math.log10(min(size, sys.float_info.max)))
     return max(step * power for step in (0.5, 1, 2, 5) if step * power <= size)
+
+
+def bounds_of(xy: Array) -> tuple[float, ...]:
+    """West, south, east and north of points (2, n), some of which may be NaN."""
+    return (*np.fmin.reduce(xy, axis=1), *np.fmax.reduce(xy, axis=1))
 
 
 def box(bounds: Sequence[float]) -> str:

@@ -13,6 +13,7 @@ from elmvar.data.points import (
     convert,
     coordinates_of,
     in_degrees,
+    is_coordinate,
     require_system,
     system,
     system_name,
@@ -26,7 +27,7 @@ from elmvar.io.columns.planning import Roles
 from elmvar.io.names import MOST_LISTED, count, find_name, find_names, listing, quote, require_name
 from elmvar.io.table.chunks import Geometry, Table, TableChunk
 from elmvar.io.writing import free_names
-from elmvar.mapping.grid import box
+from elmvar.mapping.grid import bounds_of, box
 from elmvar.mapping.layers import shapes
 from elmvar.mapping.rasters import BandSource, open_band
 from elmvar.runtime.backend import Array
@@ -59,9 +60,11 @@ def training_points(table: Table, roles: Roles, options: ReadOptions) -> tuple[T
     ]
     keep = [name for name in added if name not in columns_in(roles.named())]
     if geometry.column and geometry.column not in columns_in(roles.ignore):
-        names = names or list(XY)
+        repeats = list(_repeats(table, xy))
+        others = [name for name in (*table.columns, *added) if name not in repeats]
+        names = names or free_names(XY, "point", others, always=False)
         where = system_name(geometry.crs) if geometry.crs else "no known system (see --crs)"
-        unused = dict.fromkeys(_repeats(table, xy), "it repeats the points")
+        unused = dict.fromkeys(repeats, "it repeats the points")
         unused[geometry.column] = f"read as the coordinates, in {where}"
     if geometry.column or _has_compass(table, names[:2]):
         added |= dict(zip(names, map(_column, xy), strict=False))
@@ -162,8 +165,8 @@ def _repeats(table: Table, xy: Array) -> Iterator[str]:
     """The attributes that are the points' coordinates over again, in any system."""
     for cells in next(table.chunks()).cells:
         if names_an_axis(cells.name):
-            values = np.vstack([cells.cast(pl.Float64, strict=False), xy[:, : len(cells)]])
-            if (np.abs(np.ma.corrcoef(np.ma.masked_invalid(values))[0, 1:]) > 0.9).any():
+            values = cells.cast(pl.Float64, strict=False).to_numpy()
+            if is_coordinate(values, xy[:, : len(cells)]):
                 yield cells.name
 
 
@@ -177,14 +180,14 @@ def _rasters(
         if not (source := BandSource.parse(file)) or not name:
             raise ValueError(f"Write --raster NAME=FILE.tif, not {quote(text)}.")
         crs = require_system(table.name, crs)
-        with open_band(name, source, system(options.crs)) as band:
+        with open_band(name, source, system(options.crs), missing_codes(options.missing)) as band:
             require_system(band.file, band.grid.crs)
-            values = band.at(xy, crs, missing_codes(options.missing), smooth=False)
+            values = band.at(xy, crs, smooth=False)
         if (lost := np.isnan(values)).all():
             raise ValueError(
                 f"{band.file} does not overlap the points of {table.name}, or has no data at any. "
                 f"In their system, {system_name(crs)}, it covers {box(band.grid.bounds(crs))}, and "
-                f"they lie in {box([*np.fmin.reduce(xy, axis=1), *np.fmax.reduce(xy, axis=1)])}."
+                f"they lie in {box(bounds_of(xy))}."
             )
         if lost.any():
             lines = pl.concat(chunk.lines for chunk in table.chunks()).filter(lost)

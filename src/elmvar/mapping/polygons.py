@@ -13,7 +13,7 @@ from elmvar.checks import require
 from elmvar.data.points import convert, in_degrees, require_system
 from elmvar.io.names import printable
 from elmvar.io.table.chunks import Geometry
-from elmvar.mapping.grid import Grid, Window, box
+from elmvar.mapping.grid import Grid, Window, bounds_of
 from elmvar.mapping.layers import read_layer, split_layer
 from elmvar.runtime.backend import Array
 
@@ -48,11 +48,10 @@ class Polygons:
         return self.geometry.crs
 
     def bounds(self, crs: str | None) -> tuple[float, ...]:
-        xy = convert(self.shapes.get_coordinates().to_numpy().T, self.crs, crs)
-        return (*np.fmin.reduce(xy, axis=1), *np.fmax.reduce(xy, axis=1))
+        return bounds_of(convert(self.shapes.get_coordinates().to_numpy().T, self.crs, crs))
 
     def on(self, grid: Grid) -> "Polygons":
-        west, _, east, _ = edges = grid.bounds(None)
+        west, _, east, _ = grid.bounds(None)
 
         def placed(turn: float) -> Any:
             def position(points: Array) -> Array:
@@ -65,10 +64,7 @@ class Polygons:
         if in_degrees(grid.crs) and max(-west, east) > 180:  # its longitudes count on past 180
             shapes = shapes.union(placed(np.copysign(360, west + east)))
         if shapes.cx[0 : grid.width, 0 : grid.height].empty:
-            raise ValueError(
-                f"{self.name} does not overlap the map. In the map's coordinates it covers "
-                f"{box(self.bounds(grid.crs))}, and the map {box(edges)}."
-            )
+            raise grid.no_overlap(self.name, self.bounds(grid.crs))
         return replace(self, shapes=shapes)
 
     def holding_centres(self, window: Window) -> Array:
@@ -96,7 +92,7 @@ class Polygons:
         shapely, ((top, bottom), (left, right)) = require("shapely", "raster"), window.spans
         frame = shapely.box(left, top, right, bottom)
         for index in np.sort(self.shapes.sindex.query(frame)):
-            part = self.shapes[index].intersection(frame)
+            part = self.shapes.iloc[index].intersection(frame)
             if part.area:
                 yield index, part.buffer(0) if part.geom_type == "GeometryCollection" else part
 
@@ -104,9 +100,8 @@ class Polygons:
 def _burnt(shapes: list[Any], window: Window, all_touched: bool) -> Array:
     if not shapes:
         return np.zeros(np.prod(window.shape), dtype=bool)
-    corner = require("rasterio", "raster").Affine(
-        1, 0, window.columns.start, 0, 1, window.rows.start
-    )
+    affine = require("rasterio", "raster").Affine
+    corner = affine.translation(window.columns.start, window.rows.start)
     burn = require("rasterio.features", "raster").geometry_mask
     with warnings.catch_warnings():
         warnings.simplefilter("ignore")  # GDAL takes cells of size 1 for a lack of georeferencing

@@ -2,9 +2,9 @@
 
 import re
 import warnings
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from itertools import product
 from pathlib import Path
 from typing import Any
@@ -44,14 +44,17 @@ class BandSource:
 
 @dataclass(frozen=True)
 class Band:
-    """One open band."""
+    """One open band. A ``missing`` code may be what the file stores, or what that stands for."""
 
     file: str
     dataset: Any
     number: int
     grid: Grid
+    missing: Sequence[float] = ()
+    are_codes: Callable[[Array], Array] | None = None  # finds undeclared ones in a column (n, 1)
+    codes_met: set[float] = field(default_factory=set)  # those that it has found
 
-    def at(self, xy: Array, crs: str | None, missing: Sequence[float], smooth: bool) -> Array:
+    def at(self, xy: Array, crs: str | None, smooth: bool) -> Array:
         """The values (n,) at points (2, n) in ``crs``: NaN off the raster, or on no data.
 
         Each is that of the point's own cell; or if ``smooth``, it is interpolated bilinearly
@@ -62,19 +65,19 @@ class Band:
             west = self.grid.bounds(None)[0]
             xy[0] = west + (xy[0] - west) % 360
         position = self.grid.position(xy)
-        nearest = self._cells(np.floor(position), missing)
+        nearest = self._cells(np.floor(position))
         corner = np.floor(position - 0.5 + TOLERANCE)
         offset = position - 0.5 - corner
         if not smooth or not (offset > TOLERANCE).any():
             return nearest
         total, weights = np.zeros((2, len(nearest)))
         for step in np.array(list(product((0, 1), repeat=2)))[..., None]:
-            values = self._cells(corner + step, missing)
+            values = self._cells(corner + step)
             weight = np.prod(1 - np.abs(offset - step), axis=0).clip(0) * ~np.isnan(values)
             total, weights = total + weight * np.nan_to_num(values), weights + weight
         return np.asarray(total / np.where(np.isnan(nearest), np.nan, weights))
 
-    def _cells(self, indices: Array, missing: Sequence[float]) -> Array:
+    def _cells(self, indices: Array) -> Array:
         """The values at rows and columns (2, n), read tile by tile to bound the memory."""
         values, size = np.full(indices.shape[1], np.nan), [[self.grid.height], [self.grid.width]]
         inside = np.flatnonzero(((indices >= 0) & (indices < size)).all(axis=0))
@@ -83,15 +86,12 @@ class Band:
         for points in np.split(inside, np.cumsum(counts))[:-1]:
             rows, columns = indices[:, points].astype(int)
             window = Window(*(range(axis.min(), axis.max() + 1) for axis in (rows, columns)))
-            values[points] = self.read(window, missing)[rows - rows.min(), columns - columns.min()]
+            values[points] = self._read(window)[rows - rows.min(), columns - columns.min()]
         return values
 
-    def read(self, window: Window, missing: Sequence[float] = ()) -> Array:
-        """The cells, with the band's scale and offset applied, and NaN for no data.
-
-        A ``missing`` code may be what the file stores, or what that stands for.
-        """
-        dataset, index = self.dataset, self.number - 1
+    def _read(self, window: Window) -> Array:
+        """The cells, with the band's scale and offset applied, and NaN for no data."""
+        dataset, index, missing = self.dataset, self.number - 1, self.missing
         # GDAL's mask is only one of these: a mask band, else the no-data value, else an alpha
         # band, and that only if it is the last of two or four bands of whole numbers.
         alphas = [n for n in _alpha_bands(dataset) if n != self.number]
@@ -108,7 +108,12 @@ class Band:
         empty = _is_code(numbers, [*missing, *declared], np.result_type(stored.dtype, np.float32))
         if (scale, offset) != (1, 0):
             empty |= _is_code(values, missing, np.float32)  # scaling rounds the last digits
-        return np.where(empty | ~np.all(opaque, axis=0), np.nan, values)
+        values[empty | ~np.all(opaque, axis=0)] = np.nan
+        if self.are_codes:  # before resampling, which would blend a code into its neighbours
+            coded = self.are_codes(values.reshape(-1, 1)).reshape(values.shape)
+            self.codes_met.update(np.unique(values[coded]))
+            values[coded] = np.nan
+        return np.asarray(values)
 
 
 def _alpha_bands(dataset: Any) -> list[int]:
@@ -122,12 +127,14 @@ def _is_code(values: Array, codes: Sequence[float], precision: Any) -> Array:
 
 
 @contextmanager
-def open_band(name: str, source: BandSource, crs: str | None) -> Iterator[Band]:
+def open_band(
+    name: str, source: BandSource, crs: str | None, missing: Sequence[float] = ()
+) -> Iterator[Band]:
     """``crs`` serves if the file names no system."""
     with require("rasterio", "raster").Env(GDAL_CACHEMAX=_CACHE_BYTES), _open(source.path) as data:
         file = printable(str(source.path))
         grid = Grid(data.width, data.height, data.transform, system(data.crs) or crs)
-        yield Band(file, data, _band_number(name, file, source.number, data), grid)
+        yield Band(file, data, _band_number(name, file, source.number, data), grid, missing)
 
 
 def _open(path: Path) -> Any:

@@ -1,4 +1,4 @@
-"""Write a map as GeoTIFF or a cube as NetCDF, and keep an overview for a picture."""
+"""Write a map as GeoTIFF or a cube as NetCDF, and read an overview for a picture."""
 
 import math
 import os
@@ -17,6 +17,7 @@ from elmvar.checks import require
 from elmvar.data.points import definition
 from elmvar.mapping.cells import Cells
 from elmvar.mapping.grid import TILE, Grid, Window
+from elmvar.mapping.rasters import BandSource, open_band
 from elmvar.runtime.atomic import replacing
 from elmvar.runtime.backend import Array
 
@@ -82,6 +83,7 @@ def _write_geotiff(
         "blockysize": TILE,
         "interleave": "band",
         "compress": "deflate",
+        "zlevel": 1,  # several times as fast as the default, and floats gain little from more
         "predictor": 3,
         "bigtiff": "if_safer",
     }
@@ -134,8 +136,9 @@ def _write_netcdf(
             if grid.crs:
                 corner = {"GeoTransform": " ".join(map(str, grid.transform.to_gdal()))}
                 cube.createVariable("crs", "i4").setncatts(definition(grid.crs).to_cf() | corner)
+                cube["crs"].assignValue(0)
                 for band in bands:
-                    band.grid_mapping = "crs"
+                    band.grid_mapping = band.coordinates = "crs"
             for patch in patches:
                 cells = (patch.step, *(slice(*span) for span in patch.window.spans))
                 for band, values in zip(bands, patch.bands, strict=True):
@@ -172,30 +175,24 @@ def _replace_sidecars(path: Path, draft: Path) -> None:
             Path(stale).unlink()
 
 
-class Overview:
-    """``bands`` is (bands, rows, columns), with at most `_PIXELS` cells a side."""
+def read_overview(path: Path, grid: Grid, n_bands: int) -> tuple[Array, tuple[Array, Array]]:
+    """A written map's first bands at its first time, and the x and y of their cells' corners.
 
-    def __init__(self, grid: Grid) -> None:
-        self._grid = grid
-        self._rows, self._columns = (
-            np.arange(0, size, -(-size // _PIXELS)) for size in (grid.height, grid.width)
-        )
-        self.bands = np.empty((0, len(self._rows), len(self._columns)))
-
-    def keep(self, window: Window, bands: Array) -> None:
-        if len(self.bands) != len(bands):  # the first window shows how many there are
-            self.bands = np.full((len(bands), *self.bands.shape[1:]), np.nan)
-        rows, window_rows = _within(self._rows, window.rows)
-        columns, window_columns = _within(self._columns, window.columns)
-        self.bands[:, rows[:, None], columns] = bands[:, window_rows[:, None], window_columns]
-
-    def corners(self) -> tuple[Array, Array]:
-        """The x and y of the corners of the kept cells, each stretched up to the next."""
-        rows = np.append(self._rows, self._grid.height)
-        return self._grid.locate(rows[:, None], np.append(self._columns, self._grid.width))
-
-
-def _within(kept: Array, span: range) -> tuple[Array, Array]:
-    """Which of ``kept`` lie in ``span``, and where in it."""
-    inside = np.flatnonzero((span.start <= kept) & (kept < span.stop))
-    return inside, kept[inside] - span.start
+    The bands are (n_bands, rows, columns), thinned to at most `_PIXELS` cells a side.
+    """
+    down, across = (-(-size // _PIXELS) for size in (grid.height, grid.width))
+    shape = -(-grid.height // down), -(-grid.width // across)
+    if path.suffix.lower() == ".nc":
+        with require("netCDF4", "raster").Dataset(path.absolute()) as cube:
+            cube.set_auto_mask(False)
+            cells = (0, slice(0, None, down), slice(0, None, across))
+            variables = [band for band in cube.variables.values() if band.ndim > 1][:n_bands]
+            bands = np.array([band[cells[-band.ndim :]] for band in variables])
+    else:
+        with open_band("", BandSource(path, 1), None) as band:
+            bands = band.dataset.read(list(range(1, n_bands + 1)), out_shape=(n_bands, *shape))
+    rows, columns = (
+        np.linspace(0, grid.height, shape[0] + 1),
+        np.linspace(0, grid.width, shape[1] + 1),
+    )
+    return bands.astype(float), grid.locate(rows[:, None], columns)

@@ -136,7 +136,8 @@ def _paint(ax: "Axes", corners: tuple[Array, Array], panel: Panel, marked: Array
     bar = ax.figure.colorbar(mesh, ax=ax, extend="both" if panel.colours else "neither", pad=0.03)
     if is_log:
         ticker = require("matplotlib.ticker", "raster")
-        bar.set_ticks(ticker.LogLocator(subs=(1, 2, 5) if high < 1000 * low else (1,)))
+        steps = (1, 2, 3, 5, 7) if high < 20 * low else (1, 2, 5) if high < 1000 * low else (1,)
+        bar.set_ticks(ticker.LogLocator(subs=steps))
         bar.formatter = ticker.StrMethodFormatter("{x:g}")
         bar.minorticks_off()
     bar.set_label(literal(panel.label), fontsize="small")
