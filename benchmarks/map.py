@@ -85,9 +85,7 @@ def main() -> None:
     parser.add_argument("--side", type=int, help="cells along a side, for every model")
     parser.add_argument("--jobs", type=int, default=1)
     arguments = parser.parse_args()
-    header = (
-        "| `ELMRegressor` | Cells | Map, CPU s | Intervals, CPU s | Ratio | Peak memory | File |"
-    )
+    header = "| `ELMRegressor` | Cells | Map (s) | Intervals (s) | Ratio | Peak memory | File |"
     rows = [header, "|---" * 7 + "|"]
     # Each step has a process of its own, so that its peak memory is its own.
     apart = ProcessPoolExecutor(1, get_context("spawn"), max_tasks_per_child=1)
