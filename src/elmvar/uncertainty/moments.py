@@ -1,7 +1,7 @@
 """What a fitted ensemble says about a block of rows."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, field, fields
+from dataclasses import dataclass, field, fields, replace
 
 import numpy as np
 
@@ -69,5 +69,9 @@ def join_moments(parts: Sequence[Moments]) -> Moments:
     """The blocks' rows, one after another."""
     if len(parts) == 1:
         return parts[0]
+    width = max(part.shape.shape[1] for part in parts)
+    parts = [  # rows with no shape of their own get shifts of zero
+        p if p.shape.size else replace(p, shape=np.zeros((len(p.centre), width))) for p in parts
+    ]
     names = [field.name for field in fields(Moments)]
     return Moments(*(np.concatenate([getattr(part, name) for part in parts]) for name in names))
