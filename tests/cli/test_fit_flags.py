@@ -74,7 +74,7 @@ def test_classes(run, rows, classes):
         ("--classify --target a", "--classify takes one target"),
         ("--lonlat", "--lonlat cannot be used without --coordinates"),
         ("--coordinates a", "two or three columns"),
-        ("--time a,b", "--time takes one column"),
+        ("--time a,b", "parts of the time make no date"),
         ("--target-std a,b", "one column for each target"),
         ("--target-std a --weight a", "both --weight and --target-std"),
         ("--held-out in.csv", "is an input"),
@@ -83,3 +83,13 @@ def test_classes(run, rows, classes):
 def test_flags_that_do_not_go_together(run, rows, flags, message):
     rows.write_csv("in.csv")
     assert message in run(*FIT, "--target", "y", *flags.split()).err
+
+
+def test_a_date_may_come_in_parts(run):
+    days = pl.date_range(pl.date(2023, 1, 1), pl.date(2023, 3, 31), eager=True).dt
+    y = np.arange(90) / 10 + np.random.default_rng(0).normal(0, 0.1, 90)
+    rows = pl.DataFrame({"Year": days.year(), "Month": days.month(), "Day": days.day(), "y": y})
+    rows[:85].write_csv("in.csv")
+    rows[85:].write_csv("later.csv")
+    assert run(*FIT, "--target", "y", "--time", "Year,Month,Day").status == 0
+    assert np.abs(run("predict", "m.elm", "later.csv").table["prediction"] - y[85:]).max() < 0.5

@@ -9,7 +9,7 @@ import os
 import signal
 import sys
 import threading
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, redirect_stderr, redirect_stdout, suppress
 from typing import Any, TextIO
 
@@ -28,18 +28,7 @@ from elmvar.cli.suggest import suggest
 from elmvar.cli.update import update
 
 # A command is a function whose signature and docstring give its flags and its help.
-COMMANDS: tuple[Callable[..., int | None], ...] = (
-    fit,
-    update,
-    predict,
-    forecast,
-    evaluate,
-    backtest,
-    info,
-    sensitivity,
-    suggest,
-    map_,
-)
+COMMANDS = (fit, update, predict, forecast, evaluate, backtest, info, sensitivity, suggest, map_)
 
 _HELP = """Predictions with error bars, from your own table.
 
@@ -52,11 +41,7 @@ For a command's own flags: elmvar fit --help"""
 
 _MISTAKE, _USAGE = 1, 2
 # A kill, a closed terminal, Ctrl-\, a batch queue's limit on time, and Ctrl-Break on Windows.
-_STOPS = [
-    number
-    for number in signal.Signals
-    if number.name in ("SIGTERM", "SIGHUP", "SIGQUIT", "SIGXCPU", "SIGBREAK")
-]
+_STOPS = ("SIGTERM", "SIGHUP", "SIGQUIT", "SIGXCPU", "SIGBREAK")
 _READER_GONE = (errno.EPIPE, errno.EINVAL)  # Windows reports a closed pipe as the second
 
 
@@ -71,6 +56,7 @@ def build_app() -> App:
         result_action="return_value",
         suppress_keyboard_interrupt=False,
     )
+    command: Any
     for position, command in enumerate(COMMANDS):
         app.command(command, sort_key=position)
     return app
@@ -93,9 +79,8 @@ def _run(tokens: list[str]) -> int:
     except CycloptsError as error:
         names = {command.__name__.rstrip("_") for command in COMMANDS}
         command = [name for name in tokens[:1] if name in names]
-        console.say(
-            f"Error: {_explain_usage(error)}", f"For help: {' '.join(['elmvar', *command])} --help"
-        )
+        asking = " ".join(["elmvar", *command, "--help"])
+        console.say(f"Error: {_explain(error)}", f"For help: {asking}")
         return _USAGE
     except KeyboardInterrupt:
         console.say("Stopped.")
@@ -112,16 +97,14 @@ def _run(tokens: list[str]) -> int:
     return int(status or 0)
 
 
-def _explain_usage(error: CycloptsError) -> str:
+def _explain(error: BaseException) -> str:
     if isinstance(error, UnusedCliTokensError) and error.unused_tokens:
         return (
             f"Did not expect {' '.join(error.unused_tokens)}. Put quotes round a name with "
             "spaces, and repeat a flag to give it several values."
         )
-    return str(error)
-
-
-def _explain(error: BaseException) -> str:
+    if isinstance(error, CycloptsError):
+        return str(error)
     if isinstance(error, OSError) and error.strerror:
         return f"{error.strerror}: {error.filename}" if error.filename else f"{error.strerror}."
     if isinstance(error, MemoryError) and not str(error):
@@ -188,8 +171,9 @@ def tolerant_streams() -> Iterator[None]:
 def stopping_cleanly() -> Iterator[None]:
     """Unwind on a signal as on Ctrl-C, so that drafts and temporary files are removed."""
     is_main = threading.current_thread() is threading.main_thread()
+    stops = [stop for stop in signal.Signals if is_main and stop.name in _STOPS]
     # One that is ignored, as under nohup, stays so.
-    caught = [stop for stop in _STOPS if is_main and signal.getsignal(stop) == signal.SIG_DFL]
+    caught = [stop for stop in stops if signal.getsignal(stop) == signal.SIG_DFL]
 
     def handle_with(handler: Any) -> None:
         for stop in caught:

@@ -18,11 +18,16 @@ _FLAGS = {
     "n_neurons": "--neurons",
     "n_jobs": "--jobs",
     "random_state": "--seed",
-    "max_slope": "--max-slope",
-    "variance_tol": "--variance-tol",
-    "target_transform": "--target-transform",
     "sample_weight": "--weight",
     "y_std": "--target-std",
+    **{n: "--" + n.replace("_", "-") for n in ("max_slope", "variance_tol", "target_transform")},
+}
+_PHRASES = {
+    "keep_rows=False": "--no-rows",
+    "monotonic_cst": "--increasing or --decreasing",
+    "bounds=(0, None)": "--lower-bound 0",
+    "bounds=": "the bounds ",
+    "turn the robust setting off": "fit with --no-robust",
 }
 # Settings as the library's messages write them: noise='none', coordinates=('x', 'y'), lonlat=True.
 _SETTING = re.compile(
@@ -53,12 +58,8 @@ def notes(remarks: Iterable[str]) -> None:
 
 def with_flags(message: str) -> str:
     """The library's messages name Python settings; here they name the flags."""
-    message = message.replace("keep_rows=False", "--no-rows")
-    message = message.replace("monotonic_cst", "--increasing or --decreasing")
-    message = message.replace("bounds=(0, None)", "--lower-bound 0").replace(
-        "bounds=", "the bounds "
-    )
-    message = re.sub("turn the robust setting off", "fit with --no-robust", message)
+    for phrase, flags in _PHRASES.items():
+        message = message.replace(phrase, flags)
     message = _SETTING.sub(_as_flag, message)
     named = rf"(?<![\w'/-])({'|'.join(_FLAGS)})(?![\w'/]|\.\w)"
     return re.sub(named, lambda match: _FLAGS[match[1]], message)

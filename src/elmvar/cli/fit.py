@@ -161,15 +161,10 @@ class Classic:
     rcond: float | None = None
 
     def settings(self) -> dict[str, Any]:
-        return _given(
-            activation=_one_or_list(options.split_commas(self.activation or ())),
-            init=self._initialiser(),
-            alpha=_one_or_list(options.numbers("--alpha", self.alpha or ())),
-            variance=self.variance,
-            jackknife=self.jackknife,
-            variance_tol=self.variance_tol,
-            rcond=self.rcond,
-        )
+        settings = vars(self) | {"init": self._initialiser(), "max_slope": None, "q": None}
+        settings["activation"] = _one_or_list(options.split_commas(self.activation or ()))
+        settings["alpha"] = _one_or_list(options.numbers("--alpha", self.alpha or ()))
+        return _given(**settings)
 
     def _initialiser(self) -> Any:
         from elmvar import init
@@ -240,6 +235,11 @@ def _flags_set(settings: Tuned | Automatic | Classic) -> list[str]:
     return options.given_flags(**{"no_" * (given[name] is False) + name: True for name in given})
 
 
+def _named(flags: Columns | Size, *names: str) -> list[str]:
+    """Those of these flags that were given."""
+    return options.given_flags(**{name: getattr(flags, name) not in (None, ()) for name in names})
+
+
 def _given(**settings: Any) -> dict[str, Any]:
     return {name: value for name, value in settings.items() if value is not None}
 
@@ -300,25 +300,17 @@ def fit(
     """
     from elmvar.io.writing import check_model_output, check_output, output_format
 
-    regression_only = _flags_set(automatic) + options.given_flags(
-        target_std=columns.target_std, time=columns.time, held_out=held_out, report=report
-    )
+    regression_only = _flags_set(automatic) + _named(columns, "target_std", "time")
+    regression_only += options.given_flags(held_out=held_out, report=report)
     if classic:
-        unusable = options.given_flags(
-            group=columns.group,
-            weight=columns.weight,
-            categorical=columns.categorical,
-            classify=classify,
-        )
-        unusable += _flags_set(tuned) + options.given_flags(coordinates=columns.coordinates)
+        unusable = _named(columns, "group", "weight", "categorical", "coordinates")
+        unusable += options.given_flags(classify=classify) + _flags_set(tuned)
         options.refuse_flags(regression_only + unusable, "with --classic")
     else:
         options.refuse_flags(_flags_set(papers), "without --classic")
     if classify:
-        sizes = options.given_flags(
-            members=size.members is not None, neurons=size.neurons is not None
-        )
-        options.refuse_flags(regression_only + sizes, "with --classify")
+        regression_only += _named(size, "members", "neurons")
+        options.refuse_flags(regression_only, "with --classify")
     settings = papers.settings() if classic else tuned.settings() | automatic.settings()
     settings |= size.settings() | hardware.settings()
     check_model_output(output, data, "fit")
@@ -369,26 +361,20 @@ def training_rows(
     roles = Roles(**{role.name: getattr(columns, role.name) for role in fields(Roles)})
     classic, classify = name == "ClassicELM", name == "ELMClassifier"
     if not roles.time:
-        ahead = options.given_flags(
-            series=roles.series, horizon=columns.horizon is not None, past_only=roles.past_only
-        )
-        options.refuse_flags(ahead, "without --time")
+        options.refuse_flags(_named(columns, "series", "horizon", "past_only"), "without --time")
     with open_table(data, reading, roles.named()) as table:
         table, roles = training_points(table, roles, reading)
-        if not roles.coordinates:
-            options.refuse_flags(
-                options.given_flags(lonlat=settings.get("lonlat")), "without --coordinates"
-            )
+        if settings.get("lonlat") and not roles.coordinates:
+            options.refuse_flags(["--lonlat"], "without --coordinates")
         plan = plan_reading(table, roles, reading, columns.case_sensitive, classify)
-        rows = TrainingTable(table, plan, numbers_only=classic)
+        rows = TrainingTable(table, replace(plan, numbers_only=classic))
         console.say(*describe_table(table, rows))
         console.notes([*table.remarks, *plan.remarks])
         crs = table.geometry.crs if table.geometry and plan.roles.coordinates else None
         if plan.roles.coordinates and not classic:
             settings["coordinates"] = plan.roles.coordinates
-            settings |= (
-                {"lonlat": True} if in_degrees(crs) and settings.get("noise") != "none" else {}
-            )
+            if in_degrees(crs) and settings.get("noise") != "none":
+                settings["lonlat"] = True
         if plan.roles.time:
             settings["time"] = plan.roles.time if plan.roles.time[1:] else plan.roles.time[0]
             settings |= _given(
@@ -415,22 +401,15 @@ def learn(method: Any, rows: "TrainingTable", cluster_width: int | None = None) 
 
 
 def _write_held_out(model: Any, rows: "TrainingTable", path: Path) -> None:
+    import polars as pl
+
     from elmvar.cli.results import Request
     from elmvar.io.writing import write_beside
 
-    positions, prediction = model.held_out_
-    added = Request(options.USUAL_LEVEL).columns(
-        prediction, model.target_names_, rows.table.columns
-    )
-
-    def pairs() -> Iterator[tuple[Any, Any]]:
-        done = 0
-        for cells in rows.cells_at(positions):
-            yield cells, added.slice(done, cells.height)
-            done += cells.height
-
-    decimals = {reading.decimal for reading in rows.notes().readings.values()} - {None}
-    write_beside(replace(rows.table, n_rows=len(positions)), pairs(), path, decimals == {"comma"})
+    (positions, prediction), table = model.held_out_, rows.table
+    added = Request(options.USUAL_LEVEL).columns(prediction, model.target_names_, table.columns)
+    pair = pl.concat(rows.cells_at(positions)), added
+    write_beside(replace(table, n_rows=len(positions)), [pair], path, rows.plan.decimal_comma)
     console.say(f"Wrote {count(len(positions), 'row')} with held-out predictions to {path}")
 
 

@@ -65,9 +65,8 @@ def _describe(path: Path, content: dict[str, Any]) -> list[str]:
         for target in summary["targets"]
     ]
     targets += [(c, ROW_ROLES[role], "") for role, columns in notes.roles.items() for c in columns]
-    inputs = [
-        (n, roles.get(n, "input"), described(n, kind)) for n, kind in summary["inputs"].items()
-    ]
+    kinds = summary["inputs"].items()
+    inputs = [(name, roles.get(name, "input"), described(name, kind)) for name, kind in kinds]
     return [
         f"{path}: fitted on {count(summary['rows'], 'row')}",
         *console.aligned(targets + shortened(inputs)),
@@ -108,9 +107,8 @@ def _roles(settings: dict[str, Any], summary: dict[str, Any]) -> dict[str, str]:
     for name in ("time", "series", "past_only"):
         given = settings.get(name)
         given = given["tuple"] if isinstance(given, dict) else given
-        roles += [
-            (c, name.replace("_", " ")) for c in (given if isinstance(given, list) else [given])
-        ]
+        columns = given if isinstance(given, list) else [given]
+        roles += [(column, name.replace("_", " ")) for column in columns]
     return {names[c] if isinstance(c, int) else c: role for c, role in roles if c is not None}
 
 
@@ -124,11 +122,7 @@ def _ranking(names: list[str], shares: list[float] | None) -> list[str]:
         (name, percent(share).rjust(len("under 1%")), "#" * round(_BAR_CHARACTERS * min(share, 1)))
         for name, share in ranked
     ]
-    return [
-        "",
-        "Importance: each input's share of how the predictions vary",
-        *console.aligned(rows),
-    ]
+    return ["", "Importance: each input's share of how the predictions vary", *aligned(rows)]
 
 
 def describe_table(table: "Table", rows: "TrainingTable") -> list[str]:
@@ -137,15 +131,14 @@ def describe_table(table: "Table", rows: "TrainingTable") -> list[str]:
     skipped = f"; skipped {rows.n_skipped:,} without a target" if rows.n_skipped else ""
     roles = plan.roles
     lines = [(c, "target", _details(c, plan.others[c], rows)) for c in roles.target]
-    lines += [(c, "known error", plan.others[c].describe()) for c in roles.target_std]
-    lines += [(c, "weight", plan.others[c].describe()) for c in roles.weight]
+    for role, word in (("target_std", "known error"), ("weight", "weight")):
+        lines += [(c, word, plan.others[c].describe()) for c in getattr(roles, role)]
     lines += [(c, "group", "") for c in roles.group]
     parts = dict.fromkeys(roles.coordinates, "coordinate") | dict.fromkeys(roles.time, "time")
     parts |= dict.fromkeys(roles.series, "series") | dict.fromkeys(roles.past_only, "past only")
     inputs = [(c, parts.get(c, "input"), _details(c, r, rows)) for c, r in plan.inputs.items()]
     lines += [line for line in inputs if line[0] in parts]
-    inputs = [line for line in inputs if line[0] not in parts]
-    lines += shortened(inputs)
+    lines += shortened([line for line in inputs if line[0] not in parts])
     lines += [(column, "left out", reason) for column, reason in plan.left_out.items()]
     lines += [(column, "left out", "as you asked") for column in plan.roles.ignore]
     return [f"Read {table.name}: using {count(rows.n_rows, 'row')}{skipped}", *aligned(lines)]
@@ -206,9 +199,10 @@ def describe_fit(summary: dict[str, Any]) -> list[str]:
             if label == "field":
                 rows += describe_field(target, summary)
                 continue
+            title = label[:1].upper() + label[1:].replace("_", " ")
             is_nested = isinstance(value, list) and all(isinstance(item, dict) for item in value)
             for index, item in enumerate(value if is_nested else [value]):
-                rows.append(("" if index else _capital(label), _setting(item)))
+                rows.append(("" if index else title, _setting(item)))
         lines += [f"{summary['estimator']} for {target['name']}", *aligned(rows)]
     return lines
 
@@ -221,10 +215,6 @@ def _since_the_fit(summary: dict[str, Any]) -> Iterator[tuple[str, str]]:
         yield "Updated", count(updates["count"], "time") + ("" if is_current else stale)
     if n_rows := updates.get("recalibrated_rows"):
         yield "Recalibrated", f"on {count(n_rows, 'row')}"
-
-
-def _capital(label: str) -> str:
-    return label[:1].upper() + label[1:].replace("_", " ")
 
 
 def _family(family: dict[str, Any]) -> str:

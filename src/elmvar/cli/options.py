@@ -3,7 +3,7 @@
 import csv
 import math
 import re
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from datetime import datetime
@@ -198,12 +198,9 @@ def read_space(
 ) -> dict[str, Any]:
     """The flags as a ``space``, by the model's own names. Inputs not given are left out."""
     space: dict[str, Any] = {}
-    readers: list[tuple[str, Sequence[str], Callable[[str, str, Reading], Any]]] = [
-        ("--range NAME=LOW:HIGH", ranges, _range),
-        ("--levels NAME=A,B", levels, _levels),
-    ]
     names = list(columns.inputs)
-    for form, flags, read in readers:
+    for form, flags in (("--range NAME=LOW:HIGH", ranges), ("--levels NAME=A,B", levels)):
+        read = _range if form.startswith("--range") else _levels
         for flag in flags:
             if not (split := split_assignment(flag, names)):
                 raise ValueError(f"Write {form}, not {quote(flag)}.")
@@ -238,10 +235,8 @@ def _levels(text: str, name: str, reading: "Reading") -> list[Any]:
     parts = [part.strip() for part in next(csv.reader([text], skipinitialspace=True)) or [""]]
     values = [_value(part, reading) for part in parts]
     if None in values:
-        wrong = parts[values.index(None)]
-        raise ValueError(
-            f"--levels {name} takes {_VALUE_EXAMPLES[reading.kind]}, not {quote(wrong)}."
-        )
+        wrong = quote(parts[values.index(None)])
+        raise ValueError(f"--levels {name} takes {_VALUE_EXAMPLES[reading.kind]}, not {wrong}.")
     return list(dict.fromkeys(values))
 
 

@@ -13,7 +13,7 @@ import polars as pl
 import elmvar
 from elmvar.checks import check_probability
 from elmvar.cli import console
-from elmvar.cli.options import IntervalKind, Quantiles, Thresholds, is_classifier, numbers
+from elmvar.cli.options import IntervalKind, given_flags, is_classifier, numbers
 from elmvar.estimators.across_rows import Totals
 from elmvar.io import ReadOptions
 from elmvar.io.columns.cells import ColumnReader, as_text, category_key
@@ -28,6 +28,7 @@ from elmvar.prediction import Prediction
 from elmvar.runtime.backend import Array
 from elmvar.runtime.progress import report
 
+Texts = tuple[str, ...]
 _VARIANCE_PARTS = ("sampling_variance", "weight_variance", "bias_variance", "noise_variance")
 _CODE = re.compile(r"-?\d{1,7}")  # a whole number that a float32 band holds exactly
 
@@ -45,11 +46,7 @@ class Request:
 
     @staticmethod
     def of(
-        level: float,
-        kind: IntervalKind,
-        quantile: Quantiles,
-        above: Thresholds,
-        variance_parts: bool,
+        level: float, kind: IntervalKind, quantile: Texts, above: Texts, variance_parts: bool
     ) -> "Request":
         """From the flags as they were typed."""
         quantiles = [check_probability("--quantile", q) for q in numbers("--quantile", quantile)]
@@ -62,9 +59,8 @@ class Request:
         """New columns for the rows ``X``, under names not ``taken``; and how many extrapolate."""
         prediction = model.predict_distribution(X)
         values = self._values(prediction) | (_contributions(model, X) if self.explain else {})
-        return named_columns(values, model.target_names_, taken), int(
-            prediction.extrapolating.sum()
-        )
+        columns = named_columns(values, model.target_names_, taken)
+        return columns, int(prediction.extrapolating.sum())
 
     def columns(self, prediction: Prediction, targets: list[str], taken: list[str]) -> pl.DataFrame:
         """The same, for a prediction that has been made, such as totals."""
@@ -90,12 +86,9 @@ class Request:
 
 
 def _contributions(model: Any, X: Any) -> dict[str, Any]:
-    explanation = elmvar.explain(model, X)
-    parts = {
-        f"contribution_{n}": explanation.contributions[:, i]
-        for i, n in enumerate(explanation.names)
-    }
-    return {"baseline": np.broadcast_to(explanation.baseline, explanation.mean.shape), **parts}
+    why = elmvar.explain(model, X)
+    parts = {f"contribution_{name}": why.contributions[:, i] for i, name in enumerate(why.names)}
+    return {"baseline": np.broadcast_to(why.baseline, why.mean.shape), **parts}
 
 
 def named_columns(values: dict[str, Any], targets: list[str], taken: Sequence[str]) -> pl.DataFrame:
@@ -153,13 +146,9 @@ def request_for(request: Request, model: Any, coded: bool = False) -> Request | 
     """``request``, or what it means for a classifier."""
     if not is_classifier(model):
         return request
-    flags = {
-        "--kind": request.kind != "prediction",
-        "--quantile": request.quantiles,
-        "--above": request.thresholds,
-        "--variance-parts": request.variance_parts,
-    }
-    if given := [flag for flag, value in flags.items() if value]:
+    given = given_flags(kind=request.kind != "prediction", quantile=request.quantiles)
+    given += given_flags(above=request.thresholds, variance_parts=request.variance_parts)
+    if given:
         raise ValueError(f"The model predicts classes, so leave out {' and '.join(given)}.")
     return ClassRequest(request.level, request.explain, coded)
 
@@ -265,11 +254,10 @@ def _group_key(text: str) -> str:
 
 
 def _weight_reader(data: MatchedTable, name: str, options: ReadOptions) -> ColumnReader:
-    table, missing = data.table, (*data.model.missing, *options.missing)
+    table, missing = data.table, data.plan.missing
     column = require_name(name, table.columns, table.name)
-    for reader in data.readers.values():
-        if reader.column == column and reader.reading.kind in ("number", "boolean"):
-            return reader  # an input is read as in training
+    if column in data.plan.inputs and data.plan.inputs[column].kind in ("number", "boolean"):
+        return data.plan.reader(column)  # an input is read as in training
     evidence = gather_evidence(table, {column}, missing)
     if column not in evidence:
         raise ValueError(f"The weights in {quote(column)} must be numbers.")

@@ -4,7 +4,7 @@ import json
 from typing import TYPE_CHECKING, Any
 
 from elmvar.cli import console, options
-from elmvar.io.names import listing
+from elmvar.io.names import level_percent, listing
 
 if TYPE_CHECKING:
     from elmvar.data.space import Space
@@ -70,36 +70,28 @@ def _as_json(indices: "Sensitivity") -> dict[str, Any]:
         def pick(values: Any) -> float:
             return float(values.reshape(len(indices.names), -1)[index, target])
 
-        return {
-            "name": indices.names[index],
-            "first_order": pick(indices.first_order),
-            "first_order_interval": [pick(bound) for bound in indices.first_order_interval],
-            "total": pick(indices.total),
-            "total_interval": [pick(bound) for bound in indices.total_interval],
-        }
+        entry: dict[str, Any] = {"name": indices.names[index]}
+        for kind in ("first_order", "total"):
+            entry[kind] = pick(getattr(indices, kind))
+            entry[f"{kind}_interval"] = [*map(pick, getattr(indices, f"{kind}_interval"))]
+        return entry
 
-    return {
-        "level": indices.level,
-        "extrapolating_share": indices.extrapolating_share,
-        "targets": [
-            {"name": name, "inputs": [of_input(i, target) for i in range(len(indices.names))]}
-            for target, name in enumerate(indices.target_names)
-        ],
-    }
+    targets = [
+        {"name": name, "inputs": [of_input(i, target) for i in range(len(indices.names))]}
+        for target, name in enumerate(indices.target_names)
+    ]
+    share = indices.extrapolating_share
+    return {"level": indices.level, "extrapolating_share": share, "targets": targets}
 
 
 def _as_text(indices: "Sensitivity") -> list[str]:
     def cells(entry: dict[str, Any], kind: str) -> tuple[str, str]:
         return f"{entry[kind]:.3f}", "{:.3f} to {:.3f}".format(*entry[f"{kind}_interval"])
 
-    interval, lines = f"{100 * indices.level:.10g}% interval", []
+    interval, lines = f"{level_percent(indices.level)} interval", []
     for target in _as_json(indices)["targets"]:
         entries = sorted(target["inputs"], key=lambda entry: -entry["total"])
         rows = [(e["name"], *cells(e, "first_order"), *cells(e, "total")) for e in entries]
-        head = ("Input", "First order", interval, "Total", interval)
-        lines += [
-            "",
-            f"Shares of the variance of {target['name']}",
-            *console.aligned([head, *rows]),
-        ]
+        table = console.aligned([("Input", "First order", interval, "Total", interval), *rows])
+        lines += ["", f"Shares of the variance of {target['name']}", *table]
     return lines[1:]

@@ -46,10 +46,8 @@ def id_columns(X: Array, y: Array, text: Sequence[int]) -> list[int]:
 
 def _are_copies(X: Array, y: Array) -> bool:
     """Whether rows with the same inputs have the same target, more often than by chance."""
-    sites = np.unique(row_hashes(X), return_inverse=True)[1]
-    _, first, counts = np.unique(
-        row_hashes(np.column_stack([X, y])), return_index=True, return_counts=True
-    )
+    sites, rows = numbered(X), numbered(np.column_stack([X, y]))
+    _, first, counts = np.unique(rows, return_index=True, return_counts=True)
     commonest = np.zeros(sites.max() + 1)  # at each site, the rows with its commonest target
     np.maximum.at(commonest, sites[first], counts)
     repeats, copies = len(X) - len(commonest), commonest.sum() - len(commonest)
@@ -76,10 +74,8 @@ def held_out_weight(sites: Array, y: Array, weight: Array, squares: Array) -> Ar
     if len(occurrences) <= _FEW_VALUES:  # as with yes or no by region, even the rarest is common
         whole = np.all(weight == np.round(weight)) and weight.max() < 2**53
         copies = _shared_factor(weight[mixed].astype(np.int64)) if whole else squares / weight
-        shares, draws = (
-            np.bincount(value, weight) / weight.sum(),
-            np.bincount(sites, weight / copies),
-        )
+        shares = np.bincount(value, weight) / weight.sum()
+        draws = np.bincount(sites, weight / copies)
         # Independent draws would disagree at about so many sites. Copies never do.
         expected = np.sum(1 - np.sum(shares[:, None] ** np.maximum(draws, 1), axis=0))
         if len(np.unique(sites[mixed])) >= _DISAGREEING * expected:

@@ -61,9 +61,8 @@ class KnownValues(HostOnly):
             values = np.append(values, self.ends(column))
             if kind == "date":
                 days = np.array(placeholder_dates(values), dtype="datetime64[D]").astype(float)
-                pairs += [
-                    [column, day] for day in np.unique(values[np.isin(np.floor(values), days)])
-                ]
+                dated = np.unique(values[np.isin(np.floor(values), days)])
+                pairs += [[column, day] for day in dated]
             elif kind == "number":
                 pairs += [[column, code] for code in missing_codes(values)]
         low, high = self.ranges
@@ -94,14 +93,10 @@ class KnownValues(HostOnly):
         outside &= np.maximum(low - values, values - high) > _APART * (high - low)
         for index in np.flatnonzero(outside.any(axis=0)):
             for value in np.unique(values[outside[:, index], index]):
-                reach = (
-                    (_APART if value < 0 <= low[index] else _BEYOND)
-                    if is_sure_code(value)
-                    else _FAR
-                )
-                beyond = max(low[index] - value, value - high[index]) / (
-                    high[index] - low[index] or 1
-                )
+                least, most = low[index], high[index]
+                sure_reach = _APART if value < 0 <= least else _BEYOND
+                reach = sure_reach if is_sure_code(value) else _FAR
+                beyond = max(least - value, value - most) / (most - least or 1)
                 if beyond > reach and value != _LEAST_CODE and _is_usual(value):
                     coded[:, index] |= values[:, index] == value
         return coded

@@ -83,10 +83,7 @@ def hint(wanted: str, names: Sequence[str], what: str = "column") -> str:
 
 def is_stored_index(name: str) -> bool:
     """What pandas and Dask call a frame's unnamed index, when they write it or read it back."""
-    return (
-        re.fullmatch(r"__index_level_\d+__|__null_dask_index__|Unnamed: 0(\.\d+)?", name)
-        is not None
-    )
+    return bool(re.fullmatch(r"__index_level_\d+__|__null_dask_index__|Unnamed: 0(\.\d+)?", name))
 
 
 def printable(text: str) -> str:

@@ -217,9 +217,8 @@ def _score(
     header = find_header(rows, expected)
     width = len(rows[header.position])
     body = rows[header.body :]
-    even = (
-        sum(len(row) >= width and not any(row[width:]) for row in body) / len(body) if body else 1
-    )
+    fitting = sum(len(row) >= width and not any(row[width:]) for row in body)
+    even = fitting / len(body) if body else 1
     handicap = _SPACE_HANDICAP if separator == WHITESPACE else 0.0
     # Any other separator in the header is evidence enough. A space needs the rows to agree.
     splits = width > 1 and (separator != WHITESPACE or even > 0.5 or header.matches > 0)

@@ -58,19 +58,9 @@ def check_output(path: Path | None, inputs: Iterable[str | os.PathLike[str] | No
         return
     shown = printable(str(path))
     for source in (split_layer(Path(given))[0] for given in inputs if given is not None):
-        if not (str(source) == "-" or Path(source).exists()):
-            continue
-        if str(source) == "-":
-            same = path.is_file() and _is_standard_input(path)
-        elif Path(source).is_dir():
-            if Path(source).resolve() in path.resolve().parents and is_table_name(path):
-                raise ValueError(
-                    f"{shown} would become part of the input folder. Put it elsewhere."
-                )
-            same = False
-        else:
-            same = path.exists() and path.samefile(source)
-        if same:
+        if source.is_dir() and source.resolve() in path.resolve().parents and is_table_name(path):
+            raise ValueError(f"{shown} would become part of the input folder. Put it elsewhere.")
+        if path.is_file() and _is_same_file(path, source):
             raise ValueError(f"{shown} is an input, and would be replaced. Choose another name.")
     check_writable(path)
     if path.suffix.lower() == ".gpkg":
@@ -98,9 +88,10 @@ def is_table_name(path: Path) -> bool:
     return bool(suffix) and suffix in _FORMATS
 
 
-def _is_standard_input(path: Path) -> bool:
+def _is_same_file(path: Path, source: Path) -> bool:
     try:
-        return os.path.samestat(os.fstat(sys.stdin.fileno()), path.stat())
+        status = os.fstat(sys.stdin.fileno()) if str(source) == "-" else source.stat()
+        return os.path.samestat(status, path.stat())
     except (OSError, ValueError, AttributeError):
         return False
 
@@ -140,9 +131,8 @@ class Style:
 
 def _beyond_ascii(table: Table) -> bool:
     worded = [c for c, dtype in table.schema.items() if not dtype.is_numeric()]
-    texts = (
-        as_text(chunk.cells[c]) for chunk in (table.chunks() if worded else ()) for c in worded
-    )
+    chunks = table.chunks() if worded else ()
+    texts = (as_text(chunk.cells[c]) for chunk in chunks for c in worded)
     titles = "".join([*table.columns, *table.headings.values()])
     return not titles.isascii() or any(text.str.contains("[[:^ascii:]]").any() for text in texts)
 
@@ -233,7 +223,7 @@ def _packing(file: IO[bytes], path: Path) -> Any:
 def _write_text(frames: Iterable[pl.DataFrame], file: IO[bytes], tabs: bool, style: Style) -> None:
     """Text that a spreadsheet would run gets an apostrophe, unless it is ``style.verbatim``."""
     separator = "\t" if tabs else ";" if style.decimal_comma else ","
-    guarded: dict[str, int] = {}
+    guarded: Counter[str] = Counter()
 
     def cell_text(column: pl.Series) -> pl.Series:
         text = as_text(column)
@@ -242,7 +232,7 @@ def _write_text(frames: Iterable[pl.DataFrame], file: IO[bytes], tabs: bool, sty
         if column.name not in style.verbatim and not column.dtype.is_temporal():
             runs = text.str.contains(_STARTS_A_FORMULA) & ~text.str.contains(_HARMLESS)
             if n_runs := int(runs.sum()):
-                guarded[column.name] = guarded.get(column.name, 0) + n_runs
+                guarded[column.name] += n_runs
                 text = ("'" + text).zip_with(runs, text).alias(column.name)
         return text.replace("", None)  # or a blank would be written as ""
 
@@ -256,7 +246,7 @@ def _write_text(frames: Iterable[pl.DataFrame], file: IO[bytes], tabs: bool, sty
         write(frame)
     if guarded:
         warnings.warn(
-            f"Put an apostrophe before {count(sum(guarded.values()), 'text cell')} that a "
+            f"Put an apostrophe before {count(guarded.total(), 'text cell')} that a "
             f"spreadsheet would run as a formula, the first in {quote(next(iter(guarded)))}. "
             "An .xlsx or .parquet file keeps such text unchanged.",
             stacklevel=2,

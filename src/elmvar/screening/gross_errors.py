@@ -10,11 +10,9 @@ from dataclasses import dataclass, replace
 import numpy as np
 from scipy.stats import rankdata
 
-from elmvar.data.preprocessor import Preprocessor
 from elmvar.data.sample import SampledRows
 from elmvar.data.sources import Chunk
 from elmvar.gp.matern import squared_distances
-from elmvar.linalg.ridge import Member
 from elmvar.runtime.backend import Array, HostOnly
 
 _LEAST_GAP = 5.0  # as a ratio of errors. Past the largest of 300 normal ones, that is 15 deviations
@@ -23,19 +21,6 @@ _TAIL_ROWS = 10  # the fewest that show how heavy a tail is
 _MOST_ERRORS, _MOST_SHARE = 3, 0.02  # more rows than either are a population, and no accident
 _BY_CHANCE = 0.05  # that a row would lie as near to another extreme one
 _CLOSE_ROWS = 3
-
-
-@dataclass(frozen=True)
-class PilotErrors(HostOnly):
-    """The errors of a quick fit, in the target's units."""
-
-    units: Preprocessor
-    members: tuple[Member, ...]
-
-    def __call__(self, chunk: Chunk) -> Array:
-        inputs = self.units.scaling.apply(chunk.X).inputs
-        centre = np.mean([member.predict(inputs) for member in self.members], axis=0)
-        return np.asarray(chunk.y[:, 0] - self.units.fitted(centre))
 
 
 @dataclass(frozen=True)
@@ -159,10 +144,8 @@ def _may_be_a_peak(points: Array, far: Array, signs: Array, y: Array) -> Array:
     close = np.argsort(distances, axis=1)[:, :_CLOSE_ROWS]
     heights = signs[:, None] * (2 * rankdata(y)[close] / (len(y) + 1) - 1)
     typical = points.var(axis=1).sum()
-    return np.asarray(
-        (heights.max(axis=1) > 1 - _BY_CHANCE)
-        | ((distances.min(axis=1) > 2 * typical) & (typical > 0))
-    )
+    remote = (distances.min(axis=1) > 2 * typical) & (typical > 0)
+    return np.asarray((heights.max(axis=1) > 1 - _BY_CHANCE) | remote)
 
 
 def _fit_when_shifted(rows: Chunk, errors_of: Callable[[Chunk], Array], usual: float) -> Array:

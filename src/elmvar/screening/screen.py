@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
+from functools import partial
 
 import numpy as np
 
@@ -22,8 +23,9 @@ from elmvar.data.suspects import (
     spelt,
 )
 from elmvar.data.transform import IDENTITY
-from elmvar.runtime.backend import Array, HostOnly
-from elmvar.screening.gross_errors import GrossErrors, PilotErrors, borne_out
+from elmvar.linalg.ridge import Member
+from elmvar.runtime.backend import Array
+from elmvar.screening.gross_errors import GrossErrors, borne_out
 from elmvar.screening.repeats import LearntRows
 from elmvar.settings import Settings
 from elmvar.terms.random_neurons import Search
@@ -34,7 +36,7 @@ FENCE = 3  # widths of the targets' middle 80%, beyond which a value would ruin 
 _STRAY_SHARE = 0.01  # of the times, at each end of a record
 _FEWEST_TIMES = 30
 _OPT_OUT = "To learn every row as it is given, turn the robust setting off."
-RowTest = Callable[[Chunk], Array]
+RowTest = Callable[[Chunk], Array]  # no closure, since it is sent to a cluster's workers
 
 
 @dataclass(frozen=True)
@@ -54,47 +56,41 @@ class Screened:
         """One target, in the rows where it was measured."""
         if len(self.seen.target_means) == 1:
             return self
-        one = self.edited(_OneTarget(target))
+        one = self.edited(partial(_one_target, target))
         if self.seen.sample.complete or one.seen.n_rows < self.seen.n_rows:
             return one
         # The targets then share one sample, and so their held-out rows.
         sample = replace(self.seen.sample, table=whole_rows(self.seen.as_chunk().of_target(target)))
         return replace(one, seen=replace(one.seen, sample=sample))
 
-    def without(self, is_bad: RowTest, why: str, column: int = -1) -> "Screened":
-        """Less some rows of one target. ``why`` ends the note, with {values} of the ``column``."""
-        bad = self._survey(EditedSource(self.source, _Selection(is_bad, keep=True)))
+    def without_values(self, values: Array, why: str) -> "Screened":
+        return self.without(partial(_target_among, values), why) if len(values) else self
+
+    def without(self, is_bad: RowTest, why: str) -> "Screened":
+        """Less some rows of one target. ``why`` ends the note, and may show their {values}."""
+        bad = self._survey(EditedSource(self.source, partial(_selected, is_bad, True)))
         if not bad.n_rows:
             return self
-        rows, order = bad.as_chunk(), np.argsort(bad.sample.positions)
-        values = np.column_stack([rows.X, rows.y])[order, column]
+        order = np.argsort(bad.sample.positions)
+        values = bad.as_chunk().y[order, 0]
         shown = listed([*dict.fromkeys(f"{value:.8g}" for value in values)], str)
         named = name_positions(bad.sample.positions[order])
         count = f"{bad.n_rows:,} row{'s' * (bad.n_rows > 1)}"
         note = f"Left out {count} in which {why.replace('{values}', shown)}: {named}. {_OPT_OUT}"
-        rest = self.edited(_Selection(is_bad, keep=False))
+        rest = self.edited(partial(_selected, is_bad, False))
         return replace(rest, notes=(*self.notes, note), left_out=self.left_out + bad.n_rows)
 
     def _survey(self, source: Source) -> Survey:
         return survey(source, len(self.seen.lowest), self.seen.sample.capacity, with_targets=True)
 
 
-@dataclass(frozen=True)
-class _OneTarget(HostOnly):
-    target: int
-
-    def __call__(self, chunk: Chunk) -> Chunk:
-        chunk = chunk.of_target(self.target)
-        return _weightless(chunk, gaps) if (gaps := np.isnan(chunk.y[:, 0])).any() else chunk
+def _one_target(target: int, chunk: Chunk) -> Chunk:
+    chunk = chunk.of_target(target)
+    return _weightless(chunk, gaps) if (gaps := np.isnan(chunk.y[:, 0])).any() else chunk
 
 
-@dataclass(frozen=True)
-class _Selection(HostOnly):
-    test: RowTest
-    keep: bool
-
-    def __call__(self, chunk: Chunk) -> Chunk:
-        return _weightless(chunk, self.test(chunk) != self.keep)
+def _selected(test: RowTest, wanted: bool, chunk: Chunk) -> Chunk:
+    return _weightless(chunk, test(chunk) != wanted)
 
 
 def _weightless(chunk: Chunk, rows: Array) -> Chunk:
@@ -102,34 +98,22 @@ def _weightless(chunk: Chunk, rows: Array) -> Chunk:
     return replace(chunk, y=np.where(rows[:, None], 1.0, chunk.y), weight=chunk.weights * ~rows)
 
 
-@dataclass(frozen=True)
-class _Gaps(HostOnly):
-    known: KnownValues
-
-    def __call__(self, chunk: Chunk) -> Chunk:
-        return replace(chunk, X=self.known.gapped(chunk.X))
+def _gapped(known: KnownValues, chunk: Chunk) -> Chunk:
+    return replace(chunk, X=known.gapped(chunk.X))
 
 
-@dataclass(frozen=True)
-class Among(HostOnly):
-    """Rows whose target is one of some values."""
-
-    values: Array
-
-    def __call__(self, chunk: Chunk) -> Array:
-        return np.isin(chunk.y[:, 0], self.values)
+def _target_among(values: Array, chunk: Chunk) -> Array:
+    return np.isin(chunk.y[:, 0], values)
 
 
-@dataclass(frozen=True)
-class _Outside(HostOnly):
-    column: int
-    first: float
-    last: float
+def _outside(column: int, first: float, last: float, chunk: Chunk) -> Array:
+    return np.asarray((chunk.X[:, column] < first) | (chunk.X[:, column] > last))
 
-    def __call__(self, chunk: Chunk) -> Array:
-        return np.asarray(
-            (chunk.X[:, self.column] < self.first) | (chunk.X[:, self.column] > self.last)
-        )
+
+def _pilot_errors(units: Preprocessor, members: list[Member], chunk: Chunk) -> Array:
+    inputs = units.scaling.apply(chunk.X).inputs
+    centre = np.mean([member.predict(inputs) for member in members], axis=0)
+    return np.asarray(chunk.y[:, 0] - units.fitted(centre))
 
 
 def with_extremes(seen: Survey) -> Array:
@@ -147,7 +131,7 @@ def screen_inputs(
     now = known.with_codes(X, layout.kinds)
     if now.are_codes(X).any():
         notes = gap_notes(X, now.are_codes(X) & ~known.were_met(X), layout)
-        batch = replace(batch.edited(_Gaps(now)), notes=(*batch.notes, *notes))
+        batch = replace(batch.edited(partial(_gapped, now)), notes=(*batch.notes, *notes))
     return batch, now
 
 
@@ -161,10 +145,8 @@ def without_repeats(
     learnt = learnt.after(batch.seen.sample, repeated)
     if repeated is None:
         return batch, learnt
-    note = (
-        f"Passed over {len(repeated.hashes):,} of these rows, which the model has already learnt."
-    )
-    note += f" {_OPT_OUT}"
+    count = len(repeated.hashes)
+    note = f"Passed over {count:,} of these rows, which the model has already learnt. {_OPT_OUT}"
     return replace(batch.edited(repeated), notes=(*batch.notes, note)), learnt
 
 
@@ -173,9 +155,8 @@ def gap_notes(X: Array, coded: Array, layout: Layout) -> list[str]:
     columns: dict[str, list[str]] = {}
     for index in np.flatnonzero(coded.any(axis=0)):
         for value in np.unique(X[coded[:, index], index]):
-            code = (
-                str(np.datetime64(int(value), "D")) if layout.kinds[index] == DATE else spelt(value)
-            )
+            is_date = layout.kinds[index] == DATE
+            code = str(np.datetime64(int(value), "D")) if is_date else spelt(value)
             columns.setdefault(code, []).append(layout.labels[index])
     return [
         f"The value {code} in {listed(names)} lies apart from the others, like a code for a "
@@ -202,7 +183,7 @@ def without_codes(batch: Screened, known: KnownValues, layout: Layout, target: i
             if not len(far) or borne_out(points, far, np.ones(len(far))).mean() <= 0.5:
                 sure.append(code)
     why = f"{layout.target_names[target]!r} is {{values}}, like a code for a missing value"
-    return batch.without(Among(np.array(sure)), why) if sure else batch
+    return batch.without_values(np.array(sure), why)
 
 
 def without_stray_times(
@@ -221,11 +202,9 @@ def without_stray_times(
     if (first, last) == (times[0], times[-1]):
         return batch
     strays, name = times[(times < first) | (times > last)], layout.labels[column]
-    shown = (
-        strays.astype(np.int64).astype("datetime64[D]") if layout.kinds[column] == DATE else strays
-    )
+    shown = strays.astype(np.int64).astype("M8[D]") if layout.kinds[column] == DATE else strays
     why = f"{name!r} is {listed([*map(str, shown)], str)}, far from all the other times"
-    return batch.without(_Outside(column, first, last), why)
+    return batch.without(partial(_outside, column, first, last), why)
 
 
 def standardised_inputs(
@@ -260,16 +239,13 @@ def screen_for_fit(
     rows = sample_rows(seen, 0, settings.text, 0)[0]
     if rows.y_std is not None:  # a row that is known to be rough is no accident
         rows = rows.take(rows.y_std <= 2 * np.median(rows.y_std))
-    scaling = learn_scaling(
-        rows.X, seen.ranges[:, : seen.n_inputs], settings.text, settings.dates, True
-    )
-    fenced = replace(rows, y=rows.fenced(FENCE), groups=None).take(
-        slice(settings.budgets.search_rows)
-    )
+    ranges, searched = seen.ranges[:, : seen.n_inputs], slice(settings.budgets.search_rows)
+    scaling = learn_scaling(rows.X, ranges, settings.text, settings.dates, True)
+    fenced = replace(rows, y=rows.fenced(FENCE), groups=None).take(searched)
     units = Preprocessor.of(scaling, IDENTITY, fenced)
     pilot = Search(TuningData.of(fenced, units, LeaveOneOut(), 0, 1)).first()
     points = standardised_inputs(rows, seen, layout, settings.placing_columns)
-    errors = PilotErrors(units, tuple(pilot.fit.members()))
+    errors = partial(_pilot_errors, units, [*pilot.fit.members()])
     test = GrossErrors.among(rows, points, errors, np.zeros(0), seen.sample.share)
     return without_gross_errors(batch, test, layout.target_names[target])
 
@@ -283,10 +259,8 @@ def advice_on_inputs(seen: Survey, layout: Layout, with_codes: bool) -> list[str
             f"The numbers in {listed(dated)} look like dates such as 20240131. As numbers they "
             "have no seasons and uneven steps: convert them to dates."
         )
-    names, kinds = layout.labels + layout.target_names, layout.column_kinds
-    for code, columns in (
-        codes_by_column(zip(names, kinds, table.T, strict=False)) if with_codes else ()
-    ):
+    named = zip(layout.labels + layout.target_names, layout.column_kinds, table.T, strict=False)
+    for code, columns in codes_by_column(named) if with_codes else ():
         cautions.append(
             f"The value {code} in {columns} lies apart from the others, like a code for a missing "
             "value, and has been learnt. If it is one, leave those rows out."

@@ -34,20 +34,13 @@ class NewRows:
         return NewRows(batch.source, rows, population, robust, batch.seen.ranges[:, -1])
 
     def as_chunk(self) -> Chunk:
-        rows = self.rows
-        y_std, censored = (
-            own if own is None else own[:, None] for own in (rows.y_std, rows.censored)
-        )
-        weight = rows.weight * self.population.unit
-        return Chunk(rows.X, rows.y[:, None], weight, rows.groups, y_std, censored)
+        return replace(self.rows.as_chunk(), weight=self.rows.weight * self.population.unit)
 
     def only(self, part: slice) -> "NewRows":
         """As if there were no other rows than these, of the sample."""
         fewer = replace(self, rows=self.rows.take(part))
-        source = LocalSource(
-            lambda: iter([fewer.as_chunk()]), self.source.workers, self.source.device
-        )
-        return replace(fewer, source=source)
+        workers, device = self.source.workers, self.source.device
+        return replace(fewer, source=LocalSource(lambda: iter([fewer.as_chunk()]), workers, device))
 
 
 def sampled(seen: Survey, layout: Layout) -> tuple[SampledRows, Population]:
@@ -60,8 +53,7 @@ def rows_to_calibrate(seen: Survey, layout: Layout) -> SampledRows:
     if not rows or count < FEW_ROWS - 0.5:
         raise ValueError(
             f"Recalibrating takes at least {FEW_ROWS} independent rows that the model has not "
-            f"learnt, and these are "
-            f"{count:.0f}. Wait for more; a few hundred do it well."
+            f"learnt, and these are {count:.0f}. Wait for more; a few hundred do it well."
         )
     return rows
 

@@ -80,28 +80,21 @@ class _EarlierRows:
         history, variance = self.old.history, self.old.variance
         assert history is not None
         # The whitening's rows are orthogonal, so its pseudo-inverse is a rescaled transpose.
-        inverses = [
-            m.whitening[0].T / np.sum(m.whitening[0] ** 2, axis=1) for m in self.old.members
-        ]
+        whitenings = [member.whitening[0] for member in self.old.members]
+        inverses = [rows.T / np.sum(rows**2, axis=1) for rows in whitenings]
         maps = [m.whitening[0] @ inverse for m, inverse in zip(self.members, inverses, strict=True)]
         pairs: QuadraticForm | TriangularForm
         if history.unscaled is not None:
-            pairs, earlier_noise = (
-                history.unscaled.scaled(1 if form.constant_noise else noise),
-                noise,
-            )
+            pairs = history.unscaled.scaled(1 if form.constant_noise else noise)
             own = [np.diag(noise * member.shrinkage[0]) for member in self.old.members]
-            held_out = history.n_rows * noise
+            earlier_noise, held_out = noise, history.n_rows * noise
         else:
             assert variance is not None and history.held_out_squares is not None
             # A recalibration scaled the matrices and the noise alike.
             variance = variance.scaled(history.noise / variance.noise)
             pairs = variance.pairs.scaled(1 / variance.noise if form.constant_noise else 1)
-            own, earlier_noise, held_out = (
-                list(variance.own),
-                variance.noise,
-                history.held_out_squares,
-            )
+            own = list(variance.own)
+            earlier_noise, held_out = variance.noise, history.held_out_squares
         matrix = _as_row_sum(pairs)
         carried = () if form.semidefinite else zip(maps, own, strict=True)
         return VarianceSums(

@@ -40,10 +40,8 @@ def update_classifier(
             "The model started from rows that were nearly all of one class, so it cannot learn to "
             "tell the classes apart. If the rows are sorted by class, shuffle them and fit again."
         )
-    counts = np.add(
-        ensemble.counts, class_counts(rows, batch.population.n_distinct, len(link.bias))
-    )
-    ensemble = replace(ensemble, counts=tuple(counts.tolist()))
+    added = class_counts(rows, batch.population.n_distinct, len(link.bias))
+    ensemble = replace(ensemble, counts=tuple(np.add(ensemble.counts, added).tolist()))
     features = ensemble.scaling.apply(rows.X)
     fair = ~features.unfamiliar & ~has_new_level(ensemble.scaling, rows.X)
     tested = new.take(fair)
@@ -56,9 +54,8 @@ def update_classifier(
         link = Link.of(held_out, effective_n, link.gains, link.bias)
         ensemble = ensemble.with_neighbours(rows.X[fair], new.labels[fair])
         ensemble = replace(ensemble, link=link, held_out=held_out)
-    ensemble = replace(
-        learn_rows(ensemble, batch.source), domain=with_landmarks(ensemble.domain, features.inputs)
-    )
+    domain = with_landmarks(ensemble.domain, features.inputs)
+    ensemble = replace(learn_rows(ensemble, batch.source), domain=domain)
     if ensemble.extension or not fair.all():
         ensemble = _with_extension(ensemble, rows, features)
     return ensemble, new, tested
@@ -68,10 +65,8 @@ def _with_extension(
     ensemble: ClassEnsemble, rows: SampledRows, features: Features
 ) -> ClassEnsemble:
     """New categories and wider ranges take what the terms, which have learnt the rows, leave."""
-    old, scores = (
-        ensemble.extension or RangeExtension.empty(len(ensemble.classes)),
-        scores_at(ensemble, rows),
-    )
+    old = ensemble.extension or RangeExtension.empty(len(ensemble.classes))
+    scores = scores_at(ensemble, rows)
     shares = ensemble.link.probabilities(scores.scores).T
     errors = np.eye(len(shares))[:, scores.labels] - shares - old.shift(rows.X, features, shares)
     noise = np.full(len(rows), _INDICATOR_NOISE)

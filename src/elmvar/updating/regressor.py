@@ -81,10 +81,8 @@ def chosen_by_target(held_out: HeldOut, spread: float) -> bool:
     y, mean = (part - rows.mean(part) for part in (rows.y, held_out.predictive.mean()))
     size = rows.mean(mean**2) + 1e-300
     slope = rows.mean(y * mean) / size
-    deviance = (
-        rows.effective_n * size * (1 - slope) ** 2 / (rows.mean((y - slope * mean) ** 2) + 1e-300)
-    )
-    return bool(slope < 0.5 and deviance > FEW_ROWS)
+    scatter = rows.mean((y - slope * mean) ** 2) + 1e-300
+    return bool(slope < 0.5 and rows.effective_n * size * (1 - slope) ** 2 / scatter > FEW_ROWS)
 
 
 def _with_noise_ranks(new: BlendedEnsemble, old: BlendedEnsemble, X: Array) -> BlendedEnsemble:
@@ -128,10 +126,8 @@ def _learn(
     bases = [member.layer for member in ensemble.members]
     height = pass_rows(bases, 2 * max(basis.n_neurons for basis in bases))
     ensemble = _with_members(ensemble, new.source.reduce("Fitting", _summarise, state, height), new)
-    away = before.domain.outside(before.scaling.apply(rows.X)) | extension.ramps.hidden(
-        rows.X.T
-    ).any(axis=0)
-    if away.mean() > _MANY_AWAY:
+    away = before.domain.outside(before.scaling.apply(rows.X))
+    if np.mean(away | extension.ramps.hidden(rows.X.T).any(axis=0)) > _MANY_AWAY:
         ensemble = _with_centres(ensemble, features.inputs, y - ensemble.centres(rows.X), weight)
     old_members = iter(before.members)
     ensemble = _with_each(ensemble, lambda own: with_updated_variance(own, next(old_members)))

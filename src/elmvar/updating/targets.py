@@ -1,7 +1,8 @@
 """One target's part of an update: screen its new rows, check them, and learn them."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -18,10 +19,9 @@ from elmvar.models.forecaster import Forecaster, timed_rows, without_past
 from elmvar.models.informed import Informants, InformedModel, own_model
 from elmvar.models.regressor.model import BlendedEnsemble
 from elmvar.models.targets import check_range, fit_target, wider
-from elmvar.runtime.backend import Array, HostOnly
+from elmvar.runtime.backend import Array
 from elmvar.screening.gross_errors import GrossErrors, most_errors
 from elmvar.screening.screen import (
-    Among,
     Screened,
     standardised_inputs,
     without_codes,
@@ -40,19 +40,13 @@ _SAME_SHIFT = 3  # the ratio within which an error confirms the one that was hel
 Updated = tuple[NumericModel, dict[str, Any], list[str]]  # with summary entries, and cautions
 
 
-@dataclass(frozen=True)
-class _StandardisedErrors(HostOnly):
-    model: NumericModel
-
-    def __call__(self, chunk: Chunk) -> Array:
-        outcome, moments = self.model.outcome, self.model.interval_moments(chunk.X)
-        y = chunk.y[:, 0].clip(outcome.transform.floor + 1e-100)
-        variance = moments.sampling + moments.weight + moments.bias + moments.noise
-        if chunk.y_std is not None:
-            variance = variance + outcome.transform.error_variance(y, chunk.y_std[:, 0])
-        return np.asarray(
-            (outcome.transform.forward(y) - moments.centre) / np.sqrt(variance + 1e-300)
-        )
+def _standardised_errors(model: NumericModel, chunk: Chunk) -> Array:
+    transform, moments = model.outcome.transform, model.interval_moments(chunk.X)
+    y = chunk.y[:, 0].clip(transform.floor + 1e-100)
+    variance = moments.sampling + moments.weight + moments.bias + moments.noise
+    if chunk.y_std is not None:
+        variance = variance + transform.error_variance(y, chunk.y_std[:, 0])
+    return np.asarray((transform.forward(y) - moments.centre) / np.sqrt(variance + 1e-300))
 
 
 def screen_for_update(
@@ -69,19 +63,18 @@ def screen_for_update(
     next one is learnt if it agrees. Exact runs lose only codes, and a `Forecaster` judges its own.
     """
     name, placement = layout.target_names[target], record.placement
-    batch = without_codes(
-        batch, record.known or KnownValues.nothing(layout.column_kinds), layout, target
-    )
+    known = record.known or KnownValues.nothing(layout.column_kinds)
+    batch = without_codes(batch, known, layout, target)
     if placement.time is not None:
         batch = without_stray_times(batch, placement.time, layout, placement.periods[0][1:])
     y = batch.seen.as_chunk().y[:, 0]
     if not len(y) or isinstance(own_model(model), ExactEnsemble | Forecaster):
         return batch, 0.0
-    if chose_log and 0 < len(low := y[y <= model.outcome.transform.floor]) <= most_errors(len(y)):
-        batch = batch.without(Among(low), f"{name!r} is {{values}}, though it was always positive")
+    if chose_log and len(low := y[y <= model.outcome.transform.floor]) <= most_errors(len(y)):
+        batch = batch.without_values(low, f"{name!r} is {{values}}, though it was always positive")
     if not batch.seen.n_rows:
         return batch, 0.0
-    rows, errors = sampled(batch.seen, layout)[0], _StandardisedErrors(model)
+    rows, errors = sampled(batch.seen, layout)[0], partial(_standardised_errors, model)
     points = standardised_inputs(rows, batch.seen, layout, placement.columns)
     usual = model.outcome.prediction_shape.error_at(ndtri(_USUAL_ERRORS))
     if placement.panel and len(rows) >= FEW_ROWS / 2:  # neighbours in time err alike, so say more
@@ -89,7 +82,7 @@ def screen_for_update(
         spikes = lone_jumps(placement.panel.keys(rows.X), sizes)
         if (spikes := spikes & (np.abs(sizes) > _SAME_SHIFT * np.abs(usual).max())).any():
             why = f"{name!r} is {{values}}, far from the readings beside it"
-            batch = batch.without(Among(rows.y[spikes]), why)
+            batch = batch.without_values(rows.y[spikes], why)
             rows, points = rows.take(~spikes), points[:, ~spikes]
     test = GrossErrors.among(rows, points, errors, usual, batch.seen.sample.share)
     screened = without_gross_errors(batch, test, name)
@@ -142,10 +135,8 @@ def update_targets(
             return _update_target(model, batch, record, layout, index, settings, background)
         informants = []
         for old in model.informants.each:
-            new, rows = (
-                replace(old, model=update(old.model, old.target)[0]),
-                batches[old.target].seen.as_chunk(),
-            )
+            new = replace(old, model=update(old.model, old.target)[0])
+            rows = batches[old.target].seen.as_chunk()
             values = old.model.outcome.transform.forward(rows.y[:, 0])
             usable, exact = np.isfinite(values), isinstance(model.inner, ExactEnsemble)
             informants.append(

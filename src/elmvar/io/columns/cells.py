@@ -182,33 +182,20 @@ class ColumnReader:
         if reading.unit.lower() in numbers.HALF_DAYS:
             bare = numbers.read_both_ways(text.str.replace(f"(?i) ?{reading.unit}$", ""))
             both = bare.with_columns(pl.col("unit").replace("", reading.unit))
+        point, comma = both["point"], both["comma"]
         if reading.decimal is None:
-            either = "can be read with a decimal point or a decimal comma"
-            self.refuse(
-                chunk,
-                both["point"] != both["comma"],
-                either,
-                "Add --decimal point or --decimal comma.",
-            )
-        values = (
-            both[reading.decimal] if reading.decimal else both["point"].fill_null(both["comma"])
-        )
-        other_way = values.is_null() & (both["point"].is_not_null() | both["comma"].is_not_null())
-        self.refuse(
-            chunk,
-            other_way,
-            f"does not use the decimal {reading.decimal} that the rest of the column does",
-            "Correct it.",
-        )
+            problem = "can be read with a decimal point or a decimal comma"
+            self.refuse(chunk, point != comma, problem, "Add --decimal point or --decimal comma.")
+        values = both[reading.decimal] if reading.decimal else point.fill_null(comma)
+        other_way = values.is_null() & (point.is_not_null() | comma.is_not_null())
+        problem = f"does not use the decimal {reading.decimal} that the rest of the column does"
+        self.refuse(chunk, other_way, problem, "Correct it.")
         bare_is_fine = (values == 0) | numbers.is_currency(reading.unit)
         same_unit = (both["unit"] == reading.unit) | ((both["unit"] == "") & bare_is_fine)
         if reading.unit:
-            self.refuse(
-                chunk,
-                values.is_not_null() & ~same_unit,
-                f"is not in {quote(reading.unit)}, as the rest of the column is",
-                f"Use one unit throughout, or remove what is only a flag.{self.advice}",
-            )
+            problem = f"is not in {quote(reading.unit)}, as the rest of the column is"
+            advice = f"Use one unit throughout, or remove what is only a flag.{self.advice}"
+            self.refuse(chunk, values.is_not_null() & ~same_unit, problem, advice)
         if (unread := text.is_not_null() & (values.is_null() | ~same_unit)).any():
             self._refuse_unread(chunk, text, unread)
         if reading.duration_unit == "D":
@@ -256,12 +243,9 @@ class ColumnReader:
         order = self.reading.order
         if order is None:
             either = distinct.filter(both["day-first"] != both["month-first"])
-            self.refuse(
-                chunk,
-                text.is_in(either.to_list()),
-                "can be read with the day first or the month first",
-                "Add --dates day-first or --dates month-first.",
-            )
+            problem = "can be read with the day first or the month first"
+            advice = "Add --dates day-first or --dates month-first."
+            self.refuse(chunk, text.is_in(either.to_list()), problem, advice)
         times = both[order] if order else both["day-first"].fill_null(both["month-first"])
         if times.has_nulls():
             numbered = dates.from_digits(distinct).fill_null(dates.from_serial(distinct))
@@ -297,9 +281,8 @@ class ColumnReader:
         cell = (as_text(chunk.cells[self.column][row : row + 1])[0] or "").strip()
         if not advice and cell in chunk.cells.columns:
             advice = "If another table starts there, put it in a file of its own."
-        advice = (
-            advice or f"Correct it, or add --missing {quote(cell)} if it marks a gap.{self.advice}"
-        )
+        elif not advice:
+            advice = f"Correct it, or add --missing {quote(cell)} if it marks a gap.{self.advice}"
         subject = quote(cell) if cell else "a blank"
         raise ValueError(
             f"{chunk.place(row)}: {subject} in column {quote(self.column)} {problem}. {advice}"

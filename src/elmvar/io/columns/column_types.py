@@ -81,9 +81,8 @@ class Conventions:
             given, order = self._options.time_zone, self._date_order(column, trained)
             if trained and trained.zone:  # on any other clock, an instant gets another prediction
                 return Reading(kind, order=order, zone=trained.zone, written_zone=given)
-            return Reading(
-                kind, order=order, zone=given or (None if trained else seen.calendar.zone)
-            )
+            zone = given or (None if trained else seen.calendar.zone)
+            return Reading(kind, order=order, zone=zone)
         if kind != "number":
             return trained or Reading(kind)
         decimal = self._decimal_mark(seen, trained)

@@ -123,9 +123,8 @@ class NamedMonths:
     def look_like_days(self) -> bool:
         numbers = {number for _, number in self.cells}
         fill_month = bool(numbers) and min(numbers) < 31 - _FULL_MONTH and max(numbers) > _MONTH_END
-        return (
-            self.may_be_days and len(numbers) > _FEW_YEARS and (self.number_steps > 0 or fill_month)
-        )
+        run_like_days = self.number_steps > 0 or fill_month
+        return self.may_be_days and len(numbers) > _FEW_YEARS and run_like_days
 
 
 @dataclass
@@ -135,7 +134,7 @@ class DateEvidence:
     short: ShortDates = field(default_factory=ShortDates)
     named_months: NamedMonths = field(default_factory=NamedMonths)
     zones: Counter[str] = field(default_factory=Counter)  # cells, by their zone or offset
-    fitting_zones: tuple[str, ...] = _SUMMER_TIME_ZONES  # those that explain every offset
+    fitting: tuple[str, ...] = _SUMMER_TIME_ZONES  # those that explain every offset
     late_years: bool = False  # two-digit years that were read as far in the future
 
     def add(self, cells: pl.Series, times: pl.DataFrame) -> None:
@@ -150,20 +149,15 @@ class DateEvidence:
         for offset, n in zoned.group_by("offset").agg(pl.col("n").sum()).sort("offset").iter_rows():
             self.zones[offset_name(offset)] += n
         if zoned.height:
-            utc = dates.as_utc(zoned["local"], zoned["offset"])
-            self.fitting_zones = tuple(
-                zone
-                for zone in self.fitting_zones
-                if (
-                    utc.dt.convert_time_zone(zone).dt.replace_time_zone(None) == zoned["local"]
-                ).all()
-            )
+            utc = dates.as_utc(zoned["local"], zoned["offset"]).dt
+            clocks = {z: utc.convert_time_zone(z).dt.replace_time_zone(None) for z in self.fitting}
+            self.fitting = tuple(z for z, at in clocks.items() if (at == zoned["local"]).all())
 
     @property
     def zone(self) -> str | None:
         """The clock that keeps most of the times as they are written."""
-        if len(self.zones) > 1 and self.fitting_zones and all(z[0] in "+-" for z in self.zones):
-            return self.fitting_zones[0]
+        if len(self.zones) > 1 and self.fitting and all(z[0] in "+-" for z in self.zones):
+            return self.fitting[0]
         return max(self.zones, key=self.zones.__getitem__, default=None)
 
 
@@ -266,9 +260,8 @@ class Evidence:
         whole = not self.fractional and not values.null_count()
         self.distinct = self.distinct and whole and values.n_unique() == len(values)
         starts = (0, 1) if self._last is None else (self._last + 1,)
-        self.counting = (
-            self.counting and self.distinct and values[0] in starts and (values.diff() == 1).all()
-        )
+        counts_on = self.distinct and values[0] in starts and (values.diff() == 1).all()
+        self.counting = self.counting and counts_on
         self._last = values[-1]
 
     def _add_spelled(self, text: pl.Series) -> None:
@@ -334,9 +327,8 @@ def gather_evidence(
         for column, evidence in by_column.items():
             if column in needed or not done:
                 cells = chunk.cells[column]
-                evidence.add(
-                    split_limits(cells, missing)[0] if column in censored else cells, missing
-                )
+                cells = split_limits(cells, missing)[0] if column in censored else cells
+                evidence.add(cells, missing)
         done += chunk.cells.height
         report("Working out the columns", done, table.n_rows)
     return by_column

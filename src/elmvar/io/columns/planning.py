@@ -12,7 +12,12 @@ from elmvar.data.copies import nearly_all_differ
 from elmvar.data.kinds import MOST, Kind
 from elmvar.data.layout import MAX_INPUTS
 from elmvar.io import ReadOptions, limits
-from elmvar.io.columns.cells import NUMBER_GAPS, irregular_spellings, spellings_by_category
+from elmvar.io.columns.cells import (
+    NUMBER_GAPS,
+    ColumnReader,
+    irregular_spellings,
+    spellings_by_category,
+)
 from elmvar.io.columns.column_types import Conventions, column_kind, count_numbers, remarks_on_cells
 from elmvar.io.columns.evidence import (
     ENOUGH_DATES,
@@ -92,16 +97,12 @@ def flag(role: str) -> str:
     return "--" + role.replace("_", "-")
 
 
+# The roles that one column may have together.
 _COMPATIBLE = (
-    {"categorical", "keep"},
-    {"group", "keep"},
-    {"group", "categorical"},
-    {"group", "ignore"},
-    {"group", "time"},
-    {"keep", "time"},
-    *({"series", other} for other in ("group", "keep", "categorical", "coordinates")),
-    *({"past_only", other} for other in ("keep", "categorical")),
-    {"keep", "coordinates"},
+    *({"keep", other} for other in ("categorical", "time", "coordinates", "series", "past_only")),
+    *({"group", other} for other in ("keep", "categorical", "ignore", "time", "series")),
+    *({"series", other} for other in ("categorical", "coordinates")),
+    {"past_only", "categorical"},
 )
 
 
@@ -119,12 +120,9 @@ def _words(name: str) -> list[str]:
 
 
 def named_like_id(name: str) -> bool:
-    words = _words(name)
-    return bool(words) and (
-        words[-1] in _ID_WORDS
-        or words[0] in ("id", "unnamed")
-        or (all(word in _ID_NAMES for word in words))
-    )
+    if not (words := _words(name)):
+        return False
+    return words[-1] in _ID_WORDS or words[0] in ("id", "unnamed") or {*words} <= _ID_NAMES
 
 
 def number_is_id(name: str, seen: Evidence, only_input: bool) -> str | None:
@@ -184,14 +182,6 @@ def text_is_id(labels: LabelCounts) -> bool:
     return nearly_all_differ(len(labels.counts), labels.n_counted // (1 + labels.overflowed))
 
 
-def check_categories(name: str, labels: LabelCounts) -> None:
-    if labels.overflowed:
-        raise ValueError(
-            f"Column {quote(name)} has more than {limits.MAX_CATEGORIES:,} categories. "
-            f"Leave it out with --ignore {quote(name)}, or use it as --group."
-        )
-
-
 @dataclass
 class ColumnPlan:
     """How a table is to be read for training."""
@@ -199,6 +189,7 @@ class ColumnPlan:
     roles: Roles
     missing: tuple[str, ...]
     classify: bool = False
+    numbers_only: bool = False  # for `ClassicELM`
     inputs: dict[str, Reading] = field(default_factory=dict)
     others: dict[str, Reading] = field(default_factory=dict)  # targets, their errors, weight, group
     left_out: dict[str, str] = field(default_factory=dict)  # with the reason
@@ -206,6 +197,11 @@ class ColumnPlan:
     remarks: list[str] = field(default_factory=list)
     renamed: dict[str, str] = field(default_factory=dict)  # a fitted model's names for the columns
     as_array: bool = False  # that model was fitted on an array
+    decimal_comma: bool = False  # in every column that shows a mark
+
+    def reader(self, column: str, advice: str = "") -> ColumnReader:
+        reading = self.inputs.get(column) or self.others[column]
+        return ColumnReader(column, reading, self.missing, advice)
 
 
 def plan_reading(
@@ -234,14 +230,10 @@ def plan_reading(
         plan.others[column] = conventions.reading(column, kind)
     plan_other_roles(plan, evidence, conventions, case_sensitive)
 
-    wanted = {*roles.wanted, *roles.categorical}
+    wanted, alone = {*roles.wanted, *roles.categorical}, len(candidates) == 1
     for column in candidates:
-        seen = evidence.get(column)
-        if not (
-            reason := _reason_to_leave_out(
-                column, seen, table, column in wanted, len(candidates) == 1
-            )
-        ):
+        reason = _reason_to_leave_out(column, evidence.get(column), table, column in wanted, alone)
+        if not reason:
             kind = _input_kind(column, evidence[column], roles)
             plan.inputs[column] = conventions.reading(column, kind)
         elif column in (*roles.coordinates, *roles.time):
@@ -259,6 +251,8 @@ def plan_reading(
         else:
             _plan_categories(plan, column, labels, case_sensitive)
     plan.remarks += _remarks(plan, evidence)
+    decimals = {reading.decimal for reading in (plan.inputs | plan.others).values()}
+    plan.decimal_comma = decimals - {None} == {"comma"}
     if not plan.inputs:
         reasons = "".join(f" {quote(c)} is {why}." for c, why in list(plan.left_out.items())[:5])
         advice = " --keep uses a column all the same." if reasons else ""
@@ -356,7 +350,11 @@ def _reason_to_leave_out(
 def _plan_categories(
     plan: ColumnPlan, column: str, labels: LabelCounts, case_sensitive: bool
 ) -> None:
-    check_categories(column, labels)
+    if labels.overflowed:
+        raise ValueError(
+            f"Column {quote(column)} has more than {limits.MAX_CATEGORIES:,} categories. "
+            f"Leave it out with --ignore {quote(column)}, or use it as --group."
+        )
     categories = spellings_by_category(labels.counts, case_sensitive)
     spellings = irregular_spellings(category[0] for category in categories)
     readings = plan.inputs if column in plan.inputs else plan.others

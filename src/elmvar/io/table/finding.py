@@ -3,7 +3,6 @@
 import re
 from collections import Counter
 from collections.abc import Iterator, Sequence
-from itertools import chain
 
 import polars as pl
 
@@ -70,7 +69,7 @@ class TableFinder:
             body += 1
         self._head = head.slice(body)
         is_worded = pl.col("cells").list.join("").str.contains(r"\p{L}")
-        self._preamble = head.head(body if header.cells else 0).filter(is_worded)["cells"]
+        self._top = head.head(body if header.cells else 0).filter(is_worded)["cells"]
         self._subtotals = Subtotals()
         self._header = _aligned(header.cells, rows[body:])
         self._name_columns(len(self._header or rows[body]))
@@ -105,14 +104,13 @@ class TableFinder:
     def frames(self) -> Iterator[pl.DataFrame]:
         """The table's rows, as text columns and `LINE`."""
         held = self._head
-        for records in chain(self._records, [None]):
-            if records is None:
-                yield self._to_columns(self._drop_footer(held))
-            elif held.height > _FOOT_ROWS and records.height > _FOOT_ROWS:
+        for records in self._records:
+            if held.height > _FOOT_ROWS and records.height > _FOOT_ROWS:
                 yield self._to_columns(held)
                 held = records
             else:
                 held = pl.concat([held, records])
+        yield self._to_columns(self._drop_footer(held))
 
     def _drop_footer(self, records: pl.DataFrame) -> pl.DataFrame:
         """Drop totals and notes from below the table."""
@@ -159,11 +157,8 @@ class TableFinder:
             comment |= words
         if (ragged & ~comment).any():
             line, row = records.filter(ragged & ~comment).row(0)
-            advice = (
-                "Put quotes round a cell that holds the separator."
-                if len(row) > width
-                else "Is the row cut short?"
-            )
+            quoting = "Put quotes round a cell that holds the separator."
+            advice = quoting if len(row) > width else "Is the row cut short?"
             raise ValueError(
                 f"{self._name}, {self._unit} {line}: {count(len(row), 'cell')}, where the table "
                 f"has {count(width, 'column')}. {advice}"
@@ -194,32 +189,26 @@ class TableFinder:
         return remarked
 
     def _check_cell_length(self, records: pl.DataFrame) -> None:
-        if not (records["cells"].explode().str.len_bytes() > limits.MAX_CELL_CHARACTERS).any():
+        most = limits.MAX_CELL_CHARACTERS
+        if not (records["cells"].explode().str.len_bytes() > most).any():
             return
         lengths = records["cells"].list.eval(pl.element().str.len_chars())
-        for line, row in records.filter(
-            lengths.list.max() > limits.MAX_CELL_CHARACTERS
-        ).iter_rows():
+        for line, row in records.filter(lengths.list.max() > most).iter_rows():
             column = max(zip(map(len, row), self.columns, strict=False))[1]
             raise ValueError(
                 f"{self._name}, {self._unit} {line}: a cell of {quote(column)} has more than "
-                f"{limits.MAX_CELL_CHARACTERS:,} characters."
+                f"{most:,} characters."
             )
 
     def _drop_repeated_headers(self, records: pl.DataFrame) -> pl.DataFrame:
         """Files that were joined end to end repeat their header, with its titles and units."""
-        starts, known = (
-            c.list.first().str.strip_chars() for c in (records["cells"], self._preamble)
-        )
+        starts, known = (c.list.first().str.strip_chars() for c in (records["cells"], self._top))
         alike = records.filter(starts.is_in(known.implode()))
-        lines = alike["line"].filter(
-            _content(alike["cells"]).is_in(_content(self._preamble).implode())
-        )
+        lines = alike["line"].filter(_content(alike["cells"]).is_in(_content(self._top).implode()))
         if not len(lines):
             return records
-        self.remarks.append(
-            f"Skipped the header where it is repeated, as in {self._unit} {lines[0]}."
-        )
+        where = f"{self._unit} {lines[0]}"
+        self.remarks.append(f"Skipped the header where it is repeated, as in {where}.")
         return records.filter(~pl.col("line").is_in(lines.implode()))
 
     def _drop_subtotals(self, table: pl.DataFrame) -> pl.DataFrame:

@@ -42,9 +42,7 @@ def find_header(rows: list[Row], expected: Sequence[str]) -> Header:
     """
     wanted = {skeleton(name) for name in expected}
     words = [{cell for cell in row if cell and not is_figure(cell)} for row in rows]
-    widths = Counter(
-        len(row) for row, texts in zip(rows, words, strict=True) if len(texts) < len(row)
-    )
+    widths = Counter(len(row) for row, own in zip(rows, words, strict=True) if len(own) < len(row))
     width = max(widths, key=widths.__getitem__, default=0)
     # A number can be a column's name, such as a wavelength, but alone it shows nothing.
     scores = [
@@ -119,9 +117,8 @@ def _is_units_row(row: Row, below: list[Row]) -> bool:
     )
     # A word such as 14n or 2m may be a slip in a number, unless no column has a number.
     numeric = [cell for cell in words if _STARTS_AS_NUMBER.match(cell)]
-    all_coded = len(words) == len(figures) and all(
-        re.fullmatch(r"\d+ ?[^\d.,]+", c) for c in numeric
-    )
+    coded = all(re.fullmatch(r"\d+ ?[^\d.,]+", cell) for cell in numeric)
+    all_coded = coded and len(words) == len(figures)
     if not words or seen_below or any(map(is_figure, words)) or (numeric and not all_coded):
         return False
     if len(words) > 1 or numeric:

@@ -132,10 +132,8 @@ class _Opener:
             return self._parquet(path, name)
         return self._text(path, name, self._options.encoding)
 
-    def _text(self, path: Path, name: str, given_encoding: str | None) -> Table:
-        encoding = (
-            detect_encoding(path) if given_encoding is None else parse_encoding(given_encoding)
-        )
+    def _text(self, path: Path, name: str, given: str | None) -> Table:
+        encoding = parse_encoding(given) if given else detect_encoding(path)
         if self._options.separator is not None:
             separator = parse_separator(self._options.separator)
         else:
@@ -145,12 +143,10 @@ class _Opener:
             table = self._from_records(read_records(text, name, separator), name, "line")
         if path.parent == self._scratch:
             path.unlink()
-        remarks = list(table.remarks)
-        if given_encoding is None and not encoding.startswith("utf"):
-            remarks.insert(0, f"It is not UTF-8; read as {encoding}. --encoding names another.")
-        return replace(
-            table, separator=separator, encoding=encoding, remarks=remarks, verbatim=True
-        )
+        if not given and not encoding.startswith("utf"):
+            guess = f"It is not UTF-8; read as {encoding}. --encoding names another."
+            table = replace(table, remarks=[guess, *table.remarks])
+        return replace(table, separator=separator, encoding=encoding, verbatim=True)
 
     def _from_records(self, records: Iterator[pl.DataFrame], name: str, unit: str) -> Table:
         finder = TableFinder(records, name, unit, self._expected)
@@ -264,9 +260,8 @@ def _stack(parts: list[Table], name: str) -> Table:
     """One table from several with the same columns, in any order and letter case."""
     first, selections = parts[0], []
     # Pandas stores an index only in those parts where it is not a plain count.
-    shared = [
-        c for c in first.columns if not is_stored_index(c) or all(c in p.schema for p in parts)
-    ]
+    in_all = set.intersection(*({*part.schema} for part in parts))
+    shared = [c for c in first.columns if not is_stored_index(c) or c in in_all]
     for part in parts:
         matches = find_names(shared, part.columns)
         odd = [c for c, match in zip(shared, matches, strict=True) if match is None]
@@ -282,9 +277,7 @@ def _stack(parts: list[Table], name: str) -> Table:
 
     # Times of different types or zones meet as text, which keeps each one's offset.
     dtypes = {c: {p.schema[s[c]] for p, s in zip(parts, selections, strict=True)} for c in shared}
-    spelt = {
-        c for c, types in dtypes.items() if len(types) > 1 and any(t.is_temporal() for t in types)
-    }
+    spelt = {c for c, ts in dtypes.items() if len(ts) > 1 and any(t.is_temporal() for t in ts)}
 
     def aligned(cells: pl.DataFrame, selection: dict[str, str]) -> pl.DataFrame:
         columns = (cells[theirs].alias(ours) for ours, theirs in selection.items())
