@@ -1,5 +1,6 @@
 """The fit for ``noise="none"``, from top to bottom."""
 
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Any
@@ -22,10 +23,12 @@ from elmvar.gp.likelihood import fit
 from elmvar.gp.matern import RadialFamily, squared_distances
 from elmvar.gp.posterior import JITTER
 from elmvar.models.exact.interpolant import FACTOR_FLOATS, Interpolant, Patch, divide
-from elmvar.models.exact.model import ExactEnsemble, Runs, blended, seen_by_kernels
+from elmvar.models.exact.model import BetweenNodes, ExactEnsemble, Runs, blended, seen_by_kernels
 from elmvar.models.exact.search import MAX_ANOVA_GROUPS, Candidate, blend, logarithms, search
 from elmvar.models.fitted import NumericModel, TargetFit
+from elmvar.models.regressor.model import BlendedEnsemble
 from elmvar.runtime.backend import Array, column_dots
+from elmvar.runtime.hashing import row_hashes
 from elmvar.runtime.progress import report
 from elmvar.runtime.resources import block_rows
 from elmvar.settings import Settings
@@ -150,33 +153,79 @@ def _fit_runs(
         coded=np.column_stack([rows.X, rows.y]),
     )
     families = [_described(members[index]) | {"weight": float(weights[index])} for index in order]
-    errors, variance = y - centre, ensemble.inflation * std**2
-    gaps = tuple(_gap_variance(ensemble, values, errors) for values in inputs[:n_numbers])
-    ensemble = replace(ensemble, gap_variances=tuple(optimism**2 * gap for gap in gaps))
-    # t(1 − t) averages 1/6. No new point lies between the values of a count.
-    counts = [(np.diff(np.unique(rows.X[:, s.column])) == 1).all() for s in scaling.signals]
-    between = float(np.sum(gaps, where=np.logical_not(counts))) / 6
-    centre = y - np.copysign(np.hypot(errors, between**0.5), errors)
-    held_out = HeldOut.of_variances(
-        rows, centre, 0 * std, variance + optimism**2 * between, outcome
-    )
-    method = "leave-one-out" + ", and between the grid's nodes" * bool(between)
-    return TargetFit(ensemble, families, held_out, method, by_row=True)
+    gaps = (_gap_variance(ensemble, values, y - centre) for values in inputs[:n_numbers])
+    ensemble = replace(ensemble, gap_variances=tuple(optimism * gap for gap in gaps))
+    held_out = HeldOut.of_variances(rows, centre, 0 * std, ensemble.inflation * std**2, outcome)
+    return _scored_between(TargetFit(ensemble, families, held_out, "leave-one-out", True), ensemble)
 
 
 def _gap_variance(ensemble: ExactEnsemble, values: Array, errors: Array) -> float:
     """What the model misses between the ``values`` (n,) of one input, where those are repeated.
 
     Such runs give each other away, so their leave-one-out ``errors`` say nothing of a new value.
-    Each inner value's runs are therefore left out together. A Brownian bridge over the two gaps
-    would then have half the variance that is returned.
+    Each inner value's runs are therefore left out together. If what is missed is a Brownian motion
+    with variance v over a gap, their errors have variance v/2. With only two values, each is
+    predicted from the other, and the errors have variance v.
     """
     _, node, counts = np.unique(values.round(6), return_inverse=True, return_counts=True)
-    if np.sum(counts > 1) <= 2 or len(counts) > _MOST_NODES:  # a search repeats its two bounds
+    only_bounds = np.sum(counts > 1) <= 2 < len(counts) - 1  # which a search repeats
+    if only_bounds or not 1 < len(counts) <= _MOST_NODES or counts.max() == 1:
         return 0.0
-    slabs = [np.flatnonzero(node == inner) for inner in range(1, len(counts) - 1)]
-    excess = (ensemble.runs.y - ensemble.leave_one_out(slabs)) ** 2 - errors**2
-    return max(2 * float(excess[np.concatenate(slabs)].mean()), 0.0)
+    tested, factor = (range(2), 1) if len(counts) == 2 else (range(1, len(counts) - 1), 2)
+    slabs = [np.flatnonzero(node == each) for each in tested]
+    missed = (ensemble.runs.y - ensemble.leave_one_out(slabs))[np.concatenate(slabs)]
+    return max(factor * float(np.mean(missed**2) - np.mean(errors**2)), 0.0)
+
+
+def _scored_between(fit: TargetFit, runs: ExactEnsemble) -> TargetFit:
+    """With the mean variance between the grid's nodes added to each squared held-out error.
+
+    No new point lies between the values of a count, or of a switch beside finer inputs.
+    """
+    nodes = [np.unique(runs.coded[:, signal.column]) for signal in runs.scaling.signals]
+    fewest = min(max(map(len, nodes), default=0), 3)
+    is_count = [x[0] >= 0 and (x == np.round(x[0]) + np.arange(len(x))).all() for x in nodes]
+    continuous = [len(x) >= fewest and not count for x, count in zip(nodes, is_count, strict=True)]
+    between = float(np.dot(runs.gap_variances, continuous)) / 6  # the mean of t(1 − t)
+    if not between:
+        return fit
+    moments, errors = fit.held_out.moments, fit.held_out.errors
+    centre = moments.centre + errors - np.copysign(np.hypot(errors, between**0.5), errors)
+    moments = replace(moments, centre=centre, bias=moments.bias + between)
+    method = f"{fit.method}, and between the grid's nodes"
+    return replace(fit, held_out=replace(fit.held_out, moments=moments), method=method)
+
+
+def fills_a_grid(X: Array) -> bool:
+    """Whether coded rows hold at least half the combinations of a few values of each input."""
+    counts = [count for column in X.T if (count := len(np.unique(column))) > 1]
+    if len(counts) < 2 or max(counts) > _MOST_NODES:
+        return False
+    return math.prod(counts) <= 2 * len(np.unique(row_hashes(X)))
+
+
+def tested_between_nodes(fit: TargetFit) -> TargetFit:
+    """A fit of noisy rows on a grid, with what exact runs of the nodes' means miss between them."""
+    model, rows = fit.ensemble, fit.held_out.rows
+    assert isinstance(model, BlendedEnsemble)
+    inputs = seen_by_kernels(model.scaling, model.scaling.apply(rows.X))
+    nodes = list(map(np.unique, inputs[: len(model.scaling.signals)]))
+    if not 1 < min(map(len, nodes), default=0) <= min(_MOST_NODES, len(rows) / 2):
+        return fit
+    _, first, place = np.unique(_places(inputs), return_index=True, return_inverse=True)
+    transform, ones = model.outcome.transform, np.ones(len(first))
+    means = np.bincount(place, transform.forward(rows.y)) / np.bincount(place)
+    order = np.argsort(row_hashes(rows.X[first]))
+    runs = SampledRows(rows.X[first], means, ones, ones, first, None).take(order)
+    exact = _fit_runs(runs, model.scaling, [TargetTransform()], "quick", (None, None)).ensemble
+    assert isinstance(exact, ExactEnsemble)
+    rates = np.divide(exact.gap_variances, [np.diff(x).max() for x in nodes])
+    kept = tuple(x if rate else x[[0, -1]] for x, rate in zip(nodes, rates, strict=True))
+    term = BetweenNodes(kept, rates / (model.inflation * model.scale**2))
+    if rates.any():
+        fit = replace(fit, ensemble=replace(model, residual_terms=(*model.residual_terms, term)))
+    replicated = len(rows) >= 2 * len(runs)  # so new rows are likely to be at the nodes too
+    return fit if replicated else _scored_between(fit, exact)
 
 
 def _require_exact_runs(survey: Survey, settings: Settings) -> None:

@@ -22,9 +22,10 @@ from elmvar.models.exact.interpolant import (
 from elmvar.models.fitted import NumericModel
 from elmvar.runtime.backend import Array, HostOnly, column_dots, to_host
 from elmvar.runtime.resources import require_memory
+from elmvar.terms.term import ResidualTerm
 from elmvar.uncertainty.distribution import Outcome
 from elmvar.uncertainty.domain import ApplicabilityDomain
-from elmvar.uncertainty.moments import Loadings, Moments
+from elmvar.uncertainty.moments import Correction, Loadings, Moments
 
 _CROWDED = 0.1  # of the squared gap that a tenth of the runs exceed
 _PRIOR_RUNS = 2.0  # the average error counts as much as so many runs close by
@@ -77,6 +78,29 @@ def blended(weights: Array, means: Array, stds: Array) -> tuple[Array, Array, Ar
 
 def seen_by_kernels(scaling: Scaling, features: Features) -> Array:
     return np.asarray(features.inputs[scaling.view(ranked=False)])
+
+
+def bridge(x: Array, nodes: Array) -> Array:
+    """(x − a)(b − x)/(b − a): the variance of a Brownian bridge between the ``nodes`` round x."""
+    x = x.clip(nodes[0], nodes[-1])
+    gap = np.searchsorted(nodes[1:-1], x)
+    return np.asarray((x - nodes[gap]) * (nodes[gap + 1] - x) / np.diff(nodes)[gap])
+
+
+@dataclass(frozen=True)
+class BetweenNodes(ResidualTerm):
+    """Gives a model of noisy rows on a grid the same variance between nodes as exact runs get."""
+
+    nodes: tuple[Array, ...]  # each number's standardised values, or just its ends
+    rates: Array  # the variance of each one's Brownian motion over a unit step
+
+    def loadings(self, X: Array, features: Features, centre: Array) -> Array:
+        bridges = list(map(bridge, features.inputs, self.nodes))
+        return np.asarray(np.sqrt(self.rates[:, None] * bridges))
+
+    def correction(self, X: Array, features: Features, centre: Array) -> Correction:
+        loadings = self.loadings(X, features, centre)
+        return Correction(np.zeros(len(X)), column_dots(loadings, loadings))
 
 
 @dataclass(frozen=True)
@@ -137,6 +161,11 @@ class ExactEnsemble(NumericModel, HostOnly):
         means = [solution.leave_one_out(sets)[0] for solution in self._solutions]
         return np.asarray(self.member_weights @ np.array(means))
 
+    def error_at_runs(self) -> float:
+        """The root mean square of the leave-one-out errors, in the target's units."""
+        errors = self.coded[:, -1] - self.outcome.transform.inverse(self.leave_one_out())
+        return float(np.sqrt(np.mean(errors**2)))
+
     def moments(self, X: Array) -> Moments:
         return self._evaluate(self.scaling.apply(to_host(X)))[0]
 
@@ -165,10 +194,8 @@ class ExactEnsemble(NumericModel, HostOnly):
         variances = effects * features.novelty * (1 - near.bump)
         for index in np.flatnonzero(self.gap_variances):
             nodes = np.unique(self.runs.inputs[index])
-            x = features.inputs[index].clip(nodes[0], nodes[-1])
-            gap, widths = np.searchsorted(nodes[1:-1], x), np.diff(nodes)
-            bridge = (x - nodes[gap]) * (nodes[gap + 1] - x) / widths[gap] / widths.max()
-            variances[index] += self.gap_variances[index] * bridge
+            rate = self.gap_variances[index] / np.diff(nodes).max()
+            variances[index] += rate * bridge(features.inputs[index], nodes)
         return np.asarray(variances)
 
     def _evaluate(self, features: Features) -> tuple[Moments, NearestRun, Array]:
