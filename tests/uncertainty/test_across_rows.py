@@ -194,6 +194,7 @@ def test_a_fields_error_is_in_its_model_variance():
     assert np.median(found.std) == pytest.approx(0.3, rel=0.15)
 
 
+@pytest.mark.calibration
 def test_regional_intervals_hold_and_added_variances_do_not():
     cells = (np.indices((24, 24)).reshape(2, -1).T + 0.5) / 24
     regions = (3 * cells).astype(int) @ [3, 1]

@@ -4,7 +4,7 @@ The covariance of two predictions is the variance's own quadratic form, so it ha
 root: a few hundred loadings for each row. Everything here is linear in those.
 """
 
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any, Protocol, TypeVar
 from zlib import crc32
 
@@ -27,15 +27,13 @@ from elmvar.uncertainty.totals import (
     DoubtfulTotal,
     GroupSums,
     UnitLoadings,
-    copula_noises,
+    copula_parts,
     draw_scores,
     group_keys,
     row_keys,
 )
 
 _DRAWS_AT_ONCE = 256
-
-
 T = TypeVar("T")
 
 
@@ -64,19 +62,18 @@ def loadings_by_block(model: Predictor, pieces: Iterable[Array]) -> Iterator[lis
     return model._map_coded(iter(pieces), lambda ensemble, rows: ensemble.loadings(rows), wide=True)
 
 
-def _in_units(ensemble: NumericModel, loadings: Loadings) -> UnitLoadings:
-    return UnitLoadings.of(loadings, ensemble.outcome, len(ensemble.members))
-
-
-def _with_group_keys(
+def _keyed_blocks(
     model: Predictor, pieces: Iterable[Array]
-) -> Iterator[list[tuple[Loadings, Array]]]:
-    """`loadings_by_block`, with the keys of rows that share noise."""
+) -> Iterator[tuple[slice, Sequence[Loadings], Array]]:
+    """Each block's rows, its targets' loadings, and the keys (t, n) of rows that share noise."""
 
     def work(ensemble: NumericModel, rows: Array) -> tuple[Loadings, Array]:
         return ensemble.loadings(rows), group_keys(to_host(rows), ensemble.outcome)
 
-    return model._map_coded(iter(pieces), work, wide=True)
+    start = 0
+    for block in model._map_coded(iter(pieces), work, wide=True):
+        loadings, keys = zip(*block, strict=True)
+        yield slice(start, start := start + len(keys[0])), loadings, np.array(keys)
 
 
 def covariance(model: Predictor, X: Any) -> Array:
@@ -91,7 +88,7 @@ def covariance(model: Predictor, X: Any) -> Array:
     matrices = np.empty((n_targets, n_rows, n_rows))
     targets = zip(*loadings_by_block(model, pieces), strict=True)
     for matrix, blocks, ensemble in zip(matrices, targets, model._ensembles, strict=True):
-        parts = [_in_units(ensemble, block) for block in blocks]
+        parts = [UnitLoadings.of(one, ensemble.outcome, len(ensemble.members)) for one in blocks]
         root = np.hstack([np.vstack([rows.sampling, rows.weight, rows.kriging]) for rows in parts])
         capped = np.concatenate([rows.model_variance for rows in parts])
         root *= np.sqrt(ratio(capped, column_dots(root, root)).clip(0, 1))
@@ -116,31 +113,18 @@ def draws(
         "Take the rows in parts: calls with one random_state belong together.",
     )
     keys, groups = row_keys(pieces), _read_groups(groups)
-    _require_length("groups", groups, n_rows)
-    values, start = np.empty((n_draws, n_rows, n_targets)), 0
+    _require_lengths(n_rows, groups=groups)
+    values, step = np.empty((n_draws, n_rows, n_targets)), max(_DRAWS_AT_ONCE // n_targets, 1)
     correlations = model._record.correlations
     correlations = np.eye(n_targets) if correlations is None else correlations
-    for block in _with_group_keys(model, pieces):
-        rows = slice(start, start := start + len(block[0][1]))
-        targets, roots, variances, noises = [], [], [], []
-        for (loadings, _), ensemble in zip(block, model._ensembles, strict=True):
-            targets.append(Predictive("", loadings.moments, ensemble.outcome))
-            parts = [loadings.model, loadings.bias]
-            # An error in σ² moves every log mean μ + σ²/2. `copula_noises` allows for it by itself.
-            if error := ensemble.outcome.noise_error:
-                parts.append((kind == "confidence") * error * loadings.moments.noise[None] / 2)
-            roots.append(np.vstack(parts))
-            if kind == "prediction":
-                variances.append(
-                    copula_noises(targets[-1], roots[-1], _in_units(ensemble, loadings))
-                )
-        if variances:
-            own, common = np.swapaxes(variances, 0, 1)
-            shared = np.array([key for _, key in block]) if groups is None else groups[None, rows]
-            noises = [(own, keys[None, rows]), *[(common, shared)] * bool(common.any())]
+    for rows, block, shared in _keyed_blocks(model, pieces):
+        each = zip(block, model._ensembles, strict=True)
+        parts = [copula_parts(loadings, m.outcome, len(m.members), kind) for loadings, m in each]
+        targets, roots, own, common = zip(*parts, strict=True)
+        shared = shared if groups is None else groups[None, rows]
+        noises = [(np.array(own), keys[None, rows]), (np.array(common), shared)]
         generators = [np.random.default_rng([seed, index]) for index in range(n_targets)]
-        for first in range(0, n_draws, step := max(_DRAWS_AT_ONCE // n_targets, 1)):
-            out = values[first : first + step, rows]
+        for out in np.split(values[:, rows], range(step, n_draws, step)):
             scores = draw_scores(roots, noises, correlations, len(out), generators)
             for index, target in enumerate(targets):
                 out[..., index] = target.value_at(scores[index], kind)
@@ -163,24 +147,21 @@ class Totals:
 
         ``groups`` are the keys of rows that share noise, where the inputs do not tell.
         """
-        start, ensembles = 0, self._model._ensembles
-        sizes = 1 if self._labels is None else len(self._labels), len(ensembles)
-        for block in _with_group_keys(self._model, pieces):
-            size = len(block[0][1])
-            factors, totals = _part("weights", weights, start, size), _part("by", by, start, size)
-            outside = np.any([loadings.moments.extrapolating for loadings, _ in block], axis=0)
+        ensembles, rows = self._model._ensembles, slice(0)
+        sizes = len(self.extrapolating_weight), len(ensembles)
+        for rows, block, shared in _keyed_blocks(self._model, pieces):
+            factors, totals = _part("weights", weights, rows), _part("by", by, rows)
+            outside = np.any([loadings.moments.extrapolating for loadings in block], axis=0)
             np.add.at(self.extrapolating_weight, totals, factors * outside)
-            for index, (loadings, keys) in enumerate(block):
-                rows, outcome = _in_units(ensembles[index], loadings), ensembles[index].outcome
-                keys = keys if groups is None else _part("groups", groups, start, size)
-                for doubtful in {False, bool(rows.doubtful.any())}:
+            for index, (loadings, model) in enumerate(zip(block, ensembles, strict=True)):
+                units = UnitLoadings.of(loadings, model.outcome, len(model.members))
+                keys = shared[index] if groups is None else _part("groups", groups, rows)
+                for doubtful in {False, bool(units.doubtful.any())}:
                     if (index, doubtful) not in self._sums:
-                        self._sums[index, doubtful] = GroupSums(rows, outcome, *sizes)
-                    counted = factors * (rows.doubtful == doubtful)
-                    self._sums[index, doubtful].add(rows, counted, totals, keys)
-            start += size
-        for name, values in (("weights", weights), ("by", by), ("groups", groups)):
-            _require_length(name, values, start)
+                        self._sums[index, doubtful] = GroupSums(units, model.outcome, *sizes)
+                    counted = factors * (units.doubtful == doubtful)
+                    self._sums[index, doubtful].add(units, counted, totals, keys)
+        _require_lengths(rows.stop, weights=weights, by=by, groups=groups)
 
     def prediction(self) -> Prediction:
         targets, layout = [], self._model._layout
@@ -201,28 +182,27 @@ def total(model: Predictor, X: Any, weights: Any, by: Any, groups: Any) -> Predi
     labels, by = (None, np.array(0)) if by is None else _read_labels("by", by)
     totals = Totals(model, labels)
     if (n_rows := known_length(X)) is not None:
-        for name, values in (("weights", weights), ("by", by), ("groups", groups)):
-            _require_length(name, values, n_rows)
+        _require_lengths(n_rows, weights=weights, by=by, groups=groups)
     totals.add(model._coded(X), weights, by, groups)
     return totals.prediction()
 
 
-def _part(name: str, values: Array, start: int, size: int) -> Array:
+def _part(name: str, values: Array, rows: slice) -> Array:
     if values.ndim == 0:
-        return np.full(size, values)
-    if len(values) < start + size:
+        return np.full(rows.stop - rows.start, values)
+    if len(values) < rows.stop:
         raise ValueError(f"X has more rows than {name}, which has {len(values):,}.")
-    return values[start : start + size]
+    return values[rows]
 
 
-def _require_length(name: str, values: Array | None, n_rows: int) -> None:
-    if values is not None and values.ndim and len(values) != n_rows:
-        raise ValueError(f"X has {n_rows:,} rows, but {name} has {len(values):,}. They must match.")
+def _require_lengths(n_rows: int, **columns: Array | None) -> None:
+    for name, given in columns.items():
+        if given is not None and given.ndim and (count := len(given)) != n_rows:
+            raise ValueError(f"X has {n_rows:,} rows, but {name} has {count:,}. They must match.")
 
 
 def _read_weights(weights: Any) -> Array:
-    _refuse_name("weights", weights)
-    _refuse_masked("weights", weights, "Give 0 to leave a row out.")
+    _require_column("weights", weights, "Give 0 to leave a row out.")
     try:
         given = np.asarray(1.0 if weights is None else weights)
         if given.dtype.kind in "cmM":  # NumPy would count a duration's ticks
@@ -237,13 +217,10 @@ def _read_weights(weights: Any) -> Array:
     return values
 
 
-def _refuse_name(name: str, given: Any) -> None:
+def _require_column(name: str, given: Any, remedy: str) -> None:
     if isinstance(given, str):
         raise ValueError(f"{name} takes a column, not its name. Pass {name}=table[{given!r}].")
-
-
-def _refuse_masked(name: str, given: Any, remedy: str) -> None:
-    """NumPy drops a mask in silence, and a raster's no-data code would then count."""
+    # NumPy drops a mask in silence, and a raster's no-data code would then count.
     if np.ma.isMaskedArray(given) and np.ma.is_masked(given):
         raise ValueError(f"{name} is masked in {name_rows(np.asarray(given.mask), 0)}. {remedy}")
 
@@ -258,8 +235,7 @@ def _read_groups(groups: Any) -> Array | None:
 
 def _read_labels(name: str, by: Any) -> tuple[Array, Array]:
     """The distinct labels in order, and each row's position among them."""
-    _refuse_name(name, by)
-    _refuse_masked(name, by, "Label every row.")
+    _require_column(name, by, "Label every row.")
     column = nw.from_native(by, series_only=True, pass_through=True)
     if isinstance(column, nw.Series):
         values, blank = column.to_numpy(), column.is_null().to_numpy()

@@ -58,7 +58,7 @@ class Predictive:
     def exceedance(self, threshold: Array, kind: Kind) -> Array:
         outcome, (centre, scale, shape) = self.outcome, self.law(kind)
         if kind == "prediction" and outcome.conformal is not None:
-            return np.asarray(ndtr(-self.least_score(lambda z: self.value_at(z, kind) > threshold)))
+            return self.searched_exceedance(threshold, kind)
         if kind == "prediction":
             threshold = outcome.between_values(threshold)
         gap = outcome.from_units(threshold) - centre
@@ -75,6 +75,10 @@ class Predictive:
             score = np.where(away >= REACH_SCORE, np.maximum(score, away), score)
             score = np.where(away < -REACH_SCORE, np.minimum(score, away), score)
         return np.where(scale > 0, ndtr(-score), gap < 0)
+
+    def searched_exceedance(self, threshold: Array, kind: Kind) -> Array:
+        """For quantiles that have no inverse in closed form."""
+        return np.asarray(ndtr(-self.least_score(lambda z: self.value_at(z, kind) > threshold)))
 
     def least_score(self, passes: Callable[[Array], Array]) -> Array:
         """Each row's least score that ``passes``, by bisection. All higher scores must pass too."""
@@ -183,9 +187,8 @@ class Predictive:
         piles = self.outcome.pile_scores(self.moments.centre, self._trust)
         if self.moments.shape.size:
             shifts = self._trust * self.moments.shape[:, len(ANCHORS) :].T
-            piles = np.where(
-                self.outcome.has_piles[:, None], piles.clip(*PILE_SCORES) + shifts, piles
-            )
+            moved = piles.clip(*PILE_SCORES) + shifts
+            piles = np.where(self.outcome.has_piles[:, None], moved, piles)
         return piles[0], np.maximum(piles[0], -piles[1])
 
     @cached_property
@@ -210,9 +213,8 @@ class Predictive:
                 crossing = _piecewise(crossing, after, before)
             excess = np.maximum(sign * (crossing - free), 0)
             end = free + sign * (excess + np.minimum(excess, 1) + 1e-6)
-            maps.insert(
-                0, (np.array([free, end])[::sign], np.array([free + sign * excess, end])[::sign])
-            )
+            before, after = np.array([[free, end], [free + sign * excess, end]])[:, ::sign]
+            maps.insert(0, (before, after))
         return maps
 
 

@@ -11,7 +11,7 @@ from typing import Any
 
 import numpy as np
 from scipy.sparse import csr_array
-from scipy.special import ndtr, ndtri
+from scipy.special import ndtri
 
 from elmvar.data.transform import IDENTITY, LOG, bounded_exp
 from elmvar.linalg.sketch import PROBES
@@ -89,11 +89,8 @@ class GroupSums:
         """Rows with the same key share noise: it loads on the same random signs."""
         present, local = np.unique(groups, return_inverse=True)
         summing = csr_array((weights, (local, np.arange(len(local)))))
-        parts, shared = (
-            [rows.sampling, rows.weight, rows.bias, rows.kriging],
-            self.outcome.correlation,
-        )
-        if shared:
+        parts = [rows.sampling, rows.weight, rows.bias, rows.kriging]
+        if shared := self.outcome.correlation:
             size = np.sqrt(shared * rows.noise_variance / PROBES)
             parts.append(size * random_signs(keys, PROBES).T)
         for root, part in zip(self.roots, parts, strict=False):
@@ -124,18 +121,10 @@ class GroupSums:
             floor if outcome.lower is None else max(outcome.lower, floor),
             np.inf if outcome.upper is None else outcome.upper,
         )
-        extent = outcome.extent and self._between(*outcome.extent)
         # Summing washes out the shape of one row's noise, and leaves its size uncertain.
-        shape = outcome.confidence_shape
-        summed = Outcome(
-            shape,
-            shape,
-            outcome.effective_n,
-            LOG if log else IDENTITY,
-            lower=lower,
-            upper=upper,
-            extent=extent,
-        )
+        shape, extent = outcome.confidence_shape, outcome.extent and self._between(*outcome.extent)
+        summed = Outcome(shape, shape, outcome.effective_n, LOG if log else IDENTITY)
+        summed = replace(summed, lower=lower, upper=upper, extent=extent)
         return _log_normal(moments) if log else moments, summed
 
     def _between(self, low: float, high: float) -> tuple[Any, Any]:
@@ -162,15 +151,12 @@ class DoubtfulTotal(Predictive):
 
     def value_at(self, score: Array, kind: Kind) -> Array:
         ends = np.minimum(score, -REACH_SCORE), np.maximum(score, REACH_SCORE)
-        sure, (low, high) = (
-            self.sure.value_at(score, kind),
-            (self.doubtful.value_at(end, kind) for end in ends),
-        )
-        return np.asarray(np.clip(super().value_at(score, kind), sure + low, sure + high))
+        sure = self.sure.value_at(score, kind)
+        low, high = (sure + self.doubtful.value_at(end, kind) for end in ends)
+        return np.asarray(np.clip(super().value_at(score, kind), low, high))
 
     def exceedance(self, threshold: Array, kind: Kind) -> Array:
-        above = self.least_score(lambda score: self.value_at(score, kind) > threshold)
-        return np.asarray(ndtr(-above))
+        return self.searched_exceedance(threshold, kind)
 
     def is_capped(self, mean: Array, variance: Array) -> Array:
         return np.asarray(self.doubtful.moments.extrapolating | super().is_capped(mean, variance))
@@ -213,27 +199,36 @@ def draw_scores(
     errors = np.tensordot(mixing, ratio(errors, np.sqrt(variance)), 1)
     errors *= np.sqrt(ratio(variance, np.tensordot(mixing**2, variance > 0, 1)))
     draw_keys = mix(np.array([normal[:, -1:] for normal in normals]).view(np.uint64))
-    for noise, keys in noises:
+    for noise, keys in (pair for pair in noises if pair[0].any()):
         unit = np.tensordot(mixing, _keyed_normal(draw_keys ^ keys[:, None]), 1)
         errors, variance = errors + np.sqrt(noise[:, None]) * unit, variance + noise[:, None]
     return ratio(errors, np.sqrt(variance))
 
 
-def copula_noises(target: Predictive, root: Array, rows: UnitLoadings) -> tuple[Array, Array]:
-    """Each row's own noise and its group's, beside ``root``, so that draws share what totals do.
+def copula_parts(
+    loadings: Loadings, outcome: Outcome, n_members: int, kind: Kind
+) -> tuple[Predictive, Array, Array, Array]:
+    """A target's distribution, and its scores' loadings (k, n), own noise and group's noise (n,).
 
     To first order a draw is its normal score times c = E[score · value], and under a skewed shape
-    c² is well below the variance. The scores must then be that much more alike.
+    c² is well below the variance. For draws to share what totals do, the scores must be that much
+    more alike.
     """
-    noise, correlation = target.moments.noise, target.outcome.correlation
-    if target.outcome.extent is None:  # which format 1 lacks
-        return (1 - correlation) * noise, correlation * noise
-    slope = (NODES * WEIGHTS) @ target.value_at(NODES[:, None], "prediction")
-    shared = sum(column_dots(part, part) for part in (rows.sampling, rows.weight, rows.bias))
-    matched = column_dots(root, root) * np.maximum(ratio(slope**2, np.asarray(shared)) - 1, 0)
-    noise = np.where(shared > 0, matched, noise)
-    correlation = np.minimum(correlation * ratio(rows.noise_variance, slope**2 - shared), 1)
-    return (1 - correlation) * noise, correlation * noise
+    target, noise = Predictive("", loadings.moments, outcome), loadings.moments.noise
+    parts, correlation = [loadings.model, loadings.bias], outcome.correlation
+    if outcome.noise_error:  # moves every log mean μ + σ²/2. A total's loadings, below, hold that.
+        parts.append((kind == "confidence") * outcome.noise_error * noise[None] / 2)
+    root = np.vstack(parts)
+    if kind == "confidence":
+        noise = 0 * noise
+    elif outcome.extent is not None:  # which format 1 lacks
+        rows = UnitLoadings.of(loadings, outcome, n_members)
+        slope = (NODES * WEIGHTS) @ target.value_at(NODES[:, None], "prediction")
+        shared = sum(column_dots(part, part) for part in (rows.sampling, rows.weight, rows.bias))
+        matched = column_dots(root, root) * np.maximum(ratio(slope**2, np.asarray(shared)) - 1, 0)
+        noise = np.where(shared > 0, matched, noise)
+        correlation = np.minimum(correlation * ratio(rows.noise_variance, slope**2 - shared), 1)
+    return target, root, (1 - correlation) * noise, correlation * noise
 
 
 def group_keys(X: Array, outcome: Outcome) -> Array:
