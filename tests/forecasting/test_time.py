@@ -1,5 +1,7 @@
 """``time``, and dates beyond the training period without it, on simulated series."""
 
+import warnings
+
 import numpy as np
 import polars as pl
 import pytest
@@ -100,10 +102,16 @@ def test_each_station_keeps_its_own_season():
 
 
 def test_a_spike_in_the_last_reading_is_no_sure_new_level():
-    y, steps = np.random.default_rng(6).normal(size=120), np.arange(120.0)[:, None]
-    y[99] = 30
-    predicted = model(0).fit(steps[:100], y[:100]).predict_distribution(steps[100:])
-    assert coverage(y[100:], *predicted.interval(0.9)) > 0.8
+    y, steps = np.random.default_rng(6).normal(size=100), np.arange(120.0)[:, None]
+    y[-1] = 30
+    with pytest.warns(UserWarning) as caught:
+        screened = model(0).fit(steps[:100], y)
+    assert "'y' is 30" in str(caught[0].message)
+    assert np.abs(screened.predict(steps[100:])).max() < 0.5
+    with warnings.catch_warnings(action="ignore"):
+        learnt = model(0, robust=False).fit(steps[:100], y)
+    lower, upper = learnt.predict_distribution(steps[100:]).interval(0.9)
+    assert lower.max() < -1 and upper.min() > 1
 
 
 def test_a_log_forecast_starts_from_the_last_reading():

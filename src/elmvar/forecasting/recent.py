@@ -10,13 +10,14 @@ from functools import cached_property
 
 import numpy as np
 
-from elmvar.forecasting.windows import Structural, WindowELM, lead_kernel
+from elmvar.forecasting.windows import FAR_ERROR, TINY, Structural, WindowELM, lead_kernel
 from elmvar.linalg.subsets import stacking_weights
 from elmvar.runtime.backend import Array, HostOnly
 from elmvar.validation.splitter import N_FOLDS
 
 _SERIES = 2**42  # the difference between two series' keys at one step
 _WIDTH = 400  # the most steps in a window, unless a season needs more
+_SIZES = 8  # errors whose size is learnt, for each origin that may be
 _GROSS = 7  # times the 95% quantile of a window's surprises: 14 deviations, if they are normal
 
 
@@ -56,8 +57,9 @@ class History(HostOnly):
 
     @cached_property
     def sizes(self) -> Array:
-        """(n,) the mean |y| of each row's series. One of zeros has that of the others."""
-        sizes = np.bincount(self.series, np.abs(self.y)) / np.bincount(self.series).clip(1)
+        """(n,) the mean |y| of each row's series where it is not 0, or else that of the others."""
+        total, count = (np.bincount(self.series, part) for part in (np.abs(self.y), self.y != 0))
+        sizes = total / count.clip(1)
         usual = np.median(sizes[sizes > 0]) if sizes.any() else 1.0
         return np.asarray(np.where(sizes > 0, sizes, usual)[self.series])
 
@@ -121,7 +123,7 @@ class Scale(HostOnly):
         width = int(np.clip(np.quantile(ages, 0.98) + 1, season + 4, max(_WIDTH, 2 * season)))
         scale = Scale(log, 0.0, Structural(width, (), np.zeros(0)))
         steps = np.abs(np.diff(scale.values(history) / (1 if log else history.sizes)))
-        scale = replace(scale, step=float(steps[ages[1:] > 0].mean()) + 1e-9)
+        scale = replace(scale, step=float(steps[ages[1:] > 0].mean()) + TINY)
         origins = rng.permutation(np.flatnonzero(ages >= np.median(ages)))[:128]
         seasons = tuple(period for period in seasons if period < width)
         structural = Structural.learn(scale.centred(history, origins)[0], seasons, rng)
@@ -157,7 +159,7 @@ class Scale(HostOnly):
         for column in history.past.T:
             past = np.where(rows < 0, np.nan, column[rows])
             past -= _mean(past, np.nan_to_num(past[:, 0]))
-            inputs.append(np.nan_to_num(past / (_mean(past**2) ** 0.5 + 1e-9))[:, :lags])
+            inputs.append(np.nan_to_num(past / (_mean(past**2) ** 0.5 + TINY))[:, :lags])
         inputs[1:] = [np.hstack(inputs)] if inputs[1:] else []
         return Windows(filled, latest, unit, spread, mean, np.sqrt(variance), inputs)
 
@@ -229,7 +231,8 @@ class RecentPast(HostOnly):
             ]
             parts.append(scale.forecasts(history, asked, windows, corrections))
         centre, std, features = self._blended(history, asked, windows, parts)
-        return centre, std * self._factor(features)
+        assert self.sizes
+        return centre, std * _factor(self.sizes.predict(features))
 
     def learnt(
         self, history: History, most: int, rng: np.random.Generator
@@ -241,10 +244,11 @@ class RecentPast(HostOnly):
         ages, horizon, leads = history.ages, self.horizon, np.arange(1, self.horizon + 1)
         followed = np.append(np.diff(history.keys) <= horizon, False)
         mature = ages >= min(max(2 * self.season, 8), ages[followed].max() // 3)
-        origins = np.sort(rng.permutation(np.flatnonzero(followed & mature))[:most])
+        origins = rng.permutation(np.flatnonzero(followed & mature))[:most]
+        origins = origins[np.argsort(history.steps[origins], kind="stable")]
         targets = history.around(origins, leads)
         origin, lead = np.nonzero(targets >= 0)
-        rows, folds = targets[origin, lead], _folds(history.keys[origins], horizon)
+        rows, folds = targets[origin, lead], _folds(history.steps[origins], horizon)
         asked = Asked(origins, leads, origin, lead, history.effects[rows])
         count, scales, parts = independent(rows, horizon), [], []
         for scale in self.scales:
@@ -260,16 +264,14 @@ class RecentPast(HostOnly):
         errors = (history.y[rows] - np.vstack([part[1:] for part in parts])) / _std(parts)
         model = replace(self, scales=tuple(scales), weights=_stacked(errors, lead, horizon, count))
         centre, std, features = model._blended(history, asked, windows, parts)
-        some = rng.permutation(len(rows))[: 8 * most]
+        # Whole origins are drawn, so that the errors show how the leads are correlated.
+        some = np.flatnonzero(rng.permutation(len(origins))[origin] * horizon < _SIZES * most)
         sizes = np.abs(history.y[rows] - centre)[some] / std[some]
-        elm = WindowELM.draw(features, 64, rng).fitted_to_sizes(features[some], sizes, 100 / count)
-        model = replace(model, sizes=elm)
-        return model, asked, centre, std * model._factor(features)
-
-    def _factor(self, features: Array) -> Array:
-        """Within twenty-fold of 1 either way, as far as the rows could check it."""
-        assert self.sizes
-        return np.asarray(np.exp(self.sizes.predict(features).clip(-3, 3)))
+        elm, log_sizes = WindowELM.draw(features, 64, rng).fitted_to_sizes(
+            features[some], sizes, _folds(history.steps[origins][origin[some]], horizon)
+        )
+        asked = Asked(origins, leads, origin[some], lead[some], asked.effects[some])
+        return replace(model, sizes=elm), asked, centre[some], std[some] * _factor(log_sizes)
 
     def _blended(
         self, history: History, asked: Asked, windows: Windows, parts: Sequence[Array]
@@ -288,7 +290,7 @@ class RecentPast(HostOnly):
             (2, max(season, 6), 4 * max(season, 6)),
         )
         cycles = np.clip(changes.shape[1] // season, 1, 7)
-        by_step = np.resize(unrest[0].T, (cycles, season, len(changes))).mean(axis=0) + 1e-9
+        by_step = np.resize(unrest[0].T, (cycles, season, len(changes))).mean(axis=0) + TINY
         ratios = [
             *(part[:, :span].mean(axis=1)[origin] for part in unrest for span in spans),
             (by_step / by_step.mean(axis=0))[-asked.leads[asked.lead] % season, origin],
@@ -325,19 +327,27 @@ def independent(rows: Array, horizon: int) -> float:
     return float(len(np.unique(rows)) / horizon**0.5)
 
 
+def _factor(log_sizes: Array) -> Array:
+    """On the structural error's size, as far from 1 as the rows could check it."""
+    return np.asarray(np.exp(log_sizes.clip(-np.log(FAR_ERROR), np.log(FAR_ERROR))))
+
+
 def _std(parts: Sequence[Array]) -> Array:
     """The geometric mean of the scales' structural standard deviations."""
     return np.asarray(np.exp(np.mean([np.log(part[0]) for part in parts], axis=0)))
 
 
-def _folds(keys: Array, horizon: int) -> list[tuple[slice, slice]]:
-    """Runs of origins: of whole series if there are many, and else periods of one.
+def _folds(steps: Array, horizon: int) -> list[tuple[slice, slice]]:
+    """Periods of the origins' ascending ``steps``. Series may move together, so none is held out.
 
-    Origins whose forecasts reach the same readings as a run's are left out with it.
+    Origins whose forecasts reach the same steps as a period's are left out with it, as far as the
+    next period's end.
     """
-    ends = np.unique(np.linspace(0, len(keys), N_FOLDS + 1).astype(int))
-    wider = np.searchsorted(keys, [keys[ends[:-1]] - horizon + 1, keys[ends[1:] - 1] + horizon])
-    return list(zip(map(slice, ends, ends[1:]), map(slice, *wider), strict=True))
+    ends = np.unique(np.linspace(0, len(steps), N_FOLDS + 1).astype(int))
+    starts, stops = ends[:-1], ends[1:]
+    wider = np.searchsorted(steps, [steps[starts] - horizon + 1, steps[stops - 1] + horizon])
+    wider = wider.clip(starts - ends[1], stops + ends[1])
+    return list(zip(map(slice, starts, stops), map(slice, *wider), strict=True))
 
 
 def _stacked(errors: Array, lead: Array, horizon: int, count: float) -> Array:
@@ -345,10 +355,10 @@ def _stacked(errors: Array, lead: Array, horizon: int, count: float) -> Array:
 
     Rows are weighted towards absolute error, and a penalty draws the weights towards equal ones.
     """
-    errors = errors / np.sqrt(np.abs(errors).mean(axis=0) + np.median(np.abs(errors)) + 1e-9)
+    errors = errors / np.sqrt(np.abs(errors).mean(axis=0) + np.median(np.abs(errors)) + TINY)
     grams = np.array([(part := errors[:, lead == h]) @ part.T for h in range(horizon)])
     weights = []
     for gram in np.tensordot(lead_kernel(horizon).T, grams, 1):
-        values, vectors = np.linalg.eigh(gram / (gram.diagonal().min() + 1e-300))
+        values, vectors = np.linalg.eigh(gram / (gram.diagonal().min() + TINY))
         weights.append(stacking_weights(vectors * values.clip(0) ** 0.5, 4 / count))
     return np.array(weights)

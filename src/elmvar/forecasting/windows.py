@@ -13,11 +13,15 @@ from scipy.linalg import cholesky, solve_triangular, toeplitz
 from scipy.special import softmax
 
 from elmvar.runtime.backend import Array, HostOnly
+from elmvar.runtime.resources import block_rows
 
 # The ranges of `variogram`'s parameters, in its order. Models are drawn evenly in their logarithms.
 _RANGES = [(0.01, 1), (0.01, 10), (1, 50), (1e-4, 1), (1e-6, 0.1), (3, 1000)]
 _SEASON_RANGES = [(0.01, 300), (3, 1000), (0.05, 2)]
 _MODELS = 24  # in a mixture. Four times as many are tried in each round
+_SIZE_PENALTIES = (10, 1, 0.1, 0.01)
+FAR_ERROR = 30  # in typical errors: a larger one counts as this, or a few would set every width
+TINY = 1e-9  # keeps a ratio finite when a series is constant
 
 
 def variogram(lags: Array, model: Array, seasons: Sequence[float]) -> Array:
@@ -81,21 +85,25 @@ class Structural(HostOnly):
         return filled
 
     def forecast(self, filled: Array, seen: Array, leads: Array) -> tuple[Array, Array]:
-        """The mixture's mean μ = Σ sₖμₖ and variance Σ sₖ(σₖ²vₖ + (μₖ − μ)²), both (n, leads)."""
-        lags, lengths, parts = np.arange(1, self.width), _lengths(seen), []
+        """The mixture's mean μ = Σ sₖμₖ and variance Σ sₖ(σₖ²vₖ + μₖ²) − μ², both (n, leads)."""
+        lags, lengths = np.arange(1, self.width), _lengths(seen)
         distances, position = np.unique(lags[:, None] + leads, return_inverse=True)
-        for model, inverse in zip(self.models, self._inverses, strict=True):
+        fits = [_evidence(filled[:, 1:] @ m.T, seen, 1 / m.diagonal()) for m in self._inverses]
+        evidence, scales = np.stack(fits, axis=1)[..., None]
+        (mean, square), short = np.zeros((2, len(filled), len(leads))), lengths < lags[-1]
+        for model, inverse, share, scale in zip(
+            self.models, self._inverses, softmax(evidence, axis=0), scales, strict=True
+        ):
             ahead, behind, apart = (
                 variogram(d, model, self.seasons) for d in (leads, lags, distances)
             )
-            v, z = inverse @ (behind[:, None] + ahead - apart[position]), filled[:, 1:] @ inverse.T
-            evidence, scale = _evidence(z, seen, 1 / inverse.diagonal())
+            v = inverse @ (behind[:, None] + ahead - apart[position])
             left = 2 * ahead - np.cumsum(np.vstack([0 * ahead, v**2]), axis=0)
-            parts.append((evidence, z @ v, scale[:, None] * left.clip(1e-9 * ahead)[lengths]))
-        evidence, means, variances = map(np.array, zip(*parts, strict=True))
-        shares = softmax(evidence, axis=0)[..., None]
-        mean = np.sum(shares * means, axis=0)
-        return mean, np.sum(shares * (variances + (means - mean) ** 2), axis=0)
+            centre = filled[:, 1:] @ (inverse.T @ v)
+            centre[short] = (filled[short, 1:] @ inverse.T * (lags <= lengths[short, None])) @ v
+            mean += share * centre
+            square += share * (scale * left.clip(TINY * ahead)[lengths] + centre**2)
+        return mean, (square - mean**2).clip(TINY)
 
     @cached_property
     def precision(self) -> Array:
@@ -160,7 +168,7 @@ class WindowELM(HostOnly):
         return np.hstack([np.ones((len(inputs), 1)), inputs, neurons])
 
     def predict(self, inputs: Array) -> Array:
-        blocks = np.array_split(inputs, 1 + len(inputs) // 2**14)
+        blocks = np.array_split(inputs, 1 + len(inputs) // block_rows(len(self.output_weights)))
         return np.concatenate([self.hidden(block) @ self.output_weights for block in blocks])
 
     def fitted(
@@ -183,7 +191,7 @@ class WindowELM(HostOnly):
 
         for _ in range(2):
             size = np.sum(np.abs(y - held_out) * known, axis=1) / known.sum(axis=1)
-            weight = known.mean(axis=1) / np.maximum(size, np.median(size) + 1e-9)
+            weight = known.mean(axis=1) / np.maximum(size, np.median(size) + TINY)
             both = np.hstack([hidden, np.where(known, y, held_out)])
             both *= np.sqrt(weight / weight.sum())[:, None]
             whole, trials = both.T @ both, np.zeros((len(penalties), *y.shape))
@@ -194,18 +202,41 @@ class WindowELM(HostOnly):
             held_out = np.take_along_axis(trials, best, axis=0)[0]
         return WindowELM(self.neurons, np.take_along_axis(paths(whole), best, axis=0)[0]), held_out
 
-    def fitted_to_sizes(self, inputs: Array, sizes: Array, penalty: float) -> "WindowELM":
-        """η(x) that minimises mean(η + |e|·exp(−η)) + λ‖β‖²/2, Laplace's likelihood, by scoring."""
-        hidden = self.hidden(inputs)
-        hidden -= (means := np.append(0, hidden[:, 1:].mean(axis=0)))
-        ridge, beta = penalty * np.sign(np.arange(len(means))), np.zeros(len(means))
-        information, beta[0] = hidden.T @ hidden / len(hidden), np.log(sizes.mean() + 1e-9)
-        for _ in range(12):
-            scores = np.minimum(sizes * np.exp(-hidden @ beta), 10) - 1
-            slope = scores @ hidden / len(hidden) - ridge * beta
-            beta += np.linalg.solve(information + np.diag(ridge), slope) / 2
-        beta[0] -= means @ beta
-        return WindowELM(self.neurons, beta)
+    def fitted_to_sizes(
+        self, inputs: Array, sizes: Array, folds: Sequence[tuple[slice, slice]]
+    ) -> tuple["WindowELM", Array]:
+        """η(x), the log of the errors' ``sizes`` (n,), and its held-out values.
+
+        The penalty is lightened for as long as the held-out likelihood gains by it.
+        """
+        hidden, best = self.hidden(inputs), (np.inf, 0.0, sizes)
+        for penalty in _SIZE_PENALTIES:
+            held_out = np.zeros(len(sizes))
+            for tested, out in folds:
+                if len(rest := np.delete(sizes, out)):
+                    beta = _laplace_scales(np.delete(hidden, out, axis=0), rest, penalty)
+                    held_out[tested] = hidden[tested] @ beta
+            loss = np.mean(held_out + np.minimum(sizes * np.exp(-held_out), FAR_ERROR))
+            if loss >= best[0]:
+                break
+            best = loss, penalty, held_out
+        return WindowELM(self.neurons, _laplace_scales(hidden, sizes, best[1])), best[2]
+
+
+def _laplace_scales(hidden: Array, sizes: Array, penalty: float) -> Array:
+    """The β that minimises mean(η + |e|·exp(−η)) + λ‖β‖²/2 for η = Hβ, by Fisher's scoring.
+
+    That is Laplace's likelihood. The first column of H (n, p) is 1, and has no penalty.
+    """
+    hidden = hidden - (means := np.append(0, hidden[:, 1:].mean(axis=0)))
+    ridge, beta = penalty * np.sign(np.arange(len(means))), np.zeros(len(means))
+    information, beta[0] = hidden.T @ hidden / len(hidden), np.log(sizes.mean() + TINY)
+    for _ in range(12):
+        scores = np.minimum(sizes * np.exp(-(hidden @ beta)), FAR_ERROR) - 1
+        slope = scores @ hidden / len(hidden) - ridge * beta
+        beta += np.linalg.solve(information + np.diag(ridge), slope) / 2
+    beta[0] -= means @ beta
+    return beta
 
 
 def lead_kernel(horizon: int) -> Array:

@@ -15,6 +15,7 @@ from elmvar.data.transform import IDENTITY, LOG
 from elmvar.forecasting.effects import Effects
 from elmvar.forecasting.panel import Panel, all_rows
 from elmvar.forecasting.recent import Asked, History, RecentPast, Scale, independent, keys_of
+from elmvar.forecasting.windows import FAR_ERROR
 from elmvar.models.fitted import NumericModel, TargetFit
 from elmvar.models.regressor.calibration import with_support
 from elmvar.models.regressor.fit import fit_regressor
@@ -282,22 +283,24 @@ def fit_forecaster(batch: Screened, settings: Settings, layout: Layout) -> Targe
     if settings.screens and (passed := model.screened(everything).passed).any():
         model = structured(~passed)
     history, horizon = model.readings, model.recent.horizon
-    most = min(6 * settings.budgets.search_rows, _PAIRS // horizon)
+    most = min(12 * settings.budgets.search_rows, _PAIRS // horizon)
     recent, asked, centre, size = model.recent.learnt(history, most, rng)
     targets = history.around(asked.origins, asked.leads)[asked.origin, asked.lead]
-    errors, count = (history.y[targets] - centre) / size, independent(targets, horizon)
+    errors = ((history.y[targets] - centre) / size).clip(-FAR_ERROR, FAR_ERROR)
+    count = independent(targets, horizon)
 
-    # A short record's errors lean one way by chance, so some count with the other sign.
-    mirrored = 50 / (100 + count)
-    shares = np.repeat([1 - mirrored, mirrored], len(errors)) / len(errors)
-    shift = float((1 - 2 * mirrored) * errors.clip(-30, 30).mean())
-    both = np.append(errors, -errors) - shift
-    inflation = variance_inflation(both, np.ones(len(both)), shares) if errors.any() else 1.0
-    inflation = min(inflation, max(float(shares @ both.clip(-30, 30) ** 2), 0.01))
+    # Later forecasts, from longer windows, say more of the next ones. A short record's errors lean
+    # one way by chance, so some count with the other sign.
+    ages, mirrored = history.ages + 1, 50 / (100 + count)
+    weight = ages[targets] / ages[history.ends[np.searchsorted(history.ends, targets)]]
+    shares = np.outer([1 - mirrored, mirrored], weight / weight.sum()).ravel()
+    both = np.append(errors, -errors)
+    both -= (shift := float(shares @ both))
+    inflation = variance_inflation(both, np.tile(size**2, 2), shares) if errors.any() else 1.0
     outcome = Outcome(
         observed_shape(both / inflation**0.5, shares, count), student_shape(count - 1), count
     )
-    by_lead, by_series = _correlations(history, asked, (errors - shift).clip(-10, 10))
+    by_lead, by_series = _correlations(history, asked, errors - shift)
 
     # Each sampled reading is scored at one lead.
     order = rng.permutation(len(targets))
