@@ -31,7 +31,9 @@ def test_the_next_steps_are_written_and_drawn(run, sales, tmp_path):
     model, later = sales
     later.drop("units", "rain").reverse().write_csv("plan.csv")
     table = run("forecast", model, "plan.csv", "--png", "next.png").table
-    assert table["store", "date", "offer"].equals(later["store", "date", "offer"].cast({"date": str}))
+    assert table["store", "date", "offer"].equals(
+        later["store", "date", "offer"].cast({"date": str})
+    )
     np.testing.assert_allclose(table["prediction"], later["units"], 0.15)
     assert (tmp_path / "next.png").read_bytes().startswith(b"\x89PNG")
 

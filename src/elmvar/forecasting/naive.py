@@ -5,10 +5,9 @@ from dataclasses import dataclass, field
 import numpy as np
 
 from elmvar.data.sources import Chunk, Source
-from elmvar.forecasting.panel import Panel
+from elmvar.forecasting.panel import Panel, scan
 from elmvar.runtime.backend import Array, HostOnly
 from elmvar.runtime.hashing import row_hashes
-from elmvar.runtime.resources import block_rows
 
 
 @dataclass(frozen=True)
@@ -28,7 +27,8 @@ class LastSeason(HostOnly):
         return LastSeason(keys, readings[order[latest]])
 
     def after(self, panel: Panel, source: Source) -> "LastSeason":
-        return self + source.reduce("Reading", _of_block, panel, block_rows(4), heavy=False)
+        later: LastSeason = scan(source, _of_block, panel)
+        return self + later
 
     def forecast(self, panel: Panel, X: Array) -> Array:
         """ŷ(t) = y(t − k·season), for the least k that the record has; NaN if it has none."""

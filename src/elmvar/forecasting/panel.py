@@ -5,6 +5,7 @@ each row's series as ``numbers(X)``, its step as ``steps.numbers(X[:, column])``
 ``leads(X)``. ``season`` is the season's length in steps.
 """
 
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -26,12 +27,19 @@ from elmvar.settings import Settings
 from elmvar.spacetime.drift import WEEK, spectral_frequencies
 
 _MOSTLY = 0.9  # of the rows
+_MONTHS = 12  # in a year
+_LONGEST = 20  # series, whose spectra are searched for seasons
 _SERIES_ROWS = 6  # on average, for a series to be worth following
 
 
 def months(days: Array) -> Array:
     """Months since January 1970."""
     return np.floor(days).astype("M8[D]").astype("M8[M]").astype(np.int64)
+
+
+def _microseconds(days: Array | float) -> Array:
+    """To the nearest millisecond, which is as much as a coded date holds."""
+    return np.asarray(np.round(days * MICROSECONDS_A_DAY, -3))
 
 
 def first_days(months: Array) -> Array:
@@ -60,8 +68,8 @@ class Steps(HostOnly):
         gaps = gaps[gaps > 0] if gaps.any() else np.diff(np.unique(times))
         gaps = gaps[gaps < 1.5 * np.quantile(gaps, (1 - _MOSTLY) * share, method="lower")]
         size, every = float(np.median(gaps)), np.zeros(1, dtype=int)
-        count = round(12 * size / YEAR)
-        if dated and count and abs(size - count * YEAR / 12) < 2:
+        count = round(_MONTHS * size / YEAR)
+        if dated and count and abs(size - count * YEAR / _MONTHS) < 2:
             month = months(times)
             if np.ptp(gaps) or np.ptp(times - first_days(month)) < 2:
                 at_end = np.mean(months(times + 1) > month) > 0.5
@@ -71,8 +79,8 @@ class Steps(HostOnly):
                     count, float(written), float(day % 1 + 30 if at_end else day), 1, every
                 )
         size = float(f"{size:.9g}")
-        if dated:  # to the millisecond, or the rounding error of a date would add up over the steps
-            size = round(size * MICROSECONDS_A_DAY, -3) / MICROSECONDS_A_DAY or size
+        if dated:  # or the rounding error of a date would add up over the steps
+            size = float(_microseconds(size)) / MICROSECONDS_A_DAY or size
         steps, cycle = Steps(size, float(times.max()), None, 1, every), round(WEEK / size)
         if dated and share == 1 and cycle > 1 and np.isclose(cycle * size, WEEK):
             ticks, counts = np.unique(steps.numbers(np.unique(times)) % cycle, return_counts=True)
@@ -83,7 +91,7 @@ class Steps(HostOnly):
     @property
     def length(self) -> float:
         """Of an average step, in the time's unit."""
-        return self.size * (self.cycle / len(self.ticks) if self.day is None else YEAR / 12)
+        return self.size * (self.cycle / len(self.ticks) if self.day is None else YEAR / _MONTHS)
 
     def numbers(self, times: Array) -> Array:
         """Each time's step. A gap is put far after all the others."""
@@ -213,9 +221,7 @@ class Panel(HostOnly):
         return replace(self, rows=rows[latest])
 
     def after_all(self, source: Source) -> "Panel":
-        return self.after(
-            np.vstack(source.reduce("Reading", _last_rows, self, block_rows(4), heavy=False))
-        )
+        return self.after(np.vstack(scan(source, _last_rows, self)))
 
     def labelled(self, X: Any, layout: Layout) -> "Panel":
         """With the text of its series, from the user's own rows."""
@@ -248,7 +254,7 @@ class Panel(HostOnly):
             if kind == TEXT:
                 values = [labels.get(code) for code in values]
             elif kind == DATE:
-                values = np.round(values * MICROSECONDS_A_DAY, -3).astype("M8[us]")
+                values = _microseconds(values).astype("M8[us]")
             elif not np.any(values % 1):
                 values = values.astype(bool if kind == BOOLEAN else np.int64)
             columns.append(values)
@@ -271,7 +277,7 @@ class Panel(HostOnly):
 def _date_part(times: Array, unit: str, units: list[str]) -> Array:
     year, month, day, hour, minute = (times.astype(f"M8[{code}]") for code in "YMDhm")
     parts = {
-        "year": year.astype(int) + 1970,
+        "year": year.astype(str).astype(int),
         "quarter": (month - year).astype(int) // 3 + 1,
         "month": (month - year).astype(int) + 1,
         "day": (day - (month if "month" in units else year)).astype(int) + 1,
@@ -316,8 +322,8 @@ def _seasons(steps: Steps, times: Array, series: Array, y: Array, dated: bool) -
     day = len(steps.ticks) / len(np.unique(np.floor(steps.times(np.arange(len(steps.ticks))))))
     day = day if steps.cycle > 1 else 1 / steps.length
     calendar = (day, WEEK / steps.length, YEAR / steps.length) if dated else ()
-    periods = [round(p, 6) for p in calendar if 1.5 < p < np.ptp(numbers) / 1.5]
-    longest = np.argsort(-np.bincount(series), kind="stable")[:20]
+    periods = [round(p, 6) for p in calendar if round(p) > 1 and round(np.ptp(numbers) / p) > 1]
+    longest = np.argsort(-np.bincount(series), kind="stable")[:_LONGEST]
     found: dict[int, list[float]] = {}
     for rows in (series == number for number in longest):
         if len(np.unique(numbers[rows])) > 2:
@@ -332,9 +338,14 @@ def _seasons(steps: Steps, times: Array, series: Array, y: Array, dated: bool) -
     return tuple(periods + more[::-1])
 
 
+def scan(source: Source, of_block: Callable[[Any, Chunk], Any], state: Any) -> Any:
+    """The sum of a cheap function over the blocks of rows."""
+    return source.reduce("Reading", of_block, state, block_rows(1), heavy=False)
+
+
 def all_rows(source: Source) -> tuple[Chunk, Array]:
     """The rows that have a weight, in memory, and their positions."""
-    chunks = source.reduce("Reading", _as_it_is, None, block_rows(4), heavy=False)
+    chunks = scan(source, _as_it_is, None)
     parts = (
         None if part[0] is None else np.concatenate(part)
         for part in zip(*(vars(chunk).values() for chunk in chunks), strict=True)

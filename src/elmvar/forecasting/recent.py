@@ -18,7 +18,11 @@ from elmvar.validation.splitter import N_FOLDS
 _SERIES = 2**42  # the difference between two series' keys at one step
 _WIDTH = 400  # the most steps in a window, unless a season needs more
 _SIZES = 8  # errors whose size is learnt, for each origin that may be
-_GROSS = 7  # times the 95% quantile of a window's surprises: 14 deviations, if they are normal
+_KNEE = 0.1  # of a series' size: below it, the log scale is straight
+_LEARNING_WINDOWS = 128  # on which the structural models are chosen
+_MOST_SPIKES = 3  # in a window: a series that has more is spiky by nature
+_TAIL = 0.05  # the share of the surprises that a gross one is judged against
+_GROSS = 7  # times the least of those: 14 deviations, if they are normal
 
 
 def keys_of(series: Array, steps: Array) -> Array:
@@ -27,7 +31,7 @@ def keys_of(series: Array, steps: Array) -> Array:
 
 def log_scale(y: Array, sizes: Array) -> Array:
     """asinh(y/c), a logarithm that takes zeros. c is a tenth of the series' size."""
-    return np.asarray(np.arcsinh(10 * y / sizes))
+    return np.asarray(np.arcsinh(y / (_KNEE * sizes)))
 
 
 @dataclass(frozen=True)
@@ -124,7 +128,7 @@ class Scale(HostOnly):
         scale = Scale(log, 0.0, Structural(width, (), np.zeros(0)))
         steps = np.abs(np.diff(scale.values(history) / (1 if log else history.sizes)))
         scale = replace(scale, step=float(steps[ages[1:] > 0].mean()) + TINY)
-        origins = rng.permutation(np.flatnonzero(ages >= np.median(ages)))[:128]
+        origins = rng.permutation(np.flatnonzero(ages >= np.median(ages)))[:_LEARNING_WINDOWS]
         seasons = tuple(period for period in seasons if period < width)
         structural = Structural.learn(scale.centred(history, origins)[0], seasons, rng)
         return replace(scale, structural=structural)
@@ -171,7 +175,7 @@ class Scale(HostOnly):
         Beyond the horizon, an ELM's correction is that at the horizon, and fades.
         """
         origin, horizon = asked.origin, corrections[0].shape[1]
-        unit, size = windows.unit[origin, 0], history.sizes[asked.origins][origin] / 10
+        unit, size = windows.unit[origin, 0], _KNEE * history.sizes[asked.origins][origin]
         z = windows.latest[origin, 0] + unit * windows.mean[origin, asked.lead]
         shifts = np.array([c[origin, asked.lead.clip(max=horizon - 1)] for c in corrections])
         shifts *= (
@@ -189,7 +193,7 @@ class Scale(HostOnly):
 
         Such a reading is far from what the others lead one to expect, and without it the readings
         that it helped to predict are ordinary, as they are not at a shift of the level. A window
-        with more than three of them, or that is mostly one value, is of a spiky series.
+        that is mostly one value, or has many of them, has none: that is how its series behaves.
         """
         windows, rows, *_ = self.centred(history, origins)
         surprises = self.structural.surprises(self.structural.filled(windows))
@@ -199,12 +203,12 @@ class Scale(HostOnly):
         y, found = history.y[rows], np.zeros(rows.shape, dtype=bool)
         seen = np.sum(rows >= 0, axis=1)
         going = (2 * np.sum((np.diff(y) != 0) & (rows[:, 1:] >= 0), axis=1) > seen) & (seen > 10)
-        for _ in range(4):
+        for _ in range(_MOST_SPIKES + 1):
             worst = np.nanargmax(np.abs(surprises), axis=1)
             top = surprises[each, worst]
             surprises -= top[:, None] * likeness[worst]
             rest = np.abs(np.nan_to_num(surprises))
-            tail = np.sort(rest)[each, -1 - seen // 20]
+            tail = np.sort(rest)[each, -1 - (_TAIL * seen).astype(int)]
             near = np.max(rest * (np.abs(likeness[worst]) > 0.1), axis=1)
             going &= np.abs(top) > np.maximum(_GROSS * tail, 3 * near)
             found[each, worst] |= going
@@ -285,14 +289,11 @@ class RecentPast(HostOnly):
         forecasts, std = np.vstack([part[1:] for part in parts]), _std(parts)
         centre = np.sum(self.weights[lead].T * forecasts, axis=0)
         changes = (windows.filled[:, :-season] - windows.filled[:, season:]) / windows.spread
-        unrest, spans = (
-            (np.abs(changes), np.abs(np.diff(changes))),
-            (2, max(season, 6), 4 * max(season, 6)),
-        )
+        unrest, span = (np.abs(changes), np.abs(np.diff(changes))), max(season, 6)
         cycles = np.clip(changes.shape[1] // season, 1, 7)
         by_step = np.resize(unrest[0].T, (cycles, season, len(changes))).mean(axis=0) + TINY
         ratios = [
-            *(part[:, :span].mean(axis=1)[origin] for part in unrest for span in spans),
+            *(part[:, :n].mean(axis=1)[origin] for part in unrest for n in (2, span, 4 * span)),
             (by_step / by_step.mean(axis=0))[-asked.leads[asked.lead] % season, origin],
             forecasts.std(axis=0) / std,
             np.abs(centre - forecasts[0]) / std,
@@ -319,7 +320,8 @@ def lone_jumps(keys: Array, errors: Array) -> Array:
     jumps[order] = np.abs(
         errors[order] - np.ma.median(np.ma.array(errors[rows], mask=apart), 1)
     ).filled(0)
-    return np.asarray(jumps > _GROSS * np.sort(jumps)[-min(3 + len(keys) // 20, len(keys))])
+    rank = min(_MOST_SPIKES + int(_TAIL * len(keys)), len(keys))
+    return np.asarray(jumps > _GROSS * np.sort(jumps)[-rank])
 
 
 def independent(rows: Array, horizon: int) -> float:

@@ -18,7 +18,7 @@ from elmvar.runtime.resources import block_rows
 # The ranges of `variogram`'s parameters, in its order. Models are drawn evenly in their logarithms.
 _RANGES = [(0.01, 1), (0.01, 10), (1, 50), (1e-4, 1), (1e-6, 0.1), (3, 1000)]
 _SEASON_RANGES = [(0.01, 300), (3, 1000), (0.05, 2)]
-_MODELS = 24  # in a mixture. Four times as many are tried in each round
+_MODELS, _TRIED = 24, 96  # in a mixture, and in each round of the search for them
 _SIZE_PENALTIES = (10, 1, 0.1, 0.01)
 FAR_ERROR = 30  # in typical errors: a larger one counts as this, or a few would set every width
 TINY = 1e-9  # keeps a ratio finite when a series is constant
@@ -35,7 +35,8 @@ def variogram(lags: Array, model: Array, seasons: Sequence[float]) -> Array:
     d = np.append(lags, 1.0)
     total = noise * (d > 0) - weather * np.expm1(-d / brief) + level * d / 2
     total += slope * lasting**2 * (d / lasting + np.expm1(-d / lasting))
-    for period, (size, cycles, smooth) in zip(seasons, np.reshape(rest, (-1, 3)), strict=True):
+    each = np.reshape(rest, (-1, len(_SEASON_RANGES)))
+    for period, (size, cycles, smooth) in zip(seasons, each, strict=True):
         apart = (np.sin(np.pi * d / period) / smooth) ** 2 + d / period / cycles
         total -= size * np.expm1(-apart)
     return np.asarray(total[:-1] / (2 * total[-1]))
@@ -58,7 +59,7 @@ class Structural(HostOnly):
     def learn(windows: Array, seasons: tuple[float, ...], rng: np.random.Generator) -> "Structural":
         """Draw models at random, and twice again near those that the ``windows`` favour."""
         low, high = np.log(_RANGES + _SEASON_RANGES * len(seasons)).T
-        models, seen = rng.uniform(low, high, (4 * _MODELS, len(low))), ~np.isnan(windows)
+        models, seen = rng.uniform(low, high, (_TRIED, len(low))), ~np.isnan(windows)
         mixture = Structural(windows.shape[1], seasons, np.array([(low + high) / 2]))
         for _ in range(3):
             filled, fits = mixture.filled(windows), []
@@ -67,7 +68,7 @@ class Structural(HostOnly):
                 fits.append(_evidence(z, seen, factor.diagonal())[0])
             shares = softmax(np.array(fits), axis=0).mean(axis=1)
             mixture = Structural(mixture.width, seasons, models[np.argsort(-shares)[:_MODELS]])
-            near = rng.normal(rng.choice(models, 3 * _MODELS, p=shares), (high - low) / 8)
+            near = rng.normal(rng.choice(models, _TRIED - _MODELS, p=shares), (high - low) / 8)
             models = np.vstack([mixture.models, near.clip(low, high)])
         return mixture
 
@@ -144,7 +145,8 @@ def _evidence(z: Array, seen: Array, diagonal: Array) -> tuple[Array, Array]:
     weight = np.exp(-np.linspace(0, 1, z.shape[1]))
     count, log_det = (seen[:, 1:] @ np.array([weight, 2 * weight * np.log(diagonal)]).T).T
     scale = (z**2 @ weight + 1) / (count + 1)
-    return -((count + 1) * np.log(scale) + log_det) / 4, scale
+    log_likelihood = -((count + 1) * np.log(scale) + log_det) / 2
+    return log_likelihood / 2, scale
 
 
 @dataclass(frozen=True)

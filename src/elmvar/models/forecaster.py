@@ -15,7 +15,7 @@ from elmvar.data.transform import IDENTITY, LOG
 from elmvar.forecasting.effects import Effects
 from elmvar.forecasting.panel import Panel, all_rows
 from elmvar.forecasting.recent import Asked, History, RecentPast, Scale, independent, keys_of
-from elmvar.forecasting.windows import FAR_ERROR
+from elmvar.forecasting.windows import FAR_ERROR, TINY
 from elmvar.models.fitted import NumericModel, TargetFit
 from elmvar.models.regressor.calibration import with_support
 from elmvar.models.regressor.fit import fit_regressor
@@ -340,7 +340,7 @@ def _correlations(history: History, asked: Asked, errors: Array) -> tuple[Array,
     table[asked.origin, asked.lead] = errors
     counts = np.zeros(table.shape)
     counts[asked.origin, asked.lead] = 1
-    products = (table.T @ table + 1e-9 * np.eye(table.shape[1])) / (counts.T @ counts).clip(1)
+    products = (table.T @ table + TINY * np.eye(table.shape[1])) / (counts.T @ counts).clip(1)
     by_lead = products / np.sqrt(np.outer(products.diagonal(), products.diagonal()))
     steps = np.unique(history.steps[asked.origins], return_inverse=True)[1]
     cells = steps[asked.origin] * len(asked.leads) + asked.lead
