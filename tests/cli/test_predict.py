@@ -19,7 +19,7 @@ def test_the_columns_are_the_librarys_values(run, plots_model, examples):
     rows = pl.read_csv(examples / "plots-test.csv", try_parse_dates=True)
     inputs = rows.drop("plot", "yield").with_columns(pl.col("irrigated") == "yes")
     found = load(plots_model).predict_distribution(inputs)
-    stds = found.model_variance**0.5, found.noise_variance**0.5
+    stds = found.model_std, found.noise_std
     parts = [f"{part}_variance" for part in ("sampling", "weight", "bias", "noise")]
     expected = {
         **dict(

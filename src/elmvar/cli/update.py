@@ -126,7 +126,7 @@ def _describe(
                 errors = f"RMSE {figure(latest['rmse'])}, bias {figure(latest['bias'])}"
                 scores = f"{errors}, and the 90% intervals held {held}"
             lines.append(f"{target['name']} in these rows, before the update: {scores}")
-    if not learns and (n_scored := summary["targets"][0].get("conformal_rows")):
+    if not learns and (n_scored := max(t.get("conformal_rows", 0) for t in summary["targets"])):
         return [*lines, f"Set conformal intervals from {count(n_scored, 'row')}"]
     if not learns:
         return [*lines, f"Recalibrated on {count(summary['updates']['recalibrated_rows'], 'row')}"]

@@ -21,6 +21,7 @@ class LearntRows(HostOnly):
     hashes: Array  # (k,) of int64, ascending when read as unsigned
     weights: Array  # (k,) of all their copies
     complete: bool
+    by_target: tuple["LearntRows", ...] = ()  # each target's own, if the first rows had gaps
 
     @staticmethod
     def of(sample: Sample) -> "LearntRows":
@@ -33,7 +34,7 @@ class LearntRows(HostOnly):
         weights = np.asarray(np.bincount(position, np.append(self.weights, weights)), dtype=float)
         kept = slice(batch.capacity)
         complete = self.complete and batch.complete and len(hashes) <= batch.capacity
-        return LearntRows(hashes[kept].view(np.int64), weights[kept], complete)
+        return LearntRows(hashes[kept].view(np.int64), weights[kept], complete, self.by_target)
 
     def repeated_in(self, batch: Sample) -> "RepeatedRows | None":
         """The batch's rows that were already learnt, unless so many might merely coincide."""
@@ -84,3 +85,16 @@ class RepeatedRows(HostOnly):
 
     def __call__(self, chunk: Chunk) -> Chunk:
         return replace(chunk, weight=chunk.weights * self.shares(row_hashes(whole_rows(chunk))))
+
+
+@dataclass(frozen=True)
+class RepeatedValues(HostOnly):
+    """Blanks one target in the rows where it is a repeat, though the other targets may be new."""
+
+    target: int
+    rows: RepeatedRows
+
+    def __call__(self, chunk: Chunk) -> Chunk:
+        y = chunk.y.copy()
+        y[self.rows(chunk.of_target(self.target)).weights == 0, self.target] = np.nan
+        return replace(chunk, y=y)

@@ -26,7 +26,7 @@ from elmvar.data.transform import IDENTITY
 from elmvar.linalg.ridge import Member
 from elmvar.runtime.backend import Array
 from elmvar.screening.gross_errors import GrossErrors, borne_out
-from elmvar.screening.repeats import LearntRows
+from elmvar.screening.repeats import LearntRows, RepeatedValues
 from elmvar.settings import Settings
 from elmvar.terms.random_neurons import Search
 from elmvar.terms.term import TuningData
@@ -135,19 +135,36 @@ def screen_inputs(
     return batch, now
 
 
+def learnt_rows(batch: Screened) -> LearntRows:
+    """A row with a blank target may come again once that is measured, with the others as before."""
+    y = batch.seen.as_chunk().y
+    each = (batch.edited(partial(_one_target, t)) for t in range(y.shape[1]) if np.isnan(y).any())
+    by_target = tuple(LearntRows.of(one.seen.sample) for one in each)
+    return replace(LearntRows.of(batch.seen.sample), by_target=by_target)
+
+
 def without_repeats(
     batch: Screened, learnt: LearntRows | None
 ) -> tuple[Screened, LearntRows | None]:
-    """The batch less the rows that were already ``learnt``, and all the rows with it."""
+    """The batch less the rows and values that were already ``learnt``, and all the rows with it."""
     if learnt is None:
         return batch, None
-    repeated = learnt.repeated_in(batch.seen.sample)
+
+    def without(edit: Callable[[Chunk], Chunk], count: int, what: str) -> Screened:
+        note = f"Passed over {count:,} of {what}, which the model has already learnt. {_OPT_OUT}"
+        return replace(batch.edited(edit), notes=(*batch.notes, note))
+
+    repeated, by_target = learnt.repeated_in(batch.seen.sample), []
     learnt = learnt.after(batch.seen.sample, repeated)
-    if repeated is None:
-        return batch, learnt
-    count = len(repeated.hashes)
-    note = f"Passed over {count:,} of these rows, which the model has already learnt. {_OPT_OUT}"
-    return replace(batch.edited(repeated), notes=(*batch.notes, note)), learnt
+    if repeated:
+        batch = without(repeated, len(repeated.hashes), "these rows")
+    for target, old in enumerate(learnt.by_target):
+        sample = batch.edited(partial(_one_target, target)).seen.sample
+        by_target.append(old.after(sample, repeated := old.repeated_in(sample)))
+        if repeated:
+            what = f"the values of target {target + 1}"
+            batch = without(RepeatedValues(target, repeated), len(repeated.hashes), what)
+    return batch, replace(learnt, by_target=tuple(by_target))
 
 
 def gap_notes(X: Array, coded: Array, layout: Layout) -> list[str]:

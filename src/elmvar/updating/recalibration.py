@@ -106,7 +106,10 @@ def conformalize(
         batch = whole.of_target(index)
         batch = without_codes(batch, known, layout, index) if known and batch.seen.n_rows else batch
         if not batch.seen.n_rows:
-            raise ValueError(f"These rows have no value of {name!r} that the model has not learnt.")
+            conformal.append(model)
+            entries.append({})
+            notes.append(f"No guarantee is set for {name!r}: these rows have no new value of it.")
+            continue
         chunk = batch.seen.as_chunk()
         if chunk.censored is not None and chunk.censored.any():
             raise ValueError(f"Conformal rows need exact values, and some of {name!r} are limits.")
@@ -121,6 +124,8 @@ def conformalize(
             notes.append(
                 f"Too few rows of {name!r} for a guarantee at 90%: these support {level:.1%}."
             )
+    if not any(entries):
+        raise ValueError("These rows have no value of a target that the model has not learnt.")
     return tuple(conformal), entries, notes
 
 

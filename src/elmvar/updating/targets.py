@@ -133,15 +133,10 @@ def update_targets(
         batch, settings = batches[index], each[index]
         if not isinstance(model, InformedModel):
             return _update_target(model, batch, record, layout, index, settings, background)
-        informants = []
+        exact, informants = isinstance(model.inner, ExactEnsemble), []
         for old in model.informants.each:
-            new = replace(old, model=update(old.model, old.target)[0])
             rows = batches[old.target].seen.as_chunk()
-            values = old.model.outcome.transform.forward(rows.y[:, 0])
-            usable, exact = np.isfinite(values), isinstance(model.inner, ExactEnsemble)
-            informants.append(
-                new.knowing(rows.X[usable], values[usable], exact) if len(old.keys) else new
-            )
+            informants.append(old.updated(update(old.model, old.target)[0], rows, exact))
         now = Informants(tuple(informants))
         inner, entries, cautions = _update_target(
             model.inner,
