@@ -167,8 +167,8 @@ class Layout:
         _require_usable("y", y, first_row, gaps, "Leave those rows out.")
         weight = None if batch.weight is None else _read_weights(batch.weight, len(X), first_row)
         groups = None if batch.groups is None else _read_groups(batch.groups, len(X), first_row)
-        y_std = None if batch.y_std is None else _read_errors(batch.y_std, y.shape, first_row)
-        sides = None if batch.censored is None else _read_sides(batch.censored, y.shape, first_row)
+        y_std = None if batch.y_std is None else _read_errors(batch.y_std, y, first_row)
+        sides = None if batch.censored is None else _read_sides(batch.censored, y, first_row)
         return Chunk(X, y, weight, groups, y_std, sides)
 
 
@@ -240,9 +240,10 @@ def _read_weights(weight: Any, n_rows: int, first_row: int) -> Array:
     return values
 
 
-def _like_targets(name: str, given: Any, shape: tuple[int, ...]) -> Array:
-    """One number, one for each row, or one for each row and target, as floats (n, t)."""
+def _like_targets(name: str, given: Any, y: Array) -> Array:
+    """One number, or one for each row or each value of y, as floats (n, t); 0 where y is blank."""
     require_values(name, given)
+    shape = y.shape
     try:
         values = np.asarray(given, dtype=float)
     except (TypeError, ValueError):
@@ -250,11 +251,11 @@ def _like_targets(name: str, given: Any, shape: tuple[int, ...]) -> Array:
     if values.shape not in ((), shape[:1], (shape[0], 1), shape):
         wanted = f"({shape[0]},)" + f" or {shape}" * (shape[1] > 1)
         raise ValueError(f"{name} must have shape {wanted}, not {values.shape}.")
-    return np.array(np.broadcast_to(values[:, None] if values.ndim == 1 else values, shape))
+    return np.where(np.isnan(y), 0.0, values[:, None] if values.ndim == 1 else values)
 
 
-def _read_errors(y_std: Any, shape: tuple[int, ...], first_row: int) -> Array:
-    values = _like_targets("y_std", y_std, shape)
+def _read_errors(y_std: Any, y: Array, first_row: int) -> Array:
+    values = _like_targets("y_std", y_std, y)
     if (bad := np.asarray(~((values >= 0) & (values < LARGEST)).all(axis=1))).any():
         raise ValueError(
             f"y_std is negative, NaN or infinite in {name_rows(bad, first_row)}. Give each row's "
@@ -263,9 +264,9 @@ def _read_errors(y_std: Any, shape: tuple[int, ...], first_row: int) -> Array:
     return values
 
 
-def _read_sides(censored: Any, shape: tuple[int, ...], first_row: int) -> Array:
+def _read_sides(censored: Any, y: Array, first_row: int) -> Array:
     meaning = "Give -1 where the truth is below y, 1 where it is above, and 0 where y is exact."
-    values = _like_targets("censored", censored, shape)
+    values = _like_targets("censored", censored, y)
     if np.asarray(censored).dtype == bool:
         raise ValueError(f"censored holds booleans, and True does not say which side. {meaning}")
     if (bad := np.asarray(~np.isin(values, (-1, 0, 1)).all(axis=1))).any():

@@ -16,7 +16,7 @@ from elmvar.checks import check_choice, seed_from
 from elmvar.data.dask import is_dask
 from elmvar.data.layout import Layout
 from elmvar.data.sources import Batch, Source
-from elmvar.data.survey import Survey
+from elmvar.data.survey import CENTRE_ROWS, Survey
 from elmvar.estimators import across_rows
 from elmvar.estimators.lazy import LazyPrediction, lazy_mean, observed_and_predicted
 from elmvar.estimators.model import Model
@@ -274,6 +274,10 @@ class Estimator(RegressorMixin, Model):  # type: ignore[misc]
             batches, record = self._new_targets(given, learning=False)
             new_groups = "groups" in batches[0].seen.extras and record.placement.time is None
             for old, batch in zip(self._ensembles, batches, strict=True):
+                if not batch.seen.n_rows and any(other.seen.n_rows for other in batches):
+                    ensembles.append(old)  # it was not measured in these rows
+                    targets.append({})
+                    continue
                 rows = rows_to_calibrate(batch.seen, self._layout)
                 new, before = recalibrate(old, rows, limit, new_groups or record.by_row)
                 ensembles.append(new)
@@ -314,6 +318,11 @@ class Estimator(RegressorMixin, Model):  # type: ignore[misc]
             ensembles, entries, notes = conformalize(
                 self._ensembles, whole, record.known, self._layout, bounds
             )
+        if record.common:  # which keeps nothing for each row
+            ensembles = tuple(
+                model.with_outcome(model.outcome.coarsened(CENTRE_ROWS)) if changed else model
+                for model, changed in zip(ensembles, entries, strict=True)
+            )
         for note in dict.fromkeys(notes):
             warnings.warn(note, stacklevel=2)
         targets = [old | new for old, new in zip(self.summary_["targets"], entries, strict=True)]
@@ -353,7 +362,8 @@ class Estimator(RegressorMixin, Model):  # type: ignore[misc]
         Returns
         -------
         float
-            1 is a perfect fit, and 0 is that of a constant. Several targets are averaged.
+            1 is a perfect fit, and 0 is that of a constant. Several targets are averaged, each
+            over the rows where it was measured.
 
         Examples
         --------
@@ -367,7 +377,11 @@ class Estimator(RegressorMixin, Model):  # type: ignore[misc]
             y, found, sample_weight = observed_and_predicted(self, X, y, sample_weight)
         else:
             found = self.predict(X)
-        return float(r2_score(y, found, sample_weight=sample_weight))
+        if found.ndim == 1 or not (blank := np.isnan(y := np.asarray(y, dtype=float))).any():
+            return float(r2_score(y, found, sample_weight=sample_weight))
+        weights = ~blank.T * np.asarray(1 if sample_weight is None else sample_weight)
+        each = zip(np.nan_to_num(y).T, found.T, weights, strict=True)
+        return float(np.mean([r2_score(a, b, sample_weight=w) for a, b, w in each if w.any()]))
 
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()

@@ -285,7 +285,7 @@ class ELMRegressor(Estimator):
             seasons = tuple(LastSeason().after(panel, source) for source in sources)
             record = replace(record, last_seasons=seasons)
         self._adopt_fit(layout, [fit.ensemble for fit in fits], record, seen, targets, cautions)
-        self.held_out_ = held_out_rows(fits, layout)
+        self.held_out_ = held_out_rows(fits, layout, whole.seen)
         return self
 
     def partial_fit(

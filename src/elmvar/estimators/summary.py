@@ -1,17 +1,20 @@
 """What ``summary_`` and ``held_out_`` say of a regressor's fit, and the warnings that it gives."""
 
 from collections.abc import Sequence
-from dataclasses import replace
 from functools import reduce
 from typing import NamedTuple
 
 import numpy as np
 
 from elmvar.data.layout import Layout
+from elmvar.data.survey import Survey
 from elmvar.models.fitted import TargetFit
 from elmvar.prediction import Prediction
 from elmvar.runtime.backend import Array
+from elmvar.runtime.resources import block_rows
 from elmvar.uncertainty.held_out import FEW_ROWS, HeldOut
+from elmvar.uncertainty.moments import join_moments
+from elmvar.uncertainty.predictive import Predictive
 
 _UNCAPPED = (0.98, 0.8)  # the share of errors that count in full, without and with ``robust``
 _TUNED_PARAMETERS, _CHANCE_R2 = 8, (0.002, 0.1)  # what tuning gains on pure noise
@@ -47,12 +50,21 @@ class HeldOutRows(NamedTuple):
     prediction: Prediction
 
 
-def held_out_rows(results: Sequence[TargetFit], layout: Layout) -> HeldOutRows:
-    """For the rows that every target held out."""
+def held_out_rows(results: Sequence[TargetFit], layout: Layout, seen: Survey) -> HeldOutRows:
+    """For the ``seen`` rows in which each target was held out or else blank, and not all blank."""
     each = [np.asarray(result.held_out.rows.positions) for result in results]
+    moments, tested = [result.held_out.moments for result in results], np.concatenate(each)
+    if len(results) > 1:
+        rows, known = seen.as_chunk(), np.asarray(seen.sample.positions)
+        blanks = np.isnan(rows.y).T & np.isin(known, tested)
+        for index in np.flatnonzero(blanks.any(axis=1)):
+            model, X = results[index].ensemble, rows.X[blanks[index]]
+            blocks = np.array_split(X, -(-len(X) // block_rows(2 * model.floats_per_row)))
+            moments[index] = join_moments([moments[index], *map(model.interval_moments, blocks)])
+            each[index] = np.append(each[index], known[blanks[index]])
     positions, targets = np.sort(reduce(np.intersect1d, each)), []
-    for name, result, own in zip(layout.target_names, results, each, strict=True):
+    for name, result, part, own in zip(layout.target_names, results, moments, each, strict=True):
         order = np.argsort(own)
-        rows = order[np.searchsorted(own, positions, sorter=order)]
-        targets.append(replace(result.held_out.take(rows).predictive, name=name))
+        part = part.take(order[np.searchsorted(own, positions, sorter=order)])
+        targets.append(Predictive(name, part, result.held_out.outcome))
     return HeldOutRows(positions, Prediction._of(targets, layout.flat))

@@ -48,11 +48,12 @@ def calibrate(
     """
     ensemble, splitter = model.ensemble, training.splitter
     units, method = ensemble.preprocessor, splitter.method
+    optimism = 1.0 if splitter.refits else model.blend.optimism(rows)
     if splitter.refits:
         rows, (centre, noise, variance), method = refitted(rows, training, settings)
     else:
         centre, noise = units.fitted(model.centre), units.scale**2 * model.noise
-        variance = units.scale**2 * model.variance / model.blend.optimism(rows)
+        variance = units.scale**2 * model.variance / optimism
     shares, std = rows.weight / rows.weight.sum(), np.sqrt(variance)
     errors = (
         splitter.with_biases_mirrored(rows, units.transform.forward(rows.y) - centre, std) / std
@@ -72,9 +73,10 @@ def calibrate(
     plain = splitter.by_row and not ensemble.residual_terms and rows.y_std is None
     if plain and settings.noise == "auto" and not splitter.refits:
         ensemble = _without_false_noise(ensemble, rows, inflation * noise, settings)
+    factor = inflation / optimism  # as for the whole variance, or noise would seem to be all of it
     if rows.excess_variance is not None:
-        rows = replace(rows, excess_variance=inflation * rows.excess_variance)
-    held_out = HeldOut.of_variances(rows, centre, inflation * noise, variance, ensemble.outcome)
+        rows = replace(rows, excess_variance=factor * rows.excess_variance)
+    held_out = HeldOut.of_variances(rows, centre, factor * noise, variance, ensemble.outcome)
 
     # Neighbours in time share their errors, which a flexible shape would take for a pattern.
     if splitter.refits or settings.time is not None or settings.noise == "constant":
