@@ -13,7 +13,7 @@ from typing import Any, Literal
 import narwhals as nw
 import numpy as np
 
-from elmvar.data.kinds import MICROSECONDS_A_DAY, MOST, Kind  # noqa: F401
+from elmvar.data.kinds import MOST, Kind
 from elmvar.data.points import has_points, with_coordinates
 from elmvar.data.zones import item_on_clock, on_clock, zone_info, zones_of
 from elmvar.runtime.backend import Array
