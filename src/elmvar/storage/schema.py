@@ -34,7 +34,7 @@ from elmvar.models.classifier.link import HeldOutScores, Link
 from elmvar.models.classifier.model import ClassEnsemble
 from elmvar.models.classifier.terms import ClassTerm
 from elmvar.models.exact.interpolant import Interpolant, Patch
-from elmvar.models.exact.model import ExactEnsemble, Runs
+from elmvar.models.exact.model import BetweenNodes, ExactEnsemble, Runs
 from elmvar.models.fitted import TargetStatistics, TrainingRecord
 from elmvar.models.forecaster import Forecaster
 from elmvar.models.informed import Informant, Informants, InformedModel
@@ -143,6 +143,7 @@ RECORDS: dict[str, tuple[type, str]] = {
         "preprocessor runs patches members member_weights lengths inflation domain outcome coded "
         "gap_variances",
     ),
+    "between nodes": (BetweenNodes, "nodes rates"),
     "runs": (Runs, "inputs y gaps reaches surprises=standardised_errors"),
     "patch": (Patch, "rows ramps"),
     "interpolant": (Interpolant, "kernel warp nugget"),
