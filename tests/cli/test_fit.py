@@ -12,6 +12,7 @@ import pytest
 
 from elmvar import ClassicELM, ELMRegressor, init, load
 from elmvar.io.table import opening
+from elmvar.storage import archive
 
 
 def test_classic_flags_give_the_librarys_model(fit_curve, curve):
@@ -213,7 +214,24 @@ def test_a_model_has_no_more_readers_than_its_data(run, fit_curve, curve):
     assert fit_curve(data="parts").status == 0 and others_may("model.elm") == 0
 
 
-def test_nor_has_a_table_that_repeats_its_rows(run, curve):
+def test_a_model_of_neurons_alone_keeps_no_row(run, curve):
+    curve.drop("z").write_csv("curve.csv")
+    small = ("--target", "y", "--members", 2, "--neurons", 8, "--effort", "quick")
+    assert "holds no training rows" in run("fit", "curve.csv", *small, "-o", "m.elm").err
+    stored = np.concatenate([array.ravel() for array in archive.read("m.elm")[1].values()])
+    assert np.isin(curve["a", "b"].to_numpy(), stored).all(axis=1).sum() == 0
+
+
+@pytest.mark.parametrize("key", ["rows", "targets", "warnings"])
+def test_a_file_that_would_fail_in_an_update_does_not_load(plots_model, tmp_path, key):
+    content, arrays = archive.read(plots_model)
+    del content["summary"][key]
+    archive.write(tmp_path / "m.elm", content, arrays)
+    with pytest.raises(ValueError, match=f"altered.*{key}"):
+        load(tmp_path / "m.elm")
+
+
+def test_a_table_that_repeats_the_rows_has_no_more_readers(run, curve):
     curve.write_csv("curve.csv")
     Path("curve.csv").chmod(0o600)
     small = ("--target", "y", "--members", 2, "--neurons", 8, "--effort", "quick")

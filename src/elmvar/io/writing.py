@@ -202,7 +202,7 @@ def write_frames(frames: Iterable[pl.DataFrame], path: Path | None, style: Style
         sys.stdout.buffer.flush()
         return
     if kind == "layer" or (kind == "parquet" and style.geometry and style.geometry.column):
-        return write_layer(frames, path, style.geometry)
+        return write_layer(frames, path, style.geometry, style.sources)
     with replacing(path, style.sources) as draft:
         if kind == "parquet":
             _write_parquet((_with_headings(frame, style) for frame in frames), draft)
