@@ -1,6 +1,7 @@
 """`ELMRegressor`'s fit of each target: the model that suits it, and what the others can add."""
 
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import replace
 from itertools import combinations
 
@@ -10,7 +11,7 @@ from elmvar.data.columns import NUMBER, TEXT
 from elmvar.data.layout import Layout
 from elmvar.data.survey import Survey
 from elmvar.data.suspects import wraps_round
-from elmvar.models.exact.fit import RunsDisagreeError, fit_exact
+from elmvar.models.exact.fit import RunsDisagreeError, fills_a_grid, fit_exact, tested_between_nodes
 from elmvar.models.exact.model import ExactEnsemble
 from elmvar.models.fitted import TargetFit
 from elmvar.models.forecaster import fit_forecaster
@@ -25,7 +26,7 @@ from elmvar.uncertainty.moments import ratio
 from elmvar.validation.chance import paired_deviance, share_kept
 
 _NEAR_PERFECT = 0.01  # of the target's std: so small a held-out error may be a grid's doing
-_FLATTERED = 10  # an error between a grid's nodes, over that at them, which no noise explains
+_NO_NOISE = 10  # a fit through the runs that errs so many times less shows that they are exact
 _LEAST_SPAN = 1e-100  # of a target: the variance of a narrower one would underflow
 _MOST_INFORMANTS = 3
 _A_FEW = 0.1  # of the rows: so many may repeat their inputs, and fewer new ones are not worth a fit
@@ -46,31 +47,29 @@ def fit_target(batch: Screened, settings: Settings, layout: Layout, name: str) -
     sized = settings.n_members or settings.n_neurons or settings.monotonic
     if not few or sized or settings.robust or seen.extras:
         return noisy
-    return _exact_instead(noisy, seen, settings, layout) or noisy
+    return _exact_instead(noisy, seen, settings, layout)
 
 
-def _exact_instead(
-    noisy: TargetFit, seen: Survey, settings: Settings, layout: Layout
-) -> TargetFit | None:
-    """The exact fit, if the target shows no noise and that fit is as good, or better tested.
+def _exact_instead(noisy: TargetFit, seen: Survey, settings: Settings, layout: Layout) -> TargetFit:
+    """The exact fit, if the target shows no noise and that fit is as good. Otherwise ``noisy``.
 
-    Runs on a grid give each other away, and only the exact fit is tested between its nodes. The
-    noisy fit's errors can then be too small for its own test to tell them from noise.
+    Runs on a grid give each other away, so the noisy fit's own test for noise can miss there, and
+    it needs testing between the nodes.
     """
     assert isinstance(noisy.ensemble, BlendedEnsemble)
     seems_exact, error = noisy.ensemble.seems_exact, noisy.held_out.scores()["rmse"]
-    near_perfect = not settings.placed and error < _NEAR_PERFECT * noisy.held_out.rows.y.std()
-    if not (seems_exact or near_perfect):
-        return None
-    try:
+    rows = noisy.held_out.rows
+    flattered = not settings.placed and (
+        error < _NEAR_PERFECT * rows.y.std() or fills_a_grid(rows.X)
+    )
+    if not (seems_exact or flattered):
+        return noisy
+    with suppress(RunsDisagreeError):
         exact = fit_exact(seen, settings, 0, layout)
-    except RunsDisagreeError:
-        return None
-    assert isinstance(exact.ensemble, ExactEnsemble)
-    on_grid, exact_error = any(exact.ensemble.gap_variances), exact.held_out.scores()["rmse"]
-    if seems_exact:
-        return exact if on_grid or exact_error <= error else None
-    return exact if on_grid and exact_error > _FLATTERED * error else None
+        assert isinstance(exact.ensemble, ExactEnsemble)
+        if exact.ensemble.error_at_runs() <= error / (1 if seems_exact else _NO_NOISE):
+            return exact
+    return tested_between_nodes(noisy)
 
 
 def informed_fits(
