@@ -102,10 +102,10 @@ def suggested_rows(goal: Goal, candidates: Any, n: int, pending: Any, where: Any
     model, n = goal.model, check_count("n", n)
     rows, running = coded(model, candidates, "candidates"), _running(model, pending, n)
     allowed = np.arange(len(rows))
-    if where is not None and not len(
-        allowed := allowed[allowed_rows(where, candidates, len(rows))]
-    ):
-        raise ValueError(f"where allows none of the {len(rows):,} candidates.")
+    if where is not None:
+        allowed = allowed[allowed_rows(where, candidates, len(rows))]
+        if not len(allowed):
+            raise ValueError(f"where allows none of the {len(rows):,} candidates.")
     positions = _complete(goal, rows, allowed[_available(goal, rows[allowed], running, n)], n)
     with one_blas_thread():
         picks = (optimise if goal.signs else explore)(goal.focused(), rows[positions], running, n)

@@ -84,6 +84,17 @@ def test_an_optimum_stops_at_a_limit_on_another_target_or_on_itself(model):
     assert propose(model, SQUARE, random_state=0, **aim)[0, 0] == pytest.approx(0.2, abs=0.01)
 
 
+def test_an_optimum_is_followed_along_a_curved_limit():
+    def cost_and_radius(X):
+        return np.column_stack([-X @ [0.6, 0.8], np.sum(X**2, axis=1)])
+
+    model = exact(design(20), cost_and_radius(design(20)))
+    aim = {"goal": "minimize", "constraints": {1: (None, 0.25)}}
+    for seed in range(2):
+        best = propose(model, SQUARE, random_state=seed, **aim)
+        assert_allclose(cost_and_radius(best), [[-0.5, 0.25]], atol=1e-3)
+
+
 def test_with_no_feasible_run_it_seeks_one(model):
     limits = {"mass": (0.5, 0.55), "cost": (1.0, None)}
     runs = wing(design(14))

@@ -97,9 +97,8 @@ def _near_threshold(goal: Goal, days: Array, room: Array, n: int) -> tuple[Array
     belief, rows = goal.belief(np.vstack(list(days))), days[0]
     with np.errstate(divide="ignore", invalid="ignore"):
         margin = np.abs(belief.mean[0] - goal.level) / np.sqrt(belief.variance[0])
-    wrong = room * np.fmax(stdtr(_TAIL_FREEDOM, -margin), 1e-100).reshape(len(days), -1).mean(
-        axis=0
-    )
+    by_day = np.fmax(stdtr(_TAIL_FREEDOM, -margin), 1e-100).reshape(len(days), -1)
+    wrong = room * by_day.mean(axis=0)
     priority = wrong / ((mix(row_hashes(rows)) >> np.uint64(11)) + 1.0) * 2**53
     order = np.argsort(-priority, kind="stable")
     least = priority[order[CELLS]] if len(rows) > CELLS else 0.0

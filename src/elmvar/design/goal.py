@@ -180,7 +180,7 @@ def _read_constraints(model: Estimator, constraints: Any) -> dict[int, tuple[flo
         if key in model._layout.labels and key not in names:
             raise ValueError(f"{key!r} is an input, and no target. Narrow its range instead.")
         target = _position("A constraint's target", key, names)
-        if not isinstance(pair, tuple | list) or len(pair) != 2:
+        if np.shape(pair) != (2,):
             raise ValueError(f"The limits of {key!r} must be (low, high), with None for no limit.")
         low, high = (
             end if given in (None, end) else check_number(f"A limit of {key!r}", given)

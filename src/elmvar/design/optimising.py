@@ -1,10 +1,11 @@
 """Runs with the most expected improvement on the best so far, from a table or from a space."""
 
 from dataclasses import dataclass, fields
-from functools import cached_property
+from functools import cache, cached_property
 from typing import Any
 
 import numpy as np
+from scipy.optimize import minimize
 from scipy.spatial import KDTree
 
 from elmvar.data.columns import TEXT
@@ -32,7 +33,8 @@ _PLAUSIBLE = 2.0  # standard deviations
 _BEST_RUNS = 4  # a narrow peak of improvement lies beside a good run, where no even sample lands
 _NEAR_POINTS = 256
 _NEAR_STEPS = (0.003, 0.3)  # their distances from those runs, as shares of each range
-_RIDGE_STEPS = (1e-4, 0.03)
+_RIDGE_STEPS = (1e-4, 0.03)  # the same, from a peak that lies on a limit
+_SLIDES = 10  # steps along the limits
 _POLISHED_PICKS = 16  # later picks of a batch gain little from more than the sample
 _STARTS = 4
 _APART = 0.15  # between starts, in some input, so that they climb different peaks
@@ -87,6 +89,9 @@ class Plan:
         ``allows`` tells which coded rows count, if not all that lie within its bounds do.
         """
         self._goal, self._limits, self._joint = goal, goal.limits, n + len(running) > 1
+        self.walls = goal.limits  # without an aim's limit on its worse side, where the boxes end
+        for aim, sign in enumerate(goal.signs):
+            self.walls[int(sign > 0), aim] = sign * np.inf
         self._metric = RegionMetric.plain(goal.model, region)
         self._taper = Cover.of(self._metric.points(region[:CELLS]), _TAPER_CELLS).taper_length()
         sample = self.options(region[:CELLS], joint=False)
@@ -165,6 +170,11 @@ class Plan:
 
     def scores(self, options: Options) -> Array:
         """log(expected improvement × the chance of meeting the limits), after the planned runs."""
+        gains, std = self.log_gains(options)
+        return np.asarray(gains + log_chance_between(self.walls, options.mean, std))
+
+    def log_gains(self, options: Options) -> tuple[Array, Array]:
+        """log(expected improvement) (n,) and the targets' stds (m, n), after the planned runs."""
         variance, planned = options.variance, self.planned.take(slice(MAX_CONDITIONED))
         if len(planned) and options.loadings.size:
             both = planned + options
@@ -178,10 +188,7 @@ class Plan:
             log_volume_improvement(self._boxes, costs[:, part], resolved[:, part])
             for part in slices(len(options), self._boxes.size)
         ]
-        limits = self._limits.copy()
-        for aim, sign in enumerate(self._goal.signs):  # the boxes already end at this limit
-            limits[int(sign > 0), aim] = sign * np.inf
-        return np.asarray(np.concatenate(gains) + log_chance_between(limits, options.mean, std))
+        return np.concatenate(gains), std
 
     def add(self, option: Options, score: float) -> None:
         """The gain is turned into the aims' units by their slopes at the least costs."""
@@ -250,8 +257,8 @@ def search(
     for turn in range(min(n, _POLISHED_PICKS)):
         scores = plan.scores(pool)
         maxima = _maximise(plan, space, _starts(unit, scores))
-        if len(goal.targets) > 1:
-            maxima = _along_ridges(plan, space, maxima, rng)
+        if np.isfinite(plan.walls).any() and _is_range(space).any():
+            maxima = _along_limits(plan, space, maxima, rng)
         maxima = maxima[fresh(space.coded(maxima), np.vstack([used, pool.rows.T]))]
         if len(maxima):
             peaks = plan.options(space.coded(maxima))
@@ -366,12 +373,52 @@ def _maximise(plan: Plan, space: Space, starts: Array) -> Array:
     return np.vstack([best, _reached(space, best, best + moves)])
 
 
-def _along_ridges(plan: Plan, space: Space, points: Array, rng: np.random.Generator) -> Array:
-    """The best points that lie apart, after a random search round them.
+def _along_limits(plan: Plan, space: Space, points: Array, rng: np.random.Generator) -> Array:
+    """The best points that lie apart, after a search from ``points`` that follows the limits.
 
-    Along a limit, a peak is a narrow oblique ridge, which steps along the axes cannot climb.
+    There a peak is a narrow oblique ridge, which steps along the axes cannot climb. So the best
+    point slides along it, and a random search then finds how near to the limit it pays to go.
     """
-    for _ in range(_STEPS):
-        points = np.vstack([points, _around(points, space, _RIDGE_STEPS, rng)])
+    for turn in range(_STEPS + 1):
         points = _starts(points, plan.scores(plan.options(space.coded(points))))
+        if turn == 0:
+            points = np.vstack([points, _slid(plan, space, points[:1])])
+        if turn < _STEPS:
+            points = np.vstack([points, _around(points, space, _RIDGE_STEPS, rng)])
     return points
+
+
+def _slid(plan: Plan, space: Space, start: Array) -> Array:
+    """From ``start`` (1, d), the most gain that is a standard deviation inside each limit."""
+    axes, finite = np.eye(start.shape[1])[_is_range(space)], np.isfinite(plan.walls)
+    fixed = start * ~_is_range(space)
+
+    @cache
+    def at(*x: float) -> tuple[Array, Array]:
+        """The loss and the margins, and their slopes, from one prediction."""
+        steps = np.where(np.array(x) < 0.5, _LEAST_REACH, -_LEAST_REACH)
+        points = fixed + np.vstack([x, x + np.diag(steps)]) @ axes
+        options = plan.options(space.coded(points))
+        gains, std = plan.log_gains(options)
+        low, high = plan.walls[..., None]
+        margins = (np.array([options.mean - low, high - options.mean]) - std)[finite]
+        values = np.vstack([-gains, margins])
+        return values[:, 0], (values[:, 1:] - values[:, :1]) / steps
+
+    first = axes @ start[0]
+    units = np.linalg.norm(at(*first)[1][1:], axis=1, keepdims=True).clip(1e-300)
+    limits: Any = {
+        "type": "ineq",
+        "fun": lambda x: at(*x)[0][1:] / units[:, 0],
+        "jac": lambda x: at(*x)[1][1:] / units,
+    }
+    found = minimize(
+        lambda x: (at(*x)[0][0], at(*x)[1][0].copy()),
+        first,
+        jac=True,
+        method="SLSQP",
+        bounds=[(0, 1)] * len(first),
+        constraints=limits,
+        options={"maxiter": _SLIDES, "ftol": _RIDGE_STEPS[0]},
+    )
+    return _reached(space, start, fixed + np.nan_to_num(found.x).clip(0, 1) @ axes)

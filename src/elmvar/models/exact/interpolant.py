@@ -125,9 +125,9 @@ class Solution:
         return warp.inverse(centre), warp.slope(centre) * std
 
     def leave_one_out(self, sets: Sequence[Array] = ()) -> tuple[Array, Array]:
-        """The mean and the standard deviation at each run, from the others outside its set.
+        """The mean at each run from the others outside its set, and its std from all the others.
 
-        Leaving out a set S gives errors (P_SS)⁻¹α_S, with covariance (P_SS)⁻¹ (Dubrule, 1983).
+        Leaving out a set S gives errors (P_SS)⁻¹α_S (Dubrule, 1983).
         """
         centre, std = self.z.copy(), np.zeros(len(self.z))
         for patch, solver in zip(self.patches, self.solvers, strict=True):
@@ -135,9 +135,8 @@ class Solution:
             precision = solver.posterior.precision() if sets else errors
             for inside in (np.isin(patch.rows, rows) for rows in sets):
                 if not inside.all():
-                    covariance = np.linalg.inv(precision[np.ix_(inside, inside)])
-                    errors[inside] = covariance @ solver.posterior.weights[inside]
-                    variances[inside] = covariance.diagonal().clip(0)
+                    block = precision[np.ix_(inside, inside)]
+                    errors[inside] = np.linalg.solve(block, solver.posterior.weights[inside])
             centre[patch.rows] -= gate * errors
             std[patch.rows] += gate * np.sqrt(solver.posterior.process_variance * variances)
         warp = self.interpolant.warp
