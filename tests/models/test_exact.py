@@ -1,5 +1,6 @@
 """``noise="none"``, on simulated exact runs."""
 
+import itertools
 import pickle
 
 import numpy as np
@@ -7,7 +8,7 @@ import polars as pl
 import pytest
 from numpy.testing import assert_allclose
 from scipy.stats import qmc
-from simulators import ackley, branin, franke, oblique_wave, wave_and_kink
+from simulators import ackley, branin, franke, hartmann_3, oblique_wave, piston, wave_and_kink
 from sklearn.gaussian_process import GaussianProcessRegressor
 from sklearn.gaussian_process.kernels import ConstantKernel, Matern
 
@@ -170,8 +171,14 @@ def test_far_from_the_runs_it_is_unsure_and_not_absurd(model):
     assert np.abs(found.mean).max() < 10
     X = design(30, 2)
     y = np.exp(3 * np.sin(5 * X[:, 0]) * np.cos(3 * X[:, 1]))
-    found = fit(X, y, target_transform="log").predict_distribution([[3, 0.5], [9999, -9999]])
+    logged = fit(X, y, target_transform="log")
+    found = logged.predict_distribution([[3, 0.5], [5000, -7000]])
     assert y.max() < found.interval(0.9)[1].min() <= found.interval(0.9)[1].max() < 20 * y.max()
+    with pytest.warns(UserWarning, match="read as a gap"):
+        found = logged.predict_distribution([[9999, 0.5], [np.nan, 0.5]])
+    lower, upper = found.interval(0.9)
+    assert found.mean[0] == pytest.approx(found.mean[1]) and found.extrapolating.all()
+    assert lower[0] < np.exp(-3 * np.cos(1.5)) and np.exp(3 * np.cos(1.5)) < upper[0]
 
 
 def test_many_runs_are_fitted_in_patches_that_join_smoothly(monkeypatch):
@@ -256,6 +263,32 @@ def test_runs_on_a_grid_are_tested_between_its_nodes(size, jitter, noise, tmp_pa
     assert np.mean((lower <= truth) & (truth <= upper)) > 0.8
     rmse = np.sqrt(np.mean((prediction.mean - truth) ** 2))
     assert rmse / 2 < model.summary_["targets"][0]["held_out"]["rmse"] < 5 * rmse
+
+
+def factorial(levels, d):
+    return np.array(list(itertools.product(np.linspace(0, 1, levels), repeat=d)))
+
+
+def test_two_levels_say_nothing_of_the_bend_between_them():
+    X, points = factorial(2, 7), design(300, 7)
+    model = fit(2 * X - 1, piston(X), effort="quick")
+    assert coverage(model, 2 * points - 1, piston(points)) > 0.8
+    rmse = np.sqrt(np.mean((model.predict(2 * points - 1) - piston(points)) ** 2))
+    assert rmse / 2 < model.summary_["targets"][0]["held_out"]["rmse"] < 5 * rmse
+
+
+def test_noisy_rows_on_a_grid_are_unsure_between_its_nodes(tmp_path):
+    X, points, rng = factorial(4, 3), design(300, 3), np.random.default_rng(0)
+    y, truth = hartmann_3(X) + 0.04 * rng.normal(size=len(X)), hartmann_3(points)
+    ELMRegressor(random_state=0).fit(X, y).save(tmp_path / "grid.elm")
+    model = elmvar.load(tmp_path / "grid.elm")
+    at_nodes, between = map(model.predict_distribution, (X, points))
+    assert coverage(model, points, truth) > 0.8
+    assert 0.02 < np.median(at_nodes.std) < np.median(between.std) / 2
+    assert model.summary_["targets"][0]["held_out"]["rmse"] > np.std(between.mean - truth) / 2
+    assert_allclose(model.predict_covariance(points[:9]).diagonal(), between.model_variance[:9])
+    model.partial_fit(points[:20], truth[:20] + 0.04 * rng.normal(size=20))
+    assert coverage(model, points[20:], truth[20:]) > 0.8
 
 
 def test_leaving_out_a_set_is_refitting_without_it(model):
