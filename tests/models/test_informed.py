@@ -5,6 +5,7 @@ import pickle
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose
+from sklearn.metrics import r2_score
 
 from elmvar import ELMRegressor, load
 
@@ -89,6 +90,37 @@ def test_it_can_be_recalibrated_and_conformalized(model):
     for method in ("recalibrate", "conformalize"):
         corrected = getattr(pickle.loads(pickle.dumps(model)), method)(NEW[:200], TRUTH[:200] + 1)
         assert 0.84 < judged(corrected, NEW[200:], TRUTH[200:, 0] + 1)[1] < 0.96
+
+
+def test_a_batch_without_one_target_recalibrates_the_other_and_scores_it(model):
+    y = with_gaps(TRUTH + 1, 0)
+    corrected = pickle.loads(pickle.dumps(model)).recalibrate(NEW, y)
+    assert_allclose((corrected.predict(NEW) - model.predict(NEW)).mean(axis=0), [0, 1], atol=0.1)
+    assert corrected.score(NEW, y) == pytest.approx(r2_score(y[:, 1], corrected.predict(NEW)[:, 1]))
+
+
+@pytest.mark.parametrize("method", ["partial_fit", "conformalize"])
+def test_rows_that_come_again_with_their_gaps_filled_count_only_for_those(model, method):
+    updated = pickle.loads(pickle.dumps(model))
+    with pytest.warns(UserWarning) as caught:
+        getattr(updated, method)(X[140:240], Y[140:240])
+    assert "Passed over 100 of the values of target 2" in str(caught[0].message)
+    old, new = (one.predict_distribution(NEW).std for one in (model, updated))
+    assert (old != new).any(axis=0).tolist() == [True, False]
+    assert judged(updated, X[240:], Y[240:, 0])[0] < 0.6 * ALONE
+
+
+def test_held_out_rows_include_those_with_a_gap(model):
+    positions, found = model.held_out_
+    assert positions.tolist() == list(range(500))
+    assert_allclose(found.mean[140:, 0], model.predict(X[140:])[:, 0])
+    assert found.model_std.min() > 0
+
+
+def test_a_known_error_may_be_blank_where_its_target_is():
+    y = with_gaps(Y[:60], 30)
+    means = [small().fit(X[:60], y, y_std=std).predict(NEW) for std in (0.1, 0.1 + 0 * y)]
+    assert_allclose(*means)
 
 
 def test_an_unrelated_target_changes_nothing():

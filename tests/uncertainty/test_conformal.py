@@ -54,6 +54,15 @@ def test_rows_keep_their_means_and_their_own_widths_and_every_output_follows(fit
     assert_allclose(model.sample(new, 2000, "prediction", 0).std(axis=0), after.std, rtol=0.15)
 
 
+def test_a_model_that_keeps_no_rows_keeps_a_fifth_of_the_scores_and_the_guarantee():
+    model = ELMRegressor(2, 8, effort="quick", keep_rows=False, random_state=0).fit(*rows(100, 0))
+    X, y = rows(59, 1, wrong=True)
+    found = model.conformalize(X, y).predict_distribution(X)
+    assert model._ensembles[0].outcome.conformal.shape == (2, 11)
+    held = [round(59 * coverage(y, *found.interval(level))) for level in (0.5, 0.9, 0.95)]
+    assert held == [34, 54, 59]  # 30, 54 and 57 are needed
+
+
 def test_too_few_rows_for_a_level_are_reported(model):
     with pytest.warns(UserWarning, match="Too few rows of 'y' for a guarantee at 90%"):
         model.conformalize(*rows(8, 3))
