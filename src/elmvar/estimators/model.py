@@ -49,6 +49,7 @@ from elmvar.screening.screen import (
     Screened,
     advice_on_inputs,
     gap_notes,
+    learnt_rows,
     screen_inputs,
     without_repeats,
 )
@@ -337,7 +338,7 @@ class Model(BaseEstimator):  # type: ignore[misc]
         batch, memory = Screened(source, seen), Memory()
         if self._screens and seen.n_rows:
             batch, known = screen_inputs(batch, KnownValues.nothing(layout.column_kinds), layout)
-            memory = Memory(known, LearntRows.of(seen.sample) if self.keep_rows else None)
+            memory = Memory(known, learnt_rows(Screened(source, seen)) if self.keep_rows else None)
         if not self.keep_rows:
             common = NO_LABELS.after(seen, layout.columns_of(TEXT))
             batch, memory = batch.edited(common), memory._replace(common=common)
