@@ -1,21 +1,18 @@
 """What the hidden neurons do over the data: Dudek's slope functions, and how many are flat."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
 from elmvar.checks import check_number
-from elmvar.diagnostics.sweep import Sweep, position
-from elmvar.explanation.black_box import fitted
+from elmvar.diagnostics.sweep import POINTS, Sweep, position
+from elmvar.explanation.black_box import fitted, slices
 from elmvar.linalg.ridge import Member
 from elmvar.models.classic.model import ClassicEnsemble
-from elmvar.models.exact.model import ExactEnsemble
-from elmvar.models.informed import InformedModel
 from elmvar.neurons.layer import LINEAR, Basis, Layer, with_ones
 from elmvar.runtime.backend import Array
-from elmvar.runtime.resources import block_rows
 
 
 @dataclass(frozen=True, eq=False)
@@ -54,7 +51,7 @@ def slope_functions(
     function: Callable[[Any], Any] | None = None,
     at: int | None = None,
     target: int | str = 0,
-    n_points: int = 501,
+    n_points: int = POINTS,
 ) -> SlopeFunctions:
     """Where along one input the neurons are steep, beside where the target is.
 
@@ -98,11 +95,10 @@ def slope_functions(
     1.0
     """
     sweep = Sweep.of(model, X, along, at, n_points)
-    ensemble = _ensemble(model, target)
-    below, above = sweep.neighbours()
-    here, left, right = (_inputs(ensemble, sweep.rows(x)) for x in (sweep.grid, below, above))
+    network, (below, above) = _Network.of(model, target), sweep.neighbours()
+    here, left, right = (network.inputs(sweep.rows(x)) for x in (sweep.grid, below, above))
     plain, weighted = np.zeros((2, n_points))
-    for member, share in zip(ensemble.members, _member_shares(ensemble), strict=True):
+    for member, share in zip(network.members, network.shares, strict=True):
         layer, neurons = member.layer, _neurons(member.layer)
         # Both sides use one cell's neurons: the seam between two cells is no neuron's slope.
         for cell, rows in layer.split(here):
@@ -115,46 +111,33 @@ def slope_functions(
         slope = np.abs(rise) / (above - below)
         return np.asarray(100 * (slope / (slope.max() or 1)))
 
-    def true(values: Array) -> Array:
-        assert function is not None
-        return _evaluate(function, sweep.rows_like(X, values))
-
-    return SlopeFunctions(
-        sweep.name,
-        sweep.x,
-        target=None if function is None else percent(true(above) - true(below)),
-        fitted=percent(ensemble.mean(sweep.rows(above)) - ensemble.mean(sweep.rows(below))),
-        activations=percent(plain),
-        weighted=percent(weighted),
-    )
+    low, high = (network.mean(sweep.rows(x)) for x in (below, above))
+    true = None
+    if function is not None:
+        start, end = (_evaluate(function, sweep.rows_like(X, x)) for x in (below, above))
+        true = percent(end - start)
+    return SlopeFunctions(sweep.name, sweep.x, true, *map(percent, (high - low, plain, weighted)))
 
 
 def flat_share(model: Any, X: Any, *, tolerance: float = 0.01, target: int | str = 0) -> float:
-    """The share of the neurons whose output hardly changes over some rows.
+    """The share of the neurons whose output hardly changes over some rows, after Dudek.
 
     Direct linear terms are not counted. A neuron that serves one region is judged on that region's
     rows, if it has two.
 
     Parameters
     ----------
-    model : fitted ELMRegressor or ClassicELM
-        The model to look at.
+    model, target
+        As for `slope_functions`.
     X : array or frame of shape (n, d)
         The rows, usually those of training.
     tolerance : float
         The most that a flat neuron moves, in the activation's own units: a sigmoid spans 0 to 1.
-    target : str or int
-        Which of several targets, by name or position.
 
     Returns
     -------
     float
         The share, from 0 to 1.
-
-    References
-    ----------
-    G. Dudek, "Extreme Learning Machine as a function approximator: initialization of input weights
-    and biases".
 
     Examples
     --------
@@ -165,29 +148,20 @@ def flat_share(model: Any, X: Any, *, tolerance: float = 0.01, target: int | str
     0.0
     """
     tolerance = check_number("tolerance", tolerance, at_least=0)
-    ensemble = _ensemble(model, target)
-    layers = [member.layer for member in ensemble.members]
-    lowest = [np.full((layer.n_cells, layer.n_neurons), np.inf) for layer in layers]
-    highest = [-low for low in lowest]
-    counts = [np.zeros(layer.n_cells) for layer in layers]
-    step = block_rows(ensemble.floats_per_row)
+    network = _Network.of(model, target)
+    ends: dict[tuple[int, int], Array] = {}  # by member and cell: the least and greatest outputs
+    widest = max(member.layer.n_neurons for member in network.members)
     for piece in model._coded(X):
-        for start in range(0, len(piece), step):
-            inputs = _inputs(ensemble, np.asarray(piece[start : start + step], dtype=float))
-            for layer, low, high, count in zip(layers, lowest, highest, counts, strict=True):
+        for part in slices(len(piece), widest + piece.shape[1]):
+            inputs = network.inputs(np.asarray(piece[part], dtype=float))
+            for index, layer in enumerate(member.layer for member in network.members):
                 for cell, rows in layer.split(inputs):
-                    hidden = layer.hidden(inputs[:, rows], cell)
-                    low[cell] = np.minimum(low[cell], hidden.min(axis=1))
-                    high[cell] = np.maximum(high[cell], hidden.max(axis=1))
-                    count[cell] += hidden.shape[1]
-    if max(count.sum() for count in counts) < 2:
+                    seen = layer.hidden(inputs[:, rows], cell)[_neurons(layer)].T
+                    seen = np.vstack([seen, *ends.get((index, cell), ())])
+                    ends[index, cell] = np.array([seen.min(0), seen.max(0)])[: len(seen)]
+    if all(len(pair) < 2 for pair in ends.values()):
         raise ValueError("X has one row, over which every neuron is flat. Give the training rows.")
-    spans = np.concatenate(
-        [
-            (high - low)[count > 1][:, _neurons(layer)].ravel()
-            for layer, low, high, count in zip(layers, lowest, highest, counts, strict=True)
-        ]
-    )
+    spans = np.concatenate([np.ptp(pair, axis=0) for pair in ends.values() if len(pair) == 2])
     return float(np.sum(spans <= tolerance) / max(len(spans), 1))
 
 
@@ -196,50 +170,44 @@ def basis_functions(sweep: Sweep, target: int | str, member: int | None, weighte
 
     The default member has the most weight. A neuron is NaN outside the cell that it serves.
     """
-    ensemble = _ensemble(sweep.model, target)
+    network = _Network.of(sweep.model, target)
     if member is None:
-        bent = [_neurons(each.layer).any() for each in ensemble.members]
-        member = int(np.argmax(_member_shares(ensemble) * bent))
-    chosen: Member = ensemble.members[
-        position("member", member, [str(index) for index in range(len(ensemble.members))])
-    ]
-    inputs, neurons = _inputs(ensemble, sweep.rows(sweep.grid)), _neurons(chosen.layer)
+        member = int(np.argmax(network.shares * [_neurons(m.layer).any() for m in network.members]))
+    chosen = network.members[position("member", member, [*map(str, range(len(network.shares)))])]
+    inputs, neurons = network.inputs(sweep.rows(sweep.grid)), _neurons(chosen.layer)
     curves = []
     for cell, rows in chosen.layer.split(inputs):
         values = np.full((len(neurons), len(sweep.grid)), np.nan)
         values[:, rows] = chosen.layer.hidden(inputs[:, rows], cell)
         if weighted:
-            values *= _target_scale(ensemble) * chosen.output_weights[cell][:, None]
+            values *= network.scale * chosen.output_weights[cell][:, None]
         curves.append(values[neurons])
     return np.concatenate(curves)
 
 
-def _ensemble(model: Any, target: int | str) -> Any:
-    ensemble = fitted(model)._ensembles[position("target", target, model.target_names_)]
-    if isinstance(ensemble, InformedModel):
-        raise ValueError("This target's neurons read other targets too. Fit it alone to see them.")
-    if isinstance(ensemble, ExactEnsemble):
-        raise ValueError(
-            "A model of exact runs has no hidden neurons to look at. plot.bands shows its fit."
-        )
-    return ensemble
+@dataclass(frozen=True)
+class _Network:
+    """One target's members, whichever estimator fitted them."""
 
+    members: Sequence[Member]
+    shares: Array  # each member's weight
+    scale: float  # from a member's output to the target's
+    inputs: Callable[[Array], Array]  # from coded rows to what the layers take
+    mean: Callable[[Array], Array]
 
-def _inputs(ensemble: Any, coded: Array) -> Array:
-    """Coded rows as the ensemble's layers take them."""
-    if isinstance(ensemble, ClassicEnsemble):
-        return with_ones(coded)
-    return np.asarray(ensemble.member_inputs(coded))
-
-
-def _target_scale(ensemble: Any) -> float:
-    return 1.0 if isinstance(ensemble, ClassicEnsemble) else float(ensemble.preprocessor.scale)
-
-
-def _member_shares(ensemble: Any) -> Array:
-    if isinstance(ensemble, ClassicEnsemble):
-        return np.full(len(ensemble.members), 1 / len(ensemble.members))
-    return np.asarray(ensemble.member_weights)
+    @staticmethod
+    def of(model: Any, target: int | str) -> "_Network":
+        one = fitted(model)._ensembles[position("target", target, model.target_names_)]
+        if isinstance(one, ClassicEnsemble):
+            shares = np.full(len(one.members), 1 / len(one.members))
+            return _Network(one.members, shares, 1, with_ones, one.mean)
+        if not hasattr(one, "member_inputs"):
+            raise ValueError(
+                "A model of exact runs has no hidden neurons. Those of a classifier, of series, or "
+                "of a target that others inform cannot be shown. plot.bands shows a fit."
+            )
+        shares, scale = np.asarray(one.member_weights), one.preprocessor.scale
+        return _Network(one.members, shares, scale, one.member_inputs, one.mean)
 
 
 def _neurons(layer: Basis) -> Array:

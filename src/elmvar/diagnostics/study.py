@@ -1,8 +1,7 @@
 """The variance paper's simulation study: estimated against true standard deviations."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
-from itertools import count
 from typing import Any, Literal, NamedTuple
 
 import numpy as np
@@ -13,29 +12,11 @@ from elmvar.checks import check_choice, check_count
 from elmvar.datasets import Simulated
 from elmvar.estimators.base import Estimator
 from elmvar.estimators.classic import ClassicELM
+from elmvar.explanation.black_box import coded
 from elmvar.init import Fixed
 from elmvar.neurons.layer import with_ones
 from elmvar.runtime.backend import Array, column_dots
 from elmvar.runtime.resources import require_memory
-
-
-class _RunningVariance:
-    """Welford's sample variance of a series of arrays."""
-
-    def __init__(self) -> None:
-        self.count = 0
-        self.mean: Any = 0.0
-        self.squares: Any = 0.0
-
-    def add(self, values: Array) -> None:
-        self.count += 1
-        step = values - self.mean
-        self.mean = self.mean + step / self.count
-        self.squares = self.squares + step * (values - self.mean)
-
-    @property
-    def variance(self) -> Array:
-        return np.asarray(self.squares / (self.count - 1))
 
 
 def reseeded(estimator: Any, rng: np.random.Generator) -> Any:
@@ -43,23 +24,6 @@ def reseeded(estimator: Any, rng: np.random.Generator) -> Any:
     copy = clone(estimator)
     names = [name for name in copy.get_params() if name.rpartition("__")[2] == "random_state"]
     return copy.set_params(**{name: int(rng.integers(2**31)) for name in names})
-
-
-def variance_by_refits(
-    estimator: Any,
-    train: Simulated,
-    tables: Sequence[Any],
-    count: int,
-    rng: np.random.Generator,
-    advance: Callable[[], None],
-) -> Array:
-    """The paper's ground truth at the rows of ``tables``: the variance of ``count`` whole fits."""
-    spread = _RunningVariance()
-    for _ in range(count):
-        model = reseeded(estimator, rng).fit(train.X, train.redraw(rng).y)
-        spread.add(np.concatenate([np.ravel(model.predict(X)) for X in tables]))
-        advance()
-    return spread.variance
 
 
 def has_linear_members(estimator: Any) -> bool:
@@ -72,42 +36,39 @@ def has_linear_members(estimator: Any) -> bool:
 
 
 def variance_by_members(
-    estimator: ClassicELM,
+    estimator: Any,
     train: Simulated,
     tables: Sequence[Any],
-    count: int,
     rng: np.random.Generator,
-    advance: Callable[[], None],
+    draws: Iterable[int],
 ) -> Array:
-    """The same quantity from equation (2), with the true f and Σ, over ``count`` single members.
+    """The variance of a fit at ``tables``, by equation (2) with the true f and Σ.
 
-    A member predicts zᵀy, so no noise need be drawn. The variance of a mean of M members is
-    (E[zᵀΣz] + Var[zᵀf]) / M + E[z₁ᵀΣz₂] · (M − 1)/M, and every pair of draws serves the last term.
+    Each of the ``draws`` fits one member. That predicts zᵀy, so no noise need be drawn. A mean of M
+    has the variance (E[zᵀΣz] + Var[zᵀf]) / M + E[z₁ᵀΣz₂] · (M − 1)/M, and every pair of members
+    serves the last term.
     """
     # One homoskedastic member is fitted without a variance pass.
     single = clone(estimator).set_params(n_members=1, variance="homoskedastic", jackknife=False)
     coder = reseeded(single, rng).fit(train.X, train.truth)
-    fitted_at = with_ones(np.concatenate(list(coder._coded(train.X)), dtype=float))
-    pieces = [piece for X in tables for piece in coder._coded(X)]
-    asked_at = with_ones(np.concatenate(pieces, dtype=float))
+    fitted_at = with_ones(coded(coder, train.X))
+    asked_at = with_ones(np.vstack([coded(coder, X) for X in tables]))
     shape = (asked_at.shape[1], fitted_at.shape[1])
     remedy = "Use fewer rows, or ground_truth='refits'."
-    require_memory(2.0 * shape[0] * shape[1], "The ground truth", remedy)
+    require_memory(2 * shape[0] * shape[1], "The ground truth", remedy)
 
-    noise_std = np.sqrt(train.noise_variance)
-    total, within, spread = np.zeros(shape), np.zeros(shape[0]), _RunningVariance()
-    for _ in range(count):
+    total, within, means = np.zeros(shape), np.zeros(shape[0]), []
+    for _ in draws:
         (member,) = reseeded(single, rng).fit(train.X, train.truth)._ensembles[0].members
         ((_, _, _, basis),) = member.by_cell(fitted_at)
         ((_, _, noiseless, features),) = member.by_cell(asked_at)
-        basis *= noise_std
+        basis *= np.sqrt(train.noise_variance)
         total += features.T @ basis  # zᵀ√Σ
         within += column_dots(features, basis @ basis.T @ features)
-        spread.add(noiseless)
-        advance()
+        means.append(noiseless)
+    count, members, spread = len(means), estimator.n_members, np.var(means, axis=0, ddof=1)
     between = (column_dots(total.T, total.T) - within) / (count * (count - 1))
-    members = estimator.n_members
-    return np.asarray((within / count + spread.variance + (members - 1) * between) / members)
+    return np.asarray((within / count + spread + (members - 1) * between) / members)
 
 
 @dataclass(frozen=True, eq=False)
@@ -234,38 +195,40 @@ def simulation_study(
     # Separate streams: one seed gives every estimator the same inputs and the same noise.
     streams = np.random.default_rng(random_state).spawn(5)
     train_rng, test_rng, noise_rng, seed_rng, truth_rng = streams
-    train = _checked(generator(*sizes, random_state=train_rng))
+    train = generator(*sizes, random_state=train_rng)
+    if not all(hasattr(train, name) for name in ("X", "y", "truth", "noise_variance", "redraw")):
+        raise TypeError(
+            f"generator returned a {type(train).__name__}. Build its result with datasets.simulate."
+        )
     tables = (train.X, generator(check_count("n_test", n_test), random_state=test_rng).X)
-    done = count(1)
+    require_memory(total * (len(train.y) + n_test), "The study", "Use fewer rows or draws.")
 
-    def advance() -> None:
-        if progress is not None:
-            progress(next(done), total)
+    def counted(start: int, stop: int) -> Iterator[int]:
+        for done in range(start, stop):
+            yield done
+            if progress is not None:
+                progress(done + 1, total)
 
-    estimates = []
-    for _ in range(n_repeats):
-        model = reseeded(estimator, seed_rng).fit(train.X, train.redraw(noise_rng).y)
-        estimates.append(np.concatenate([_model_std(model, X) for X in tables]))
-        advance()
-    linear = ground_truth == "auto" and has_linear_members(estimator)
-    true_variance = variance_by_members if linear else variance_by_refits
-    variance = true_variance(estimator, train, tables, n_truth, truth_rng, advance)
+    def refit(seeds: np.random.Generator, noise: np.random.Generator) -> Any:
+        return reseeded(estimator, seeds).fit(train.X, train.redraw(noise).y)
+
+    models = (refit(seed_rng, noise_rng) for _ in counted(0, n_repeats))
+    std = np.array([np.hstack([_model_std(model, X) for X in tables]) for model in models])
+    draws = counted(n_repeats, total)
+    if ground_truth == "auto" and has_linear_members(estimator):
+        variance = variance_by_members(estimator, train, tables, truth_rng, draws)
+    else:
+        models = (refit(truth_rng, truth_rng) for _ in draws)
+        means = [np.hstack([np.ravel(model.predict(X)) for X in tables]) for model in models]
+        variance = np.var(np.subtract(means, means[0]), axis=0, ddof=1)  # exactly 0 if none differ
     if not np.median(variance) > 0:
         raise ValueError(
             "The fits do not vary, so there is no spread to compare with. Give the data some noise."
         )
-    true_std, std, n = np.sqrt(variance.clip(0, None)), np.array(estimates), len(train.y)
+    true_std, n = np.sqrt(variance.clip(0, None)), len(train.y)
     return Study(
         Scores(tables[0], true_std[:n], std[:, :n]), Scores(tables[1], true_std[n:], std[:, n:])
     )
-
-
-def _checked(data: Simulated) -> Simulated:
-    if not all(hasattr(data, name) for name in ("X", "y", "truth", "noise_variance", "redraw")):
-        raise TypeError(
-            f"generator returned a {type(data).__name__}. Build its result with datasets.simulate."
-        )
-    return data
 
 
 def _model_std(model: Any, X: Any) -> Array:

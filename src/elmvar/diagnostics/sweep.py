@@ -1,6 +1,5 @@
-"""A model's predictions for one target: along a line through the inputs, and against y."""
+"""A line through a model's inputs, along which its predictions and its neurons are followed."""
 
-import warnings
 from collections.abc import Sequence
 from dataclasses import dataclass
 from numbers import Integral
@@ -15,9 +14,11 @@ from elmvar.checks import check_choice, check_count
 from elmvar.data.columns import DATE, NUMBER, as_table
 from elmvar.data.kinds import MICROSECONDS_A_DAY
 from elmvar.estimators.base import Estimator
-from elmvar.explanation.black_box import fitted
+from elmvar.explanation.black_box import coded, fitted, prediction_at
 from elmvar.prediction import Prediction
 from elmvar.runtime.backend import Array
+
+POINTS = 501  # along the moving input
 
 
 @dataclass(frozen=True)
@@ -31,9 +32,11 @@ class Sweep:
     grid: Array  # (k,)
 
     @staticmethod
-    def of(model: Any, X: Any, along: int | str | None, at: int | None, n_points: int) -> "Sweep":
+    def of(
+        model: Any, X: Any, along: int | str | None, at: int | None, n_points: int = POINTS
+    ) -> "Sweep":
         """Without ``at``, a number is held at its median, and a class at its commonest value."""
-        coded = np.concatenate(list(fitted(model)._coded(X)), dtype=float)
+        rows = coded(fitted(model), X)
         labels, kinds = model._layout.labels, model._layout.kinds
         if along is None and len(labels) > 1:
             example = next((i for i, kind in enumerate(kinds) if kind in (NUMBER, DATE)), 0)
@@ -47,19 +50,19 @@ class Sweep:
                 f"Input {labels[column]!r} is of kind {kinds[column]!r}, so there is no line along "
                 "it. Choose a number or a date."
             )
-        values = np.unique(coded[~np.isnan(coded[:, column]), column])
+        values = np.unique(rows[~np.isnan(rows[:, column]), column])
         if len(values) < 2:
             raise ValueError(
                 f"Input {labels[column]!r} does not vary in X. Give rows that span its range."
             )
         if at is None:
-            held = [_typical_row(*pair) for pair in zip(coded.T, kinds, strict=True)]
-        elif check_count("at", at, at_least=0) < len(coded):
+            held = [_typical_row(*pair) for pair in zip(rows.T, kinds, strict=True)]
+        elif check_count("at", at, at_least=0) < len(rows):
             held = [at] * len(kinds)
         else:
-            raise ValueError(f"at={at} is not a row of X, which has {len(coded):,} rows.")
+            raise ValueError(f"at={at} is not a row of X, which has {len(rows):,} rows.")
         grid = np.linspace(values[0], values[-1], check_count("n_points", n_points, at_least=2))
-        return Sweep(model, column, coded, np.array(held), grid)
+        return Sweep(model, column, rows, np.array(held), grid)
 
     @property
     def name(self) -> str:
@@ -70,10 +73,7 @@ class Sweep:
         return self.decoded(self.grid)
 
     def decoded(self, values: Array) -> Array:
-        """Values of the moving input as the user gave them: dates are dates again."""
-        if self.model._layout.kinds[self.column] != DATE:
-            return values
-        return (values * MICROSECONDS_A_DAY).round().astype("datetime64[us]")
+        return decoded(values, self.model._layout.kinds[self.column])
 
     def rows(self, values: Array) -> Array:
         """Coded rows with the moving input at ``values``: (k,) -> (k, d)."""
@@ -107,14 +107,16 @@ class Sweep:
 
         A difference over these spans counts each jump of a hard-limit neuron exactly once.
         """
-        edges = np.concatenate(
-            [self.grid[:1], (self.grid[1:] + self.grid[:-1]) / 2, self.grid[-1:]]
-        )
+        edges = np.r_[self.grid[0], (self.grid[1:] + self.grid[:-1]) / 2, self.grid[-1]]
         return edges[:-1], edges[1:]
 
     def prediction(self) -> Prediction:
-        """The model's prediction at each point of the grid."""
-        return self.model._prediction(self.model._moments(iter([self.rows(self.grid)]), "moments"))
+        return prediction_at(self.model, self.rows(self.grid))
+
+
+def decoded(values: Array, kind: str) -> Array:
+    """Coded values of a number or a date as the user gave them."""
+    return (values * MICROSECONDS_A_DAY).round().astype("M8[us]") if kind == DATE else values
 
 
 def position(argument: str, choice: Any, names: Sequence[str]) -> int:
@@ -137,42 +139,7 @@ def _typical_row(values: Array, kind: str) -> int:
     return int(present[first[counts.argmax()]])
 
 
-def one_target(prediction: Prediction, target: int | str) -> tuple[Prediction, str]:
-    """The chosen target's prediction, with flat arrays, and its name."""
-    chosen = prediction._targets[_target_position(prediction, target)]
-    return Prediction._of([chosen], flat=True), chosen.name
-
-
-def observations(y: Any, prediction: Prediction, target: int | str, n_rows: int | None) -> Array:
-    """The chosen target's column of ``y``, which has the prediction's rows or else ``n_rows``."""
-    column = _target_position(prediction, target)
-    shape = (n_rows or len(prediction.mean), len(prediction._targets))
-    values = np.asarray(y, dtype=float)
-    if values.shape != shape and (values.shape, shape[1]) != (shape[:1], 1):
-        wanted = shape if shape[1] > 1 else shape[:1]
-        raise ValueError(f"y must have shape {wanted}, not {values.shape}.")
-    observed = values.reshape(shape)[:, column]
-    if not np.isfinite(observed).all():
-        raise ValueError("y holds NaN or infinity. Leave those rows out.")
-    return observed
-
-
-def coverage_curve(observed: Array, prediction: Prediction, levels: Array) -> Array:
-    """The share of the observations inside the prediction interval of each level."""
-    with warnings.catch_warnings():
-        # The curve is itself the test of levels that the training rows could not support.
-        warnings.filterwarnings("ignore", "So few independent training rows")
-        bounds = (prediction.interval(level) for level in levels.tolist())
-        return np.array([np.mean((low <= observed) & (observed <= high)) for low, high in bounds])
-
-
 def chance_coverage(levels: Array, n_rows: int) -> tuple[Array, Array]:
     """Where exact intervals' coverage of ``n_rows`` independent rows falls 95% of the time."""
     low, high = binom.interval(0.95, n_rows, levels)
     return low / n_rows, high / n_rows
-
-
-def _target_position(prediction: Prediction, target: int | str) -> int:
-    if not isinstance(prediction, Prediction):
-        raise TypeError("prediction must be a Prediction, from model.predict_distribution(X).")
-    return position("target", target, [each.name for each in prediction._targets])

@@ -26,12 +26,28 @@ def fitted(model: Any) -> Any:
     return model
 
 
-def coded(model: Any, table: Any, name: str) -> Array:
-    """The rows of the argument called ``name``, which an error mentions."""
+def at_most_inputs(model: Any, most: int, what: str) -> int:
+    if (n_inputs := int(model.n_features_in_)) > most:
+        raise ValueError(
+            f"{what} take at most {most:,} inputs, and the model has {n_inputs:,}. "
+            "Fit it to those with the largest importances."
+        )
+    return n_inputs
+
+
+def coded(model: Any, table: Any, name: str = "") -> Array:
+    """A table's rows as the model codes them: (n, d). An error mentions the argument's ``name``."""
     try:
         return np.concatenate(list(model._coded(table)), dtype=float)
     except ValueError as error:
+        if not name:
+            raise
         raise ValueError(f"In {name}: {error}") from None
+
+
+def prediction_at(model: Any, rows: Array) -> Any:
+    """The `Prediction` at coded rows."""
+    return model._prediction(model._moments(iter([rows]), "moments"))
 
 
 def means_at(model: Any, pieces: Iterable[Array]) -> Array:

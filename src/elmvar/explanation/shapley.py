@@ -17,6 +17,7 @@ from scipy.special import comb
 
 from elmvar.checks import check_count
 from elmvar.explanation.black_box import (
+    at_most_inputs,
     coded,
     fitted,
     keeps_rows,
@@ -141,8 +142,8 @@ def explain(
     X : array or frame of shape (n, d)
         The rows to explain. A row's result does not depend on the others.
     background : array or frame of shape (m, d), optional
-        The rows to compare with. The default is a few training rows that the model keeps. Give
-        one row to explain the difference from it.
+        The rows to compare with. The default is a few rows like those of training, which the model
+        keeps. Give one row to explain the difference from it.
     n_predictions : int
         About how many predictions to spend on each row. The values are exact with m (2ᵈ − 2) or
         more. With fewer they are sampled, and still add up exactly.
@@ -166,43 +167,26 @@ def explain(
     >>> explain(model, [[0.75, 0.75]], background=[[0.25, 0.25]]).contributions.round(1)
     array([[ 2., -1.]])
     """
-    layout, n_inputs = fitted(model)._layout, model.n_features_in_
-    if n_inputs > MAX_INPUTS:
-        raise ValueError(
-            f"Explanations take at most {MAX_INPUTS:,} inputs, and the model has {n_inputs:,}. "
-            "Fit it to those with the largest importances."
-        )
+    layout, n_inputs = fitted(model)._layout, at_most_inputs(model, MAX_INPUTS, "Explanations")
     n_predictions = check_count("n_predictions", n_predictions)
     require_memory(4 * n_predictions * n_inputs, "So many predictions", "Lower n_predictions.")
-    rows = np.concatenate(list(model._coded(X)), dtype=float)
-    whole = shuffled(_background(model, background))
+    rows = coded(model, X)
+    if background is None and not keeps_rows(model):
+        warnings.warn(
+            "This model is from a release that kept no training rows, so the baseline rests on "
+            "each column's recorded spread. Fit it again to compare with real rows.",
+            stacklevel=2,
+        )
+    whole = training_rows(model) if background is None else coded(model, background, "background")
+    whole = shuffled(whole)
     part = whole[: max(n_predictions // predictions_per_pair(n_inputs), _FEWEST_DONORS)]
     mean = means_at(model, [rows])
     contributions = _shapley_values(model, rows, mean, part, n_predictions)
     if len(part) < len(whole):
         contributions += _background_correction(model, part, whole)
     baseline = like_y(model, means_at(model, [whole]).mean(axis=0))
-    return Explanation(
-        baseline if baseline.ndim else float(baseline),
-        like_y(model, contributions),
-        like_y(model, mean),
-        layout.labels,
-        output_names(model),
-        rows,
-        layout.kinds,
-    )
-
-
-def _background(model: Any, given: Any) -> Array:
-    if given is None:
-        if not keeps_rows(model):
-            warnings.warn(
-                "This model is from a release that kept no training rows, so the baseline rests on "
-                "each column's recorded spread. Fit it again to compare with real rows.",
-                stacklevel=3,
-            )
-        return training_rows(model)
-    return coded(model, given, "background")
+    parts = like_y(model, contributions), like_y(model, mean), layout.labels, output_names(model)
+    return Explanation(baseline if baseline.ndim else float(baseline), *parts, rows, layout.kinds)
 
 
 def _shapley_values(
@@ -225,9 +209,8 @@ def _shapley_values(
             yield np.where(members, some, others).reshape(-1, n_inputs)
 
     for part in slices(len(rows), mixed.members.size):
-        changes = mixed.weights @ means_at(model, mixtures(rows[part])).reshape(
-            len(mixed.donors), -1
-        )
+        predicted = means_at(model, mixtures(rows[part])).reshape(len(mixed.donors), -1)
+        changes = mixed.weights @ predicted
         values[part] += changes.reshape(n_inputs, -1, means.shape[1]).swapaxes(0, 1)
         report("Explaining", part.stop, len(rows))
     return np.asarray(values)

@@ -13,6 +13,7 @@ from elmvar.checks import check_probability, seed_from
 from elmvar.data.space import Space
 from elmvar.explanation.black_box import (
     ROUNDING,
+    at_most_inputs,
     fitted,
     like_y,
     means_at,
@@ -119,15 +120,11 @@ def sensitivity(
 
 def sobol_indices(model: Any, space: Space, random_state: Any, level: float) -> Sensitivity:
     """`sensitivity`, for a space that has been checked."""
-    level, n_inputs = check_probability("level", level), len(space.dimensions)
+    level = check_probability("level", level)
+    n_inputs = at_most_inputs(model, MAX_INPUTS, "Sobol indices")
     if is_classifier(model):
         raise ValueError(
             "Sobol indices are for a numeric target. For classes, use the importances."
-        )
-    if n_inputs > MAX_INPUTS:
-        raise ValueError(
-            f"Sobol indices take at most {MAX_INPUTS} inputs, and the model has {n_inputs:,}. "
-            "Fit it to those with the largest importances."
         )
     rng = np.random.default_rng(seed_from(random_state))
     power = int(np.log2(np.clip(_MOST_ROWS / (n_inputs + 2), _FEWEST_POINTS, _POINTS)))

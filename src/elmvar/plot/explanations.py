@@ -12,6 +12,7 @@ from elmvar.diagnostics.sweep import position
 from elmvar.explanation.black_box import fitted
 from elmvar.explanation.shapley import Explanation
 from elmvar.explanation.sobol import Sensitivity
+from elmvar.io.names import level_percent
 from elmvar.plot import style
 from elmvar.runtime.backend import Array
 
@@ -20,7 +21,7 @@ if TYPE_CHECKING:
 
 
 _INCHES_A_ROW, _INCHES_OF_MARGIN = 0.36, 1.3
-_JITTER = 0.28  # of the distance between two inputs' rows of dots
+_SPREAD = 0.35  # of an input's dots or pair of bars to each side, in rows
 
 
 def importances(model: Any, *, max_inputs: int = 15, ax: "Axes | None" = None) -> "Axes":
@@ -38,7 +39,6 @@ def importances(model: Any, *, max_inputs: int = 15, ax: "Axes | None" = None) -
     Returns
     -------
     matplotlib Axes
-        The axes that were drawn on.
 
     Examples
     --------
@@ -49,8 +49,8 @@ def importances(model: Any, *, max_inputs: int = 15, ax: "Axes | None" = None) -
     shares = 100 * fitted(model).feature_importances_
     shown = _largest(shares, max_inputs)
     ax = _rows_of(ax, [model._layout.labels[index] for index in shown])
-    bars = ax.barh(range(len(shown)), shares[shown], height=0.65, color=style.BLUE)
-    ax.bar_label(bars, fmt="%.0f%%", padding=3, fontsize="small")
+    bars = ax.barh(range(len(shown)), shares[shown], color=style.BLUE)
+    ax.bar_label(bars, fmt="%.0f%%", padding=2, fontsize="small")
     ax.set_xlabel("Importance (%)" + _of_how_many(shown, shares))
     return ax
 
@@ -72,17 +72,14 @@ def contributions(
     row : int, optional
         A position among the explained rows, to draw its steps from the baseline to its prediction.
         Without it, each row is a dot for each input, coloured by that input's value.
-    max_inputs : int
-        How many inputs to show.
     target : str or int
         Which of several targets or classes, by name or position.
-    ax : matplotlib Axes, optional
-        Where to draw. The default is a new figure.
+    max_inputs, ax
+        As for `importances`.
 
     Returns
     -------
     matplotlib Axes
-        The axes that were drawn on.
 
     Examples
     --------
@@ -113,17 +110,12 @@ def sensitivity(
     ----------
     indices : Sensitivity
         From `elmvar.sensitivity`.
-    max_inputs : int
-        How many inputs to show.
-    target : str or int
-        Which of several targets, by name or position.
-    ax : matplotlib Axes, optional
-        Where to draw. The default is a new figure.
+    max_inputs, target, ax
+        As for `contributions`.
 
     Returns
     -------
     matplotlib Axes
-        The axes that were drawn on.
 
     Examples
     --------
@@ -135,25 +127,21 @@ def sensitivity(
     if not isinstance(indices, Sensitivity):
         raise TypeError("indices must be a Sensitivity, from elmvar.sensitivity(model, space).")
     column = position("target", target, indices.target_names)
-    first, total = (
-        100 * np.atleast_3d(parts)[..., column]
-        for parts in (
-            [indices.first_order, *indices.first_order_interval],
-            [indices.total, *indices.total_interval],
-        )
-    )
+    first = np.atleast_3d([indices.first_order, *indices.first_order_interval])[..., column]
+    total = np.atleast_3d([indices.total, *indices.total_interval])[..., column]
+    first, total = 100 * first, 100 * total
     shown = _largest(total[0], max_inputs)
     ax = _rows_of(ax, [indices.names[index] for index in shown])
-    kinds = ((first, -0.19, style.SKY, "Alone (first order)"), (total, 0.19, style.BLUE, "In all"))
-    for (index, lower, upper), shift, colour, label in kinds:
+    kinds = ((first, -1, style.SKY, "Alone (first order)"), (total, 1, style.BLUE, "In all"))
+    for (index, lower, upper), side, colour, label in kinds:
         reach = np.array([index - lower, upper - index])[:, shown]
-        places = np.arange(len(shown)) + shift
-        ax.barh(places, index[shown], 0.36, xerr=reach, color=colour, label=label)
+        places = np.arange(len(shown)) + side * _SPREAD / 2
+        ax.barh(places, index[shown], _SPREAD, xerr=reach, color=colour, label=label)
     ax.set_xlabel(
         f"Share of the variance of {style.literal(indices.target_names[column])} (%), with "
-        f"{100 * indices.level:g}% intervals" + _of_how_many(shown, total[0])
+        f"{level_percent(indices.level)} intervals" + _of_how_many(shown, total[0])
     )
-    ax.legend(loc="lower left", bbox_to_anchor=(0, 1), ncols=2, frameon=False, fontsize="small")
+    _legend_above(ax)
     return ax
 
 
@@ -167,9 +155,9 @@ def _dots(
     ranks[:, [kind == TEXT for kind in explanation._kinds]] = np.nan
     ranks = (ranks / np.maximum(np.isfinite(ranks).sum(axis=0), 1))[:, shown]
     across = values[rows][:, shown]
-    down = np.arange(len(shown)) + _JITTER * np.sin(np.arange(len(rows)))[:, None]
+    down = np.arange(len(shown)) + _SPREAD * np.sin(np.arange(len(rows)))[:, None]
     look, ranked = style.point_style(len(rows)), np.isfinite(ranks)
-    ax.axvline(0, color=style.INK, linewidth=0.8, zorder=0)
+    ax.axvline(0, color=style.INK, linewidth=1, zorder=0)
     ax.scatter(across[~ranked], down[~ranked], color=style.GREY, **look)
     dots = ax.scatter(across[ranked], down[ranked], c=ranks[ranked], vmin=0, vmax=1, **look)
     key = ax.figure.colorbar(dots, ax=ax, aspect=30, label="Value (grey: text or gap)")
@@ -194,14 +182,18 @@ def _steps(
     ax = _rows_of(ax, labels)
     colours = np.where(steps > 0, style.VERMILION, style.BLUE).tolist()
     ax.use_sticky_edges = False
-    bars = ax.barh(range(len(steps)), steps, 0.65, left=ends - steps, color=colours)
-    ax.bar_label(bars, [f"{step:+.3g}" for step in steps], padding=3, fontsize="small")
+    bars = ax.barh(range(len(steps)), steps, left=ends - steps, color=colours)
+    ax.bar_label(bars, [f"{step:+.3g}" for step in steps], padding=2, fontsize="small")
     for value, dashes, label in ((baseline, ":", "Baseline"), (ends[-1], "--", "Prediction")):
         ax.axvline(value, ls=dashes, color=style.GREY, lw=1, zorder=0, label=f"{label} {value:.4g}")
     ax.margins(x=0.15)
     ax.set_xlabel(target)
-    ax.legend(loc="lower left", bbox_to_anchor=(0, 1), ncols=2, frameon=False, fontsize="small")
+    _legend_above(ax)
     return ax
+
+
+def _legend_above(ax: "Axes") -> None:
+    ax.legend(loc="lower left", bbox_to_anchor=(0, 1), ncols=2, frameon=False, fontsize="small")
 
 
 def _largest(sizes: Array, most: int) -> Array:
@@ -216,5 +208,5 @@ def _rows_of(ax: "Axes | None", names: Sequence[str]) -> "Axes":
     """Axes with a row for each name, from the top down."""
     ax = style.axes(ax, (7, _INCHES_OF_MARGIN + _INCHES_A_ROW * max(len(names), 5)))
     ax.set_yticks(range(len(names)), [style.literal(name) for name in names])
-    ax.set_ylim(len(names) - 0.4, -0.6)
+    ax.set_ylim(len(names) - 0.5, -0.5)
     return ax

@@ -16,6 +16,7 @@ INK, GREY = "#222222", "#777777"
 
 SCALE_QUANTILES = (0.01, 0.99)  # a few extreme values do not set an axis or a colour scale
 _MOST_POINTS = 5000
+_HEADROOM = 0.15
 
 
 def axes(ax: "Axes | None", size: tuple[float, float] = (7, 4.2)) -> "Axes":
@@ -34,31 +35,26 @@ def literal(name: str) -> str:
     return name.replace("$", r"\$")
 
 
-def label_input(ax: "Axes", name: str, x: Array) -> None:
-    """Name the horizontal axis, and fit it to ``x``."""
-    ax.set_xlabel(literal(name))
-    ax.set_xlim(x[0], x[-1])
+def label_axes(ax: "Axes", x: Array, name: str, ylabel: str) -> None:
+    """Name both axes, and fit the horizontal one to ``x``."""
+    ax.set(xlabel=literal(name), xlim=(x[0], x[-1]), ylabel=ylabel)
     if x.dtype.kind == "M":
         dates = require("matplotlib.dates", "plot")
         ax.xaxis.set_major_formatter(dates.ConciseDateFormatter(ax.xaxis.get_major_locator()))
 
 
-def legend(ax: "Axes", columns: int = 1, headroom: float = 0) -> None:
-    """A legend at the top left. The axis grows by the share ``headroom``, so no data is hidden."""
+def legend(ax: "Axes", columns: int = 1) -> None:
+    """At the top left. For one of several columns the axis grows, so that it hides no data."""
     scale = ax.yaxis.get_transform()
     low, high = scale.transform(ax.get_ylim())
-    top = scale.inverted().transform([high + headroom * (high - low)])[0]
+    (top,) = scale.inverted().transform([high + _HEADROOM * (columns > 1) * (high - low)])
     ax.set_ylim(top=top, auto=None)
-    ax.legend(
-        loc="upper left",
-        ncols=columns,
-        frameon=False,
-        fontsize="small",
-        borderaxespad=0.1,
-        columnspacing=1,
-        handlelength=1.8,
-        handletextpad=0.5,
-    )
+    look = {"frameon": False, "fontsize": "small", "borderaxespad": 0, "handletextpad": 0.5}
+    ax.legend(loc="upper left", ncols=columns, columnspacing=1, **look)
+
+
+def band(ax: "Axes", x: Array, lower: Any, upper: Any, colour: str, label: str) -> None:
+    ax.fill_between(x, lower, upper, color=colour, alpha=0.35, linewidth=0, label=label)
 
 
 def shown_rows(n_rows: int) -> tuple[Array, str]:
