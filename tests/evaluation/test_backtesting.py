@@ -53,7 +53,7 @@ def test_a_backtest_matches_a_loop_of_fits(shops, fits):
         found = [(row["rmse"], row["naive_rmse"]) for row in table]
         np.testing.assert_allclose(found, [row[1:] for row in expected], rtol=1e-5)
     assert "By series" in str(evaluation)
-    assert "Coverage by lead time" in evaluation._repr_html_()
+    assert all(title in evaluation._repr_html_() for title in ("The forecasts", "By lead"))
 
 
 def test_a_forecast_that_loses_to_the_last_season_fails(shops, fits, tmp_path):

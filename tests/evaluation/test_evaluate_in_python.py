@@ -132,7 +132,11 @@ def test_frames_of_every_kind_give_one_answer(tmp_path):
 
 
 def test_held_out_scores_are_those_of_the_fit(model):
-    scored = figures(evaluate(model, *rows(0, 1000), held_out=True))
+    evaluation = evaluate(model, *rows(0, 1000), held_out=True)
+    held_out, scored = model.held_out_.prediction, figures(evaluation)
+    assert next(iter(findings(evaluation))) == "held_out"  # its coverage is no verdict
+    noise = evaluation._targets[0].sample.totals["noise share"]
+    assert noise == pytest.approx(np.mean(held_out.noise_variance / held_out.std**2), rel=1e-3)
     printed = model.summary_["targets"][0]["held_out"]
     assert (scored["rmse"], scored["coverage"]) == pytest.approx(
         (printed["rmse"], printed["coverage90"])

@@ -7,9 +7,9 @@ from scipy.stats import binomtest
 
 from elmvar import ClassicELM, evaluate
 from elmvar.evaluation.charts import Axis
-from elmvar.evaluation.effects import effects_by_target
 from elmvar.evaluation.findings import gravest_first, of_coverage
-from elmvar.evaluation.regressor import of_intervals, what_would_help
+from elmvar.evaluation.page import articles, what_would_help
+from elmvar.evaluation.regressor import of_intervals
 from elmvar.evaluation.scores import HitRate, Sample, independent_rows, weak_spots
 from elmvar.io.names import figure, percent
 
@@ -29,19 +29,22 @@ def model():
 
 def test_the_noisy_range_is_the_one_weak_spot(model):
     evaluation = evaluate(model, *simulate(1))
-    (article,) = evaluation._articles()
-    along = article["target"].along
+    (article,) = articles(model, evaluation._targets, 0.9)
+    along = article["target"].sample.along
     assert weak_spots(along, 0.9) == [("a", along["a"][-1])]
     assert [held.rows for held in along["a"]] == [200] * 6
     assert article["parts"]["noise"] > 0.97
     assert sum(article["parts"].values()) == pytest.approx(1)
+    a, b = article["effects"]
+    np.testing.assert_allclose(a.curves[0], 4 * a.values.to_numpy(), atol=0.15)
+    assert np.ptp(b.curves[0]) < 0.15
 
 
 def test_ranges_that_only_share_an_overall_failure_are_not_named(model):
     inputs, y = simulate(1)
     (target,) = evaluate(model, inputs, y + 10 * (inputs["a"].to_numpy() > 0.75))._targets
     (spots,) = (finding for finding in target.findings if finding.check == "weak_spots")
-    assert "b" in dict(weak_spots(target.along, 0.9))
+    assert "b" in dict(weak_spots(target.sample.along, 0.9))
     assert [place["input"] for place in spots.figures["places"]] == ["a", "a"]
     assert "held none of 200 rows." in spots.detail
 
@@ -55,16 +58,10 @@ def test_every_row_is_in_one_range():
         }
     )
     rows = shown.to_struct("inputs").to_frame().with_columns(frequency=1.0, coverage=1.0)
-    along = Sample(rows, 300, None, []).held_along()
+    along = Sample(rows, {}, None, []).along
     assert [sum(held.rows for held in ranges) for ranges in along.values()] == [300] * 2
     assert [held.label for held in along["class"][-2:]] == ["(others)", "(gap)"]
     assert (along["tied"][0].label, along["tied"][0].rows) == ("0", 200)
-
-
-def test_effects_follow_the_true_function(model):
-    ((b, a),) = effects_by_target(model.predict_distribution, simulate(1)[0], 0.9, 1)
-    np.testing.assert_allclose(a.mean, 4 * a.values.to_numpy(), atol=0.15)
-    assert np.ptp(b.mean) < 0.15
 
 
 @pytest.mark.parametrize(
@@ -125,9 +122,18 @@ def test_wilson_limits():
     ("low", "high"), [(0, 0), (5, 5), (-3e-9, 1e-9), (1e9, 1e9 + 7), (0, 1e40)]
 )
 def test_an_axis_has_distinct_ticks_at_any_scale(low, high):
-    axis = Axis.around(low, high)
+    axis = Axis.around([low, high])
     assert axis.low < low <= high < axis.high
     assert 2 <= len({label for _, label in axis.ticks}) == len(axis.ticks) <= 6
+
+
+@pytest.mark.parametrize(
+    ("days", "first"), [(800, "1971"), (5, "1970-01-02"), (0.2, "1970-01-01 01:00")]
+)
+def test_dates_have_ticks_at_whole_units(days, first):
+    day, label = Axis(0, days, kind="date").ticks[0]
+    assert label == first
+    assert day == (np.datetime64(label, "s") - np.datetime64(0, "s")) / np.timedelta64(1, "D")
 
 
 def test_figures():

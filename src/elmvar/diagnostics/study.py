@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from typing import Any, Literal, NamedTuple
 
 import numpy as np
+from numpy.random import Generator
 from sklearn.base import clone
 from sklearn.pipeline import Pipeline
 
@@ -19,7 +20,7 @@ from elmvar.runtime.backend import Array, column_dots
 from elmvar.runtime.resources import require_memory
 
 
-def reseeded(estimator: Any, rng: np.random.Generator) -> Any:
+def reseeded(estimator: Any, rng: Generator) -> Any:
     """An unfitted copy with new seeds, a pipeline's steps included."""
     copy = clone(estimator)
     names = [name for name in copy.get_params() if name.rpartition("__")[2] == "random_state"]
@@ -36,11 +37,7 @@ def has_linear_members(estimator: Any) -> bool:
 
 
 def variance_by_members(
-    estimator: Any,
-    train: Simulated,
-    tables: Sequence[Any],
-    rng: np.random.Generator,
-    draws: Iterable[int],
+    estimator: Any, train: Simulated, tables: Sequence[Any], rng: Generator, draws: Iterable[int]
 ) -> Array:
     """The variance of a fit at ``tables``, by equation (2) with the true f and Σ.
 
@@ -135,7 +132,7 @@ def simulation_study(
     n_repeats: int = 100,
     n_truth: int = 1000,
     ground_truth: Literal["auto", "refits"] = "auto",
-    random_state: int | np.random.Generator | None = None,
+    random_state: int | Generator | None = None,
     progress: Callable[[int, int], None] | None = None,
 ) -> Study:
     """Compare an estimator's own standard deviation with the true spread of its fits.
@@ -190,7 +187,7 @@ def simulation_study(
         raise TypeError("generator must be a function, such as datasets.experiment_a, not data.")
     sizes = [] if n_train is None else [check_count("n_train", n_train)]
     total = check_count("n_repeats", n_repeats) + check_count("n_truth", n_truth, at_least=2)
-    if random_state is not None and not isinstance(random_state, np.random.Generator):
+    if random_state is not None and not isinstance(random_state, Generator):
         check_count("random_state", random_state, at_least=0)
     # Separate streams: one seed gives every estimator the same inputs and the same noise.
     streams = np.random.default_rng(random_state).spawn(5)
@@ -209,7 +206,7 @@ def simulation_study(
             if progress is not None:
                 progress(done + 1, total)
 
-    def refit(seeds: np.random.Generator, noise: np.random.Generator) -> Any:
+    def refit(seeds: Generator, noise: Generator) -> Any:
         return reseeded(estimator, seeds).fit(train.X, train.redraw(noise).y)
 
     models = (refit(seed_rng, noise_rng) for _ in counted(0, n_repeats))

@@ -1,7 +1,7 @@
 """A classifier's scores, and what they mean in plain words."""
 
 from collections import Counter
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -9,6 +9,7 @@ import numpy as np
 from elmvar.evaluation.findings import (
     BEYOND_CHANCE,
     LARGE_GAP,
+    Assessment,
     Finding,
     Status,
     against_constant,
@@ -16,7 +17,7 @@ from elmvar.evaluation.findings import (
     of_extrapolation,
     of_shift,
 )
-from elmvar.evaluation.scores import HitRate, Sample, Tally, equal_ranges
+from elmvar.evaluation.scores import FEWEST_ROWS, HitRate, Sample, Tally, equal_ranges
 from elmvar.io.names import count, figure, level_percent, listing, percent
 from elmvar.models.classifier.model import Classification
 from elmvar.runtime.backend import Array
@@ -24,7 +25,7 @@ from elmvar.runtime.backend import Array
 _UNKNOWN = -1  # the position of a class that training lacked
 BY_CLASS = ("label", "truth", "likeliest")
 _NOTABLE_GAP = 0.03  # between the stated confidence and the accuracy
-_MOST_BINS, _ROWS_PER_BIN = 10, 25
+_MOST_BINS = 10
 
 
 @dataclass(frozen=True)
@@ -72,18 +73,17 @@ def class_scores(
     }
 
 
-@dataclass(frozen=True)
-class ClassAssessment:
-    """All that is known of a classifier."""
+def reliability(sample: Sample) -> list[tuple[float, HitRate]]:
+    """For each range of the stated confidence: its average, and how often it was right."""
+    n_bins = int(np.clip(len(sample.rows) // FEWEST_ROWS, 1, _MOST_BINS))
+    return [
+        (sample.mean(sample["confidence"], rows), sample.held(rows, score="accuracy"))
+        for rows in equal_ranges(sample.rows["confidence"], n_bins)
+    ]
 
-    scores: ClassScores
-    reliability: list[tuple[float, HitRate]]  # a stated confidence, and how often it was right
-    along: dict[str, list[HitRate]]  # the sets' coverage, by input
-    findings: list[Finding]
 
-
-def assess_classes(model: Any, tally: Tally, sample: Sample, level: float) -> ClassAssessment:
-    name, classes, (mean,) = model.target_names_[0], model.classes_.tolist(), tally.means()
+def assess_classes(model: Any, tally: Tally, sample: Sample, level: float) -> Assessment:
+    name, classes, mean = model.target_names_[0], model.classes_.tolist(), sample.totals
     confusion, unknown = np.zeros((len(classes),) * 2), Counter[str]()
     for cell in tally.means(*BY_CLASS):
         if cell["truth"] == _UNKNOWN:
@@ -98,22 +98,16 @@ def assess_classes(model: Any, tally: Tally, sample: Sample, level: float) -> Cl
     figures = {key: mean[key] for key in ("log_loss", "accuracy", "coverage", "set_size")}
     counts = confusion if (confusion % 1).any() else confusion.astype(int)
     scores = ClassScores(name, classes=classes, confusion=counts.tolist(), **figures)
-    n_bins = int(np.clip(len(sample.rows) // _ROWS_PER_BIN, 1, _MOST_BINS))
-    reliability = [
-        (sample.mean(sample["confidence"], rows), sample.held(rows, score="accuracy"))
-        for rows in equal_ranges(sample.rows["confidence"], n_bins)
-    ]
-    along, shares, totals = sample.held_along(), model._ensembles[0].shares, confusion.sum(axis=1)
-    rate = replace(sample.held(), share=scores.coverage, rows=tally.n_rows)
+    shares, totals = model._ensembles[0].shares, confusion.sum(axis=1)
     findings = [
         _of_log_loss(mean, totals[shares.argmax()] / mean["weight"]),
         *_of_unknown_classes(unknown),
-        *of_coverage(rate, level, along, sets=True),
-        _of_confidence(mean, sample.independent(sample["accuracy"]), reliability),
+        *of_coverage(sample.overall(), level, sample.along, sets=True),
+        _of_confidence(sample),
         of_shift(model, sample, _moved_shares(classes, totals / totals.sum(), shares, sample), {}),
         *of_extrapolation(sample, "sets"),
     ]
-    return ClassAssessment(scores, reliability, along, findings)
+    return Assessment(sample, findings, scores)
 
 
 def _of_log_loss(mean: dict[str, Any], commonest: float) -> Finding:
@@ -132,43 +126,41 @@ def _of_unknown_classes(unknown: Counter[Any]) -> list[Finding]:
         return []
     labels = [label for label, _ in unknown.most_common()]
     detail = (
-        f"Training had no {listing(labels, 5)}, the class of {count(unknown.total(), 'row')}. "
+        f"Training had no {listing(labels)}, the class of {count(unknown.total(), 'row')}. "
         "Those count as wrong, and are left out of the log loss and the confusion table."
     )
     headline = "Some rows are of a class that the model does not know."
     return [Finding("unknown_classes", "caution", headline, detail, {"rows": unknown.total()})]
 
 
-def _of_confidence(
-    mean: dict[str, Any], n_rows: float, reliability: list[tuple[float, HitRate]]
-) -> Finding:
+def _of_confidence(sample: Sample) -> Finding:
+    mean, n_rows = sample.totals, sample.independent(sample["accuracy"])
     confidence = mean["confidence"]
     gap = confidence - mean["accuracy"]
-    # One row is added to the allowance, since a count of mistakes cannot be a fraction.
-    by_chance = BEYOND_CHANCE * (mean["chance"] / n_rows) ** 0.5 + 1 / n_rows
     status: Status = "passed"
     headline = "The probabilities are as sure as they should be."
-    if abs(gap) > max(by_chance, _NOTABLE_GAP):
+    if abs(gap) > max(_by_chance(mean["chance"], n_rows), _NOTABLE_GAP):
         status = "failed" if gap > LARGE_GAP else "caution"
         headline = f"The probabilities are too {'sure' if gap > 0 else 'timid'}."
     detail = (
         f"The likeliest class is given {percent(confidence)} on average, and is right in "
         f"{percent(mean['accuracy'])} of the rows."
     )
-    bins = [{"confidence": c, "accuracy": held.share, "rows": held.rows} for c, held in reliability]
-    return Finding(
-        "reliability", status, headline, detail, {"confidence": confidence, "bins": bins}
-    )
+    bins = [{"confidence": c, "accuracy": h.share, "rows": h.rows} for c, h in reliability(sample)]
+    figures = {"confidence": confidence, "bins": bins}
+    return Finding("reliability", status, headline, detail, figures)
+
+
+def _by_chance(variance: float, n_rows: float) -> float:
+    """How far a share of rows may stray. One row is added, since a count cannot be a fraction."""
+    return float(BEYOND_CHANCE * (variance / n_rows) ** 0.5 + 1 / n_rows)
 
 
 def _moved_shares(classes: list[Any], now: Array, then: Array, sample: Sample) -> list[str]:
     """A sentence for the class whose share has moved most since training, if it clearly has."""
     most = int(np.abs(now - then).argmax())
-    n_rows = sample.independent(sample["truth"] == most)
-    by_chance = BEYOND_CHANCE * (then[most] * (1 - then[most]) / n_rows) ** 0.5 + 1 / n_rows
-    if abs(now[most] - then[most]) <= max(LARGE_GAP, by_chance):
+    new, old, n_rows = now[most], then[most], sample.independent(sample["truth"] == most)
+    if abs(new - old) <= max(LARGE_GAP, _by_chance(old * (1 - old), n_rows)):
         return []
-    return [
-        f"The share of {listing([classes[most]])} has moved from {percent(then[most])} in "
-        f"training to {percent(now[most])}."
-    ]
+    name = listing([classes[most]])
+    return [f"The share of {name} has moved from {percent(old)} in training to {percent(new)}."]

@@ -24,6 +24,9 @@ _NEGLIGIBLE = 0.02  # a smaller miss in coverage, or gain over a constant, chang
 _WORSE_BY_CHANCE = 4  # times the constant's loss, which a handful of rows can give a good model
 _SHIFTED_BY = 0.25  # between two distribution functions; a normal moved by 0.64 of its spread
 _SHIFT_BY_CHANCE = 0.001  # the chance that rows like the training rows are told of any shift
+# Statuses and checks, gravest first. Losing to a baseline comes before all else, and then rows
+# that the model has seen, which put every other finding in doubt.
+_GRAVITY = ("worse", "training_rows", "failed", "caution", "held_out", "coverage", "note", "passed")
 
 
 @dataclass(frozen=True)
@@ -37,17 +40,23 @@ class Finding:
     figures: dict[str, Any] = field(default_factory=dict)
 
 
+@dataclass(frozen=True)
+class Assessment:
+    """All that is known of one target, or with no ``scores``, of the inputs alone."""
+
+    sample: Sample
+    findings: list[Finding]
+    scores: Any = None
+    index: int = 0  # among the model's targets
+    tables: dict[str, list[dict[str, Any]]] = field(default_factory=dict)  # by lead and by series
+
+
 def gravest_first(findings: Sequence[Finding]) -> list[Finding]:
-    """The first is the verdict. Losing to a baseline comes before all else."""
+    """The first is the verdict."""
 
     def rank(finding: Finding) -> int:
-        if finding.figures.get("worse"):
-            return 0
-        if finding.check == "training_rows":  # which puts every other finding in doubt
-            return 1
-        if finding.check == "coverage" and finding.status == "passed":
-            return 4
-        return {"failed": 2, "caution": 3, "note": 5, "passed": 6}[finding.status]
+        marks = finding.check, finding.status, finding.figures.get("worse") and "worse"
+        return next(place for place, mark in enumerate(_GRAVITY) if mark in marks)
 
     return sorted(findings, key=rank)
 
@@ -70,48 +79,44 @@ def against_constant(
 
 
 def of_training_rows(share: float) -> Finding:
-    rows = "These are the training rows"
-    if share < 1:
-        rows = f"About {percent(round(share, 1))} of these are training rows"
+    rows = f"About {percent(round(share, 1))} of these are" if share < 1 else "These are the"
     detail = (
-        f"{rows}, so the scores flatter the model. Evaluate it on rows that it has not seen, or "
-        "go by the held-out error that fit and info print."
+        f"{rows} training rows, so the scores flatter the model. Evaluate it on rows that it has "
+        "not seen, or go by the held-out error that fit and info print."
     )
     headline = "This is not a fair test: the model has seen these rows."
     return Finding("training_rows", "caution", headline, detail)
 
 
+def of_held_out() -> Finding:
+    detail = (
+        "Each was predicted by a fit that had not seen it. The intervals were calibrated on these "
+        "errors, so their overall coverage is no test; that along each input is more telling."
+    )
+    return Finding("held_out", "note", "These scores are from held-out training rows.", detail)
+
+
 def of_coverage(
-    overall_rate: HitRate, level: float, along: dict[str, list[HitRate]], sets: bool = False
+    rate: HitRate, level: float, along: dict[str, list[HitRate]], sets: bool = False
 ) -> list[Finding]:
     """Whether the intervals or ``sets`` hold: overall and by input."""
-    what, overall, findings = (
-        "sets" if sets else "intervals",
-        _overall(overall_rate, level, sets),
-        [],
-    )
+    what, overall = "sets" if sets else "intervals", _overall(rate, level, sets)
     # Where they fail overall, only a range that is worse still is worth naming.
-    weak = weak_spots(along, overall_rate.share if overall.status == "failed" else level)
-    if weak := weak[:MOST_TOLD]:
-        sentences = [
-            f"Where {name} is {held.label}, the {what} held "
-            f"{'only ' + percent(held.share) if held.share else 'none'} "
-            f"of {count(held.rows, 'row')}."
-            for name, held in weak
-        ]
-        places = [
-            {"input": name, "range": held.label, "rows": held.rows, "coverage": held.share}
-            for name, held in weak
-        ]
-        headline = f"The {what} do not hold everywhere."
-        # The smallest sets promise their level only on average, and fall short between classes.
-        status: Status = "note" if sets else "caution"
-        findings.append(
-            Finding("weak_spots", status, headline, " ".join(sentences), {"places": places})
-        )
-        if overall.status == "passed":
-            overall = replace(overall, headline=f"The {what} hold on average.")
-    return [*findings, overall]
+    weak = weak_spots(along, rate.share if overall.status == "failed" else level)[:MOST_TOLD]
+    if not weak:
+        return [overall]
+    detail = " ".join(
+        f"Where {name} is {held.label}, the {what} held "
+        f"{'only ' + percent(held.share) if held.share else 'none'} of {count(held.rows, 'row')}."
+        for name, held in weak
+    )
+    places = [{"input": n, "range": h.label, "rows": h.rows, "coverage": h.share} for n, h in weak]
+    # The smallest sets promise their level only on average, and fall short between classes.
+    status: Status = "note" if sets else "caution"
+    headline = f"The {what} do not hold everywhere."
+    if overall.status == "passed":
+        overall = replace(overall, headline=f"The {what} hold on average.")
+    return [Finding("weak_spots", status, headline, detail, {"places": places}), overall]
 
 
 def _overall(rate: HitRate, level: float, sets: bool) -> Finding:
@@ -127,11 +132,8 @@ def _overall(rate: HitRate, level: float, sets: bool) -> Finding:
         return Finding("coverage", status, headline, held + rest, figures)
 
     if high < level and coverage < level - slack:
-        return finding(
-            "failed",
-            f"The {what} are too {'small' if sets else 'narrow'}.",
-            ", which is fewer than chance explains. Expect more surprises than they admit.",
-        )
+        rest = ", which is fewer than chance explains. Expect more surprises than they admit."
+        return finding("failed", f"The {what} are too {'small' if sets else 'narrow'}.", rest)
     if round(rate.independent) < FEWEST_ROWS:
         headline = f"There are too few rows to judge the {what}."
         return finding("caution", headline, f"; the true rate could be anywhere {limits}.")
@@ -147,12 +149,12 @@ def _overall(rate: HitRate, level: float, sets: bool) -> Finding:
 
 def of_extrapolation(sample: Sample, what: str | None) -> list[Finding]:
     """``what`` held some of the flagged rows. With None there are no targets to vouch for them."""
-    flagged, rate = sample["extrapolating"], sample.held(score="extrapolating")
+    flagged, rate = sample["flagged"] > 0, sample.overall("flagged")
     if what and not flagged.any():
         return []
     many, figures = rate.share > MUCH_EXTRAPOLATION, {"share": rate.share}
     status: Status = "note" if many else "passed"
-    detail = f"The model is extrapolating in {replace(rate, rows=sample.n_rows)}"
+    detail = f"The model is extrapolating in {rate}"
     if what:
         figures["coverage"] = sample.held(flagged).share
         detail += f", and the {what} held {percent(figures['coverage'])} of those"
@@ -200,7 +202,7 @@ def of_shift(
     """
     distances, moved = input_shifts(model, sample)
     figures = {**figures, "inputs": moved, "distances": distances}
-    told = [f"The values of {listing(moved, 5)} differ from training's."] * bool(moved)
+    told = [f"The values of {listing(moved)} differ from training's."] * bool(moved)
     if told := [*(sentences or ()), *told]:
         status: Status = "failed" if sentences is None else "note"
         headline = "The data have drifted since training."
@@ -208,7 +210,6 @@ def of_shift(
     if sentences is None and model._background is None:
         detail = "The model's file is too old to hold their distribution. Fit it again."
         return Finding("shift", "caution", "The inputs cannot be compared.", detail, figures)
-    detail = (
-        f"{'No' if sentences is None else 'Neither the target nor any'} input has clearly moved."
-    )
+    none = "No" if sentences is None else "Neither the target nor any"
+    detail = f"{none} input has clearly moved."
     return Finding("shift", "passed", "These rows resemble the training rows.", detail, figures)

@@ -3,17 +3,18 @@
 An error is the prediction minus the observation.
 """
 
-from dataclasses import asdict, dataclass, replace
-from typing import Any
+from dataclasses import dataclass, replace
+from typing import Any, NamedTuple
 
 import numpy as np
 import polars as pl
 from scipy.spatial.distance import pdist, squareform
 from sklearn.metrics.pairwise import haversine_distances
 
-from elmvar.data.columns import DATE
+from elmvar.data.columns import DATE, NUMBER
 from elmvar.evaluation.findings import (
     BEYOND_CHANCE,
+    Assessment,
     Finding,
     Status,
     against_constant,
@@ -21,7 +22,7 @@ from elmvar.evaluation.findings import (
     of_extrapolation,
     of_shift,
 )
-from elmvar.evaluation.scores import FEWEST_ROWS, HitRate, Sample, Tally, equal_ranges
+from elmvar.evaluation.scores import FEWEST_ROWS, Sample, Tally, equal_ranges
 from elmvar.io.names import figure, level_percent, percent
 from elmvar.models.fitted import TargetStatistics
 from elmvar.runtime.backend import Array
@@ -34,7 +35,6 @@ _MOST_GROUPS = 12  # periods, or lags of the variogram
 _ROWS_PER_PERIOD = 15
 _SORTED = 0.98  # a file whose targets' ranks follow its order so closely was sorted by them
 MOST_DOTS = 2_000  # in a chart; so many sites make two million pairs
-_WORTHWHILE = 0.05  # narrowing of the intervals
 _NOTABLE_BIAS = 0.25  # of the RMSE; a smaller one adds under 3% to it
 _HARMFUL_BIAS = 0.25  # of a 90% interval's width; it brings normal errors' coverage down to 79%
 _CLEARLY_WORSE = 1.1  # times a baseline's score, which a few misses can move
@@ -84,7 +84,7 @@ class Timeline:
 
     column: str | None  # None for the order of the file's rows
     times: Array  # (n,), with NaN for a gap
-    is_date: bool
+    kind: str  # of that column
     step: float | None = None  # if set, the times count from each series' end, in steps so long
 
     @staticmethod
@@ -92,16 +92,12 @@ class Timeline:
         """By lead, if the rows come after the training rows."""
         layout, placement = model._layout, model._record.placement
         (column, _, last), panel = placement.periods[0], placement.panel
-        name, is_date, times = (
-            layout.labels[column],
-            layout.kinds[column] == DATE,
-            sample.coded[:, column],
-        )
+        name, kind, times = layout.labels[column], layout.kinds[column], sample.coded[:, column]
         if panel is None and np.any(times > last):  # a model of format 2 knows no steps
-            return Timeline(name, times - last, is_date, 1.0)
+            return Timeline(name, times - last, kind, 1.0)
         if 2 * sample.rows["lead"].count() < len(times):
-            return Timeline(name, times, is_date)
-        return Timeline(name, panel.steps.length * sample["lead"], is_date, panel.steps.length)
+            return Timeline(name, times, kind)
+        return Timeline(name, panel.steps.length * sample["lead"], kind, panel.steps.length)
 
     @staticmethod
     def of(model: Any, sample: Sample) -> "Timeline | None":
@@ -111,12 +107,12 @@ class Timeline:
         for column in model._layout.columns_of(DATE):
             times = sample.coded[:, column]
             if len(np.unique(times[~np.isnan(times)])) > 1:
-                return Timeline(model._layout.labels[column], times, is_date=True)
+                return Timeline(model._layout.labels[column], times, DATE)
         # In a file that is sorted by the target, any model's errors fall from top to bottom.
         steps = np.diff(sample["observed"][sample["limit"] == 0])
         if max(np.sum(steps >= 0), np.sum(steps <= 0)) >= _SORTED * len(steps):
             return None
-        return Timeline(None, np.arange(len(sample.coded), dtype=float), is_date=False)
+        return Timeline(None, np.arange(len(sample.coded), dtype=float), NUMBER)
 
     def spells(self, count: int | None = None) -> list[Array]:
         """The rows of up to ``count`` periods, earliest first, with about as many in each."""
@@ -139,8 +135,7 @@ class Timeline:
         ]
 
 
-@dataclass(frozen=True)
-class Lag:
+class Lag(NamedTuple):
     """The pairs of sites at about one distance. These names are keys of ``evaluate --json``."""
 
     distance: float
@@ -186,13 +181,11 @@ class SiteErrors:
 
     @staticmethod
     def of(model: Any, sample: Sample) -> "SiteErrors | None":
-        placement, columns = model._record.placement, model._record.placement.coordinates[:2]
-        placed = np.isfinite(sample.coded[:, list(columns)]).all(axis=1)
+        columns = list((placement := model._record.placement).coordinates[:2])
+        placed = np.isfinite(points := sample.coded[:, columns]).all(axis=1)
         if not (columns and placed.any()):
             return None
-        places, site = np.unique(
-            sample.coded[placed][:, list(columns)], axis=0, return_inverse=True
-        )
+        places, site = np.unique(points[placed], axis=0, return_inverse=True)
         site, weight = site.ravel(), sample["weight"][placed]
         kept = np.random.default_rng(0).permutation(len(places))[:MOST_DOTS]
         errors, observed = (
@@ -213,70 +206,44 @@ class SiteErrors:
         return variogram(self.distances(), pdist(self.errors[:, None], "sqeuclidean") / 2)
 
 
-@dataclass(frozen=True)
-class Assessment:
-    """All that is known of one target."""
-
-    index: int  # among the model's targets
-    scores: RegressionScores
-    sample: Sample
-    along: dict[str, list[HitRate]]  # the coverage, by input
-    timeline: Timeline | None
-    sites: SiteErrors | None
-    variogram: list[Lag]
-    tables: dict[str, list[dict[str, Any]]]  # a forecast's scores by lead and by series
-    findings: list[Finding]
-
-
 def assess(
     model: Any, index: int, tally: Tally, sample: Sample, level: float, new_rows: bool
 ) -> Assessment:
     """Only ``new_rows``, which the model was given after its fit, are compared with training's."""
-    (mean,), name = tally.means(), model.target_names_[index]
+    mean, name = sample.totals, model.target_names_[index]
     variance = max(mean["squared_shift"] - mean["shift"] ** 2, 0)
     figures = {key: mean[key] for key in ("coverage", "width", "interval_score", "crps")}
     r2 = skill(mean["squared_error"], variance)
     scores = RegressionScores(name, mean["squared_error"] ** 0.5, r2, **figures)
     training = model._record.targets[index] if model._record.targets else None
-    timeline, sites, along = (
-        Timeline.of(model, sample),
-        SiteErrors.of(model, sample),
-        sample.held_along(),
-    )
-    lags, series = sites.variogram() if sites else [], tally.means("series")
-    coverage = of_coverage(
-        replace(sample.held(), share=scores.coverage, rows=tally.n_rows), level, along
-    )
+    timeline, sites = Timeline.of(model, sample), SiteErrors.of(model, sample)
+    coverage, series = of_coverage(sample.overall(), level, sample.along), tally.means("series")
     findings = [
         *of_naive(series, model._record.placement),
-        of_accuracy(scores, mean, variance, training),
+        of_accuracy(scores, mean, variance**0.5, training),
         *([] if coverage[-1].status == "failed" else of_intervals(mean)),
         *coverage,
-        of_bias(mean, sample, timeline.standard_error(sample) if timeline else 0.0),
-        *(of_drift(timeline, sample, mean["usual_width"]) if timeline else []),
+        of_bias(sample, timeline.standard_error(sample) if timeline else 0.0),
+        *(of_drift(timeline, sample) if timeline else []),
         *([_of_shift(model, name, sample, training)] if training and new_rows else []),
         *of_extrapolation(sample, "intervals"),
-        *([of_neighbours(sites, lags)] if sites and lags else []),
-        *of_limits(float(sample["limit"].mean())),
+        *(of_neighbours(sites) if sites else []),
+        *of_limits(mean["limit"]),
     ]
     tables = {
         key: [{key: row[key], **summarised(row)} for row in rows if row[key] is not None]
         for key, rows in (("lead", tally.means("lead")), ("series", series))
     }
-    return Assessment(index, scores, sample, along, timeline, sites, lags, tables, findings)
+    return Assessment(sample, findings, scores, index, tables)
 
 
 def of_accuracy(
-    scores: RegressionScores,
-    mean: dict[str, Any],
-    variance: float,
-    training: TargetStatistics | None,
+    scores: RegressionScores, mean: dict[str, Any], std: float, training: TargetStatistics | None
 ) -> Finding:
     """A model of format 1 has no ``training`` statistics."""
-    constant, whose = (
-        (training.mean, "the training") if training else (mean["observed"], "these rows'")
-    )
-    theirs = float(np.hypot(variance**0.5, mean["observed"] - constant))
+    constant = training.mean if training else mean["observed"]
+    whose = "the training" if training else "these rows'"
+    theirs = float(np.hypot(std, mean["observed"] - constant))
     if not (training or theirs):
         headline = "There is no constant prediction to compare with."
         return Finding("constant", "note", headline, "The observed values are all the same.")
@@ -341,11 +308,8 @@ def of_intervals(mean: dict[str, Any]) -> list[Finding]:
         f"training values scores {figure(theirs)}; lower is better."
     )
     figures = {"interval_score": ours, "constant_interval_score": theirs}
-    return [
-        Finding(
-            "constant_interval", status, f"The intervals {how} a constant one.", detail, figures
-        )
-    ]
+    headline = f"The intervals {how} a constant one."
+    return [Finding("constant_interval", status, headline, detail, figures)]
 
 
 def _offset_status(
@@ -363,12 +327,9 @@ def _offset_status(
     return "caution" if abs(offset) > BEYOND_CHANCE * lasting else "passed"
 
 
-def of_bias(mean: dict[str, Any], sample: Sample, lasting: float) -> Finding:
-    bias, rmse, n_rows = (
-        mean["error"],
-        mean["squared_error"] ** 0.5,
-        sample.independent(sample["error"]),
-    )
+def of_bias(sample: Sample, lasting: float) -> Finding:
+    mean, n_rows = sample.totals, sample.independent(sample["error"])
+    bias, rmse = mean["error"], mean["squared_error"] ** 0.5
     scatter = max(rmse**2 - bias**2, 0) ** 0.5 if mean["rows"] >= FEWEST_ROWS else rmse
     status = _offset_status(bias, scatter / n_rows**0.5, lasting, rmse, mean["usual_width"])
     side = "high" if bias > 0 else "low"
@@ -382,7 +343,7 @@ def of_bias(mean: dict[str, Any], sample: Sample, lasting: float) -> Finding:
     return Finding("bias", status, headline, detail, {"bias": bias})
 
 
-def of_drift(timeline: Timeline, sample: Sample, width: float) -> list[Finding]:
+def of_drift(timeline: Timeline, sample: Sample) -> list[Finding]:
     """Whether the average error differs between the first third of the rows and the last."""
     thirds, errors = timeline.spells(3), sample["error"]
     figures: dict[str, Any] = {"along": timeline.column}
@@ -392,7 +353,7 @@ def of_drift(timeline: Timeline, sample: Sample, width: float) -> list[Finding]:
         return []
     ends = thirds[0], thirds[-1]
     early, late = (sample.mean(errors, rows) for rows in ends)
-    change, rmse = late - early, sample.mean(errors**2) ** 0.5
+    change, rmse, width = late - early, sample.mean(errors**2) ** 0.5, sample.totals["usual_width"]
     variance = sample.mean((errors - np.where(ends[0], early, late)) ** 2, ends[0] | ends[1])
     standard_error = (variance * sum(1 / sample.independent(errors, rows) for rows in ends)) ** 0.5
     # Each end lies half the change from the middle.
@@ -419,37 +380,17 @@ def _of_shift(model: Any, name: str, sample: Sample, training: TargetStatistics)
     return of_shift(model, sample, [sentence] * clear, {"target_shift": shift})
 
 
-def of_neighbours(sites: SiteErrors, variogram: list[Lag]) -> Finding:
-    nearest, variance = variogram[0], float(sites.errors.var())
-    apart = (
-        f"Sites about {figure(nearest.distance, 2)}{' km' * sites.lonlat} apart have errors that"
-    )
-    figures = {"variance": variance, "variogram": [asdict(lag) for lag in variogram]}
+def of_neighbours(sites: SiteErrors) -> list[Finding]:
+    if not (lags := sites.variogram()):
+        return []
+    nearest, variance = lags[0], float(sites.errors.var())
+    apart = f"Sites about {figure(nearest.distance, 2)}{' km' * sites.lonlat} apart have errors"
+    figures = {"variance": variance, "variogram": [lag._asdict() for lag in lags]}
     if nearest.semivariance >= _ALIKE * variance:
-        detail = f"{apart} are little more alike than any others."
-        return Finding("neighbours", "passed", "The errors form no patches.", detail, figures)
+        detail = f"{apart} that are little more alike than any others."
+        return [Finding("neighbours", "passed", "The errors form no patches.", detail, figures)]
     detail = (
-        f"{apart} are alike (correlation {1 - nearest.semivariance / variance:.2f}). Samples in "
-        "the patches would help, and these scores are less sure than the number of rows suggests."
+        f"{apart} that are alike (correlation {1 - nearest.semivariance / variance:.2f}). Samples "
+        "in the patches would help, and these scores are less sure than so many rows suggest."
     )
-    return Finding("neighbours", "note", "The errors form patches.", detail, figures)
-
-
-def what_would_help(shares: dict[str, float], forecast: bool = False) -> str:
-    """Width goes with the root of the variance, so removing a share s leaves √(1 − s) of it."""
-
-    def narrowing(*parts: str) -> float:
-        return float(1 - max(1 - sum(shares[part] for part in parts), 0) ** 0.5)
-
-    data, members = narrowing("sampling", "bias"), narrowing("weight")
-    if data >= _WORTHWHILE:
-        more = "A shorter lead" if forecast else "Much more data"
-        advice = f"{more} could narrow the intervals by about {percent(data)}."
-    else:
-        advice = (
-            "More rows of the same kind would narrow the intervals little, unless they reveal a "
-            "pattern that now passes for noise. Another input might."
-        )
-    if members >= _WORTHWHILE:
-        return f"{advice} More members (--members) could narrow them by {percent(members)}."
-    return f"{advice} More members would make little difference."
+    return [Finding("neighbours", "note", "The errors form patches.", detail, figures)]

@@ -4,14 +4,12 @@ import os
 import warnings
 from collections.abc import Iterable, Sequence
 from copy import copy
-from dataclasses import asdict, dataclass, replace
+from dataclasses import asdict, replace
 from functools import cached_property
 from html import escape
 from pathlib import Path, PurePath
 from typing import Any, Literal, Self
 
-import numpy as np
-import polars as pl
 from narwhals.dependencies import is_polars_lazyframe
 from sklearn.base import clone, is_classifier
 
@@ -20,51 +18,15 @@ from elmvar.checks import check_probability
 from elmvar.data.dask import is_dask
 from elmvar.data.opening import lazy_batches
 from elmvar.data.sources import Batch
-from elmvar.data.survey import SAMPLE_ROWS
-from elmvar.evaluation import charts
+from elmvar.evaluation import findings, page
 from elmvar.evaluation.classifier import assess_classes
-from elmvar.evaluation.effects import effects_by_target, typical_row
-from elmvar.evaluation.findings import (
-    Finding,
-    gravest_first,
-    of_extrapolation,
-    of_shift,
-    of_training_rows,
-)
-from elmvar.evaluation.regressor import Assessment, assess, what_would_help
-from elmvar.evaluation.scores import Sample, label_of
-from elmvar.evaluation.scoring import Scoring, recoded, rows_of
-from elmvar.explanation.black_box import fitted, training_rows
-from elmvar.explanation.importance import importances, total_effects
-from elmvar.io.names import (
-    MOST_LISTED,
-    aligned,
-    count,
-    figure,
-    level_percent,
-    listing,
-    percent,
-    printable,
-)
-from elmvar.prediction import Prediction
+from elmvar.evaluation.findings import Assessment
+from elmvar.evaluation.regressor import assess
+from elmvar.evaluation.scoring import Scoring, rows_of
+from elmvar.explanation.black_box import fitted
+from elmvar.io.names import MOST_LISTED, aligned, count, listing, printable
 from elmvar.runtime.atomic import replacing
 from elmvar.runtime.progress import report
-
-_PARTS = ("noise", "sampling", "bias", "weight")
-_CALIBRATED = Finding(
-    "held_out",
-    "note",
-    "Each row was predicted without it.",
-    "The intervals were calibrated on these errors, so their overall coverage is no fresh test. "
-    "Their coverage along each input is more telling.",
-)
-
-
-@dataclass(frozen=True)
-class _InputsAlone:
-    sample: Sample
-    findings: list[Finding]
-    scores = None
 
 
 class Evaluation:
@@ -80,33 +42,31 @@ class Evaluation:
         self, scoring: Scoring, kind: Literal["new", "held-out", "forecast"] = "new"
     ) -> None:
         model, level, names = scoring.model, scoring.level, scoring.model.target_names_
-        self._model, self._scoring, self._kind = (
-            copy(model),
-            scoring,
-            kind,
-        )  # an update must not show
+        self._model = copy(model)  # so that a later update does not show in the report
+        self._scoring, self._kind = scoring, kind
         self._model_name, self._source = type(model).__name__, ""
         if not scoring.n_rows:
             raise ValueError(f"No row has a value for {listing(names)}, and a weight above zero.")
         share = scoring.training_share() if kind == "new" else 0.0
         # Real tables repeat some rows by chance, so it takes a majority.
         self._training_data = None if share is None else share >= 0.5
-        shared = [of_training_rows(share)] if share and self._training_data else []
-        shared += [_CALIBRATED] * (kind == "held-out")
-        self._targets: list[Any] = []
+        shared = [findings.of_training_rows(share)] if share and self._training_data else []
+        shared += [findings.of_held_out()] * (kind == "held-out")
+        self._targets: list[Assessment] = []
         for index, tally in scoring.tallies.items():
             if not tally.n_rows:
                 warnings.warn(f"No row has a value for {names[index]!r}.", stacklevel=4)
                 continue
             sample = scoring.sample(tally)
             if index is None:
-                findings = [of_shift(model, sample, None, {}), *of_extrapolation(sample, None)]
-                target: Any = _InputsAlone(sample, findings)
+                shift = findings.of_shift(model, sample, None, {})
+                target = Assessment(sample, [shift, *findings.of_extrapolation(sample, None)])
             elif is_classifier(model):
                 target = assess_classes(model, tally, sample, level)
             else:
                 target = assess(model, index, tally, sample, level, kind == "new")
-            self._targets.append(replace(target, findings=gravest_first(shared + target.findings)))
+            ranked = findings.gravest_first(shared + target.findings)
+            self._targets.append(replace(target, findings=ranked))
         self.passed = all(f.status != "failed" for t in self._targets for f in t.findings)
 
     def to_dict(self) -> dict[str, Any]:
@@ -125,12 +85,12 @@ class Evaluation:
         >>> round(evaluate(model, test.X, test.y).to_dict()["targets"][0]["rmse"], 1)
         0.3
         """
-        scoring, findings = self._scoring, list[dict[str, Any]]()
+        scoring, found = self._scoring, list[dict[str, Any]]()
         tables: dict[str, list[dict[str, Any]]] = {}
         for target in self._targets:
             name = {"target": target.scores and target.scores.name}
-            findings += [name | asdict(finding) for finding in target.findings]
-            for key, rows in getattr(target, "tables", {}).items():
+            found += [name | asdict(finding) for finding in target.findings]
+            for key, rows in target.tables.items():
                 tables.setdefault(f"by_{key}", []).extend(name | row for row in rows)
         return {
             "rows": scoring.n_rows,
@@ -140,7 +100,7 @@ class Evaluation:
             "training_data": self._training_data,
             "targets": [asdict(target.scores) for target in self._targets if target.scores],
             "passed": self.passed,
-            "findings": findings,
+            "findings": found,
         } | (tables if any(tables.values()) else {})
 
     def save(self, path: str | os.PathLike[str]) -> None:
@@ -166,9 +126,9 @@ class Evaluation:
 
     def _save(self, path: str | os.PathLike[str], sources: Sequence[Path]) -> None:
         """The page shows rows, so it gets no more readers than its ``sources`` have."""
-        page = self._page
+        text = self._page
         with replacing(path, sources) as draft:
-            draft.write_text(page, encoding="utf-8", errors="replace")
+            draft.write_text(text, encoding="utf-8", errors="replace")
 
     def _repr_html_(self) -> str:
         """In a frame, so that the page's style and the notebook's do not meet."""
@@ -182,8 +142,8 @@ class Evaluation:
         for target in self._targets:
             if target.scores:
                 lines += ["", target.scores.name, *aligned(target.scores.rows(self._scoring.level))]
-            for key, rows in getattr(target, "tables", {}).items():
-                title, cells = tabulated(key, rows, MOST_LISTED)
+            for key, rows in target.tables.items():
+                title, cells = page.tabulated(rows, key, MOST_LISTED)
                 lines += ["", f"  {title}", *aligned(cells, "    ")] * (len(rows) > 1)
             lines.append("")
             for place, finding in enumerate(target.findings):
@@ -195,11 +155,9 @@ class Evaluation:
     def _heading(self, source: str) -> str:
         scoring, kind = self._scoring, "" if self._kind == "new" else f"{self._kind} "
         rows = count(scoring.n_rows, f"{kind}row") + f" of {source}" * bool(source)
-        text = (
-            f"Checked the inputs of {rows}, without targets"
-            if None in scoring.tallies
-            else f"Scored {rows}"
-        )
+        text = f"Scored {rows}"
+        if None in scoring.tallies:
+            text = f"Checked the inputs of {rows}, without targets"
         text += f", in {count(scoring.window, 'window')}" * (self._kind == "forecast")
         skipped, outside = scoring.n_read - scoring.n_rows, scoring.n_extrapolating
         text += f"; skipped {skipped:,} without a target" * bool(skipped)
@@ -207,98 +165,9 @@ class Evaluation:
 
     @cached_property
     def _page(self) -> str:
-        import jinja2  # slow to import, and most evaluations write no page
-
-        environment = jinja2.Environment(
-            loader=jinja2.PackageLoader("elmvar.evaluation", "."),
-            autoescape=True,
-            undefined=jinja2.StrictUndefined,
-            finalize=lambda value: printable(value) if type(value) is str else value,
-            trim_blocks=True,
-            lstrip_blocks=True,
-        )
-        helpers = (charts.clipped, label_of, level_percent, percent, what_would_help)
-        environment.filters |= {helper.__name__: helper for helper in helpers} | {"counted": count}
-        return environment.get_template("page.html").render(
-            model=self._model,
-            model_name=self._model_name,
-            heading=self._heading(PurePath(self._source).name),  # pages are passed on: no folder
-            level=self._scoring.level,
-            n_rows=self._scoring.n_rows,
-            most_rows=SAMPLE_ROWS,
-            articles=self._articles(),
-            charts=charts,
-            tabulated=tabulated,
-            version=elmvar.__version__,
-        )
-
-    def _articles(self) -> list[dict[str, Any]]:
-        """For each target, what its part of the page shows beside the assessment."""
-        model, first = self._model, self._targets[0]
-        if first.scores is None:
-            return [{"target": first}]
-
-        def ranked(shares: Any) -> dict[str, float]:
-            order = np.argsort(-shares, kind="stable")
-            return {model._layout.labels[index]: float(shares[index]) for index in order}
-
-        def predict(rows: pl.DataFrame) -> Any:
-            return model._prediction(
-                model._moments(iter([recoded(rows, model._layout)]), "moments")
-            )
-
-        if not isinstance(first, Assessment):
-            sizes = np.sum(first.scores.confusion, axis=1)
-            shown = np.sort(np.argsort(-sizes, kind="stable")[:MOST_LISTED]).tolist()
-            return [
-                {"target": first, "shares": ranked(model.feature_importances_), "classes": shown}
-            ]
-        rows = first.sample.rows.filter(pl.col("window") == pl.col("window").max())
-        inputs, articles = rows["inputs"].struct.unnest(), []
-        moved, prediction = total_effects(model, training_rows(model)), predict(inputs)
-        effects = effects_by_target(predict, inputs, self._scoring.level, len(model.target_names_))
-        row = typical_row(inputs).row(0, named=True)
-        for target in self._targets:
-            shares = ranked(importances(moved[:, [target.index]]))
-            curves = sorted(effects[target.index], key=lambda effect: -shares[effect.values.name])
-            parts = _variance_shares(prediction, target.index)
-            articles.append(
-                {"target": target, "shares": shares, "effects": curves, "row": row, "parts": parts}
-            )
-        return articles
-
-
-def _variance_shares(prediction: Prediction, target: int) -> dict[str, float]:
-    """Each part's share of a row's variance, averaged over the rows."""
-    parts = np.array([getattr(prediction, f"{part}_variance") for part in _PARTS])
-    parts = parts.reshape(*parts.shape[:2], -1)[..., target]
-    shares = np.mean(parts / np.maximum(parts.sum(axis=0), np.finfo(float).tiny), axis=1)
-    return dict(zip(_PARTS, shares.tolist(), strict=True))
-
-
-def tabulated(key: str, rows: list[dict[str, Any]], most: int) -> tuple[str, list[list[str]]]:
-    """A title, and the cells of ``most`` evenly spread leads, or of the series that did worst."""
-    title, shown = f"By {key}", rows
-    if len(rows) > most and key == "lead":
-        shown = [rows[round(index)] for index in np.linspace(0, len(rows) - 1, most)]
-        title += f": {most} of {len(rows):,}"
-    elif len(rows) > most:
-        shown = sorted(
-            rows, key=lambda row: -row["rmse"] / (row["naive_rmse"] or row["width"] or 1)
-        )[:most]
-        title += f": the worst {most} of {len(rows):,}"
-    cells = [[key.capitalize(), "Rows", "RMSE", "Naive", "Bias", "Coverage"]]
-    for row in shown:
-        errors = ["" if row[k] is None else figure(row[k]) for k in ("rmse", "naive_rmse", "bias")]
-        cells.append(
-            [
-                charts.clipped(str(row[key]), 30),
-                f"{row['rows']:,}",
-                *errors,
-                percent(row["coverage"]),
-            ]
-        )
-    return title, cells
+        heading = self._heading(PurePath(self._source).name)  # pages are passed on: no folder
+        words = {"model_name": self._model_name, "heading": heading}
+        return page.render(self._model, self._targets, self._scoring.level, **words)
 
 
 def evaluate_batches(
@@ -363,10 +232,8 @@ def evaluate(
     >>> evaluate(model, test.X, test.y).passed, evaluate(model, test.X, test.y + 1).passed
     (True, False)
     """
-    level, given = (
-        check_probability("level", level),
-        Batch(X, y, sample_weight, groups, y_std, censored),
-    )
+    level = check_probability("level", level)
+    given = Batch(X, y, sample_weight, groups, y_std, censored)
     if is_dask(X):
         raise TypeError("evaluate takes rows in memory or a polars lazy frame. Compute X first.")
     if is_classifier(model) and not (y_std is None and censored is None):

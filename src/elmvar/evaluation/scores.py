@@ -1,7 +1,8 @@
 """Sum each row's scores over a table of any size, and keep a sample to see where they hold."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from datetime import datetime
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -24,7 +25,7 @@ _WEAK_BY = 0.07  # a smaller shortfall within one range is not worth a warning
 
 def _weight_of(score: str) -> str:
     """The column that weighs it. A rough row's error counts for less, but its miss does not."""
-    return "frequency" if score.startswith("coverage") else "weight"
+    return "frequency" if score.startswith(("coverage", "flagged")) else "weight"
 
 
 class Tally:
@@ -43,10 +44,8 @@ class Tally:
         totals = [pl.col("weight").sum(), pl.len().alias("rows")]
         for name in scores:
             value, weight = pl.col(name).fill_nan(None), pl.col(_weight_of(name))
-            totals += [
-                (value * weight).sum(),
-                weight.filter(value.is_not_null()).sum().alias(f"of {name}"),
-            ]
+            present = weight.filter(value.is_not_null())
+            totals += [(value * weight).sum(), present.sum().alias(f"of {name}")]
         for by, sums in self._sums.items():
             sums.append(rows.with_columns(all=0).group_by(*by, "all").agg(totals))
         rows, self.n_rows = pl.concat([self.sample, rows]), self.n_rows + rows.height
@@ -67,9 +66,8 @@ def independent_rows(values: Array, weight: Array, cluster: Array, rows: Array |
     """
 
     def over_pairs(terms: Array, part: Array | slice) -> float:
-        return float(
-            np.sum(np.bincount(cluster[part], terms[part]) ** 2) - np.sum(terms[part] ** 2)
-        )
+        sums = np.bincount(cluster[part], terms[part])
+        return float(sums @ sums - terms[part] @ terms[part])
 
     centred = values - np.average(values, weights=weight)
     most = np.average(centred**2, weights=weight) * over_pairs(weight, ALL)
@@ -108,14 +106,14 @@ class Sample:
     """A tally's sampled rows, in the table's order. ``sample[name]`` is a score or a fact."""
 
     rows: pl.DataFrame
-    n_rows: int  # of all that were scored
+    totals: dict[str, Any]  # the number of all the ``rows`` that were scored, and their mean scores
     coded: Array  # (n, d) the inputs
     clusterings: list[Array]  # each numbers the rows' clusters, such as their sites or series
 
     def __getitem__(self, name: str) -> Array:
         return self.rows[name].to_numpy()
 
-    @property
+    @cached_property
     def inputs(self) -> pl.DataFrame:
         return self.rows["inputs"].struct.unnest()
 
@@ -141,7 +139,12 @@ class Sample:
         share = float(np.average(hits[rows], weights=self["frequency"][rows]))
         return HitRate(label, share, len(hits[rows]), self.independent(hits, rows, "frequency"))
 
-    def held_along(self) -> dict[str, list[HitRate]]:
+    def overall(self, score: str = "coverage") -> HitRate:
+        """Of all the scored rows."""
+        return replace(self.held(score=score), share=self.totals[score], rows=self.totals["rows"])
+
+    @cached_property
+    def along(self) -> dict[str, list[HitRate]]:
         """The coverage in each range of each input that varies."""
         inputs = (column for column in self.inputs if column.n_unique() > 1)
         return {c.name: [self.held(rows, label) for label, rows in _ranges(c)] for c in inputs}
@@ -160,7 +163,7 @@ def _ranges(column: pl.Series) -> list[tuple[str, Array]]:
     if column.dtype in (pl.String, pl.Boolean) or column.n_unique() <= _MOST_RANGES:
         values = commonest(column, MOST_CATEGORIES)
         values = values if column.dtype == pl.String else sorted(values)
-        sets = [(label_of(v, 6), column.eq_missing(v).to_numpy()) for v in values]
+        sets = [(label_of(v), column.eq_missing(v).to_numpy()) for v in values]
         sets.append(("(others)", present & ~np.any([rows for _, rows in sets], axis=0)))
     else:
         n_ranges = int(np.clip(present.sum() // FEWEST_ROWS, 2, _MOST_RANGES))
@@ -184,16 +187,14 @@ def span(values: pl.Series) -> str:
     for digits in (3, 5, 8):
         if label_of(low, digits) != label_of(high, digits):
             return f"{label_of(low, digits)} to {label_of(high, digits)}"
-    return label_of(low, 6)
+    return label_of(low)
 
 
-def label_of(value: Any, digits: int = 3) -> str:
+def label_of(value: Any, digits: int = 6) -> str:
     if isinstance(value, bool):
         return "yes" if value else "no"
     if isinstance(value, datetime):
-        return (
-            f"{value:%Y-%m-%d %H:%M}".removesuffix(" 00:00") if digits > 3 else f"{value:%Y-%m-%d}"
-        )
+        return f"{value:%Y-%m-%d}" + f" {value:%H:%M}".removesuffix(" 00:00") * (digits > 3)
     if isinstance(value, float):
         return short_figure(value, digits).replace(",", "")
     return GAP if value is None else str(value)

@@ -20,6 +20,7 @@ from elmvar.data.suspects import KnownValues, listed, spelt
 from elmvar.evaluation.classifier import BY_CLASS, class_scores
 from elmvar.evaluation.regressor import CONSTANT_LEVEL, LEVELS, Timeline
 from elmvar.evaluation.scores import GAP, Sample, Tally, equal_ranges
+from elmvar.explanation.black_box import coded
 from elmvar.io.columns.notes import Fingerprint, TableNotes, can_be_told_apart
 from elmvar.io.names import count
 from elmvar.metrics import crps_by_row
@@ -30,6 +31,7 @@ from elmvar.screening.screen import Screened, without_codes
 from elmvar.spacetime.columns import with_index
 from elmvar.uncertainty.held_out import interval_scores
 
+VARIANCE_PARTS = ("noise", "sampling", "bias", "weight")
 Quantile = Callable[[Array], Array]  # from normal scores to each row's values
 
 
@@ -71,6 +73,8 @@ def regression_scores(
         "error": mean - y,
         "squared_error": (mean - y) ** 2,
         "coverage": holds(lower, upper),
+        "lower": lower,
+        "upper": upper,
         "width": upper - lower,
         "interval_score": interval_scores(y, lower, upper, level),
         "crps": crps_by_row(y, quantile),
@@ -80,13 +84,28 @@ def regression_scores(
     } | {f"coverage at {share}": holds(*bounds(share)) for share in LEVELS}
 
 
-def shown_inputs(X: Any, coded: Array, layout: Layout) -> pl.DataFrame:
+def variance_shares(judged: Prediction, fitted: Prediction, target: int) -> dict[str, Array]:
+    """Each part's share of each row's variance.
+
+    A held-out prediction knows only how much is noise, so the rest is split as the fit's is.
+    """
+
+    def shares(prediction: Prediction, parts: tuple[str, ...]) -> Array:
+        values = np.atleast_3d([getattr(prediction, f"{p}_variance") for p in parts])[..., target]
+        return np.asarray(values / np.maximum(values.sum(axis=0), np.finfo(float).tiny))
+
+    noise = shares(judged, VARIANCE_PARTS)[0]
+    rest = (1 - noise) * shares(fitted, VARIANCE_PARTS[1:])
+    return {f"{part} share": s for part, s in zip(VARIANCE_PARTS, [noise, *rest], strict=True)}
+
+
+def shown_inputs(X: Any, rows: Array, layout: Layout) -> pl.DataFrame:
     """The inputs as the model reads them, with their dates and labels."""
     columns = []
     for index, (name, kind) in enumerate(zip(layout.labels, layout.kinds, strict=True)):
-        column = pl.Series(name, coded[:, index], pl.Float64, nan_to_null=True)
+        column = pl.Series(name, rows[:, index], pl.Float64, nan_to_null=True)
         if kind == TEXT:
-            codes, first = np.unique(coded[:, index], return_index=True)
+            codes, first = np.unique(rows[:, index], return_index=True)
             items = np.asarray(as_table(X)[:, name if layout.names else index], dtype=object)[first]
             labels = [str(int(i) if isinstance(i, float) and i.is_integer() else i) for i in items]
             column = column.replace_strict(codes, labels, default=None, return_dtype=pl.String)
@@ -116,14 +135,14 @@ class Scoring:
         model, classes = self.model, is_classifier(self.model)
         answer = model._classify(batch.X) if classes else model.predict_distribution(batch.X)
         with warnings.catch_warnings(action="ignore"):  # which predicting has just raised
-            X = np.concatenate(list(model._coded(batch.X)), dtype=float)
+            X = coded(model, batch.X)
         table = with_index(batch.X, getattr(model, "time", None), getattr(model, "series", None))
         (chunk, labels), inputs = self._read(X, batch), shown_inputs(table, X, model._layout)
         flagged, scored = (held_out or answer).extrapolating, np.zeros(len(X), dtype=bool)
-        rows = self._facts(chunk, inputs).with_columns(window=self.window, extrapolating=flagged)
+        rows = self._facts(chunk, inputs).with_columns(window=self.window)
         for target in [None] if batch.y is None else range(chunk.y.shape[1]):
             weight = self._weights(chunk, target)
-            facts, scores = {"frequency": weight, "weight": weight}, {"flagged": flagged}
+            facts, scores = {"frequency": weight, "weight": weight}, dict[str, Array]()
             tally, scored = Tally(), scored | (weight > 0)
             if target is not None and classes:
                 cells, scores = class_scores(model, answer, labels, self.level)
@@ -131,6 +150,7 @@ class Scoring:
             elif target is not None:
                 precision, scores = self._scores(chunk, target, answer, held_out or answer)
                 facts["weight"], tally = weight * precision, Tally(("lead",), ("series",))
+            scores["flagged"] = flagged
             self.tallies.setdefault(target, tally).add(rows.with_columns(**facts), scores)
         if batch.y is not None and scored.any():
             observed = [labels[scored].tolist()] if classes else list(chunk.y[scored].T)
@@ -182,11 +202,9 @@ class Scoring:
         if is_classifier(self.model) or not (self.model._screens and one.weights.any()):
             return one.weights
         source = LocalSource(lambda: iter([one]))
-        batch = Screened(
-            source, survey(source, len(layout.kinds) + 1, SAMPLE_ROWS, with_targets=True)
-        )
+        seen = survey(source, len(layout.kinds) + 1, SAMPLE_ROWS, with_targets=True)
         known = self.model._record.known or KnownValues.nothing(layout.column_kinds)
-        screened = without_codes(batch, known, layout, target).source
+        screened = without_codes(Screened(source, seen), known, layout, target).source
         (weights,) = screened.reduce("Reading", lambda _, rows: (rows.weights,), None, len(one))
         if len(codes := one.y[weights != one.weights, 0]):
             warnings.warn(
@@ -231,6 +249,7 @@ class Scoring:
         shift = y - self._origins.setdefault(target, np.quantile(y, 0.5, method="lower"))
         if record.last_seasons:
             naive = record.last_seasons[target].forecast(record.placement.panel, one.X)
+        scores |= variance_shares(judged, fitted, target)
         return precision, scores | {
             "shift": shift,
             "squared_shift": shift**2,
@@ -265,8 +284,8 @@ class Scoring:
         names = {"group", "site", "series", "window"} & {*rows.columns}
         varying = [rows[name] for name in names if rows[name].n_unique() > 1]
         clusterings = [column.rank("dense").fill_null(0).to_numpy() for column in varying]
-        coded = recoded(rows["inputs"].struct.unnest(), self.model._layout)
-        sample = Sample(rows, tally.n_rows, coded, clusterings)
+        X = recoded(rows["inputs"].struct.unnest(), self.model._layout)
+        sample = Sample(rows, tally.means()[0], X, clusterings)
         if placement.coordinates:  # sixteen regions, by the quartiles of each coordinate
             places = sample.inputs[:, list(placement.coordinates[:2])].fill_null(0)
             across, up = (np.argmax(equal_ranges(c, 4), axis=0) for c in places.iter_columns())
