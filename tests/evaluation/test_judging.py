@@ -3,6 +3,7 @@
 import numpy as np
 import polars as pl
 import pytest
+from scipy.signal import lfilter
 from scipy.stats import binomtest
 
 from elmvar import ClassicELM, evaluate
@@ -10,7 +11,13 @@ from elmvar.evaluation.charts import Axis
 from elmvar.evaluation.findings import gravest_first, of_coverage
 from elmvar.evaluation.page import articles, what_would_help
 from elmvar.evaluation.regressor import of_intervals
-from elmvar.evaluation.scores import HitRate, Sample, independent_rows, weak_spots
+from elmvar.evaluation.scores import (
+    HitRate,
+    Sample,
+    independent_rows,
+    independent_share,
+    weak_spots,
+)
 from elmvar.io.names import figure, percent
 
 
@@ -88,7 +95,8 @@ def test_verdicts(coverage, n_rows, n_weak, words):
     [(3.2, "passed", "match or beat"), (3.49, "note", "a little worse"), (4, "failed", "worse")],
 )
 def test_the_words_on_a_constant_interval_follow_the_figures(score, status, words):
-    (finding,) = of_intervals({"usual_score": score, "constant_score": 3.3, "rows": 500})
+    mean = {"usual_score": score, "constant_score": 3.3, "rows": 500, "observed": 5}
+    (finding,) = of_intervals(mean)
     assert finding.status == status
     assert words in finding.headline
 
@@ -104,6 +112,15 @@ def test_independent_rows_match_the_covariance_matrix():
     assert 0.2 < alike < 0.8
     expected = weight[rows].sum() ** 2 / covariance.sum()
     assert independent_rows(values, weight, cluster, rows) == pytest.approx(expected)
+
+
+def test_autocorrelated_rows_count_for_less_unless_they_lie_apart():
+    values = lfilter([1], [1, -0.8], np.random.default_rng(0).normal(size=(2000, 100)))
+    position = np.arange(values.size)
+    previous = np.where(position % 100, position - 1, -1)
+    share = independent_share(values.ravel(), previous, slice(None))
+    assert 100 * share == pytest.approx(values.var() / values.mean(axis=1).var(), rel=0.1)
+    assert independent_share(values.ravel(), previous, position % 100 == 50) == 1
 
 
 def test_advice_follows_the_variance_parts():

@@ -295,9 +295,8 @@ def error_variogram(sites: SiteErrors) -> Chart | None:
 
 
 def fitted_variogram(ensemble: Any) -> Chart | None:
-    """Of a model's field, which a forecast may hold within it."""
     ensemble = getattr(ensemble, "inner", ensemble)  # of a target that others inform
-    terms = (getattr(term, "field", term) for term in getattr(ensemble, "residual_terms", ()))
+    terms = getattr(ensemble, "residual_terms", ())
     if (field := next((term for term in terms if isinstance(term, Field)), None)) is None:
         return None
     lags = regressor.field_variogram(field, variance := ensemble.scale**2)

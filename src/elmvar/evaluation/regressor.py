@@ -23,6 +23,7 @@ from elmvar.evaluation.findings import (
     of_shift,
 )
 from elmvar.evaluation.scores import FEWEST_ROWS, Sample, Tally, equal_ranges
+from elmvar.explanation.black_box import ROUNDING
 from elmvar.io.names import figure, level_percent, percent
 from elmvar.models.fitted import TargetStatistics
 from elmvar.runtime.backend import Array
@@ -218,13 +219,16 @@ def assess(
     training = model._record.targets[index] if model._record.targets else None
     timeline, sites = Timeline.of(model, sample), SiteErrors.of(model, sample)
     coverage, series = of_coverage(sample.overall(), level, sample.along), tally.means("series")
+    offsets = [of_bias(sample, timeline), *(of_drift(timeline, sample) if timeline else [])]
+    if timeline and timeline.step and coverage[-1].status != "failed":
+        # A forecast's errors last, and its intervals allow for that.
+        offsets = [replace(f, status="caution") if f.status == "failed" else f for f in offsets]
     findings = [
         *of_naive(series, model._record.placement),
         of_accuracy(scores, mean, variance**0.5, training),
         *([] if coverage[-1].status == "failed" else of_intervals(mean)),
         *coverage,
-        of_bias(sample, timeline.standard_error(sample) if timeline else 0.0),
-        *(of_drift(timeline, sample) if timeline else []),
+        *offsets,
         *([_of_shift(model, name, sample, training)] if training and new_rows else []),
         *of_extrapolation(sample, "intervals"),
         *(of_neighbours(sites) if sites else []),
@@ -299,9 +303,10 @@ def of_intervals(mean: dict[str, Any]) -> list[Finding]:
     ours, theirs = mean["usual_score"], mean["constant_score"]
     if theirs is None:
         return []
-    status: Status = "passed" if ours <= theirs else "note"
-    how = "match or beat" if ours <= theirs else "are a little worse than"
-    if ours > _CLEARLY_WORSE * theirs:
+    worse = ours > theirs + ROUNDING * abs(mean["observed"])
+    status: Status = "note" if worse else "passed"
+    how = "are a little worse than" if worse else "match or beat"
+    if worse and ours > _CLEARLY_WORSE * theirs:
         status, how = "failed" if mean["rows"] >= FEWEST_ROWS else "caution", "are worse than"
     detail = (
         f"The 90% intervals score {figure(ours)}, and always giving the middle 90% of the "
@@ -327,10 +332,11 @@ def _offset_status(
     return "caution" if abs(offset) > BEYOND_CHANCE * lasting else "passed"
 
 
-def of_bias(sample: Sample, lasting: float) -> Finding:
+def of_bias(sample: Sample, timeline: Timeline | None) -> Finding:
     mean, n_rows = sample.totals, sample.independent(sample["error"])
     bias, rmse = mean["error"], mean["squared_error"] ** 0.5
     scatter = max(rmse**2 - bias**2, 0) ** 0.5 if mean["rows"] >= FEWEST_ROWS else rmse
+    lasting = timeline.standard_error(sample) if timeline else 0
     status = _offset_status(bias, scatter / n_rows**0.5, lasting, rmse, mean["usual_width"])
     side = "high" if bias > 0 else "low"
     if status == "passed":

@@ -76,6 +76,18 @@ def independent_rows(values: Array, weight: Array, cluster: Array, rows: Array |
     return float(weight[rows].sum() ** 2 / squares)
 
 
+def independent_share(values: Array, previous: Array, rows: Array | slice) -> float:
+    """What ``values[rows]`` are each worth if they follow an AR(1) process: (1 − ρ) / (1 + ρ).
+
+    ρ is the correlation with the ``previous`` row, where that is among the ``rows`` too.
+    """
+    centred, chosen = np.append(values - values.mean(), 0), np.zeros(len(values) + 1)
+    chosen[:-1][rows] = 1
+    alike = max(centred[:-1] @ centred[previous] / (centred @ centred or 1), 0)
+    alike *= chosen[previous][rows].mean() / (np.mean(previous >= 0) or 1)
+    return float(max(1 - alike, 0) / (1 + alike))
+
+
 @dataclass(frozen=True)
 class HitRate:
     """The share of some rows that fell within their intervals."""
@@ -109,6 +121,7 @@ class Sample:
     totals: dict[str, Any]  # the number of all the ``rows`` that were scored, and their mean scores
     coded: Array  # (n, d) the inputs
     clusterings: list[Array]  # each numbers the rows' clusters, such as their sites or series
+    previous: Array | None = None  # (n,) the row before each in its series, or −1
 
     def __getitem__(self, name: str) -> Array:
         return self.rows[name].to_numpy()
@@ -130,9 +143,12 @@ class Sample:
     def independent(
         self, values: Array, rows: Array | slice = ALL, weight: str = "weight"
     ) -> float:
-        """By whichever clustering leaves the fewest."""
-        clusterings = self.clusterings or [np.arange(len(values))]
-        return min(independent_rows(values, self[weight], c, rows) for c in clusterings)
+        """By whichever clustering or autocorrelation leaves the fewest."""
+        weights, alone = self[weight], np.arange(len(values))
+        counts = [independent_rows(values, weights, c, rows) for c in (alone, *self.clusterings)]
+        if self.previous is not None:
+            counts.append(max(counts[0] * independent_share(values, self.previous, rows), 1))
+        return min(counts)
 
     def held(self, rows: Array | slice = ALL, label: str = "", score: str = "coverage") -> HitRate:
         hits = self[score]

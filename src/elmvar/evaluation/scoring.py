@@ -290,9 +290,12 @@ class Scoring:
             places = sample.inputs[:, list(placement.coordinates[:2])].fill_null(0)
             across, up = (np.argmax(equal_ranges(c, 4), axis=0) for c in places.iter_columns())
             clusterings.append(4 * across + up)
-        if placement.time is not None:
-            clusterings.append(np.argmax(Timeline.by_time(self.model, sample).spells(), axis=0))
-        return sample
+        if placement.time is None:
+            return sample
+        clusterings.append(np.argmax(Timeline.by_time(self.model, sample).spells(), axis=0))
+        order = rows.select(pl.col("series").cast(str), time=X[:, placement.time]).with_row_index()
+        before = pl.col("index").cast(int).shift(fill_value=-1).over("series", order_by="time")
+        return replace(sample, previous=order.select(before).to_series().to_numpy())
 
 
 def rows_of(batch: Batch, positions: Array) -> Batch:

@@ -1,12 +1,13 @@
 """All that an explanation asks of a model: its predictions, and rows like its training rows."""
 
 from collections.abc import Iterable
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 from sklearn.utils.validation import check_is_fitted
 
 from elmvar.data.scaling import RANK_SPAN, Signal
+from elmvar.prediction import Prediction
 from elmvar.runtime.backend import Array
 from elmvar.runtime.hashing import mix, row_hashes
 
@@ -45,9 +46,9 @@ def coded(model: Any, table: Any, name: str = "") -> Array:
         raise ValueError(f"In {name}: {error}") from None
 
 
-def prediction_at(model: Any, rows: Array) -> Any:
-    """The `Prediction` at coded rows."""
-    return model._prediction(model._moments(iter([rows]), "moments"))
+def prediction_at(model: Any, rows: Array) -> Prediction:
+    """At coded rows."""
+    return cast(Prediction, model._prediction(model._moments(iter([rows]), "moments")))
 
 
 def means_at(model: Any, pieces: Iterable[Array]) -> Array:
