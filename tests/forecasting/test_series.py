@@ -11,6 +11,7 @@ from scipy.signal import lfilter
 
 import elmvar
 from elmvar import ELMRegressor
+from elmvar.forecasting.windows import Structural, variogram
 from elmvar.metrics import coverage
 
 START = np.datetime64("2015-01-01")
@@ -22,6 +23,23 @@ def model(time="date", **settings):
 
 def months(numbers):
     return (START.astype("M8[M]") + numbers).astype("M8[D]")
+
+
+def test_a_windows_forecast_is_ordinary_kriging_whatever_its_length():
+    rng, leads, seasons = np.random.default_rng(7), np.array([1, 2, 9]), (4.0,)
+    structural, windows = Structural(12, seasons, rng.normal(size=(1, 9))), rng.normal(size=(3, 12))
+    windows[:, 0], windows[1, 7:], windows[2, 3] = 0, np.nan, np.nan
+    means, variances = structural.forecast(structural.filled(windows), ~np.isnan(windows), leads)
+    for row, window in enumerate(windows):
+        lags = np.flatnonzero(~np.isnan(window))
+        gamma = variogram(np.arange(30), structural.models[0], seasons)
+        system = np.pad(gamma[np.abs(lags[:, None] - lags)], (0, 1), constant_values=1)
+        system[-1, -1], right = 0, np.vstack([gamma[lags[:, None] + leads], np.ones(3)])
+        weights = np.linalg.solve(system, right)
+        assert_allclose(means[row], window[lags] @ weights[:-1])
+        if row < 2:  # a filled gap counts as a reading
+            scales = variances[row] / np.sum(weights * right, axis=0)
+            assert_allclose(scales, scales[0])
 
 
 @pytest.fixture(scope="module")

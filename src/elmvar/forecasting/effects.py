@@ -54,15 +54,12 @@ class Effects(HostOnly):
         groups[0] += 1  # the intercept takes the trend
         coefficients = np.zeros((sum(map(len, groups)), 2))
         if len(np.unique(steps := history.steps[later])) > 2 * N_FOLDS and len(coefficients) > 1:
-            folds = np.searchsorted(
-                np.quantile(steps, np.linspace(0, 1, 2 * N_FOLDS, False)[1:]), steps
-            )
+            edges = np.quantile(steps, np.linspace(0, 1, 2 * N_FOLDS, endpoint=False)[1:])
+            folds = np.searchsorted(edges, steps) % N_FOLDS
             for index, z in enumerate((history.y, log_scale(history.y, history.sizes))):
                 changes, sizes = z[later] - z[earlier], history.sizes[later] ** (1 - index)
                 limit = 3 * np.quantile(np.abs(changes) / sizes, 0.99) * sizes  # against spikes
-                ridge = GroupRidge.of(
-                    groups, changes.clip(-limit, limit), sizes**-2.0, folds % N_FOLDS
-                )
+                ridge = GroupRidge.of(groups, changes.clip(-limit, limit), sizes**-2.0, folds)
                 coefficients[1:, index] = ridge.coefficients[1:]
         inputs = np.vstack(basis.groups(X, known.apply(X))[:3])
         effects = inputs.T @ coefficients[: len(inputs)]
@@ -95,10 +92,8 @@ class Effects(HostOnly):
 
 def _scaling(X: Array, columns: set[int], settings: Settings) -> Scaling:
     """Of those columns alone."""
-    ranges, hidden = (
-        np.array([np.fmin.reduce(X), np.fmax.reduce(X)]),
-        {*range(X.shape[1])} - columns,
-    )
+    ranges = np.array([np.fmin.reduce(X), np.fmax.reduce(X)])
+    hidden = {*range(X.shape[1])} - columns
     scaling = learn_scaling(X, ranges, sorted(columns & {*settings.text}), (), True, sorted(hidden))
     return replace(scaling, constants=scaling.constants[:0])
 

@@ -18,10 +18,8 @@ class LastSeason(HostOnly):
     readings: Array = field(default_factory=lambda: np.zeros((0, 2)))  # (k, 2) step and value
 
     def __add__(self, other: "LastSeason") -> "LastSeason":
-        keys, readings = (
-            np.append(other.keys, self.keys),
-            np.vstack([other.readings, self.readings]),
-        )
+        keys = np.append(other.keys, self.keys)
+        readings = np.vstack([other.readings, self.readings])
         order = np.argsort(-readings[:, 0], kind="stable")
         keys, latest = np.unique(keys[order], return_index=True)
         return LastSeason(keys, readings[order[latest]])

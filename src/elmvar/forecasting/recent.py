@@ -7,6 +7,7 @@ u is forecast from its window. Each scale gives two or three forecasts.
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 
@@ -43,8 +44,12 @@ class History(HostOnly):
     effects: Array  # (n, 2) of the known inputs, on y and on its `log_scale`
     past: Array  # (n, features) of the past-only inputs
 
+    @property
+    def parts(self) -> tuple[Array, ...]:
+        return self.keys, self.y, self.effects, self.past
+
     def take(self, rows: Array) -> "History":
-        return History(self.keys[rows], self.y[rows], self.effects[rows], self.past[rows])
+        return History(*(part[rows] for part in self.parts))
 
     @cached_property
     def series(self) -> Array:
@@ -71,6 +76,11 @@ class History(HostOnly):
     def ends(self) -> Array:
         """The last row of each series."""
         return np.flatnonzero(np.diff(self.series, append=-1))
+
+    @property
+    def last(self) -> Array:
+        """(n,) the last row of each row's series."""
+        return np.searchsorted(self.series, self.series, side="right") - 1
 
     def around(self, origins: Array, offsets: Array) -> Array:
         """The rows that are so many steps after the ``origins``, or −1 where there is none."""
@@ -178,9 +188,8 @@ class Scale(HostOnly):
         unit, size = windows.unit[origin, 0], _KNEE * history.sizes[asked.origins][origin]
         z = windows.latest[origin, 0] + unit * windows.mean[origin, asked.lead]
         shifts = np.array([c[origin, asked.lead.clip(max=horizon - 1)] for c in corrections])
-        shifts *= (
-            unit * windows.spread[origin, 0] * np.minimum(horizon / asked.leads[asked.lead], 1)
-        )
+        fading = np.minimum(horizon / asked.leads[asked.lead], 1)
+        shifts *= unit * windows.spread[origin, 0] * fading
         z = np.vstack([z, z + shifts]) + asked.effects[:, int(self.log)]
         std = unit * windows.std[origin, asked.lead]
         if not self.log:
@@ -237,6 +246,13 @@ class RecentPast(HostOnly):
         centre, std, features = self._blended(history, asked, windows, parts)
         assert self.sizes
         return centre, std * _factor(self.sizes.predict(features))
+
+    def families(self) -> list[dict[str, Any]]:
+        """The forecasts' names, and their mean weights."""
+        kinds = ("seasons and level", "recent past", "recent past and past-only inputs")
+        names = [k + ", in logs" * s.log for s in self.scales for k in kinds[: 1 + len(s.elms)]]
+        weights = self.weights.mean(axis=0).tolist()
+        return [{"name": n, "weight": w} for n, w in zip(names, weights, strict=True)]
 
     def learnt(
         self, history: History, most: int, rng: np.random.Generator
@@ -313,13 +329,10 @@ def lone_jumps(keys: Array, errors: Array) -> Array:
     order = np.argsort(keys)
     near = np.arange(len(keys))[:, None] + np.array([-2, -1, 1, 2])
     rows = order[near.clip(0, len(keys) - 1)]
-    apart = (
-        (near < 0) | (near >= len(keys)) | (keys[rows] // _SERIES != keys[order, None] // _SERIES)
-    )
-    jumps = np.empty(len(keys))
-    jumps[order] = np.abs(
-        errors[order] - np.ma.median(np.ma.array(errors[rows], mask=apart), 1)
-    ).filled(0)
+    apart = (near < 0) | (near >= len(keys))
+    apart |= keys[rows] // _SERIES != keys[order, None] // _SERIES
+    beside = np.ma.median(np.ma.array(errors[rows], mask=apart), axis=1)
+    jumps = np.abs(errors[order] - beside).filled(0)[np.argsort(order)]
     rank = min(_MOST_SPIKES + int(_TAIL * len(keys)), len(keys))
     return np.asarray(jumps > _GROSS * np.sort(jumps)[-rank])
 

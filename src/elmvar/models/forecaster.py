@@ -77,9 +77,8 @@ class Forecaster(NumericModel, HostOnly):
             there = self.places.loadings(self.panel.blanked(X))
             model, bias = model * ~unknown, bias * ~unknown
             bias = np.vstack([bias, there.model * unknown, there.bias * unknown])
-            return Loadings(
-                moments, model, bias, unknown * ratio(moments.sampling, column_dots(bias, bias))
-            )
+            share = unknown * ratio(moments.sampling, column_dots(bias, bias))
+            return Loadings(moments, model, bias, share)
         return Loadings(moments, model, bias)
 
     def inflated(self, factor: float) -> Self:
@@ -98,22 +97,14 @@ class Forecaster(NumericModel, HostOnly):
         """With more readings, which replace any at the same steps. The last are judged again."""
         panel, old = self.panel.after(rows.X), self.history
         old = replace(old, keys=keys_of(panel.numbers(self.panel.rows)[old.series], old.steps))
-        both = zip(
-            self.effects.parts(panel, rows), (old.keys, old.y, old.effects, old.past), strict=True
-        )
-        joined = History(*map(np.concatenate, both))
+        parts = zip(self.effects.parts(panel, rows), old.parts, strict=True)
+        joined = History(*map(np.concatenate, parts))
         order = np.unique(joined.keys, return_index=True)[1]
-        passed, new = (
-            np.append(np.zeros(len(rows), dtype=bool), self.passed)[order],
-            order < len(rows),
-        )
-        passed[:-1] &= ~new[1:]
+        new, was_last = order < len(rows), np.isin(order, len(rows) + old.ends)
+        passed = np.append(np.zeros(len(rows), dtype=bool), self.passed)[order]
+        passed[:-1] &= ~new[1:]  # the next reading may confirm one that was passed over
         model = replace(self, panel=panel, history=joined.take(order), passed=passed)
-        return (
-            model.screened(new | (np.isin(order, len(rows) + old.ends) & ~passed))
-            if screens
-            else model
-        )
+        return model.screened(new | (was_last & ~passed)) if screens else model
 
     def screened(self, judged: Array) -> "Forecaster":
         """With those of the ``judged`` readings passed over that are spikes on every scale.
@@ -122,10 +113,8 @@ class Forecaster(NumericModel, HostOnly):
         """
         history, kept = self.readings, np.flatnonzero(~self.passed)
         width, origins = self.recent.scales[0].structural.width, np.flatnonzero(judged[kept])
-        behind = (
-            history.keys[history.ends[np.searchsorted(history.ends, origins)]]
-            - history.keys[origins]
-        ) // width
+        # One window is judged for each stretch of that width, counted back from the series' end.
+        behind = (history.keys[history.last[origins]] - history.keys[origins]) // width
         first = np.unique(keys_of(history.series[origins], behind)[::-1], return_index=True)[1]
         origins, votes = origins[::-1][first], np.zeros(len(kept))
         for part in np.array_split(origins, 1 + len(origins) * width // _PAIRS):
@@ -141,27 +130,24 @@ class Forecaster(NumericModel, HostOnly):
         """What to tell the user of the batch's rows that are passed over."""
         keys, panel = self.history.keys[self.passed], self.panel
         why = f"{name!r} is {{values}}, far from what its series leads one to expect"
-        noted = (
-            batch.without(lambda rows: np.isin(panel.keys(rows.X), keys), why)
-            if len(keys)
-            else batch
-        )
+        if not len(keys):
+            return ()
+        noted = batch.without(lambda rows: np.isin(panel.keys(rows.X), keys), why)
         return noted.notes[len(batch.notes) :]
 
     def _moments(self, X: Array) -> tuple[Moments, Array, Array]:
         """Also each row's lead, counted from 0 up to the horizon, and whether it has no past."""
         history, horizon, keys = self.readings, self.recent.horizon, self.panel.keys(X)
         origins, series = np.searchsorted(history.keys, keys) - 1, self.panel.numbers(X)
-        unknown = (
-            (history.series[origins] != series) | (origins < 0) | np.isnan(X[:, self.panel.column])
-        )
+        unknown = (history.series[origins] != series) | (origins < 0)
+        unknown |= np.isnan(X[:, self.panel.column])
         leads, (effects, doubt, unfamiliar) = keys - history.keys[origins], self.effects.at(X)
         centre, size = self._spreads[:, series]
+        width = self.recent.scales[0].structural.width
         rows = np.flatnonzero(~unknown)[np.argsort(origins[~unknown])]
-        pairs = len(np.unique(origins[rows])) * (len(np.unique(leads[rows])) + horizon)
-        for part in (
-            np.array_split(rows, min(1 + 8 * pairs // _PAIRS, len(rows))) if len(rows) else ()
-        ):
+        pairs = len(np.unique(origins[rows])) * (len(np.unique(leads[rows])) + horizon + width)
+        blocks = min(1 + pairs // _PAIRS, len(rows))
+        for part in np.array_split(rows, blocks) if blocks else ():
             starts, origin = np.unique(origins[part], return_inverse=True)
             ahead = np.union1d(np.arange(1, horizon + 1), leads[part])
             asked = Asked(starts, ahead, origin, np.searchsorted(ahead, leads[part]), effects[part])
@@ -204,9 +190,8 @@ class Forecaster(NumericModel, HostOnly):
             seen, rows = rows[:, :_PROBES] >= 0, rows[:, :_PROBES]
             size = np.sum(surprises**2 * seen, axis=1, keepdims=True) / seen.sum(axis=1)[:, None]
             seen &= size > 0
-            vectors[history.series[rows[seen]], steps[rows[seen]]] = ratio(surprises, size**0.5)[
-                seen
-            ]
+            at = rows[seen]
+            vectors[history.series[at], steps[at]] = ratio(surprises, size**0.5)[seen]
         return np.asarray(vectors / _PROBES**0.5)
 
     @cached_property
@@ -265,10 +250,8 @@ def timed_rows(batch: Screened, panel: Panel, layout: Layout) -> tuple[Chunk, Ar
 def fit_forecaster(batch: Screened, settings: Settings, layout: Layout) -> TargetFit:
     """Learn the effects and the structural models, pass over spikes, then learn the ELMs."""
     report("Forecasting", 0, None)
-    panel, rng = (
-        Panel.read(batch.source, batch.seen, settings),
-        np.random.default_rng(settings.seed),
-    )
+    panel = Panel.read(batch.source, batch.seen, settings)
+    rng = np.random.default_rng(settings.seed)
     rows, positions = timed_rows(batch, panel, layout)
     logs = [transform == LOG for transform in settings.transforms]
 
@@ -292,14 +275,13 @@ def fit_forecaster(batch: Screened, settings: Settings, layout: Layout) -> Targe
     # Later forecasts, from longer windows, say more of the next ones. A short record's errors lean
     # one way by chance, so some count with the other sign.
     ages, mirrored = history.ages + 1, 50 / (100 + count)
-    weight = ages[targets] / ages[history.ends[np.searchsorted(history.ends, targets)]]
+    weight = ages[targets] / ages[history.last[targets]]
     shares = np.outer([1 - mirrored, mirrored], weight / weight.sum()).ravel()
     both = np.append(errors, -errors)
     both -= (shift := float(shares @ both))
     inflation = variance_inflation(both, np.tile(size**2, 2), shares) if errors.any() else 1.0
-    outcome = Outcome(
-        observed_shape(both / inflation**0.5, shares, count), student_shape(count - 1), count
-    )
+    shape = observed_shape(both / inflation**0.5, shares, count)
+    outcome = Outcome(shape, student_shape(count - 1), count)
     by_lead, by_series = _correlations(history, asked, errors - shift)
 
     # Each sampled reading is scored at one lead.
@@ -317,21 +299,10 @@ def fit_forecaster(batch: Screened, settings: Settings, layout: Layout) -> Targe
         plain = replace(settings, transforms=(IDENTITY,), past_only=())
         model = replace(model, places=fit_regressor(there.source, there.seen, plain).ensemble)
     noise = variance * model._roots[2][asked.lead[some]]
-    names = ("seasons and level", "recent past", "recent past and past-only inputs")
-    names = [
-        f"{name}{', in logs' * log}"
-        for log in logs
-        for name in names[: 1 + len(recent.scales[0].elms)]
-    ]
-    families = [
-        {"name": n, "weight": float(w)}
-        for n, w in zip(names, recent.weights.mean(axis=0), strict=True)
-    ]
     method = f"forecasts {'1 step' if horizon == 1 else f'1 to {horizon} steps'} ahead"
     held_out = HeldOut.of_variances(tested, centre, noise, variance, outcome)
-    return TargetFit(
-        model, families, held_out, method, False, model.notes(batch, layout.target_names[0])
-    )
+    notes = model.notes(batch, layout.target_names[0])
+    return TargetFit(model, recent.families(), held_out, method, False, notes)
 
 
 def _correlations(history: History, asked: Asked, errors: Array) -> tuple[Array, float]:
