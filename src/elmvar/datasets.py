@@ -98,7 +98,6 @@ def simulate(
     Returns
     -------
     Simulated
-        The rows, with the truth behind them.
 
     Examples
     --------
@@ -137,7 +136,6 @@ def experiment_a(n: int = 60, *, random_state: Seed = None) -> Simulated:
     Returns
     -------
     Simulated
-        The rows, with the truth behind them.
 
     References
     ----------
@@ -161,19 +159,12 @@ def experiment_b(n: int = 500, *, random_state: Seed = None) -> Simulated:
 
     Parameters
     ----------
-    n : int
-        The number of rows.
-    random_state : int or NumPy generator, optional
-        Fixes the inputs and the noise.
+    n, random_state
+        As for `experiment_a`.
 
     Returns
     -------
     Simulated
-        The rows, with the truth behind them.
-
-    References
-    ----------
-    F. Guignard, M. Laib and M. Kanevski, "Model variance for Extreme Learning Machine", ESANN 2020.
 
     Examples
     --------
@@ -189,19 +180,12 @@ def experiment_c(n: int = 500, *, random_state: Seed = None) -> Simulated:
 
     Parameters
     ----------
-    n : int
-        The number of rows.
-    random_state : int or NumPy generator, optional
-        Fixes the inputs and the noise.
+    n, random_state
+        As for `experiment_a`.
 
     Returns
     -------
     Simulated
-        The rows, with the truth behind them.
-
-    References
-    ----------
-    F. Guignard, M. Laib and M. Kanevski, "Model variance for Extreme Learning Machine", ESANN 2020.
 
     Examples
     --------
@@ -221,15 +205,12 @@ def dudek(n: int = 5000, *, random_state: Seed = None) -> Simulated:
 
     Parameters
     ----------
-    n : int
-        The number of rows.
-    random_state : int or NumPy generator, optional
-        Fixes the inputs and the noise.
+    n, random_state
+        As for `experiment_a`.
 
     Returns
     -------
     Simulated
-        The rows, with the truth behind them.
 
     References
     ----------
@@ -251,15 +232,12 @@ def sinc(n: int = 5000, *, random_state: Seed = None) -> Simulated:
 
     Parameters
     ----------
-    n : int
-        The number of rows.
-    random_state : int or NumPy generator, optional
-        Fixes the inputs and the noise.
+    n, random_state
+        As for `experiment_a`.
 
     Returns
     -------
     Simulated
-        The rows, with the truth behind them.
 
     Examples
     --------
