@@ -229,7 +229,7 @@ class Scoring:
 
         def excess(prediction: Prediction) -> Array:
             assert one.y_std is not None
-            return np.maximum(one.y_std[:, 0] ** 2 - column(prediction.noise_variance), 0)
+            return np.asarray(one.y_std[:, 0] ** 2 - column(prediction.noise_variance)).clip(0)
 
         quantile: Quantile = partial(predictive.value_at, kind="prediction")
         side = np.zeros(len(one)) if one.censored is None else one.censored[:, 0]

@@ -21,7 +21,7 @@ if TYPE_CHECKING:
 
 
 _INCHES_A_ROW, _INCHES_OF_MARGIN = 0.36, 1.3
-_SPREAD = 0.35  # of an input's dots or pair of bars to each side, in rows
+_SPREAD = 0.3  # of an input's dots or pair of bars to each side, in rows
 
 
 def importances(model: Any, *, max_inputs: int = 15, ax: "Axes | None" = None) -> "Axes":
