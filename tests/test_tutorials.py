@@ -67,12 +67,11 @@ def test_network(follow):
 
 def test_forecasting(follow):
     names = follow("tutorial-forecasting.md")
-    forecast, level = names["forecast"], names["future"]["level"]
-    width = forecast["upper"] - forecast["lower"]
-    assert abs((forecast["prediction"] - level).mean()) < 0.2
-    assert level.is_between(forecast["lower"], forecast["upper"]).mean() > 0.8
-    assert width[0] < 0.7 * width[30] and width[20:50].mean() < width[-30:].mean()
-    assert (names["means"].std > 2 * 0.19 / 30**0.5).all()  # the weather's own std is 0.19
+    both = pl.read_csv("forecast.csv", try_parse_dates=True).join(names["later"], ["store", "date"])
+    assert len(both) == 120 and (both["prediction"] / both["sales"] - 1).abs().mean() < 0.06
+    assert both["sales"].is_between(both["lower"], both["upper"]).mean() > 0.8
+    lower, upper = names["chain"].interval(0.99)
+    assert lower < both["sales"].sum() < upper
 
 
 def test_surrogate(follow):
