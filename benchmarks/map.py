@@ -10,6 +10,7 @@ import resource
 import sys
 import tempfile
 import time
+import warnings
 from concurrent.futures import ProcessPoolExecutor
 from multiprocessing import get_context
 from pathlib import Path
@@ -40,6 +41,7 @@ def write_inputs(folder: Path, settings: dict, side: int) -> None:
     x, y = rng.uniform(0, METRES, (2, 400))
     wind = 4 + height(x, y) / 300 + np.sin((x + y) / 2e4) + rng.normal(0, 0.3, 400)
     inputs = pl.DataFrame({"x": x, "y": y, "height": height(x, y)})
+    warnings.filterwarnings("ignore", ".*look like coordinates")
     model = ELMRegressor(**settings, random_state=0).fit(inputs, pl.Series("wind", wind))
     model.save(folder / "wind.elm")
 
