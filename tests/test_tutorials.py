@@ -59,10 +59,11 @@ def test_mapping(follow):
 
 def test_network(follow):
     follow("tutorial-network.md")
-    assert xr.load_dataset("dust.nc")["prediction"].shape == (29, 16, 24)
+    assert xr.load_dataset("dust.nc")["prediction"].shape == (7, 16, 24)
     means = pl.read_csv("means.csv")
     truth = means["true_jan"].zip_with(means["month"] == "2024-01-01", means["true_feb"])
     assert len(means) == 4 and ((means["prediction"] - truth).abs() < 3 * means["model_std"]).all()
+    assert gpd.read_file("sites.gpkg").geometry.nunique() == 3
 
 
 def test_forecasting(follow):

@@ -72,7 +72,7 @@ def made(tmp_path_factory):
 
         rng, day = np.random.default_rng(0), np.arange(120) // 12
         lon, lat = np.tile(rng.uniform((-85, 27), (-83, 29), (12, 2)), (10, 1)).T.round(2)
-        network = {"lat": [f"{v}N" for v in lat], "lon": [f"{-v}W" for v in lon]}
+        network = {"lat": [f"{v}N" for v in lat], "lon": [f"{-v}w" for v in lon]}
         network |= {"date": pd.Timestamp("2005-01-21 12:00") + pd.to_timedelta(2 * day, "D")}
         network |= {"rain": lon + lat + np.sin(day) + rng.normal(0, 0.1, 120)}
         pd.DataFrame(network).to_csv("gauges.csv", index=False)
@@ -121,6 +121,11 @@ def test_attributes_called_x_and_y_are_kept_if_they_are_no_coordinates(run):
     assert {*fitted.feature_names_in_} == {"x", "point_x", "point_y"}
     written = run("predict", "new.elm", "a.gpkg").table
     assert_allclose(written["prediction"], fitted.predict(layer.drop(columns="y")), rtol=1e-6)
+
+
+def test_a_cell_that_is_no_wkt_is_named(run):
+    Path("a.csv").write_text("site,wkt\na,lost\nb,POINT\xa0(-84 28)\n", encoding="utf-8")
+    assert "line 2: 'lost' in column 'wkt' is no WKT" in run("predict", "rain.elm", "a.csv").err
 
 
 def test_a_plain_table_takes_its_system_from_the_flag(run):
@@ -226,7 +231,7 @@ NETWORK = ("map", "rain.elm", "date=2005-01-29..2005-02-04", "--extent", -85, 27
 def test_hemisphere_letters_and_latitude_first(run):
     assert_allclose(load("rain.elm").summary_["extent"], (-85, 27, -83, 29), atol=0.7)
     table = run("predict", "rain.elm", "gauges.csv").table
-    assert table["lon"][0].endswith("W") and (table["prediction"] - table["rain"]).abs().max() < 1
+    assert table["lon"][0].endswith("w") and (table["prediction"] - table["rain"]).abs().max() < 1
 
 
 def test_a_cube_has_the_records_steps_and_its_means_are_those_by_zone(run):

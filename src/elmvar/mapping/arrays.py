@@ -114,9 +114,8 @@ def _inputs(columns: ModelColumns, dataset: Any, mapping: str | None) -> dict[st
 def _series(name: str, values: Array) -> pl.Series:
     if values.dtype.kind == "O":  # labels, with None or NaN for no data
         return pl.Series(name, [None if v is None or v != v else str(v) for v in values], pl.String)
-    return pl.Series(
-        name, values.astype({"f": float, "M": "M8[us]"}.get(values.dtype.kind, values.dtype))
-    )
+    wider = {"f": "f8", "M": "M8[us]"}.get(values.dtype.kind)
+    return pl.Series(name, values.astype(wider) if wider else values)
 
 
 def _bands(model: Any, X: Any, level: float, kind: Kind) -> Iterator[tuple[str, Array]]:

@@ -92,8 +92,8 @@ class Map:
         placed = convert(centres, self.grid.crs, self.inputs.crs)
         for name, axis in self.inputs.axes.items():
             typed[name] = pl.Series(placed[axis], nan_to_null=True)
-        for name, values in self.inputs.constants.items():
-            typed[name] = values.new_from_index(0, centres.shape[1])
+        for name, constant in self.inputs.constants.items():
+            typed[name] = constant.new_from_index(0, centres.shape[1])
         frame = pl.DataFrame({name: typed[name] for name in self.model.inputs})
         valid[valid] = whole = frame.select(pl.all_horizontal(pl.all().is_not_null())).to_series()
         return Cells(window, valid.reshape(window.shape), frame.filter(whole))

@@ -13,7 +13,7 @@ import polars as pl
 
 from elmvar.checks import require
 from elmvar.data.points import LONLAT, in_degrees, system
-from elmvar.io.names import listing, require_name
+from elmvar.io.names import listing, quote, require_name
 from elmvar.io.table.chunks import Geometry, TableChunk
 from elmvar.runtime.atomic import replacing
 
@@ -113,10 +113,14 @@ def shapes(chunk: TableChunk, geometry: Geometry) -> Any:
     shapely = require("shapely", "raster")
     if geometry.read is not None:
         return shapely.points(*geometry.read(chunk))
-    texts = (
-        chunk.cells[str(geometry.column)].str.replace(r"(?i)^\s*SRID=\d+;", "").str.strip_chars()
-    )
-    try:
-        return shapely.from_wkt(texts.replace("", None).to_numpy())
-    except shapely.errors.GEOSException as error:
-        raise ValueError(f"Column {geometry.column!r} has a cell that is no WKT: {error}") from None
+    cells = chunk.cells[str(geometry.column)]
+    spaced = cells.str.replace_all(r"\s", " ").str.strip_chars()
+    texts = spaced.str.replace(r"(?i)^SRID=\d+;", "").replace("", None)
+    read = shapely.from_wkt(texts.to_numpy(), on_invalid="ignore")
+    if len(wrong := (texts.is_not_null() & pl.Series(shapely.is_missing(read))).arg_true()):
+        row = wrong[0]
+        raise ValueError(
+            f"{chunk.source} {chunk.lines[row]}: {quote(cells[row])} in column "
+            f"{quote(cells.name)} is no WKT. Correct it, or leave it blank."
+        )
+    return read

@@ -1,6 +1,5 @@
 """A table's rows as points: their coordinates in the model's system, and rasters' values there."""
 
-import re
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from functools import cache
@@ -33,8 +32,8 @@ from elmvar.mapping.rasters import BandSource, open_band
 from elmvar.runtime.backend import Array
 from elmvar.spacetime.advice import east_first, names_an_axis
 
-_WKT_POINT = r"(?i)\s*(?:SRID=(\d+);)?\s*(?:MULTI)?POINT\s*[ZM]*\s*\("
-_COMPASS = r"^\s*(?:([NSEW])\s*([\d.,]+)\s*°?|([\d.,]+)\s*°?\s*([NSEW]))\s*$"
+_WKT_POINT = r"(?i)^\s*(?:SRID=(\d+);)?\s*(?:MULTI)?POINT\s*[ZM]*\s*\(+\s*[-+.\d]+\S*\s+[-+.\d]"
+_COMPASS = r"(?i)^\s*(?:([NSEW])\s*([\d.,]+)\s*°?|([\d.,]+)\s*°?\s*([NSEW]))\s*$"
 
 
 def training_points(table: Table, roles: Roles, options: ReadOptions) -> tuple[Table, Roles]:
@@ -45,7 +44,8 @@ def training_points(table: Table, roles: Roles, options: ReadOptions) -> tuple[T
         parts = (p for n in given for p in ([n] if find_name(n, table.columns) else n.split(",")))
         return list(dict.fromkeys(find_name(part, table.columns) or part for part in parts))
 
-    names, remarks, unused = east_first(columns_in(roles.coordinates)), [], {}
+    names, unused = east_first(columns_in(roles.coordinates)), {}
+    remarks: list[str] = []
     if (geometry := _geometry(table, options, names[:2], None)) is None:
         return table, roles
     if not (geometry.column or options.raster or options.crs or _has_compass(table, names[:2])):
@@ -110,8 +110,9 @@ def _geometry(
         columns = [require_name(name, table.columns, table.name) for name in columns]
         return Geometry(None, crs or usual, _reader(table, columns, options))
     for cells in next(table.chunks()).cells.select(pl.col(pl.String)):
-        if point := re.match(_WKT_POINT, next(iter(cells.filter(cells != "").head(1)), "")):
-            return Geometry(cells.name, crs or system(point[1]) or usual)
+        if len(points := cells.filter(cells.str.contains(_WKT_POINT))):
+            srid = points.str.extract(_WKT_POINT)[0]
+            return Geometry(cells.name, crs or system(srid) or usual)
     if crs or options.raster:
         raise ValueError(
             f"--raster and --crs need the rows' places, and {table.name} has no points. Give a "
@@ -127,7 +128,7 @@ def _reader(
 
     def signed(chunk: TableChunk) -> TableChunk:
         text = pl.col(pl.String)
-        sign = text.str.contains("[SW]").replace_strict({True: "-", False: ""})
+        sign = text.str.contains("(?i)[SW]").replace_strict({True: "-", False: ""})
         number = pl.when(text.str.contains(_COMPASS)).then(sign + text.str.extract(r"([\d.,]+)"))
         return replace(chunk, cells=chunk.cells[list(columns)].with_columns(number.otherwise(text)))
 
@@ -146,7 +147,7 @@ def _has_compass(table: Table, columns: Sequence[str]) -> bool:
     """Whether the coordinates are written as 84.8W and 28.0N."""
     texts = [as_text(next(table.chunks()).cells[column]) for column in columns]
     lettered = [text.filter(text.str.contains(_COMPASS)) for text in texts]
-    if lettered and lettered[0].str.contains("[NS]").any():
+    if lettered and lettered[0].str.contains("(?i)[NS]").any():
         raise ValueError(f"{quote(columns[0])} holds latitudes. Name the longitude first.")
     return any(map(len, lettered))
 

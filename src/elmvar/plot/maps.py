@@ -57,7 +57,7 @@ def map_figure(
     down = -(-len(panels) // across)
     size = (across * (_PANEL_INCHES + 1.4), down * (_PANEL_INCHES * shape + 0.9) + 0.4)
     figure: Figure = require("matplotlib.figure", "raster").Figure(size, layout="compressed")
-    figure.get_layout_engine().set(w_pad=0.1)  # type: ignore[call-arg, union-attr]
+    figure.get_layout_engine().set(w_pad=0.1, h_pad=0.08)  # type: ignore[call-arg, union-attr]
     labels = [names.get(axis, "") for axis in (0, 1)]
     if crs:
         unit = definition(crs).axis_info[0].unit_name.replace("metre", "m")
