@@ -10,8 +10,13 @@ from scipy.spatial.distance import cdist, pdist
 import elmvar
 from elmvar import ELMRegressor
 from elmvar.cli.field import describe_field
+from elmvar.data.sample import SampledRows
+from elmvar.gp.covariance import Component, Covariance
 from elmvar.metrics import coverage
 from elmvar.spacetime.field import Volatility
+from elmvar.spacetime.field_fit import _FoldedSites
+from elmvar.spacetime.places import Places
+from elmvar.validation.splitter import LeaveOneOut
 
 
 def model(**settings):
@@ -62,11 +67,11 @@ def test_the_default_terms_learn_an_inputs_effect_under_a_field():
     assert 0.84 < coverage(y[250:], *predicted.interval(0.9)) < 0.96
 
 
-def test_a_rough_half_of_the_map_gets_wider_intervals_and_an_even_map_does_not():
+def test_a_rough_half_of_the_map_gets_wider_intervals_and_an_even_map_stays_nearly_even():
     rng = np.random.default_rng(10)
     points, errors = rng.random((600, 2)), rng.normal(size=600)
     weight, folds = np.ones(600), np.arange(600) % 5
-    assert Volatility.learn(points, errors, weight, folds)[0] is None
+    assert np.std(Volatility.learn(points, errors, weight, folds)[1] ** 0.5) < 0.15
     volatility, _ = Volatility.learn(points, errors * (1 + 2 * (points[:, 0] > 0.5)), weight, folds)
     factors = volatility.factor(points)
     ratio = factors[points[:, 0] > 0.7].mean() / factors[points[:, 0] < 0.3].mean()
@@ -118,6 +123,7 @@ def test_a_skewed_field_with_zeros_and_repeated_sites(tmp_path):
     assert coverage(new, *predicted.interval(0.9)) > 0.83
 
 
+@pytest.mark.filterwarnings("ignore:On held-out rows")
 def test_a_field_that_is_mostly_zeros_keeps_its_total():
     rng = np.random.default_rng(7)
     X = rng.random((400, 2))
@@ -224,6 +230,20 @@ def test_random_categories_do_not_spoil_a_map():
     assert spoilt < 1.05 * alone
 
 
+def test_innovations_weigh_a_cluster_as_exact_generalised_least_squares_does():
+    rng = np.random.default_rng(17)
+    cluster = rng.permutation(np.append(np.zeros(60, dtype=int), np.arange(1, 141)))
+    X, ones = rng.random((141, 2))[cluster] + rng.normal(0, 0.002, (200, 2)), np.ones(200)
+    places, covariance = Places.of(X, (0, 1), False), Covariance(np.eye(2), (Component(1.0, 0.2),))
+    rows, points = SampledRows(X, ones, ones, ones, np.arange(200), None), places.points(X)
+    layout = points, ones > 0, LeaveOneOut(), 24, 1.0
+    kriging = _FoldedSites(places, covariance, 0.1, rows, *layout).in_sequence()
+    flag = 1.0 * (cluster == 0)  # a category that only the cluster of 60 samples has
+    exact = flag @ np.linalg.solve(covariance.between(points, points) + 0.1 * np.eye(200), flag)
+    information = np.sum(kriging.errors(flag) ** 2 / (kriging.variance + 0.1))
+    assert information == pytest.approx(exact, rel=0.5)
+
+
 def test_the_printed_field_names_the_scale_of_its_variances():
     rng = np.random.default_rng(15)
     X = pl.DataFrame(1000 * rng.random((150, 2)), schema=["x", "y"])
@@ -236,7 +256,17 @@ def test_the_printed_field_names_the_scale_of_its_variances():
     assert_allclose(ensemble.residual_terms[0].semivariance(np.array([1e9]), 1), found["sill"])
     text = " ".join(line for _, line in describe_field(target, fitted.summary_))
     assert f"ln(lead − {-found['log_shift']:.1f})" in text and "the units of x and y" in text
-    assert all(word in text for word in ("model", "sill", "nugget", "range"))
+    assert all(word in text for word in ("less its mean", "model", "sill", "nugget", "range"))
+
+
+def test_the_printed_field_gives_the_scale_of_a_depth():
+    rng = np.random.default_rng(16)
+    points = 1000 * rng.random((150, 3))
+    y = np.linalg.cholesky(np.exp(-cdist(points, points) / 400)) @ rng.normal(size=150)
+    summary = model(coordinates=(0, 1, 2)).fit(points / [1, 1, 50], y).summary_
+    target = summary["targets"][0]
+    assert target["chosen"]["field"]["depth_scale"] == pytest.approx(50, rel=0.5)
+    assert "one unit of x2 is a distance of" in describe_field(target, summary)[-1][1]
 
 
 def test_rows_beyond_the_sample_are_sites_too(monkeypatch):

@@ -20,14 +20,17 @@ def describe_field(target: dict[str, Any], summary: dict[str, Any]) -> list[tupl
     parts = field["components"]
     sill = field["nugget"] + sum(part["variance"] for part in parts)
     lines = [
-        f"{_scale(target)} less the drift, kriged from the nearest {field['neighbours']} of "
-        f"{count(field['sites'], 'point')}",
+        f"{_scale(target)} less {'the drift' if field.get('drift', True) else 'its mean'}, kriged "
+        f"from the nearest {field['neighbours']} of {count(field['sites'], 'point')}",
         f"model {_MODELS[field['smoothness']]}, for distances h in {unit}",
+        "fitted by restricted likelihood under weak priors",
         f"sill {figure(sill)}, of which nugget {figure(field['nugget'])}",
         *(f"partial sill {figure(part['variance'])}, {_reach(part, steps)}" for part in parts),
         f"anisotropy {field['anisotropy']:.2f}, longest at {field['azimuth']:.0f}° east of north; "
         "a range is the geometric mean of both axes",
     ]
+    if "depth_scale" in field:
+        lines.append(f"one unit of {columns[2]} is a distance of {figure(field['depth_scale'])}")
     return [("" if index else "Field", line) for index, line in enumerate(lines)]
 
 

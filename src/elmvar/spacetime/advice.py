@@ -15,6 +15,7 @@ from elmvar.data.suspects import listed
 from elmvar.runtime.backend import Array
 from elmvar.settings import Settings
 from elmvar.uncertainty.held_out import TAILS, HeldOut
+from elmvar.uncertainty.noise import TINY
 
 _AXES = (
     (
@@ -37,15 +38,14 @@ _TRIFLING = 0.01  # errors under this share of the variance are a close fit's ri
 def placement_advice(held_out: HeldOut, settings: Settings, layout: Layout) -> list[str]:
     rows, labels, advice = held_out.rows, layout.labels, []
     y, errors = held_out.outcome.transform.forward(rows.y), held_out.errors
-    matter = np.var(errors) > _TRIFLING * np.var(y)
+    matter = np.var(errors) > _TRIFLING * np.var(y) and not settings.placed
+    matter = matter and settings.noise != "none"
     varied = [
         column
         for column, kind in enumerate(layout.kinds)
         if kind in (NUMBER, DATE) and len(np.unique(rows.X[:, column])) >= _FEWEST_VALUES
     ]
     numbers = [column for column in varied if layout.kinds[column] == NUMBER]
-    if settings.noise == "none" or settings.placed:
-        matter = False
     in_order = matter and _held_out_by_row(rows, settings) and _alike_down_the_rows(rows, errors)
     if _held_out_by_row(rows, settings) and (repeating := _repeating_columns(rows.X, numbers)):
         advice.append(
@@ -55,15 +55,19 @@ def placement_advice(held_out: HeldOut, settings: Settings, layout: Layout) -> l
         )
     if not settings.coordinates and settings.noise != "none":
         pair, lonlat = _named_coordinates(rows.X, labels, numbers)
-        why = "look like coordinates"
+        sign = "look like coordinates. For a map,"
         if not pair and matter and not in_order:
             pairs = list(pairwise(numbers))[:_MOST_PAIRS]
             pair = next((list(own) for own in pairs if _alike(rows, errors, list(own))), [])
-            why = "may be coordinates, as the held-out errors of neighbours in them are alike"
+            # Any detail that the fit misses shows so. Only the user knows whether they are places.
+            sign = (
+                "hold detail that the fit misses: the held-out errors of neighbours in them are "
+                "alike. If they are a place on a map,"
+            )
         if pair:
             names = tuple(labels[column] if layout.names else column for column in pair)
             advice.append(
-                f"Columns {names[0]!r} and {names[1]!r} {why}. For a map, set "
+                f"Columns {names[0]!r} and {names[1]!r} {sign} set "
                 f"coordinates={names!r}{' and lonlat=True' * lonlat}: neighbours then inform each "
                 "other, and the intervals hold between the samples."
             )
@@ -155,7 +159,7 @@ def _alike(rows: SampledRows, errors: Array, columns: list[int]) -> bool:
     points, first = np.unique(rows.X[known][:, columns], axis=0, return_index=True)
     if len(points) < _FEWEST_VALUES:
         return False
-    points = points / np.ptp(points, axis=0).clip(1e-300)
+    points = points / np.ptp(points, axis=0).clip(TINY)
     own = known[first]
     other = own[KDTree(points).query(points, 2)[1][:, 1]]
     if rows.groups is not None:

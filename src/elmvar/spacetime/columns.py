@@ -25,7 +25,7 @@ from elmvar.spacetime.advice import east_first
 from elmvar.spacetime.places import count_places, unwrapped
 from elmvar.validation.splitter import GivenFolds
 
-_FEWEST_PLACES = _FEWEST_TIMES = 3
+_FEWEST = 3  # distinct places for a field, or times for a forecast
 _LATER = 0.02  # of the training period: a random split leaves a few test rows a little beyond it
 _PICTURED_SITES = 2000  # more would hide the map
 _DEGREES = (("longitude", 360), ("latitude", 90))
@@ -205,20 +205,20 @@ def check_placed_rows(settings: Settings, seen: Survey, layout: Layout) -> None:
     if settings.coordinates:
         flat = list(settings.coordinates[:2])
         whole = X[~np.isnan(X[:, list(settings.coordinates)]).any(axis=1)]
-        if (count := count_places(whole[:, flat], settings.lonlat)) < _FEWEST_PLACES:
+        if (count := count_places(whole[:, flat], settings.lonlat)) < _FEWEST:
             raise ValueError(
                 f"The coordinates {labels[flat[0]]!r} and {labels[flat[1]]!r} give only {count} "
-                f"distinct place{'s' * (count != 1)}. A field needs at least {_FEWEST_PLACES}."
+                f"distinct place{'s' * (count != 1)}. A field needs at least {_FEWEST}."
             )
         if settings.lonlat:
             _check_degrees(np.array([seen.lowest, seen.highest]), labels, flat)
     if settings.time is not None:
         times = X[:, settings.time]
-        if (count := len(np.unique(times[~np.isnan(times)]))) < _FEWEST_TIMES:
+        if (count := len(np.unique(times[~np.isnan(times)]))) < _FEWEST:
             what = "date" if layout.kinds[settings.time] == DATE else "time"
             raise ValueError(
                 f"Column {labels[settings.time]!r} holds {'a single' if count == 1 else count} "
-                f"{what}{'s' * (count != 1)}. A forecast needs at least {_FEWEST_TIMES} distinct "
+                f"{what}{'s' * (count != 1)}. A forecast needs at least {_FEWEST} distinct "
                 "times: give more, or leave the time setting out."
             )
 

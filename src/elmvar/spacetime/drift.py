@@ -11,14 +11,15 @@ from functools import cache
 import numpy as np
 from scipy.ndimage import median_filter
 
+from elmvar.data.sample import group_means
 from elmvar.data.scaling import YEAR, Features, Scaling
 from elmvar.linalg.subsets import stacking_weights
 from elmvar.runtime.backend import Array, HostOnly
+from elmvar.uncertainty.noise import TINY
 from elmvar.validation.chance import gaussian_deviance, share_kept
 
 _MOST_INPUTS = 128
 _MOST_NEURONS, _NEURONS_PER_INPUT = 96, 12
-_NEURON_INPUTS = 2  # on average
 # As shares of a group's mean square. The first all but leaves the group out.
 _PENALTIES = np.array([1e6, 3, 0.3, 0.03, 3e-3, 1e-4, 1e-6])
 _EVEN_PRIOR = 10  # the weight, in rows, of the prior that the two fits are equally good
@@ -50,11 +51,13 @@ class DriftBasis(HostOnly):
         y: Array,
         rng: np.random.Generator,
         without: Sequence[int] = (),
+        bend_flags: bool = True,
     ) -> "DriftBasis":
         """Sparse random neurons, each of which bends at a random training row, as Dudek's do.
 
         They read the features that vary, other than those of the columns ``without``. If there are
-        too many, they read the most correlated with y.
+        too many, they read the most correlated with y. A neuron reads two on average. Without
+        ``bend_flags``, features of two values, such as categories, have only a linear effect.
         """
         columns = np.array(
             [s.column for s in scaling.signals] + [c.column for c in scaling.categories]
@@ -65,15 +68,15 @@ class DriftBasis(HostOnly):
         spread = inputs.std(axis=1)
         order = np.argsort(-np.abs(inputs @ (y - y.mean())) / spread.clip(_CONSTANT), kind="stable")
         linear = np.sort(view[order[spread[order] > _CONSTANT][:_MOST_INPUTS]])
-        size = len(linear)
-        count = min(_NEURONS_PER_INPUT * size, _MOST_NEURONS)
-        weights = rng.normal(size=(count, size))
-        used = rng.random((count, size)) < (_NEURON_INPUTS - 1) / max(size, 1)
+        inputs = features.inputs[linear]
+        bent = np.flatnonzero([bend_flags or len(np.unique(row)) > 2 for row in inputs])
+        count, size = min(_NEURONS_PER_INPUT * len(bent), _MOST_NEURONS), len(bent)
+        weights, drawn = np.zeros((count, len(linear))), rng.normal(size=(count, size))
+        used = rng.random((count, size)) < 1 / max(size, 1)
         used[np.arange(count), np.arange(count) % max(size, 1)] = True
-        weights *= used
-        weights *= 2 / (weights @ features.inputs[linear]).std(axis=1, keepdims=True).clip(0.5)
-        anchors = features.inputs[linear][:, rng.integers(len(y), size=count)]
-        biases = -np.einsum("ij,ji->i", weights, anchors)
+        weights[:, bent] = drawn * used
+        weights *= 2 / (weights @ inputs).std(axis=1, keepdims=True).clip(0.5)
+        biases = -np.einsum("ij,ji->i", weights, inputs[:, rng.integers(len(y), size=count)])
         return DriftBasis(linear, np.column_stack([weights, biases]), None, ())
 
     def with_calendar(self, column: int, days: Array, beyond: float = 0.0) -> "DriftBasis":
@@ -132,8 +135,8 @@ class GroupRidge:
         whole = grams.sum(axis=0)
         others = whole - grams
         owner = np.repeat(np.arange(len(groups)), [len(group) for group in groups])
-        spread = (whole.diagonal() - whole[0] ** 2 / max(whole[0, 0], 1e-300))[:-1].clip(0)
-        unit = (np.bincount(owner, spread)[owner] / np.bincount(owner)[owner] + 1e-9) * (owner > 0)
+        spread = (whole.diagonal() - whole[0] ** 2 / max(whole[0, 0], TINY))[:-1].clip(0)
+        unit = (group_means(owner, spread, np.ones(len(owner))) + _CONSTANT) * (owner > 0)
 
         def solve(gram: Array, choice: Array) -> Array:
             ridge = np.diag(unit * _PENALTIES[choice[owner]] + 1e-12)
@@ -169,7 +172,7 @@ def blend_share(blend: Array, small_elm: Array, weight: Array, effective_n: floa
     smaller has norm 1. The penalty λ falls as 1/n, and draws s towards a half.
     """
     errors = np.array([blend, small_elm]) * np.sqrt(weight)
-    errors /= np.linalg.norm(errors, axis=1).min() + 1e-150
+    errors /= np.linalg.norm(errors, axis=1).min() + TINY
     return float(stacking_weights(errors, _EVEN_PRIOR / effective_n / 2)[0])
 
 

@@ -2,12 +2,13 @@
 
 from dataclasses import dataclass, replace
 from functools import cached_property
+from itertools import product
 from typing import Any, Self
 
 import numpy as np
 from scipy.spatial import KDTree
 
-from elmvar.data.sample import SampledRows, group_means
+from elmvar.data.sample import group_means
 from elmvar.data.scaling import Features
 from elmvar.data.transform import ShiftedLog
 from elmvar.gp.covariance import MAX_STEPS
@@ -17,11 +18,10 @@ from elmvar.runtime.hashing import row_hashes
 from elmvar.spacetime.drift import Drift
 from elmvar.spacetime.places import Places
 from elmvar.terms.term import Correction, ResidualTerm
-from elmvar.validation.chance import gaussian_deviance, share_kept
-from elmvar.validation.splitter import Splitter
+from elmvar.uncertainty.noise import TINY
 
-_VOLATILITY_SITES = 24
-VOLATILITY_PRIOR = 4.0  # the weight, in rows, of the prior that errors have the mean size
+_VOLATILITY_SITES = (16, 64)  # for rough spots, and for rough regions
+VOLATILITY_PRIOR = 8.0  # the weight, in rows, of the prior that errors have the mean size
 _LONG_RECORD = 24  # readings: more than the smallest neighbourhood holds
 MOST_SITES = 400_000  # some 20 MB of model
 
@@ -37,52 +37,44 @@ class Volatility(HostOnly):
     points: Array  # (n, D), all distinct
     sizes: Array  # (n,) mean absolute standardised errors, over their mean
     weights: Array  # (n,)
-    count: int = _VOLATILITY_SITES
+    count: int
     prior: float = VOLATILITY_PRIOR
-    power: float = 2.0  # less for a pattern that chance might explain
+    power: float = 2.0  # less in some models of format 2
 
     @staticmethod
     def learn(
         points: Array, errors: Array, weight: Array, folds: Array
-    ) -> tuple["Volatility | None", Array]:
-        """From standardised held-out errors (n,), or None if their sizes show no pattern.
+    ) -> tuple["Volatility", Array]:
+        """From standardised held-out errors (n,). Also each row's factor, from the other folds.
 
-        Each row's scale is predicted from the other folds, and the gain in Laplace's likelihood
-        sets the power. The factors (n,) from those scales are returned too.
+        The count is the one with the better Laplace likelihood. The pattern is shrunk by the prior,
+        and not tested against chance: real maps are seldom even, and a test on few samples errs.
         """
-        sizes, scale = np.abs(errors), np.empty(len(errors))
-        sizes /= np.average(sizes, weights=weight) + 1e-300
-        for fold in np.unique(folds):
-            test = folds == fold
-            rest = Volatility._of(points[~test], sizes[~test], weight[~test])
-            scale[test] = rest._scale(points[test])
-        # The geometric mean of the scales at their likeliest common factor. Equal scales give 1.
-        typical = np.exp(np.average(np.log(scale), weights=weight))
-        typical *= np.average(sizes / scale, weights=weight)
-        gain = gaussian_deviance(1, typical**2, weight.sum())
-        if not sizes.any() or not (power := 2 * float(share_kept(gain, 1))):
-            return None, np.ones(len(errors))
-        return replace(Volatility._of(points, sizes, weight), power=power), scale**power
+        sizes = np.abs(errors) / (np.average(np.abs(errors), weights=weight) + TINY)
 
-    @staticmethod
-    def _of(points: Array, sizes: Array, weight: Array) -> "Volatility":
-        distinct, weights, average = merge_repeats(points, weight)
-        return Volatility(distinct, average @ sizes, weights)
+        def of(rows: Array | slice, count: int) -> Volatility:
+            distinct, weights, average = merge_repeats(points[rows], weight[rows])
+            return Volatility(distinct, average @ sizes[rows], weights, count)
 
-    def factor(self, points: Array) -> Array:
-        return np.asarray(self._scale(points) ** self.power)
+        factors = np.empty((len(_VOLATILITY_SITES), len(errors)))
+        for (index, count), fold in product(enumerate(_VOLATILITY_SITES), np.unique(folds)):
+            factors[index, folds == fold] = of(folds != fold, count).factor(points[folds == fold])
+        # The loss is the geometric mean of the scales, at their likeliest common factor.
+        scales, shares = np.sqrt(factors), weight / weight.sum()
+        best = np.argmin(np.exp(np.log(scales) @ shares) * (sizes / scales @ shares))
+        return of(slice(None), _VOLATILITY_SITES[best]), factors[best]
 
     @cached_property
     def _tree(self) -> KDTree:
         return KDTree(self.points)
 
-    def _scale(self, points: Array) -> Array:
-        """(a + Σ wⱼsⱼ)/(a + Σ wⱼ). The last neighbour has no weight, so it is continuous."""
+    def factor(self, points: Array) -> Array:
+        """The last neighbour has no weight, so this is continuous."""
         ranks = [*range(1, min(self.count, len(self.points)) + 1)]
         distances, index = self._tree.query(points, ranks)
-        weights = self.weights[index] * (1 - (distances / distances[:, -1:].clip(1e-300)) ** 2)
+        weights = self.weights[index] * (1 - (distances / distances[:, -1:].clip(TINY)) ** 2)
         total = np.sum(weights * self.sizes[index], axis=1)
-        return np.asarray((self.prior + total) / (self.prior + weights.sum(axis=1)))
+        return np.asarray((self.prior + total) / (self.prior + weights.sum(axis=1))) ** self.power
 
 
 @dataclass(frozen=True)
@@ -118,7 +110,7 @@ class Normals(HostOnly):
             means = np.bincount(station, values - shared) / visits
         squares = (values - means[station]) ** 2
         own, usual = (
-            np.bincount(station, part) + _LONG_RECORD * squares.mean() + 1e-300
+            np.bincount(station, part) + _LONG_RECORD * squares.mean() + TINY
             for part in (squares, group_means(time, squares, ones))
         )
         return Normals(keys[long], means[long], np.sqrt(own / usual)[long], np.ones(long.sum()))
@@ -162,7 +154,7 @@ class Field(ResidualTerm):
         return self.places.columns_read
 
     def describe(self, variance: float) -> dict[str, Any]:
-        places, covariance = self.places, self.sites.covariance
+        places, covariance, drift = self.places, self.sites.covariance, self.drift
         variance = self._unit(variance)
         stretches, axes = np.linalg.eigh(covariance.metric[:2, :2])
         components = [
@@ -180,12 +172,16 @@ class Field(ResidualTerm):
             "neighbours": min(self.sites.count, len(self.values)),
             "distance_unit": "km" if places.lonlat else None,
             "log_shift": self.log_shift,
+            "drift": not drift or bool(drift.blend_share or drift.coefficients.any()),
             "nugget": variance * self.nugget,
             "sill": variance * (self.nugget + sum(p.variance for p in covariance.components[:-1])),
             "smoothness": covariance.components[0].smoothness,
             "anisotropy": float(stretches[1] / stretches[0]),
             "azimuth": float(np.degrees(np.arctan2(*axes[:, 0])) % 180),
         }
+        if places.depth:  # the distance that one unit of it counts for
+            stretch = covariance.metric[-1, -1] / places.spread[-2]
+            field["depth_scale"] = float(places.distance * stretch)
         return {"field": field | {"components": components}}
 
     def detrended(self, variance: float) -> tuple[Array, Array]:
@@ -203,7 +199,7 @@ class Field(ResidualTerm):
         return self.warp.width**-2 if self.warp else variance
 
     def correction(self, X: Array, features: Features, centre: Array) -> Correction:
-        values, variance, distance, factor, noise = self._kriged(self._points(X))
+        values, variance, distance, factor, noise = self._kriged(self.points(X))
         shift = self.mean + values
         if self.drift:
             shift += self.drift.value(
@@ -242,15 +238,6 @@ class Field(ResidualTerm):
         sites = replace(self.sites, points=self.sites.points[rows], noise=self.sites.noise[rows])
         return replace(sites, covariance=sites.covariance.changing()), values
 
-    def with_volatility(
-        self, rows: SampledRows, errors: Array, splitter: Splitter
-    ) -> tuple[Self, Array]:
-        """The field with `Volatility.learn`'s result for these errors, and the rows' factors."""
-        points = self.sites.searched(self._points(rows.X))
-        folds = splitter.folds(rows.X, rows.groups)
-        volatility, factors = Volatility.learn(points, errors, rows.weight, folds)
-        return replace(self, volatility=volatility), factors
-
     def unwarped(self, centre: Array, variance: Array) -> tuple[Array, Array]:
         """E[y] for z ~ N(centre, variance + nugget), and dy/dz relative to that at mid-range."""
         if self.warp is None:
@@ -259,7 +246,7 @@ class Field(ResidualTerm):
         return self.warp.mean(centre, variance + self.nugget), slope
 
     def loadings(self, X: Array, features: Features, centre: Array) -> Array:
-        points, loadings = self._points(X), None
+        points, loadings = self.points(X), None
         for rows, sites, _ in self._networks(points):
             part = sites.loadings(points[rows], sites.at(points[rows]).weights)
             loadings = np.zeros((len(part), len(X))) if loadings is None else loadings
@@ -271,7 +258,7 @@ class Field(ResidualTerm):
     ) -> Self:
         """The new rows join the sites. The covariance and the drift stay as they are."""
         known = self.places.known(X)
-        new = self._points(X[known])
+        new = self.points(X[known])
         kriged, errors = self._kriged(new)[0], errors[known]
         if self.warp and self.drift:  # the small ELM stands in for the blend, which is not given
             level = self.drift.small_elm(X, features)[known] + self.mean + kriged
@@ -292,7 +279,7 @@ class Field(ResidualTerm):
             normals = replace(normals, noise=noise)
         return replace(self, sites=sites, values=values, normals=normals)
 
-    def _points(self, X: Array) -> Array:
+    def points(self, X: Array) -> Array:
         return self.sites.covariance.stretch(self.places.points(X))
 
 

@@ -1,6 +1,6 @@
 """Fit the field that ``coordinates`` asks for: its covariance, and its drift."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 
@@ -24,6 +24,7 @@ from elmvar.gp.local import NEARLY_ALL, Sites, merge_repeats
 from elmvar.runtime.backend import Array
 from elmvar.runtime.hashing import row_hashes
 from elmvar.runtime.progress import report
+from elmvar.runtime.resources import block_rows
 from elmvar.settings import Settings
 from elmvar.spacetime.drift import (
     Drift,
@@ -33,29 +34,27 @@ from elmvar.spacetime.drift import (
     calendar_frequencies,
     varies,
 )
-from elmvar.spacetime.field import MOST_SITES, VOLATILITY_PRIOR, Field, Normals
-from elmvar.spacetime.folds import PlaceFolds
+from elmvar.spacetime.field import MOST_SITES, VOLATILITY_PRIOR, Field, Normals, Volatility
+from elmvar.spacetime.folds import CLEARLY_FARTHER, FINE_FOLDS, PlaceFolds
 from elmvar.spacetime.places import Places
 from elmvar.terms.term import Correction, TuningData
 from elmvar.terms.training_rows import TrainingRows
+from elmvar.uncertainty.noise import TINY
 from elmvar.uncertainty.shape import MEAN_ABSOLUTE
-from elmvar.validation.chance import gaussian_deviance, paired_deviance, share_kept
-from elmvar.validation.splitter import Splitter
+from elmvar.validation.chance import paired_deviance, share_kept
+from elmvar.validation.splitter import N_FOLDS, Splitter
 
 LIKELIHOOD_ROWS = {"quick": 400, "normal": 650, "thorough": 1200}
 _SMOOTHNESS = SMOOTHNESS[:-1]  # the Gaussian limit is too smooth for real fields
-_CLEAR_GAIN = 10  # in deviance. Chance gave a smoother kernel up to 9, on 50 to 200 samples
-_DRIFT_PARAMETERS = 3  # that its penalties and its share count for
+# In deviance. On 50 to 200 samples, chance gives a smoother kernel or a drift up to about 9.
+_CLEAR_GAIN = 10
 _CLUSTER_ROWS = 36
 _CLUSTERED_SHARE = 0.75  # close rows show the nugget and smoothness, and scattered ones the range
-_FEWEST_REPEATS = 3  # of one point, that the likelihood may see
 _SCALE_RATIO = 6  # between the guesses of the long and the short range
 _NEIGHBOURS = (24, 48, 96)
 _WORTH_DOUBLING = 0.99  # the error variance must fall to this share, since the work grows fourfold
 _SPEEDS = (1 / 16, 1 / 4, 1, 4, 16)  # distances per unit of time, as multiples of the first guess
 _TRIAL_ROWS = 200  # at which neighbourhoods are compared
-_REACH_MARGIN = 1.3  # on nearly the farthest that a held-out row lay from a site
-_BLOCK_ROWS = 8192
 
 
 @dataclass(frozen=True)
@@ -79,10 +78,7 @@ class Variography:
         speed = spacing / revisit
         picks = _clusters(points * np.append(np.ones(where.shape[1]), speed), size)
         length, repeated = (3 * spacing) ** 0.5, len(where) < len(points)
-        guess = [
-            Component(1.0, length / _SCALE_RATIO**0.5),
-            Component(1, length * _SCALE_RATIO**0.5),
-        ]
+        guess = [Component(1.0, length * _SCALE_RATIO**power) for power in (-0.5, 0.5)]
         if places.date is not None:
             duration = (2 * revisit) ** 0.5 / 3
             guess = [Component(1.0, length), Component(1.0, length, duration)]
@@ -128,7 +124,7 @@ def _clusters(points: Array, size: int) -> Array:
     order = np.argsort(site, kind="stable")
     earlier = np.empty(len(site), dtype=int)
     earlier[order] = np.arange(len(site)) - np.searchsorted(site[order], site[order])
-    rows = np.flatnonzero(earlier < max(_FEWEST_REPEATS, size // (site.max() + 1)))
+    rows = np.flatnonzero(earlier < max(2, size // (site.max() + 1)))  # a pair shows the nugget
     if len(rows) <= size:
         return rows
     seeds = rows[: int(_CLUSTERED_SHARE * size / _CLUSTER_ROWS)]
@@ -163,7 +159,10 @@ def fit_field(
     rows, scaling = data.rows.with_target(warped(data.rows.y)), data.preprocessor.scaling
     places = field_places(rows.X, settings)
     rng = np.random.default_rng([settings.seed, 200])
-    basis = DriftBasis.draw(scaling, data.features, rows.y, rng, without=settings.coordinates)
+    # Categories lie in patches, so a pair of them would be learnt from one or two clusters.
+    basis = DriftBasis.draw(
+        scaling, data.features, rows.y, rng, without=settings.coordinates, bend_flags=False
+    )
     if places.date in settings.dates:
         frequencies = tuple(calendar_frequencies(rows.X[:, places.date]))
         basis = replace(basis, time=places.date, frequencies=frequencies)
@@ -177,7 +176,7 @@ def fit_field(
         drift, drift_held_out = _fit_drift(basis, groups, blend, sites)
         fit = variography.fit(rows.y - drift.value(rows.X, data.features, blend[0]), start=fit)
 
-    blocks = np.array_split(every.X, -(-len(every) // _BLOCK_ROWS))
+    blocks = np.array_split(every.X, -(-len(every) // block_rows(settings.budgets.kernel_rows)))
     fitted = np.concatenate([drift.value(X, scaling.apply(X), warped(blend_at(X))) for X in blocks])
     residuals = every.with_target(warped(every.y) - fitted)
     field, held_out = _krige(places, fit, variography.speed, residuals, rows, data.splitter)
@@ -191,7 +190,9 @@ def fit_field(
         field = replace(field, mean=field.mean + smearing, log_shift=log_shift)
     mean, slope = field.unwarped(centre, variance)
     errors = (data.rows.y - mean) / (slope * np.sqrt(1 + leverage))
-    field, factors = field.with_volatility(rows, errors, data.splitter)
+    points, folds = field.points(rows.X), data.splitter.folds(rows.X, rows.groups)
+    volatility, factors = Volatility.learn(field.sites.searched(points), errors, rows.weight, folds)
+    field = replace(field, volatility=volatility)
     if places.date is not None and (normals := Normals.of(field.sites, field.values)):
         tested = rows.with_target(rows.y - drift_held_out)
         noise = _anomaly_noise(field, normals, residuals, tested, data.splitter)
@@ -265,7 +266,7 @@ def _krige(
     sites, average = folded.sites(folded.known)
     usual = np.quantile(held_out.distance[places.known(sampled.X)], NEARLY_ALL)
     # Stations that are held out by period are at no distance from themselves.
-    reach = _REACH_MARGIN * max(float(usual), sites.spacing())
+    reach = CLEARLY_FARTHER * max(float(usual), sites.spacing())
     field = Field(places, sites, average @ values[folded.known], fit.mean, fit.nugget, reach, None)
     shift = fit.mean + held_out.kriged(values)
     return field, Correction(shift, np.zeros(len(shift)), held_out.variance / fit.nugget)
@@ -274,35 +275,34 @@ def _krige(
 def _fit_drift(
     basis: DriftBasis, groups: list[Array], blends: Array, sites: "_FoldedSites"
 ) -> tuple[Drift, Array]:
-    """The drift by approximate generalised least squares, and its held-out values (n,).
+    """The drift by generalised least squares, and its held-out values (n,).
 
-    With A the held-out kriging weights, (I − A)y is regressed on (I − A)Hᵀ, and each row is
-    weighted by the inverse of its kriging variance plus the nugget. ``groups`` stack to H (p, n).
-    ``blends`` (2, n) is the blend as fitted, and as held out. There is no drift unless its gain
-    over kriging alone beats chance.
+    With A the weights that krige each row from earlier ones, the innovations (I − A)y are nearly
+    independent, so a cluster of samples counts for no more than it shows (Vecchia, 1988, JRSS B 50,
+    297-312). They are regressed on (I − A)Hᵀ, where ``groups`` stack to H (p, n). ``blends`` (2, n)
+    is the blend as fitted, and as held out. The drift is scaled by the share of its held-out gain
+    over a constant that beats chance.
     """
-    rows, (blend, blend_held_out) = sites.rows, blends
-    kriging = sites.held_out(rows)
-
-    def decorrelated(values: Array) -> Array:
-        return np.asarray(values - kriging.kriged(values.T).T)
-
+    rows, (blend, blend_held_out), kriging = sites.rows, blends, sites.in_sequence()
     weight = rows.weight / (kriging.variance + sites.nugget)
-    parts, y = [decorrelated(group) for group in groups], decorrelated(rows.y)
+    parts, y = [kriging.errors(group) for group in groups], kriging.errors(rows.y)
     ridge = GroupRidge.of(parts, y, weight, sites.splitter.folds(rows.X, rows.groups))
-    predicted, share = ridge.held_out(parts), 0.0
-    blend_errors = decorrelated(rows.y - blend) + blend - blend_held_out
-    if varies(blend):
-        share = blend_share(blend_errors, y - predicted, weight, rows.effective_n)
-    errors = share * blend_errors + (1 - share) * (y - predicted)
-    gain = gaussian_deviance(weight @ y**2, weight @ errors**2, rows.effective_n)
-    if not share_kept(gain, _DRIFT_PARAMETERS):
-        return Drift(basis, 0 * ridge.coefficients, 0.0), np.zeros(len(rows))
+    ridge_errors = y - ridge.held_out(parts)
+    blend_errors = kriging.errors(rows.y - blend) + blend - blend_held_out
+    share = varies(blend) * blend_share(blend_errors, ridge_errors, weight, rows.effective_n)
+    errors = share * blend_errors + (1 - share) * ridge_errors
+    one = parts[0][0]
+    plain = y - one * (weight @ (one * y)) / (weight @ one**2 + TINY)
+    gain = rows.effective_n * (weight @ plain**2 / (weight @ errors**2 + TINY) - 1)
+    kept = float(share_kept(gain, _CLEAR_GAIN))
+    scale = kept * (1 - share) / (1 - kept * share + TINY)
+    drift = Drift(basis, scale * ridge.coefficients, kept * share)
     # Leaving a fold out of β changes the residuals at the neighbouring sites too, so the change is
-    # taken after kriging: (β₋ − β)ᵀH(I − A)ᵀ.
-    change = predicted - ridge.coefficients @ np.vstack(parts)
-    drift = Drift(basis, ridge.coefficients, share)
-    return drift, drift.averaged(blend_held_out, ridge.coefficients @ np.vstack(groups) + change)
+    # taken after held-out kriging: (β₋ − β)ᵀH(I − A)ᵀ.
+    functions = np.vstack(groups)
+    left = sites.held_out(rows).errors(functions)
+    held_out = ridge.coefficients @ (functions - left) + ridge.held_out([left])
+    return drift, drift.averaged(blend_held_out, scale * held_out)
 
 
 @dataclass(frozen=True)
@@ -319,6 +319,10 @@ class _HeldOutKriging:
         for targets, rows, weights, average in self.folds:
             kriged[targets] = weights @ (average @ values[rows])
         return kriged
+
+    def errors(self, values: Array) -> Array:
+        """(..., rows) less their kriging, where the targets are the rows themselves."""
+        return np.asarray(values - self.kriged(values.T).T)
 
 
 @dataclass(frozen=True)
@@ -346,7 +350,7 @@ class _FoldedSites:
             places, fit.covariance, fit.nugget, rows, points, known, splitter, count, speed
         )
         folds = best._folds(rows)[0]
-        tried = np.isin(folds, np.unique(folds)[::4])
+        tried = np.isin(folds, np.unique(folds)[:: FINE_FOLDS // N_FOLDS])
         targets = points[tried][:: -(-int(tried.sum()) // _TRIAL_ROWS)]
         sites = best.sites(known & ~tried)[0]
 
@@ -370,20 +374,36 @@ class _FoldedSites:
 
     def held_out(self, targets: SampledRows) -> _HeldOutKriging:
         """Each target's weights on the rows outside its fold."""
-        points = self.covariance.stretch(self.places.points(targets.X))
-        target_folds, row_folds = self._folds(targets), self._folds(self.rows)
         near_share = self.splitter.near_share if isinstance(self.splitter, PlaceFolds) else 0
         # 1 for a target that is held out by site, and 0 by patch. They come in random order.
         scheme = np.arange(len(targets)) < near_share * len(targets)
-        variance, distance, entries = np.empty(len(targets)), np.empty(len(targets)), []
-        for index, folds in enumerate(target_folds):
-            for fold in np.unique(folds[scheme == index]):
-                test = np.flatnonzero((scheme == index) & (folds == fold))
-                train = np.flatnonzero(self.known & (row_folds[index] != fold))
-                sites, average = self.sites(train)
-                kriged = sites.at(points[test])
-                variance[test], distance[test] = kriged.variance, kriged.distance
-                entries.append((test, train, kriged.weights, average))
+        schemes = enumerate(zip(self._folds(targets), self._folds(self.rows), strict=True))
+        splits = (
+            ((scheme == index) & (folds == fold), row_folds != fold)
+            for index, (folds, row_folds) in schemes
+            for fold in np.unique(folds[scheme == index])
+        )
+        return self._kriging(self.covariance.stretch(self.places.points(targets.X)), splits)
+
+    def in_sequence(self) -> _HeldOutKriging:
+        """Each block of the rows, which come in random order, from the blocks before it.
+
+        The first block has none, and is kriged from all the others.
+        """
+        rank = (np.cumsum(self.known) - 1).clip(0)
+        block = rank * FINE_FOLDS // self.known.sum()
+        splits = ((block == k, block < k if k else block > k) for k in np.unique(block))
+        return self._kriging(self.points, splits)
+
+    def _kriging(self, points: Array, splits: Iterable[tuple[Array, Array]]) -> _HeldOutKriging:
+        """Each split marks some of the ``points``, and the rows that they are kriged from."""
+        variance, distance, entries = np.empty(len(points)), np.empty(len(points)), []
+        for split in splits:
+            test, train = np.flatnonzero(split[0]), np.flatnonzero(self.known & split[1])
+            sites, average = self.sites(train)
+            kriged = sites.at(points[test])
+            variance[test], distance[test] = kriged.variance, kriged.distance
+            entries.append((test, train, kriged.weights, average))
         return _HeldOutKriging(entries, variance, distance)
 
     def _folds(self, rows: SampledRows) -> list[Array]:

@@ -20,10 +20,10 @@ from elmvar.validation.splitter import N_FOLDS, GroupFolds, LeaveOneOut, Splitte
 
 FINE_FOLDS = 4 * N_FOLDS  # kriging can afford more folds, which take fewer sites away
 _MOST_PATCHES, _FEWEST_PATCHES = 1024, 2 * N_FOLDS
-_OUTLINE_SITES = 32  # the most spread-out sites, between which those places are drawn
 _CELLS = 2000  # random places that stand for the cells of a map
+_OUTLINE_SITES = 32  # the most spread-out sites, between which those places are drawn
 _NEAR_SHARES = (0.05, 0.2)  # bounds on `near_share`. The lower is enough to show the nugget
-_CLEARLY_NEARER = 1.3  # samples scattered at random come within this factor of a map's distances
+CLEARLY_FARTHER = 1.3  # samples scattered at random come within this factor of a map's distances
 PERIODS = 2 * N_FOLDS
 _LOCAL = 0.5  # a squared distance within groups. Between any two rows it is 2 on average
 
@@ -90,11 +90,11 @@ def _map_cells(spread_out: Array, places: Places) -> Array:
 
 def _patch_centres(sites: Array, spread_out: Array, wanted: float) -> Array:
     """The most centres whose folds leave a held-out site about ``wanted`` from any other."""
-    centres, count = sites, min(len(sites) * 2 // 3, _MOST_PATCHES)
-    while (
-        count >= _FEWEST_PATCHES and _CLEARLY_NEARER * _held_out_distance(sites, centres) < wanted
-    ):
-        centres, count = spread_out[:count], count * 2 // 3
+    centres, count = sites, _MOST_PATCHES
+    while (count := min(len(centres) * 2 // 3, count)) >= _FEWEST_PATCHES:
+        if CLEARLY_FARTHER * _held_out_distance(sites, centres) >= wanted:
+            break
+        centres = spread_out[:count]
     return centres
 
 

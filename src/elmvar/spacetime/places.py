@@ -6,6 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from elmvar.runtime.backend import Array, HostOnly
+from elmvar.uncertainty.noise import TINY
 
 _FAR = 1e6  # in spreads of the data: where a row with a gap in its place is put
 _WORTH_CUTTING = 0.75  # of a map's width, so that a map of the world keeps its usual edges
@@ -40,7 +41,7 @@ class Places(HostOnly):
 
     @property
     def depth(self) -> bool:
-        return len(self.columns) == 3
+        return len(self.columns) > 2
 
     @property
     def distance(self) -> float:
@@ -68,9 +69,10 @@ class Places(HostOnly):
         """Places between those of `on_the_map`, moved out onto the sphere if there is one."""
         if not self.lonlat:
             return places
-        vectors = places * self.spread[:3] + self.origin[:3]
-        vectors /= np.linalg.norm(vectors, axis=1, keepdims=True).clip(1e-12)
-        return np.asarray((vectors - self.origin[:3]) / self.spread[:3])
+        origin, spread = self.origin[: len(self.axes)], self.spread[0]
+        vectors = places * spread + origin
+        vectors /= np.linalg.norm(vectors, axis=1, keepdims=True).clip(TINY)
+        return np.asarray((vectors - origin) / spread)
 
     def _unscaled(self, X: Array) -> Array:
         flat = X[:, list(self.columns[:2])]
