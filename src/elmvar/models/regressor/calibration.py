@@ -78,8 +78,8 @@ def calibrate(
         rows = replace(rows, excess_variance=factor * rows.excess_variance)
     held_out = HeldOut.of_variances(rows, centre, factor * noise, variance, ensemble.outcome)
 
-    # Neighbours in time share their errors, which a flexible shape would take for a pattern.
-    if splitter.refits or settings.time is not None or settings.noise == "constant":
+    # Neighbours share their errors, which a flexible shape would take for a pattern.
+    if splitter.refits or settings.placed or settings.noise == "constant":
         return ensemble, held_out, method
     scaling, effects = ensemble.scaling, ensemble.domain.effects
     relevance, view = np.zeros(len(scaling.owners())), scaling.view(ranked=False)
