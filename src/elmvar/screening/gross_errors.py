@@ -73,10 +73,11 @@ class GrossErrors(HostOnly):
                 within = rows.y[far] == rows.y[far].clip(others.min(), others.max())
                 real |= within & np.isnan(rows.X[far]).any(axis=1)
             # More than two may be a population, unless they are absurd or plainly mistyped.
-            sure = sizes[count - 1] > _LEAST_GAP**3 * sizes[count] and (count <= few or len(usual))
+            absurd = sizes[count - 1] > _LEAST_GAP**3 * sizes[count]
+            sure = absurd and (count <= few or len(usual) > 0)
             if count > 2 and not sure:
                 fits = _fit_when_shifted(chunk.take(far), errors_of, sizes[count])
-                if not (sure := _are_one_slip(fits)):
+                if not (sure := _are_one_slip(fits, absurd)):
                     real |= ~fits.any(axis=0) | (count > few)
             if real.mean() <= 0.5:  # among sure ones, a few seem borne out by chance
                 return GrossErrors(errors_of, gap, rows.y[far[real & (not sure)]])
@@ -154,7 +155,10 @@ def _fit_when_shifted(rows: Chunk, errors_of: Callable[[Chunk], Array], usual: f
     return np.asarray(np.abs(errors) <= usual)
 
 
-def _are_one_slip(fits: Array) -> bool:
-    """Whether one shift suits nearly all the rows, as for a wrong unit, and no other does."""
-    shares = np.sort(fits.mean(axis=1))
-    return bool(shares[-1] >= 1 - 1 / _TAIL_ROWS and shares[-2] <= 0.5)
+def _are_one_slip(fits: Array, absurd: bool) -> bool:
+    """Whether just one shift suits most of the rows, as for a wrong unit.
+
+    Unless their errors are ``absurd``, it must suit nearly all.
+    """
+    *_, second, best = np.sort(fits.mean(axis=1))
+    return bool(second <= 0.5 < best and (absurd or best >= 1 - 1 / _TAIL_ROWS))
