@@ -3,8 +3,10 @@
 import warnings
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from functools import cached_property, reduce
 from html import escape
 from importlib.util import find_spec
+from operator import or_
 from typing import Any
 
 import narwhals as nw
@@ -30,6 +32,7 @@ VALUES = (
     "noise_variance",
     "std",
 )
+_SUMS = ("std", "noise_variance", "_error_variance")  # which need no second pass over the rows
 _END_ROWS = 5  # that are printed from each end
 
 
@@ -86,34 +89,46 @@ class Prediction:
         flat: bool,
         labels: Array | None = None,
         in_parts: Callable[[], Sequence[Predictive]] | None = None,
+        nested: bool = True,
     ) -> "Prediction":
         """``flat`` gives arrays of shape (n,) for the only target.
 
-        With ``in_parts``, the ``targets`` serve only for new observations, and the variance's parts
-        are computed when one is first asked for.
+        With ``in_parts``, the ``targets`` lack the sampling variance, which is computed on demand.
+        Unless that is ``nested`` within their bias, the standard deviations wait for it too.
         """
         made = object.__new__(cls)
-        state = made.__dict__  # the dataclass is frozen
-        if in_parts:
-            state["mean"] = _joined([target.mean() for target in targets], flat)
-        else:
-            state.update(_values(targets, flat))
-        extrapolating = np.any([target.moments.extrapolating for target in targets], axis=0)
-        state.update(extrapolating=extrapolating, labels=labels, _targets=tuple(targets))
-        state.update({"_in_parts": in_parts} if in_parts else {"_whole": tuple(targets)})
+        outside = reduce(or_, (target.moments.extrapolating for target in targets))
+        mean = _joined([target.mean() for target in targets], flat)
+        vars(made).update(mean=mean, extrapolating=outside, labels=labels)  # the class is frozen
+        vars(made).update(_targets=tuple(targets), _in_parts=in_parts, _nested=nested)
         return made
 
+    @cached_property
+    def _split(self) -> Sequence[Predictive]:
+        in_parts = vars(self)["_in_parts"]
+        parts, vars(self)["_in_parts"] = in_parts() if in_parts else self._targets, None
+        return parts
+
+    @property
+    def _whole(self) -> Sequence[Predictive]:
+        """The targets, with all of the true function's variance."""
+        return self._targets if vars(self)["_nested"] else self._split
+
     def __getattr__(self, name: str) -> Any:
-        state = self.__dict__
-        if name in (*VALUES, "_whole") and (in_parts := state.get("_in_parts")):
-            whole = tuple(in_parts())
-            state.update(_values(whole, self.mean.ndim == 1) | state, _whole=whole, _in_parts=None)
+        state = vars(self)
+        if name in _SUMS and "mean" in state:
+            sums = _values(self._whole, self.mean.ndim == 1)
+            sums["_error_variance"] = sums["model_variance"] + sums["bias_variance"]
+            state.update({key: sums[key] for key in _SUMS})
+        elif name in VALUES and "mean" in state:
+            parts = _values(self._split, self.mean.ndim == 1)
+            state.update({key: parts[key] for key in VALUES if key not in ("mean", *_SUMS)})
         if name in state:
             return state[name]
         raise AttributeError(f"{type(self).__name__!r} object has no attribute {name!r}")
 
     def __getstate__(self) -> dict[str, Any]:
-        self.std  # noqa: B018  (or the model would travel with it)
+        self._split  # noqa: B018  (or the model would travel with it)
         return self.__dict__
 
     def _indexed(self, index: Any) -> "Prediction":
@@ -124,7 +139,7 @@ class Prediction:
     @property
     def model_std(self) -> Array:
         """The standard deviation of all the error that is not noise."""
-        return (self.model_variance + self.bias_variance) ** 0.5
+        return np.asarray(self._error_variance**0.5)
 
     @property
     def noise_std(self) -> Array:

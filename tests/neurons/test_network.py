@@ -7,7 +7,8 @@ from elmvar.neurons.network import last_layer
 
 def test_back_propagation_gives_the_losss_gradient(monkeypatch):
     rng = np.random.default_rng(0)
-    networks = network._Networks(1, rng.random(3) + 0.5, 2, network.Schedule(4, 1, 5), rng)
+    gains, schedule = rng.random(3) + 0.5, network.Schedule(4, 1, 5)
+    networks = network._Networks(network._first_layers(1, 3, 2, schedule, rng), gains, schedule)
     inputs = np.vstack([np.ones(5), rng.normal(size=(3, 5))])[None].astype("f4")
     slopes, gradients = rng.normal(size=(1, 2, 5)).astype("f4"), {}
     monkeypatch.setattr(network._Parameter, "descend", lambda p, g, *_: gradients.update({p: g}))

@@ -23,7 +23,7 @@ def table(seed, n, reach=1.0):
     kind = rng.integers(3, size=n)
     z = a + np.sin(9 * a) / 3 - b * c + np.cos(7 * b) / 4 + np.sin(12 * c) + kind / 2
     z -= 3 * (a - 1).clip(0) - 3 * (b - 1).clip(0)
-    y = np.exp(z + rng.normal(size=n) * (0.4 - 0.3 * a.clip(0, 1)))
+    y = np.exp(z + rng.normal(size=n) * (0.65 - 0.6 * a.clip(0, 1)))
     return pl.DataFrame({"a": a, "b": b, "c": c, "kind": kind.astype(str)}), y
 
 

@@ -145,7 +145,7 @@ def test_a_few_rows_get_the_answers_that_they_get_among_many(rng):
     """A term's members then run as one."""
     X = rng.random((1600, 3))
     model = ELMRegressor(effort="quick", random_state=0).fit(X, observe(rng, wavy(X), X[:, 2]))
-    assert all(len(term.batches(together=True)) == 1 for term in model._ensembles[0].terms)
+    assert all(term._stack for term in model._ensembles[0].terms)
     many = model.predict_distribution(X[:100])
     for count in (1, 5):
         few = model.predict_distribution(X[:count])
@@ -177,3 +177,32 @@ def test_permutation_effects_are_the_columns_total_effects(rng):
     effects = permutation_effects(predict, inputs, owners)
     assert_allclose(effects, [4, 1, 1, 0], rtol=0.06)
     assert_array_equal(permutation_effects(predict, inputs, owners, [2, 0]), effects[[2, 0]])
+
+
+@pytest.mark.parametrize("noise", [1.0, 1e-5], ids=["noisy", "nearly exact"])
+def test_single_precision_moves_no_answer_by_a_thousandth_of_its_std(rng, noise):
+    X, X_new = rng.random((3100, 3)), rng.uniform(-0.2, 1.2, (1000, 3))
+    y = np.sin(X).sum(axis=1) + noise * X[:, 2] * rng.normal(size=len(X))
+    model = ELMRegressor(effort="quick", noise="varying", random_state=0).fit(X, y)
+    assert all(model._ensembles[0].for_rows(1000).single) == (noise == 1)
+
+    def answers(rows):
+        found = model.predict_distribution(rows)
+        parts = [found.sampling_variance**0.5, found.model_std, found.std]
+        return np.array([model.predict(rows), found.mean, *found.interval(0.9), *parts])
+
+    exact = np.hstack([answers(rows) for rows in np.split(X_new, 4)])
+    assert np.all(np.abs(answers(X_new) - exact) < 1e-3 * exact[-1])
+    assert_allclose(model.predict_gradient(X_new)[:9], model.predict_gradient(X_new[:9]), atol=1e-5)
+
+
+def test_standard_deviations_take_no_second_pass_and_agree_with_their_parts(rng, monkeypatch):
+    X = rng.random((200, 2))
+    model = ELMRegressor(effort="quick", random_state=0).fit(X, observe(rng, wavy(X), X[:, 0] ** 2))
+    found = model.predict_distribution(rng.uniform(-3, 4, (200, 2)))
+    with monkeypatch.context() as patch:
+        patch.setattr(type(model._ensembles[0]), "moments", None)
+        std, model_std = found.std, found.model_std
+        found.interval(0.9, "confidence")
+    assert_allclose(model_std**2, found.model_variance + found.bias_variance)
+    assert_allclose(std**2, model_std**2 + found.noise_variance)

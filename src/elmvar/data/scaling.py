@@ -141,7 +141,7 @@ class Scaling(HostOnly):
     def trends(self) -> Array:
         """The same for each feature, and for the last row of ones."""
         signs = [self.monotonic[s.column] if self.monotonic else 0 for s in self.signals]
-        return np.r_[signs, np.zeros(len(self._owners) - 2 * len(signs)), signs, 0]
+        return np.concatenate([signs, np.zeros(len(self._owners) - 2 * len(signs)), signs, [0]])
 
     def owners(self) -> Array:
         """For each feature, the position of its signal or category among them all."""
@@ -167,6 +167,12 @@ class Scaling(HostOnly):
             (s.knots[0], np.interp(0, s.ranks, s.knots), s.knots[-1], s.span) for s in self.signals
         ]
         return np.reshape(each, (-1, 4)).T[..., None]
+
+    def with_ranks(self, plain: Array) -> Array:
+        """All the features (features + 1, n), from those of the unranked `view`."""
+        pairs = zip(plain, self.signals, strict=False)
+        ranked = [np.interp(values, signal.knots, signal.ranks) for values, signal in pairs]
+        return np.vstack([plain, *ranked, np.ones(plain.shape[1])])
 
     def apply(self, X: Array) -> Features:
         """(n, d) coded rows. Values beyond the training range are clipped softly."""

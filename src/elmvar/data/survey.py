@@ -10,6 +10,7 @@ from scipy.special import ndtri
 from scipy.stats import rankdata
 
 from elmvar.data.sources import Chunk, Source
+from elmvar.linalg.subsets import nearest
 from elmvar.runtime.backend import Array
 from elmvar.runtime.hashing import row_hashes
 from elmvar.runtime.resources import block_rows
@@ -139,7 +140,7 @@ class Survey:
         drawn = order[np.searchsorted(reach, places)]
         ranks = rankdata(np.nan_to_num(X, nan=np.inf), axis=0) / len(X)
         distances = cdist(ranks[drawn], ranks, "sqeuclidean")
-        near = np.argsort(distances, axis=1, kind="stable")[:, :CENTRE_ROWS]
+        near = nearest(distances, CENTRE_ROWS)
         centres = np.argsort(np.argsort(ranks[near].mean(axis=1), axis=0, kind="stable"), axis=0)
         values = np.sort(X[drawn], axis=0)
         for column in sorted({*range(self.n_inputs)} - {*text}):

@@ -71,7 +71,7 @@ class Estimator(RegressorMixin, Model):  # type: ignore[misc]
         if is_dask(X) and not return_std:
             return lazy_mean(self, X)
         if not return_std:
-            blocks = self._map_blocks(X, lambda ensemble, rows: ensemble.mean(rows))
+            blocks = self._map_blocks(X, lambda own, rows: own.for_rows(len(rows)).mean(rows))
             return self._like_y([np.concatenate(parts) for parts in zip(*blocks, strict=True)])
         check_choice("std", self.std, KINDS)
         found = self.predict_distribution(X)
@@ -125,7 +125,11 @@ class Estimator(RegressorMixin, Model):  # type: ignore[misc]
         def in_parts() -> list[Predictive]:
             return model._predictive(_joined(whole or [model._moments(iter(pieces), "moments")]))
 
-        return Prediction._of(self._predictive(_joined(quick)), self._layout.flat, None, in_parts)
+        targets, nested = (
+            self._predictive(_joined(quick)),
+            all(e.nested_parts for e in self._ensembles),
+        )
+        return Prediction._of(targets, self._layout.flat, None, in_parts, nested)
 
     def predict_covariance(self, X: Any) -> Array:
         """The model's covariance between the rows. Bias and noise are left out.
@@ -434,7 +438,10 @@ class Estimator(RegressorMixin, Model):  # type: ignore[misc]
         return [Predictive(name, part, ensemble.outcome) for name, part, ensemble in parts]
 
     def _moments(self, pieces: Iterator[Array], method: str) -> list[Moments]:
-        return _joined(self._map_coded(pieces, lambda own, rows: getattr(own, method)(rows)))
+        def work(ensemble: NumericModel, rows: Array) -> Any:
+            return getattr(ensemble.for_rows(len(rows)), method)(rows)
+
+        return _joined(self._map_coded(pieces, work))
 
     def _like_y(self, columns: Sequence[Array]) -> Array:
         return columns[0] if self._layout.flat else np.column_stack(columns)

@@ -46,7 +46,7 @@ class LazyPrediction(Prediction):
         template = _no_rows(model)
         state.update(_lengths=lengths(X), _template=template, _targets=template._targets)
         state.update({name: self._map(attrgetter(name)) for name in (*VALUES, "extrapolating")})
-        state["labels"] = None
+        state.update(labels=None, _error_variance=self._map(attrgetter("_error_variance")))
 
     def exceedance(self, threshold: ArrayLike, kind: Kind = "prediction") -> Any:
         if np.shape(threshold) not in ((), self.mean.shape[1:]):

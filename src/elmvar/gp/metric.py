@@ -23,6 +23,16 @@ _RATE, _TURNING = 0.08, 0.2  # a step's size, and its share of that off the diag
 _HUBER = 0.3  # of the other model's mean squared error: larger errors pull no harder
 
 
+def distances(left: Array, right: Array) -> Array:
+    """(..., m, d), (..., n, d) -> (..., m, n), for points near the origin."""
+    squares: Array = left @ np.ascontiguousarray(-2 * right.mT)
+    squares += np.vecdot(left, left)[..., None]
+    squares += np.vecdot(right, right)[..., None, :]
+    if left.shape == right.shape and np.array_equal(left, right):
+        np.einsum("...ii->...i", squares)[:] = 0  # a root would magnify their rounding errors
+    return np.sqrt(np.abs(squares, out=squares), out=squares)
+
+
 def kriging_gradients(
     offsets: Array, values: Array, wanted: Array, nugget: float, share: float, huber: float
 ) -> tuple[Array, Array, Array]:
@@ -33,10 +43,8 @@ def kriging_gradients(
     where the metric becomes A(I + S), and in (log g, a). With C = K + gI, λ = C⁻¹k and α = C⁻¹v,
     d(λᵀv) = αᵀdk − αᵀdC·λ.
     """
-    size, products = offsets.shape[1], offsets @ offsets.mT
-    squares = np.diagonal(products, axis1=1, axis2=2)
-    distances = np.sqrt((squares[:, None] + squares[..., None] - 2 * products).clip(0))
-    kernel = np.exp(-distances)
+    size, apart = offsets.shape[1], distances(offsets, offsets)
+    kernel = np.exp(-apart)
     among = kernel[:, 1:, 1:] + nugget * np.eye(size - 1, dtype=kernel.dtype)
     solved = np.linalg.solve(among, np.concatenate([kernel[:, 1:, :1], values], axis=2))
     weights, kriged = solved[..., 0], (solved[..., :1].mT @ values)[:, 0]
@@ -44,7 +52,7 @@ def kriging_gradients(
     slopes = errors / np.sqrt(1 + np.sum(errors**2, axis=1, keepdims=True) / huber)
     alpha = share * (solved[..., 1:] @ slopes[..., None])[..., 0]
     pulls = np.insert(-weights, 0, 1, axis=1)[..., None] * np.insert(alpha, 0, 0, axis=1)[:, None]
-    pulls = (pulls + pulls.mT) * kernel / np.where(distances > 0, distances, np.inf)
+    pulls = (pulls + pulls.mT) * kernel / np.where(apart > 0, apart, np.inf)
     moves = pulls @ offsets - pulls.sum(axis=2, keepdims=True) * offsets
     of_scalars = -nugget * np.sum(weights * alpha), np.sum(slopes * kriged)
     return errors, np.tensordot(offsets, moves, ((0, 1), (0, 1))), np.array(of_scalars)
@@ -66,9 +74,9 @@ def learn_metric(
         tested = folds == labels[turn % len(labels)]
         targets, others = np.flatnonzero(tested)[: _STEPS * _BATCH // 2], np.flatnonzero(~tested)
         places = points @ metric
-        distances, near = KDTree(places[others]).query(places[targets], NEIGHBOURS, eps=1)
+        apart, near = KDTree(places[others]).query(places[targets], NEIGHBOURS, eps=1)
         if not turn:  # the farthest neighbour starts at half a length
-            metric = metric / (2 * np.median(distances[:, -1]) or 1)
+            metric = metric / (2 * np.median(apart[:, -1]) or 1)
         left, batches = np.zeros(2), np.resize(np.arange(len(targets)), (_STEPS, _BATCH))
         for batch, step in zip(batches, steps, strict=False):
             rows, own = others[near[batch]], targets[batch, None]

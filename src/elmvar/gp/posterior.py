@@ -15,7 +15,14 @@ from typing import Any, Protocol
 import numpy as np
 from scipy.linalg import lapack
 
-from elmvar.runtime.backend import Array, beside, column_dots, triangular_norms
+from elmvar.runtime.backend import (
+    Array,
+    beside,
+    cast,
+    column_dots,
+    triangular_bands,
+    triangular_norms,
+)
 
 # The smallest nugget. It keeps C positive definite in double precision for thousands of rows.
 JITTER = 1e-10
@@ -92,11 +99,11 @@ class Posterior:
         inverse -= drift @ drift.T
         return inverse
 
-    def precision_diagonal(self) -> Array:
-        """The diagonal of P, for half the work."""
-        whitening = lapack.dtrtri(self.factor, lower=True)[0]
-        whitening -= self.drift_basis @ (self.drift_basis.T @ whitening)
-        return column_dots(whitening, whitening)
+    def precision_diagonal(self, first: int = 0) -> Array:
+        """The diagonal of P from the reading ``first`` on, which needs only that block of L."""
+        block = lapack.dtrtri(self.factor[first:, first:], lower=True)[0]
+        drift = self.drift_basis[first:].T @ block
+        return np.asarray((column_dots(block, block) - column_dots(drift, drift)).clip(0))
 
     def leave_one_out(self) -> tuple[Array, Array]:
         """Each reading's error αᵢ/Pᵢᵢ when kriged from the others, and its variance 1/Pᵢᵢ."""
@@ -197,25 +204,28 @@ class InverseFactor:
     def __init__(self, posterior: Posterior) -> None:
         inverse = lapack.dtrtri(posterior.factor, lower=True)[0]
         inverse[np.abs(inverse) < 1e-20] = 0  # subnormal numbers are slow
-        self._double = np.ascontiguousarray(inverse), inverse.sum(axis=1) @ inverse  # L⁻¹, C⁻¹1
+        self._factors = np.ascontiguousarray(inverse), inverse.sum(axis=1) @ inverse  # L⁻¹, C⁻¹1
+        self._placed: dict[tuple[Any, Any], list[Array]] = {}
 
-    @cached_property
-    def _single(self) -> tuple[Array, Array]:
-        return self._double[0].astype(np.float32), self._double[1].astype(np.float32)
+    def _like(self, cross: Array) -> list[Array]:
+        """The factors on its device and in its precision. They are large, so are copied once."""
+        if (key := (cross.device, cross.dtype)) not in self._placed:
+            self._placed[key] = [cast(beside(part, cross), cross.dtype) for part in self._factors]
+        return self._placed[key]
 
     def variance(self, cross: Array) -> Array:
         """1 − ‖L⁻¹k‖² + (1 − 1ᵀC⁻¹k)² / 1ᵀC⁻¹1: (n, m) -> (m,)."""
-        factors = self._single if cross.dtype.itemsize == 4 else self._double
-        inverse, drift = (beside(factor, cross) for factor in factors)
+        inverse, drift = self._like(cross)
         variance = 1 - triangular_norms(inverse, cross) + (1 - drift @ cross) ** 2 / drift.sum()
         clipped: Array = variance.clip(0, None)
         return clipped
 
     def weights(self, cross: Array) -> Array:
         """λᵀ = C⁻¹k + C⁻¹1 (1 − 1ᵀC⁻¹k) / 1ᵀC⁻¹1: (n, m) -> (n, m)."""
-        inverse, drift = (beside(factor, cross) for factor in self._double)
-        weights: Array = inverse.T @ (inverse @ cross)
-        weights += drift[:, None] / drift.sum() * (1 - drift @ cross)
+        inverse, drift = self._like(cross)
+        weights: Array = drift[:, None] / drift.sum() * (1 - drift @ cross)
+        for band in triangular_bands(inverse, cross):
+            weights[: band.shape[1]] += band.T @ (band @ cross[: band.shape[1]])
         return weights
 
 

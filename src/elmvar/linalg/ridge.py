@@ -76,13 +76,18 @@ class Member:
         whitened: Array = cast(self.whitening[cell], hidden.dtype) @ hidden
         return whitened
 
-    def leverage(self, hidden: Array, cell: int = 0) -> Array:
-        """‖u‖², summed over the members of a stack: (N, n) -> (n,)."""
-        if (exact := self.layer.leverage(cast(hidden, self.whitening.dtype))) is not None:
+    def narrowed(self, hidden: Array) -> Array:
+        """In single precision, if the fit found that enough for its variances."""
+        return cast(hidden, self.whitening.dtype) if self.whitening.itemsize == 4 else hidden
+
+    def leverage(self, hidden: Array, cell: int = 0, whitened: Array | None = None) -> Array:
+        """‖u‖², summed over the members of a stack: (N, n) -> (n,). u may be known already."""
+        if (exact := self.layer.leverage(self.narrowed(hidden))) is not None:
             return exact
-        if self.whitening.shape == (1, len(hidden), len(hidden)):
-            return triangular_norms(self._triangle, hidden)
-        whitened = self.whiten(hidden, cell).reshape(-1, hidden.shape[-1])
+        if whitened is None:
+            if self.whitening.shape == (1, len(hidden), len(hidden)):
+                return triangular_norms(self._triangle, hidden)
+            whitened = self.whiten(hidden, cell).reshape(-1, hidden.shape[-1])
         return column_dots(whitened, whitened)
 
     @cached_property

@@ -80,7 +80,7 @@ class SamplingSum:
         self.responses = zeros((n, sketch.probes.shape[1]), sketch.own)
         self._exact, self._probed = zeros((n,), sketch.own), zeros((n,), sketch.own)
 
-    def add(self, member: int, cell: int, rows: Rows, whitened: Array) -> None:
+    def add_whitened(self, member: int, cell: int, rows: Rows, whitened: Array) -> None:
         sketch, weight = self._sketches[member], self._weights[member]
         features = cast(whitened, sketch.own.dtype)
         stepped = features if sketch.steps is None else features * sketch.steps[cell][:, None]

@@ -34,3 +34,12 @@ def farthest_points(
         picks.append(int(np.argmax(nearest)))
         nearest = np.minimum(nearest, distances_from(picks[-1]))
     return picks
+
+
+def nearest(distances: Array, count: int) -> Array:
+    """Each row's ``count`` least entries in order, ties to the first. Overwrites ``distances``."""
+    picks = []
+    for _ in range(min(count, distances.shape[1])):
+        picks.append(distances.argmin(axis=1))
+        distances[np.arange(len(distances)), picks[-1]] = np.inf
+    return np.transpose(picks)

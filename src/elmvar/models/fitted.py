@@ -29,6 +29,10 @@ class FittedModel:
         """The working memory that a row takes."""
         raise NotImplementedError
 
+    def for_rows(self, count: int) -> Self:
+        """A form that may be quicker for so many rows, and right to a thousandth of their std."""
+        return self
+
     def mean(self, X: Array) -> Array:
         """In the target's units, (n,). For classes it is their probabilities, (n, K)."""
         raise NotImplementedError
@@ -47,6 +51,7 @@ class NumericModel(FittedModel):
 
     outcome: Outcome
     members: tuple[Any, ...]
+    nested_parts = False  # whether the sum of `interval_moments` is that of `moments` in every row
 
     def moments(self, X: Array) -> Moments:
         raise NotImplementedError

@@ -6,6 +6,7 @@ Throughout the core, matrices hold one row per feature and one column per data r
 transposes of the papers' X and H. One member's or one activation's share is then contiguous.
 """
 
+import math
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from itertools import pairwise
@@ -39,7 +40,8 @@ def _gaussian(z: Array) -> None:
     """exp(−z²)."""
     xp = namespace(z)
     z *= z
-    xp.clip(z, None, 230, out=z)  # subnormal outputs would slow every later product
+    # Subnormal outputs would slow every later product.
+    xp.clip(z, 0, -math.log(xp.finfo(z.dtype).tiny) / 3, out=z)
     xp.negative(z, out=z)
     xp.exp(z, out=z)
 
@@ -137,11 +139,15 @@ class Basis:
         """Hᵀ: (d + 1, n) -> (N, n)."""
         raise NotImplementedError
 
+    def for_ridge(self) -> "Basis":
+        """The same to seven digits, which is all that `ELMRegressor`'s lightest penalty can use."""
+        return self
+
     def stacked(self, bases: Sequence[Any]) -> "Basis | None":
         """Bases of this one's kind and size as one, whose `hidden` is (M, N, n), if they allow."""
         return None
 
-    def squared_weights(self, inputs: Array) -> Array | None:
+    def squared_weights(self, hidden: Array) -> Array | None:
         """‖z‖² (n,), for weights z on the training targets that the whitening does not give."""
         return None
 
@@ -157,7 +163,8 @@ class Basis:
         """h(x)ᵀβ, Dudek's equation (5): (cells, N), (d + 1, n) -> (n,)."""
         fitted = zeros((inputs.shape[1],), inputs)
         for cell, rows in self.split(inputs):
-            fitted[rows] = output_weights[cell] @ self.hidden(inputs[:, rows], cell)
+            hidden = self.hidden(inputs[:, rows], cell)
+            fitted[rows] = cast(output_weights[cell], hidden.dtype) @ hidden
         return fitted
 
 
@@ -203,10 +210,15 @@ class Layer(Basis):
             for name, count in self.activations:
                 run = hidden[..., start : start + count, :]
                 start += count
-                if name != LINEAR:
-                    for tile in tiles(count, hidden.shape[-1], hidden):
-                        ACTIVATIONS[name].apply(run[..., tile, :])
+                for tile in tiles(count, hidden.shape[-1], hidden) if name != LINEAR else ():
+                    self._activate(name, run[..., tile, :])
         return hidden
+
+    def _activate(self, name: str, z: Array) -> None:
+        ACTIVATIONS[name].apply(z)
+
+    def for_ridge(self) -> "Layer":
+        return _SingleLayer(self.weights, self.activations, self.partition, self.signs)
 
     def stacked(self, bases: Sequence[Any]) -> "Layer | None":
         if any(basis.partition or basis.activations != self.activations for basis in bases):
@@ -230,6 +242,15 @@ class Layer(Basis):
         for cell, (start, stop) in enumerate(pairwise(edges)):
             if stop > start:
                 yield cell, order[start:stop]
+
+
+class _SingleLayer(Layer):
+    """Only g is in single precision, so a row's values do not depend on its place in a block."""
+
+    def _activate(self, name: str, z: Array) -> None:
+        single = z.astype(np.float32) if namespace(z) is np else z
+        super()._activate(name, single)
+        z[...] = single
 
 
 def summed(layers: Sequence[Layer], output_weights: Sequence[Array]) -> tuple[Layer, Array]:

@@ -7,14 +7,15 @@ the rates below were also chosen.
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from functools import cached_property
-from itertools import pairwise
+from functools import cached_property, partial
+from itertools import chain, pairwise
 from typing import Any, TypeAlias
 
 import numpy as np
 
 from elmvar.neurons.layer import Basis
 from elmvar.runtime.backend import Array, cast, empty, namespace, tiles
+from elmvar.runtime.resources import ordered_map
 
 _CLIP = 12.0  # standard deviations, at which an input saturates. Less lost real tails
 _WAVE_SIZE = 0.15  # of a wave, beside its input: detail must earn its weight
@@ -91,15 +92,20 @@ def side_by_side(networks: Sequence[tuple[Array, ...]]) -> tuple[Array, ...]:
 
 def last_layer(layers: tuple[Array, ...], embedded: Array, signs: Array | None = None) -> Array:
     """Each layer is z·σ(z), the SiLU, of z = Wx + b."""
-    xp, values = namespace(embedded), embedded
-    with np.errstate(over="ignore"):  # which gives the right limit, 0
-        for layer in layers:
-            values = _rising(_affine(layer, values), signs)
-            gate = xp.negative(values)
-            xp.exp(gate, out=gate)
-            gate += 1
-            values /= gate
+    values = embedded
+    for layer in layers:
+        _silu(values := _rising(_affine(layer, values), signs))
     return values
+
+
+@np.errstate(over="ignore")  # which gives the right limit, 0
+def _silu(z: Array) -> Array:
+    """Overwrites z with z·σ(z), and returns 1/σ(z) for the derivative."""
+    gate: Array = -z
+    namespace(z).exp(gate, out=gate)
+    gate += 1
+    z /= gate
+    return gate
 
 
 def _rising(z: Array, signs: Array | None) -> Array:
@@ -162,6 +168,7 @@ def train(
     splits: Sequence[tuple[Array, Array]],
     schedule: Schedule,
     rng: np.random.Generator,
+    workers: int = 1,
 ) -> list[tuple[Array, ...]]:
     """Each split's layers, output last, as they were when the pooled held-out loss was least.
 
@@ -172,46 +179,56 @@ def train(
     weight = (weight / weight.mean()).astype(np.float32)
     batches = np.array([_batches(np.flatnonzero(fit), schedule, rng) for fit, _ in splits])
     checked = [np.flatnonzero(test)[:_CHECKED_ROWS] for _, test in splits]
-    networks = _Networks(len(splits), gains / np.sqrt(np.mean(gains**2)), n_outputs, schedule, rng)
+    first = _first_layers(len(splits), len(gains), n_outputs, schedule, rng)
+    gains = gains / np.sqrt(np.mean(gains**2))
+    # A network's arithmetic is the same in any group, so the threads do not change it.
+    groups = np.array_split(np.arange(len(splits)), min(workers, len(splits)))
+    networks = [_Networks([layer[group] for layer in first], gains, schedule) for group in groups]
+    period = max(schedule.steps // _CHECKS, 1)
 
     def held_out(layers: tuple[Array, ...], test: Array) -> float:
         fitted = outputs(layers, rows[test, 1:].T, schedule.signs)
         return float(weight[test] @ loss(fitted, test)[0])
 
-    best, losses = networks.averaged(), [np.inf]
-    period = max(schedule.steps // _CHECKS, 1)
-    for step in range(1, schedule.steps + 1):
-        batch = batches[:, step - 1]
-        inputs = rows[batch].mT
-        slopes = (
-            loss(networks.forward(inputs), batch)[1] * (weight[batch] / schedule.batch)[:, None]
-        )
-        done = step / schedule.steps
-        pace = min(done / _WARM_UP, (1 - done) / (1 - _WARM_UP) + 0.01)
-        networks.descend(inputs, slopes, step, pace, averaging=min(8 / min(period, step), 1))
-        if step % period == 0:
-            current = networks.averaged()
-            losses.append(sum(map(held_out, current, checked)))
-            best = current if losses[-1] < min(losses[:-1]) else best
-            if min(losses[-_PATIENCE:]) > min(losses):
-                break
+    def advance(start: int, index: int) -> list[tuple[tuple[Array, ...], float]]:
+        """One group's layers after a period of steps, each with its held-out loss."""
+        own, group = networks[index], groups[index]
+        for step in range(start + 1, start + period + 1):
+            batch = batches[group, step - 1]
+            inputs = rows[batch].mT
+            slopes = loss(own.forward(inputs), batch)[1] * (weight[batch] / schedule.batch)[:, None]
+            done = step / schedule.steps
+            pace = min(done / _WARM_UP, (1 - done) / (1 - _WARM_UP) + 0.01)
+            own.descend(inputs, slopes, step, pace, averaging=min(8 / min(period, step), 1))
+        pairs = zip(own.averaged(), group, strict=True)
+        return [(layers, held_out(layers, checked[network])) for layers, network in pairs]
+
+    best, losses = [layers for own in networks for layers in own.averaged()], [np.inf]
+    for start in range(0, schedule.steps - period + 1, period):
+        results = ordered_map(partial(advance, start), range(len(groups)), workers)
+        current, tested = zip(*chain(*results), strict=True)
+        losses.append(sum(tested))
+        best = list(current) if losses[-1] < min(losses[:-1]) else best
+        if min(losses[-_PATIENCE:]) > min(losses):
+            break
     return best
+
+
+def _first_layers(
+    count: int, n_inputs: int, n_outputs: int, schedule: Schedule, rng: np.random.Generator
+) -> list[Array]:
+    sizes = pairwise([n_inputs, *[schedule.width] * _DEPTH, n_outputs])
+    layers = [
+        rng.normal(size=(count, size, fan_in + 1)) * _FIRST_WEIGHTS / fan_in**0.5
+        for fan_in, size in sizes
+    ]
+    return [*layers[:-1], _FIRST_OUTPUT * layers[-1]]
 
 
 def _batches(rows: Array, schedule: Schedule, rng: np.random.Generator) -> Array:
     epochs = -(-schedule.steps * schedule.batch // len(rows))
     order = rng.permuted(np.tile(rows, (epochs, 1)), axis=1)
     return np.resize(order, (schedule.steps, schedule.batch))
-
-
-def _silu(z: Array) -> Array:
-    """Overwrites z with z·σ(z), and returns σ(z) for the derivative."""
-    gate: Array = 0.5 * z
-    np.tanh(gate, out=gate)
-    gate *= 0.5
-    gate += 0.5
-    z *= gate
-    return gate
 
 
 class _Parameter:
@@ -234,7 +251,9 @@ class _Parameter:
         self._mean += (1 - _MOMENTUM) * (gradient - self._mean)
         gradient *= gradient
         self._squares += (1 - _MOMENTUM) * (gradient - self._squares)
-        move = self._mean / (np.sqrt(self._squares) + 1e-8)
+        move = np.sqrt(self._squares, out=gradient)
+        move += 1e-8
+        np.divide(self._mean, move, out=move)
         if self._axes is not None:
             move = move @ self._axes.mT
         move *= pace * self._rate / (1 - _MOMENTUM**step) ** 0.5
@@ -257,17 +276,12 @@ class _Parameter:
 
 
 class _Networks:
-    def __init__(
-        self, count: int, gains: Array, n_outputs: int, schedule: Schedule, rng: np.random.Generator
-    ) -> None:
-        self._layers = []
-        sizes = [len(gains), *[schedule.width] * _DEPTH, n_outputs]
-        for depth, (fan_in, size) in enumerate(pairwise(sizes)):
-            first = rng.normal(size=(count, size, fan_in + 1)) * _FIRST_WEIGHTS / fan_in**0.5
-            first *= _FIRST_OUTPUT if depth == _DEPTH else 1
-            self._layers.append(
-                _Parameter(first, _RATE, fan_in <= _MOST_ROTATED, schedule.limits(depth))
-            )
+    def __init__(self, layers: Sequence[Array], gains: Array, schedule: Schedule) -> None:
+        count = len(layers[0])
+        self._layers = [
+            _Parameter(layer, _RATE, layer.shape[-1] <= _MOST_ROTATED + 1, schedule.limits(depth))
+            for depth, layer in enumerate(layers)
+        ]
         self._signs, gains = schedule.signs, np.tile(np.append(1, gains), (count, 1, 1))
         positive = None if self._signs is None else np.array([0, np.inf])
         self._gains = _Parameter(gains, _GAIN_RATE, False, positive)
@@ -293,9 +307,9 @@ class _Networks:
         ):
             gradient, back = slopes @ values.mT, layer.value[..., 1:].mT
             slopes = back * slopes if slopes.shape[1] == 1 else back @ slopes
-            derivative = 1 - gate  # σ + silu·(1 − σ)
-            derivative *= values[:, 1:]
-            derivative += gate
+            derivative = 1 - values[:, 1:]  # silu + σ·(1 − silu)
+            derivative /= gate
+            derivative += values[:, 1:]
             slopes *= derivative
             layer.descend(gradient, step, pace, averaging)
         gradient, first = slopes @ inputs.mT, self._layers[0]

@@ -66,14 +66,18 @@ def column_dots(left: Array, right: Array) -> Array:
     return dots
 
 
-def triangular_norms(lower: Array, values: Array) -> Array:
-    """‖Lv‖² for each column v, without the products with L's zeros: (r, r), (r, n) -> (n,)."""
-    total = zeros(values.shape[1:], values)
+def triangular_bands(lower: Array, values: Array) -> Iterator[Array]:
+    """Runs of a triangle's rows without their zeros, to multiply the first rows of ``values``."""
     for first in range(0, len(lower), _TRIANGLE_ROWS):
         last = first + _TRIANGLE_ROWS
-        part = lower[first:last, :last] @ values[:last]
-        total += column_dots(part, part)
-    return total
+        yield cast(lower[first:last, :last], values.dtype)
+
+
+def triangular_norms(lower: Array, values: Array) -> Array:
+    """‖Lv‖² for each column v, without the products with L's zeros: (r, r), (r, n) -> (n,)."""
+    parts = (band @ values[: band.shape[1]] for band in triangular_bands(lower, values))
+    total: Any = sum(column_dots(part, part) for part in parts)
+    return total  # type: ignore[no-any-return]
 
 
 def triangular_factor(tall: Array) -> Array:

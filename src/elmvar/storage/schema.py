@@ -105,7 +105,7 @@ RECORDS: dict[str, tuple[type, str]] = {
     "blend": (
         BlendedEnsemble,
         "preprocessor terms tuned_leverage design_effect noise domain outcome inflation "
-        "residual_terms noise_share row_shape weight_unit track",
+        "residual_terms noise_share row_shape weight_unit track nested_parts",
     ),
     "term": (FittedTerm, "weight members sketches leverage_weight"),
     "member": (Member, "basis=layer output_weights whitening shrinkage"),

@@ -17,6 +17,7 @@ from elmvar.terms.training_rows import TrainingRows
 from elmvar.uncertainty.noise import TINY, EnsembleMoments, SharedNoise
 
 _CHOICES = 1  # parameters that the penalty and the scaling count for, beside the weights
+_LEAST_SHARE = 0.35  # of the largest: a term with less is not worth the time of its leverage
 _SMOOTH_LEVERAGE = 0.1  # below this mean, no single row shapes the fit
 
 
@@ -59,6 +60,7 @@ class Blend:
         fits = [fit for fit, weight in zip(fits, weights, strict=True) if weight]
         weights, members = weights[weights > 0], [fit.members() for fit in fits]
         shares = weights**2 / [1 + np.median(fit.leverage) for fit in fits]
+        shares *= shares >= _LEAST_SHARE * shares.max()
         shares /= shares.sum()
         tuned_leverage = float(shares @ [fit.tuned_leverage(rows, n_distinct) for fit in fits])
         errors = weights @ [fit.errors.mean(axis=0) for fit in fits]
@@ -97,8 +99,8 @@ class Blend:
         model could recover y. Terms of low leverage therefore give their in-sample fit.
         """
         rows, fitted = data.rows, []
-        for fit, members, held in zip(self.fits, self.members, self.predictions, strict=True):
+        for fit, held in zip(self.fits, self.predictions, strict=True):
             smooth = data.splitter.by_row and rows.mean(fit.leverage * rows.held) < _SMOOTH_LEVERAGE
-            fitted.append(fit.term.in_sample(fit, members, data) if smooth else held)
+            fitted.append(fit.in_sample if smooth else held)
         in_sample = EnsembleMoments.of(fitted, self.held_out.leverage, self.weights)
         return reduce(EnsembleMoments.corrected, held_out.corrections, in_sample).noise_features()

@@ -8,6 +8,7 @@ exponential kernels of their ranks, which is the limit of a forest of random tre
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, fields, replace
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 
@@ -50,14 +51,17 @@ class KernelBasis(Basis):
     def n_neurons(self) -> int:
         return 1 + int(self.centres.shape[1])
 
+    def take(self, rows: Array) -> "KernelBasis":
+        return replace(self, centres=self.centres[:, rows], weight=self.weight[rows])
+
     def between(self, scaled: Array, out: Array | None = None) -> Array:
         """The correlations (m, n) of the centres with rows (v, n) that are in length scales."""
-        return UnitKernel(self.smoothness).between(cast(self.centres, scaled.dtype), scaled, out)
+        return UnitKernel(self.smoothness).between(self.centres, scaled, out)
 
     def hidden(self, inputs: Array, cell: int = 0, out: Array | None = None) -> Array:
         out = empty((self.n_neurons, inputs.shape[1]), inputs) if out is None else out
         out[0] = 1
-        self.between(inputs[self.view] / cast(self.lengths, inputs.dtype)[:, None], out[1:])
+        self.between(inputs[self.view] / self.lengths[:, None], out[1:])
         return out
 
     def krige(self, y: Array, correlations: Array | None = None) -> Posterior:
@@ -74,9 +78,9 @@ class KernelBasis(Basis):
         leverage: Array = self._inverse.variance(hidden[1:]) / self.nugget
         return leverage
 
-    def squared_weights(self, inputs: Array) -> Array:
+    def squared_weights(self, hidden: Array) -> Array:
         """‖z‖² (n,), for the kriging weights z = C⁻¹k + C⁻¹1·(1 − 1ᵀC⁻¹k) / 1ᵀC⁻¹1."""
-        weights = self._inverse.weights(self.hidden(inputs)[1:])
+        weights = self._inverse.weights(hidden[1:])
         return column_dots(weights, weights)
 
     @cached_property
@@ -117,9 +121,8 @@ def _tuned(name: str, data: TuningData, effects: Array, most_rows: int) -> "Kern
         family = RadialFamily(inputs[:, picked], owners)
         # Known errors are precisions, and scale the nugget. Other weights count copies of one row.
         known = None if rows.excess_variance is None else rows.weight[picked]
-        fits += likelihood.fit(family, y[picked], choices, weights=known, max_steps=_NEWTON_STEPS)[
-            :1
-        ]
+        limits: Any = {"max_steps": _NEWTON_STEPS, "tolerance": likelihood.COARSE}
+        fits.append(likelihood.fit(family, y[picked], choices, weights=known, **limits)[0])
 
     def kernel(parts: Sequence[likelihood.Estimate[MaternKernel]]) -> KernelBasis:
         lengths = 1 / np.mean([1 / fit.kernel.lengths for fit in parts], axis=0)
@@ -154,18 +157,23 @@ class KernelTerm(Term):
             errors, leverage = _without_each_row(whole, solution, rows.held)
             for kernel, (_, test) in zip(self.by_fold, splits, strict=True):
                 if kernel is not whole:
-                    of_fold = _without_each_row(kernel, kernel.krige(rows.y), rows.held)[0]
-                    errors[test] = of_fold[test]
+                    order = np.argsort(test, kind="stable")
+                    tested_last = kernel.take(order)
+                    of_fold = tested_last.krige(rows.y[order])
+                    errors[test] = _without_each_row(tested_last, of_fold, rows.held[test])[0]
         else:
             factor, errors = _best_damping(self.by_fold, data)
             whole = replace(whole, nugget=factor * whole.nugget)
             solution, leverage = whole.krige(rows.y, correlations), np.empty(len(rows))
             for rest, _, test, hidden in _without_each_fold([whole] * len(splits), data):
                 leverage[test] = rest.leverage(hidden)
+        vars(whole)["_inverse"] = InverseFactor(solution)  # or it would be factorised again
         spectrum = _leading_spectrum(whole, correlations, rows.y)
         loss, weights = float(rows.mean(errors**2)), np.r_[solution.coefficients, solution.weights]
         term = replace(self, bases=[whole])
-        return _KernelFit(term, [spectrum], whole.nugget, errors[None], leverage, loss, 1, weights)
+        fitted = weights[0] + weights[None, 1:] @ correlations
+        results = errors[None], leverage, loss, fitted
+        return _KernelFit(term, [spectrum], whole.nugget, *results, output_weights=weights)
 
 
 @dataclass(frozen=True)
@@ -184,15 +192,17 @@ class _KernelFit(TermFit):
 
 
 def _without_each_row(kernel: KernelBasis, solution: Posterior, held: Array) -> Array:
-    """Errors and leverages (2, n), when the weight ``held`` is taken from each row in turn.
+    """Errors and leverages (2, k) of the last k rows, as the weight ``held`` leaves each in turn.
 
     With P the hat matrix and s = held/w, they are (y − Py)ᵢ and Pᵢᵢ/wᵢ, each over 1 − sPᵢᵢ.
     """
-    noise, share = np.maximum(kernel.nugget / kernel.weight, JITTER), held / kernel.weight
-    unexplained = noise * solution.precision_diagonal()  # 1 − diag P
+    first = len(kernel.weight) - len(held)
+    weight = kernel.weight[first:]
+    noise, share = np.maximum(kernel.nugget / weight, JITTER), held / weight
+    unexplained = noise * solution.precision_diagonal(first)  # 1 − diag P
     inflation = 1 / (1 - share + share * unexplained)
-    leverage = (1 - unexplained).clip(0) / kernel.weight
-    return np.asarray(inflation * [noise * solution.weights, leverage])
+    leverage = (1 - unexplained).clip(0) / weight
+    return np.asarray(inflation * [noise * solution.weights[first:], leverage])
 
 
 def _best_damping(kernels: Sequence[KernelBasis], data: TuningData) -> tuple[float, Array]:
@@ -218,7 +228,7 @@ def _without_each_fold(
 ) -> Iterator[tuple[KernelBasis, Array, Array, Array]]:
     """Each fold's kernel on the other rows, the two masks, and its neurons at the fold's rows."""
     for kernel, (train, test) in zip(kernels, data.splitter.splits(data.rows), strict=True):
-        rest = replace(kernel, centres=kernel.centres[:, train], weight=kernel.weight[train])
+        rest = kernel.take(train)
         yield rest, train, test, rest.hidden(data.inputs[:, test])
 
 
@@ -253,10 +263,10 @@ class UpdatedKernel(KernelBasis):
         leverage: Array = rest.clip(0, None) + column_dots(now, now)
         return leverage
 
-    def squared_weights(self, inputs: Array) -> Array:
-        squares = (cast(self.whitening, inputs.dtype) @ self.hidden(inputs)) ** 2
-        first, now = (cast(self.shrinkage, inputs.dtype)[:, None] @ squares)[:, 0]
-        whole: Array = (super().squared_weights(inputs) - first).clip(0, None) + now
+    def squared_weights(self, hidden: Array) -> Array:
+        squares = (cast(self.whitening, hidden.dtype) @ hidden) ** 2
+        first, now = (cast(self.shrinkage, hidden.dtype)[:, None] @ squares)[:, 0]
+        whole: Array = (super().squared_weights(hidden) - first).clip(0, None) + now
         return whole
 
 

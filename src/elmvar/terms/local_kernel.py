@@ -18,7 +18,7 @@ from elmvar.data.scaling import Features, Scaling
 from elmvar.data.survey import SAMPLE_ROWS
 from elmvar.gp.covariance import Component, Covariance
 from elmvar.gp.local import LocalKriging, Sites
-from elmvar.gp.metric import NEIGHBOURS, learn_metric
+from elmvar.gp.metric import NEIGHBOURS, distances, learn_metric
 from elmvar.neurons.network import softly_clipped
 from elmvar.runtime.backend import Array
 from elmvar.runtime.hashing import row_hashes
@@ -31,6 +31,13 @@ _MOST_FEATURES = 32  # in more dimensions a tree is slow, and few neighbours are
 _LEAST_GAIN = 0.03  # in squared error; less does not repay the time that each prediction takes
 FEWEST_ROWS = 400  # for a metric, in updates or with monotonic inputs
 _SCALES = 2.0 ** np.arange(-5, 6)  # tried, as multiples of a typical value
+
+
+class _Exponential(Covariance):
+    """exp(−‖x − x′‖) by matrix products, which in many dimensions beat differences."""
+
+    def between(self, left: Array, right: Array) -> Array:
+        return np.exp(-distances(left - right[..., :1, :], right - right[..., :1, :]))
 
 
 @dataclass(frozen=True)
@@ -87,7 +94,7 @@ class LocalKernel(ResidualTerm):
 
     @cached_property
     def _sites(self) -> Sites:
-        covariance = Covariance(np.eye(len(self.view)), (Component(1.0, 1.0),))
+        covariance = _Exponential(np.eye(len(self.view)), (Component(1.0, 1.0),))
         noise = self.nugget / self.weight.astype(float)
         return Sites(covariance, self._placed(self.points), noise, NEIGHBOURS, 0.0)
 
@@ -229,4 +236,4 @@ def fit(
     found = replace(term, untuned=0, calibrated=not term.additive).weighted(
         sample.take(checked), moves[checked]
     )
-    return found and (found, found.weighed(moves))
+    return (found, found.weighed(moves)) if found else None

@@ -11,9 +11,10 @@ from dataclasses import dataclass
 import numpy as np
 
 from elmvar.linalg.factors import Gram
-from elmvar.linalg.ridge import Member, solve
+from elmvar.linalg.ridge import solve
 from elmvar.neurons.network import Embedding, Loss, Network, Schedule, train
 from elmvar.runtime.backend import Array
+from elmvar.runtime.resources import ordered_map
 from elmvar.settings import Budget, Settings
 from elmvar.terms.random_neurons import Pilot
 from elmvar.terms.term import (
@@ -84,7 +85,9 @@ def refine(
     spare = _spare_rows(data)
     splits = [(fit & ~spare, test | spare) for fit, test in splits]
     embedded = embedding.apply(data.inputs)
-    trained = train(embedded, gains, loss, n_outputs, data.rows.weight, splits, schedule, rng)
+    trained = train(
+        embedded, gains, loss, n_outputs, data.rows.weight, splits, schedule, rng, data.workers
+    )
     networks = [Network(embedding, layers[:-1], schedule.signs) for layers in trained]
     return networks, [layers[-1] for layers in trained], [test for _, test in splits]
 
@@ -110,32 +113,34 @@ class RefinedTerm(Term):
         error by v(1/k − 1/M), with v the variance between members, so the optimism is below 1.
         """
         rows, unseen = data.rows, np.array(self.folds)
-        spectra, counts = list(map(spectrum_of, grams)), unseen.sum(axis=0)
-        alphas = self.penalties(spectra[0])
+        spectra, counts = list(ordered_map(spectrum_of, grams, data.workers)), unseen.sum(axis=0)
+        alphas, size = self.penalties(spectra[0]), len(unseen)
+
+        def held_out(m: int) -> tuple[Array, Array]:
+            at = rows.take(unseen[m]), data.inputs[:, unseen[m]]
+            return data.splitter.held_out_path(self.bases[m], grams[m], spectra[m], alphas, *at)
+
+        def predicted(m: int) -> Array:
+            return solve(self.bases[m], spectra[m], alphas[best]).predict(data.inputs)
+
         paths = np.zeros((2, len(alphas), len(rows)))
-        for basis, parts, spectrum, fold in zip(self.bases, grams, spectra, unseen, strict=True):
-            at = rows.take(fold), data.inputs[:, fold]
-            paths[..., fold] += data.splitter.held_out_path(basis, parts, spectrum, alphas, *at)
+        for fold, path in zip(
+            unseen, ordered_map(held_out, range(size), data.workers), strict=True
+        ):
+            paths[..., fold] += path
         errors, leverage = paths / counts
         losses = rows.mean(errors**2)
         best = choose_penalty(losses, spectra[0], alphas, rows)
 
-        members = (solve(*pair, alphas[best]) for pair in zip(self.bases, spectra, strict=True))
-        fitted, size = np.array([member.predict(data.inputs) for member in members]), len(unseen)
+        fitted = np.array([*ordered_map(predicted, range(size), data.workers)])
         deviations = _as_at_new_rows(fitted, unseen)
         # A new row gets the average of all the members, which errs less than that of a few.
         gain = rows.mean(np.sum(deviations**2, axis=0) / (size - 1) * (1 / counts - 1 / size))
         loss = float(losses[best])
         optimism = max(1 - float(gain) / loss, counts.min() / size) if loss else 1.0
-        alpha = float(alphas[best])
-        return TermFit(
-            self, spectra, alpha, errors[best] - deviations, leverage[best], loss, optimism
-        )
-
-    def in_sample(self, fit: TermFit, members: Sequence[Member], data: TuningData) -> Array:
-        unseen, fitted = np.array(self.folds), super().in_sample(fit, members, data)
-        held_out = np.sum(unseen * fitted, axis=0) / unseen.sum(axis=0)
-        return np.asarray(held_out + fit.errors.mean(axis=0) - fit.errors)
+        in_sample = np.sum(unseen * fitted, axis=0) / counts + deviations - deviations.mean(axis=0)
+        results = errors[best] - deviations, leverage[best], loss, in_sample, optimism
+        return TermFit(self, spectra, float(alphas[best]), *results)
 
 
 def _as_at_new_rows(fitted: Array, unseen: Array) -> Array:

@@ -113,19 +113,19 @@ class Term:
         losses = rows.mean(squares)
         allowed = _allowed_penalties(squares, reduce(add, leverage) / count, rows)
         best = choose_penalty(np.where(allowed, losses, np.nan), spectra[0], alphas, rows)
+        held_errors, held_leverage = (
+            np.array([p[best] for p in each]) for each in (errors, leverage)
+        )
         return TermFit(
             self,
             spectra,
             float(alphas[best]),
-            np.array([path[best] for path in errors]),
-            np.mean([path[best] for path in leverage], axis=0),
+            held_errors,
+            held_leverage.mean(axis=0),
             float(losses[best]),
+            rows.y - held_errors / (1 + held_leverage * rows.held),
             self.optimism,
         )
-
-    def in_sample(self, fit: "TermFit", members: Sequence[Member], data: TuningData) -> Array:
-        """The members' predictions (members, n), with each row in the ridge fit."""
-        return np.array([member.predict(data.inputs) for member in members])
 
 
 @dataclass(frozen=True)
@@ -138,6 +138,7 @@ class TermFit:
     errors: Array  # held-out residuals, (members, n)
     leverage: Array  # the members' mean held-out ‖u‖², (n,)
     loss: float  # mean squared held-out error of the members' average
+    in_sample: Array  # where rows are held out singly, the predictions with them in, (members, n)
     optimism: float = 1.0
 
     def members(self, min_penalty: float = 0) -> list[Member]:

@@ -1,13 +1,14 @@
 """Where the training rows lie, and what it costs to be elsewhere."""
 
 from dataclasses import dataclass, replace
+from functools import cached_property
 
 import numpy as np
 
 from elmvar.data.scaling import Features, Scaling
 from elmvar.data.survey import CENTRE_ROWS
-from elmvar.linalg.subsets import farthest_points
-from elmvar.runtime.backend import Array, HostOnly
+from elmvar.linalg.subsets import farthest_points, nearest
+from elmvar.runtime.backend import Array, HostOnly, column_dots
 
 _LANDMARKS, _CANDIDATES = 256, 4096
 # A column that seemed idle may still matter where training never went: by about as much of the
@@ -38,13 +39,13 @@ class ApplicabilityDomain(HostOnly):
             lambda pick: (norms + norms[pick] - 2 * rows[:, pick] @ rows).round(9),
             _LANDMARKS,
         )
-        domain = ApplicabilityDomain(
-            centres_near(rows[:, picks], rows), 0.0, effects.clip(np.clip(error, *_IDLE_EFFECTS), 1)
-        )
+        near = _nearest(rows[:, picks], rows)
+        effects = effects.clip(np.clip(error, *_IDLE_EFFECTS), 1)
+        domain = ApplicabilityDomain(rows[:, near].mean(axis=2).T.copy(), 0.0, effects)
         # A new row is part of no centre, so each row is measured from those that it is not part of.
         distances = domain.squared_distances(rows)
         covering = float(distances.min(axis=0).max())
-        np.put_along_axis(distances, _nearest(rows[:, picks], rows), np.inf, axis=1)
+        np.put_along_axis(distances, near, np.inf, axis=1)
         apart = np.nan_to_num(distances.min(axis=0), posinf=covering)
         squared = max(covering, float(np.quantile(apart, 0.5)), _MIN_RADIUS**2)
         return replace(domain, radius=_MARGIN * squared**0.5)
@@ -52,10 +53,14 @@ class ApplicabilityDomain(HostOnly):
     def squared_distances(self, inputs: Array) -> Array:
         """From each landmark to each row, (k, n)."""
         rows = inputs[: self.landmarks.shape[1]]
-        distances = -2 * self.landmarks @ rows
-        distances += np.sum(self.landmarks**2, axis=1)[:, None]
-        distances += np.sum(rows**2, axis=0)
-        return np.asarray(distances)
+        norms = column_dots(rows, rows)[None]
+        return np.asarray(self._products @ np.concatenate([rows, norms, np.ones_like(norms)]))
+
+    @cached_property
+    def _products(self) -> Array:
+        """One product with [x, ‖x‖², 1] gives ‖x − landmark‖²."""
+        norms = np.sum(self.landmarks**2, axis=1)
+        return np.column_stack([-2 * self.landmarks, np.ones_like(norms), norms])
 
     def outside(self, features: Features) -> Array:
         far = self.squared_distances(features.inputs).min(axis=0) > self.radius**2
@@ -72,5 +77,4 @@ def centres_near(points: Array, rows: Array) -> Array:
 
 
 def _nearest(points: Array, rows: Array) -> Array:
-    distances = np.sum(rows**2, axis=0) - 2 * points.T @ rows
-    return np.argsort(distances.round(9), axis=1, kind="stable")[:, :CENTRE_ROWS]
+    return nearest((np.sum(rows**2, axis=0) - 2 * points.T @ rows).round(9), CENTRE_ROWS)

@@ -11,6 +11,7 @@ Econometrica 44, 461-465.
 
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
+from functools import partial
 
 import numpy as np
 from scipy.special import softmax
@@ -23,6 +24,7 @@ from elmvar.linalg.ridge import leave_one_out, penalty_unit
 from elmvar.neurons.drawing import LayerSpec, draw
 from elmvar.neurons.layer import LINEAR, Layer, summed
 from elmvar.runtime.backend import Array
+from elmvar.runtime.resources import ordered_map
 from elmvar.settings import Settings
 from elmvar.uncertainty.noise import TINY, EnsembleMoments, NoiseModel, confidence_variance
 from elmvar.uncertainty.shape import MEAN_ABSOLUTE
@@ -133,7 +135,8 @@ def fit_noise(
     draws = int(np.clip(_STEADY_ROWS // len(rows), 1, settings.budgets.noise_draws))
     specs = _specs(base, len(noise_features), rows.effective_n)
     layers = [draw(spec, inputs, rng) for spec in specs * draws]
-    fits = [_fit_log_std(layer, inputs, errors, noise, rest) for layer in layers]
+    fit_one = partial(_fit_log_std, inputs=inputs, errors=errors, noise=noise, rest=rest)
+    fits = list(ordered_map(fit_one, layers, settings.workers))
     shares = softmax(-min(rows.effective_n / 2, _SHARPEST) * np.array([fit.loss for fit in fits]))
     shares[shares <= _LEAST_SHARE / draws] = 0
     shares /= shares.sum()
@@ -256,7 +259,7 @@ def _scoring_path(
     of the variance v. Under a log link the curvature barely depends on η, so one decomposition
     serves every step and every penalty.
     """
-    rows = errors.rows
+    rows, layer = errors.rows, layer.for_ridge()
     spectrum = Gram.of(layer, inputs, rows.y[None], weight).centred_spectrum()
     scores = spectrum.directions[0] @ layer.hidden(inputs)
     squares = scores**2

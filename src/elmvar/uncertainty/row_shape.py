@@ -60,7 +60,7 @@ def shape_inputs(noise: NoiseModel, inputs: Array, variance: Array) -> Array:
     """
     log_std = np.log(variance / noise.level) / 2 - noise.limits.mean()
     span = max(float(np.ptp(noise.limits)), _LEAST_SPAN)
-    return np.vstack([RANK_SPAN * log_std / span, inputs])
+    return np.vstack([RANK_SPAN * log_std / span, inputs], dtype=inputs.dtype)
 
 
 @dataclass(frozen=True)
@@ -114,6 +114,7 @@ def fit_row_shape(
     rows: SampledRows,
     splitter: Splitter,
     rng: np.random.Generator,
+    workers: int = 1,
 ) -> tuple[RowShape, Array] | None:
     """The model, and its held-out `Moments.shape`, unless chance could explain what it gains.
 
@@ -138,7 +139,7 @@ def fit_row_shape(
     embedding, splits = Embedding(view, nothing, nothing.astype(float)), splitter.splits(rows)
     embedded, size = embedding.apply(inputs), len(ANCHORS) + 2
     schedule = Schedule.of(n, _WIDTH, np.clip(n / _ROWS_PER_STEP, *_STEPS))
-    networks = train(embedded, gains[view], loss, size, rows.weight, splits, schedule, rng)
+    networks = train(embedded, gains[view], loss, size, rows.weight, splits, schedule, rng, workers)
     outputs, every = np.zeros((size, n)), np.arange(n)
     for layers, (_, test) in zip(networks, splits, strict=True):
         outputs[:, test] = network.outputs(layers, embedded[:, test])

@@ -59,7 +59,7 @@ class Splitter(HostOnly):
         self, basis: Basis, inputs: Array, y: Array, weight: Array | None, folds: Array
     ) -> list[Gram]:
         """What `held_out_path` needs of some rows, with targets (t, n): a Gram matrix per fold."""
-        parts = (beside(folds == fold, inputs) for fold in range(N_FOLDS))
+        parts, basis = (beside(folds == fold, inputs) for fold in range(N_FOLDS)), basis.for_ridge()
         return [
             Gram.of(basis, inputs[:, part], y[:, part], None if weight is None else weight[part])
             for part in parts
@@ -86,7 +86,7 @@ class Splitter(HostOnly):
         for fold in np.unique(folds):
             others = reduce(add, grams[:fold] + grams[fold + 1 :]).centred_spectrum()
             part = folds == fold
-            found = penalty_path(basis, others, alphas, inputs[:, part], target)
+            found = penalty_path(basis.for_ridge(), others, alphas, inputs[:, part], target)
             fitted[..., part], norms[:, part] = found
         return y - fitted, norms
 
@@ -108,7 +108,7 @@ class LeaveOneOut(Splitter):
     def grams(
         self, basis: Basis, inputs: Array, y: Array, weight: Array | None, folds: Array
     ) -> list[Gram]:
-        return [Gram.of(basis, inputs, y, weight)]
+        return [Gram.of(basis.for_ridge(), inputs, y, weight)]
 
     def held_out_path(
         self,
@@ -120,7 +120,7 @@ class LeaveOneOut(Splitter):
         inputs: Array,
     ) -> tuple[Array, Array]:
         y, target = path_targets(rows)
-        fitted, norms = penalty_path(basis, spectrum, alphas, inputs, target)
+        fitted, norms = penalty_path(basis.for_ridge(), spectrum, alphas, inputs, target)
         leverage = norms * rows.held
         inflation = leave_one_out(np.ones(1), leverage)
         errors = (y - fitted) * inflation

@@ -28,6 +28,7 @@ _FIELD_VARIANCE = 2  # times the usual variance. More than that is ignorance, no
 _MAX_LOG_RATIO = 5  # or one outlier would set every mean
 _MOST_ROWS = 250
 _MAX_ANOVA_GROUPS = 12  # beyond them, so few rows cannot resolve a function down to its noise
+_SMOOTHNESS = (1.5, 2.5, np.inf), (2.5,)  # that are tried, of a radial kernel and an ANOVA one
 _LARGEST_NOISE = 0.05  # of the target's variance: no test on so few rows could rule out more
 _RULED_OUT = 0.5  # the share of the claimed noise that the rows must speak against
 _LOG_RATIO = 3.0  # of likelihoods, which chance passes in under 1% of such tests
@@ -86,7 +87,8 @@ def calibrate(
     relevance[view] = effects[scaling.owners()[view]] / effects.max()
     scores = NormalScores.of(errors, rows.y, centre, outcome)
     rng = np.random.default_rng(settings.seed)
-    if shaped := fit_row_shape(scores, model.shape_inputs, relevance, rows, splitter, rng):
+    inputs, workers = model.shape_inputs, settings.workers
+    if shaped := fit_row_shape(scores, inputs, relevance, rows, splitter, rng, workers):
         ensemble = replace(ensemble, row_shape=shaped[0])
         held_out = replace(held_out, moments=replace(held_out.moments, shape=shaped[1]))
     return ensemble, held_out, method
@@ -226,8 +228,10 @@ def true_noise_share(inputs: Array, owners: Array, y: Array, noise: Array, n_row
     if not 0 < claimed < _LARGEST_NOISE * np.var(y):
         return 1.0
     modes = [
-        (family, fit(family, y, tolerance=COARSE)[0])
-        for family in matern_families(inputs, owners, _MAX_ANOVA_GROUPS)
+        (family, fit(family, y, smoothness, tolerance=COARSE)[0])
+        for family, smoothness in zip(
+            matern_families(inputs, owners, _MAX_ANOVA_GROUPS), _SMOOTHNESS, strict=False
+        )
     ]
     family, free = max(modes, key=lambda mode: mode[1].log_posterior)
     learnt = free.nugget * free.variance

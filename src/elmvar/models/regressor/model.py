@@ -14,7 +14,16 @@ from elmvar.linalg.ridge import Member, stacked
 from elmvar.linalg.sketch import SamplingSum, Sketch
 from elmvar.models.fitted import NumericModel
 from elmvar.neurons.layer import Rows
-from elmvar.runtime.backend import Array, beside, cast, column_dots, namespace, to_host, zeros
+from elmvar.runtime.backend import (
+    Array,
+    beside,
+    cast,
+    column_dots,
+    namespace,
+    tiles,
+    to_host,
+    zeros,
+)
 from elmvar.runtime.hashing import mix, random_signs
 from elmvar.runtime.resources import block_rows
 from elmvar.terms.categories import CategoryEffects
@@ -30,13 +39,16 @@ from elmvar.uncertainty.row_shape import RowShape, shape_inputs
 
 _BIAS_PROBES = 128
 _NO_NOISE = 0.1  # the share of the scatter, below which it is all called lack of fit
+_TILE_NEURONS = 64  # a layer so wide stays in cache, for the rows that are taken at once
+_EXACT_ROWS = 256  # up to which a block stays in double precision
+_ROUNDING = 3e-4  # of a standard deviation, for one term; an answer may move by a thousandth
 _FEW_ROWS = 32  # for which the time is Python's, so a term's members run as one
 
 
 class FeatureSum(Protocol):
     """Something that is summed over the members' whitened features u."""
 
-    def add(self, member: int, cell: int, rows: Rows, whitened: Array) -> None: ...
+    def add(self, member: int, cell: int, rows: Rows, whitened: Array, hidden: Array) -> None: ...
 
 
 @dataclass(frozen=True)
@@ -50,9 +62,36 @@ class FittedTerm:
     def _stack(self) -> Member | None:
         return stacked(self.members)
 
-    def batches(self, together: bool) -> Sequence[Member]:
-        """The members, one by one or else as one."""
-        return [self._stack] if together and self._stack else self.members
+    def evaluate(
+        self, inputs: Array, first: int, with_leverage: bool, sums: Sequence[FeatureSum] = ()
+    ) -> tuple[Array, Array]:
+        """The members' predictions (M, n), and the term's part of the blend's leverage (n,).
+
+        Each member's whitened features are added to ``sums``, which number them from ``first``.
+        """
+        count, n = len(self.members), inputs.shape[1]
+        predictions, leverage = zeros((count, n), inputs), zeros((n,), inputs)
+        together = n <= _FEW_ROWS and namespace(inputs) is np and not sums
+        batches = [self._stack] if together and self._stack else self.members
+        for index, member in enumerate(batches):
+            span = slice(index, index + count // len(batches))
+            for cell, rows in member.layer.split(inputs):
+                hidden = member.layer.hidden(inputs[:, rows], cell)
+                outputs = cast(member.output_weights[cell], hidden.dtype) @ hidden
+                predictions[span, rows] = outputs.reshape(-1, hidden.shape[-1])
+                whitened = None
+                for total in sums:
+                    whitened = member.whiten(hidden, cell) if whitened is None else whitened
+                    total.add(first + index, cell, rows, whitened, hidden)
+                if with_leverage and self.leverage_weight:
+                    leverage[rows] += member.leverage(hidden, cell, whitened)
+        return predictions, self.leverage_weight / count * leverage
+
+    def rounding_errors(self, inputs: Array) -> Array:
+        """The most that single precision moves a row's share of the mean, and of √leverage."""
+        exact, single = (self.evaluate(inputs.astype(kind), 0, True) for kind in ("f8", "f4"))
+        moves = self.weight * (exact[0] - single[0]).mean(0), exact[1] ** 0.5 - single[1] ** 0.5
+        return np.asarray(np.abs(moves).max(axis=1))
 
 
 @dataclass(frozen=True)
@@ -70,6 +109,9 @@ class BlendedEnsemble(NumericModel):
     row_shape: RowShape | None = None
     weight_unit: float | None = None  # the raw weight of one independent row; format 1 lacks it
     track: TrackRecord | None = None  # of the updates' errors
+    # The sampling variance is held within the true function's, so `std` does not wait for it.
+    nested_parts: bool = False
+    single: tuple[bool, ...] = ()  # for each term, whether it runs in single precision; never saved
 
     @property
     def scaling(self) -> Scaling:
@@ -111,8 +153,7 @@ class BlendedEnsemble(NumericModel):
         """The members' blend and the residual terms' shift, for a standardised target."""
         host = to_host(X)
         features = self.scaling.apply(host)
-        inputs = beside(features.inputs, X)
-        predictions = np.array([to_host(member.predict(inputs)) for member in self.members])
+        predictions = self._of_terms(beside(features.inputs, X), with_leverage=False)[0]
         centre, shift = self.within_reach(self._mixture.shares @ predictions), np.zeros(len(X))
         for term in self.residual_terms:
             shift += term.shift(host, features, centre + shift)
@@ -131,33 +172,43 @@ class BlendedEnsemble(NumericModel):
         weights l. Each member's whitened features u are also added to each of ``sums``.
         """
         features = self.scaling.apply(to_host(X))
-        inputs = beside(features.inputs, X)
-        predictions, leverage = zeros((len(self.members), len(X)), X), zeros((len(X),), X)
-        together, first = len(X) <= _FEW_ROWS and namespace(X) is np and not sums, 0
-        for term in self.terms:
-            share, batches = term.leverage_weight / len(term.members), term.batches(together)
-            for member in batches:
-                span = slice(first, first := first + len(term.members) // len(batches))
-                for cell, rows in member.layer.split(inputs):
-                    hidden = member.layer.hidden(inputs[:, rows], cell)
-                    predictions[span, rows] = (member.output_weights[cell] @ hidden).reshape(
-                        -1, hidden.shape[-1]
-                    )
-                    if not sums:
-                        leverage[rows] += share * member.leverage(hidden, cell)
-                        continue
-                    whitened, norms = member.whiten(hidden, cell), member.layer.leverage(hidden)
-                    leverage[rows] += share * (
-                        column_dots(whitened, whitened) if norms is None else norms
-                    )
-                    for total in sums:
-                        total.add(span.start, cell, rows, whitened)
+        predictions, leverage = self._of_terms(beside(features.inputs, X), True, sums)
         leverage = self.design_effect * (leverage + self.tuned_leverage)
-        blend = self._mixture.moments(to_host(predictions), to_host(leverage))
+        blend = self._mixture.moments(predictions, leverage)
         blend = replace(blend, centre=self.within_reach(blend.centre))
         for residual in self.residual_terms:
             blend = blend.corrected(residual.correction(to_host(X), features, blend.centre))
         return features, blend
+
+    def _of_terms(
+        self, inputs: Array, with_leverage: bool, sums: Sequence[FeatureSum] = ()
+    ) -> tuple[Array, Array]:
+        """Every member's predictions (M, n) and the terms' leverage (n,), on the host."""
+        n = inputs.shape[1]
+        predictions, leverage = np.empty((len(self.members), n)), np.zeros(n)
+        for index, (term, first) in enumerate(zip(self.terms, self._mixture.starts, strict=True)):
+            single = self.single and self.single[index]
+            own = cast(inputs, namespace(inputs).float32) if single else inputs
+            for tile in [slice(None)] if sums else tiles(n, _TILE_NEURONS, inputs):
+                found = term.evaluate(own[:, tile], int(first), with_leverage, sums)
+                outputs, part = to_host(found)
+                predictions[first : first + len(outputs), tile] = outputs
+                leverage[tile] += part
+        return predictions, leverage
+
+    def for_rows(self, count: int) -> "BlendedEnsemble":
+        """Rounding could make a flat response go the wrong way, so monotonic models stay exact."""
+        return self if count <= _EXACT_ROWS or self.scaling.monotonic else self._in_single_precision
+
+    @cached_property
+    def _in_single_precision(self) -> "BlendedEnsemble":
+        """For the terms that it barely moves at the landmarks, beside the least noise."""
+        inputs = self.scaling.with_ranks(self.domain.landmarks.T)
+        std = (self.inflation * self.noise.level) ** 0.5 * np.exp(self.noise.limits[0])
+        errors = [to_host(term).rounding_errors(inputs) for term in self.terms]
+        return replace(
+            self, single=tuple(bool((e < [_ROUNDING * std, _ROUNDING]).all()) for e in errors)
+        )
 
     def standardised_moments(self, X: Array) -> tuple[Array, Array, Array]:
         """The centre, the noise and a new observation's variance, for a standardised target."""
@@ -172,6 +223,7 @@ class BlendedEnsemble(NumericModel):
     def _noise(self, features: Features, blend: EnsembleMoments) -> tuple[Array, Array]:
         """The variance, and the inputs of the row's shape."""
         inputs = self.noise.inputs(features.inputs, blend.noise_features())
+        inputs = inputs.astype(np.float32) if self.single else inputs
         modelled = self.noise.variance(inputs)
         variance = modelled * blend.noise_factor
         if (measured := blend.measured_noise) is not None:
@@ -318,8 +370,9 @@ class BlendedEnsemble(NumericModel):
         sampling = self.noise_share * total.of_noise(noise) if total else 0 * noise
         sampling = reduce(mul, (c.left for c in blend.corrections), sampling)
         weight = blend.weight_variance
-        bias = self.confidence_variance(features, blend, noise) - sampling - weight
-        bias += (1 - self.noise_share) * noise
+        rest = self.confidence_variance(features, blend, noise) - weight
+        rest = np.maximum(rest + (1 - self.noise_share) * noise, 0)
+        sampling = np.minimum(sampling, rest) if self.nested_parts else sampling
         shape = self.row_shape.at(inputs) if self.row_shape else np.zeros((len(noise), 0))
         if (measured := blend.measured_noise) is not None:  # other rows' errors gave the skew
             even = np.append(self.outcome.prediction_shape.symmetry_shifts(), [0, 0])
@@ -328,7 +381,7 @@ class BlendedEnsemble(NumericModel):
             self.preprocessor.fitted(blend.centre),
             sampling=self.scale**2 * sampling,
             weight=self.scale**2 * weight,
-            bias=self.scale**2 * np.maximum(bias, 0),
+            bias=self.scale**2 * np.maximum(rest - sampling, 0),
             noise=self.scale**2 * self.noise_share * noise,
             extrapolating=reduce(
                 or_, (c.outside for c in blend.corrections), self.domain.outside(features)
@@ -348,14 +401,13 @@ class _Sampling(SamplingSum):
     def __init__(self, ensemble: BlendedEnsemble, X: Array) -> None:
         sketches = [sketch for term in ensemble.terms for sketch in term.sketches]
         super().__init__(sketches, ensemble.member_weights, len(X))
-        self._ensemble, self._inputs = ensemble, ensemble.member_inputs(X)
-        self._local = zeros((len(X),), X)
+        self._ensemble, self._local = ensemble, zeros((len(X),), X)
 
-    def add(self, member: int, cell: int, rows: Rows, whitened: Array) -> None:
-        super().add(member, cell, rows, whitened)
+    def add(self, member: int, cell: int, rows: Rows, whitened: Array, hidden: Array) -> None:
+        self.add_whitened(member, cell, rows, whitened)
         fitted = self._ensemble.members[member]
-        if (whole := fitted.layer.squared_weights(self._inputs)) is not None:
-            held = fitted.shrinkage[cell] @ cast(whitened, whole.dtype) ** 2
+        if (whole := fitted.layer.squared_weights(hidden)) is not None:
+            held = cast(fitted.shrinkage[cell], whole.dtype) @ whitened**2
             self._local += self._weights[member] * (whole - held).clip(0, None) ** 0.5
 
     def of_noise(self, noise: Array) -> Array:
@@ -371,7 +423,7 @@ class _Shrunk:
     def __init__(self, ensemble: BlendedEnsemble, X: Array) -> None:
         self._ensemble, self.responses = ensemble, zeros((len(X), _BIAS_PROBES), X)
 
-    def add(self, member: int, cell: int, rows: Rows, whitened: Array) -> None:
+    def add(self, member: int, cell: int, rows: Rows, whitened: Array, hidden: Array) -> None:
         shrinkage, like = self._ensemble.members[member].shrinkage[cell], self.responses
         keys = np.arange(len(shrinkage), dtype=np.uint64) + np.uint64(member << 40 | cell << 20)
         signs = cast(beside(random_signs(mix(keys), _BIAS_PROBES), like), like.dtype)

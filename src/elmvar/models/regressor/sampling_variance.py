@@ -91,14 +91,14 @@ class _Kept:
     def __init__(self, ensemble: BlendedEnsemble) -> None:
         self.cells: list[list[tuple[int, Rows, Array]]] = [[] for _ in ensemble.members]
 
-    def add(self, member: int, cell: int, rows: Rows, whitened: Array) -> None:
+    def add(self, member: int, cell: int, rows: Rows, whitened: Array, hidden: Array) -> None:
         self.cells[member].append((cell, rows, whitened))
 
 
 def _summarise(state: tuple[BlendedEnsemble, float, Probes], chunk: Chunk) -> list[Sketch]:
     ensemble, factor, probes = state
     kept = _Kept(ensemble)
-    noise = ensemble.noise_variance(*ensemble.evaluate(chunk.X, kept))
+    noise = ensemble.noise_variance(*ensemble.for_rows(len(chunk)).evaluate(chunk.X, kept))
     noise /= ensemble.inflation * ensemble.noise.level
     noise_std = factor * beside(np.sqrt(noise), chunk.X)
     if chunk.weight is not None:

@@ -103,6 +103,7 @@ def fit_uncalibrated(training: TrainingRows, settings: Settings) -> Uncalibrated
         domain,
         Outcome.gaussian(rows.effective_n),
         residual_terms=tuple(residual_terms),
+        nested_parts=True,
     )
     variance = noise + measured + ensemble.confidence_variance(data.features, held_out, noise)
     return UncalibratedModel(ensemble, blend, held_out.centre, noise, variance, inputs)
@@ -123,7 +124,8 @@ def first_trial(training: TrainingRows, settings: Settings) -> tuple[Search, Neu
     """With skewed columns warped unless that clearly loses, and without cycles that are idle."""
 
     def start(scaling: Scaling) -> tuple[Search, NeuronTrial]:
-        search = Search(training.tuning_data(scaling, settings.seed, settings.budgets.search_rows))
+        data = training.tuning_data(scaling, settings.seed, settings.budgets.search_rows)
+        search = Search(data, settings.budgets.trial_neurons)
         return search, search.first()
 
     best = start(scaling := training.scaling(settings))
