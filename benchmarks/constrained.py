@@ -105,7 +105,7 @@ def missing_volume(seed: int, ours: bool) -> float:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__.partition("\n")[0])
-    parser.add_argument("--seeds", type=int, default=5)
+    parser.add_argument("--seeds", type=int, default=10)
     parser.add_argument("--first-seed", type=int, default=100)
     parser.add_argument("--cache", help="a folder that keeps the processes' scores")
     arguments = parser.parse_args()
