@@ -153,14 +153,15 @@ def test_the_sphere_has_no_seams():
         fitted.predict([[0, 200]])
 
 
-def test_a_new_station_borrows_from_the_same_day():
+def test_a_new_station_borrows_from_the_same_day_and_from_stations_as_high():
     rng = np.random.default_rng(4)
     station, day = np.indices((25, 12)).reshape(2, -1)
     places, weather = rng.random((25, 2))[station], rng.normal(0, 1, (2, 12))[:, day]
     y = weather[0] + 2 * weather[1] * places[:, 0] + rng.normal(0, 0.1, len(day))
     X = pl.DataFrame(
         {"x": places[:, 0], "y": places[:, 1], "date": np.datetime64("2024-01-01") + day}
-    )
+    ).with_columns(height=rng.random(25)[station])
+    y -= 2 * X["height"].to_numpy()
     fitted = model(coordinates=("x", "y")).fit(X.filter(station < 20), y[station < 20])
     assert rmse(fitted.predict(X.filter(station >= 20)), y[station >= 20]) < 0.2 * y.std()
 

@@ -29,7 +29,7 @@ _HIGHEST_FREQUENCY = 1000.0  # in radians per length scale
 # The priors are normal in the logarithms. These are their standard deviations.
 _SHARE_SD = 4.0
 _LENGTH_SD = 1.5
-_ANISOTROPY_SD = 0.15  # two of them make the longer axis 1.8 times the shorter
+_ANISOTROPY_SD = 0.25  # two of them make the longer axis e times the shorter
 _DEPTH_SD = 2.5  # of a third coordinate's scale, whose units may be any
 _STEP = 1e-4  # of the finite differences
 MAX_STEPS = 15  # of a search, since those differences make a step dear

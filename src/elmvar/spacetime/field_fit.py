@@ -283,7 +283,10 @@ def _fit_drift(
     is the blend as fitted, and as held out. The drift is scaled by the share of its held-out gain
     over a constant that beats chance.
     """
-    rows, (blend, blend_held_out), kriging = sites.rows, blends, sites.in_sequence()
+    rows, (blend, blend_held_out), apart = sites.rows, blends, sites.held_out(sites.rows)
+    # In a network, a station's own earlier rows would hide the lasting effects that a new station
+    # needs. So there A kriges from the other folds.
+    kriging = sites.in_sequence() if sites.places.date is None else apart
     weight = rows.weight / (kriging.variance + sites.nugget)
     parts, y = [kriging.errors(group) for group in groups], kriging.errors(rows.y)
     ridge = GroupRidge.of(parts, y, weight, sites.splitter.folds(rows.X, rows.groups))
@@ -300,7 +303,7 @@ def _fit_drift(
     # Leaving a fold out of β changes the residuals at the neighbouring sites too, so the change is
     # taken after held-out kriging: (β₋ − β)ᵀH(I − A)ᵀ.
     functions = np.vstack(groups)
-    left = sites.held_out(rows).errors(functions)
+    left = apart.errors(functions)
     held_out = ridge.coefficients @ (functions - left) + ridge.held_out([left])
     return drift, drift.averaged(blend_held_out, scale * held_out)
 
