@@ -134,7 +134,7 @@ def _informed(
     shift = np.sum(measured * slopes * theirs, axis=0)
 
     # Rows with and without measurements were calibrated together, and each kind needs its own.
-    full, factor = measured.all(axis=0), 1.0
+    full, factor = np.asarray(measured.all(axis=0)), 1.0
     if 0 < (count := full.sum()) < len(X):
         factor = 1 + count / (count + 2) * (held_out.take(full).excess(np.inf) - 1)
     lacking = rows.mean((held_out.errors + shift) ** 2 - factor * held_out.variance - variance)

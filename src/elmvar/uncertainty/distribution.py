@@ -43,7 +43,8 @@ class ErrorShape:
 
     def symmetry_shifts(self) -> Array:
         """The shifts of the scores at `ANCHORS` that centre each central interval on zero."""
-        return self.score_at((self.error_at(ANCHORS) - self.error_at(-ANCHORS)) / 2) - ANCHORS
+        half_widths = (self.error_at(ANCHORS) - self.error_at(-ANCHORS)) / 2
+        return np.asarray(self.score_at(half_widths) - ANCHORS)
 
 
 def _extend(x: Array, knots: Array, values: Array) -> Array:

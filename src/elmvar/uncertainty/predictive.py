@@ -158,7 +158,7 @@ class Predictive:
             return scale
         error = sign * shape.error_at(self._moved(sign * REACH_SCORE, kind))
         below, above = np.where(far, np.minimum(room / error.clip(1e-9), scale), scale)
-        return np.where(side > 0, above, below)
+        return np.asarray(np.where(side > 0, above, below))
 
     @cached_property
     def _variance(self) -> Array:

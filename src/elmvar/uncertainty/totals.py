@@ -215,7 +215,7 @@ def copula_parts(
     more alike.
     """
     target, noise = Predictive("", loadings.moments, outcome), loadings.moments.noise
-    parts, correlation = [loadings.model, loadings.bias], outcome.correlation
+    parts, correlation = [loadings.model, loadings.bias], np.array(outcome.correlation)
     if outcome.noise_error:  # moves every log mean μ + σ²/2. A total's loadings, below, hold that.
         parts.append((kind == "confidence") * outcome.noise_error * noise[None] / 2)
     root = np.vstack(parts)
