@@ -18,7 +18,7 @@ from scipy.special import expit
 
 from elmvar.gp.likelihood import Family, exchangeable
 from elmvar.gp.posterior import Kernel
-from elmvar.runtime.backend import Array, column_dots, empty, namespace, tiles
+from elmvar.runtime.backend import Array, cast, column_dots, empty, namespace, tiles
 
 # exp(−40) is below rounding error, and smaller numbers breed denormals, which are slow.
 MAX_EXPONENT = 40.0
@@ -41,7 +41,7 @@ def squared_distances(left: Array, right: Array) -> Array:
     squared: Array = xp.concatenate([-2 * left, norms[0], ones[0]]).T @ xp.concatenate(
         [right, ones[1], norms[1]]
     )
-    xp.clip(squared, 0, None, out=squared)
+    xp.clip(squared, 0, math.inf, out=squared)
     return squared
 
 
@@ -97,7 +97,7 @@ def _exponent(squared: Array, smoothness: float) -> Array:
     else:
         xp.sqrt(squared, out=squared)
         squared *= -math.sqrt(2 * smoothness)
-    xp.clip(squared, -MAX_EXPONENT, None, out=squared)
+    xp.clip(squared, -MAX_EXPONENT, 0, out=squared)
     return squared
 
 
@@ -128,19 +128,22 @@ class UnitKernel(Kernel):
     smoothness: float  # ν, or 0 for the product of exponential kernels, exp(−‖x − x′‖₁)
 
     def between(self, left: Array, right: Array, out: Array | None = None) -> Array:
+        """In the precision of ``out``. Distances cancel, so they keep that of the points."""
         xp, (m, n) = namespace(right), (left.shape[1], right.shape[1])
         out = empty((m, n), right) if out is None else out
         if not self.smoothness and xp is np:
             right = np.asfortranarray(right)
         for tile in tiles(m, n, right):
             if self.smoothness:
-                out[tile] = kernel(left[:, tile], right, self.smoothness)
+                squared = cast(squared_distances(left[:, tile], right), out.dtype)
+                out[tile] = correlation(squared, self.smoothness)
                 continue
             pair = left[:, tile].T, right.T
-            distances = cdist(*pair, "cityblock") if xp is np else xp.cdist(*pair, p=1)
-            xp.negative(distances, out=distances)
-            xp.clip(distances, -MAX_EXPONENT, None, out=distances)
-            out[tile] = xp.exp(distances, out=distances)
+            distances = cast(
+                cdist(*pair, "cityblock") if xp is np else xp.cdist(*pair, p=1), out.dtype
+            )
+            xp.clip(distances, 0, MAX_EXPONENT, out=distances)
+            xp.exp(xp.negative(distances, out=distances), out=out[tile])
         return out
 
 
