@@ -232,11 +232,14 @@ def blend_weights(fits: Sequence[TermFit], rows: SampledRows) -> Array:
 
     The loss is mean (Σₜcₜ√oₜ·eₜ)² / L + 2‖c‖²/n, for term t's errors eₜ and optimism oₜ, and the
     best term's loss L. The ridge keeps chance from picking one of several equal terms.
+    Errors are divided by √(1 + leverage), or a few isolated rows would decide for all the others.
     """
-    errors = np.array([fit.errors.mean(axis=0) * fit.optimism**0.5 for fit in fits])
-    least = min(fit.loss for fit in fits)
+    precision = np.exp(-np.mean([np.log1p(fit.leverage) for fit in fits], axis=0))
+    errors = np.array([fit.errors.mean(axis=0) for fit in fits]) * precision**0.5
+    losses = [rows.mean(of_term**2) for of_term in errors]
+    errors, least = errors * np.sqrt([[fit.optimism] for fit in fits]), min(losses)
     if not least > 0:
-        return np.asarray(np.eye(len(fits))[np.argmin([fit.loss for fit in fits])])
+        return np.asarray(np.eye(len(fits))[np.argmin(losses)])
     design = (errors * np.sqrt(rows.weight / (least * rows.weight.sum()))).T
     ridge = np.sqrt(2 / rows.effective_n) * np.eye(len(fits))
     factor = np.linalg.qr(np.vstack([design, ridge]), mode="r")
