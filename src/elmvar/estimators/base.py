@@ -272,7 +272,7 @@ class Estimator(RegressorMixin, Model):  # type: ignore[misc]
         """
         check_is_fitted(self)
         limit = OUTLIER_LIMIT if self._clips else np.inf
-        ensembles, targets = [], []
+        ensembles, targets = [], list[dict[str, Any]]()
         with one_blas_thread():
             given = Batch(X, y, sample_weight, groups, y_std, censored)
             batches, record = self._new_targets(given, learning=False)

@@ -57,7 +57,7 @@ def held_out_rows(results: Sequence[TargetFit], layout: Layout, seen: Survey) ->
     if len(results) > 1:
         rows, known = seen.as_chunk(), np.asarray(seen.sample.positions)
         blanks = np.isnan(rows.y).T & np.isin(known, tested)
-        for index in np.flatnonzero(blanks.any(axis=1)):
+        for index in map(int, np.flatnonzero(blanks.any(axis=1))):
             model, X = results[index].ensemble, rows.X[blanks[index]]
             blocks = np.array_split(X, -(-len(X) // block_rows(2 * model.floats_per_row)))
             moments[index] = join_moments([moments[index], *map(model.interval_moments, blocks)])
