@@ -162,8 +162,9 @@ def test_a_new_station_borrows_from_the_same_day_and_from_stations_as_high():
         {"x": places[:, 0], "y": places[:, 1], "date": np.datetime64("2024-01-01") + day}
     ).with_columns(height=rng.random(25)[station])
     y -= 2 * X["height"].to_numpy()
-    fitted = model(coordinates=("x", "y")).fit(X.filter(station < 20), y[station < 20])
-    assert rmse(fitted.predict(X.filter(station >= 20)), y[station >= 20]) < 0.2 * y.std()
+    known = station < 20
+    fitted = model(coordinates=("x", "y")).fit(X.filter(known), y[known], groups=station[known])
+    assert rmse(fitted.predict(X.filter(~known)), y[~known]) < 0.2 * y.std()
 
 
 @pytest.fixture

@@ -283,10 +283,7 @@ def _fit_drift(
     is the blend as fitted, and as held out. The drift is scaled by the share of its held-out gain
     over a constant that beats chance.
     """
-    rows, (blend, blend_held_out), apart = sites.rows, blends, sites.held_out(sites.rows)
-    # In a network, a station's own earlier rows would hide the lasting effects that a new station
-    # needs. So there A kriges from the other folds.
-    kriging = sites.in_sequence() if sites.places.date is None else apart
+    rows, (blend, blend_held_out), kriging = sites.rows, blends, sites.in_sequence()
     weight = rows.weight / (kriging.variance + sites.nugget)
     parts, y = [kriging.errors(group) for group in groups], kriging.errors(rows.y)
     ridge = GroupRidge.of(parts, y, weight, sites.splitter.folds(rows.X, rows.groups))
@@ -296,14 +293,15 @@ def _fit_drift(
     errors = share * blend_errors + (1 - share) * ridge_errors
     one = parts[0][0]
     plain = y - one * (weight @ (one * y)) / (weight @ one**2 + TINY)
-    gain = rows.effective_n * (weight @ plain**2 / (weight @ errors**2 + TINY) - 1)
+    count = replace(rows, groups=None).effective_n  # kriging has taken out what a station shares
+    gain = count * (weight @ plain**2 / (weight @ errors**2 + TINY) - 1)
     kept = float(share_kept(gain, _CLEAR_GAIN))
     scale = kept * (1 - share) / (1 - kept * share + TINY)
     drift = Drift(basis, scale * ridge.coefficients, kept * share)
     # Leaving a fold out of β changes the residuals at the neighbouring sites too, so the change is
     # taken after held-out kriging: (β₋ − β)ᵀH(I − A)ᵀ.
     functions = np.vstack(groups)
-    left = apart.errors(functions)
+    left = sites.held_out(rows).errors(functions)
     held_out = ridge.coefficients @ (functions - left) + ridge.held_out([left])
     return drift, drift.averaged(blend_held_out, scale * held_out)
 
