@@ -15,9 +15,9 @@ from elmvar.runtime.resources import block_rows
 from elmvar.uncertainty.held_out import FEW_ROWS, HeldOut
 from elmvar.uncertainty.moments import join_moments
 from elmvar.uncertainty.predictive import Predictive
+from elmvar.validation.chance import chance_r2
 
 _UNCAPPED = (0.98, 0.8)  # the share of errors that count in full, without and with ``robust``
-_TUNED_PARAMETERS, _CHANCE_R2 = 8, (0.002, 0.1)  # what tuning gains on pure noise
 
 
 def fit_cautions(held_out: HeldOut, name: str, robust: bool) -> list[str]:
@@ -36,7 +36,7 @@ def fit_cautions(held_out: HeldOut, name: str, robust: bool) -> list[str]:
     errors = np.abs([y - centre, y - (np.median(y) if robust else rows.mean(y))])
     model, constant = rows.mean(np.minimum(errors, np.quantile(errors[1], _UNCAPPED[robust])) ** 2)
     gain = max(1 - model / constant, r2) if constant else 1.0
-    by_chance = np.clip(_TUNED_PARAMETERS / max(len(rows), effective_n), *_CHANCE_R2)
+    by_chance = chance_r2(max(len(rows), effective_n))
     if not np.ptp(y) or gain <= by_chance:
         cautions.append(
             f"On held-out rows, the model of {name!r} is no better than a constant. The inputs "

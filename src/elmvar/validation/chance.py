@@ -14,6 +14,8 @@ from numpy.typing import ArrayLike
 from elmvar.data.sample import SampledRows
 from elmvar.runtime.backend import Array
 
+FIT_PARAMETERS, _CHANCE_R2 = 8, (0.002, 0.1)  # what a whole fit's choices count for, within limits
+
 
 def share_kept(deviance: ArrayLike, parameters: ArrayLike) -> Array:
     """(1 − k/G)₊, the positive-part James–Stein factor, for a gain G and k tuned parameters.
@@ -35,3 +37,8 @@ def paired_deviance(gains: Array, rows: SampledRows) -> Array:
 def gaussian_deviance(before: float, after: float, effective_n: float) -> float:
     """n·log(before/after), for two mean squared errors."""
     return float(effective_n * np.log((before + 1e-300) / (after + 1e-300)))
+
+
+def chance_r2(effective_n: float) -> float:
+    """About the most held-out R² that a whole fit's tuning gains on pure noise."""
+    return float(np.clip(FIT_PARAMETERS / effective_n, *_CHANCE_R2))

@@ -7,6 +7,7 @@ from functools import reduce
 import numpy as np
 
 from elmvar.data.scaling import Scaling, Signal
+from elmvar.linalg.ridge import penalty_unit
 from elmvar.models.regressor.model import BlendedEnsemble, FittedTerm
 from elmvar.runtime.backend import Array
 from elmvar.runtime.progress import report
@@ -23,11 +24,13 @@ from elmvar.uncertainty.domain import ApplicabilityDomain
 from elmvar.uncertainty.noise import EnsembleMoments
 from elmvar.uncertainty.noise_fit import Errors, fit_noise, with_gap_costs
 from elmvar.uncertainty.row_shape import shape_inputs
+from elmvar.validation.chance import FIT_PARAMETERS, chance_r2
 
 # Each gives its terms, tuned on the sample: none, if it does not suit the data.
 TERMS = (random_neurons.tune, refined.tune, kernel.tune)
 _STRAIGHT_GAIN = 0.95  # warping is the safer outside the bulk of the data, so it wins a close call
 # These cycles jump, so a chance effect shows as a sawtooth. They are kept only on evidence.
+_FLAT = 100  # a penalty, as a multiple of the neurons' variance, that leaves only the mean
 _SAWTOOTH_CYCLES, _CYCLE_BINS = ("weekday", "hour"), 7
 
 
@@ -117,7 +120,15 @@ def _fit_blend(
         training.rows, pilot.preprocessor, training.splitter, seed, settings.workers
     )
     terms = [term for tune in TERMS for term in tune(data, pilot, settings, n_distinct, rng)]
-    return data, Blend.of(fit_terms(terms, training, data), data, n_distinct)
+    fits = fit_terms(terms, training, data)
+    blend = Blend.of(fits, data, n_distinct)
+    unexplained = data.rows.mean((data.rows.y - blend.held_out.centre) ** 2)
+    if unexplained < (1 - chance_r2(data.rows.effective_n)) * data.rows.mean(data.rows.y**2):
+        return data, blend
+    # What it found may be chance. A flat fit takes its place, with a band that allows for that much.
+    alpha = _FLAT * penalty_unit(fits[0].spectra[0])
+    flat = replace(terms[0], alpha=alpha, optimism=1.0, learnt_parameters=FIT_PARAMETERS)
+    return data, Blend.of(fit_terms([flat], training, data), data, n_distinct)
 
 
 def first_trial(training: TrainingRows, settings: Settings) -> tuple[Search, NeuronTrial]:
