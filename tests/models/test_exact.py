@@ -286,7 +286,8 @@ def test_noisy_rows_on_a_grid_are_unsure_between_its_nodes(tmp_path):
     assert coverage(model, points, truth) > 0.8
     assert 0.02 < np.median(at_nodes.std) < np.median(between.std) / 2
     assert model.summary_["targets"][0]["held_out"]["rmse"] > np.std(between.mean - truth) / 2
-    assert_allclose(model.predict_covariance(points[:9]).diagonal(), between.model_variance[:9])
+    variances = model.predict_covariance(points[:9]).diagonal()
+    assert_allclose(variances, between.model_variance[:9], rtol=1e-6)  # of single precision
     model.partial_fit(points[:20], truth[:20] + 0.04 * rng.normal(size=20))
     assert coverage(model, points[20:], truth[20:]) > 0.8
 
