@@ -187,7 +187,8 @@ def month_days(days: Array) -> Array:
     dates = np.floor(days.clip(-1e9, 1e9)).astype("M8[D]")
     month = dates.astype("M8[M]")
     gone, left = (dates - month).astype(float), (month + 1 - dates).astype(float)
-    return np.vstack([gone == np.arange(28)[:, None], left == np.arange(1, 4)[:, None]]) * 1.0
+    flags = [gone == np.arange(28)[:, None], left == np.arange(1, 4)[:, None]]
+    return np.vstack(flags, dtype=float)
 
 
 def calendar_frequencies(days: Array) -> list[Array]:

@@ -74,7 +74,7 @@ class Volatility(HostOnly):
         distances, index = self._tree.query(points, ranks)
         weights = self.weights[index] * (1 - (distances / distances[:, -1:].clip(TINY)) ** 2)
         total = np.sum(weights * self.sizes[index], axis=1)
-        return np.asarray((self.prior + total) / (self.prior + weights.sum(axis=1))) ** self.power
+        return np.asarray(((self.prior + total) / (self.prior + weights.sum(axis=1))) ** self.power)
 
 
 @dataclass(frozen=True)

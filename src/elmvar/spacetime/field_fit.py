@@ -110,7 +110,7 @@ class Variography:
         )
         best = None
         for nu in smoothness:
-            found = search([nu], start=start and replace(start.estimate, smoothness=nu))[0]
+            found = search([nu], start=replace(start.estimate, smoothness=nu) if start else None)[0]
             if best and not share_kept(2 * (found.log_posterior - best.log_posterior), _CLEAR_GAIN):
                 break
             best = found
@@ -225,7 +225,8 @@ def _anomaly_noise(
     errors -= group_means(station, errors, tested.weight)  # the record shows each station's level
     sizes = np.abs(errors) / np.sqrt(1 + kriging.variance / field.nugget) / MEAN_ABSOLUTE
     totals, counts = (np.bincount(station, part, len(normals.keys)) for part in (sizes, None))
-    return np.asarray((totals + VOLATILITY_PRIOR * sizes.mean()) / (counts + VOLATILITY_PRIOR)) ** 2
+    shrunk = (totals + VOLATILITY_PRIOR * sizes.mean()) / (counts + VOLATILITY_PRIOR)
+    return np.asarray(shrunk**2)
 
 
 def _smearing(warp: ShiftedLog, rows: SampledRows, predicted: Array) -> float:
