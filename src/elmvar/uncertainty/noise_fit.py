@@ -79,6 +79,14 @@ class Errors:
         scale = MEAN_ABSOLUTE * np.sqrt(variance)
         return self.rows.mean(np.log(scale) + self.size / scale)
 
+    def dispersion(self, variance: Array) -> float:
+        """Var(|e|/s) over its squared mean, or Laplace's 1 if that is more.
+
+        Heavy tails raise by so much the deviance that chance gives (Wedderburn, 1974).
+        """
+        sizes = self.size / np.sqrt(variance)
+        return max(float(self.rows.mean(sizes**2) / (self.rows.mean(sizes) ** 2 + TINY)) - 1, 1)
+
 
 def with_gap_costs(preprocessor: Preprocessor, rows: SampledRows, size: Array) -> Preprocessor:
     """Measure what each column's missing values add to the held-out errors, ``size`` = |e| (n,).
@@ -143,7 +151,7 @@ def fit_noise(
     varied = np.exp(2 * shares @ [fit.held_out for fit in fits]) * noise + rest
     deviance = 2 * rows.effective_n * (errors.loss(noise + rest) - errors.loss(varied))
     if mode == "auto":  # each kind of ELM had its penalty and its weight tuned on these rows
-        shares *= share_kept(deviance, 2 * len(specs))
+        shares *= share_kept(deviance / errors.dispersion(varied), 2 * len(specs))
     parts += [fit.scaled(weight) for fit, weight in zip(fits, shares, strict=True) if weight]
     if not parts:
         return constant, np.full(len(rows), level)
@@ -213,9 +221,10 @@ def _flag_effects(inputs: Array, errors: Errors, noise: Array, rest: Array) -> _
     by_chance = _CHANCE_DEVIANCE + 2 * np.log(len(flags) + 1)
     slopes, log_std = np.zeros(len(inputs)), np.zeros(len(rows))
     for _ in range(_MOST_STEPS * bool(len(flags))):
-        sizes = errors.size / (MEAN_ABSOLUTE * np.sqrt(noise * np.exp(2 * log_std) + rest))
+        variance = noise * np.exp(2 * log_std) + rest
+        sizes = errors.size / (MEAN_ABSOLUTE * np.sqrt(variance))
         on, off = np.log(sides @ sizes.clip(1e-3, _MAX_EXCESS) / totals) + widening
-        deviance = (on - off) ** 2 / variances.sum(axis=0)
+        deviance = (on - off) ** 2 / variances.sum(axis=0) / errors.dispersion(variance)
         evidence = share_kept(deviance, np.where(slopes[flags], _SETTLED, by_chance))
         best = int(np.argmax(evidence))
         if not evidence[best]:

@@ -125,7 +125,7 @@ def _fit_blend(
     unexplained = data.rows.mean((data.rows.y - blend.held_out.centre) ** 2)
     if unexplained < (1 - chance_r2(data.rows.effective_n)) * data.rows.mean(data.rows.y**2):
         return data, blend
-    # What it found may be chance. A flat fit takes its place, with a band that allows for that much.
+    # What it found may be chance. A flat fit takes its place, with a band that allows for it.
     alpha = _FLAT * penalty_unit(fits[0].spectra[0])
     flat = replace(terms[0], alpha=alpha, optimism=1.0, learnt_parameters=FIT_PARAMETERS)
     return data, Blend.of(fit_terms([flat], training, data), data, n_distinct)
