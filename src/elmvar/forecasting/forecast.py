@@ -256,7 +256,7 @@ class TrendRegression:
         centre = self.held_out + self.trend.at(rows.X)
         times = self.trend.clock.times(rows.X).clip(0, 1 - 1e-9)
         periods = (times * min(PERIODS, len(rows) // PERIODS)).astype(int)
-        return centre + group_means(periods, rows.y - centre, rows.weight)
+        return np.asarray(centre + group_means(periods, rows.y - centre, rows.weight))
 
 
 def _linear_splines(times: Array, count: int) -> Array:

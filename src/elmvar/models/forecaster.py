@@ -85,8 +85,8 @@ class Forecaster(NumericModel, HostOnly):
         return replace(self, inflation=factor * self.inflation)
 
     def describe(self, labels: tuple[str, ...]) -> dict[str, Any]:
-        panel, used = self.panel, self.effects.columns
-        used = {*used, *panel.series, *panel.past_only, panel.column}
+        panel = self.panel
+        used = {*self.effects.columns, *panel.series, *panel.past_only, panel.column}
         seasons = [round(period, 2) for period in panel.seasons]
         return self.outcome.describe() | {
             "unused_inputs": [label for index, label in enumerate(labels) if index not in used],
@@ -201,6 +201,7 @@ class Forecaster(NumericModel, HostOnly):
         R = `by_lead` is split into its leading components and noise, as in probabilistic PCA. A
         share a of R is common, so that two series have the mean correlation `by_series`.
         """
+        assert self.by_lead is not None
         values, vectors = (part[..., ::-1] for part in np.linalg.eigh(self.by_lead))
         values, directions = values.clip(0), self._directions[:-1]
         rank, count = 12 * _PROBES // directions.shape[1], len(directions)
@@ -315,6 +316,6 @@ def _correlations(history: History, asked: Asked, errors: Array) -> tuple[Array,
     by_lead = products / np.sqrt(np.outer(products.diagonal(), products.diagonal()))
     steps = np.unique(history.steps[asked.origins], return_inverse=True)[1]
     cells = steps[asked.origin] * len(asked.leads) + asked.lead
-    sums, counts = np.bincount(cells, errors), np.bincount(cells)
-    shared = ratio(sums @ sums - errors @ errors, counts @ (counts - 1.0) * np.mean(errors**2))
+    sums, sizes = np.bincount(cells, errors), np.bincount(cells)
+    shared = ratio(sums @ sums - errors @ errors, sizes @ (sizes - 1.0) * np.mean(errors**2))
     return by_lead, float(shared)
