@@ -57,7 +57,7 @@ class History(HostOnly):
 
     @property
     def steps(self) -> Array:
-        return self.keys % _SERIES - _SERIES // 2
+        return np.asarray(self.keys % _SERIES - _SERIES // 2)
 
     @property
     def ages(self) -> Array:
@@ -331,7 +331,7 @@ def lone_jumps(keys: Array, errors: Array) -> Array:
     rows = order[near.clip(0, len(keys) - 1)]
     apart = (near < 0) | (near >= len(keys))
     apart |= keys[rows] // _SERIES != keys[order, None] // _SERIES
-    beside = np.ma.median(np.ma.array(errors[rows], mask=apart), axis=1)
+    beside = np.ma.median(np.ma.array(errors[rows], mask=apart), axis=1)  # type: ignore[no-untyped-call]
     jumps = np.abs(errors[order] - beside).filled(0)[np.argsort(order)]
     rank = min(_MOST_SPIKES + int(_TAIL * len(keys)), len(keys))
     return np.asarray(jumps > _GROSS * np.sort(jumps)[-rank])

@@ -76,13 +76,13 @@ class Structural(HostOnly):
         """With each gap kriged under the first model, as are the steps before a late start."""
         gaps, filled = np.isnan(windows), np.nan_to_num(windows)
         patterns: dict[bytes, list[int]] = {}
-        for row in np.flatnonzero(gaps.any(axis=1)):
+        for row in np.flatnonzero(gaps.any(axis=1)).tolist():
             patterns.setdefault(gaps[row].tobytes(), []).append(row)
         for rows in patterns.values():
             missing = np.flatnonzero(gaps[rows[0]])
             precision = self.precision[missing]
             kriged = np.linalg.solve(precision[:, missing], -precision @ filled[rows].T)
-            filled[np.ix_(rows, missing)] = kriged.T
+            filled[np.ix_(np.array(rows), missing)] = kriged.T
         return filled
 
     def forecast(self, filled: Array, seen: Array, leads: Array) -> tuple[Array, Array]:
