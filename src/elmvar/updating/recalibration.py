@@ -101,7 +101,7 @@ def conformalize(
     bounds: Sequence[tuple[float | None, float | None]],
 ) -> tuple[tuple[NumericModel, ...], list[dict[str, Any]], list[str]]:
     """Each target's model with the rows' scores, the new entries of its summary, and any notes."""
-    conformal, entries, notes = [], [], list[str]()
+    conformal, entries, notes = [], list[dict[str, Any]](), list[str]()
     for index, (model, name) in enumerate(zip(models, layout.target_names, strict=True)):
         batch = whole.of_target(index)
         batch = without_codes(batch, known, layout, index) if known and batch.seen.n_rows else batch
