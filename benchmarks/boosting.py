@@ -1,13 +1,13 @@
 """ELMRegressor's time over LightGBM's, and the size of its files.
 
-python benchmarks/boosting.py [DATA_FOLDER] [--only predict,fit,columns]
+python benchmarks/boosting.py [DATA_FOLDER] [--only predict,fit,cores,columns]
 
 LightGBM is three models of 300 trees, for the mean and the two bounds. The folder holds power.csv
 and concrete.csv; without it, only simulated data are used.
 """
 
 import argparse
-import tempfile
+import io
 import time
 import warnings
 from collections.abc import Callable
@@ -53,27 +53,30 @@ def predicting(name: str, X: Array, y: Array) -> None:
     rng = np.random.default_rng(0)
     rows = X[rng.integers(len(X), size=NEW_ROWS)]
     rows = rows + 0.1 * X.std(axis=0) * rng.normal(size=rows.shape)
-    ours, theirs = ELMRegressor(n_jobs=1, random_state=0).fit(X, y), boosters(X, y, n_jobs=1)
+    theirs = [model.booster_ for model in boosters(X, y, n_jobs=1)]
+    for effort in ("normal", "quick"):
+        ours = ELMRegressor(effort=effort, n_jobs=1, random_state=0).fit(X, y)
+        families = ours.summary_["targets"][0]["chosen"]["families"]
+        local = any(family["name"] == "local kernel" for family in families)
+        label = name + ", with the local kernel" * local + ", quick" * (effort == "quick")
+        print(f"| {label} | {' | '.join(ratios(ours, theirs, rows))} |", flush=True)
+        if not local:
+            break
 
-    def intervals(part: Array, repeats: int) -> str:
+
+def ratios(ours: ELMRegressor, theirs: list[Any], rows: Array) -> list[str]:
+    def intervals(part: Array, repeats: int) -> tuple[float, float]:
         own = seconds(lambda: ours.predict_distribution(part).interval(0.9), repeats)
-        peer = seconds(
-            lambda: [model.booster_.predict(part, num_threads=1) for model in theirs], repeats
-        )
-        return f"{own / peer:.2f} ({1000 * own:,.1f} ms)"
+        return own, seconds(lambda: [peer.predict(part, num_threads=1) for peer in theirs], repeats)
 
-    own = seconds(lambda: ours.predict(rows))
-    means = own / seconds(lambda: theirs[0].booster_.predict(rows, num_threads=1))
-    one = seconds(lambda: ours.predict_distribution(rows[:1]).interval(0.9), 200)
-    wrapped = one / seconds(lambda: [model.predict(rows[:1]) for model in theirs], 200)
-    with tempfile.TemporaryDirectory() as folder:
-        ours.save(path := Path(folder) / "model.elm")
-        size = path.stat().st_size / 1e6
-    print(
-        f"| {name} | {intervals(rows, 3)} | {means:.2f} ({1000 * own:,.0f} ms) "
-        f"| {intervals(rows[:1], 200)} | {wrapped:.2f} | {size:.1f} MB |",
-        flush=True,
-    )
+    many, one = intervals(rows, 3), intervals(rows[:1], 300)
+    peer = seconds(lambda: theirs[0].predict(rows, num_threads=1))
+    means = seconds(lambda: ours.predict(rows)), peer
+    std = seconds(lambda: ours.predict_distribution(rows).model_std, 2)
+    parts = seconds(lambda: ours.predict_distribution(rows).sampling_variance, 1)
+    ours.save(file := io.BytesIO())
+    cells = [f"{own / peer:.2f} ({1000 * own:,.1f} ms)" for own, peer in (many, means, one)]
+    return [*cells, f"{std / many[0]:.2f}", f"{parts / many[0]:.1f}", f"{file.tell() / 1e6:.1f} MB"]
 
 
 def fitting(n: int = 300_000) -> None:
@@ -94,6 +97,14 @@ def fitting(n: int = 300_000) -> None:
     print(f"Interval scores: {scores}")
 
 
+def cores(n: int = 8000) -> None:
+    X, y = simulated(n, 0)
+    one, two = (
+        seconds(lambda j=j: ELMRegressor(n_jobs=j, random_state=0).fit(X, y)) for j in (1, 2)
+    )
+    print(f"\nA fit of {n:,} rows, one thread over two: {one / two:.2f} ({two:.1f} s)")
+
+
 def columns() -> None:
     rng, times = np.random.default_rng(0), []
     for width in (20, 200):
@@ -106,13 +117,11 @@ def columns() -> None:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("folder", type=Path, nargs="?")
-    parser.add_argument("--only", default="predict,fit,columns")
+    parser.add_argument("--only", default="predict,fit,cores,columns")
     arguments = parser.parse_args()
     warnings.simplefilter("ignore", UserWarning)
     if "predict" in arguments.only:
-        print(
-            "| Model | Intervals | Means | One row | Over its wrapper | File |\n" + "|---" * 6 + "|"
-        )
+        print("| Model | Intervals | Means | One row | std | Parts | File |\n" + "|---" * 7 + "|")
         with threadpool_limits(1):
             for name in ("power", "concrete") if arguments.folder else ():
                 table = pl.read_csv(arguments.folder / f"{name}.csv", infer_schema_length=None)
@@ -120,6 +129,8 @@ def main() -> None:
             predicting("Friedman, 100,000 rows", *simulated(100_000, 0))
     if "fit" in arguments.only:
         fitting()
+    if "cores" in arguments.only:
+        cores()
     if "columns" in arguments.only:
         columns()
 

@@ -84,7 +84,8 @@ def coordinates_of(shapes: Array, owner: str) -> Array:
 
 def is_coordinate(values: Array, xy: Array) -> bool:
     """Whether ``values`` (n,) are the x or the y of the points (2, n), in any system."""
-    correlations = np.ma.corrcoef(np.ma.masked_invalid(np.vstack([values, xy])))[0, 1:]
+    known = np.ma.masked_invalid(np.vstack([values, xy]))
+    correlations = np.ma.corrcoef(known)[0, 1:]  # type: ignore[no-untyped-call]
     return bool((np.abs(correlations) > 0.9).filled(False).any())
 
 

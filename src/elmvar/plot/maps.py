@@ -75,7 +75,7 @@ def map_figure(
         _hatch(ax, corners, marked)
         if samples is not None:
             area = point_style(samples.shape[1])["s"] / 2
-            ax.scatter(*samples, area, INK, edgecolors="white", linewidths=area / 25)
+            ax.scatter(samples[0], samples[1], area, INK, edgecolors="white", linewidths=area / 25)
         ax.set(xlim=(x.min(), x.max()), ylim=(y.min(), y.max()), aspect=aspect, facecolor="#f0f0f0")
         ax.ticklabel_format(useOffset=False, style="plain")
         ax.locator_params(nbins=5)

@@ -150,6 +150,7 @@ def _with_shared_noise(outcome: Outcome, rows: SampledRows, errors: Array, noise
     For standardised ``errors`` t, of whose variance the share s is ``noise``, two rows of a group
     have E[tᵢtⱼ] = 1 − s + ρs, since they share the model's error too.
     """
+    assert rows.groups is not None
     _, first, group = np.unique(rows.groups, return_index=True, return_inverse=True)
     products, pairs = (
         np.bincount(group, t) ** 2 - np.bincount(group, t**2) for t in (errors, np.ones(len(rows)))
