@@ -87,9 +87,14 @@ class KnownValues(HostOnly):
 
     def are_codes(self, values: Array, first: int = 0) -> Array:
         """For the columns from ``first`` on, (n, c): known codes, and usual ones far out."""
-        ranges = self.ranges[:, first : first + values.shape[1]]
+        ranges, coded = (
+            self.ranges[:, first : first + values.shape[1]],
+            self.were_met(values, first),
+        )
+        if not (outside := (values < ranges[0]) | (values > ranges[1])).any():
+            return coded
         low, high = np.where(np.isfinite(ranges), ranges, np.nan)
-        coded, outside = self.were_met(values, first), np.abs(values) >= _LEAST_CODE
+        outside &= np.abs(values) >= _LEAST_CODE
         outside &= np.maximum(low - values, values - high) > _APART * (high - low)
         for index in np.flatnonzero(outside.any(axis=0)):
             for value in np.unique(values[outside[:, index], index]):

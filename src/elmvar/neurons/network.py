@@ -6,7 +6,7 @@ the rates below were also chosen.
 """
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property, partial
 from itertools import chain, pairwise
 from typing import Any, TypeAlias
@@ -53,11 +53,13 @@ class Embedding:
 
     def apply(self, inputs: Array) -> Array:
         """(features + 1, n) -> (v + 2w, n)."""
-        xp, plain = namespace(inputs), inputs[self.view]
+        xp, plain = namespace(inputs), softly_clipped(inputs[self.view])
+        if not len(self.waves):
+            return plain
         phases = cast(self.frequencies, inputs.dtype)[:, None] * inputs[self.waves]
         phases = cast(phases, xp.float32)  # whose sines are ten times as fast
         waves = (_WAVE_SIZE * cast(wave(phases), inputs.dtype) for wave in (xp.sin, xp.cos))
-        joined: Array = xp.concatenate([softly_clipped(plain), *waves])
+        joined: Array = xp.concatenate([plain, *waves])
         return joined
 
 
@@ -66,6 +68,7 @@ class Network(Basis):
     embedding: Embedding
     layers: tuple[Array, ...]  # each (width, fan-in + 1), biases first
     signs: Array | None = None
+    single_gates: bool = False  # as `for_ridge` has them; never saved
 
     @property
     def n_neurons(self) -> int:
@@ -78,8 +81,11 @@ class Network(Basis):
         out[..., 0, :] = 1
         for tile in tiles(n, self.n_neurons, inputs):
             embedded = self.embedding.apply(inputs[:, tile])
-            out[..., 1:, tile] = last_layer(self.layers, embedded, self.signs)
+            out[..., 1:, tile] = last_layer(self.layers, embedded, self.signs, self.single_gates)
         return out
+
+    def for_ridge(self) -> "Network":
+        return replace(self, single_gates=True)
 
     def stacked(self, bases: Sequence[Any]) -> "Network":
         return Network(self.embedding, side_by_side([basis.layers for basis in bases]), self.signs)
@@ -90,18 +96,23 @@ def side_by_side(networks: Sequence[tuple[Array, ...]]) -> tuple[Array, ...]:
     return tuple(map(np.stack, zip(*networks, strict=True)))
 
 
-def last_layer(layers: tuple[Array, ...], embedded: Array, signs: Array | None = None) -> Array:
+@np.errstate(over="ignore")  # which gives the right limit, 0
+def last_layer(
+    layers: tuple[Array, ...],
+    embedded: Array,
+    signs: Array | None = None,
+    single_gates: bool = False,
+) -> Array:
     """Each layer is z·σ(z), the SiLU, of z = Wx + b."""
     values = embedded
     for layer in layers:
-        _silu(values := _rising(_affine(layer, values), signs))
+        _silu(values := _rising(_affine(layer, values), signs), single_gates)
     return values
 
 
-@np.errstate(over="ignore")  # which gives the right limit, 0
-def _silu(z: Array) -> Array:
+def _silu(z: Array, single: bool = False) -> Array:
     """Overwrites z with z·σ(z), and returns 1/σ(z) for the derivative."""
-    gate: Array = -z
+    gate: Array = np.negative(z, dtype=np.float32) if single and namespace(z) is np else -z
     namespace(z).exp(gate, out=gate)
     gate += 1
     z /= gate
@@ -289,6 +300,7 @@ class _Networks:
         self._values = np.ones((_DEPTH, count, schedule.width + 1, schedule.batch), np.float32)
         self._gates: list[Array] = []
 
+    @np.errstate(over="ignore")
     def forward(self, inputs: Array) -> Array:
         weights = [self._layers[0].value * self._gains.value, *(p.value for p in self._layers[1:])]
         self._gates = []

@@ -8,6 +8,8 @@ import dataclasses
 import sys
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from functools import reduce
+from operator import add
 from typing import Any, TypeAlias, TypeVar
 
 import numpy as np
@@ -51,8 +53,10 @@ def cast(array: Array, dtype: Any) -> Array:
 
 def tiles(count: int, values_each: int, like: Array) -> list[slice]:
     """Runs of ``count`` items that stay in cache for several sweeps. A GPU takes them all."""
-    step = max(_CACHED_VALUES // max(values_each, 1), 1) if namespace(like) is np else count
-    return [slice(first, min(first + step, count)) for first in range(0, count, max(step, 1))]
+    if count * values_each <= _CACHED_VALUES or namespace(like) is not np:
+        return [slice(0, count)]
+    step = max(_CACHED_VALUES // values_each, 1)
+    return [slice(first, min(first + step, count)) for first in range(0, count, step)]
 
 
 def empty(shape: tuple[int, ...], like: Array) -> Array:
@@ -76,8 +80,7 @@ def triangular_bands(lower: Array, values: Array) -> Iterator[Array]:
 def triangular_norms(lower: Array, values: Array) -> Array:
     """‖Lv‖² for each column v, without the products with L's zeros: (r, r), (r, n) -> (n,)."""
     parts = (band @ values[: band.shape[1]] for band in triangular_bands(lower, values))
-    total: Any = sum(column_dots(part, part) for part in parts)
-    return total  # type: ignore[no-any-return]
+    return reduce(add, (column_dots(part, part) for part in parts))
 
 
 def triangular_factor(tall: Array) -> Array:

@@ -90,7 +90,7 @@ class LocalKernel(ResidualTerm):
 
     def _placed(self, points: Array) -> Array:
         """Under the metric, and at the time 0, which the fields' solver asks for."""
-        return np.pad(points @ self.metric, ((0, 0), (0, 1)))
+        return np.column_stack([points @ self.metric, np.zeros(len(points))])
 
     @cached_property
     def _sites(self) -> Sites:
@@ -98,12 +98,17 @@ class LocalKernel(ResidualTerm):
         noise = self.nugget / self.weight.astype(float)
         return Sites(covariance, self._placed(self.points), noise, NEIGHBOURS, 0.0)
 
+    @cached_property
+    def _values_and_ones(self) -> Array:
+        return np.column_stack([self.values, np.ones(len(self.values))])
+
     def _targets(self, features: Features) -> Array:
         return self._placed(softly_clipped(features.inputs[self.view]).T)
 
     def _moves(self, kriging: LocalKriging, centres: Array) -> Array:
         """Σλⱼ(yⱼ − c) for centres c (n, t), and then v: (n, t + 1)."""
-        moves = kriging.weights @ self.values - kriging.weights.sum(axis=1)[:, None] * centres
+        sums = kriging.weights @ self._values_and_ones
+        moves = sums[:, :-1] - sums[:, -1:] * centres
         return np.column_stack([moves, kriging.variance])
 
     def _weight(self, variance: Any) -> Any:

@@ -121,7 +121,7 @@ class RefinedTerm(Term):
             return data.splitter.held_out_path(self.bases[m], grams[m], spectra[m], alphas, *at)
 
         def predicted(m: int) -> Array:
-            return solve(self.bases[m], spectra[m], alphas[best]).predict(data.inputs)
+            return solve(self.bases[m].for_ridge(), spectra[m], alphas[best]).predict(data.inputs)
 
         paths = np.zeros((2, len(alphas), len(rows)))
         for fold, path in zip(

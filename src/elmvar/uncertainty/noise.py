@@ -132,7 +132,7 @@ class NoiseModel(HostOnly):
         """The noise features (3, n) by rank, stacked on the members' features (d + 1, n)."""
         ranks = self._ranks
         pairs = zip(noise_features, self.feature_knots, strict=True)
-        return np.vstack([[np.interp(values, knots, ranks) for values, knots in pairs], features])
+        return np.concatenate([[np.interp(at, knots, ranks) for at, knots in pairs], features])
 
     def variance(self, inputs: Array) -> Array:
         """level·exp(2η), (n,), where η is the ELMs' mean output, held within its limits."""

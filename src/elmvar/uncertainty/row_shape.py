@@ -45,8 +45,8 @@ class RowShape(HostOnly):
             np.empty((inputs.shape[1], len(self.gains))),
         )
         for tile in tiles(len(shifts), len(self.networks) * _WIDTH, shifts):
-            shifts[tile] = network.outputs(self._layers, embedded[:, tile]).mean(axis=0).T
-        return np.asarray(shifts * self.gains + self.offsets)
+            shifts[tile] = network.outputs(self._layers, embedded[:, tile]).sum(axis=0).T
+        return np.asarray(shifts / len(self.networks) * self.gains + self.offsets)
 
     @cached_property
     def _layers(self) -> tuple[Array, ...]:
@@ -58,9 +58,9 @@ def shape_inputs(noise: NoiseModel, inputs: Array, variance: Array) -> Array:
 
     At training rows that must be held out: the fitted one would leak each row's own error.
     """
-    log_std = np.log(variance / noise.level) / 2 - noise.limits.mean()
-    span = max(float(np.ptp(noise.limits)), _LEAST_SPAN)
-    return np.vstack([RANK_SPAN * log_std / span, inputs], dtype=inputs.dtype)
+    low, high = noise.limits.tolist()
+    log_std, span = (np.log(variance / noise.level) - low - high) / 2, max(high - low, _LEAST_SPAN)
+    return np.concatenate([RANK_SPAN / span * log_std[None], inputs], dtype=inputs.dtype)
 
 
 @dataclass(frozen=True)

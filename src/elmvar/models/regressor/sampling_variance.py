@@ -79,7 +79,7 @@ def _summarise_features(ensemble: BlendedEnsemble, chunk: Chunk) -> list[Array]:
     assert chunk.weight is not None
     inputs, sums = ensemble.member_inputs(chunk.X), []
     for member in ensemble.members:
-        hidden = member.layer.hidden(inputs) * chunk.weight**0.5
+        hidden = member.layer.for_ridge().hidden(inputs) * chunk.weight**0.5
         whitened = member.whiten(hidden)
         sums.append((whitened @ whitened.T)[None])
     return sums
