@@ -156,7 +156,7 @@ def encode_column(
 ) -> tuple[Array, str]:
     """One column's codes and kind. ``column`` is a narwhals series or a flat array."""
     if isinstance(column, nw.Series):
-        if column.dtype in (nw.String, nw.Categorical, nw.Enum) and expected in (None, TEXT):
+        if expected in (None, TEXT) and column.dtype in (nw.String, nw.Categorical, nw.Enum):
             items, gaps = column.to_list(), column.is_null().to_numpy()
             # A pandas column of objects passes for text when its first hundred rows are blank.
             unsure = expected is None and column.dtype == nw.String and not gaps.all()
@@ -185,7 +185,8 @@ def encode_column(
 def _series_values(series: nw.Series[Any], exact: bool) -> Array:
     dtype = series.dtype
     if (dtype.is_numeric() and not exact) or dtype.is_float():
-        return series.cast(nw.Float64).to_numpy().astype(float)
+        floats = series if dtype == nw.Float64 else series.cast(nw.Float64)
+        return floats.to_numpy().astype(float)
     if dtype in (nw.Datetime, nw.Date, nw.Duration):
         return series.to_numpy()
     values = np.fromiter(series.to_list(), dtype=object, count=len(series))
