@@ -3,7 +3,7 @@
 Run this as a format is released. It writes only the current format's files, so those of earlier
 releases stay as they are.
 
-    python tests/compatibility/recording.py v2
+    python tests/compatibility/recording.py v3
 """
 
 import inspect
@@ -111,6 +111,22 @@ def tables():
     yield "updated", model.partial_fit(later, wave(later) + 0.2 * noise(60))
 
 
+def in_service():
+    rows, scatter = table(600, 0), noise(600)
+    numbers, a = rows["a", "b"], rows["a"].to_numpy()
+    y = wave(rows) + 0.1 * scatter
+    model = regressor(effort="normal", monotonic_cst={"b": 1})
+    yield "monotonic", model.fit(numbers, y + np.sin(90 * a))
+    model = regressor(2, 4, keep_rows=False).fit(rows[:200, ["a", "b", "soil"]], y[:200])
+    yield "shared", model.conformalize(rows[200:260, ["a", "b", "soil"]], y[200:260])
+    cheap = y + scatter
+    several = np.column_stack([np.where(np.arange(600) % 3, np.nan, 2 * cheap + a), cheap])
+    yield "informed", regressor(2, 4).fit(numbers[:90], several[:90])
+    grid = pl.DataFrame(np.indices((4, 4)).reshape(2, -1).T / 3, ["a", "b"])
+    grid = pl.concat([grid] * 3)
+    yield "grid", regressor(effort="normal").fit(grid, wave(grid) + 0.02 * scatter[:48])
+
+
 def places_and_times():
     rows, scatter = table(240, 0), noise(240)
     skewed = np.exp(2 * wave(rows) + scatter * np.where(rows["a"] > 0.5, 0.6, 0.1)) - 1
@@ -121,6 +137,13 @@ def places_and_times():
     y = wave(visits) + np.sin(days / 58) + days / 500 + 0.2 * scatter
     yield "space-time", regressor(2, 4, coordinates=("a", "b"), lonlat=True).fit(visits, y)
     yield "time", regressor(2, 4, coordinates=("a", "b"), time="day").fit(visits, y)
+    series, month = np.indices((3, 48)).reshape(2, -1)
+    days = (np.datetime64("2017-01") + month).astype("datetime64[D]")
+    sales = rows[:144, ["a"]].with_columns(
+        soil=np.array(["clay", "loam", "sand"])[series], day=days
+    )
+    y = np.exp(series + np.sin(np.pi * month / 6) / 3 + rows["a"][:144] / 2 + scatter[:144] / 20)
+    yield "series", regressor(time="day", series="soil", horizon=3).fit(sales, y)
 
 
 def classifiers():
@@ -150,7 +173,7 @@ def classics():
     yield "classic-updated", model.recalibrate(rows[80:, ["a"]], y[80:] + 1)
 
 
-RECIPES = (tables, places_and_times, classifiers, classics)
+RECIPES = (tables, in_service, places_and_times, classifiers, classics)
 
 
 def answers(model, rows):

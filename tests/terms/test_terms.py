@@ -184,7 +184,7 @@ def test_single_precision_moves_no_answer_by_a_thousandth_of_its_std(rng, noise)
     X, X_new = rng.random((3100, 3)), rng.uniform(-0.2, 1.2, (1000, 3))
     y = np.sin(X).sum(axis=1) + noise * X[:, 2] * rng.normal(size=len(X))
     model = ELMRegressor(effort="quick", noise="varying", random_state=0).fit(X, y)
-    assert all(model._ensembles[0].for_rows(1000).single) == (noise == 1)
+    assert all(term.single for term in model._ensembles[0].for_rows(1000).terms) == (noise == 1)
 
     def answers(rows):
         found = model.predict_distribution(rows)

@@ -6,7 +6,7 @@ the rates below were also chosen.
 """
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import cached_property, partial
 from itertools import chain, pairwise
 from typing import Any, TypeAlias
@@ -68,7 +68,7 @@ class Network(Basis):
     embedding: Embedding
     layers: tuple[Array, ...]  # each (width, fan-in + 1), biases first
     signs: Array | None = None
-    single_gates: bool = False  # as `for_ridge` has them; never saved
+    single_gates = False
 
     @property
     def n_neurons(self) -> int:
@@ -85,10 +85,16 @@ class Network(Basis):
         return out
 
     def for_ridge(self) -> "Network":
-        return replace(self, single_gates=True)
+        return _SingleNetwork(self.embedding, self.layers, self.signs)
 
     def stacked(self, bases: Sequence[Any]) -> "Network":
         return Network(self.embedding, side_by_side([basis.layers for basis in bases]), self.signs)
+
+
+class _SingleNetwork(Network):
+    """Only σ is in single precision, so a row's values do not depend on its place in a block."""
+
+    single_gates = True
 
 
 def side_by_side(networks: Sequence[tuple[Array, ...]]) -> tuple[Array, ...]:

@@ -57,6 +57,7 @@ class FittedTerm:
     members: tuple[Member, ...]
     sketches: tuple[Sketch, ...] = ()  # one per member, once the last pass has run
     leverage_weight: float = field(kw_only=True)  # its weight in the blend of leverages
+    single = False  # whether it runs in single precision
 
     @cached_property
     def _stack(self) -> Member | None:
@@ -94,6 +95,10 @@ class FittedTerm:
         return np.asarray(np.abs(moves).max(axis=1))
 
 
+class _SingleTerm(FittedTerm):
+    single = True
+
+
 @dataclass(frozen=True)
 class BlendedEnsemble(NumericModel):
     preprocessor: Preprocessor
@@ -111,7 +116,6 @@ class BlendedEnsemble(NumericModel):
     track: TrackRecord | None = None  # of the updates' errors
     # The sampling variance is held within the true function's, so `std` does not wait for it.
     nested_parts: bool = False
-    single: tuple[bool, ...] = ()  # for each term, whether it runs in single precision; never saved
 
     @property
     def scaling(self) -> Scaling:
@@ -186,9 +190,8 @@ class BlendedEnsemble(NumericModel):
         """Every member's predictions (M, n) and the terms' leverage (n,), on the host."""
         n = inputs.shape[1]
         predictions, leverage = np.empty((len(self.members), n)), np.zeros(n)
-        for index, (term, first) in enumerate(zip(self.terms, self._mixture.starts, strict=True)):
-            single = self.single and self.single[index]
-            own = cast(inputs, namespace(inputs).float32) if single else inputs
+        for term, first in zip(self.terms, self._mixture.starts, strict=True):
+            own = cast(inputs, namespace(inputs).float32) if term.single else inputs
             for tile in [slice(None)] if sums else tiles(n, _TILE_NEURONS, inputs):
                 found = term.evaluate(own[:, tile], int(first), with_leverage, sums)
                 outputs, part = to_host(found)
@@ -205,10 +208,13 @@ class BlendedEnsemble(NumericModel):
         """For the terms that it barely moves at the landmarks, beside the least noise."""
         inputs = self.scaling.with_ranks(self.domain.landmarks.T)
         std = (self.inflation * self.noise.level) ** 0.5 * np.exp(self.noise.limits[0])
-        errors = [to_host(term).rounding_errors(inputs) for term in self.terms]
-        return replace(
-            self, single=tuple(bool((e < [_ROUNDING * std, _ROUNDING]).all()) for e in errors)
+        terms = (
+            _SingleTerm(t.weight, t.members, t.sketches, leverage_weight=t.leverage_weight)
+            if np.all(to_host(t).rounding_errors(inputs) < [_ROUNDING * std, _ROUNDING])
+            else t
+            for t in self.terms
         )
+        return replace(self, terms=tuple(terms))
 
     def standardised_moments(self, X: Array) -> tuple[Array, Array, Array]:
         """The centre, the noise and a new observation's variance, for a standardised target."""
@@ -223,7 +229,7 @@ class BlendedEnsemble(NumericModel):
     def _noise(self, features: Features, blend: EnsembleMoments) -> tuple[Array, Array]:
         """The variance, and the inputs of the row's shape."""
         inputs = self.noise.inputs(features.inputs, blend.noise_features())
-        inputs = inputs.astype(np.float32) if self.single else inputs
+        inputs = inputs.astype(np.float32) if any(t.single for t in self.terms) else inputs
         modelled = self.noise.variance(inputs)
         variance = modelled * blend.noise_factor
         if (measured := blend.measured_noise) is not None:
