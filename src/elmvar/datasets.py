@@ -1,8 +1,8 @@
 """Simulated data whose true function and noise variance are known: the papers' experiments.
 
->>> data = experiment_b(1000, random_state=0)
->>> data.X.shape, data.y.shape, float(data.noise_variance[0])
-((1000, 5), (1000,), 0.5)
+Experiments A to C are from F. Guignard, M. Laib and M. Kanevski, "Model variance for Extreme
+Learning Machine", ESANN 2020. `dudek` is from G. Dudek, "Extreme Learning Machine as a function
+approximator: initialization of input weights and biases".
 """
 
 from collections.abc import Callable
@@ -67,7 +67,7 @@ class Simulated:
         >>> data.redraw(1).X is data.X
         True
         """
-        rng, n = _generator(random_state), len(self.truth)
+        rng, n = seeded(random_state), len(self.truth)
         unit = rng.normal(size=n) if self._noise == "gaussian" else 3**0.5 * rng.uniform(-1, 1, n)
         return replace(self, y=self.truth + np.sqrt(self.noise_variance) * unit)
 
@@ -137,16 +137,12 @@ def experiment_a(n: int = 60, *, random_state: Seed = None) -> Simulated:
     -------
     Simulated
 
-    References
-    ----------
-    F. Guignard, M. Laib and M. Kanevski, "Model variance for Extreme Learning Machine", ESANN 2020.
-
     Examples
     --------
     >>> experiment_a(random_state=0).X.shape
     (60, 1)
     """
-    rng = _generator(random_state)
+    rng = seeded(random_state)
     shares = rng.random((check_count("n", n), 1))
     X = np.pi * (3 - np.sqrt(9 - 8 * shares))  # the inverse of the distribution function
     return simulate(X, _sine, 0.1, random_state=rng)
@@ -171,7 +167,7 @@ def experiment_b(n: int = 500, *, random_state: Seed = None) -> Simulated:
     >>> experiment_b(random_state=0).X.shape
     (500, 5)
     """
-    rng = _generator(random_state)
+    rng = seeded(random_state)
     return simulate(rng.random((check_count("n", n), 5)), _friedman, 0.5, random_state=rng)
 
 
@@ -192,7 +188,7 @@ def experiment_c(n: int = 500, *, random_state: Seed = None) -> Simulated:
     >>> experiment_c(random_state=0).X.shape
     (500, 5)
     """
-    rng = _generator(random_state)
+    rng = seeded(random_state)
     X = rng.random((check_count("n", n), 5))
     variance = 0.5 * (1 + np.sin(np.pi * (0.8 * np.linalg.norm(X, axis=1) - 0.6))) ** 2
     return simulate(X, _friedman, variance, random_state=rng)
@@ -212,17 +208,12 @@ def dudek(n: int = 5000, *, random_state: Seed = None) -> Simulated:
     -------
     Simulated
 
-    References
-    ----------
-    G. Dudek, "Extreme Learning Machine as a function approximator: initialization of input weights
-    and biases".
-
     Examples
     --------
     >>> dudek(random_state=0).X.shape
     (5000, 1)
     """
-    rng = _generator(random_state)
+    rng = seeded(random_state)
     X = rng.random((check_count("n", n), 1))
     return simulate(X, _chirp, _DUDEK_NOISE, noise="uniform", random_state=rng)
 
@@ -244,7 +235,7 @@ def sinc(n: int = 5000, *, random_state: Seed = None) -> Simulated:
     >>> sinc(random_state=0).X.shape
     (5000, 1)
     """
-    rng = _generator(random_state)
+    rng = seeded(random_state)
     X = rng.uniform(-10, 10, (check_count("n", n), 1))
     return simulate(X, _sinc, _DUDEK_NOISE, noise="uniform", random_state=rng)
 
@@ -274,7 +265,7 @@ def _columns(X: ArrayLike, count: int) -> Array:
     return table.T
 
 
-def _generator(random_state: Seed) -> np.random.Generator:
+def seeded(random_state: Seed) -> np.random.Generator:
     if random_state is not None and not isinstance(random_state, np.random.Generator):
         random_state = check_count("random_state", random_state, at_least=0)
     return np.random.default_rng(random_state)

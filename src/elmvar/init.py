@@ -1,13 +1,14 @@
 """How `ClassicELM` draws its input weights and biases.
 
->>> from elmvar import ClassicELM, init
->>> model = ClassicELM(activation="gaussian", init=init.ActivationAware(max_slope=10))
+`ActivationAware` and `EvenlySpaced` follow G. Dudek, "Extreme Learning Machine as a function
+approximator: initialization of input weights and biases".
 """
 
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
+from numpy.random import Generator
 from numpy.typing import ArrayLike
 
 from elmvar.checks import check_number
@@ -15,6 +16,8 @@ from elmvar.neurons.layer import ACTIVATIONS, Activation
 from elmvar.runtime.backend import Array
 
 __all__ = ["ActivationAware", "EvenlySpaced", "Fixed", "Normal", "Uniform"]
+
+_Shape = tuple[int, int]  # M members of N neurons
 
 
 @dataclass(frozen=True)
@@ -42,10 +45,8 @@ def _join(weights: Array, biases: Array) -> Array:
 
 
 class _Initialiser:
-    def _draw(
-        self, rng: np.random.Generator, shape: tuple[int, int], activation: str, inputs: _Inputs
-    ) -> Array:
-        """Weights, with the biases last, for ``shape`` = (M, N) neurons: (M, N, d + 1)."""
+    def _draw(self, rng: Generator, shape: _Shape, activation: str, inputs: _Inputs) -> Array:
+        """Weights, with the biases last: (M, N, d + 1)."""
         raise NotImplementedError
 
 
@@ -76,9 +77,7 @@ class Uniform(_Initialiser):
             high = check_number(f"The high end of {name}", limits[1], at_least=low)
             object.__setattr__(self, name, (low, high))
 
-    def _draw(
-        self, rng: np.random.Generator, shape: tuple[int, int], activation: str, inputs: _Inputs
-    ) -> Array:
+    def _draw(self, rng: Generator, shape: _Shape, activation: str, inputs: _Inputs) -> Array:
         weights = rng.uniform(*self.weights, (*shape, len(inputs.lowest)))
         return _join(weights, rng.uniform(*self.biases, shape))
 
@@ -103,9 +102,7 @@ class Normal(_Initialiser):
     def __post_init__(self) -> None:
         check_number("scale", self.scale, above=0)
 
-    def _draw(
-        self, rng: np.random.Generator, shape: tuple[int, int], activation: str, inputs: _Inputs
-    ) -> Array:
+    def _draw(self, rng: Generator, shape: _Shape, activation: str, inputs: _Inputs) -> Array:
         return rng.normal(0, self.scale, (*shape, len(inputs.lowest) + 1))
 
 
@@ -124,11 +121,6 @@ class ActivationAware(_Initialiser):
         For sigmoid and tanh. At 0.5 the inflection lies inside the data; above that it may lie
         ln(q / (1 − q)) outside, measured in the neuron's argument.
 
-    References
-    ----------
-    G. Dudek, "Extreme Learning Machine as a function approximator: initialization of input weights
-    and biases".
-
     Examples
     --------
     >>> from elmvar import ClassicELM, init
@@ -143,9 +135,7 @@ class ActivationAware(_Initialiser):
             check_number("max_slope", self.max_slope, above=0)
         check_number("q", self.q, at_least=0.5, below=1)
 
-    def _draw(
-        self, rng: np.random.Generator, shape: tuple[int, int], activation: str, inputs: _Inputs
-    ) -> Array:
+    def _draw(self, rng: Generator, shape: _Shape, activation: str, inputs: _Inputs) -> Array:
         rule = ACTIVATIONS[activation]
         varying = inputs.unit_slope > 0
         several = varying.sum() > 1
@@ -162,7 +152,7 @@ class ActivationAware(_Initialiser):
             low, high = np.minimum(-slope, 0), np.maximum(-slope, 0)
         return inputs.from_unit_range(slopes, rng.uniform(low - margin, high + margin))
 
-    def _slopes(self, rng: np.random.Generator, shape: tuple[int, ...], rule: Activation) -> Array:
+    def _slopes(self, rng: Generator, shape: tuple[int, ...], rule: Activation) -> Array:
         n_inputs = shape[-1]
         bound = self.max_slope or rule.max_slopes[n_inputs > 1]
         if n_inputs > 1:
@@ -183,11 +173,6 @@ class EvenlySpaced(_Initialiser):
     slope : float, optional
         Every neuron's slope. The default is half the activation's default ``max_slope``.
 
-    References
-    ----------
-    G. Dudek, "Extreme Learning Machine as a function approximator: initialization of input weights
-    and biases".
-
     Examples
     --------
     >>> from elmvar import ClassicELM, init
@@ -200,9 +185,7 @@ class EvenlySpaced(_Initialiser):
         if self.slope is not None:
             check_number("slope", self.slope, above=0)
 
-    def _draw(
-        self, rng: np.random.Generator, shape: tuple[int, int], activation: str, inputs: _Inputs
-    ) -> Array:
+    def _draw(self, rng: Generator, shape: _Shape, activation: str, inputs: _Inputs) -> Array:
         if len(inputs.lowest) != 1:
             raise ValueError(
                 f"EvenlySpaced works with one input, and X has {len(inputs.lowest)}. "

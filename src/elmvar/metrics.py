@@ -1,6 +1,8 @@
 """Scores for intervals and predictive distributions.
 
 Each returns a float for one target, and an array with one value per target for several.
+The interval score and the CRPS follow T. Gneiting and A. E. Raftery, "Strictly proper scoring
+rules, prediction, and estimation", Journal of the American Statistical Association 102, 2007.
 """
 
 from collections.abc import Callable
@@ -50,10 +52,8 @@ def interval_score(
 
     Parameters
     ----------
-    y : array of shape (n,) or (n, targets)
-        The observed values.
-    lower, upper : arrays shaped like y
-        The bounds.
+    y, lower, upper
+        As for `coverage`.
     level : float
         The share that the intervals were meant to hold.
 
@@ -61,11 +61,6 @@ def interval_score(
     -------
     float or ndarray
         The mean score, with one value for each target if there are several.
-
-    References
-    ----------
-    T. Gneiting and A. E. Raftery, "Strictly proper scoring rules, prediction, and estimation",
-    Journal of the American Statistical Association 102, 2007.
 
     Examples
     --------
@@ -93,11 +88,6 @@ def crps(y: ArrayLike, prediction: Prediction) -> float | Array:
     -------
     float or ndarray
         The mean score, with one value for each target if there are several.
-
-    References
-    ----------
-    T. Gneiting and A. E. Raftery, "Strictly proper scoring rules, prediction, and estimation",
-    Journal of the American Statistical Association 102, 2007.
 
     Examples
     --------

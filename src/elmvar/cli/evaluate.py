@@ -60,10 +60,10 @@ def evaluate(
     /,
     *,
     verdict: VerdictFlags = _USUAL_VERDICT,
-    target: options.Columns = (),
-    group: options.Columns = (),
-    weight: options.Columns = (),
-    target_std: options.Columns = (),
+    target: options.Target = (),
+    group: options.RowGroup = (),
+    weight: options.Weight = (),
+    target_std: options.TargetStd = (),
     reading: options.FileFlags = options.USUAL_READING,
     hardware: options.HardwareFlags = options.USUAL_HARDWARE,
 ) -> int:
@@ -74,18 +74,6 @@ def evaluate(
     For example:
       elmvar evaluate plots.elm test.csv --report report.html
       elmvar evaluate plots.elm unlabelled.csv --check
-
-    Parameters
-    ----------
-    target
-        The column of observed values, if its name differs from that in training.
-    group
-        The column that marks related rows. This and the next two are as in training, unless you
-        name another column, or none.
-    weight
-        The column that says how many rows each row stands for.
-    target_std
-        The column of each row's known measurement error, as a standard deviation.
     """
     from elmvar.evaluation.result import evaluate_batches
     from elmvar.io.columns.matching import open_for_model
@@ -110,9 +98,7 @@ def backtest(
     columns: fit.ColumnFlags,
     windows: Annotated[int, Parameter(group=MAIN, show_default=True)] = 5,
     verdict: VerdictFlags = _USUAL_VERDICT,
-    tuned: Annotated[fit.Tuned, fit.MODEL_FLAGS] = fit.USUAL_TUNED,
-    size: Annotated[fit.Size, fit.MODEL_FLAGS] = fit.USUAL_SIZE,
-    automatic: Annotated[fit.Automatic, fit.MODEL_FLAGS] = fit.USUAL_AUTOMATIC,
+    chosen: fit.ModelFlags = fit.USUAL_MODEL,
     reading: options.FileFlags = options.USUAL_READING,
     hardware: options.HardwareFlags = options.USUAL_HARDWARE,
 ) -> int:
@@ -129,8 +115,8 @@ def backtest(
     if not columns.time or columns.horizon is None:
         raise ValueError("A backtest needs --time and --horizon.")
     options.check_report(verdict.report, data)
-    settings = tuned.settings() | automatic.settings() | size.settings() | hardware.settings()
-    with fit.training_rows(data, columns, reading, "ELMRegressor", settings) as (model, rows, _):
+    settings = chosen.settings() | hardware.settings()
+    with fit.open_training(data, columns, reading, "ELMRegressor", settings) as (model, rows, _):
         given = vars(rows.all_at_once())
         given["sample_weight"] = given.pop("weight")
         with console.rewording(model, rows.with_lines):

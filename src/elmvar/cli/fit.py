@@ -20,71 +20,30 @@ if TYPE_CHECKING:
     from elmvar.io.columns.training import TrainingTable
 
 
-Variance = Literal[
-    "pooled-heteroskedastic",
-    "pooled-homoskedastic",
-    "homoskedastic",
-    "heteroskedastic",
-    "bias-reduced",
-    "S1",
-    "S2",
-    "S3",
-]
-
+_Pooled = Literal["pooled-heteroskedastic", "pooled-homoskedastic"]
+Variance = Literal[_Pooled, "homoskedastic", "heteroskedastic", "bias-reduced", "S1", "S2", "S3"]
 IN_MEMORY_CELLS = 5_000_000  # a larger table is streamed
 SCHEDULER_SECONDS = 5.0  # to wait for its answer
 
 
 @dataclass(frozen=True, kw_only=True)
-class Size:
-    """Settings of every estimator.
+class ModelSettings:
+    """Settings of `ELMRegressor`. The other estimators share some.
 
     Parameters
     ----------
+    effort
+        How much time to spend for accuracy; normal by default.
     members
         How many ELMs to average. Chosen for you; 20 with --classic.
     neurons
         Hidden neurons in each. Chosen for you; 100 with --classic.
     seed
         0 by default. The same file and seed give the same model.
-    """
-
-    members: int | None = None
-    neurons: int | None = None
-    seed: int = 0
-
-    def settings(self) -> dict[str, Any]:
-        return _given(n_members=self.members, n_neurons=self.neurons, random_state=self.seed)
-
-
-@dataclass(frozen=True, kw_only=True)
-class Tuned:
-    """Settings of `ELMRegressor` and `ELMClassifier`.
-
-    Parameters
-    ----------
-    effort
-        How much time to spend for accuracy; normal by default.
     lonlat
         The first two coordinates are longitude and latitude, in degrees.
     rows
         A model file holds training rows. With --no-rows it holds none, and can be shared.
-    """
-
-    effort: Literal["quick", "normal", "thorough"] | None = None
-    lonlat: bool | None = None
-    rows: Annotated[bool | None, Parameter(negative="--no-rows")] = None
-
-    def settings(self) -> dict[str, Any]:
-        return _given(effort=self.effort, lonlat=self.lonlat, keep_rows=self.rows)
-
-
-@dataclass(frozen=True, kw_only=True)
-class Automatic:
-    """Settings of `ELMRegressor`.
-
-    Parameters
-    ----------
     noise
         Whether the scatter is the same everywhere; none passes through a simulator's exact runs.
     target_transform
@@ -102,6 +61,12 @@ class Automatic:
         An input that it may never rise with.
     """
 
+    effort: Literal["quick", "normal", "thorough"] | None = None
+    members: int | None = None
+    neurons: int | None = None
+    seed: int = 0
+    lonlat: bool | None = None
+    rows: Annotated[bool | None, Parameter(negative="--no-rows")] = None
     noise: Literal["auto", "constant", "varying", "none"] | None = None
     target_transform: Literal["auto", "none", "log"] | None = None
     lower_bound: float | None = None
@@ -115,7 +80,9 @@ class Automatic:
         if both := set(up) & set(down):
             raise ValueError(f"{min(both)!r} cannot be both --increasing and --decreasing.")
         signs = dict.fromkeys(up, 1) | dict.fromkeys(down, -1)
-        settings = _given(noise=self.noise, robust=self.robust, monotonic_cst=signs or None)
+        settings = _given(n_members=self.members, n_neurons=self.neurons, random_state=self.seed)
+        settings |= _given(effort=self.effort, lonlat=self.lonlat, keep_rows=self.rows)
+        settings |= _given(noise=self.noise, robust=self.robust, monotonic_cst=signs or None)
         if self.target_transform is not None:
             is_none = self.target_transform == "none"
             settings["target_transform"] = None if is_none else self.target_transform
@@ -230,14 +197,11 @@ class Columns:
     case_sensitive: Annotated[bool, Parameter(group=options.COLUMNS)] = False
 
 
-def _flags_set(settings: Tuned | Automatic | Classic) -> list[str]:
-    given = _given(**vars(settings))
-    return options.given_flags(**{"no_" * (given[name] is False) + name: True for name in given})
-
-
-def _named(flags: Columns | Size, *names: str) -> list[str]:
-    """Those of these flags that were given."""
-    return options.given_flags(**{name: getattr(flags, name) not in (None, ()) for name in names})
+def _named(flags: Columns | ModelSettings | Classic, names: str = "") -> list[str]:
+    """Those flags that were given, of the ``names`` with spaces between them, or else of all."""
+    values = {name: getattr(flags, name) for name in names.split() or vars(flags)}
+    given = ["no_" * (v is False) + name for name, v in values.items() if v not in (None, ())]
+    return options.given_flags(**dict.fromkeys(given, True))
 
 
 def _given(**settings: Any) -> dict[str, Any]:
@@ -249,9 +213,9 @@ def _one_or_list(values: list[Any]) -> Any:
 
 
 ColumnFlags = Annotated[Columns, Parameter(name="*")]
-MODEL_FLAGS = Parameter(name="*", group=options.MODEL)
-USUAL_SIZE, USUAL_TUNED = Size(), Tuned()
-USUAL_AUTOMATIC, _USUAL_CLASSIC = Automatic(), Classic()
+ModelFlags = Annotated[ModelSettings, Parameter(name="*", group=options.MODEL)]
+USUAL_MODEL, _USUAL_CLASSIC = ModelSettings(), Classic()
+_OF_REGRESSOR = "noise target_transform lower_bound upper_bound robust increasing decreasing"
 
 
 def fit(
@@ -263,9 +227,7 @@ def fit(
     classify: options.Switch = False,
     held_out: Annotated[Path | None, Parameter(group=MAIN, metavar="FILE")] = None,
     report: Annotated[Path | None, Parameter(group=MAIN, metavar="FILE")] = None,
-    tuned: Annotated[Tuned, MODEL_FLAGS] = USUAL_TUNED,
-    size: Annotated[Size, MODEL_FLAGS] = USUAL_SIZE,
-    automatic: Annotated[Automatic, MODEL_FLAGS] = USUAL_AUTOMATIC,
+    chosen: ModelFlags = USUAL_MODEL,
     classic: Annotated[bool, Parameter(group=options.CLASSIC)] = False,
     papers: Annotated[Classic, Parameter(name="*", group=options.CLASSIC)] = _USUAL_CLASSIC,
     reading: options.FileFlags = options.USUAL_READING,
@@ -300,19 +262,17 @@ def fit(
     """
     from elmvar.io.writing import check_model_output, check_output, output_format
 
-    regression_only = _flags_set(automatic) + _named(columns, "target_std", "time")
+    regression_only = _named(chosen, _OF_REGRESSOR) + _named(columns, "target_std time")
     regression_only += options.given_flags(held_out=held_out, report=report)
     if classic:
-        unusable = _named(columns, "group", "weight", "categorical", "coordinates")
-        unusable += options.given_flags(classify=classify) + _flags_set(tuned)
+        unusable = _named(columns, "group weight categorical coordinates")
+        unusable += options.given_flags(classify=classify) + _named(chosen, "effort lonlat rows")
         options.refuse_flags(regression_only + unusable, "with --classic")
     else:
-        options.refuse_flags(_flags_set(papers), "without --classic")
+        options.refuse_flags(_named(papers), "without --classic")
     if classify:
-        regression_only += _named(size, "members", "neurons")
-        options.refuse_flags(regression_only, "with --classify")
-    settings = papers.settings() if classic else tuned.settings() | automatic.settings()
-    settings |= size.settings() | hardware.settings()
+        options.refuse_flags(regression_only + _named(chosen, "members neurons"), "with --classify")
+    settings = chosen.settings() | hardware.settings() | (papers.settings() if classic else {})
     check_model_output(output, data, "fit")
     options.check_report(report, data)
     if held_out is not None:
@@ -325,7 +285,7 @@ def fit(
     name = "ClassicELM" if classic else "ELMClassifier" if classify else "ELMRegressor"
     with (
         _cluster(scheduler) as cluster_width,
-        training_rows(data, columns, reading, name, settings) as (model, rows, crs),
+        open_training(data, columns, reading, name, settings) as (model, rows, crs),
     ):
         plan = rows.plan
         learn(model.fit, rows, cluster_width)
@@ -348,7 +308,7 @@ def fit(
 
 
 @contextmanager
-def training_rows(
+def open_training(
     data: Path, columns: Columns, reading: ReadOptions, name: str, settings: dict[str, Any]
 ) -> Iterator[tuple[Any, "TrainingTable", str | None]]:
     """The estimator of that ``name``, with the table's rows and their coordinate system."""
@@ -361,14 +321,14 @@ def training_rows(
     roles = Roles(**{role.name: getattr(columns, role.name) for role in fields(Roles)})
     classic, classify = name == "ClassicELM", name == "ELMClassifier"
     if not roles.time:
-        options.refuse_flags(_named(columns, "series", "horizon", "past_only"), "without --time")
+        options.refuse_flags(_named(columns, "series horizon past_only"), "without --time")
     with open_table(data, reading, roles.named()) as table:
         table, roles = training_points(table, roles, reading)
         if settings.get("lonlat") and not roles.coordinates:
             options.refuse_flags(["--lonlat"], "without --coordinates")
         plan = plan_reading(table, roles, reading, columns.case_sensitive, classify)
         rows = TrainingTable(table, replace(plan, numbers_only=classic))
-        console.say(*describe_table(table, rows))
+        console.say(*describe_table(rows))
         console.notes([*table.remarks, *plan.remarks])
         crs = table.geometry.crs if table.geometry and plan.roles.coordinates else None
         if plan.roles.coordinates and not classic:
@@ -377,11 +337,8 @@ def training_rows(
                 settings["lonlat"] = True
         if plan.roles.time:
             settings["time"] = plan.roles.time if plan.roles.time[1:] else plan.roles.time[0]
-            settings |= _given(
-                series=plan.roles.series or None,
-                horizon=columns.horizon,
-                past_only=plan.roles.past_only or None,
-            )
+            series, past_only = plan.roles.series or None, plan.roles.past_only or None
+            settings |= _given(series=series, horizon=columns.horizon, past_only=past_only)
         yield getattr(elmvar, name)(**settings), rows, crs
 
 

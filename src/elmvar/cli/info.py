@@ -11,22 +11,19 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from elmvar.cli import console
-from elmvar.cli.console import aligned
 from elmvar.cli.field import describe_field
 from elmvar.cli.options import JsonFlag, ModelPath, expecting_a_model
-from elmvar.io.names import MOST_LISTED, count, figure, listing, percent, short_figure
+from elmvar.io.names import MOST_LISTED, aligned, count, figure, listing, percent, short_figure
 from elmvar.runtime.atomic import replacing
 
 if TYPE_CHECKING:
     from elmvar.io.columns.notes import Reading
     from elmvar.io.columns.training import TrainingTable
-    from elmvar.io.table.chunks import Table
 
 
 _BAR_CHARACTERS = 30  # for a share of 100%
 
 _MOST_INPUTS = 40  # that get a line each
-_MOST_VALUES = 8  # of one setting
 _SHOWN_IF_FOUND = ("limits", "step")
 
 
@@ -69,7 +66,7 @@ def _describe(path: Path, content: dict[str, Any]) -> list[str]:
     inputs = [(name, roles.get(name, "input"), described(name, kind)) for name, kind in kinds]
     return [
         f"{path}: fitted on {count(summary['rows'], 'row')}",
-        *console.aligned(targets + shortened(inputs)),
+        *aligned(targets + shortened(inputs)),
         *([f"  The coordinates are in {crs}."] if crs else []),
         *_ranking(names, content["importances"]),
         "",
@@ -125,11 +122,10 @@ def _ranking(names: list[str], shares: list[float] | None) -> list[str]:
     return ["", "Importance: each input's share of how the predictions vary", *aligned(rows)]
 
 
-def describe_table(table: "Table", rows: "TrainingTable") -> list[str]:
+def describe_table(rows: "TrainingTable") -> list[str]:
     """Rows used and skipped, and each column's part and type."""
-    plan = rows.plan
+    table, plan, roles = rows.table, rows.plan, rows.plan.roles
     skipped = f"; skipped {rows.n_skipped:,} without a target" if rows.n_skipped else ""
-    roles = plan.roles
     lines = [(c, "target", _details(c, plan.others[c], rows)) for c in roles.target]
     for role, word in (("target_std", "known error"), ("weight", "weight")):
         lines += [(c, word, plan.others[c].describe()) for c in getattr(roles, role)]
@@ -140,7 +136,7 @@ def describe_table(table: "Table", rows: "TrainingTable") -> list[str]:
     lines += [line for line in inputs if line[0] in parts]
     lines += shortened([line for line in inputs if line[0] not in parts])
     lines += [(column, "left out", reason) for column, reason in plan.left_out.items()]
-    lines += [(column, "left out", "as you asked") for column in plan.roles.ignore]
+    lines += [(column, "left out", "as you asked") for column in roles.ignore]
     return [f"Read {table.name}: using {count(rows.n_rows, 'row')}{skipped}", *aligned(lines)]
 
 
@@ -241,8 +237,8 @@ def _setting(value: Any) -> str:
     if isinstance(value, dict):
         return _family(value)
     if isinstance(value, list):
-        more = f" and {len(value) - _MOST_VALUES:,} more" * (len(value) > _MOST_VALUES)
-        return ", ".join(map(_setting, value[:_MOST_VALUES])) + more
+        more = f" and {len(value) - MOST_LISTED:,} more" * (len(value) > MOST_LISTED)
+        return ", ".join(map(_setting, value[:MOST_LISTED])) + more
     if isinstance(value, bool) or value is None:
         return {True: "yes", False: "no", None: "none"}[value]
     return short_figure(value) if isinstance(value, float) else str(value)

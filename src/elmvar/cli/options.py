@@ -53,7 +53,7 @@ def _is_level(_: Any, value: float) -> None:
         raise ValueError("It must be between 0 and 1: 0.9 means 90%.")
 
 
-def _is_not_a_flag(_: Any, path: Path) -> None:
+def _is_no_flag(_: Any, path: Path) -> None:
     """A lone hyphen is standard input, and anything longer is a misspelt flag."""
     if str(path).startswith("-") and str(path) != "-" and not path.exists():
         raise ValueError("There is no such flag or file.")
@@ -74,55 +74,32 @@ Switch = Annotated[bool, Parameter(group=MAIN)]
 Seed = Annotated[int, Parameter(group=MAIN)]
 Columns = Annotated[tuple[str, ...], Parameter(group=COLUMNS, metavar="COLUMN")]
 OneColumn = Annotated[str | None, Parameter(group=MAIN, metavar="COLUMN")]
-Quantiles = Annotated[tuple[str, ...], Parameter(group=MAIN, metavar="SHARE")]
-Thresholds = Annotated[
-    tuple[str, ...], Parameter(group=MAIN, metavar="VALUE", allow_leading_hyphen=True)
-]
+_Values = Annotated[tuple[str, ...], Parameter(group=MAIN)]
+Quantiles = Annotated[_Values, Parameter(metavar="SHARE")]
+Thresholds = Annotated[_Values, Parameter(metavar="VALUE", allow_leading_hyphen=True)]
 OutputPath = Annotated[Path, Parameter(alias="-o", group=MAIN)]
 OutputTable = Annotated[Path | None, Parameter(alias="-o", group=MAIN, allow_leading_hyphen=True)]
 
 ModelPath = Annotated[Path, Parameter(help="A model file that fit wrote.")]
-DataPath = Annotated[
-    Path,
-    Parameter(
-        allow_leading_hyphen=True,
-        validator=_is_not_a_flag,
-        help="A CSV, text, Parquet or xlsx file, a folder of them, a layer of points such as a "
-        "GeoPackage, or - for standard input.",
-    ),
-]
-Level = Annotated[
-    float,
-    Parameter(
-        group=MAIN,
-        validator=_is_level,
-        show_default=True,
-        help="The share that the intervals should hold.",
-    ),
-]
+_DATA = """A CSV, text, Parquet or xlsx file, a folder of them, a layer of points such as a \
+GeoPackage, or - for standard input."""
+DataPath = Annotated[Path, Parameter(allow_leading_hyphen=True, validator=_is_no_flag, help=_DATA)]
+_LEVEL = "The share that the intervals should hold."
+Level = Annotated[float, Parameter(group=MAIN, validator=_is_level, show_default=True, help=_LEVEL)]
 JsonFlag = Annotated[bool, Parameter(name="--json", group=MAIN, help="Print JSON.")]
 FileFlags = Annotated[ReadOptions, Parameter(name="*", group=READING)]
 HardwareFlags = Annotated[Hardware, Parameter(name="*", group=SPEED)]
 
-RangeFlag = Annotated[
-    tuple[str, ...],
-    Parameter(
-        name="--range",
-        group=MAIN,
-        metavar="NAME=LOW:HIGH",
-        help="The range of an input that is a number or a date. Repeat it for each. "
-        "Add :log for a logarithmic scale, or :int for whole numbers.",
-    ),
-]
-LevelsFlag = Annotated[
-    tuple[str, ...],
-    Parameter(
-        name="--levels",
-        group=MAIN,
-        metavar="NAME=A,B",
-        help="The values that an input may take. One value holds it fixed.",
-    ),
-]
+_RANGE = """The range of an input that is a number or a date. Repeat it for each. \
+Add :log for a logarithmic scale, or :int for whole numbers."""
+_LEVELS = "The values that an input may take. One value holds it fixed."
+RangeFlag = Annotated[_Values, Parameter(name="--range", metavar="NAME=LOW:HIGH", help=_RANGE)]
+LevelsFlag = Annotated[_Values, Parameter(name="--levels", metavar="NAME=A,B", help=_LEVELS)]
+Target = Annotated[Columns, Parameter(help="The target's column, if its name has changed.")]
+_AS_TRAINED = " As in training, unless you name another column, or none."
+RowGroup = Annotated[Columns, Parameter(help="It marks related rows." + _AS_TRAINED)]
+Weight = Annotated[Columns, Parameter(help="How many rows each row stands for." + _AS_TRAINED)]
+TargetStd = Annotated[Columns, Parameter(help="Each row's known standard error." + _AS_TRAINED)]
 USUAL_LEVEL = 0.9
 USUAL_READING, USUAL_HARDWARE = ReadOptions(), Hardware()
 

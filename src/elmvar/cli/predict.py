@@ -109,6 +109,5 @@ def _write_predictions(
     if output is not None:
         console.say(f"Wrote {count(done, 'row')} to {output}, with {request.describe()}s.")
     if n_extrapolating:
-        console.notes(
-            [f"Marked {count(n_extrapolating, 'row')} as extrapolating: unlike the training rows."]
-        )
+        marked = count(n_extrapolating, "row")
+        console.notes([f"Marked {marked} as extrapolating: unlike the training rows."])

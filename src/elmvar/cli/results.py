@@ -20,7 +20,7 @@ from elmvar.io.columns.cells import ColumnReader, as_text, category_key
 from elmvar.io.columns.column_types import Conventions, column_kind
 from elmvar.io.columns.evidence import gather_evidence
 from elmvar.io.columns.matching import MatchedTable
-from elmvar.io.names import count, listing, quote, require_name, tidy
+from elmvar.io.names import MOST_TOLD, count, listing, quote, require_name, tidy
 from elmvar.io.table.chunks import Table, TableChunk
 from elmvar.io.table.totals import TotalCheck
 from elmvar.io.writing import Style, free_names, write_frames
@@ -206,9 +206,8 @@ def write_totals(
     console.notes(groups.remarks if groups else [])
     write_frames([frame], output, Style.of(table, data.decimal_comma))
     if output is not None:
-        console.say(
-            f"Wrote {count(frame.height, 'total')} to {output}, with {request.describe()}s."
-        )
+        written = count(frame.height, "total")
+        console.say(f"Wrote {written} to {output}, with {request.describe()}s.")
     if marked := int(prediction.extrapolating.sum()):
         reason = "some of the rows are unlike the training rows"
         console.notes([f"Marked {count(marked, 'total')} as extrapolating: {reason}."])
@@ -234,7 +233,7 @@ class _Groups:
             self.labels = self.labels.cast(dtype, strict=False)
         self.remarks = []
         if merged := next((texts for texts in groups if len(set(map(tidy, texts))) > 1), None):
-            self.remarks.append(f"Took labels such as {listing(merged, 3)} for one group.")
+            self.remarks.append(f"Took labels such as {listing(merged, MOST_TOLD)} for one group.")
         if blank := sum(counts[text] for text in spellings.get("", [])):
             self.remarks.append(
                 f"{quote(column)} is blank in {count(blank, 'row')}: they get their own total."

@@ -4,7 +4,7 @@ import json
 from typing import TYPE_CHECKING, Any
 
 from elmvar.cli import console, options
-from elmvar.io.names import level_percent, listing
+from elmvar.io.names import aligned, level_percent, listing
 
 if TYPE_CHECKING:
     from elmvar.data.space import Space
@@ -92,6 +92,6 @@ def _as_text(indices: "Sensitivity") -> list[str]:
     for target in _as_json(indices)["targets"]:
         entries = sorted(target["inputs"], key=lambda entry: -entry["total"])
         rows = [(e["name"], *cells(e, "first_order"), *cells(e, "total")) for e in entries]
-        table = console.aligned([("Input", "First order", interval, "Total", interval), *rows])
+        table = aligned([("Input", "First order", interval, "Total", interval), *rows])
         lines += ["", f"Shares of the variance of {target['name']}", *table]
     return lines[1:]

@@ -23,10 +23,10 @@ def update(
     output: options.OutputPath,
     intervals_only: options.Switch = False,
     conformal: options.Switch = False,
-    target: options.Columns = (),
-    group: options.Columns = (),
-    weight: options.Columns = (),
-    target_std: options.Columns = (),
+    target: options.Target = (),
+    group: options.RowGroup = (),
+    weight: options.Weight = (),
+    target_std: options.TargetStd = (),
     reading: options.FileFlags = options.USUAL_READING,
     hardware: options.HardwareFlags = options.USUAL_HARDWARE,
 ) -> None:
@@ -44,15 +44,6 @@ def update(
         Keep the fit, and correct its bias and intervals on these rows, as after a drift.
     conformal
         Keep the predictions, and give their intervals split conformal prediction's guarantee.
-    target
-        The target's column, if its name differs from that in training.
-    group
-        The column that marks related rows. This and the next two are as in training, unless you
-        name another column, or none.
-    weight
-        The column that says how many rows each row stands for.
-    target_std
-        The column of each row's known measurement error, as a standard deviation.
     """
     from elmvar.data.sources import Batches
     from elmvar.io.columns.matching import open_for_update
@@ -73,14 +64,12 @@ def update(
         columns = replace(columns, roles={"weight": columns.roles.get("weight", ())})
     learns = not (intervals_only or conformal)
     if columns.numbers_only and learns:
-        options.refuse_flags(
-            options.given_flags(group=group, weight=weight, target_std=target_std),
-            "with ClassicELM",
-        )
+        flags = options.given_flags(group=group, weight=weight, target_std=target_std)
+        options.refuse_flags(flags, "with ClassicELM")
 
     roles, before = Roles(target, weight, group, target_std=target_std), fitted.summary_
     with open_for_update(data, columns, roles, reading) as rows:
-        console.say(*describe_table(rows.table, rows))
+        console.say(*describe_table(rows))
         new, old = rows.notes().fingerprint, columns.fingerprint
         console.notes(rows.plan.remarks)
         if fitted._screens and fitted._record.learnt is None:  # a model of format 1 or 2

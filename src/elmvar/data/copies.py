@@ -10,13 +10,12 @@ from scipy.spatial import KDTree
 from elmvar.runtime.backend import Array
 from elmvar.runtime.hashing import row_hashes
 
-_DISTINCT_SHARE = 0.9  # an ID may recur now and then, as when a sample is measured twice
 _FEWEST_SITES = 20  # fewer distinct rows are a few categories, and no table that was copied
 _AGREEMENT = 0.98  # of the rows that repeat another's inputs, so many must repeat its target too
 _BY_CHANCE = 0.7  # where two rows' targets agree more often than this, agreement shows nothing
 _FEW_VALUES = 12
 _DISAGREEING = 0.7  # of the sites at which independent draws would be expected to disagree
-_NEARLY_ALL = 0.9
+_NEARLY_ALL = 0.9  # not all: an ID may recur now and then, as when a sample is measured twice
 # Distances between copies that are tried, in widths of each column's middle 80%.
 _TOLERANCES = 0.01 / 3.0 ** np.arange(9)
 _MOST_COPIES = 6
@@ -24,7 +23,7 @@ _SEARCHED_DIMENSIONS = 4  # of a random projection, in which a tree finds close 
 
 
 def nearly_all_differ(n_distinct: int, n_filled: int) -> bool:
-    return n_filled > 2 and n_distinct > _DISTINCT_SHARE * n_filled
+    return n_filled > 2 and n_distinct > _NEARLY_ALL * n_filled
 
 
 def id_columns(X: Array, y: Array, text: Sequence[int]) -> list[int]:

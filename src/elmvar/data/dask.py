@@ -5,6 +5,7 @@ import re
 import warnings
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
+from functools import reduce
 from itertools import pairwise
 from typing import Any
 from uuid import uuid4
@@ -13,7 +14,7 @@ import numpy as np
 
 from elmvar.checks import require
 from elmvar.data.layout import Layout
-from elmvar.data.sources import Batch, Chunk, LocalSource, State, Summary, merge
+from elmvar.data.sources import Batch, Chunk, LocalSource, S, Summarise, T, merge
 from elmvar.runtime.backend import HOST
 from elmvar.runtime.progress import report
 from elmvar.runtime.resources import one_blas_thread
@@ -61,7 +62,7 @@ def require_fixed_order(X: Any, **columns: Any) -> None:
         if _has_rows(value) and (shuffles(X) or shuffles(value)):
             raise _unpaired(role)
         if is_dask(X) and hasattr(X, "loc") and hasattr(value, "loc") and not is_dask(value):
-            require("dask", "dask").compute(*(part for _, part in paired(X, {role: value})))
+            compute(*(part for _, part in paired(X, {role: value})))
 
 
 def _has_rows(value: Any) -> bool:
@@ -138,7 +139,7 @@ def _aligned(role: str, value: Any, X: Any) -> list[Any]:
         return [value] * len(rows)
     if not is_dask(value) or not np.isnan(lengths(value)).any():
         if np.isnan(rows).any():
-            rows = tuple(require("dask", "dask").compute(*(task(len, part) for part in parts(X))))
+            rows = tuple(compute(*(task(len, part) for part in parts(X))))
         if sum(rows) != len(value):
             raise ValueError(f"X has {sum(rows):,} rows, but {role} has {len(value):,}.")
         if is_dask(value):
@@ -169,6 +170,10 @@ def task(function: Callable[..., Any], *arguments: Any) -> Any:
     return require("dask", "dask").delayed(function, pure=False)(*arguments)
 
 
+def compute(*tasks: Any) -> Any:
+    return require("dask", "dask").compute(*tasks)
+
+
 def shared(value: Any) -> Any:
     """``value`` as one node of the graph: unlike scattered data, that survives a worker's death.
 
@@ -191,16 +196,10 @@ class ClusterSource:
     device: str = HOST
 
     def reduce(
-        self,
-        stage: str,
-        summarise: Callable[[State, Chunk], Summary],
-        state: State,
-        rows: int,
-        *,
-        heavy: bool = True,
-    ) -> Summary:
+        self, stage: str, summarise: Summarise[S, T], state: S, rows: int, *, heavy: bool = True
+    ) -> T:
         job = shared((summarise, state, rows, self.device if heavy else HOST))
-        total: Summary | None = None
+        total: T | None = None
         report(stage, 0, None)
         for blocks in self.waves():
             level = [task(_summarise_partition, job, block) for block in blocks]
@@ -224,8 +223,5 @@ def _summarise_partition(job: tuple[Any, Any, int, str], block: Chunk | None) ->
 
 
 def _merge_present(*summaries: Any) -> Any:
-    total = None
-    for summary in summaries:
-        if summary is not None:
-            total = summary if total is None else merge(total, summary)
-    return total
+    present = [summary for summary in summaries if summary is not None]
+    return reduce(merge, present) if present else None

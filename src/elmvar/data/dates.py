@@ -1,12 +1,13 @@
 """Dates as people write them, read with the day first, the month first and the year first."""
 
+from datetime import datetime
+
 import polars as pl
 
 from elmvar.data.kinds import MICROSECONDS_A_DAY
 from elmvar.data.zones import zone_info
 
 DATETIME = pl.Datetime("us")
-_SPREADSHEET_1970 = 25_569  # its number for 1 January 1970
 # Every date starts so, and few other texts do.
 START = (
     r"^(?:\p{L}{3,10}[-/.,\s]+|Q[1-4][-/ ]){0,2}"
@@ -116,9 +117,7 @@ def read_both_ways(text: pl.Series) -> pl.DataFrame:
     says. ``text`` is stripped, and its gaps are null.
     """
     if len(text) and text.str.contains(_ISO_WITH_OFFSET).all():
-        hours, minutes = (
-            text.str.slice(start, 2).cast(pl.Int64, strict=False) for start in (20, 23)
-        )
+        hours, minutes = (text.str.slice(at, 2).cast(pl.Int64, strict=False) for at in (20, 23))
         ahead = (60 * hours + minutes).fill_null(0)
         unzoned = read_both_ways(text.str.head(19))
         return unzoned.with_columns(offset=ahead.zip_with(text.str.slice(19, 1) != "-", -ahead))
@@ -161,9 +160,8 @@ def _offset() -> pl.Expr:
     minutes = 60 * pl.col("ahead").cast(int) + pl.col("ahead_minutes").cast(int).fill_null(0)
     written = pl.when(pl.col("sign") == "-").then(-minutes).otherwise(minutes)
     named = {name: int(60 * hours) for name, hours in _ZONES.items()}
-    offset = written.fill_null(
-        pl.col("zone").replace_strict(named, default=None, return_dtype=pl.Int64)
-    )
+    by_name = pl.col("zone").replace_strict(named, default=None, return_dtype=pl.Int64)
+    offset = written.fill_null(by_name)
     return pl.when(offset.abs() < 24 * 60).then(offset)
 
 
@@ -182,9 +180,7 @@ def _midnight(year: pl.Expr, month: pl.Expr, day: pl.Expr) -> pl.Expr:
     # Two-digit years are 1969 to 2068, as in POSIX.
     guessed = pl.when(year < "69").then(pl.lit("20")).otherwise(pl.lit("19"))
     century = pl.when(year.str.len_bytes() == 4).then(pl.lit("")).otherwise(guessed)
-    spelled = pl.concat_str(
-        century + year, month.replace(_MONTHS), day.replace("", "1"), separator="-"
-    )
+    spelled = century + year + "-" + month.replace(_MONTHS) + "-" + day.replace("", "1")
     return spelled.str.to_datetime("%Y-%m-%d", time_unit="us", strict=False)
 
 
@@ -221,8 +217,8 @@ def from_digits(text: pl.Series) -> pl.Series:
     )
 
 
-def from_serial(text: pl.Series) -> pl.Series:
-    """A spreadsheet's days since 30 December 1899."""
+def from_number(text: pl.Series) -> pl.Series:
+    """`from_digits`, or else a spreadsheet's days since 30 December 1899."""
     days = text.str.extract(r"^([1-7][0-9]{4}(?:[.,][0-9]+)?)$").str.replace(",", ".")
-    seconds = ((days.cast(pl.Float64) - _SPREADSHEET_1970) * 86_400).round().cast(pl.Int64)
-    return (seconds * 1_000_000).cast(DATETIME)
+    elapsed = (days.cast(pl.Float64) * MICROSECONDS_A_DAY).cast(pl.Int64).cast(pl.Duration("us"))
+    return from_digits(text).fill_null((elapsed + datetime(1899, 12, 30)).dt.round("1s"))

@@ -12,7 +12,7 @@ from sklearn.utils.validation import column_or_1d
 
 from elmvar.checks import require
 from elmvar.data.columns import gap_mask
-from elmvar.data.dask import is_dask, parts, task
+from elmvar.data.dask import compute, is_dask, parts, task
 from elmvar.data.layout import require_values
 from elmvar.data.opening import lazy_batches
 from elmvar.data.sources import Batch, Batches
@@ -49,8 +49,7 @@ class Labelled:
         if isinstance(X, Batches):
             return sorted_classes(_distinct(batch.y) for batch in X.open())
         if is_dask(y):
-            pieces = [task(_distinct, part) for part in parts(y)]
-            return sorted_classes(require("dask", "dask").compute(*pieces))
+            return sorted_classes(compute(*(task(_distinct, part) for part in parts(y))))
         return sorted_classes([_distinct(y)])
 
     def coded(self, classes: tuple[Any, ...]) -> Batch:
@@ -84,8 +83,8 @@ def read_labels(y: Any) -> Array:
     if isinstance(column, nw.DataFrame) and column.shape[1] == 1:
         column = column[:, 0]
     if isinstance(column, nw.Series):
-        labels = np.asarray(column.to_numpy()) if column.dtype.is_numeric() else None
-        labels = np.array(column.to_list(), dtype=object) if labels is None else labels
+        numeric = column.dtype.is_numeric()
+        labels = column.to_numpy() if numeric else np.array(column.to_list(), dtype=object)
     else:
         # NumPy would turn the gaps and the numbers in a list of text into text too.
         labels = np.asarray(y, dtype=object if isinstance(y, list | tuple) else None)

@@ -144,10 +144,8 @@ class Layout:
                     "data followed another clock.",
                     stacklevel=2,
                 )
-        remedy = "Correct or remove them."
-        if self.numeric_only:
-            remedy = "Correct or remove them, or use ELMRegressor, which takes gaps."
-        _require_usable("X", X, first_row, not self.numeric_only, remedy)
+        other = ", or use ELMRegressor, which takes gaps" * self.numeric_only
+        _require_usable("X", X, first_row, not self.numeric_only, f"Correct or remove them{other}.")
         return X
 
     def block(self, batch: Batch, first_row: int = 0) -> Chunk:
@@ -222,46 +220,42 @@ def _read_targets(y: Any, duration_unit: DurationUnit = "h") -> tuple[Array, tup
     return targets[:, 0] if flat else targets, names
 
 
-def _read_weights(weight: Any, n_rows: int, first_row: int) -> Array:
-    require_values("sample_weight", weight)
-    try:
-        values = np.asarray(weight, dtype=float)
-    except (TypeError, ValueError):
-        raise ValueError("sample_weight must hold numbers, one for each row.") from None
-    if values.ndim == 0:
-        values = np.full(n_rows, values)
-    if values.shape != (n_rows,):
-        raise ValueError(f"sample_weight must have shape ({n_rows},), not {values.shape}.")
-    if (bad := ~((values >= 0) & (values < LARGEST))).any():
-        raise ValueError(
-            f"sample_weight is negative, NaN or infinite in {name_rows(bad, first_row)}. "
-            "Weights are frequencies: zero or more."
-        )
-    return values
-
-
-def _like_targets(name: str, given: Any, y: Array) -> Array:
-    """One number, or one for each row or each value of y, as floats (n, t); 0 where y is blank."""
+def _floats(name: str, given: Any, *shapes: tuple[int, ...]) -> Array:
+    """``given`` as one number, or in one of the ``shapes``."""
     require_values(name, given)
-    shape = y.shape
     try:
         values = np.asarray(given, dtype=float)
     except (TypeError, ValueError):
         raise ValueError(f"{name} must hold numbers, one for each row.") from None
-    if values.shape not in ((), shape[:1], (shape[0], 1), shape):
-        wanted = f"({shape[0]},)" + f" or {shape}" * (shape[1] > 1)
+    if values.shape not in ((), *shapes):
+        wanted = f"{shapes[0]}" + f" or {shapes[-1]}" * (shapes[-1][1:] > (1,))
         raise ValueError(f"{name} must have shape {wanted}, not {values.shape}.")
+    return values
+
+
+def _not_negative(name: str, values: Array, first_row: int, meaning: str) -> Array:
+    usable = ((values >= 0) & (values < LARGEST)).reshape(len(values), -1)
+    if (bad := np.asarray(~usable.all(axis=1))).any():
+        rows = name_rows(bad, first_row)
+        raise ValueError(f"{name} is negative, NaN or infinite in {rows}. {meaning}")
+    return values
+
+
+def _read_weights(weight: Any, n_rows: int, first_row: int) -> Array:
+    values = _floats("sample_weight", weight, (n_rows,))
+    values = values if values.ndim else np.full(n_rows, values)
+    return _not_negative("sample_weight", values, first_row, "Weights are frequencies: 0 or more.")
+
+
+def _like_targets(name: str, given: Any, y: Array) -> Array:
+    """One number, or one for each row or each value of y, as floats (n, t); 0 where y is blank."""
+    values = _floats(name, given, (len(y),), (len(y), 1), y.shape)
     return np.where(np.isnan(y), 0.0, values[:, None] if values.ndim == 1 else values)
 
 
 def _read_errors(y_std: Any, y: Array, first_row: int) -> Array:
-    values = _like_targets("y_std", y_std, y)
-    if (bad := np.asarray(~((values >= 0) & (values < LARGEST)).all(axis=1))).any():
-        raise ValueError(
-            f"y_std is negative, NaN or infinite in {name_rows(bad, first_row)}. Give each row's "
-            "standard error, or 0 where none is known."
-        )
-    return values
+    meaning = "Give each row's standard error, or 0 where none is known."
+    return _not_negative("y_std", _like_targets("y_std", y_std, y), first_row, meaning)
 
 
 def _read_sides(censored: Any, y: Array, first_row: int) -> Array:

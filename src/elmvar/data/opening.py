@@ -25,7 +25,7 @@ def unchanging(pieces: Callable[[], Iterator[Chunk]]) -> Callable[[], Iterator[C
         products: Any = 0.0
         sizes: Any = 0.0
         for piece in pieces():
-            X, y = np.nan_to_num(np.asarray(piece.X, dtype=float)), np.asarray(piece.y, dtype=float)
+            X, y = (np.nan_to_num(np.asarray(part, dtype=float)) for part in (piece.X, piece.y))
             products, sizes = products + X.T @ y, sizes + np.abs(X).T @ np.abs(y)
             del X  # or it would stay while the piece is worked on
             yield piece

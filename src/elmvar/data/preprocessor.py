@@ -29,9 +29,8 @@ class Preprocessor(HostOnly):
         offset = float(y[0] + rows.mean(y - y[0]))
         size = float(np.abs(y - offset).max())
         scale = size * float(np.sqrt(rows.mean(((y - offset) / size) ** 2))) if size else 0.0
-        return Preprocessor(
-            scaling, transform, offset, scale or _CONSTANT_SCALE * (abs(offset) or 1)
-        )
+        scale = scale or _CONSTANT_SCALE * (abs(offset) or 1)
+        return Preprocessor(scaling, transform, offset, scale)
 
     def standardise(self, y: Array) -> Array:
         return np.asarray((self.transform.forward(y) - self.offset) / self.scale)

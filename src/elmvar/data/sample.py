@@ -112,9 +112,8 @@ def sample_rows(
     rows = SampledRows(X[kept], y[kept], weight / unit, held / unit, sites[kept], None)
     rows = replace(rows, positions=positions[kept], **{n: v[kept] for n, v in extras.items()})
     repetition = float(weight @ held / squares.sum())
-    return rows, Population(
-        survey.sample.complete, len(rows) / survey.sample.share, unit, repetition
-    )
+    n_distinct = len(rows) / survey.sample.share
+    return rows, Population(survey.sample.complete, n_distinct, unit, repetition)
 
 
 def group_means(labels: Array, values: Array, weight: Array) -> Array:

@@ -101,9 +101,8 @@ def _signal(
     constant = present[-1] - present[0] <= (1e-6 if cycle else 1e-14 * abs(present[0]))
     if constant and not gaps:
         return None
-    pivot, width = (
-        _warp_about_holes(present) if warp and not cycle and not constant else (present[0], 0.0)
-    )
+    straight = cycle or constant or not warp
+    pivot, width = (present[0], 0.0) if straight else _warp_about_holes(present)
     picks = _spaced(present, n_knots)
     knots = np.unique(picks if cycle else np.concatenate([picks, ends]))
     counts = np.searchsorted(present, knots) + np.searchsorted(present, knots, side="right")

@@ -7,7 +7,7 @@ and clusters differ only in the `Source` that runs it.
 import operator
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
-from typing import Any, Protocol, TypeVar
+from typing import Any, Protocol, TypeVar, cast
 
 import numpy as np
 
@@ -15,8 +15,8 @@ from elmvar.runtime.backend import HOST, Array, explaining_a_full_gpu, to_device
 from elmvar.runtime.progress import report
 from elmvar.runtime.resources import ordered_map, rows_on
 
-State = TypeVar("State")
-Summary = TypeVar("Summary")
+S = TypeVar("S")  # the state that a pass reads
+T = TypeVar("T")  # its summary of a block
 
 
 @dataclass(frozen=True)
@@ -54,6 +54,9 @@ class Chunk:
             yield self.take(slice(index * len(self) // count, (index + 1) * len(self) // count))
 
 
+Summarise = Callable[[S, Chunk], T]
+
+
 def merge(left: Any, right: Any, add: Callable[[Any, Any], Any] = operator.add) -> Any:
     """``left + right``, item by item for lists."""
     if isinstance(left, list):
@@ -72,14 +75,8 @@ class Source(Protocol):
     def device(self) -> str: ...
 
     def reduce(
-        self,
-        stage: str,
-        summarise: Callable[[State, Chunk], Summary],
-        state: State,
-        rows: int,
-        *,
-        heavy: bool = True,
-    ) -> Summary:
+        self, stage: str, summarise: Summarise[S, T], state: S, rows: int, *, heavy: bool = True
+    ) -> T:
         """The merged summaries of blocks of at most ``rows`` rows.
 
         A ``heavy`` pass gets ``state`` and its blocks on the source's device.
@@ -102,17 +99,10 @@ class EditedSource:
         return self.source.device
 
     def reduce(
-        self,
-        stage: str,
-        summarise: Callable[[State, Chunk], Summary],
-        state: State,
-        rows: int,
-        *,
-        heavy: bool = True,
-    ) -> Summary:
+        self, stage: str, summarise: Summarise[S, T], state: S, rows: int, *, heavy: bool = True
+    ) -> T:
         whole = (summarise, state, self.edit, self.device if heavy else HOST)
-        total: Summary = self.source.reduce(stage, _summarise_edited, whole, rows, heavy=heavy)
-        return total
+        return cast(T, self.source.reduce(stage, _summarise_edited, whole, rows, heavy=heavy))
 
 
 def _summarise_edited(whole: tuple[Any, Any, Callable[[Chunk], Chunk], str], chunk: Chunk) -> Any:
@@ -131,18 +121,12 @@ class LocalSource:
 
     @explaining_a_full_gpu()
     def reduce(
-        self,
-        stage: str,
-        summarise: Callable[[State, Chunk], Summary],
-        state: State,
-        rows: int,
-        *,
-        heavy: bool = True,
-    ) -> Summary:
+        self, stage: str, summarise: Summarise[S, T], state: S, rows: int, *, heavy: bool = True
+    ) -> T:
         device = self.device if heavy else HOST
         placed, rows = to_device(state, device), rows_on(device, rows, self.workers)
 
-        def work(block: Chunk) -> tuple[int, Summary]:
+        def work(block: Chunk) -> tuple[int, T]:
             return len(block), to_host(summarise(placed, to_device(block, device)))
 
         blocks = (block for piece in self.pieces() for block in piece.split(rows))

@@ -17,7 +17,7 @@ from elmvar.runtime.resources import block_rows
 
 SAMPLE_ROWS = 20_000  # the noise and the blend learn little from more
 CENTRE_ROWS = 5  # a model keeps centres of so many rows, where it needs something like a row
-_BACKGROUND_ROWS, _LEVELS = 128, 20
+BACKGROUND_ROWS, _LEVELS = 128, 20
 _EXTRAS = ("y_std", "censored", "groups")
 _SAMPLE_CELLS = 4_000_000  # a wide table gets a shorter sample
 
@@ -136,7 +136,7 @@ class Survey:
         table, sums, _ = self.sampled_rows()
         X, order = table[:, : self.n_inputs], np.random.default_rng(0).permutation(len(table))
         reach = np.cumsum(sums[order, 0])
-        places = (np.arange(_BACKGROUND_ROWS) + 0.5) / _BACKGROUND_ROWS * reach[-1]
+        places = (np.arange(BACKGROUND_ROWS) + 0.5) / BACKGROUND_ROWS * reach[-1]
         drawn = order[np.searchsorted(reach, places)]
         ranks = rankdata(np.nan_to_num(X, nan=np.inf), axis=0) / len(X)
         distances = cdist(ranks[drawn], ranks, "sqeuclidean")

@@ -60,18 +60,10 @@ def slope_functions(
 
     Parameters
     ----------
-    model : fitted ELMRegressor or ClassicELM
-        The model to look at.
-    X : array or frame of shape (n, d)
-        Rows that give the moving input its range, and the other inputs their values.
-    along : str or int, optional
-        The number or date that moves, by name or position. Needed if there are several inputs.
+    model, X, along, at, target
+        As for `elmvar.plot.bands`.
     function : callable, optional
         The true function. It gets rows of the same type as ``X``, and returns one value for each.
-    at : int, optional
-        Hold the other inputs at this row of ``X``, not at their medians or commonest classes.
-    target : str or int
-        Which of several targets, by name or position.
     n_points : int
         The number of evenly spaced values.
 
@@ -95,10 +87,10 @@ def slope_functions(
     1.0
     """
     sweep = Sweep.of(model, X, along, at, n_points)
-    network, (below, above) = _Network.of(model, target), sweep.neighbours()
-    here, left, right = (network.inputs(sweep.rows(x)) for x in (sweep.grid, below, above))
+    ensemble, (below, above) = _Members.of(model, target), sweep.neighbours()
+    here, left, right = (ensemble.inputs(sweep.rows(x)) for x in (sweep.grid, below, above))
     plain, weighted = np.zeros((2, n_points))
-    for member, share in zip(network.members, network.shares, strict=True):
+    for member, share in zip(ensemble.members, ensemble.shares, strict=True):
         layer, neurons = member.layer, _neurons(member.layer)
         # Both sides use one cell's neurons: the seam between two cells is no neuron's slope.
         for cell, rows in layer.split(here):
@@ -111,7 +103,7 @@ def slope_functions(
         slope = np.abs(rise) / (above - below)
         return np.asarray(100 * (slope / (slope.max() or 1)))
 
-    low, high = (network.mean(sweep.rows(x)) for x in (below, above))
+    low, high = (ensemble.mean(sweep.rows(x)) for x in (below, above))
     true = None
     if function is not None:
         start, end = (_evaluate(function, sweep.rows_like(X, x)) for x in (below, above))
@@ -128,7 +120,7 @@ def flat_share(model: Any, X: Any, *, tolerance: float = 0.01, target: int | str
     Parameters
     ----------
     model, target
-        As for `slope_functions`.
+        As for `elmvar.plot.bands`.
     X : array or frame of shape (n, d)
         The rows, usually those of training.
     tolerance : float
@@ -148,13 +140,13 @@ def flat_share(model: Any, X: Any, *, tolerance: float = 0.01, target: int | str
     0.0
     """
     tolerance = check_number("tolerance", tolerance, at_least=0)
-    network = _Network.of(model, target)
+    ensemble = _Members.of(model, target)
     ends: dict[tuple[int, int], Array] = {}  # by member and cell: the least and greatest outputs
-    widest = max(member.layer.n_neurons for member in network.members)
+    widest = max(member.layer.n_neurons for member in ensemble.members)
     for piece in model._coded(X):
         for part in slices(len(piece), widest + piece.shape[1]):
-            inputs = network.inputs(np.asarray(piece[part], dtype=float))
-            for index, layer in enumerate(member.layer for member in network.members):
+            inputs = ensemble.inputs(np.asarray(piece[part], dtype=float))
+            for index, layer in enumerate(member.layer for member in ensemble.members):
                 for cell, rows in layer.split(inputs):
                     seen = layer.hidden(inputs[:, rows], cell)[_neurons(layer)].T
                     seen = np.vstack([seen, *ends.get((index, cell), ())])
@@ -170,23 +162,24 @@ def basis_functions(sweep: Sweep, target: int | str, member: int | None, weighte
 
     The default member has the most weight. A neuron is NaN outside the cell that it serves.
     """
-    network = _Network.of(sweep.model, target)
+    ensemble = _Members.of(sweep.model, target)
     if member is None:
-        member = int(np.argmax(network.shares * [_neurons(m.layer).any() for m in network.members]))
-    chosen = network.members[position("member", member, [*map(str, range(len(network.shares)))])]
-    inputs, neurons = network.inputs(sweep.rows(sweep.grid)), _neurons(chosen.layer)
+        has_neurons = [_neurons(each.layer).any() for each in ensemble.members]
+        member = int(np.argmax(ensemble.shares * has_neurons))
+    chosen = ensemble.members[position("member", member, [*map(str, range(len(ensemble.shares)))])]
+    inputs, neurons = ensemble.inputs(sweep.rows(sweep.grid)), _neurons(chosen.layer)
     curves = []
     for cell, rows in chosen.layer.split(inputs):
         values = np.full((len(neurons), len(sweep.grid)), np.nan)
         values[:, rows] = chosen.layer.hidden(inputs[:, rows], cell)
         if weighted:
-            values *= network.scale * chosen.output_weights[cell][:, None]
+            values *= ensemble.scale * chosen.output_weights[cell][:, None]
         curves.append(values[neurons])
     return np.concatenate(curves)
 
 
 @dataclass(frozen=True)
-class _Network:
+class _Members:
     """One target's members, whichever estimator fitted them."""
 
     members: Sequence[Member]
@@ -196,18 +189,18 @@ class _Network:
     mean: Callable[[Array], Array]
 
     @staticmethod
-    def of(model: Any, target: int | str) -> "_Network":
+    def of(model: Any, target: int | str) -> "_Members":
         one = fitted(model)._ensembles[position("target", target, model.target_names_)]
         if isinstance(one, ClassicEnsemble):
             shares = np.full(len(one.members), 1 / len(one.members))
-            return _Network(one.members, shares, 1, with_ones, one.mean)
+            return _Members(one.members, shares, 1, with_ones, one.mean)
         if not hasattr(one, "member_inputs"):
             raise ValueError(
                 "A model of exact runs has no hidden neurons. Those of a classifier, of series, or "
                 "of a target that others inform cannot be shown. plot.bands shows a fit."
             )
         shares, scale = np.asarray(one.member_weights), one.preprocessor.scale
-        return _Network(one.members, shares, scale, one.member_inputs, one.mean)
+        return _Members(one.members, shares, scale, one.member_inputs, one.mean)
 
 
 def _neurons(layer: Basis) -> Array:

@@ -10,7 +10,7 @@ from sklearn.base import clone
 from sklearn.pipeline import Pipeline
 
 from elmvar.checks import check_choice, check_count
-from elmvar.datasets import Simulated
+from elmvar.datasets import Simulated, seeded
 from elmvar.estimators.base import Estimator
 from elmvar.estimators.classic import ClassicELM
 from elmvar.explanation.black_box import coded
@@ -25,15 +25,6 @@ def reseeded(estimator: Any, rng: Generator) -> Any:
     copy = clone(estimator)
     names = [name for name in copy.get_params() if name.rpartition("__")[2] == "random_state"]
     return copy.set_params(**{name: int(rng.integers(2**31)) for name in names})
-
-
-def has_linear_members(estimator: Any) -> bool:
-    """Whether the members are independent draws, each linear in y, as equation (2) assumes."""
-    return (
-        type(estimator) is ClassicELM
-        and np.ndim(estimator.alpha) == 0
-        and not isinstance(estimator.init, Fixed)
-    )
 
 
 def variance_by_members(
@@ -187,11 +178,8 @@ def simulation_study(
         raise TypeError("generator must be a function, such as datasets.experiment_a, not data.")
     sizes = [] if n_train is None else [check_count("n_train", n_train)]
     total = check_count("n_repeats", n_repeats) + check_count("n_truth", n_truth, at_least=2)
-    if random_state is not None and not isinstance(random_state, Generator):
-        check_count("random_state", random_state, at_least=0)
     # Separate streams: one seed gives every estimator the same inputs and the same noise.
-    streams = np.random.default_rng(random_state).spawn(5)
-    train_rng, test_rng, noise_rng, seed_rng, truth_rng = streams
+    train_rng, test_rng, noise_rng, seed_rng, truth_rng = seeded(random_state).spawn(5)
     train = generator(*sizes, random_state=train_rng)
     if not all(hasattr(train, name) for name in ("X", "y", "truth", "noise_variance", "redraw")):
         raise TypeError(
@@ -212,7 +200,9 @@ def simulation_study(
     models = (refit(seed_rng, noise_rng) for _ in counted(0, n_repeats))
     std = np.array([np.hstack([_model_std(model, X) for X in tables]) for model in models])
     draws = counted(n_repeats, total)
-    if ground_truth == "auto" and has_linear_members(estimator):
+    # Equation (2) assumes that the members are independent draws, each linear in y.
+    linear = type(estimator) is ClassicELM and np.ndim(estimator.alpha) == 0
+    if ground_truth == "auto" and linear and not isinstance(estimator.init, Fixed):
         variance = variance_by_members(estimator, train, tables, truth_rng, draws)
     else:
         models = (refit(truth_rng, truth_rng) for _ in draws)

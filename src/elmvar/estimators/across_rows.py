@@ -4,8 +4,8 @@ The covariance of two predictions is the variance's own quadratic form, so it ha
 root: a few hundred loadings for each row. Everything here is linear in those.
 """
 
-from collections.abc import Callable, Iterable, Iterator, Sequence
-from typing import Any, Protocol, TypeVar
+from collections.abc import Iterable, Iterator, Sequence
+from typing import Any
 from zlib import crc32
 
 import narwhals as nw
@@ -15,8 +15,9 @@ from sklearn.utils.validation import check_is_fitted
 from elmvar.checks import check_choice, check_count
 from elmvar.data.columns import gap_mask
 from elmvar.data.dask import require_fixed_order
-from elmvar.data.layout import LARGEST, Layout, name_rows
-from elmvar.models.fitted import NumericModel, TrainingRecord
+from elmvar.data.layout import LARGEST, name_rows
+from elmvar.estimators.model import Model
+from elmvar.models.fitted import NumericModel
 from elmvar.prediction import KINDS, Kind, Prediction
 from elmvar.runtime.backend import Array, column_dots, to_host
 from elmvar.runtime.hashing import mix
@@ -34,21 +35,6 @@ from elmvar.uncertainty.totals import (
 )
 
 _DRAWS_AT_ONCE = 256
-T = TypeVar("T")
-
-
-class Predictor(Protocol):
-    """A fitted estimator, as these functions see it."""
-
-    _layout: Layout
-    _record: TrainingRecord
-    _ensembles: tuple[NumericModel, ...]
-
-    def _coded(self, X: Any) -> Iterator[Array]: ...
-
-    def _map_coded(
-        self, pieces: Iterator[Array], work: Callable[[Any, Array], T], *, wide: bool = False
-    ) -> Iterator[list[T]]: ...
 
 
 def known_length(X: Any) -> int | None:
@@ -57,13 +43,13 @@ def known_length(X: Any) -> int | None:
     return shape[0] if shape and isinstance(shape[0], int) else None
 
 
-def loadings_by_block(model: Predictor, pieces: Iterable[Array]) -> Iterator[list[Loadings]]:
+def loadings_by_block(model: Model, pieces: Iterable[Array]) -> Iterator[list[Loadings]]:
     """Each target's loadings on the fitted scale, for one block of coded rows after another."""
     return model._map_coded(iter(pieces), lambda ensemble, rows: ensemble.loadings(rows), wide=True)
 
 
 def _keyed_blocks(
-    model: Predictor, pieces: Iterable[Array]
+    model: Model, pieces: Iterable[Array]
 ) -> Iterator[tuple[slice, Sequence[Loadings], Array]]:
     """Each block's rows, its targets' loadings, and the keys (t, n) of rows that share noise."""
 
@@ -76,15 +62,12 @@ def _keyed_blocks(
         yield slice(start, start := start + len(keys[0])), loadings, np.array(keys)
 
 
-def covariance(model: Predictor, X: Any) -> Array:
+def covariance(model: Model, X: Any) -> Array:
     """The model covariance, (n, n), with a last axis for the targets if ``y`` had one."""
     pieces = list(model._coded(X))
     n_rows, n_targets = sum(map(len, pieces)), len(model._ensembles)
-    require_memory(
-        n_rows**2 * (n_targets + 1),
-        f"The covariance of {n_rows:,} rows",
-        "predict_total and sample need no such matrix.",
-    )
+    remedy = "predict_total and sample need no such matrix."
+    require_memory(n_rows**2 * (n_targets + 1), f"The covariance of {n_rows:,} rows", remedy)
     matrices = np.empty((n_targets, n_rows, n_rows))
     targets = zip(*loadings_by_block(model, pieces), strict=True)
     for matrix, blocks, ensemble in zip(matrices, targets, model._ensembles, strict=True):
@@ -97,7 +80,7 @@ def covariance(model: Predictor, X: Any) -> Array:
 
 
 def draws(
-    model: Predictor, pieces: list[Array], n_draws: int, kind: Kind, seed: int, groups: Any = None
+    model: Model, pieces: list[Array], n_draws: int, kind: Kind, seed: int, groups: Any = None
 ) -> Array:
     """Draws of shape (n_draws, n), with a last axis for the targets if ``y`` had one.
 
@@ -107,11 +90,9 @@ def draws(
     n_draws = check_count("n_draws", n_draws)
     check_choice("kind", kind, KINDS)
     n_rows, n_targets = sum(map(len, pieces)), len(model._ensembles)
-    require_memory(
-        n_draws * n_rows * n_targets,
-        f"Taking {n_draws:,} draws at {n_rows:,} rows",
-        "Take the rows in parts: calls with one random_state belong together.",
-    )
+    work = f"Taking {n_draws:,} draws at {n_rows:,} rows"
+    remedy = "Take the rows in parts: calls with one random_state belong together."
+    require_memory(n_draws * n_rows * n_targets, work, remedy)
     keys, groups = row_keys(pieces), _read_groups(groups)
     _require_lengths(n_rows, groups=groups)
     values, step = np.empty((n_draws, n_rows, n_targets)), max(_DRAWS_AT_ONCE // n_targets, 1)
@@ -134,7 +115,7 @@ def draws(
 class Totals:
     """Running sums for each target and group. `add` takes rows in any number of parts."""
 
-    def __init__(self, model: Predictor, labels: Array | None) -> None:
+    def __init__(self, model: Model, labels: Array | None) -> None:
         check_is_fitted(model)
         self._model, self._labels = model, labels
         self._sums: dict[tuple[int, bool], GroupSums] = {}  # by target, and by whether doubtful
@@ -175,7 +156,7 @@ class Totals:
         return Prediction._of(targets, layout.flat, self._labels)
 
 
-def total(model: Predictor, X: Any, weights: Any, by: Any, groups: Any) -> Prediction:
+def total(model: Model, X: Any, weights: Any, by: Any, groups: Any) -> Prediction:
     """The work of ``predict_total``."""
     require_fixed_order(X, weights=weights, by=by, groups=groups)
     weights, groups = _read_weights(weights), _read_groups(groups)

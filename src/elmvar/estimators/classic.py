@@ -25,7 +25,7 @@ from elmvar.uncertainty.held_out import skill
 from elmvar.updating.classic import check_updatable, update_classic
 
 _MEMBERS, _NEURONS = 20, 100
-_OUTRANGED = 2
+_Runs = tuple[tuple[str, int], ...]  # each activation, and how many neurons in a row have it
 
 
 class VarianceTerms(NamedTuple):
@@ -65,13 +65,8 @@ class ClassicELM(Estimator):
     rcond : float, optional
         Without ridge, singular values under this share of the largest are dropped. The default
         is √eps, about 1.5e-8.
-    std : {"prediction", "confidence"}
-        What ``predict(X, return_std=True)`` describes: a new observation, or the true function.
-    n_jobs : int, optional
-        Threads. By default, every core that is allowed. Results do not depend on it.
-    device : str
-        "cpu", or "cuda" for a GPU through PyTorch.
-    random_state : int or NumPy generator, optional
+    std, n_jobs, device, random_state
+        As for `ELMRegressor`.
 
     Attributes
     ----------
@@ -214,19 +209,15 @@ class ClassicELM(Estimator):
             return self.fit(X, y)
         with one_blas_thread():
             source, seen = self._survey_more(Batch(X, y))
-            n_rows, shape = (
-                self._record.n_rows + seen.n_rows,
-                (seen.n_inputs, len(self._ensembles)),
-            )
-            check_memory(*self._size(), n_rows, shape, source.workers)
+            shape = seen.n_inputs, len(self._ensembles)
+            check_memory(*self._size(), self._record.n_rows + seen.n_rows, shape, source.workers)
             old = [ClassicResult(ensemble, ensemble.alpha) for ensemble in self._ensembles]
             results = update_classic(old, source, seen, plan)
         ensembles = [replace(result.ensemble, alpha=result.alpha) for result in results]
         pairs = zip(ensembles, self._record.after([seen]).targets, strict=True)
         targets = [{"held_out": _held_out(*pair)} for pair in pairs]
-        return self._adopt_update(
-            ensembles, self._record, [seen], targets, self._outranged(ensembles[0])
-        )
+        cautions = self._outranged(ensembles[0])
+        return self._adopt_update(ensembles, self._record, [seen], targets, cautions)
 
     @property
     def _screens(self) -> bool:
@@ -235,7 +226,7 @@ class ClassicELM(Estimator):
     def _outranged(self, new: ClassicEnsemble) -> list[str]:
         """A caution where neurons that were placed on the first rows now cover little of them."""
         old = self._ensembles[0]
-        grown = new.highest - new.lowest > _OUTRANGED * (old.highest - old.lowest)
+        grown = new.highest - new.lowest > 2 * (old.highest - old.lowest)
         if not grown.any() or not isinstance(self.init, ActivationAware | EvenlySpaced | None):
             return []
         return [
@@ -285,7 +276,7 @@ class ClassicELM(Estimator):
             )
         return members, neurons
 
-    def _runs(self, n_neurons: int) -> tuple[tuple[str, int], ...]:
+    def _runs(self, n_neurons: int) -> _Runs:
         several = isinstance(self.activation, list | tuple | np.ndarray)
         names = list(self.activation) if several else [self.activation]
         for name in names:
@@ -323,13 +314,7 @@ class ClassicELM(Estimator):
             bool(self.jackknife),
         )
 
-    def _draw(
-        self,
-        rng: np.random.Generator,
-        n_members: int,
-        runs: tuple[tuple[str, int], ...],
-        seen: Survey,
-    ) -> Array:
+    def _draw(self, rng: np.random.Generator, n_members: int, runs: _Runs, seen: Survey) -> Array:
         """Every member's weights and biases, (M, N, d + 1)."""
         init, d = ActivationAware() if self.init is None else self.init, seen.n_inputs
         if isinstance(init, Fixed):

@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import replace
 from functools import partial
+from operator import attrgetter
 from typing import Any, Self
 
 import numpy as np
@@ -48,23 +49,10 @@ class ELMClassifier(ClassifierMixin, Model):  # type: ignore[misc]
 
     Parameters
     ----------
-    effort : {"normal", "quick", "thorough"}
-        How much time to spend for accuracy.
     coordinates : two or three column names or positions, optional
         The columns that place a row. The probabilities are then calibrated for new places.
-    lonlat : bool
-        The first two coordinates are degrees of longitude and latitude.
-    cv : scikit-learn splitter, optional
-        Says which rows are held out together, for rows in memory. It is not saved.
-    n_jobs : int, optional
-        Threads, as in `ELMRegressor`.
-    device : str
-        "cpu", or "cuda" for a GPU through PyTorch.
-    random_state : int or NumPy generator, optional
-    keep_rows : bool
-        False uses only parts that hold no training row, so that the model can be shared.
-    verbose : bool
-        Show the progress of a fit or an update.
+    effort, lonlat, cv, n_jobs, device, random_state, keep_rows, verbose
+        As for `ELMRegressor`.
 
     Attributes
     ----------
@@ -257,7 +245,7 @@ class ELMClassifier(ClassifierMixin, Model):  # type: ignore[misc]
         >>> model.predict([[5], [55]]).tolist()
         ['low', 'high']
         """
-        return self._answer(X, _labels)
+        return self._answer(X, attrgetter("labels"))
 
     def predict_proba(self, X: Any) -> Any:
         """Each class's probability.
@@ -278,7 +266,7 @@ class ELMClassifier(ClassifierMixin, Model):  # type: ignore[misc]
         >>> model.predict_proba([[5]]).round().tolist()
         [[0.0, 1.0]]
         """
-        return self._answer(X, _probabilities)
+        return self._answer(X, attrgetter("probabilities"))
 
     def predict_set(self, X: Any, level: float = 0.9) -> Any:
         """The smallest sets of classes that hold the true one in a share ``level`` of the rows.
@@ -333,8 +321,8 @@ class ELMClassifier(ClassifierMixin, Model):  # type: ignore[misc]
         """
         if not is_dask(X):
             return float(super().score(X, y, sample_weight))
-        y, found, sample_weight = lazy.observed_and_predicted(self, X, y, sample_weight)
-        return float(np.average(y == found, weights=sample_weight))
+        y, labels, sample_weight = lazy.observed_and_predicted(self, X, y, sample_weight)
+        return float(np.average(y == labels, weights=sample_weight))
 
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()
@@ -342,7 +330,7 @@ class ELMClassifier(ClassifierMixin, Model):  # type: ignore[misc]
         return tags
 
     def _classify(self, X: Any) -> Classification:
-        blocks = [own for (own,) in self._map_blocks(X, ClassEnsemble.classify)]
+        blocks = [block for (block,) in self._map_blocks(X, ClassEnsemble.classify)]
         probabilities, outside = map(np.concatenate, zip(*blocks, strict=True))
         return Classification(probabilities, outside, self.classes_, self._ensembles[0].link)
 
@@ -360,11 +348,7 @@ class ELMClassifier(ClassifierMixin, Model):  # type: ignore[misc]
         with self._learning():
             capacity = min(SAMPLE_ROWS, _SAMPLE_SCORES // max(len(classes), 1))
             batch, (known, learnt, common) = self._screen_first(source, layout, capacity)
-            settings, source, seen = (
-                placed(settings, self, coded, layout, known),
-                batch.source,
-                batch.seen,
-            )
+            settings, seen = placed(settings, self, coded, layout, known), batch.seen
             require_rows(seen)
             check_placed_rows(settings, seen, layout)
             if not np.ptp(seen.ranges[:, -1]):
@@ -373,7 +357,7 @@ class ELMClassifier(ClassifierMixin, Model):  # type: ignore[misc]
                     "needs at least 2. If the rows are sorted by class, shuffle them."
                 )
             settings = for_sharing(settings, seen) if common else settings
-            result = fit_classifier(source, seen, settings, classes)
+            result = fit_classifier(batch.source, seen, settings, classes)
         ensemble = result.ensemble
         scores = class_scores(ensemble.link, result.held_out) | {"method": result.splitter.method}
         chosen = ensemble.describe(layout.labels) | {"families": result.families}
@@ -399,14 +383,6 @@ class ELMClassifier(ClassifierMixin, Model):  # type: ignore[misc]
             seed=self._seed(),
             effort=self.effort,
         )
-
-
-def _labels(found: Classification) -> Array:
-    return found.labels
-
-
-def _probabilities(found: Classification) -> Array:
-    return found.probabilities
 
 
 def _answer_part(model: ELMClassifier, rows: Any, read: Any) -> Any:

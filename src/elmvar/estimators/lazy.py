@@ -11,7 +11,7 @@ from numpy.typing import ArrayLike
 from sklearn.utils.validation import check_is_fitted
 
 from elmvar.checks import check_choice, require
-from elmvar.data.dask import lengths, paired, parts, shared, shuffles, task
+from elmvar.data.dask import compute, lengths, paired, parts, shared, shuffles, task
 from elmvar.prediction import KINDS, VALUES, Kind, Prediction
 from elmvar.runtime.backend import Array
 from elmvar.uncertainty.moments import Moments
@@ -28,7 +28,7 @@ def observed_and_predicted(model: Any, X: Any, y: Any, weight: Any) -> tuple[Arr
     placed = shared(model)
     batches = paired(X, {"y": y, "sample_weight": weight})
     pieces = [(target, task(_mean, placed, rows), weights) for rows, target, weights in batches]
-    observed, predicted, weights = zip(*require("dask", "dask").compute(*pieces), strict=True)
+    observed, predicted, weights = zip(*compute(*pieces), strict=True)
     weight = np.concatenate(weights) if np.ndim(weights[0]) else None
     return np.concatenate(observed), np.concatenate(predicted), weight
 
@@ -68,9 +68,9 @@ class LazyPrediction(Prediction):
         check_choice("kind", kind, KINDS)
         return self._map(partial(Prediction._at_score, score=score, kind=kind))
 
-    def _map(self, compute: Callable[[Prediction], Array]) -> Any:
-        pieces = [task(compute, part) for part in self._parts]
-        return joined(pieces, self._lengths, compute(self._template))
+    def _map(self, answer: Callable[[Prediction], Array]) -> Any:
+        pieces = [task(answer, part) for part in self._parts]
+        return joined(pieces, self._lengths, answer(self._template))
 
 
 def _check_columns(model: Any, X: Any) -> None:
@@ -82,8 +82,8 @@ def _check_columns(model: Any, X: Any) -> None:
         raise ValueError(f"X must have the training columns, which are {wanted}.")
 
 
-def partition_tasks(model: Any, X: Any, compute: Callable[[Any, Any], Any]) -> list[Any]:
-    """A delayed ``compute(model, rows)`` for each partition of ``X``."""
+def partition_tasks(model: Any, X: Any, answer: Callable[[Any, Any], Any]) -> list[Any]:
+    """A delayed ``answer(model, rows)`` for each partition of ``X``."""
     _check_columns(model, X)
     if shuffles(X):
         warnings.warn(
@@ -92,7 +92,7 @@ def partition_tasks(model: Any, X: Any, compute: Callable[[Any, Any], Any]) -> l
             stacklevel=4,
         )
     placed = shared(model)
-    return [task(compute, placed, part) for part in parts(X)]
+    return [task(answer, placed, part) for part in parts(X)]
 
 
 def joined(pieces: list[Any], rows: tuple[float, ...], empty: Array) -> Any:

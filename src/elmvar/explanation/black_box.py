@@ -7,13 +7,13 @@ import numpy as np
 from sklearn.utils.validation import check_is_fitted
 
 from elmvar.data.scaling import RANK_SPAN, Signal
+from elmvar.data.survey import BACKGROUND_ROWS
 from elmvar.prediction import Prediction
 from elmvar.runtime.backend import Array
 from elmvar.runtime.hashing import mix, row_hashes
 
 VALUES_AT_ONCE = 2**20  # in a piece of made-up rows, which keeps it to 8 MB
 ROUNDING = 1e-12  # a smaller relative difference between two values is rounding
-_STAND_IN_ROWS = 128
 
 
 def fitted(model: Any) -> Any:
@@ -86,8 +86,8 @@ def keeps_rows(model: Any) -> bool:
 def _stand_in(model: Any) -> Array:
     """Independent columns, each spread over what the model recorded of its training values."""
     ensemble = model._ensembles[0]
-    ordered = np.tile((np.arange(_STAND_IN_ROWS) + 0.5) / _STAND_IN_ROWS, (model.n_features_in_, 1))
-    shares = np.random.default_rng(0).permuted(ordered, axis=1).T
+    even = (np.arange(BACKGROUND_ROWS) + 0.5) / BACKGROUND_ROWS
+    shares = np.random.default_rng(0).permuted(np.tile(even, (model.n_features_in_, 1)), axis=1).T
     if model._layout.numeric_only:
         return np.asarray(ensemble.lowest + shares * (ensemble.highest - ensemble.lowest))
     scaling, rows = ensemble.scaling, np.full(shares.shape, np.nan)

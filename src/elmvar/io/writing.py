@@ -18,7 +18,7 @@ from elmvar.io.columns.cells import as_text
 from elmvar.io.limits import SAFE_DIGITS
 from elmvar.io.names import count, printable, quote
 from elmvar.io.table.chunks import Geometry, Table
-from elmvar.io.workbook.writing import check_row_count, write_workbook
+from elmvar.io.workbook import check_row_count, write_workbook
 from elmvar.mapping.layers import DRIVERS, check_replaceable, split_layer, write_layer
 from elmvar.runtime.atomic import check_writable, replacing
 

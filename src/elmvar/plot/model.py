@@ -356,10 +356,8 @@ def slope_functions(
 
     Parameters
     ----------
-    model, X, along, function, at, target, n_points
-        As for `elmvar.diagnostics.slope_functions`.
-    ax : matplotlib Axes, optional
-        Where to draw. The default is a new figure.
+    model, X, along, function, at, target, n_points, ax
+        As for `elmvar.diagnostics.slope_functions` and `bands`.
 
     Returns
     -------

@@ -2,7 +2,7 @@
 
 import re
 from collections import Counter, defaultdict
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cache
 
@@ -81,19 +81,18 @@ def category_key(label: str) -> str:
     return whole[1] if whole else folded
 
 
-def spellings_by_category(counts: Counter[str], case_sensitive: bool) -> list[list[str]]:
-    """The spellings of each category, commonest first."""
+def category_spellings(
+    counts: Counter[str], case_sensitive: bool
+) -> tuple[list[list[str]], tuple[str, ...]]:
+    """Each category's spellings, commonest first; and those that `respell` cannot get from keys."""
     groups: defaultdict[str, Counter[str]] = defaultdict(Counter)
     for label, n in sorted(counts.items()):
         groups[tidy(label) if case_sensitive else category_key(label)][tidy(label)] += n
-    return [[label for label, _ in group.most_common()] for group in groups.values()]
-
-
-def irregular_spellings(labels: Iterable[str]) -> tuple[str, ...]:
-    """The labels that `respell` must be told: those it cannot get from their keys."""
-    keys = {label: category_key(label) for label in labels}
+    categories = [[label for label, _ in group.most_common()] for group in groups.values()]
+    keys = {usual: category_key(usual) for usual, *_ in categories}
     shared = Counter(keys.values())
-    return tuple(sorted(label for label, key in keys.items() if label != key or shared[key] > 1))
+    irregular = (label for label, key in keys.items() if label != key or shared[key] > 1)
+    return categories, tuple(sorted(irregular))
 
 
 def respell(text: pl.Series, spellings: Sequence[str]) -> pl.Series:
@@ -173,7 +172,7 @@ class ColumnReader:
             return native_numbers(cells, self.missing, reading.duration_unit)
         cells = as_text(cells)
         if not reading.unit and (plain := plain_numbers(cells, reading.decimal)) is not None:
-            return plain
+            return plain  # finding the gaps takes longer than this
         text = without_gaps(cells, NUMBER_GAPS, self.missing)
         if not reading.unit and (plain := plain_numbers(text, reading.decimal)) is not None:
             return plain
@@ -248,8 +247,7 @@ class ColumnReader:
             self.refuse(chunk, text.is_in(either.to_list()), problem, advice)
         times = both[order] if order else both["day-first"].fill_null(both["month-first"])
         if times.has_nulls():
-            numbered = dates.from_digits(distinct).fill_null(dates.from_serial(distinct))
-            times = times.fill_null(numbered)
+            times = times.fill_null(dates.from_number(distinct))
         if self.reading.zone:
             zoned = self._on_clock(dates.as_utc(times, both["offset"]))
             times = zoned.fill_null(self._on_clock(times))

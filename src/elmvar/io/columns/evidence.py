@@ -334,26 +334,14 @@ def gather_evidence(
     return by_column
 
 
-@dataclass
-class LabelCounts:
-    """How often each label of a text column occurs. Counting stops when there are too many."""
-
-    counts: Counter[str] = field(default_factory=Counter)
-    n_counted: int = 0
-
-    @property
-    def overflowed(self) -> bool:
-        return len(self.counts) > limits.MAX_CATEGORIES
-
-
 def count_labels(
     table: Table, columns: Sequence[str], missing: Sequence[str]
-) -> dict[str, LabelCounts]:
-    by_column = {column: LabelCounts() for column in columns}
+) -> dict[str, Counter[str]]:
+    """How often each label of these text columns occurs. Counting stops when there are too many."""
+    by_column = {column: Counter[str]() for column in columns}
     for chunk in table.chunks() if columns else ():
-        for column, seen in by_column.items():
-            if not seen.overflowed:
+        for column, counts in by_column.items():
+            if len(counts) <= limits.MAX_CATEGORIES:
                 text = labels(chunk.cells[column], missing).drop_nulls().alias("label")
-                seen.counts.update(dict(text.value_counts(name="n").iter_rows()))
-                seen.n_counted += len(text)
+                counts.update(dict(text.value_counts(name="n").iter_rows()))
     return by_column

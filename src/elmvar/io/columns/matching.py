@@ -205,7 +205,7 @@ def _match_inputs(
             raise ValueError(
                 f"The model was fitted on {count(len(names), 'unnamed column')}, and "
                 f"{table.name} has {len(columns)}. Give just those, in the same order, or call "
-                f"them {listing(names, 3)}."
+                f"them {listing(names)}."
             )
         remarks.append("The model has no column names, so columns go by position.")
         return dict(zip(names, columns, strict=True))

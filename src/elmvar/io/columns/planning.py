@@ -2,6 +2,7 @@
 
 import math
 import re
+from collections import Counter
 from collections.abc import Iterator
 from dataclasses import dataclass, field, fields, replace
 
@@ -12,20 +13,9 @@ from elmvar.data.copies import nearly_all_differ
 from elmvar.data.kinds import MOST, Kind
 from elmvar.data.layout import MAX_INPUTS
 from elmvar.io import ReadOptions, limits
-from elmvar.io.columns.cells import (
-    NUMBER_GAPS,
-    ColumnReader,
-    irregular_spellings,
-    spellings_by_category,
-)
+from elmvar.io.columns.cells import NUMBER_GAPS, ColumnReader, category_spellings
 from elmvar.io.columns.column_types import Conventions, column_kind, count_numbers, remarks_on_cells
-from elmvar.io.columns.evidence import (
-    ENOUGH_DATES,
-    Evidence,
-    LabelCounts,
-    count_labels,
-    gather_evidence,
-)
+from elmvar.io.columns.evidence import ENOUGH_DATES, Evidence, count_labels, gather_evidence
 from elmvar.io.columns.notes import Reading
 from elmvar.io.names import find_name, fold, is_stored_index, listing, quote, require_name
 from elmvar.io.table.chunks import Table
@@ -177,9 +167,10 @@ def looks_like_unix_time(name: str, seen: Evidence) -> bool:
     return in_span and bool({"time", "epoch", "unix", "unixtime", "ts", "t"} & {*_words(name)})
 
 
-def text_is_id(labels: LabelCounts) -> bool:
+def text_is_id(labels: Counter[str]) -> bool:
     """Whether nearly all labels differ; or half, where there are too many to be categories."""
-    return nearly_all_differ(len(labels.counts), labels.n_counted // (1 + labels.overflowed))
+    overflowed = len(labels) > limits.MAX_CATEGORIES
+    return nearly_all_differ(len(labels), labels.total() // (1 + overflowed))
 
 
 @dataclass
@@ -348,21 +339,20 @@ def _reason_to_leave_out(
 
 
 def _plan_categories(
-    plan: ColumnPlan, column: str, labels: LabelCounts, case_sensitive: bool
+    plan: ColumnPlan, column: str, labels: Counter[str], case_sensitive: bool
 ) -> None:
-    if labels.overflowed:
+    if len(labels) > limits.MAX_CATEGORIES:
         raise ValueError(
             f"Column {quote(column)} has more than {limits.MAX_CATEGORIES:,} categories. "
             f"Leave it out with --ignore {quote(column)}, or use it as --group."
         )
-    categories = spellings_by_category(labels.counts, case_sensitive)
-    spellings = irregular_spellings(category[0] for category in categories)
+    categories, spellings = category_spellings(labels, case_sensitive)
     readings = plan.inputs if column in plan.inputs else plan.others
     readings[column] = replace(readings[column], spellings=spellings)
     plan.n_categories[column] = len(categories)
     if merged := [category for category in categories if len(category) > 1]:
         plan.remarks.append(
-            f"In {quote(column)}, {listing(merged[0], 3)} are one category. "
+            f"In {quote(column)}, {listing(merged[0])} are one category. "
             "--case-sensitive keeps such spellings apart."
         )
 
@@ -405,7 +395,7 @@ def _remarks_on_kind(column: str, seen: Evidence, kind: Kind) -> Iterator[str]:
         yield from _why_text(column, seen, "read as categories")
     elif kind == "date" and seen.highest < _LONG_DATE and seen.lowest <= seen.highest:
         digits = pl.Series([f"{seen.highest:.15g}"])
-        day = dates.from_digits(digits).fill_null(dates.from_serial(digits)).dt.to_string("%F")
+        day = dates.from_number(digits).dt.to_string("%F")
         yield (
             f"In {name}, {digits[0]} is read as {day[0]}. If that is wrong, write the dates as in "
             "2024-01-31."

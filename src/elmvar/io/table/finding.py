@@ -64,7 +64,7 @@ class TableFinder:
         if header.position:
             self.remarks.append(f"Skipped {count(header.position, unit)} above the table.")
         for _ in range(count_unit_rows(rows[body:]) if header.cells else 0):
-            units = listing(filter(None, rows[body]), 4)
+            units = listing(filter(None, rows[body]), MOST_TOLD)
             self.remarks.append(f"Skipped {unit} {head['line'][body]}, taken for units: {units}.")
             body += 1
         self._head = head.slice(body)
@@ -123,7 +123,7 @@ class TableFinder:
                 break
             end -= 1
         for row, line in list(zip(rows[end:], lines[end:], strict=True))[:MOST_TOLD]:
-            label = quote(next(filter(None, row)), 30)
+            label = quote(next(filter(None, row)))
             self.remarks.append(f"Skipped {self._unit} {line} below the table: {label}.")
         if (n_more := n_rows - end - MOST_TOLD) > 0:
             self.remarks.append(f"Skipped {count(n_more, f'more {self._unit}')} after that.")
@@ -153,7 +153,7 @@ class TableFinder:
             words = ragged & ~comment & cells.list.join(" ").str.contains(r"^\s*\p{L}{3}\D*$")
             words &= ~cells.list.first().str.strip_chars().str.to_lowercase().is_in(NUMBER_GAPS)
             for line, row in records.filter(words).head(MOST_TOLD).iter_rows():
-                self.remarks.append(f"Skipped {self._unit} {line}: {quote(' '.join(row), 30)}.")
+                self.remarks.append(f"Skipped {self._unit} {line}: {quote(' '.join(row))}.")
             comment |= words
         if (ragged & ~comment).any():
             line, row = records.filter(ragged & ~comment).row(0)

@@ -21,7 +21,7 @@ import polars as pl
 
 from elmvar.data.zones import zone_info
 from elmvar.io import ReadOptions, limits
-from elmvar.io.names import find_name, find_names, is_stored_index, listing, printable
+from elmvar.io.names import MOST_LISTED, find_name, find_names, is_stored_index, listing, printable
 from elmvar.io.table.chunks import MEMORY_BYTES, Place, Spool, Table, TableChunk
 from elmvar.io.table.finding import LINE, TableFinder, check_titles, check_width
 from elmvar.io.text import (
@@ -33,7 +33,7 @@ from elmvar.io.text import (
     parse_separator,
     read_records,
 )
-from elmvar.io.workbook.reading import ARCHIVE_ERRORS, read_sheet
+from elmvar.io.workbook import ARCHIVE_ERRORS, read_sheet
 from elmvar.mapping.layers import read_layer, split_layer
 from elmvar.runtime.progress import report
 
@@ -270,7 +270,7 @@ def _stack(parts: list[Table], name: str) -> Table:
             raise ValueError(f"{part.name} and {first.name} differ in their coordinate system.")
         if odd:
             raise ValueError(
-                f"{part.name} and {first.name} differ in their columns: {listing(odd, 5)}. "
+                f"{part.name} and {first.name} differ in their columns: {listing(odd)}. "
                 "All files in a folder must be parts of one table."
             )
         selections.append(dict(zip(shared, map(str, matches), strict=True)))
@@ -292,8 +292,8 @@ def _stack(parts: list[Table], name: str) -> Table:
                 yield replace(chunk, cells=aligned(chunk.cells, selection).cast(schema))
 
     remarks = [f"{part.name}: {remark}" for part in parts for remark in part.remarks]
-    if len(remarks) > 5:
-        remarks[5:] = [f"There are {len(remarks) - 5:,} more such remarks."]
+    if untold := remarks[MOST_LISTED:]:
+        remarks[MOST_LISTED:] = [f"There are {len(untold):,} more such remarks."]
     n_rows = sum(part.n_rows for part in parts)
     whole = replace(first, name=name, schema=schema, n_rows=n_rows, chunks=chunks)
     typed, verbatim = any(part.typed for part in parts), all(part.verbatim for part in parts)
@@ -336,5 +336,5 @@ def _open_packed(path: Path, name: str) -> Any:
         if "[Content_Types].xml" in files or "mimetype" in files:
             return None  # a workbook
         if len(files) != 1 or archive.getinfo(files[0]).flag_bits & 1:
-            raise ValueError(f"{name} is an archive of {listing(files, 4)}. Unpack it first.")
+            raise ValueError(f"{name} is an archive of {listing(files)}. Unpack it first.")
         return archive.open(files[0])

@@ -12,7 +12,7 @@ from elmvar.data.preprocessor import Preprocessor
 from elmvar.data.sample import SampledRows
 from elmvar.data.scale_choice import learn_scaling
 from elmvar.data.sources import Chunk, Source
-from elmvar.data.survey import Survey
+from elmvar.data.survey import Survey, whole_rows
 from elmvar.data.transform import IDENTITY
 from elmvar.linalg.recursive import Innovation, updated_member
 from elmvar.models.classifier.link import HeldOutScores, Link
@@ -150,16 +150,14 @@ def learn_rows(ensemble: ClassEnsemble, source: Source, last_learnt: Any = None)
 
 def _summarise(state: tuple[ClassEnsemble, Any], chunk: Chunk) -> list[list[list[Innovation]]]:
     (ensemble, last_learnt), host = state, to_host(chunk)
-    weight = (np.ones(len(host)) if host.weight is None else host.weight) / ensemble.weight_unit
+    weight = host.weights / ensemble.weight_unit
     if last_learnt is None:
         weight *= ~has_new_level(ensemble.scaling, host.X)
     else:
-        columns = [host.X, host.y] + ([] if host.groups is None else [host.groups])
-        weight *= row_hashes(np.column_stack(columns)) > last_learnt
+        weight *= row_hashes(whole_rows(host)) > last_learnt
     targets = np.eye(len(ensemble.classes))[:, host.y[:, 0].astype(int)]
-    parts = (beside(p, chunk.X) for p in (ensemble.scaling.apply(host.X).inputs, targets, weight))
-    inputs, targets, weight = parts
-    return [term.innovations(inputs, targets, weight) for term in ensemble.terms]
+    parts = [beside(p, chunk.X) for p in (ensemble.scaling.apply(host.X).inputs, targets, weight)]
+    return [term.innovations(*parts) for term in ensemble.terms]
 
 
 def training_shares(ensemble: ClassEnsemble) -> dict[str, Any]:

@@ -1,7 +1,7 @@
 """Multinomial logistic fits, and the link from the terms' scores to probabilities and sets."""
 
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 from scipy.optimize import minimize
@@ -167,8 +167,7 @@ class Link(HostOnly):
         deviance = 2 * (losses_at(plain)[0] - losses_at(best)[0]) @ weight
         best = plain + (best - plain) * share_kept(deviance, 2)  # a penalty and a gain
         link = Link(best[:count], best[count:], floor, np.ones(1), effective_n)
-        thresholds = _thresholds(link.probabilities(scores), held_out)
-        return Link(link.gains, link.bias, floor, thresholds, effective_n)
+        return replace(link, thresholds=_thresholds(link.probabilities(scores), held_out))
 
     def probabilities(self, scores: Array) -> Array:
         """(F, K, n) -> (n, K)."""
@@ -187,9 +186,8 @@ class Link(HostOnly):
         place = min(int((missed - 0.5) / n * len(self.thresholds)), len(self.thresholds) - 1)
         # Where the probabilities barely vary, a hair's difference must not shrink half the sets.
         threshold = self.thresholds[place] * (1 - 2 * self.floor) if missed else 0.0
-        return np.asarray(
-            probabilities >= probabilities.max(axis=1, keepdims=True).clip(0, threshold)
-        )
+        highest = probabilities.max(axis=1, keepdims=True)
+        return np.asarray(probabilities >= highest.clip(0, threshold))
 
 
 def _logits(gains: Array, bias: Array, scores: Array) -> Array:

@@ -31,9 +31,7 @@ class ClassEnsemble(FittedModel):
     held_out: HeldOutScores
     weight_unit: float  # the raw weight of one independent observation
     neighbours: ResidualTerm | None = None  # which correct the terms' consensus
-    extension: RangeExtension | None = (
-        None  # of the errors of the probabilities, at values met in updates
-    )
+    extension: RangeExtension | None = None  # corrects the probabilities at values met in updates
 
     @property
     def shares(self) -> Array:

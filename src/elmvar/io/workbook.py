@@ -1,6 +1,7 @@
-"""Read a sheet as the same records that delimited text gives.
+"""Excel workbooks: a sheet is read as the records that delimited text gives, and written by rows.
 
-The XML is inspected first, for what the reader would crash on or pass over silently.
+The XML is inspected first, for what the reader would crash on or pass over silently. Written text
+stays text: never a formula or a link.
 """
 
 import gzip
@@ -8,38 +9,41 @@ import io
 import logging
 import lzma
 import re
-import zipfile
+import tempfile
 import zlib
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
-from functools import cache
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from datetime import datetime
+from functools import cache, partial
 from pathlib import Path, PurePosixPath
-from typing import IO
+from typing import IO, Any
 from xml.parsers import expat
-from xml.parsers.expat import ExpatError
+from zipfile import BadZipFile, ZipFile, is_zipfile
 
 import fastexcel
 import polars as pl
+import xlsxwriter
+from xlsxwriter.exceptions import XlsxFileError
 from xlsxwriter.utility import xl_rowcol_to_cell
 
 from elmvar.io import limits
+from elmvar.io.columns.cells import as_text
 from elmvar.io.names import count, find_name, listing, quote, require_name
 from elmvar.io.table.finding import HEAD_ROWS, drop_blank, head_rows
 from elmvar.io.table.header_footer import find_header
 
 # zipfile raises the last for a password, and for a method of compression that it lacks.
-ARCHIVE_ERRORS = (
-    EOFError,
-    zlib.error,
-    gzip.BadGzipFile,
-    lzma.LZMAError,
-    zipfile.BadZipFile,
-    RuntimeError,
-)
+ARCHIVE_ERRORS = (EOFError, zlib.error, gzip.BadGzipFile, lzma.LZMAError, BadZipFile, RuntimeError)
 _READABLE_ERRORS = {"#DIV/0!", "#N/A", "#NAME?", "#NULL!", "#NUM!", "#REF!", "#VALUE!"}
 _TRUE = ("1", "true")
 _REFERENCE = re.compile(r"([A-Za-z]*)(\d*)")
 
+
+_SHEET = xlsxwriter.worksheet.Worksheet()  # knows the limits of the format
+_FIRST_DATE = datetime(1900, 3, 1)  # Excel counts a 29 February 1900, so earlier days are off
+_NUMBER_FORMATS: dict[Any, str] = {pl.Date: "yyyy-mm-dd", pl.Datetime: "yyyy-mm-dd hh:mm:ss"}
+_NARROWEST, _WIDEST = 19, 40  # characters in a column; a date and time takes 19
+_ADVICE = "Write a .csv or .parquet file instead."
 
 logging.getLogger("fastexcel").setLevel(logging.ERROR)  # it remarks on every blank column
 
@@ -52,17 +56,17 @@ def read_sheet(
     With them come remarks, and cautions about cells that may not hold what the user sees.
     """
     try:
-        is_zip = zipfile.is_zipfile(path)
+        is_zip = is_zipfile(path)
         content, cautions = inspect_workbook(path, name) if is_zip else (path.read_bytes(), {})
         book, remarks = fastexcel.read_excel(content), []
         if sheet is not None:
             chosen = _sheet_name(sheet, book.sheet_names, name)
         else:
             chosen = _best_sheet(book, name, expected)
-            if others := listing((title for title in book.sheet_names if title != chosen), 5):
+            if others := listing(title for title in book.sheet_names if title != chosen):
                 remarks = [f"Read the sheet {quote(chosen)}; --sheet chooses among {others}."]
         return _records(book, chosen), remarks, cautions.get(chosen, [])
-    except (*ARCHIVE_ERRORS, fastexcel.FastExcelError, ExpatError) as error:
+    except (*ARCHIVE_ERRORS, fastexcel.FastExcelError, expat.ExpatError) as error:
         raise ValueError(
             f"{name} cannot be read as a workbook: it is damaged, has a password, "
             "or is another kind of document."
@@ -95,11 +99,11 @@ def _best_sheet(book: fastexcel.ExcelReader, name: str, expected: Sequence[str])
 
 
 def _records(book: fastexcel.ExcelReader, title: str) -> pl.DataFrame:
-    texts = book.load_sheet(title, header_row=None, skip_rows=0, dtypes="string").to_polars()
-    numbers = book.load_sheet(title, header_row=None, skip_rows=0, dtypes="float").to_polars()
+    load = partial(book.load_sheet, title, header_row=None, skip_rows=0)
+    texts, numbers = load(dtypes="string").to_polars(), load(dtypes="float").to_polars()
     columns = list(map(_cell_text, texts, numbers))
     if positions := [i for i, text in enumerate(texts) if _holds_durations(book, title, i, text)]:
-        spans = book.load_sheet(title, header_row=None, skip_rows=0, dtypes="duration").to_polars()
+        spans = load(dtypes="duration").to_polars()
         for i in positions:
             columns[i] = _clock_text(spans.to_series(i)).fill_null(columns[i])
     return _as_records(pl.DataFrame(columns))
@@ -201,7 +205,7 @@ def inspect_workbook(path: Path, name: str) -> tuple[bytes, dict[str, list[str]]
 
     The reader makes room for every cell up to the farthest, so a vast sheet is refused first.
     """
-    with zipfile.ZipFile(path) as archive:
+    with ZipFile(path) as archive:
         if sum(member.file_size for member in archive.infolist()) > limits.MAX_WORKBOOK_BYTES:
             raise ValueError(
                 f"{name} unpacks to more than {limits.MAX_WORKBOOK_BYTES // 1024**3} GB. "
@@ -226,7 +230,7 @@ def inspect_workbook(path: Path, name: str) -> tuple[bytes, dict[str, list[str]]
                 sheet = part(member)
                 _check_extent(sheet, name)
                 odd_errors |= sheet.odd_errors
-                cautions[title] = [*_on_formulas(sheet, title, is_stale), *_on_looks(sheet, title)]
+                cautions[title] = list(_cautions(sheet, title, is_stale))
         content = _with_plain_errors(archive, odd_errors) if odd_errors else path.read_bytes()
         return content, cautions
 
@@ -240,8 +244,9 @@ def _check_extent(sheet: Part, name: str) -> None:
         )
 
 
-def _on_formulas(sheet: Part, title: str, is_stale: bool) -> Iterator[str]:
-    """Programs that write formulas do not work them out. They store nothing, or 0 for each."""
+def _cautions(sheet: Part, title: str, is_stale: bool) -> Iterator[str]:
+    """Where what a spreadsheet shows is not what its cells hold."""
+    # Programs that write formulas do not work them out. They store nothing, or 0 for each.
     cells, read_as = sheet.formulas_by_value[""], "gaps"
     if is_stale and len(sheet.formulas_by_value["0"]) == sheet.n_formulas:
         cells, read_as = sheet.formulas_by_value["0"], "0"
@@ -251,10 +256,6 @@ def _on_formulas(sheet: Part, title: str, is_stale: bool) -> Iterator[str]:
             f"the first in {_cell_name(*cells[0])}. Such formulas are read as {read_as}. Open the "
             "workbook in a spreadsheet and save it, which stores their values."
         )
-
-
-def _on_looks(sheet: Part, title: str) -> Iterator[str]:
-    """Where what a spreadsheet shows is not what its cells hold."""
     spans = (merged.get("ref", "") for merged in sheet.elements["mergeCell"])
     if tall := [span for span in spans if len(set(re.findall(r"\d+", span))) > 1]:
         yield (
@@ -272,10 +273,77 @@ def _cell_name(row: int, column: int) -> str:
     return str(xl_rowcol_to_cell(max(row - 1, 0), max(column - 1, 0)))
 
 
-def _with_plain_errors(archive: zipfile.ZipFile, errors: set[str]) -> bytes:
+def _with_plain_errors(archive: ZipFile, errors: set[str]) -> bytes:
     """The reader gives up on a sheet with a new error such as #SPILL!, but reads #N/A as a gap."""
     pattern = re.compile(rf"(?<=v>)(?:{'|'.join(map(re.escape, errors))})(?=<)".encode())
-    with zipfile.ZipFile(copy := io.BytesIO(), "w") as repaired:
+    with ZipFile(copy := io.BytesIO(), "w") as repaired:
         for member in archive.namelist():
             repaired.writestr(member, pattern.sub(b"#N/A", archive.read(member)))
     return copy.getvalue()
+
+
+def check_row_count(n_rows: int) -> None:
+    if n_rows > (most := _SHEET.xls_rowmax - 1):  # below the header
+        raise ValueError(f"A sheet holds {most:,} rows, and there are {n_rows:,}. {_ADVICE}")
+
+
+def write_workbook(frames: Iterable[pl.DataFrame], path: Path, headings: Mapping[str, str]) -> None:
+    """Not polars' ``write_excel``, which holds every cell in memory and runs ``{=...}``."""
+    with tempfile.TemporaryDirectory(prefix="elmvar-") as scratch, path.open("wb") as file:
+        settings = {"constant_memory": True, "tmpdir": scratch, "use_zip64": True}
+        book = xlsxwriter.Workbook(file, settings)
+        sheet, n_rows = book.add_worksheet(), 0
+        sheet.add_write_handler(str, _write_text)
+        try:
+            for index, frame in enumerate(frames):
+                if index == 0:
+                    _write_header(book, sheet, frame.schema, headings)
+                check_row_count(n_rows + frame.height)
+                for row in pl.DataFrame([_storable(column) for column in frame]).iter_rows():
+                    sheet.write_row(n_rows := n_rows + 1, 0, row)
+            book.close()
+        except XlsxFileError as error:
+            raise OSError(str(error)) from error
+        finally:
+            sheet.row_data_fh.close()
+
+
+def _write_header(book: Any, sheet: Any, schema: pl.Schema, headings: Mapping[str, str]) -> None:
+    if len(schema) > _SHEET.xls_colmax:
+        raise ValueError(f"A sheet holds {_SHEET.xls_colmax:,} columns. {_ADVICE}")
+    for position, (name, dtype) in enumerate(schema.items()):
+        look = book.add_format({"num_format": _NUMBER_FORMATS.get(dtype.base_type(), "General")})
+        sheet.set_column(position, position, min(max(len(name) + 2, _NARROWEST), _WIDEST), look)
+    titles = [headings.get(name, name) for name in schema]
+    sheet.write_row(0, 0, titles, book.add_format({"bold": True}))
+    sheet.freeze_panes(1, 0)
+
+
+def _storable(column: pl.Series) -> pl.Series:
+    """The column in a type that a sheet holds exactly; failing that, as text."""
+    if column.dtype.is_float() and not column.is_infinite().any():
+        short = column if column.dtype == pl.Float64 else column.cast(pl.String).cast(pl.Float64)
+        return short.fill_nan(None)  # a float32 0.1 is not to show as 0.100000001
+    if column.dtype.is_integer() and (column.cast(pl.Float64).abs() < 10**limits.SAFE_DIGITS).all():
+        return column
+    if column.dtype in (pl.Date, pl.Datetime):
+        is_naive = getattr(column.dtype, "time_zone", None) is None
+        if is_naive and (column.cast(pl.Datetime("us")) >= _FIRST_DATE).all():
+            return column
+    if column.dtype == pl.Boolean:
+        return column
+    text = as_text(column)
+    if (text.str.len_chars() > _SHEET.xls_strmax).any():
+        raise ValueError(
+            f"A cell of {quote(column.name)} is longer than the {_SHEET.xls_strmax:,} "
+            f"characters that a sheet allows. {_ADVICE}"
+        )
+    return text
+
+
+def _write_text(sheet: Any, row: int, column: int, text: str, *look: Any) -> Any:
+    if text.startswith("<r>") and text.endswith("</r>"):
+        # xlsxwriter would take this for its own markup and copy it into the file unescaped.
+        pieces = (text[:1], text[1:2], text[2:], *filter(None, look))
+        return sheet.write_rich_string(row, column, *pieces)
+    return sheet.write_string(row, column, text, *look) if text else 0
