@@ -12,7 +12,6 @@ class Budget:
     """What one level of ``effort`` may spend."""
 
     search_rows: int  # on which kinds of random neurons are compared
-    trial_neurons: int  # the most in each of those trials
     neurons: int  # random ones, over all members
     member_neurons: int  # the most in one member
     networks: int  # of refined neurons, for each fold
@@ -25,9 +24,9 @@ class Budget:
 
 
 EFFORTS = {
-    "quick": Budget(600, 80, 400, 160, 1, 32, 0.5, 1, 1500, 100, 1),
-    "normal": Budget(2000, 112, 1200, 320, 1, 64, 1.0, 2, 3000, 250, 4),
-    "thorough": Budget(3000, 112, 2400, 512, 2, 96, 2.5, 2, 4000, 500, 8),
+    "quick": Budget(1000, 600, 192, 1, 32, 0.6, 1, 1500, 150, 1),
+    "normal": Budget(2000, 1200, 320, 1, 64, 1.0, 2, 3000, 250, 4),
+    "thorough": Budget(3000, 2400, 512, 2, 96, 2.5, 2, 4000, 500, 8),
 }
 
 

@@ -11,7 +11,7 @@ from elmvar.neurons.drawing import MAX_FAN_IN, LayerSpec, draw
 from elmvar.neurons.layer import Layer
 from elmvar.runtime.backend import Array
 from elmvar.runtime.resources import require_memory
-from elmvar.settings import EFFORTS, Settings
+from elmvar.settings import Settings
 from elmvar.terms.term import (
     MOST_FEATURES,
     Term,
@@ -24,7 +24,7 @@ from elmvar.terms.term import (
 )
 
 # The sizes, slopes, powers and margins here were chosen with the benchmark sets in view.
-_FEWEST_IN_TRIAL, _NEURONS_PER_ROW = 32, 0.6  # enough to rank the kinds, and quick to solve
+_TRIAL_NEURONS, _NEURONS_PER_ROW = (32, 112), 0.6  # enough to rank the kinds, and quick to solve
 _STEADY_ROWS = 1000  # with fewer, one member's error is erratic, and two are averaged
 _SMOOTH_SLOPE, _STEP_SLOPE = 0.6, 4.0  # the other kinds start at 1
 _SLOPE_FACTOR = 2.2
@@ -93,7 +93,6 @@ class Pilot:
 @dataclass(frozen=True)
 class Search:
     data: TuningData
-    most_neurons: int = EFFORTS["normal"].trial_neurons
 
     def first(self) -> NeuronTrial:
         """A quick fit, to compare scalings and transforms by."""
@@ -126,8 +125,7 @@ class Search:
         """The spec that suits most tables, and that the others vary."""
         view = self.data.preprocessor.scaling.view(ranked)
         owners = self.data.preprocessor.scaling.owners()[view]
-        size = int(_NEURONS_PER_ROW * len(self.data.rows))
-        size = min(max(size, _FEWEST_IN_TRIAL), self.most_neurons)
+        size = int(np.clip(_NEURONS_PER_ROW * len(self.data.rows), *_TRIAL_NEURONS))
         even = np.ones(owners.max() + 1)
         return LayerSpec(
             "sparse", view, owners, even if odds is None else odds, None, "gaussian", 1.0, size

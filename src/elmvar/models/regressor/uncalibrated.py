@@ -135,8 +135,7 @@ def first_trial(training: TrainingRows, settings: Settings) -> tuple[Search, Neu
     """With skewed columns warped unless that clearly loses, and without cycles that are idle."""
 
     def start(scaling: Scaling) -> tuple[Search, NeuronTrial]:
-        data = training.tuning_data(scaling, settings.seed, settings.budgets.search_rows)
-        search = Search(data, settings.budgets.trial_neurons)
+        search = Search(training.tuning_data(scaling, settings.seed, settings.budgets.search_rows))
         return search, search.first()
 
     best = start(scaling := training.scaling(settings))
