@@ -70,7 +70,7 @@ def learn_scaling(
 
 
 def _flag_margin(X: Array, signals: Sequence[Signal]) -> float:
-    """How far beyond the others, in their range, about one row in twenty lies in some column."""
+    """The margin, as a share of a column's range, by which one row in twenty passes the others."""
     allowed = max(len(X) // 20, 4)  # so many may be strays
     if 2 * len(signals) <= allowed or len(X) < _HOLE_VALUES:
         return FLAG_MARGIN
@@ -133,7 +133,7 @@ def _holes(distinct: Array) -> Array:
 
 
 def _warp_about_holes(ordered: Array) -> tuple[float, float]:
-    """A code such as −9999 is to be drawn in, without bending the values that are real."""
+    """`_warp` for the stretch of values round the median, so that a far code cannot set it."""
     holes = _holes(np.unique(ordered))
     stretch = np.searchsorted(holes[:, 0], ordered)
     core = ordered[stretch == stretch[len(ordered) // 2]]

@@ -111,10 +111,8 @@ class Explanation:
         How far each input moves each row's prediction from the baseline, in the target's units.
     mean : ndarray of shape (n,)
         The prediction: ``baseline`` plus the row's contributions.
-    names : tuple of str
-        The inputs' names.
-    target_names : tuple of str
-        The targets' names, or the classes'.
+    names, target_names : tuple of str
+        The inputs' names, and the targets' or the classes'.
     """
 
     baseline: Any

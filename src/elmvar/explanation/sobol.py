@@ -54,10 +54,8 @@ class Sensitivity:
         The intervals' level.
     extrapolating_share : float
         The share of the space that is unlike the training rows.
-    names : tuple of str
-        The inputs' names.
-    target_names : tuple of str
-        The targets' names.
+    names, target_names : tuple of str
+        The inputs' names, and the targets'.
     """
 
     first_order: Array
@@ -123,9 +121,7 @@ def sobol_indices(model: Any, space: Space, random_state: Any, level: float) -> 
     level = check_probability("level", level)
     n_inputs = at_most_inputs(model, MAX_INPUTS, "Sobol indices")
     if is_classifier(model):
-        raise ValueError(
-            "Sobol indices are for a numeric target. For classes, use the importances."
-        )
+        raise ValueError("Sobol indices are for a numeric target. For classes, use importances.")
     rng = np.random.default_rng(seed_from(random_state))
     power = int(np.log2(np.clip(_MOST_ROWS / (n_inputs + 2), _FEWEST_POINTS, _POINTS)))
     designs, means = [], []

@@ -15,7 +15,7 @@ from elmvar.data.zones import zone_info
 from elmvar.io import ReadOptions
 from elmvar.io.columns.evidence import Evidence
 from elmvar.io.columns.notes import Reading
-from elmvar.io.names import count, quote
+from elmvar.io.names import MOST_LISTED, count, quote
 
 _FEW_STRAYS = 2  # in a tiny table, so many are still slips
 _Way = TypeVar("_Way", Decimal, DateOrder)
@@ -213,7 +213,7 @@ def remarks_on_codes(typed: pl.DataFrame, known: KnownValues | None = None) -> I
 
 
 def _on_units(name: str, here: str, trained: str) -> Iterator[str]:
-    """Two different units are refused, and % is settled by size. This is for one and none."""
+    """A remark where only one of the two files has a unit, other than %."""
     if bool(here) != bool(trained) and (unit := here or trained) != PERCENT:
         has, lacks = ("here", "in training") if here else ("in training", "here")
         shown = "hours, as 1:30 is 1.5," if unit == CLOCK else quote(unit)
@@ -223,7 +223,7 @@ def _on_units(name: str, here: str, trained: str) -> Iterator[str]:
 def _on_zones(name: str, seen: Evidence, reading: Reading, trained: bool) -> Iterator[str]:
     """``trained`` says that the reading's zone is a fitted model's."""
     zones, zone = sorted(seen.calendar.zones), reading.zone
-    listed = ", ".join(zones[:5]) + " and more" * (len(zones) > 5)
+    listed = ", ".join(zones[:MOST_LISTED]) + " and more" * (len(zones) > MOST_LISTED)
     if zones and zone is None:
         yield (
             f"The times in {name} are in the zone {listed}, but the model knows no zone, so their "

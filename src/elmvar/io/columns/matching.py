@@ -123,7 +123,7 @@ class MatchedTable:
 def _plan(
     table: Table, model: ModelColumns, options: ReadOptions, roles: Roles | None, learning: bool
 ) -> tuple[Table, ColumnPlan]:
-    """The table with the model's points, which of its columns are the model's, and how to read."""
+    """The table with any points as the model's coordinates, and the plan for reading it."""
     table = model_points(table, options, {n: model.inputs[n] for n in model.axes}, model.crs)
     remarks, targets = list(table.remarks), {}
     if roles and (learning or roles.target or any(find_names(model.targets, table.columns))):
@@ -163,7 +163,7 @@ def _plan(
 def _match_roles(
     table: Table, model: ModelColumns, given: Roles, learning: bool, remarks: list[str]
 ) -> Roles:
-    """Rows that were learnt without their weights, errors or groups would spoil the model."""
+    """The columns of weights, errors and groups: as given, or else as in training."""
     chosen = {}
     for role, word in ROW_ROLES.items():
         names, trained = getattr(given, role), model.roles.get(role, ())

@@ -9,9 +9,9 @@ from dataclasses import dataclass, field, fields, replace
 import polars as pl
 
 from elmvar.data import dates, numbers
-from elmvar.data.copies import nearly_all_differ
 from elmvar.data.kinds import MOST, Kind
 from elmvar.data.layout import MAX_INPUTS
+from elmvar.data.sample import nearly_all_differ
 from elmvar.io import ReadOptions, limits
 from elmvar.io.columns.cells import NUMBER_GAPS, ColumnReader, category_spellings
 from elmvar.io.columns.column_types import Conventions, column_kind, count_numbers, remarks_on_cells

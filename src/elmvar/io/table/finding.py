@@ -166,7 +166,7 @@ class TableFinder:
         return ~comment
 
     def _ends_in_remark(self, records: pl.DataFrame, too_long: pl.Series) -> pl.Series:
-        """Rows with words after a last number. A stray separator would push that number along."""
+        """The rows that only add words after a last number, and have no stray separator."""
         cells, width = records["cells"], len(self.columns)
 
         def cell(index: int) -> pl.Series:
@@ -237,7 +237,7 @@ def check_titles(titles: Sequence[str], name: str) -> None:
         places = [str(i + 1) for i, title in enumerate(titles) if title == repeated[0]]
         raise ValueError(
             f"{name} has the column name {quote(repeated[0])} more than once "
-            f"(columns {' and '.join(places[:5])}). Give each column its own name."
+            f"(columns {' and '.join(places[:MOST_TOLD])}). Give each column its own name."
         )
     # Polars takes such names for patterns, wherever they are used.
     if patterns := [title for title in titles if re.fullmatch(r"\*|\^.*\$", title)]:

@@ -81,7 +81,7 @@ class ClassEnsemble(FittedModel):
         self.link.sets(self.mean(X), 0.9)
 
     def _probabilities(self, X: Array, features: Features, scores: Array) -> Array:
-        """At values that training did not cover, they fade to the classes' overall shares."""
+        """The link's probabilities, faded to the overall shares at values that training lacked."""
         shares = self.link.probabilities(scores)
         if self.extension:
             # The extension is too coarse to make a class much less likely than the link had it.
