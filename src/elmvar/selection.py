@@ -11,6 +11,7 @@ from scipy.stats import qmc
 
 from elmvar.checks import check_count, seed_from
 from elmvar.data.space import Space, allowed_rows
+from elmvar.data.suspects import listed
 from elmvar.design.exploring import Picks, explore
 from elmvar.design.goal import Goal, GoalName
 from elmvar.design.optimising import fresh, optimise, search
@@ -20,6 +21,7 @@ from elmvar.explanation.black_box import VALUES_AT_ONCE, coded, training_rows
 from elmvar.models.informed import own_model
 from elmvar.runtime.backend import Array
 from elmvar.runtime.resources import one_blas_thread
+from elmvar.screening.screen import stray_cells
 
 __all__ = ["propose", "suggest"]
 
@@ -48,8 +50,8 @@ def suggest(
     model : ELMRegressor or ClassicELM
         A fitted model.
     candidates : array or frame
-        Rows that could be measured, with the model's columns. Those with a blank where training
-        had none are passed over, with a warning, if there are enough others.
+        Rows that could be measured, with the model's columns. Those with a stray value, or a blank
+        where training had none, are passed over, with a warning, if there are enough others.
     n : int
         How many to pick. No two are alike, and none is pending. For a model with coordinates and
         dates, each is the row of another site, which is taken to be read on all its dates.
@@ -106,7 +108,7 @@ def suggested_rows(goal: Goal, candidates: Any, n: int, pending: Any, where: Any
         allowed = allowed[allowed_rows(where, candidates, len(rows))]
         if not len(allowed):
             raise ValueError(f"where allows none of the {len(rows):,} candidates.")
-    positions = _complete(goal, rows, allowed[_available(goal, rows[allowed], running, n)], n)
+    positions = _usable(goal, rows, allowed[_available(goal, rows[allowed], running, n)], n)
     with one_blas_thread():
         picks = (optimise if goal.signs else explore)(goal.focused(), rows[positions], running, n)
     return replace(picks, chosen=positions[picks.chosen])
@@ -262,21 +264,31 @@ def _available(goal: Goal, rows: Array, running: Array, n: int) -> Array:
     )
 
 
-def _complete(goal: Goal, rows: Array, positions: Array, n: int) -> Array:
-    """Without the rows that lack an input: the model is least sure, and learns least, there."""
-    if (scaling := getattr(own_model(goal.model._ensembles[0]), "scaling", None)) is None:
-        return positions
-    signals, categories = scaling.signals, scaling.categories
-    filled = [signal.column for signal in signals if not signal.gaps]
-    filled += [c.column for c in categories if -1 not in c.levels and -1 not in c.rare]
+def _usable(goal: Goal, rows: Array, positions: Array, n: int) -> Array:
+    """Without rows that have a stray input or lack one, since the model is least sure there."""
+    model = goal.model
+    far = stray_cells(rows, training_rows(model), model._record.known, model._layout)
+    cells = [f"{model._layout.labels[c]} = {rows[row, c]:g}" for row, c in np.argwhere(far)]
+    stray = f"a value far from all the others, and from training: {listed(cells, str)}"
+    faults = {
+        "a blank in an input that had none in training": _lacking(model, rows),
+        stray: np.asarray(far.any(axis=1)),
+    }
+    for why, bad in faults.items():
+        kept = positions[~bad[positions]]
+        if len(kept) < len(positions) and len(np.unique(goal.sites(rows[kept]))) >= n:
+            positions = kept
+            warnings.warn(
+                f"Passed over {bad.sum():,} of the {len(rows):,} candidates, for {why}.",
+                stacklevel=3,
+            )
+    return positions
+
+
+def _lacking(model: Estimator, rows: Array) -> Array:
+    if (scaling := getattr(own_model(model._ensembles[0]), "scaling", None)) is None:
+        return np.zeros(len(rows), dtype=bool)
+    filled = [signal.column for signal in scaling.signals if not signal.gaps]
+    filled += [c.column for c in scaling.categories if -1 not in c.levels and -1 not in c.rare]
     filled = [column for column in filled if column < rows.shape[1]]  # and no other target
-    lacking = np.asarray(np.isnan(rows)[:, filled].any(axis=1))
-    kept = positions[~lacking[positions]]
-    if len(kept) == len(positions) or len(np.unique(goal.sites(rows[kept]))) < n:
-        return positions
-    warnings.warn(
-        f"Passed over {lacking.sum():,} of the {len(rows):,} candidates, for a blank in an input "
-        "that had none in training.",
-        stacklevel=3,
-    )
-    return np.asarray(kept)
+    return np.asarray(np.isnan(rows)[:, filled].any(axis=1))

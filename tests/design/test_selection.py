@@ -202,6 +202,15 @@ def test_a_code_among_the_candidates_is_passed_over(plane, goal):
     assert_array_equal(candidates[picks], rest[elmvar.suggest(model, rest, 4, goal=goal)])
 
 
+def test_a_stray_candidate_is_passed_over_and_a_wider_region_is_not(plane):
+    model, candidates = plane[0], plane[1][:500].copy()
+    candidates[7, 0] = 5555
+    with pytest.warns(UserWarning, match="Passed over 1 of the 500.*x0 = 5555"):
+        assert 7 not in elmvar.suggest(model, candidates, 4)
+    candidates[:100, 0] = np.geomspace(1, 5555, 100)
+    assert (elmvar.suggest(model, candidates, 4) < 100).any()
+
+
 def test_a_network_gets_sites_and_not_site_days():
     rng = np.random.default_rng(0)
     days = pl.DataFrame({"day": np.datetime64("2024-01-01") + np.arange(3)})

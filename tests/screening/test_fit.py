@@ -55,6 +55,15 @@ def test_many_rows_in_another_unit_are_left_out(usual):
     assert_sound(model, new_X, new_y + 5)
 
 
+@pytest.mark.parametrize(("count", "factor"), [(3, 100), (15, 1000)])
+@pytest.mark.parametrize("noise", ["lognormal", "counts"])
+def test_several_slips_in_a_skewed_target_are_left_out(usual, noise, count, factor):
+    (X, f), rng = usual(300, noise=0), np.random.default_rng(1)
+    y = rng.lognormal(f, 0.4) if noise == "lognormal" else 1.0 * rng.poisson(2 * np.exp(f))
+    y[np.flatnonzero(y > np.median(y))[:count]] *= factor
+    assert left_out(fit(X, y)) == count
+
+
 def test_an_ordinary_value_beside_a_missing_input_stays():
     X = np.random.default_rng(0).random((200, 2))
     y = 4 * X[:, 0] + X[:, 1]
@@ -171,6 +180,14 @@ def test_real_extremes_stay(kind):
 def test_real_fires_and_a_real_plume_stay(file, settings):
     table = pl.read_csv(DATA / f"{file}.csv", infer_schema_length=None)
     assert left_out(fit(table[:, :-1], table[:, -1], settings)) == 0
+
+
+@pytest.mark.skipif(not DATA.exists(), reason="needs the data folder")
+def test_the_plume_stays_in_each_fold():
+    table = pl.read_csv(DATA / "maps/plume.train.csv").to_numpy()
+    for fold in range(5):
+        rows = table[np.arange(len(table)) % 5 != fold]
+        assert left_out(fit(rows[:, :2], rows[:, 2])) == 0
 
 
 def test_a_pareto_tail_seldom_has_a_gap():

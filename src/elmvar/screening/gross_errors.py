@@ -8,7 +8,6 @@ from collections.abc import Callable
 from dataclasses import dataclass, replace
 
 import numpy as np
-from scipy.stats import rankdata
 
 from elmvar.data.sample import SampledRows
 from elmvar.data.sources import Chunk
@@ -21,6 +20,7 @@ _TAIL_ROWS = 10  # the fewest that show how heavy a tail is
 _MOST_ERRORS, _MOST_SHARE = 3, 0.02  # more rows than either are a population, and no accident
 _BY_CHANCE = 0.05  # that a row would lie as near to another extreme one
 _CLOSE_ROWS = 3
+_NEARLY_ALL = 0.75
 
 
 @dataclass(frozen=True)
@@ -76,10 +76,14 @@ class GrossErrors(HostOnly):
             absurd = sizes[count - 1] > _LEAST_GAP**3 * sizes[count]
             sure = absurd and (count <= few or len(usual) > 0)
             if count > 2 and not sure:
-                fits = _fit_when_shifted(chunk.take(far), errors_of, sizes[count])
-                if not (sure := _are_one_slip(fits, absurd)):
+                sound = np.append(np.delete(errors, far), usual)
+                fits, central = _when_shifted(chunk.take(far), errors_of, sound, sizes[count])
+                # As for a wrong unit, just one shift suits them as a group.
+                enough = 0.5 if absurd else _NEARLY_ALL
+                if not (sure := central.sum() == 1 and fits[central].mean() > enough):
                     real |= ~fits.any(axis=0) | (count > few)
-            if real.mean() <= 0.5:  # among sure ones, a few seem borne out by chance
+            # Among sure ones, some seem borne out by chance. Among others, half raise a doubt.
+            if real.mean() < 0.5 or (sure and real.mean() == 0.5):
                 return GrossErrors(errors_of, gap, rows.y[far[real & (not sure)]])
             if count <= few:
                 break
@@ -143,22 +147,22 @@ def _may_be_a_peak(points: Array, far: Array, signs: Array, y: Array) -> Array:
     distances = squared_distances(points[:, far], points)
     distances[np.arange(len(far)), far] = np.inf
     close = np.argsort(distances, axis=1)[:, :_CLOSE_ROWS]
-    heights = signs[:, None] * (2 * rankdata(y)[close] / (len(y) + 1) - 1)
+    others = np.delete(y, far)
+    heights = signs[:, None] * np.sign(y[close][..., None] - others).mean(axis=2)  # from −1 to 1
     typical = points.var(axis=1).sum()
     remote = (distances.min(axis=1) > 2 * typical) & (typical > 0)
     return np.asarray((heights.max(axis=1) > 1 - _BY_CHANCE) | remote)
 
 
-def _fit_when_shifted(rows: Chunk, errors_of: Callable[[Chunk], Array], usual: float) -> Array:
-    """(shifts, n): whether a value would be ordinary with its decimal point in another place."""
-    errors = [errors_of(replace(rows, y=rows.y * 10.0**places)) for places in range(-6, 7)]
-    return np.asarray(np.abs(errors) <= usual)
+def _when_shifted(
+    rows: Chunk, errors_of: Callable[[Chunk], Array], sound: Array, largest: float
+) -> tuple[Array, Array]:
+    """With the decimal point in other places, how the rows' errors compare with ``sound`` ones.
 
-
-def _are_one_slip(fits: Array, absurd: bool) -> bool:
-    """Whether just one shift suits most of the rows, as for a wrong unit.
-
-    Unless their errors are ``absurd``, it must suit nearly all.
+    Gives which are ordinary (shifts, n), and whether their median is central (shifts,).
     """
-    *_, second, best = np.sort(fits.mean(axis=1))
-    return bool(second <= 0.5 < best and (absurd or best >= 1 - 1 / _TAIL_ROWS))
+    errors = np.array([errors_of(replace(rows, y=rows.y * 10.0**by)) for by in range(-6, 7)])
+    # A relative error is never under −1, so its size alone would let any small value pass.
+    least, low, high = np.quantile(sound, [_FALSE_ALARMS, _BY_CHANCE, 1 - _BY_CHANCE])
+    middle = np.median(errors, axis=1)
+    return (least <= errors) & (errors <= largest), (low <= middle) & (middle <= high)

@@ -25,7 +25,7 @@ from elmvar.data.suspects import (
 from elmvar.data.transform import IDENTITY
 from elmvar.linalg.ridge import Member
 from elmvar.runtime.backend import Array
-from elmvar.screening.gross_errors import GrossErrors, borne_out
+from elmvar.screening.gross_errors import GrossErrors, beyond_the_tail, borne_out, most_errors
 from elmvar.screening.repeats import LearntRows, RepeatedValues
 from elmvar.settings import Settings
 from elmvar.terms.random_neurons import Search
@@ -110,10 +110,15 @@ def _outside(column: int, first: float, last: float, chunk: Chunk) -> Array:
     return np.asarray((chunk.X[:, column] < first) | (chunk.X[:, column] > last))
 
 
-def _pilot_errors(units: Preprocessor, members: list[Member], chunk: Chunk) -> Array:
+def _pilot_errors(
+    units: Preprocessor, members: list[Member], offset: float | None, chunk: Chunk
+) -> Array:
+    """With an ``offset``, the pilot fitted log(y + offset), and its errors are relative."""
     inputs = units.scaling.apply(chunk.X).inputs
     centre = np.mean([member.predict(inputs) for member in members], axis=0)
-    return np.asarray(chunk.y[:, 0] - units.fitted(centre))
+    if offset is None:
+        return np.asarray(chunk.y[:, 0] - units.fitted(centre))
+    return np.asarray((chunk.y[:, 0] + offset) * np.exp(-units.fitted(centre)) - 1)
 
 
 def with_extremes(seen: Survey) -> Array:
@@ -224,6 +229,21 @@ def without_stray_times(
     return batch.without(partial(_outside, column, first, last), why)
 
 
+def stray_cells(X: Array, usual: Array, known: KnownValues | None, layout: Layout) -> Array:
+    """Which cells of X (n, d) lie beyond a gap from all the others, and from the ``usual`` rows."""
+    stray = np.zeros(X.shape, dtype=bool)
+    for column in layout.columns_of(NUMBER) + layout.columns_of(DATE):
+        learnt = np.append(usual[:, column], known.ends(column) if known else [])
+        if not len(learnt := learnt[~np.isnan(learnt)]):
+            continue
+        new, old = (np.abs(x - np.median(learnt)) for x in (X[:, column], learnt))
+        if (beyond := new[new > old.max()]).size:
+            sizes = -np.sort(-np.append(new[~np.isnan(new)], old))
+            if count := beyond_the_tail(sizes, min(most_errors(len(X)), len(beyond)))[0]:
+                stray[:, column] = new > sizes[count]
+    return stray
+
+
 def standardised_inputs(
     rows: SampledRows, seen: Survey, layout: Layout, columns: tuple[int, ...] = ()
 ) -> Array:
@@ -250,21 +270,38 @@ def screen_for_fit(
     batch = without_codes(batch, known, layout, target)
     if settings.time is not None:
         batch = without_stray_times(batch, settings.time, layout)
-    seen = batch.seen
-    if settings.noise == "none" or settings.by_series or len(seen.sample.table) < 2:
+    if settings.noise == "none" or settings.by_series:
         return batch
+    for relative in (False, True):
+        if test := _gross_errors(batch.seen, layout, settings, relative):
+            batch = without_gross_errors(batch, test, layout.target_names[target])
+    return batch
+
+
+def _gross_errors(
+    seen: Survey, layout: Layout, settings: Settings, relative: bool
+) -> GrossErrors | None:
+    """By a pilot fit's errors. A skewed target's grow with it, so only ``relative`` ones tell."""
+    if len(seen.sample.table) < 2 or (relative and seen.lowest[-1] < 0):
+        return None
     rows = sample_rows(seen, 0, settings.text, 0)[0]
     if rows.y_std is not None:  # a row that is known to be rough is no accident
         rows = rows.take(rows.y_std <= 2 * np.median(rows.y_std))
+    y, offset = rows.fenced(FENCE), None
+    if relative:
+        middle, high = np.quantile(y, [0.5, 0.9])
+        if not 0 <= 2 * middle < high <= y.max() < rows.y.max():  # skewed, and with extremes
+            return None
+        offset = 0.0 if y.all() else float(np.median(y[y > 0]))
+        y = np.log(y + offset)
     ranges, searched = seen.ranges[:, : seen.n_inputs], slice(settings.budgets.search_rows)
     scaling = learn_scaling(rows.X, ranges, settings.text, settings.dates, True)
-    fenced = replace(rows, y=rows.fenced(FENCE), groups=None).take(searched)
+    fenced = replace(rows, y=y, groups=None).take(searched)
     units = Preprocessor.of(scaling, IDENTITY, fenced)
     pilot = Search(TuningData.of(fenced, units, LeaveOneOut(), 0, 1)).first()
     points = standardised_inputs(rows, seen, layout, settings.placing_columns)
-    errors = partial(_pilot_errors, units, [*pilot.fit.members()])
-    test = GrossErrors.among(rows, points, errors, np.zeros(0), seen.sample.share)
-    return without_gross_errors(batch, test, layout.target_names[target])
+    errors = partial(_pilot_errors, units, [*pilot.fit.members()], offset)
+    return GrossErrors.among(rows, points, errors, np.zeros(0), seen.sample.share)
 
 
 def advice_on_inputs(seen: Survey, layout: Layout, with_codes: bool) -> list[str]:

@@ -12,6 +12,7 @@ from elmvar.data.layout import Layout
 from elmvar.data.sources import Chunk, LocalSource
 from elmvar.data.survey import SAMPLE_ROWS, Survey, survey
 from elmvar.data.suspects import KnownValues
+from elmvar.data.transform import bounded_exp
 from elmvar.forecasting.recent import lone_jumps
 from elmvar.models.exact.model import ExactEnsemble
 from elmvar.models.fitted import NumericModel, TrainingRecord
@@ -47,6 +48,11 @@ def _standardised_errors(model: NumericModel, chunk: Chunk) -> Array:
     if chunk.y_std is not None:
         variance = variance + transform.error_variance(y, chunk.y_std[:, 0])
     return np.asarray((transform.forward(y) - moments.centre) / np.sqrt(variance + 1e-300))
+
+
+def _relative_errors(model: NumericModel, noise: float, chunk: Chunk) -> Array:
+    """Of a log target, where a slipped decimal point is only a few standard deviations."""
+    return bounded_exp(noise * _standardised_errors(model, chunk)) - 1
 
 
 def screen_for_update(
@@ -85,6 +91,10 @@ def screen_for_update(
             batch = batch.without_values(rows.y[spikes], why)
             rows, points = rows.take(~spikes), points[:, ~spikes]
     test = GrossErrors.among(rows, points, errors, usual, batch.seen.sample.share)
+    if model.outcome.log_normal and test.limit == np.inf:
+        noise = float(np.median(model.interval_moments(rows.X).noise)) ** 0.5
+        relative = partial(_relative_errors, model, noise)
+        test = GrossErrors.among(rows, points, relative, bounded_exp(noise * usual) - 1)
     screened = without_gross_errors(batch, test, name)
     if screened.seen.n_rows:
         return screened, 0.0
