@@ -292,6 +292,14 @@ def test_noisy_rows_on_a_grid_are_unsure_between_its_nodes(tmp_path):
     assert coverage(model, points[20:], truth[20:]) > 0.8
 
 
+def test_so_are_those_with_groups_and_a_fixed_size():
+    X, points, rng = factorial(4, 3), design(300, 3), np.random.default_rng(0)
+    model = ELMRegressor(4, 32, effort="quick", random_state=0)
+    model.fit(X, hartmann_3(X) + 0.04 * rng.normal(size=64), groups=np.arange(64) // 2)
+    assert "between the grid's nodes" in model.summary_["targets"][0]["held_out"]["method"]
+    assert coverage(model, points, hartmann_3(points)) > 0.8
+
+
 def test_leaving_out_a_set_is_refitting_without_it(model):
     exact = model._ensembles[0]
     member, (inputs, y) = exact.members[0], (exact.runs.inputs, exact.runs.y)

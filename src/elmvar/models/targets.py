@@ -43,11 +43,7 @@ def fit_target(batch: Screened, settings: Settings, layout: Layout, name: str) -
         return fit_forecaster(batch, settings, layout)
     usable = tuple(t for t in settings.transforms if t.floor < seen.lowest[-1])
     noisy = fit_regressor(batch.source, seen, replace(settings, transforms=usable))
-    few = settings.keep_rows and len(seen.sample.table) <= settings.budgets.kernel_rows
-    sized = settings.n_members or settings.n_neurons or settings.monotonic
-    if not few or sized or settings.robust or seen.extras:
-        return noisy
-    return _exact_instead(noisy, seen, settings, layout)
+    return _exact_instead(noisy, seen, settings, layout) if settings.keep_rows else noisy
 
 
 def _exact_instead(noisy: TargetFit, seen: Survey, settings: Settings, layout: Layout) -> TargetFit:
@@ -58,18 +54,21 @@ def _exact_instead(noisy: TargetFit, seen: Survey, settings: Settings, layout: L
     """
     assert isinstance(noisy.ensemble, BlendedEnsemble)
     seems_exact, error = noisy.ensemble.seems_exact, noisy.held_out.scores()["rmse"]
-    rows = noisy.held_out.rows
+    rows, most = noisy.held_out.rows, settings.budgets.kernel_rows
     flattered = not settings.placed and (
         error < _NEAR_PERFECT * rows.y.std() or fills_a_grid(rows.X)
     )
     if not (seems_exact or flattered):
         return noisy
+    sized = settings.n_members or settings.n_neurons or settings.monotonic
+    if sized or settings.robust or seen.extras or len(seen.sample.table) > most:
+        return tested_between_nodes(noisy, most) if flattered else noisy
     with suppress(RunsDisagreeError):
         exact = fit_exact(seen, settings, 0, layout)
         assert isinstance(exact.ensemble, ExactEnsemble)
         if exact.ensemble.error_at_runs() <= error / (1 if seems_exact else _NO_NOISE):
             return exact
-    return tested_between_nodes(noisy)
+    return tested_between_nodes(noisy, most)
 
 
 def informed_fits(

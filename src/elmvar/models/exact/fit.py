@@ -204,8 +204,11 @@ def fills_a_grid(X: Array) -> bool:
     return math.prod(counts) <= 2 * len(np.unique(row_hashes(X)))
 
 
-def tested_between_nodes(fit: TargetFit) -> TargetFit:
-    """A fit of noisy rows on a grid, with what exact runs of the nodes' means miss between them."""
+def tested_between_nodes(fit: TargetFit, most: int) -> TargetFit:
+    """A fit of noisy rows on a grid, with what exact runs of the nodes' means miss between them.
+
+    At ``most`` so many of the nodes are used.
+    """
     model, rows = fit.ensemble, fit.held_out.rows
     assert isinstance(model, BlendedEnsemble)
     inputs = seen_by_kernels(model.scaling, model.scaling.apply(rows.X))
@@ -215,7 +218,7 @@ def tested_between_nodes(fit: TargetFit) -> TargetFit:
     _, first, place = np.unique(_places(inputs), return_index=True, return_inverse=True)
     transform, ones = model.outcome.transform, np.ones(len(first))
     means = np.bincount(place, transform.forward(rows.y)) / np.bincount(place)
-    order = np.argsort(row_hashes(rows.X[first]))
+    order = np.argsort(row_hashes(rows.X[first]))[:most]
     runs = SampledRows(rows.X[first], means, ones, ones, first, None).take(order)
     exact = _fit_runs(runs, model.scaling, [TargetTransform()], "quick", (None, None)).ensemble
     assert isinstance(exact, ExactEnsemble)
@@ -224,7 +227,7 @@ def tested_between_nodes(fit: TargetFit) -> TargetFit:
     term = BetweenNodes(kept, rates / (model.inflation * model.scale**2))
     if rates.any():
         fit = replace(fit, ensemble=replace(model, residual_terms=(*model.residual_terms, term)))
-    replicated = len(rows) >= 2 * len(runs)  # so new rows are likely to be at the nodes too
+    replicated = len(rows) >= 2 * len(first)  # so new rows are likely to be at the nodes too
     return fit if replicated else _scored_between(fit, exact)
 
 
