@@ -1,11 +1,11 @@
 """`ClassicELM.partial_fit`: merge the new rows' factors, and carry the old rows' sums along."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
-from elmvar.data.sources import Source
+from elmvar.data.sources import Chunk, Source
 from elmvar.data.survey import Survey
 from elmvar.linalg.factors import Triangle
 from elmvar.linalg.quadratic import QuadraticForm, RowSum, TriangularForm
@@ -20,8 +20,10 @@ from elmvar.models.classic.fit import (
 )
 from elmvar.models.classic.model import ClassicEnsemble
 from elmvar.models.classic.variance import FORMS, Form, VarianceSums, spans
-from elmvar.runtime.backend import Array
-from elmvar.runtime.resources import ordered_map
+from elmvar.models.fitted import TrainingRecord
+from elmvar.runtime.backend import Array, namespace
+from elmvar.runtime.resources import block_rows, ordered_map
+from elmvar.uncertainty.moments import ratio
 
 
 def check_updatable(plan: ClassicPlan, ensembles: Sequence[ClassicEnsemble]) -> None:
@@ -66,6 +68,32 @@ def update_classic(
         ensemble = with_variance(source, members, factors, plan, n, ranges, target, earlier)
         results.append(ClassicResult(ensemble, result.alpha))
     return results
+
+
+def with_correlations(
+    record: TrainingRecord, ensembles: Sequence[ClassicEnsemble], source: Source
+) -> TrainingRecord:
+    """With the correlations of the targets' residuals in ``source``, and in any rows before.
+
+    For residuals E (n, t) they are those of EᵀE + n₀·R∘σσᵀ, where n₀ earlier rows showed R.
+    """
+    if len(ensembles) == 1:
+        return record
+    rows = block_rows(2 * max(ensemble.floats_per_row for ensemble in ensembles))
+    products = source.reduce("Correlating", _residual_products, tuple(ensembles), rows)
+    if record.correlations is not None:
+        noise = np.sqrt([one.variance.noise if one.variance else 0.0 for one in ensembles])
+        products = products + record.n_rows * record.correlations * np.outer(noise, noise)
+    sizes = np.sqrt(products.diagonal())
+    correlations = ratio(products, np.outer(sizes, sizes))
+    np.fill_diagonal(correlations, 1)
+    return replace(record, correlations=correlations)
+
+
+def _residual_products(ensembles: Sequence[ClassicEnsemble], block: Chunk) -> Array:
+    errors = block.y.T - namespace(block.X).stack([one.mean(block.X) for one in ensembles])
+    products: Array = errors @ errors.T
+    return products
 
 
 @dataclass(frozen=True)
