@@ -8,7 +8,7 @@ import polars as pl
 import pytest
 
 from elmvar import ELMClassifier, ELMRegressor, load
-from elmvar.data.copies import near_copies
+from elmvar.data.sample import near_copies
 from elmvar.metrics import coverage
 from elmvar.screening.gross_errors import beyond_the_tail
 
