@@ -221,13 +221,14 @@ def _value(text: str, reading: "Reading") -> Any:
     """None if the text is no value of the column's kind."""
     import polars as pl
 
-    from elmvar.io.columns.cells import BOOLEANS, respell
+    from elmvar.data.kinds import ALL_BOOLEANS
+    from elmvar.io.columns.cells import respell
 
     if reading.kind == "text":
         spellings = reading.spellings
         return (text if spellings is None else respell(pl.Series([text]), spellings)[0]) or None
     if reading.kind == "boolean":
-        return (BOOLEANS | {"1": True, "0": False}).get(text.lower())
+        return ALL_BOOLEANS.get(text.lower())
     try:
         if reading.kind == "date":
             return datetime.fromisoformat(text).replace(tzinfo=None)

@@ -13,7 +13,7 @@ from typing import Any, Literal
 import narwhals as nw
 import numpy as np
 
-from elmvar.data.kinds import MOST, Kind
+from elmvar.data.kinds import ALL_BOOLEANS, MOST, Kind
 from elmvar.data.points import has_points, with_coordinates
 from elmvar.data.zones import item_on_clock, on_clock, zone_info, zones_of
 from elmvar.runtime.backend import Array
@@ -163,6 +163,9 @@ def encode_column(
             if not unsure or isinstance(items[int(gaps.argmin())], str):
                 return _hash_text(items, gaps), TEXT
         column = _series_values(on_clock(column, zone), exact=expected == TEXT)
+    if expected == BOOLEAN and column.dtype.kind in "OU":  # as a file that was fitted spelt them
+        words = (ALL_BOOLEANS.get(str(item).strip().lower(), item) for item in column.tolist())
+        column = np.fromiter(words, dtype=object, count=len(column))
     try:
         values, kind = _typed(column, zone, duration_unit)
     except TypeError:

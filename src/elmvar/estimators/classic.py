@@ -22,7 +22,7 @@ from elmvar.runtime.backend import Array
 from elmvar.runtime.resources import one_blas_thread
 from elmvar.spacetime.columns import Placement
 from elmvar.uncertainty.held_out import skill
-from elmvar.updating.classic import check_updatable, update_classic
+from elmvar.updating.classic import check_updatable, update_classic, with_correlations
 
 _MEMBERS, _NEURONS = 20, 100
 _Runs = tuple[tuple[str, int], ...]  # each activation, and how many neurons in a row have it
@@ -157,8 +157,9 @@ class ClassicELM(Estimator):
             check_memory(n_members, n_neurons, seen.n_rows, shape, source.workers)
             weights = self._draw(np.random.default_rng(seed), n_members, runs, seen)
             results = fit_classic(source, seen, [Layer(w[None], runs) for w in weights], plan)
-        ensembles = [replace(result.ensemble, alpha=result.alpha) for result in results]
-        record = TrainingRecord.of([seen], True, Placement())
+            ensembles = [replace(result.ensemble, alpha=result.alpha) for result in results]
+            record = TrainingRecord.of([seen], True, Placement())
+            record = with_correlations(record, ensembles, source)
         variance = self.variance + " with jackknife" * bool(self.jackknife)
         asked = {"init": repr(self.init or ActivationAware()), "variance": variance}
         targets = [
@@ -213,11 +214,11 @@ class ClassicELM(Estimator):
             check_memory(*self._size(), self._record.n_rows + seen.n_rows, shape, source.workers)
             old = [ClassicResult(ensemble, ensemble.alpha) for ensemble in self._ensembles]
             results = update_classic(old, source, seen, plan)
-        ensembles = [replace(result.ensemble, alpha=result.alpha) for result in results]
+            ensembles = [replace(result.ensemble, alpha=result.alpha) for result in results]
+            record = with_correlations(self._record, ensembles, source)
         pairs = zip(ensembles, self._record.after([seen]).targets, strict=True)
         targets = [{"held_out": _held_out(*pair)} for pair in pairs]
-        cautions = self._outranged(ensembles[0])
-        return self._adopt_update(ensembles, self._record, [seen], targets, cautions)
+        return self._adopt_update(ensembles, record, [seen], targets, self._outranged(ensembles[0]))
 
     @property
     def _screens(self) -> bool:

@@ -11,7 +11,7 @@ import polars as pl
 
 from elmvar.data import columns, dates, numbers
 from elmvar.data.columns import DurationUnit
-from elmvar.data.kinds import Kind
+from elmvar.data.kinds import ALL_BOOLEANS, Kind
 from elmvar.data.numbers import plain_numbers
 from elmvar.data.zones import on_clock
 from elmvar.io.columns.notes import Reading as Reading
@@ -27,8 +27,6 @@ GAPS = frozenset(
 NUMBER_GAPS = GAPS | {"none", "missing", "n.a.", "-", "--", "---", "–", "—", "."}
 _FULL_STOP = re.compile(r"(?<=\w\w)\.$")
 _WHOLE_NUMBER = re.compile(r"0*(\d+)(?:[.,]0+)?")
-BOOLEANS = {"true": True, "false": False, "yes": True, "no": False}
-_SHORT_BOOLEANS = {"t": True, "f": False, "y": True, "n": False, "1": True, "0": False}
 _UNDETECTED = (
     rf"{numbers.LIMIT}|(?i)^(?:[<>].*|n\.?d\.?|[bm]dl|bql|blq|b?lo[dq]|tr?|trace|non-?detects?"
     r"|(?:not |un)detect.*|(?:below|above|under|over)[ -]?(?:det|lim|lo[dq]|range).*|[\d.,]+ ?u)$"
@@ -266,8 +264,7 @@ class ColumnReader:
     def _booleans(self, chunk: TableChunk, cells: pl.Series) -> pl.Series:
         text = without_gaps(as_text(cells), NUMBER_GAPS, self.missing)
         words = text.str.normalize("NFKC").str.to_lowercase().str.strip_suffix(".0")
-        meanings = BOOLEANS | _SHORT_BOOLEANS
-        values = words.replace_strict(meanings, default=None, return_dtype=pl.Boolean)
+        values = words.replace_strict(ALL_BOOLEANS, default=None, return_dtype=pl.Boolean)
         self.refuse(chunk, text.is_not_null() & values.is_null(), "is neither yes nor no")
         return values
 

@@ -9,11 +9,10 @@ from typing import cast
 import polars as pl
 
 from elmvar.data import dates, numbers
-from elmvar.data.kinds import MOST, Decimal, Kind
+from elmvar.data.kinds import BOOLEANS, MOST, Decimal, Kind
 from elmvar.data.zones import offset_name
 from elmvar.io import limits
 from elmvar.io.columns.cells import (
-    BOOLEANS,
     NUMBER_GAPS,
     as_text,
     is_readable,
