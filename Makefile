@@ -41,7 +41,7 @@ test-torch: .venv/installed-dev
 # estimator checks, and tests that use each of the others. Those releases need Python 3.11 or 3.12.
 OLDEST := build/oldest
 OLDEST_TESTS := tests/estimators/test_scikit_learn.py tests/io/test_formats.py \
-	tests/io/test_times.py tests/io/test_writing.py tests/report/test_space_and_time.py \
+	tests/io/test_times.py tests/io/test_writing.py tests/evaluation/test_space_and_time.py \
 	tests/cli/test_app.py tests/cli/test_fit.py tests/cli/test_map.py tests/cli/test_map_layers.py \
 	tests/mapping
 test-oldest: $(OLDEST)/installed

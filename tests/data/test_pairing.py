@@ -14,6 +14,8 @@ from sklearn.exceptions import DataConversionWarning
 
 from elmvar import ClassicELM, ELMClassifier
 from elmvar.data.dask import require_fixed_order
+from elmvar.data.opening import unchanging
+from elmvar.data.sources import Chunk
 from elmvar.estimators.lazy import observed_and_predicted
 
 INPUTS = ["a", "b"]
@@ -122,6 +124,15 @@ def test_a_filter_that_skips_whole_files(tmp_path, filesystem):
 def test_columns_of_one_unordered_polars_query_stay_paired():
     rows = pl.LazyFrame(TABLE.to_dict("list")).group_by("a").agg(pl.all().first())
     assert_fits_the_table(rows.select(INPUTS), rows.select("y"))
+
+
+def test_a_query_that_shuffles_is_refused_where_targets_have_gaps():
+    rng = np.random.default_rng(0)
+    y = np.where(np.eye(9, 2) == 1, np.nan, rng.random((9, 2)))
+    read = unchanging(lambda: iter([Chunk(rng.permutation(np.arange(9.0))[:, None], y)]))
+    list(read())
+    with pytest.raises(ValueError, match="give that step a seed"):
+        list(read())
 
 
 def test_a_polars_query_that_shuffles_needs_a_seed():

@@ -5,7 +5,7 @@ import pytest
 from sklearn import datasets
 
 from elmvar import ELMRegressor
-from elmvar.data.copies import id_columns
+from elmvar.data.sample import id_columns
 from elmvar.data.suspects import missing_codes, placeholder_dates, wraps_round
 
 
