@@ -258,3 +258,14 @@ def test_a_target_in_another_order_is_pointed_out():
     X = pd.DataFrame({"a": np.random.default_rng(0).random(30)})
     with pytest.warns(UserWarning, match="same index in different orders"):
         ELMRegressor(effort="quick").fit(X, X["a"].sort_values())
+
+
+def test_a_boolean_column_takes_the_words_that_a_file_spells_it_with():
+    x, flag = np.linspace(0, 1, 60), np.arange(60) % 2 == 0
+    model = ELMRegressor(2, 8, effort="quick", random_state=0)
+    model.fit(pl.DataFrame({"x": x, "wet": flag}), x + flag)
+    words, flags = ["yes", " No", None, "TRUE"], [True, False, None, True]
+    spelt, typed = (pl.DataFrame({"x": x[:4], "wet": wet}) for wet in (words, flags))
+    np.testing.assert_array_equal(model.predict(spelt), model.predict(typed))
+    with pytest.raises(ValueError, match="now holds 'maybe'"):
+        model.predict(pl.DataFrame({"x": x[:2], "wet": ["yes", "maybe"]}))
