@@ -80,6 +80,13 @@ def test_a_zero_does_not_stop_the_updates_of_a_log_that_the_fit_chose(usual):
     assert model.summary_["rows"] == 349
 
 
+def test_slips_are_left_out_of_the_update_of_a_log(usual):
+    (X, y), (more_X, more_y) = usual(300, noise=0.5), usual(100, 1, noise=0.5)
+    model = regressor().fit(X, np.exp(y))
+    with pytest.warns(UserWarning, match="Left out 5 rows"):
+        model.partial_fit(more_X, np.exp(more_y) * np.where(np.arange(100) < 5, 1000, 1))
+
+
 def test_a_growing_file_is_learnt_once(model, usual):
     X, y = (np.concatenate(parts) for parts in zip(usual(300), usual(80, 1), strict=True))
     expected = copy.copy(model)
@@ -152,3 +159,27 @@ def test_nor_does_it_go_on_from_nearly_one_class(usual):
     model = ELMClassifier(effort="quick", random_state=0).fit(X[:200], np.arange(200) == 0)
     with pytest.raises(ValueError, match=r"nearly all of one class.*shuffle"):
         model.partial_fit(X[200:], y[200:] > 1.5)
+
+
+EXPORTS = {
+    "single precision": lambda values: values.astype("float32"),
+    "two decimals": lambda values: values.round(2),
+    "four figures": np.vectorize(lambda value: float(f"{value:.4g}")),
+}
+
+
+@pytest.mark.parametrize("export", EXPORTS)
+def test_learnt_rows_that_return_with_fewer_digits_are_passed_over(model, usual, export):
+    parts = zip(usual(300), usual(40, 1), strict=True)
+    X, y = (EXPORTS[export](np.concatenate(part)) for part in parts)
+    for count in (300, 340):
+        with pytest.warns(UserWarning, match=f"Passed over {count} "):
+            assert model.partial_fit(X, y).summary_["rows"] == 340
+
+
+@pytest.mark.parametrize("decimals", [1, 2])
+def test_fresh_rows_with_fewer_digits_and_replicates_are_learnt(model, usual, decimals):
+    (X, y), (new_X, new_y) = usual(300), usual(300, 1)
+    model.partial_fit(new_X.round(decimals), new_y.round(decimals))
+    again = y + np.random.default_rng(2).normal(0, 0.3, 300)
+    assert model.partial_fit(X, again.round(decimals + 1)).summary_["rows"] == 900
