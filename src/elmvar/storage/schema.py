@@ -74,7 +74,7 @@ RECORDS: dict[str, tuple[type, str]] = {
     "informants": (Informants, "each"),
     "informant": (Informant, "target name model keys values"),
     "known values": (KnownValues, "ranges codes"),
-    "learnt rows": (LearntRows, "hashes weights complete by_target"),
+    "learnt rows": (LearntRows, "hashes weights complete by_target marks columns"),
     "common labels": (CommonLabels, "labels columns"),
     "placement": (Placement, "coordinates lonlat extent time periods panel steps sites"),
     "forecaster": (
