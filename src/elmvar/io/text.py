@@ -43,8 +43,18 @@ _BINARY_SHARE = 0.02  # of control characters; random bytes have 8%
 _SPACE_HANDICAP = 0.3  # spaces must split this much more of the rows evenly than another does
 
 
-def detect_encoding(path: Path) -> str:
-    """The codec of a file, from its byte order mark or its first block that is not ASCII."""
+def choose_encoding(path: Path, given: str | None) -> str:
+    """Python's name for the ``given`` codec, or else for the one that the file shows."""
+    try:
+        stream = io.TextIOWrapper(io.BytesIO(), given or _detect_encoding(path))
+    except LookupError:
+        problem = f"--encoding {quote(given)} is not known. Try utf-8, cp1252 or cp1250."
+        raise ValueError(problem) from None
+    return codecs.lookup(stream.encoding).name
+
+
+def _detect_encoding(path: Path) -> str:
+    """From the byte order mark, or from the first block that is not ASCII."""
     with path.open("rb") as file:
         if (marked := json.detect_encoding(file.read(4))) != "utf-8":
             return marked  # the detector does not know UTF-16, which Excel writes
@@ -52,17 +62,8 @@ def detect_encoding(path: Path) -> str:
         blocks = iter(lambda: file.read(BLOCK_SIZE) + file.readline(BLOCK_SIZE), b"")
         sample = next(filterfalse(bytes.isascii, blocks), b"")
     # Without a Western web domain as its prior, the detector misreads °C and €.
-    guess = chardetng_py.detect(sample, allow_utf8=True, tld=b"fr")
-    return parse_encoding(_CODECS.get(guess, guess))
-
-
-def parse_encoding(given: str) -> str:
-    """Python's name for a text codec."""
-    try:
-        return codecs.lookup(io.TextIOWrapper(io.BytesIO(), given).encoding).name
-    except LookupError:
-        problem = f"--encoding {quote(given)} is not known. Try utf-8, cp1252 or cp1250."
-        raise ValueError(problem) from None
+    guess: str = chardetng_py.detect(sample, allow_utf8=True, tld=b"fr")
+    return _CODECS.get(guess, guess)
 
 
 @contextmanager
@@ -162,16 +163,12 @@ def _check_quotes_close(lines: list[str], separator: str, padded: bool) -> None:
     list(csv.reader(tight, delimiter=separator, skipinitialspace=padded, strict=True))
 
 
-def parse_separator(given: str) -> str:
-    """The character that ``--separator`` names."""
-    separator = _NAMES.get(given.lower(), given)
-    if len(separator) != 1 or separator in '"\r\n\0':
+def choose_separator(text: TextIO, name: str, given: str | None, expected: Sequence[str]) -> str:
+    """The ``given`` one, or that under which the first lines look most like a table."""
+    if given is not None:
+        if len(separator := _NAMES.get(given.lower(), given)) == 1 and separator not in '"\r\n\0':
+            return separator
         raise ValueError(f"--separator takes one character, or tab, or space; not {quote(given)}.")
-    return separator
-
-
-def detect_separator(text: TextIO, name: str, expected: Sequence[str]) -> str:
-    """The candidate under which the first lines look most like a table with ``expected`` names."""
     sample = _first_lines(text)
     if declared := re.match(r'\ufeff?"?sep=([^"\r\n])"?[\r\n]', sample, re.IGNORECASE):
         return declared[1]

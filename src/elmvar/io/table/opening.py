@@ -24,15 +24,7 @@ from elmvar.io import ReadOptions, limits
 from elmvar.io.names import MOST_LISTED, find_name, find_names, is_stored_index, listing, printable
 from elmvar.io.table.chunks import MEMORY_BYTES, Place, Spool, Table, TableChunk
 from elmvar.io.table.finding import LINE, TableFinder, check_titles, check_width
-from elmvar.io.text import (
-    BLOCK_SIZE,
-    detect_encoding,
-    detect_separator,
-    open_text,
-    parse_encoding,
-    parse_separator,
-    read_records,
-)
+from elmvar.io.text import BLOCK_SIZE, choose_encoding, choose_separator, open_text, read_records
 from elmvar.io.workbook import ARCHIVE_ERRORS, read_sheet
 from elmvar.mapping.layers import read_layer, split_layer
 from elmvar.runtime.progress import report
@@ -133,12 +125,9 @@ class _Opener:
         return self._text(path, name, self._options.encoding)
 
     def _text(self, path: Path, name: str, given: str | None) -> Table:
-        encoding = parse_encoding(given) if given else detect_encoding(path)
-        if self._options.separator is not None:
-            separator = parse_separator(self._options.separator)
-        else:
-            with open_text(path, name, encoding) as text:
-                separator = detect_separator(text, name, self._expected)
+        encoding = choose_encoding(path, given)
+        with open_text(path, name, encoding) as text:
+            separator = choose_separator(text, name, self._options.separator, self._expected)
         with open_text(path, name, encoding) as text:
             table = self._from_records(read_records(text, name, separator), name, "line")
         if path.parent == self._scratch:
