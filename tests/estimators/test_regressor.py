@@ -148,8 +148,7 @@ def test_a_weight_is_that_many_identical_rows(rng, sample, monkeypatch):
     case, weight = plain(rng, 500), rng.integers(0, 4, 500)
     weighted = fit(case.X, case.y, weight)
     repeated = fit(case.X.repeat(weight, axis=0), case.y.repeat(weight))
-    few = case.X_new[:250]  # which are predicted in double precision
-    assert_allclose(weighted.predict(few), repeated.predict(few), atol=1e-5)
+    assert_allclose(weighted.predict(case.X_new), repeated.predict(case.X_new), atol=1e-5)
     assert_allclose(weighted.predict(case.X_new, True), repeated.predict(case.X_new, True), 1e-2)
 
 

@@ -181,10 +181,10 @@ def test_permutation_effects_are_the_columns_total_effects(rng):
 
 @pytest.mark.parametrize("noise", [1.0, 1e-5], ids=["noisy", "nearly exact"])
 def test_single_precision_moves_no_answer_by_a_thousandth_of_its_std(rng, noise):
-    X, X_new = rng.random((3100, 3)), rng.uniform(-0.2, 1.2, (1000, 3))
+    X, X_new = rng.random((3100, 3)), rng.uniform(-0.2, 1.2, (2400, 3))
     y = np.sin(X).sum(axis=1) + noise * X[:, 2] * rng.normal(size=len(X))
     model = ELMRegressor(effort="quick", noise="varying", random_state=0).fit(X, y)
-    assert all(term.single for term in model._ensembles[0].for_rows(1000).terms) == (noise == 1)
+    assert all(term.single for term in model._ensembles[0].for_rows(2400).terms) == (noise == 1)
 
     def answers(rows):
         found = model.predict_distribution(rows)

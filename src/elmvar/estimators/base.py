@@ -71,7 +71,7 @@ class Estimator(RegressorMixin, Model):  # type: ignore[misc]
         if is_dask(X) and not return_std:
             return lazy_mean(self, X)
         if not return_std:
-            blocks = self._map_blocks(X, lambda own, rows: own.for_rows(len(rows)).mean(rows))
+            blocks = self._map_coded(self._coded(X), lambda own, rows: own.mean(rows), rounded=True)
             return self._like_y([np.concatenate(parts) for parts in zip(*blocks, strict=True)])
         check_choice("std", self.std, KINDS)
         found = self.predict_distribution(X)
@@ -439,9 +439,9 @@ class Estimator(RegressorMixin, Model):  # type: ignore[misc]
 
     def _moments(self, pieces: Iterator[Array], method: str) -> list[Moments]:
         def work(ensemble: NumericModel, rows: Array) -> Any:
-            return getattr(ensemble.for_rows(len(rows)), method)(rows)
+            return getattr(ensemble, method)(rows)
 
-        return _joined(self._map_coded(pieces, work))
+        return _joined(self._map_coded(pieces, work, rounded=True))
 
     def _like_y(self, columns: Sequence[Array]) -> Array:
         return columns[0] if self._layout.flat else np.column_stack(columns)

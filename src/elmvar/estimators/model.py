@@ -432,20 +432,29 @@ class Model(BaseEstimator):  # type: ignore[misc]
         return self._map_coded(self._coded(X), work)
 
     def _map_coded(
-        self, pieces: Iterator[Array], work: Callable[[Any, Array], T], *, wide: bool = False
+        self,
+        pieces: Iterator[Array],
+        work: Callable[[Any, Array], T],
+        *,
+        wide: bool = False,
+        rounded: bool = False,
     ) -> Iterator[list[T]]:
-        """``wide`` results fill the host's memory, so their blocks stay short even on a GPU."""
+        """``wide`` results fill the host's memory, so their blocks stay short even on a GPU.
+
+        ``rounded`` lets a large piece run in single precision.
+        """
         self._require_fitted()
         check_device(self.device)
         widest = max(ensemble.floats_per_row for ensemble in self._ensembles)
         workers, short = 1 if self.n_jobs is None else self._workers(), block_rows(2 * widest)
         step = short if wide else rows_on(self.device, short, workers)
 
-        def run(rows: Array) -> list[T]:
-            placed = to_device(np.asarray(rows, dtype=float), self.device)
-            return [to_host(work(ensemble, placed)) for ensemble in ensembles]
+        def run(block: tuple[Array, int]) -> list[T]:
+            X, start = block
+            placed = to_device(np.asarray(X[start : start + step], dtype=float), self.device)
+            return [to_host(work(own.for_rows(rounded * len(X)), placed)) for own in ensembles]
 
-        blocks = (X[start : start + step] for X in pieces for start in range(0, len(X), step))
+        blocks = ((X, start) for X in pieces for start in range(0, len(X), step))
         first = list(islice(blocks, 2))
         workers = self._workers() if len(first) > 1 else 1  # asking the system takes a while
         with one_blas_thread(), explaining_a_full_gpu():

@@ -151,6 +151,7 @@ class Schedule:
     steps: int
     batch: int
     trends: Array | None = None  # (v,) 1, −1 or 0: the monotonic constraints on the inputs
+    rotates: bool = True  # which learns faster, but magnifies the last digits of its data
 
     @staticmethod
     def of(n_rows: int, width: int, steps: float, trends: Array | None = None) -> "Schedule":
@@ -294,9 +295,9 @@ class _Parameter:
 
 class _Networks:
     def __init__(self, layers: Sequence[Array], gains: Array, schedule: Schedule) -> None:
-        count = len(layers[0])
+        count, widest = len(layers[0]), (_MOST_ROTATED + 1) * schedule.rotates
         self._layers = [
-            _Parameter(layer, _RATE, layer.shape[-1] <= _MOST_ROTATED + 1, schedule.limits(depth))
+            _Parameter(layer, _RATE, layer.shape[-1] <= widest, schedule.limits(depth))
             for depth, layer in enumerate(layers)
         ]
         self._signs, gains = schedule.signs, np.tile(np.append(1, gains), (count, 1, 1))

@@ -5,7 +5,7 @@ tiny networks predict the quantiles of each row's normal score, and how far its 
 a bound differ from those that the centre implies. The result is smooth in the inputs.
 """
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
@@ -138,7 +138,8 @@ def fit_row_shape(
     )
     embedding, splits = Embedding(view, nothing, nothing.astype(float)), splitter.splits(rows)
     embedded, size = embedding.apply(inputs), len(ANCHORS) + 2
-    schedule = Schedule.of(n, _WIDTH, np.clip(n / _ROWS_PER_STEP, *_STEPS))
+    # The scores' last digits depend on how the rows were cut into blocks.
+    schedule = replace(Schedule.of(n, _WIDTH, np.clip(n / _ROWS_PER_STEP, *_STEPS)), rotates=False)
     networks = train(embedded, gains[view], loss, size, rows.weight, splits, schedule, rng, workers)
     outputs, every = np.zeros((size, n)), np.arange(n)
     for layers, (_, test) in zip(networks, splits, strict=True):

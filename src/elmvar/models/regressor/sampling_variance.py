@@ -57,7 +57,8 @@ def sketch_members(
     height = pass_rows(bases, sum(basis.n_neurons for basis in bases) + count)
     if plain and population.complete and len(rows) <= min(count, height):
         probes = replace(probes, count=None)
-    return source.reduce("Estimating variance", _summarise, (ensemble, factor, probes), height)
+    state = ensemble.for_rows(len(rows)), factor, probes
+    return source.reduce("Estimating variance", _summarise, state, height)
 
 
 def sketch_from_sample(
@@ -98,7 +99,7 @@ class _Kept:
 def _summarise(state: tuple[BlendedEnsemble, float, Probes], chunk: Chunk) -> list[Sketch]:
     ensemble, factor, probes = state
     kept = _Kept(ensemble)
-    noise = ensemble.noise_variance(*ensemble.for_rows(len(chunk)).evaluate(chunk.X, kept))
+    noise = ensemble.noise_variance(*ensemble.evaluate(chunk.X, kept))
     noise /= ensemble.inflation * ensemble.noise.level
     noise_std = factor * beside(np.sqrt(noise), chunk.X)
     if chunk.weight is not None:
