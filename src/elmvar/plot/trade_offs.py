@@ -29,7 +29,9 @@ def trade_offs(goal: Goal, best: Array, picks: Array) -> "Figure":
         names[aim] += f" ({'lower' if sign > 0 else 'higher'} is better)"
     for ax, other in zip(figure.subplots(1, len(others), squeeze=False)[0], others, strict=True):
         for values, label, marker, colour in drawn:
-            ax.plot(values[:, first], values[:, other], marker, color=colour, label=label, ms=5)
+            # A next run may be among the best too, which then shows through it.
+            look = {"ms": 9, "fillstyle": "none"} if marker == "D" else {"ms": 5}
+            ax.plot(values[:, first], values[:, other], marker, color=colour, label=label, **look)
             # Poor runs would squeeze the trade-offs into a corner, so they do not set the axes.
             ax.ignore_existing_data_limits = label == "Runs" and len(best) > 1
         for target, line in ((first, ax.axvline), (other, ax.axhline)):
