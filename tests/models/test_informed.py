@@ -7,7 +7,7 @@ import pytest
 from numpy.testing import assert_allclose
 from sklearn.metrics import r2_score
 
-from elmvar import ELMRegressor, load
+from elmvar import ClassicELM, ELMRegressor, load
 
 pytestmark = pytest.mark.filterwarnings("ignore:Too few")
 
@@ -179,3 +179,14 @@ def test_draws_carry_the_correlation_of_the_targets(correlation):
 def test_a_target_with_no_values_is_named():
     with pytest.raises(ValueError, match="'y0' has no value"):
         small().fit(X, with_gaps(Y, 0))
+
+
+def test_the_classic_model_draws_targets_jointly_too(tmp_path):
+    (X, y), (new, truth) = pair(300, 0), pair(600, 1)
+    model = ClassicELM(5, 10, random_state=0).fit(X[:200], y[:200])
+    model.partial_fit(X[200:201], y[200:201]).partial_fit(X[201:], y[201:])
+    model.save(tmp_path / "pair.elm")
+    draws = load(tmp_path / "pair.elm").sample(new, 300, "prediction", random_state=0)
+    for signs in ([1, 1], [1, -1]):
+        lower, upper = np.quantile(draws @ signs, [0.05, 0.95], axis=0)
+        assert 0.86 < np.mean((lower <= truth @ signs) & (truth @ signs <= upper)) < 0.94
