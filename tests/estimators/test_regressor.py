@@ -286,6 +286,36 @@ def test_warnings_come_only_when_true(rng):
 
 
 @few_rows
+def test_the_offsets_of_a_few_groups_do_not_hide_an_effect(rng):
+    X, group = rng.normal(size=(200, 1)), np.arange(200) // 25
+    y = observe(rng, X[:, 0] + 2.5 * np.array([1, -1, 2, 0, -2, 1, -1, 0])[group], 0.2)
+    assert np.diff(fit(X, y, None, group).predict([[-1], [1]])) > 1
+
+
+@few_rows
+def test_nor_does_a_level_that_wanders(rng):
+    X = np.column_stack([rng.normal(size=(400, 3))[:, :2], np.arange(400)])
+    y = observe(rng, X[:, 0] + 0.6 * rng.normal(size=400).cumsum(), 0.2)
+    assert np.diff(fit(X, y, time=2).predict([[-1, 0, 400], [1, 0, 400]])) > 1
+
+
+@few_rows
+def test_a_flat_fit_does_not_read_its_noise_from_its_own_targets(rng):
+    X, noise = rng.normal(size=(1000, 4)), rng.normal(size=1000)
+    for start in range(0, 160, 40):
+        found = fit(X[start:][:40], noise[start:][:40]).predict_distribution(X)
+        assert coverage(noise, *found.interval(0.9)) > 0.75
+
+
+@pytest.mark.filterwarnings("ignore::UserWarning")
+def test_a_flat_fit_can_still_learn(rng):
+    X, noise = rng.normal(size=(2200, 3)), rng.normal(size=2200)
+    model = fit(X[:200], noise[:200])
+    assert model.predict(X).std() < 0.02
+    assert model.partial_fit(X[200:], X[200:, 0] + noise[200:]).score(X, X[:, 0]) > 0.75
+
+
+@few_rows
 def test_eight_rows_cannot_support_99_percent(rng):
     X = rng.random((8, 1))
     found = fit(X, observe(rng, X[:, 0])).predict_distribution(X)

@@ -100,7 +100,7 @@ class Blend:
         """
         rows, fitted = data.rows, []
         for fit, held in zip(self.fits, self.predictions, strict=True):
-            smooth = data.splitter.by_row and rows.mean(fit.leverage * rows.held) < _SMOOTH_LEVERAGE
-            fitted.append(fit.in_sample if smooth else held)
+            smooth = fit.flat or rows.mean(fit.leverage * rows.held) < _SMOOTH_LEVERAGE
+            fitted.append(fit.in_sample if smooth and data.splitter.by_row else held)
         in_sample = EnsembleMoments.of(fitted, self.held_out.leverage, self.weights)
         return reduce(EnsembleMoments.corrected, held_out.corrections, in_sample).noise_features()

@@ -140,6 +140,7 @@ class TermFit:
     loss: float  # mean squared held-out error of the members' average
     in_sample: Array  # where rows are held out singly, the predictions with them in, (members, n)
     optimism: float = 1.0
+    flat: bool = False  # it follows no row, whatever its leverage allows for
 
     def members(self, min_penalty: float = 0) -> list[Member]:
         alpha = max(self.alpha, min_penalty * penalty_unit(self.spectra[0]))

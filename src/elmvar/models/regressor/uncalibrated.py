@@ -6,6 +6,7 @@ from functools import reduce
 
 import numpy as np
 
+from elmvar.data.sample import SampledRows, group_means
 from elmvar.data.scaling import Scaling, Signal
 from elmvar.linalg.ridge import penalty_unit
 from elmvar.models.regressor.model import BlendedEnsemble, FittedTerm
@@ -17,7 +18,7 @@ from elmvar.terms import kernel, local_kernel, random_neurons, refined
 from elmvar.terms.blending import Blend, fit_terms
 from elmvar.terms.categories import fit_category_effects, without_large_effects
 from elmvar.terms.random_neurons import NeuronTrial, Pilot, Search
-from elmvar.terms.term import ResidualTerm, TuningData, beats_chance
+from elmvar.terms.term import ResidualTerm, TermFit, TuningData, beats_chance
 from elmvar.terms.training_rows import TrainingRows
 from elmvar.uncertainty.distribution import Outcome
 from elmvar.uncertainty.domain import ApplicabilityDomain
@@ -29,8 +30,8 @@ from elmvar.validation.chance import FIT_PARAMETERS, chance_r2
 # Each gives its terms, tuned on the sample: none, if it does not suit the data.
 TERMS = (random_neurons.tune, refined.tune, kernel.tune)
 _STRAIGHT_GAIN = 0.95  # warping is the safer outside the bulk of the data, so it wins a close call
-# These cycles jump, so a chance effect shows as a sawtooth. They are kept only on evidence.
 _FLAT = 100  # a penalty, as a multiple of the neurons' variance, that leaves only the mean
+# These cycles jump, so a chance effect shows as a sawtooth. They are kept only on evidence.
 _SAWTOOTH_CYCLES, _CYCLE_BINS = ("weekday", "hour"), 7
 
 
@@ -122,13 +123,42 @@ def _fit_blend(
     terms = [term for tune in TERMS for term in tune(data, pilot, settings, n_distinct, rng)]
     fits = fit_terms(terms, training, data)
     blend = Blend.of(fits, data, n_distinct)
-    unexplained = data.rows.mean((data.rows.y - blend.held_out.centre) ** 2)
-    if unexplained < (1 - chance_r2(data.rows.effective_n)) * data.rows.mean(data.rows.y**2):
+    # A forecast's level wanders, and is fitted later: until then it would hide any real effect.
+    if settings.time is not None or _explains(data.rows, blend.held_out.centre):
         return data, blend
     # What it found may be chance. A flat fit takes its place, with a band that allows for it.
-    alpha = _FLAT * penalty_unit(fits[0].spectra[0])
-    flat = replace(terms[0], alpha=alpha, optimism=1.0, learnt_parameters=FIT_PARAMETERS)
-    return data, Blend.of(fit_terms([flat], training, data), data, n_distinct)
+    unit = penalty_unit(fits[0].spectra[0])
+    plain = replace(terms[0], optimism=1.0, learnt_parameters=FIT_PARAMETERS)
+    pair = [replace(plain, alpha=unit * share) for share in (_FLAT, 1 / FIT_PARAMETERS)]
+    return data, Blend.of([_flattened(*fit_terms(pair, training, data))], data, n_distinct)
+
+
+def _explains(rows: SampledRows, centre: Array) -> bool:
+    """Whether held-out predictions beat chance, over all the rows or within their groups.
+
+    The offsets of a few groups can hide an effect that each group's rows show clearly.
+    """
+
+    def gains(y: Array, errors: Array, n: float) -> bool:
+        return bool(rows.mean(errors**2) < (1 - chance_r2(n)) * rows.mean(y**2))
+
+    if (overall := gains(rows.y, rows.y - centre, rows.effective_n)) or rows.groups is None:
+        return overall
+    labels, group = np.unique(rows.groups, return_inverse=True)
+    y, errors = (v - group_means(group, v, rows.weight) for v in (rows.y, rows.y - centre))
+    return len(rows) > len(labels) and gains(y, errors, len(rows) - len(labels))
+
+
+def _flattened(flat: TermFit, loose: TermFit) -> TermFit:
+    """The ``flat`` fit's weights under the ``loose`` one's penalty, so that updates can move them.
+
+    It is the loose fit to targets that follow the inputs less: m′ = m·(s² + α_loose)/(s² + α_flat).
+    """
+    spectra = []
+    for own in flat.spectra:
+        light, heavy = (own.energy + fit.alpha * own.penalised for fit in (loose, flat))
+        spectra.append(replace(own, moments=own.moments * (light / heavy)[..., None]))
+    return replace(flat, spectra=spectra, alpha=loose.alpha, leverage=loose.leverage, flat=True)
 
 
 def first_trial(training: TrainingRows, settings: Settings) -> tuple[Search, NeuronTrial]:
