@@ -29,7 +29,7 @@ def table(seed, n, reach=1.0):
 
 def worst_step(model):
     """Against the constraints, relative to the mean, on lines far beyond the data too."""
-    line = np.r_[-4321, -30, np.linspace(-2, 4, 120), 30, 4321]
+    line = np.r_[-1e6, -1000, -30, np.linspace(-2, 4, 120), 30, 255, 999, 4321]  # no gaps here
     starts = table(9, 8, reach=3)[0].with_columns(c=np.array([np.nan, -1, 2, 0, 0.2, 0.5, 0.7, 1]))
     rows, worst = starts[np.arange(8).repeat(len(line))], -np.inf
     for name, sign in SIGNS.items():
@@ -67,6 +67,13 @@ def test_the_mean_never_goes_the_wrong_way_and_the_intervals_hold(saved):
     assert model.monotonic_cst == chosen["monotonic"] == SIGNS
     assert worst_step(model) < 1e-6
     assert 0.86 < coverage(y, *model.predict_distribution(X).interval(0.9)) < 0.95
+
+
+def test_a_sure_code_is_still_a_gap(saved):
+    model, X = load(io.BytesIO(saved)), table(1, 3)[0]
+    with pytest.warns(UserWarning, match="-9999"):
+        found = model.predict(X.with_columns(a=-9999.0))
+    assert_allclose(found, model.predict(X.with_columns(a=np.nan)))
 
 
 @pytest.mark.filterwarnings("ignore::UserWarning")

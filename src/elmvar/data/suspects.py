@@ -85,8 +85,12 @@ class KnownValues(HostOnly):
                 coded[:, index] |= values[:, index] == code
         return coded
 
-    def are_codes(self, values: Array, first: int = 0) -> Array:
-        """For the columns from ``first`` on, (n, c): known codes, and usual ones far out."""
+    def are_codes(self, values: Array, first: int = 0, monotonic: Sequence[int] = ()) -> Array:
+        """For the columns from ``first`` on, (n, c): known codes, and usual ones far out.
+
+        A gap would break a ``monotonic`` mean's order, so in such a column a new code must be a
+        sure one: 255, 999 and the powers of ten stay values.
+        """
         ranges, coded = (
             self.ranges[:, first : first + values.shape[1]],
             self.were_met(values, first),
@@ -96,11 +100,13 @@ class KnownValues(HostOnly):
         low, high = np.where(np.isfinite(ranges), ranges, np.nan)
         outside &= np.abs(values) >= _LEAST_CODE
         outside &= np.maximum(low - values, values - high) > _APART * (high - low)
-        for index in np.flatnonzero(outside.any(axis=0)):
+        for index in np.flatnonzero(outside.any(axis=0)).tolist():
             for value in np.unique(values[outside[:, index], index]):
                 least, most = low[index], high[index]
                 sure_reach = _APART if value < 0 <= least else _BEYOND
-                reach = sure_reach if is_sure_code(value) else _FAR
+                reach = sure_reach if (sure := is_sure_code(value)) else _FAR
+                if monotonic and monotonic[index] and not (sure and np.log10(abs(value)) % 1):
+                    continue
                 beyond = max(least - value, value - most) / (most - least or 1)
                 if beyond > reach and value != _LEAST_CODE and _is_usual(value):
                     coded[:, index] |= values[:, index] == value

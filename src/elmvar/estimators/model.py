@@ -418,10 +418,16 @@ class Model(BaseEstimator):  # type: ignore[misc]
             native = table if isinstance(table, np.ndarray) else table.to_native()
             validate_data(self, native, reset=False, skip_check_array=True)
 
+    @property
+    def _monotonic(self) -> tuple[int, ...]:
+        """1, −1 or 0 for each input, if the fit constrained any."""
+        return ()
+
     def _with_gaps(self, X: Array) -> Array:
         """Coded rows, with a gap for each code. A warning names any that training did not have."""
         X = self._record.common.gapped(X) if self._record.common else X
-        if (known := self._record.known) is None or not (coded := known.are_codes(X)).any():
+        known = self._record.known
+        if known is None or not (coded := known.are_codes(X, 0, self._monotonic)).any():
             return X
         for note in gap_notes(X, new := coded & ~known.were_met(X), self._layout):
             warnings.warn(note, stacklevel=7)

@@ -23,6 +23,7 @@ from elmvar.forecasting.naive import LastSeason
 from elmvar.forecasting.panel import Panel
 from elmvar.linalg.sketch import PROBES
 from elmvar.models.fitted import TrainingRecord
+from elmvar.models.regressor.model import BlendedEnsemble
 from elmvar.models.sharing import for_sharing
 from elmvar.models.targets import error_correlations, fit_target, informed_fits, require_rows
 from elmvar.prediction import Kind
@@ -397,6 +398,11 @@ class ELMRegressor(Estimator):
     @property
     def _clips(self) -> bool:
         return self._screens and self.robust != "auto"
+
+    @property
+    def _monotonic(self) -> tuple[int, ...]:
+        first = self._ensembles[0]
+        return first.scaling.monotonic if isinstance(first, BlendedEnsemble) else ()
 
     def _new_targets(self, given: Batch, learning: bool) -> tuple[list[Screened], TrainingRecord]:
         given = replace(given, X=with_index(given.X, self.time, self.series))
