@@ -55,6 +55,20 @@ def test_nothing_is_kept_for_each_row(kind):
         model.partial_fit(more[:2], more_y[:2])
 
 
+@pytest.mark.filterwarnings("ignore::UserWarning")
+def test_whole_numbers_and_values_that_were_left_out_are_not_kept_either():
+    rng = np.random.default_rng(0)
+    pay = rng.integers(200_000, 900_000, 90)
+    X = np.column_stack([pay, pay // 5 + rng.integers(9000, size=90), rng.integers(2, size=90)])
+    y = np.r_[4321.5, pay[1:] / 1e5 + rng.normal(0, 0.1, 89)]
+    model = ELMRegressor(random_state=0, effort="quick", keep_rows=False).fit(X[:60], y[:60])
+    for stage in (model, pickle.loads(pickle.dumps(model)).partial_fit(X[60:], y[60:])):
+        kept = np.concatenate([array.ravel() for array in arrays_in(stage)])
+        assert np.isin(pay, kept).sum() <= 4  # the extremes, and any pivot
+        assert {*stage._background[:, 2]} == {0, 1}
+    assert "4321.5" in str(model.summary_["warnings"]) and b"4321.5" not in pickle.dumps(model)
+
+
 def test_the_intervals_still_hold(usual):
     model = ELMRegressor(random_state=0, effort="quick", keep_rows=False).fit(*people())
     X, y = people(3000, seed=2)

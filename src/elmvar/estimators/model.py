@@ -26,7 +26,7 @@ from elmvar.data.suspects import NEW_CODE, KnownValues
 from elmvar.explanation.black_box import fitted, like_y, training_rows
 from elmvar.explanation.importance import gradients, importances, total_effects
 from elmvar.models.fitted import TrainingRecord
-from elmvar.models.sharing import require_a_crowd, without_rows
+from elmvar.models.sharing import blurred, require_a_crowd, without_rows
 from elmvar.runtime.backend import (
     HOST,
     Array,
@@ -190,6 +190,7 @@ class Model(BaseEstimator):  # type: ignore[misc]
             state["_importances"] = self._importances and self._importances[1]
             if self._record.common:
                 state.pop("held_out_", None)
+                state["summary_"] = self.summary_ | {"warnings": []}  # which quote values
         return state
 
     def __setstate__(self, state: dict[str, Any]) -> None:
@@ -270,6 +271,7 @@ class Model(BaseEstimator):  # type: ignore[misc]
             "targets": [{"name": name, **target} for name, target in named],
             "warnings": self._warn(cautions, seen, layout),
         }
+        seen = blurred(seen, layout) if record.common else seen
         return self._adopt_learnt(
             layout, ensembles, record, summary, seen.background(layout.columns_of(TEXT))
         )
@@ -307,6 +309,7 @@ class Model(BaseEstimator):  # type: ignore[misc]
         updates = summary.setdefault("updates", {"first_rows": record.first_rows, "count": 0})
         if learnt and seen.n_rows:
             record = record.after(surveys)
+            seen = blurred(seen, layout) if record.common else seen
             background = mixed_background(background, seen, layout, record.n_rows)
             updates["count"] += 1
         elif not learnt:

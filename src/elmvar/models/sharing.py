@@ -10,6 +10,9 @@ from typing import Any
 
 import numpy as np
 
+from elmvar.data.columns import TEXT
+from elmvar.data.layout import Layout
+from elmvar.data.sample import group_means
 from elmvar.data.survey import CENTRE_ROWS, Survey
 from elmvar.gp.matern import squared_distances
 from elmvar.linalg.sketch import Sketch, with_random_probes
@@ -42,6 +45,22 @@ def require_a_crowd(seen: Survey, fewest: int = CENTRE_ROWS) -> None:
             f"With keep_rows=False, a batch needs at least {fewest} distinct rows to hide each "
             f"among the others, and this one has {count} sample{'s' * (count > 1)}."
         )
+
+
+def blurred(seen: Survey, layout: Layout) -> Survey:
+    """With each input number that under `CENTRE_ROWS` rows have as the mean of so many near it.
+
+    A background takes its values from the sample, and would list those of a small table.
+    """
+    table = seen.sample.table.copy()
+    for column in {*range(seen.n_inputs)} - {*layout.columns_of(TEXT)}:
+        order = np.argsort(table[:, column])[: np.count_nonzero(~np.isnan(table[:, column]))]
+        values, last = table[order, column], max(len(order) // CENTRE_ROWS - 1, 0)
+        run = np.minimum(np.arange(len(order)) // CENTRE_ROWS, last)
+        _, level, counts = np.unique(values, return_inverse=True, return_counts=True)
+        means = group_means(run, values, np.ones(len(run)))
+        table[order, column] = np.where(counts[level] < CENTRE_ROWS, means, values)
+    return replace(seen, sample=replace(seen.sample, table=table))
 
 
 def without_rows(model: Any, n_rows: int, holds_rows: Callable[[Any], bool]) -> Any:
