@@ -21,6 +21,7 @@ _MOST_ERRORS, _MOST_SHARE = 3, 0.02  # more rows than either are a population, a
 _BY_CHANCE = 0.05  # that a row would lie as near to another extreme one
 _CLOSE_ROWS = 3
 _NEARLY_ALL = 0.75
+_SHIFTS = 10.0 ** np.arange(-6, 7)  # of a decimal point
 
 
 @dataclass(frozen=True)
@@ -76,11 +77,11 @@ class GrossErrors(HostOnly):
             absurd = sizes[count - 1] > _LEAST_GAP**3 * sizes[count]
             sure = absurd and (count <= few or len(usual) > 0)
             if count > 2 and not sure:
-                sound = np.append(np.delete(errors, far), usual)
-                fits, central = _when_shifted(chunk.take(far), errors_of, sound, sizes[count])
-                # As for a wrong unit, just one shift suits them as a group.
-                enough = 0.5 if absurd else _NEARLY_ALL
-                if not (sure := central.sum() == 1 and fits[central].mean() > enough):
+                odd, sound = chunk.take(far), np.append(np.delete(errors, far), usual)
+                shifted = np.array([errors_of(replace(odd, y=odd.y * by)) for by in _SHIFTS])
+                # A relative error is never under −1, so by its size any small value would pass.
+                fits = (np.quantile(sound, _FALSE_ALARMS) <= shifted) & (shifted <= sizes[count])
+                if not (sure := _are_one_slip(shifted, fits, sound, absurd)):
                     real |= ~fits.any(axis=0) | (count > few)
             # Among sure ones, some seem borne out by chance. Among others, half raise a doubt.
             if real.mean() < 0.5 or (sure and real.mean() == 0.5):
@@ -154,15 +155,13 @@ def _may_be_a_peak(points: Array, far: Array, signs: Array, y: Array) -> Array:
     return np.asarray((heights.max(axis=1) > 1 - _BY_CHANCE) | remote)
 
 
-def _when_shifted(
-    rows: Chunk, errors_of: Callable[[Chunk], Array], sound: Array, largest: float
-) -> tuple[Array, Array]:
-    """With the decimal point in other places, how the rows' errors compare with ``sound`` ones.
+def _are_one_slip(shifted: Array, fits: Array, sound: Array, absurd: bool) -> bool:
+    """Whether just one shift suits the rows, as for a wrong unit. Arrays are (shifts, n).
 
-    Gives which are ordinary (shifts, n), and whether their median is central (shifts,).
+    It alone makes most of their errors ordinary, or their median central among the ``sound`` ones.
+    Unless the errors are ``absurd``, it must mend nearly all.
     """
-    errors = np.array([errors_of(replace(rows, y=rows.y * 10.0**by)) for by in range(-6, 7)])
-    # A relative error is never under −1, so its size alone would let any small value pass.
-    least, low, high = np.quantile(sound, [_FALSE_ALARMS, _BY_CHANCE, 1 - _BY_CHANCE])
-    middle = np.median(errors, axis=1)
-    return (least <= errors) & (errors <= largest), (low <= middle) & (middle <= high)
+    low, high = np.quantile(sound, [_BY_CHANCE, 1 - _BY_CHANCE])
+    middle, mended = np.median(shifted, axis=1), fits.mean(axis=1)
+    suitable = mended[mended > 0.5], mended[(low <= middle) & (middle <= high)]
+    return any(len(one) == 1 and one[0] > (0.5 if absurd else _NEARLY_ALL) for one in suitable)
