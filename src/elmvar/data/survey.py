@@ -127,12 +127,11 @@ class Survey:
             ends = np.quantile(y, [0.05, 0.95], method="inverted_cdf", weights=weights)
         return mean, std, tuple(ends.tolist())
 
-    def background(self, text: Sequence[int] = (), shared: bool = False) -> Array:
+    def background(self, text: Sequence[int] = ()) -> Array:
         """A few rows that a model keeps to explain by. They are like its rows, and none of them.
 
         Each is the centre of a row's nearest neighbours, by rank, for rows drawn in proportion to
-        their weights. Each column is then given its own distribution again, and for a model
-        that is to be ``shared``, without any number that only a few rows have.
+        their weights. Each column is then given its own distribution again.
         """
         table, sums, _ = self.sampled_rows()
         X, order = table[:, : self.n_inputs], np.random.default_rng(0).permutation(len(table))
@@ -145,8 +144,6 @@ class Survey:
         centres = np.argsort(np.argsort(ranks[near].mean(axis=1), axis=0, kind="stable"), axis=0)
         values = np.sort(X[drawn], axis=0)
         for column in sorted({*range(self.n_inputs)} - {*text}):
-            if shared:
-                values[:, column] = np.sort(_blurred(X[:, column])[drawn])
             present = values[~np.isnan(values[:, column]), column]
             if len(present) > 1 and len(np.unique(present)) > _LEVELS and (present % 1).any():
                 values[: len(present), column] = uniform_filter1d(present, 3, mode="nearest")
@@ -158,17 +155,6 @@ class Survey:
         """The sample's table, sums and positions, in an order that no change of units alters."""
         order = np.lexsort(self.sample.table.T[::-1])
         return self.sample.table[order], self.sample.sums[order], self.sample.positions[order]
-
-
-def _blurred(values: Array) -> Array:
-    """(n,), with each value that under `CENTRE_ROWS` rows have as a mean of so many near it."""
-    order = np.argsort(values, kind="stable")[: np.count_nonzero(~np.isnan(values))]
-    present, blurred = values[order], values.copy()
-    run = (np.arange(len(order)) // CENTRE_ROWS).clip(0, max(len(order) // CENTRE_ROWS - 1, 0))
-    _, level, counts = np.unique(present, return_inverse=True, return_counts=True)
-    means = (np.bincount(run, present) / np.bincount(run))[run]
-    blurred[order] = np.where(counts[level] < CENTRE_ROWS, means, present)
-    return blurred
 
 
 def survey(source: Source, n_columns: int, capacity: int, *, with_targets: bool) -> Survey:
