@@ -28,7 +28,7 @@ from elmvar.runtime.resources import ordered_map
 from elmvar.settings import Settings
 from elmvar.uncertainty.noise import TINY, EnsembleMoments, NoiseModel, confidence_variance
 from elmvar.uncertainty.shape import MEAN_ABSOLUTE
-from elmvar.validation.chance import share_kept
+from elmvar.validation.chance import paired_deviance, share_kept
 from elmvar.validation.splitter import Splitter
 
 # Of the members' spread, which counts as error. On the benchmark sets, fitting it did worse.
@@ -71,21 +71,16 @@ class Errors:
         factor = self.moments.noise_factor * (1 + self.moments.leverage + scaled - fixed)
         return factor, rest + fixed + TINY
 
-    def loss(self, variance: Array) -> Array:
-        """mean(log s + |e|/s), where s = √(2·variance/π): (..., n) -> (...).
+    def losses(self, variance: Array) -> Array:
+        """log s + |e|/s, where s = √(2·variance/π): (..., n).
 
         This is Laplace's negative log-likelihood, which a few large errors do not dominate.
         """
         scale = MEAN_ABSOLUTE * np.sqrt(variance)
-        return self.rows.mean(np.log(scale) + self.size / scale)
+        return np.asarray(np.log(scale) + self.size / scale)
 
-    def dispersion(self, variance: Array) -> float:
-        """Var(|e|/s) over its squared mean, or Laplace's 1 if that is more.
-
-        Heavy tails raise by so much the deviance that chance gives (Wedderburn, 1974).
-        """
-        sizes = self.size / np.sqrt(variance)
-        return max(float(self.rows.mean(sizes**2) / (self.rows.mean(sizes) ** 2 + TINY)) - 1, 1)
+    def loss(self, variance: Array) -> Array:
+        return self.rows.mean(self.losses(variance))
 
 
 def with_gap_costs(preprocessor: Preprocessor, rows: SampledRows, size: Array) -> Preprocessor:
@@ -149,9 +144,11 @@ def fit_noise(
     shares[shares <= _LEAST_SHARE / draws] = 0
     shares /= shares.sum()
     varied = np.exp(2 * shares @ [fit.held_out for fit in fits]) * noise + rest
-    deviance = 2 * rows.effective_n * (errors.loss(noise + rest) - errors.loss(varied))
+    gains = errors.losses(noise + rest) - errors.losses(varied)
+    # The second is about the first for Laplace's errors, and less if a few rows make the gain.
+    deviance = min(2 * rows.effective_n * rows.mean(gains), 4 * paired_deviance(gains, rows))
     if mode == "auto":  # each kind of ELM had its penalty and its weight tuned on these rows
-        shares *= share_kept(deviance / errors.dispersion(varied), 2 * len(specs))
+        shares *= share_kept(deviance, 2 * len(specs))
     parts += [fit.scaled(weight) for fit, weight in zip(fits, shares, strict=True) if weight]
     if not parts:
         return constant, np.full(len(rows), level)
@@ -221,10 +218,9 @@ def _flag_effects(inputs: Array, errors: Errors, noise: Array, rest: Array) -> _
     by_chance = _CHANCE_DEVIANCE + 2 * np.log(len(flags) + 1)
     slopes, log_std = np.zeros(len(inputs)), np.zeros(len(rows))
     for _ in range(_MOST_STEPS * bool(len(flags))):
-        variance = noise * np.exp(2 * log_std) + rest
-        sizes = errors.size / (MEAN_ABSOLUTE * np.sqrt(variance))
+        sizes = errors.size / (MEAN_ABSOLUTE * np.sqrt(noise * np.exp(2 * log_std) + rest))
         on, off = np.log(sides @ sizes.clip(1e-3, _MAX_EXCESS) / totals) + widening
-        deviance = (on - off) ** 2 / variances.sum(axis=0) / errors.dispersion(variance)
+        deviance = (on - off) ** 2 / variances.sum(axis=0)
         evidence = share_kept(deviance, np.where(slopes[flags], _SETTLED, by_chance))
         best = int(np.argmax(evidence))
         if not evidence[best]:
