@@ -37,7 +37,7 @@ _GRADIENT_PENALTY = 1e-6  # a looser fit has wild gradients across collinear inp
 # The search saw the rows that are held out, so their squared errors fall short, as if it had fitted
 # so many parameters. It is a fit to simulations with 2 to 15 inputs.
 PARAMETERS_PER_INPUT = 5
-MODEL_BYTES = 20e6  # for the random neurons of all targets; other terms come on top
+MODEL_BYTES = 20e6  # for the terms of all targets; whole kernels come on top
 SHARING_TARGETS = 8  # beyond so many, a target's share of those bytes shrinks no further
 _MOST_MEMBERS = 16  # beyond so many, the weight variance is a small part of the error
 LEAST_NEURONS = 16  # to which a member may shrink to fit the bytes
@@ -255,13 +255,14 @@ def plan_terms(pilot: Pilot, n_rows: float, settings: Settings) -> list[tuple[La
     ranked = np.argsort(-pilot.weights, kind="stable")[: n_members and n_members // 2]
     chosen = [index for index in ranked if pilot.weights[index] >= _LEAST_SHARE]
     shares = pilot.weights[chosen] / pilot.weights[chosen].sum()
-    planned = []
+    # On a large table, the local kernel and the refined neurons may need the other half.
+    planned, shared = [], n_rows > budget.kernel_rows and n_members is n_neurons is None
     for place, trial in enumerate(pilot.trials[index] for index in chosen):
         size = n_neurons or min(_wanted_neurons(trial, n_rows), budget.member_neurons)
         spec = replace(trial.spec, n_neurons=size, most_linear=MOST_FEATURES)
         count = max(round(shares[place] * min(budget.neurons / spec.width, _MOST_MEMBERS)), 2)
         count = int(_share_out(shares, n_members)[place]) if n_members else count
-        while count * model_bytes(spec) > settings.budget / len(chosen):
+        while count * model_bytes(spec) > settings.budget / len(chosen) / (1 + shared):
             if n_members is None and count > 2:
                 count -= 1
             elif n_neurons is None and spec.n_neurons > LEAST_NEURONS:

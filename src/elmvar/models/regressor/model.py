@@ -41,7 +41,7 @@ _BIAS_PROBES = 128
 _NO_NOISE = 0.1  # the share of the scatter, below which it is all called lack of fit
 _TILE_NEURONS = 64  # a layer so wide stays in cache, for the rows that are taken at once
 _EXACT_ROWS = 2000  # up to which a batch stays in double precision
-_ROUNDING = 3e-4  # of a standard deviation, for one term; an answer may move by a thousandth
+_ROUNDING = 2e-4  # of a standard deviation, for one term; an answer may move by a thousandth
 _FEW_ROWS = 32  # for which the time is Python's, so a term's members run as one
 
 
