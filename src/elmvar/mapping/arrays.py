@@ -12,6 +12,7 @@ from elmvar.io.columns.matching import ModelColumns
 from elmvar.io.names import find_name, listing
 from elmvar.mapping.cells import typed_cells
 from elmvar.mapping.grid import TILE
+from elmvar.models.informed import InformedModel
 from elmvar.prediction import Kind
 from elmvar.runtime.backend import Array, to_host
 from elmvar.spacetime.field import Field
@@ -136,18 +137,20 @@ def _bands(model: Any, X: Any, level: float, kind: Kind) -> Iterator[tuple[str, 
 def dissimilarity(model: Any, X: Any) -> Array:
     """How far each row is from the training rows, (n,), in units of the distance that is flagged.
 
-    It is the larger of two ratios. One is the distance to the training rows in the standardised
-    inputs, over the radius of the applicability domain. The other, for a field, is the distance to
-    the nearest site over the field's reach.
+    It is the largest of these ratios, over the targets. One is the distance to the training rows
+    in the standardised inputs, over the radius of the applicability domain. The other, for a
+    field, is the distance to the nearest site over the field's reach.
     """
 
     def index(ensemble: Any, rows: Array) -> Array:
         rows = to_host(rows)
+        if isinstance(ensemble, InformedModel):
+            ensemble, rows = ensemble.inner, ensemble.informants.beside(rows)
         squares = ensemble.domain.squared_distances(ensemble.scaling.apply(rows).inputs)
         ratios = [squares.min(axis=0).clip(0) ** 0.5 / ensemble.domain.radius]
         for term in getattr(ensemble, "residual_terms", ()):
             if isinstance(field := getattr(term, "field", term), Field):
-                ratios.append(field.sites.at(field._points(rows)).distance / field.reach)
+                ratios.append(field.sites.at(field.points(rows)).distance / field.reach)
         return np.asarray(np.max(ratios, axis=0))
 
     return np.concatenate([np.max(block, axis=0) for block in model._map_blocks(X, index)])
