@@ -16,6 +16,9 @@ from elmvar.linalg.subsets import farthest_points
 from elmvar.runtime.backend import Array
 from elmvar.settings import Settings
 from elmvar.spacetime.places import Places
+from elmvar.uncertainty.distribution import ErrorShape
+from elmvar.uncertainty.noise import TINY
+from elmvar.uncertainty.shape import student_shape
 from elmvar.validation.splitter import N_FOLDS, GroupFolds, LeaveOneOut, Splitter
 
 FINE_FOLDS = 4 * N_FOLDS  # kriging can afford more folds, which take fewer sites away
@@ -24,6 +27,8 @@ _CELLS = 2000  # random places that stand for the cells of a map
 _OUTLINE_SITES = 32  # the most spread-out sites, between which those places are drawn
 _NEAR_SHARES = (0.05, 0.2)  # bounds on `near_share`. The lower is enough to show the nugget
 CLEARLY_FARTHER = 1.3  # samples scattered at random come within this factor of a map's distances
+_PATCHES_PER_FREEDOM = 3  # a variogram's sill, range and nugget are all learnt from the patches
+_LEAST_FREEDOM = 5  # with fewer patches, the priors of those three take over
 PERIODS = 2 * N_FOLDS
 _LOCAL = 0.5  # a squared distance within groups. Between any two rows it is 2 on average
 
@@ -70,6 +75,20 @@ class PlaceFolds(Splitter):
     def site_folds(self, X: Array, groups: Array | None) -> Array:
         """Folds that hold out single sites, for the cells that lie close to a sample."""
         return np.asarray(self._sites.query(self._where(X, groups))[1] % FINE_FOLDS)
+
+    def confidence_shape(self, rows: SampledRows, errors: Array) -> ErrorShape:
+        """The shape of a true value's or a total's error, over its estimated standard deviation.
+
+        Kriging takes the covariance as known, so Student's t allows for its having been learnt from
+        few patches. Samples that miss a skewed field's peaks understate both its mean and the
+        mean's error. So that side gains a·z² at the normal score z, where a = Σe³ / 3(Σe²)^1.5 for
+        the held-out ``errors`` e (n,). After Johnson (1978), JASA 73, 536-544.
+        """
+        freedom = max(self._centres.n / _PATCHES_PER_FREEDOM, _LEAST_FREEDOM)
+        student = student_shape(min(freedom, rows.effective_n - 1))
+        e, z = rows.weight * (errors - rows.mean(errors)), student.scores
+        skew = np.sum(e**3) / (3 * np.sum(e**2) ** 1.5 + TINY)
+        return ErrorShape(z, student.errors + z * np.maximum(skew * z, 0))
 
     def _where(self, X: Array, groups: Array | None) -> Array:
         """Each row's place on the map, or that of the first row of its group."""

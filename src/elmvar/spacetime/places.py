@@ -10,6 +10,9 @@ from elmvar.uncertainty.noise import TINY
 
 _FAR = 1e6  # in spreads of the data: where a row with a gap in its place is put
 _WORTH_CUTTING = 0.75  # of a map's width, so that a map of the world keeps its usual edges
+_STRAY_SHARE = 0.05  # of the distinct places: any more are a second survey
+_STRAY_RADII = 20  # of the other places, beyond which a sample says nothing of their map
+_ORIGIN_RADII = 3  # the same for (0, 0), which is what a blank place often becomes
 
 EARTH_RADIUS_KM = 6371.0
 
@@ -81,6 +84,34 @@ class Places(HostOnly):
             flat = np.sum(vectors[:, None, :] * self.axes, axis=2)
         time = np.zeros(len(X)) if self.date is None else X[:, self.date]
         return np.column_stack([flat, X[:, list(self.columns[2:])], time])
+
+
+@dataclass(frozen=True)
+class Outline:
+    """A circle round all but a few of the places, far outside which a place is a mistake."""
+
+    columns: tuple[int, ...]
+    lonlat: bool
+    centre: Array
+    radius: float
+
+    @staticmethod
+    def of(flat: Array, columns: Sequence[int], lonlat: bool) -> "Outline | None":
+        """From pairs of coordinates (n, 2), unless they are too few for any to be a stray."""
+        flat = np.unique(flat[np.isfinite(flat).all(axis=1)], axis=0)
+        if not (few := int(_STRAY_SHARE * len(flat))):
+            return None
+        points = _unit_vectors(flat) if lonlat else flat
+        centre = np.median(points, axis=0)
+        radius = np.sort(np.linalg.norm(points - centre, axis=1))[-1 - few]
+        return Outline(tuple(columns[:2]), lonlat, centre, float(radius))
+
+    def strays(self, X: Array) -> Array:
+        """Which of the coded rows (n, d) lie far outside it."""
+        flat = X[:, list(self.columns)]
+        points = _unit_vectors(flat) if self.lonlat else flat
+        radii = np.where(flat.any(axis=1), _STRAY_RADII, _ORIGIN_RADII)
+        return np.asarray(np.linalg.norm(points - self.centre, axis=1) > radii * self.radius)
 
 
 def count_places(flat: Array, lonlat: bool) -> int:
