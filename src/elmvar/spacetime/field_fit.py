@@ -233,11 +233,13 @@ def _smearing(warp: ShiftedLog, rows: SampledRows, predicted: Array) -> float:
     """w·log(1 + b/h): the shift of z that removes the bias b of the held-out means ``predicted``.
 
     w is the warp's width, h the mean prediction's height above least − w, and b the mean error as
-    far as it beats chance. `ShiftedLog.mean` assumes that z is normal, which fails for a target
-    that is mostly zeros. After Duan (1983), Smearing estimate, JASA 78, 605-610.
+    far as it beats chance. `ShiftedLog.mean` assumes that z is normal, so a pile of zeros is sure
+    to bias it, and the pile's share of b needs no evidence. After Duan (1983), JASA 78, 605-610.
     """
     errors = rows.y - predicted
-    bias = rows.mean(errors) * share_kept(np.abs(paired_deviance(errors, rows)), 1)
+    piled = rows.mean(rows.y == rows.y.min())
+    kept = share_kept(np.abs(paired_deviance(errors, rows)), 1)
+    bias = rows.mean(errors) * (piled + (1 - piled) * kept)
     height = rows.mean(predicted.clip(warp.least)) - warp.least + warp.width
     return warp.width * float(np.log1p(bias / height))
 
