@@ -1,5 +1,6 @@
 """The words for a fitted field, as a paper would quote its variogram."""
 
+from importlib.util import find_spec
 from typing import Any
 
 from elmvar.io.names import count, figure
@@ -11,10 +12,15 @@ _MODELS = {
 }
 
 
-def describe_field(target: dict[str, Any], summary: dict[str, Any]) -> list[tuple[str, str]]:
+def describe_field(
+    target: dict[str, Any], summary: dict[str, Any], crs: str | None = None
+) -> list[tuple[str, str]]:
     """Rows of a label and a text, from ``summary_`` and one of its targets."""
+    from elmvar.data.points import unit_of
+
     field, columns = target["chosen"]["field"], summary["coordinates"]["columns"]
-    unit = field["distance_unit"] or f"the units of {columns[0]} and {columns[1]}"
+    unit = f"the units of {columns[0]} and {columns[1]}"
+    unit = field["distance_unit"] or (unit_of(crs) if crs and find_spec("pyproj") else unit)
     time = summary.get("time", {}).get("column")
     steps = f"units of {time}" if time and summary["inputs"][time] != "date" else "days"
     parts = field["components"]

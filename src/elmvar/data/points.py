@@ -43,6 +43,10 @@ def system_name(crs: str) -> str:
     return f"{definition(crs).name} ({crs})" if "[" not in crs else "a system without a code"
 
 
+def unit_of(crs: str) -> str:
+    return str(definition(crs).axis_info[0].unit_name).replace("metre", "m")
+
+
 def in_degrees(crs: str | None) -> bool:
     """Whether it has angles on a globe, about any pole and from any meridian, in degrees."""
     if not crs or not definition(crs).is_geographic:

@@ -12,6 +12,7 @@ from elmvar.io.columns.matching import ModelColumns
 from elmvar.io.names import find_name, listing
 from elmvar.mapping.cells import typed_cells
 from elmvar.mapping.grid import TILE
+from elmvar.models.forecaster import Forecaster
 from elmvar.models.informed import InformedModel
 from elmvar.prediction import Kind
 from elmvar.runtime.backend import Array, to_host
@@ -146,6 +147,10 @@ def dissimilarity(model: Any, X: Any) -> Array:
         rows = to_host(rows)
         if isinstance(ensemble, InformedModel):
             ensemble, rows = ensemble.inner, ensemble.informants.beside(rows)
+        if isinstance(ensemble, Forecaster):
+            if ensemble.places is None:
+                raise ValueError("--dissimilarity needs a forecast to have --coordinates.")
+            ensemble, rows = ensemble.places, ensemble.panel.blanked(rows)
         squares = ensemble.domain.squared_distances(ensemble.scaling.apply(rows).inputs)
         ratios = [squares.min(axis=0).clip(0) ** 0.5 / ensemble.domain.radius]
         for term in getattr(ensemble, "residual_terms", ()):

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from elmvar.checks import require
-from elmvar.data.points import definition, in_degrees, system_name
+from elmvar.data.points import in_degrees, system_name, unit_of
 from elmvar.mapping.grid import Grid, round_size
 from elmvar.plot.style import GREY, INK, SCALE_QUANTILES, literal, point_style
 from elmvar.runtime.backend import Array
@@ -60,7 +60,7 @@ def map_figure(
     figure.get_layout_engine().set(w_pad=0.1, h_pad=0.08)  # type: ignore[call-arg, union-attr]
     labels = [names.get(axis, "") for axis in (0, 1)]
     if crs:
-        unit = definition(crs).axis_info[0].unit_name.replace("metre", "m")
+        unit = unit_of(crs)
         labels = (
             ["Longitude (°)", "Latitude (°)"] if in_degrees(crs) else [f"x ({unit})", f"y ({unit})"]
         )
