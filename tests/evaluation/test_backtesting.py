@@ -5,6 +5,7 @@ from datetime import date, timedelta
 import numpy as np
 import polars as pl
 import pytest
+from scipy.signal import lfilter
 
 from elmvar import ELMRegressor, backtest, evaluate, load
 
@@ -69,6 +70,18 @@ def test_a_forecast_that_loses_to_the_last_season_fails(shops, fits, tmp_path):
         (finding,) = (f for f in findings if f["check"] == "seasonal_naive")
         assert finding["status"] == status
         assert finding["figures"]["ratio"] == pytest.approx(share / (1 - share))
+
+
+@pytest.mark.filterwarnings("ignore:On held-out rows")
+def test_one_spell_that_favours_a_constant_fails_no_sound_forecast():
+    X = np.arange(180.0)[:, None]
+    y = lfilter([1], [1, -0.8], np.random.default_rng(0).normal(size=180)) + 50
+    model = forecaster(time=0, series=None, horizon=30).fit(X[:150], y[:150])
+    # Its last spell is moved to lie a little nearer to the training average than to the forecast.
+    later = y[150:] - y[150:].mean() + y[:150].mean()
+    evaluation = evaluate(model, X[150:], later + (later - model.predict(X[150:])).mean() / 2)
+    (finding,) = (f for f in evaluation.to_dict()["findings"] if f["check"] == "constant")
+    assert finding["figures"]["worse"] and finding["status"] == "caution"
 
 
 @pytest.mark.filterwarnings("ignore:On held-out rows")

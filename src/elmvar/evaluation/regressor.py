@@ -220,13 +220,15 @@ def assess(
     timeline, sites = Timeline.of(model, sample), SiteErrors.of(model, sample)
     coverage, series = of_coverage(sample.overall(), level, sample.along), tally.means("series")
     offsets = [of_bias(sample, timeline), *(of_drift(timeline, sample) if timeline else [])]
+    n_rows = mean["rows"]
     if timeline and timeline.step and coverage[-1].status != "failed":
-        # A forecast's errors last, and its intervals allow for that.
+        # A forecast's errors last, so its rows are worth fewer, and its intervals allow for that.
         offsets = [replace(f, status="caution") if f.status == "failed" else f for f in offsets]
+        n_rows = round(sample.independent(sample["error"]))
     findings = [
         *of_naive(series, model._record.placement),
-        of_accuracy(scores, mean, variance**0.5, training),
-        *([] if coverage[-1].status == "failed" else of_intervals(mean)),
+        of_accuracy(scores, mean, variance**0.5, training, n_rows),
+        *([] if coverage[-1].status == "failed" else of_intervals(mean, n_rows)),
         *coverage,
         *offsets,
         *([_of_shift(model, name, sample, training)] if training and new_rows else []),
@@ -242,7 +244,11 @@ def assess(
 
 
 def of_accuracy(
-    scores: RegressionScores, mean: dict[str, Any], std: float, training: TargetStatistics | None
+    scores: RegressionScores,
+    mean: dict[str, Any],
+    std: float,
+    training: TargetStatistics | None,
+    n_rows: int,
 ) -> Finding:
     """A model of format 1 has no ``training`` statistics."""
     constant = training.mean if training else mean["observed"]
@@ -258,7 +264,7 @@ def of_accuracy(
     if training is None:
         detail += " The model's file is too old to hold its training average."
     figures = {"constant": constant, "rmse": scores.rmse, "constant_rmse": theirs}
-    finding = against_constant(scores.rmse**2, theirs**2, mean["rows"], detail, figures)
+    finding = against_constant(scores.rmse**2, theirs**2, n_rows, detail, figures)
     if finding.status == "passed" and mean["rows"] >= FEWEST_ROWS and (scores.r2 or 0) < 0:
         headline = "The model beats a constant, but its errors exceed these rows' own spread."
         return replace(finding, status="caution", headline=headline)
@@ -298,7 +304,7 @@ def of_limits(share: float) -> list[Finding]:
     return [Finding("limits", "note", headline, detail, {"share": share})] * bool(share)
 
 
-def of_intervals(mean: dict[str, Any]) -> list[Finding]:
+def of_intervals(mean: dict[str, Any], n_rows: int) -> list[Finding]:
     """Compare interval scores, since absurdly wide intervals would pass on coverage alone."""
     ours, theirs = mean["usual_score"], mean["constant_score"]
     if theirs is None:
@@ -307,7 +313,7 @@ def of_intervals(mean: dict[str, Any]) -> list[Finding]:
     status: Status = "note" if worse else "passed"
     how = "are a little worse than" if worse else "match or beat"
     if worse and ours > _CLEARLY_WORSE * theirs:
-        status, how = "failed" if mean["rows"] >= FEWEST_ROWS else "caution", "are worse than"
+        status, how = "failed" if n_rows >= FEWEST_ROWS else "caution", "are worse than"
     detail = (
         f"The 90% intervals score {figure(ours)}, and always giving the middle 90% of the "
         f"training values scores {figure(theirs)}; lower is better."
