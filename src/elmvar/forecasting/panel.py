@@ -46,6 +46,11 @@ def first_days(months: Array) -> Array:
     return np.asarray(months.astype("M8[M]").astype("M8[D]").astype(float))
 
 
+def _best_tick(times: Array, *sizes: float) -> float:
+    """The size whose multiples the times keep closest to: it maximises |Σ exp(2πi·t/size)|."""
+    return max(sizes, key=lambda size: abs(np.exp(2j * np.pi * times / size).sum()))
+
+
 @dataclass(frozen=True)
 class Steps(HostOnly):
     """Times as whole numbers of steps.
@@ -78,6 +83,8 @@ class Steps(HostOnly):
                 return Steps(
                     count, float(written), float(day % 1 + 30 if at_end else day), 1, every
                 )
+        if np.mean(np.isclose(gaps, size)) < _MOSTLY:  # as twice a month, or in rounded years
+            size = _best_tick(np.unique(times), size, float(gaps.mean()))
         size = float(f"{size:.9g}")
         if dated:  # or the rounding error of a date would add up over the steps
             size = float(_microseconds(size)) / MICROSECONDS_A_DAY or size
@@ -319,8 +326,8 @@ def _seasons(steps: Steps, times: Array, series: Array, y: Array, dated: bool) -
     Those come from the longest series, and must show in a quarter of them. Harmonics are left out.
     """
     numbers = steps.numbers(times)
-    day = len(steps.ticks) / len(np.unique(np.floor(steps.times(np.arange(len(steps.ticks))))))
-    day = day if steps.cycle > 1 else 1 / steps.length
+    weekdays = np.unique(np.floor(steps.times(np.arange(len(steps.ticks)))) % WEEK)
+    day = len(steps.ticks) / len(weekdays) if steps.cycle > 1 else 1 / steps.length
     calendar = (day, WEEK / steps.length, YEAR / steps.length) if dated else ()
     periods = [round(p, 6) for p in calendar if round(p) > 1 and round(np.ptp(numbers) / p) > 1]
     longest = np.argsort(-np.bincount(series), kind="stable")[:_LONGEST]
