@@ -1,6 +1,7 @@
 """``series``, ``horizon`` and ``past_only``, on simulated series."""
 
 from copy import deepcopy
+from types import SimpleNamespace
 
 import numpy as np
 import pandas as pd
@@ -11,10 +12,11 @@ from scipy.signal import lfilter
 
 import elmvar
 from elmvar import ELMRegressor
+from elmvar.forecasting.panel import Panel
 from elmvar.forecasting.windows import Structural, variogram
 from elmvar.metrics import coverage
 
-START = np.datetime64("2015-01-01")
+START, SIX_HOURS = np.datetime64("2015-01-01"), np.timedelta64(6 * 3_600_000, "ms")
 
 
 def model(time="date", **settings):
@@ -29,7 +31,7 @@ def test_a_windows_forecast_is_ordinary_kriging_whatever_its_length():
     rng, leads, seasons = np.random.default_rng(7), np.array([1, 2, 9]), (4.0,)
     structural, windows = Structural(12, seasons, rng.normal(size=(1, 9))), rng.normal(size=(3, 12))
     windows[:, 0], windows[1, 7:], windows[2, 3] = 0, np.nan, np.nan
-    means, variances = structural.forecast(structural.filled(windows), ~np.isnan(windows), leads)
+    means, variances, _ = structural.forecast(structural.filled(windows), ~np.isnan(windows), leads)
     for row, window in enumerate(windows):
         lags = np.flatnonzero(~np.isnan(window))
         gamma = variogram(np.arange(30), structural.models[0], seasons)
@@ -148,9 +150,40 @@ def test_a_bad_reading_is_named_and_passed_over(load, place, reading):
 @pytest.mark.filterwarnings("ignore:.*far from what its series")
 def test_a_level_that_has_really_shifted_is_followed(load):
     fitted, X, y = deepcopy(load[0]), load[1], load[2] + 40
-    for day in range(10):
+    for day in range(2):
         fitted.partial_fit(X[day : day + 1], y[day : day + 1])
-    assert_allclose(fitted.predict(X[10:12]), y[10:12], atol=10)
+    predicted = fitted.predict_distribution(X[2:4])
+    assert_allclose(predicted.mean, y[2:4], atol=10)
+    assert coverage(y[2:4], *predicted.interval(0.9)) == 1
+
+
+def test_each_series_keeps_its_own_week_though_a_window_is_shorter(monkeypatch):
+    monkeypatch.setattr("elmvar.forecasting.recent._WIDTH", 20)  # as 400 is to quarter-hours
+    series, step = np.indices((2, 4 * 56))
+    weekend = (step // 4 % 7 == 5) * (20 - 40 * series)
+    y = np.random.default_rng(8).normal(100 + 5 * (step % 4) + weekend).ravel()
+    X = pl.DataFrame({"s": series.ravel(), "date": (START + step.ravel() * SIX_HOURS)})
+    past, day = step.ravel() < 4 * 54, step.ravel() // 4 == 54
+    fitted = model(series="s", horizon=4).fit(X.filter(past), y[past])
+    assert np.abs(fitted.predict(X.filter(day)) - y[day]).mean() < 6  # 20 without its week
+
+
+@pytest.mark.parametrize(
+    ("times", "season"),
+    [
+        (pd.date_range("2015", periods=203, freq="bh"), 8),
+        (pd.date_range("2015", periods=60, freq="SMS"), 24),
+        ((2000 + np.arange(60) / 12).round(2), 1),
+    ],
+)
+def test_uneven_times_are_counted_step_by_step(times, season):
+    dated = isinstance(times, pd.Index)
+    times = (times - pd.Timestamp(0)) / pd.Timedelta(days=1) if dated else times
+    X = np.array(times)[:, None]
+    unset = dict.fromkeys(("series", "coordinates", "text", "past_only", "by_series"), ())
+    panel = Panel.of(X, np.zeros(len(X)), SimpleNamespace(time=0, dates=(0,) * dated, **unset))
+    assert_array_equal(np.diff(panel.steps.numbers(X[:, 0])), 1)
+    assert panel.season == season
 
 
 @pytest.mark.parametrize("settings", [{}, {"horizon": 24}])

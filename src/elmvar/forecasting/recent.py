@@ -18,6 +18,7 @@ from elmvar.validation.splitter import N_FOLDS
 
 _SERIES = 2**42  # the difference between two series' keys at one step
 _WIDTH = 400  # the most steps in a window, unless a season needs more
+_LONGEST_SEASON = 3 * _WIDTH  # a longer one is left to the effects, as its cost is cubic
 _SIZES = 8  # errors whose size is learnt, for each origin that may be
 _KNEE = 0.1  # of a series' size: below it, the log scale is straight
 _LEARNING_WINDOWS = 512  # on which the structural models are chosen
@@ -117,6 +118,7 @@ class Windows:
     mean: Array  # (n, leads) the structural forecast, and its standard deviation
     std: Array
     inputs: list[Array]  # of an ELM, and of another that has the past-only inputs too
+    shifted: Array  # (n,) from 0 to 1: how far the window is one shift of the level
 
 
 @dataclass(frozen=True)
@@ -134,7 +136,9 @@ class Scale(HostOnly):
     ) -> "Scale":
         """Its structural models, from some of the longer windows."""
         ages, season = history.ages, round(max(seasons[:1], default=1))
-        width = int(np.clip(np.quantile(ages, 0.98) + 1, season + 4, max(_WIDTH, 2 * season)))
+        longer = (period + season for period in seasons if period < _LONGEST_SEASON)
+        widest = max(_WIDTH, 2 * season, *longer)
+        width = int(np.clip(np.quantile(ages, 0.98) + 1, season + 4, widest))
         scale = Scale(log, 0.0, Structural(width, (), np.zeros(0)))
         steps = np.abs(np.diff(scale.values(history) / (1 if log else history.sizes)))
         scale = replace(scale, step=float(steps[ages[1:] > 0].mean()) + TINY)
@@ -160,35 +164,44 @@ class Scale(HostOnly):
         """An ELM sees the shape of the recent past and of the forecast, and their changes."""
         windows, rows, latest, unit = self.centred(history, asked.origins)
         filled = self.structural.filled(windows)
-        mean, variance = self.structural.forecast(filled, rows >= 0, asked.leads)
+        mean, variance, shifted = self.structural.forecast(filled, rows >= 0, asked.leads)
         spread = np.sqrt(variance[:, :horizon]).mean(axis=1, keepdims=True)
-        longer = (int(p + season) for p in self.structural.seasons if p < 8 * season)
-        recent = filled[:, : max(3 * season, 2 * horizon, 12, *longer)]
+        longer = [int(p) for p in self.structural.seasons if p < 8 * season]
+        reach = max(3 * season, 2 * horizon, 12, *(p + season for p in longer if p < _WIDTH))
+        recent = filled[:, :reach]
         path = np.hstack([mean[:, horizon - 1 :: -1], recent]) / spread
         shape = path - path[:, horizon : horizon + season].mean(axis=1, keepdims=True)
         shape /= np.abs(shape).mean(axis=1, keepdims=True) + 1
         changes = path[:, :-season] - path[:, season:], np.diff(path[:, horizon - 1 : horizon + 3])
-        inputs = [np.hstack([shape, *(part.clip(-5, 5) for part in changes)])]
+        # Of a season that is too long to read whole: what followed then, less today's forecast.
+        then = [
+            (filled[:, p - horizon : p][:, ::-1] - filled[:, [p]] - mean[:, :horizon]) / spread
+            for p in longer
+            if p >= reach
+        ]
+        inputs = [np.hstack([shape, *(part.clip(-5, 5) for part in changes), *then])]
         lags = min(max(horizon, season), 1 + _WIDTH // max(history.past.shape[1], 1))
         for column in history.past.T:
             past = np.where(rows < 0, np.nan, column[rows])
             past -= _mean(past, np.nan_to_num(past[:, 0]))
             inputs.append(np.nan_to_num(past / (_mean(past**2) ** 0.5 + TINY))[:, :lags])
         inputs[1:] = [np.hstack(inputs)] if inputs[1:] else []
-        return Windows(filled, latest, unit, spread, mean, np.sqrt(variance), inputs)
+        return Windows(filled, latest, unit, spread, mean, np.sqrt(variance), inputs, shifted)
 
     def forecasts(
         self, history: History, asked: Asked, windows: Windows, corrections: Sequence[Array]
     ) -> Array:
         """In y's units: the structural standard deviation and forecast, and each corrected one.
 
-        Beyond the horizon, an ELM's correction is that at the horizon, and fades.
+        Beyond the horizon, an ELM's correction is that at the horizon, and fades. It also fades
+        where the level has clearly shifted, as the ELM has learnt from few such windows.
         """
         origin, horizon = asked.origin, corrections[0].shape[1]
         unit, size = windows.unit[origin, 0], _KNEE * history.sizes[asked.origins][origin]
         z = windows.latest[origin, 0] + unit * windows.mean[origin, asked.lead]
         shifts = np.array([c[origin, asked.lead.clip(max=horizon - 1)] for c in corrections])
         fading = np.minimum(horizon / asked.leads[asked.lead], 1)
+        fading *= 1 - windows.shifted[origin]
         shifts *= unit * windows.spread[origin, 0] * fading
         z = np.vstack([z, z + shifts]) + asked.effects[:, int(self.log)]
         std = unit * windows.std[origin, asked.lead]
@@ -263,7 +276,9 @@ class RecentPast(HostOnly):
         """
         ages, horizon, leads = history.ages, self.horizon, np.arange(1, self.horizon + 1)
         followed = np.append(np.diff(history.keys) <= horizon, False)
-        mature = ages >= min(max(2 * self.season, 8), ages[followed].max() // 3)
+        # A window that was widened for a long season must hold one.
+        longer = (period for period in self.scales[0].structural.seasons if period > _WIDTH)
+        mature = ages >= min(max(2 * self.season, 8, *longer), ages[followed].max() // 3)
         origins = rng.permutation(np.flatnonzero(followed & mature))[:most]
         origins = origins[np.argsort(history.steps[origins], kind="stable")]
         targets = history.around(origins, leads)

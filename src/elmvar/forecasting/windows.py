@@ -5,12 +5,12 @@ of its own. `WindowELM` corrects that forecast by what it has learnt from all th
 """
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
 from scipy.linalg import cholesky, solve_triangular, toeplitz
-from scipy.special import softmax
+from scipy.special import logsumexp, softmax
 
 from elmvar.runtime.backend import Array, HostOnly
 from elmvar.runtime.resources import block_rows
@@ -18,6 +18,8 @@ from elmvar.runtime.resources import block_rows
 # The ranges of `variogram`'s parameters, in its order. Models are drawn evenly in their logarithms.
 _RANGES = [(0.01, 1), (0.01, 10), (1, 50), (1e-4, 1), (1e-6, 0.1), (3, 1000)]
 _SEASON_RANGES = [(0.01, 300), (3, 1000), (0.05, 2)]
+_LEVEL = 3  # the random walk's place among them
+_FREER = (1, 30)  # its variance after a shift, over that of all the short-term parts
 _MODELS, _TRIED = 24, 96  # in a mixture, and in each round of the search for them
 _SIZE_PENALTIES = (10, 1, 0.1, 0.01)
 FAR_ERROR = 30  # in typical errors: a larger one counts as this, or a few would set every width
@@ -70,7 +72,16 @@ class Structural(HostOnly):
             mixture = Structural(mixture.width, seasons, models[np.argsort(-shares)[:_MODELS]])
             near = rng.normal(rng.choice(models, _TRIED - _MODELS, p=shares), (high - low) / 8)
             models = np.vstack([mixture.models, near.clip(low, high)])
-        return mixture
+        return mixture.with_shifts()
+
+    def with_shifts(self) -> "Structural":
+        """With copies of the first model whose level moves more freely.
+
+        A window that holds a shift of the level favours them, though training never showed one.
+        """
+        copies = np.tile(self.models[0], (len(_FREER), 1))
+        copies[:, _LEVEL] = logsumexp(self.models[0, [0, 1, _LEVEL]]) + np.log(_FREER)
+        return replace(self, models=np.vstack([self.models, copies]))
 
     def filled(self, windows: Array) -> Array:
         """With each gap kriged under the first model, as are the steps before a late start."""
@@ -85,15 +96,20 @@ class Structural(HostOnly):
             filled[np.ix_(np.array(rows), missing)] = kriged.T
         return filled
 
-    def forecast(self, filled: Array, seen: Array, leads: Array) -> tuple[Array, Array]:
-        """The mixture's mean μ = Σ sₖμₖ and variance Σ sₖ(σₖ²vₖ + μₖ²) − μ², both (n, leads)."""
+    def forecast(self, filled: Array, seen: Array, leads: Array) -> tuple[Array, Array, Array]:
+        """The mixture's mean μ = Σ sₖμₖ and variance Σ sₖ(σₖ²vₖ + μₖ²) − μ², both (n, leads).
+
+        Also how far each window (n,) is one shift of the level: the share of the models that
+        `with_shifts` added, times the last one's largest z² over the sum of the others, up to 1.
+        """
         lags, lengths = np.arange(1, self.width), _lengths(seen)
         distances, position = np.unique(lags[:, None] + leads, return_inverse=True)
         fits = [_evidence(filled[:, 1:] @ m.T, seen, 1 / m.diagonal()) for m in self._inverses]
         evidence, scales = np.stack(fits, axis=1)[..., None]
         (mean, square), short = np.zeros((2, len(filled), len(leads))), lengths < lags[-1]
+        shares = softmax(evidence, axis=0)
         for model, inverse, share, scale in zip(
-            self.models, self._inverses, softmax(evidence, axis=0), scales, strict=True
+            self.models, self._inverses, shares, scales, strict=True
         ):
             ahead, behind, apart = (
                 variogram(d, model, self.seasons) for d in (leads, lags, distances)
@@ -104,7 +120,10 @@ class Structural(HostOnly):
             centre[short] = (filled[short, 1:] @ inverse.T * (lags <= lengths[short, None])) @ v
             mean += share * centre
             square += share * (scale * left.clip(TINY * ahead)[lengths] + centre**2)
-        return mean, (square - mean**2).clip(TINY)
+        jumps = (filled[:, 1:] @ self._inverses[-1].T) ** 2
+        odds = jumps.max(axis=1) / (jumps.sum(axis=1) - jumps.max(axis=1) + TINY)
+        shifted = shares[-len(_FREER) :, :, 0].sum(axis=0) * odds.clip(max=1)
+        return mean, (square - mean**2).clip(TINY), shifted
 
     @cached_property
     def precision(self) -> Array:
