@@ -28,6 +28,7 @@ from elmvar.runtime.backend import Array
 from elmvar.screening.gross_errors import GrossErrors, beyond_the_tail, borne_out, most_errors
 from elmvar.screening.repeats import LearntRows, RepeatedValues
 from elmvar.settings import Settings
+from elmvar.spacetime.places import Outline
 from elmvar.terms.random_neurons import Search
 from elmvar.terms.term import TuningData
 from elmvar.validation.splitter import LeaveOneOut
@@ -108,6 +109,10 @@ def _target_among(values: Array, chunk: Chunk) -> Array:
 
 def _outside(column: int, first: float, last: float, chunk: Chunk) -> Array:
     return np.asarray((chunk.X[:, column] < first) | (chunk.X[:, column] > last))
+
+
+def _astray(outline: Outline, chunk: Chunk) -> Array:
+    return outline.strays(chunk.X)
 
 
 def _pilot_errors(
@@ -244,6 +249,20 @@ def stray_cells(X: Array, usual: Array, known: KnownValues | None, layout: Layou
     return stray
 
 
+def without_stray_places(
+    batch: Screened, columns: tuple[int, ...], lonlat: bool, earlier: Array | None = None
+) -> Screened:
+    """Less a few rows, such as at (0, 0), that lie far from the rest and any ``earlier`` sites."""
+    if not columns:
+        return batch
+    X = with_extremes(batch.seen)
+    flat = X[:, list(columns[:2])]
+    outline = Outline.of(flat if earlier is None else np.vstack([flat, earlier]), columns, lonlat)
+    if outline is None or not outline.strays(X).any():
+        return batch
+    return batch.without(partial(_astray, outline), "the place is far from all the others")
+
+
 def standardised_inputs(
     rows: SampledRows, seen: Survey, layout: Layout, columns: tuple[int, ...] = ()
 ) -> Array:
@@ -270,6 +289,8 @@ def screen_for_fit(
     batch = without_codes(batch, known, layout, target)
     if settings.time is not None:
         batch = without_stray_times(batch, settings.time, layout)
+    elif settings.noise != "none":
+        batch = without_stray_places(batch, settings.coordinates, settings.lonlat)
     if settings.noise == "none" or settings.by_series:
         return batch
     for relative in (False, True):

@@ -10,10 +10,13 @@ from elmvar.data.layout import Layout
 from elmvar.data.sample import SampledRows
 from elmvar.data.suspects import KnownValues
 from elmvar.models.fitted import NumericModel
+from elmvar.models.informed import own_model
 from elmvar.models.regressor.model import BlendedEnsemble
 from elmvar.runtime.backend import Array
 from elmvar.runtime.resources import block_rows
 from elmvar.screening.screen import Screened, without_codes
+from elmvar.spacetime.field import Field
+from elmvar.uncertainty.distribution import Outcome
 from elmvar.uncertainty.held_out import HeldOut, with_piles
 from elmvar.uncertainty.moments import join_moments
 from elmvar.uncertainty.recalibration import KEPT_ERRORS, Bias, TrackRecord, score_warp, warped
@@ -58,7 +61,7 @@ def recalibrate(
     model, rows = model.inflated(excess), trial.rows
     trial = tested(model, rows)
     outcome = warped(model.outcome, score_warp(trial.normal_scores(), rows.weight, n), n)
-    outcome = with_piles(outcome, rows, trial.moments.centre)
+    outcome = with_piles(_with_field_tails(outcome, model), rows, trial.moments.centre)
     outcome = replace(outcome, usual_variance=float(rows.mean(trial.variance)))
     return model.recalibrated(replace(trial, outcome=outcome)), before
 
@@ -89,8 +92,18 @@ def tracking(
         )
         if record.shape_gain < 0 and len(record.scores) >= _SHAPE_ROWS:
             ensemble = replace(ensemble, row_shape=None)
-    inflation, outcome = factor * ensemble.inflation, record.pooled(known + n)
-    return replace(ensemble, inflation=inflation, outcome=outcome, track=record)
+    outcome = _with_field_tails(record.pooled(known + n), ensemble)
+    return replace(ensemble, inflation=factor * ensemble.inflation, outcome=outcome, track=record)
+
+
+def _with_field_tails(outcome: Outcome, model: NumericModel) -> Outcome:
+    """A field's covariance is not learnt again, so new rows do not shorten its totals' tails."""
+    if not any(isinstance(term, Field) for term in getattr(own_model(model), "residual_terms", ())):
+        return outcome
+    new = outcome.confidence_shape
+    old = model.outcome.confidence_shape.error_at(new.scores)
+    longer = np.where(np.abs(old) > np.abs(new.errors), old, new.errors)
+    return replace(outcome, confidence_shape=replace(new, errors=longer))
 
 
 def conformalize(

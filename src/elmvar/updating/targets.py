@@ -27,6 +27,7 @@ from elmvar.screening.screen import (
     standardised_inputs,
     without_codes,
     without_gross_errors,
+    without_stray_places,
     without_stray_times,
 )
 from elmvar.settings import Settings
@@ -73,6 +74,9 @@ def screen_for_update(
     batch = without_codes(batch, known, layout, target)
     if placement.time is not None:
         batch = without_stray_times(batch, placement.time, layout, placement.periods[0][1:])
+    elif placement.sites is not None and not isinstance(own_model(model), ExactEnsemble):
+        places = placement.coordinates, placement.lonlat, placement.sites
+        batch = without_stray_places(batch, *places)
     y = batch.seen.as_chunk().y[:, 0]
     if not len(y) or isinstance(own_model(model), ExactEnsemble | Forecaster):
         return batch, 0.0
