@@ -17,6 +17,7 @@ from elmvar.runtime.backend import Array
 from elmvar.runtime.progress import report, reporting
 from elmvar.runtime.resources import ordered_map
 from elmvar.settings import Settings
+from elmvar.spacetime.folds import PlaceFolds
 from elmvar.terms.training_rows import TrainingRows
 from elmvar.uncertainty.distribution import Outcome
 from elmvar.uncertainty.held_out import HeldOut, variance_inflation, with_piles
@@ -68,6 +69,9 @@ def calibrate(
     outcome = _outcome(errors, inflation * noise, variance, shares, rows, settings, units.transform)
     outcome = with_support(outcome, rows.take(kept), centre[kept], variance[kept], settings, extent)
     outcome = replace(outcome, information=information(rows, centre))
+    if isinstance(splitter, PlaceFolds):
+        shape = splitter.confidence_shape(rows, errors * np.sqrt(variance))
+        outcome = replace(outcome, confidence_shape=shape)
     if rows.groups is not None and settings.time is None:
         outcome = _with_shared_noise(outcome, rows, errors, inflation * noise / variance)
     ensemble = replace(ensemble, inflation=inflation, outcome=outcome)
