@@ -294,7 +294,7 @@ def fit(
         axes = tuple(map([*plan.inputs].index, plan.roles.coordinates[:2]))
         model._layout = replace(model._layout, zones=zones, axes=axes, crs=crs)
         model._notes = rows.notes().to_json()
-        console.say("", *describe_fit(model.summary_), "")
+        console.say("", *describe_fit(model.summary_, crs), "")
         save_model(model, output, *rows.table.files)
         if held_out is not None:
             _write_held_out(model, rows, held_out)

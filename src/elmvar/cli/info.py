@@ -70,7 +70,7 @@ def _describe(path: Path, content: dict[str, Any]) -> list[str]:
         *([f"  The coordinates are in {crs}."] if crs else []),
         *_ranking(names, content["importances"]),
         "",
-        *describe_fit(summary),
+        *describe_fit(summary, crs),
         "",
         _rows_held(summary),
         *(f"Warning: {console.with_flags(warning)}" for warning in summary["warnings"]),
@@ -163,7 +163,7 @@ def shortened(inputs: list[tuple[str, str, str]]) -> list[tuple[str, str, str]]:
     return [*others, (f"({count(n_usual, 'column')})", "input", usual)]
 
 
-def describe_fit(summary: dict[str, Any]) -> list[str]:
+def describe_fit(summary: dict[str, Any], crs: str | None = None) -> list[str]:
     """Each target's held-out error and calibration, and what was chosen for it."""
     lines = []
     for target in summary["targets"]:
@@ -193,7 +193,7 @@ def describe_fit(summary: dict[str, Any]) -> list[str]:
             if label in _SHOWN_IF_FOUND and value in (None, [None, None]):
                 continue
             if label == "field":
-                rows += describe_field(target, summary)
+                rows += describe_field(target, summary, crs)
                 continue
             title = label[:1].upper() + label[1:].replace("_", " ")
             is_nested = isinstance(value, list) and all(isinstance(item, dict) for item in value)
