@@ -234,7 +234,7 @@ def assess(
         *([_of_shift(model, name, sample, training)] if training and new_rows else []),
         *of_extrapolation(sample, "intervals"),
         *(of_neighbours(sites) if sites else []),
-        *of_limits(mean["limit"]),
+        *of_limits(float(np.average(sample["limit"], weights=sample["frequency"]))),
     ]
     tables = {
         key: [{key: row[key], **summarised(row)} for row in rows if row[key] is not None]
