@@ -132,8 +132,9 @@ def test_a_plain_table_takes_its_system_from_the_flag(run):
     samples().get_coordinates().assign(zinc=samples()["zinc"]).to_csv("plain.csv", index=False)
     flags = ("fit", "plain.csv", "--target", "zinc", "--coordinates", "x,y", *RASTERS[:2], *SMALL)
     assert "plain.csv has no coordinate system" in run(*flags, "-o", "new.elm").err
-    assert run(*flags, "--crs", 28992, "-o", "new.elm").status == 0
-    assert "EPSG:28992" in run("info", "new.elm").out
+    fitted = run(*flags, "--crs", 28992, "-o", "new.elm")
+    assert "distances h in m\n" in fitted.out + fitted.err
+    assert all(text in run("info", "new.elm").out for text in ("EPSG:28992", "distances h in m\n"))
     samples().to_crs(32631).get_coordinates().to_csv("utm.csv", index=False)
     moved = run("predict", "new.elm", "utm.csv", *RASTERS[:2], "--crs", 32631).table
     same = run("predict", "new.elm", "plain.csv", *RASTERS[:2]).table
@@ -184,6 +185,27 @@ def test_dissimilarity_grows_away_from_the_samples(run):
     flagged, index = read()[5:, 0]
     assert (np.diff(index[15:]) > 0).all() and index[0] < 1 < index[-1]
     assert_array_equal(flagged, index > 1)
+
+
+def test_a_target_that_another_informs_is_mapped(run):
+    layer = samples()
+    lead = (2 * layer["zinc"] + np.random.default_rng(1).normal(0, 0.1, 70)).where(layer.index < 25)
+    layer.assign(lead=lead).to_file("two.gpkg")
+    run("fit", "two.gpkg", "--target", "zinc", "--target", "lead", *SMALL, "-o", "two.elm")
+    fitted = load("two.elm")
+    assert fitted.summary_["targets"][1]["chosen"]["informed_by"] == ["zinc"]
+    run("map", "two.elm", "--like", "height.tif", "--dissimilarity", "-o", "out.tif")
+    bands, expected = read().reshape(13, -1), fitted.predict_distribution(cells()["x", "y"])
+    assert_allclose(bands[[2, 8]].T, expected.interval()[1], rtol=1e-5)
+    assert (bands[-1] > 0).all() and expected.extrapolating[bands[-1] > 1].all()
+
+
+def test_a_forecast_by_series_has_a_dissimilarity(run):
+    flags = ("--coordinates", "lon,lat", "--lonlat", "--time", "date", "--horizon", 1, *SMALL)
+    run("fit", "gauges.csv", "--target", "rain", *flags, "-o", "next.elm")
+    grid = ("--extent", -85, 27, -75, 28, "--resolution", 1, "--dissimilarity", "-o", "out.tif")
+    assert run("map", "next.elm", "date=2005-02-10", *grid).status == 0
+    assert read()[-1, 0, 0] < 1 < read()[-1, 0, -1]
 
 
 def test_zones_equal_the_totals_of_their_cells(run, monkeypatch):

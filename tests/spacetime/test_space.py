@@ -15,7 +15,7 @@ from elmvar.gp.covariance import Component, Covariance
 from elmvar.metrics import coverage
 from elmvar.spacetime.field import Volatility
 from elmvar.spacetime.field_fit import _FoldedSites
-from elmvar.spacetime.places import Places
+from elmvar.spacetime.places import Outline, Places
 from elmvar.validation.splitter import LeaveOneOut
 
 
@@ -101,7 +101,13 @@ def test_it_survives_saving(mapped, tmp_path):
     assert_array_equal(loaded.predict_total(X).std, fitted.predict_total(X).std)
 
 
-def test_clusters_do_not_flatter_the_held_out_error():
+def tails(fitted, X):
+    """How far a total's 99% confidence interval reaches each way, in standard deviations."""
+    total = fitted.predict_total(X)
+    return np.abs(np.ravel(total.interval(0.99, "confidence")) - total.mean) / total.model_std
+
+
+def test_clusters_flatter_neither_the_held_out_error_nor_a_total():
     rng = np.random.default_rng(1)
     X, cells = (
         rng.random((20, 2)).repeat(8, 0) + rng.normal(0, 0.01, (160, 2)),
@@ -110,6 +116,31 @@ def test_clusters_do_not_flatter_the_held_out_error():
     fitted = model().fit(X, rng.normal(field(X), 0.1))
     held_out = fitted.summary_["targets"][0]["held_out"]["rmse"]
     assert 0.7 < held_out / rmse(fitted.predict(cells), rng.normal(field(cells), 0.1)) < 1.5
+    assert (tails(fitted, cells) > 2.75).all()  # Student's t for 30 patches; 160 rows give 2.61
+    fitted.partial_fit(cells[:60], rng.normal(field(cells[:60]), 0.1))
+    assert (tails(fitted, cells) > 2.75).all()
+
+
+@pytest.mark.parametrize(
+    ("corner", "lonlat", "stray"),
+    [((5e5, 5e6), False, (0, 0)), ((5e5, 5e6), False, (5e6, 5e5)), ((4, 5), True, (0, 0))],
+)
+def test_a_stray_place_is_left_out_and_named(corner, lonlat, stray):
+    unit = np.random.default_rng(18).random((60, 2))
+    X, y = unit + corner, field(unit / 3)
+    X[[3, 50]] = stray
+    with pytest.warns(UserWarning, match="1 row in which the place is far.*row 3"):
+        fitted = model(lonlat=lonlat, noise="constant").fit(X[:40], y[:40])
+    with pytest.warns(UserWarning, match="1 row in which the place is far.*row 10"):
+        fitted.partial_fit(X[40:], y[40:])
+    assert_allclose(fitted.summary_["extent"], [*corner, *np.add(corner, 1)], 0, 0.1)
+
+
+def test_a_second_survey_and_a_grid_from_the_origin_are_no_strays():
+    unit = np.random.default_rng(19).random((100, 2))
+    unit[0], unit[1], unit[90:] = 0, 5, unit[90:] + 1000
+    assert not Outline.of(unit, (0, 1), False).strays(unit).any()
+    assert not Outline.of(unit[:90], (0, 1), False).strays(unit[:90]).any()
 
 
 def test_a_skewed_field_with_zeros_and_repeated_sites(tmp_path):
@@ -128,7 +159,10 @@ def test_a_field_that_is_mostly_zeros_keeps_its_total():
     rng = np.random.default_rng(7)
     X = rng.random((400, 2))
     y = (rng.random(400) < 0.25) * rng.gamma(2, np.exp(field(X)))
-    assert model().fit(X, y).predict(X + 0.01).mean() == pytest.approx(y.mean(), rel=0.15)
+    fitted = model().fit(X, y)
+    assert fitted.predict(X + 0.01).mean() == pytest.approx(y.mean(), rel=0.15)
+    below, above = tails(fitted, X + 0.01)
+    assert above > 1.1 * below
 
 
 def test_a_field_with_no_other_inputs_is_calibrated_across_the_date_line():
