@@ -95,8 +95,8 @@ def test_verdicts(coverage, n_rows, n_weak, words):
     [(3.2, "passed", "match or beat"), (3.49, "note", "a little worse"), (4, "failed", "worse")],
 )
 def test_the_words_on_a_constant_interval_follow_the_figures(score, status, words):
-    mean = {"usual_score": score, "constant_score": 3.3, "rows": 500, "observed": 5}
-    (finding,) = of_intervals(mean)
+    mean = {"usual_score": score, "constant_score": 3.3, "observed": 5}
+    (finding,) = of_intervals(mean, 500)
     assert finding.status == status
     assert words in finding.headline
 
