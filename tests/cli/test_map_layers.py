@@ -18,7 +18,7 @@ from rasterio import Affine
 from elmvar import load, predict_grid
 from elmvar.cli import main
 from elmvar.mapping import writing, zones
-from elmvar.plot.maps import Panel, map_figure
+from elmvar.plot.maps import MapPanel, map_figure
 
 PLACE = Affine(100, 0, 150_000, 0, -100, 400_800)
 ROWS, COLUMNS = np.indices((8, 12))
@@ -305,7 +305,7 @@ def test_a_rotated_pole_is_converted_and_a_lost_maps_sidecar_removed(run):
 
 
 def test_the_picture_has_samples_a_true_scale_bar_and_a_log_scale_for_skewed_values():
-    panels = [Panel("a", "mg", v, 0 * v, "viridis") for v in (np.exp(HEIGHT / 8), HEIGHT)]
+    panels = [MapPanel("a", "mg", v, 0 * v, "viridis") for v in (np.exp(HEIGHT / 8), HEIGHT)]
     y, x = np.mgrid[59.96:60.04:9j, 0:0.2:13j]
     figure = map_figure([panels], (x, y), "EPSG:4326", np.array([[0.1], [60]]), {}, [])
     left, right = (ax for ax in figure.axes if ax.get_title("left"))

@@ -13,7 +13,7 @@ from elmvar.evaluation.page import articles, what_would_help
 from elmvar.evaluation.regressor import of_intervals
 from elmvar.evaluation.scores import (
     HitRate,
-    Sample,
+    Reservoir,
     independent_rows,
     independent_share,
     weak_spots,
@@ -65,7 +65,7 @@ def test_every_row_is_in_one_range():
         }
     )
     rows = shown.to_struct("inputs").to_frame().with_columns(frequency=1.0, coverage=1.0)
-    along = Sample(rows, {}, None, []).along
+    along = Reservoir(rows, {}, None, []).along
     assert [sum(held.rows for held in ranges) for ranges in along.values()] == [300] * 2
     assert [held.label for held in along["class"][-2:]] == ["(others)", "(gap)"]
     assert (along["tied"][0].label, along["tied"][0].rows) == ("0", 200)

@@ -14,6 +14,9 @@ class Formula:
     mean: object
     floats_per_row: int = 1
 
+    def for_rows(self, count):
+        return self
+
 
 @pytest.fixture
 def model_of():

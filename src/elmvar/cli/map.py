@@ -19,7 +19,7 @@ if TYPE_CHECKING:
     from elmvar.cli.results import Request
     from elmvar.mapping.cells import Map
     from elmvar.mapping.writing import MapWindow
-    from elmvar.plot.maps import Panel
+    from elmvar.plot.maps import MapPanel
     from elmvar.runtime.backend import Array
 
 Period = Literal["day", "week", "month", "quarter", "year"]
@@ -279,24 +279,26 @@ class MapJob:
         if len(panels) < len(self._targets):
             console.notes([f"The picture shows the first {len(panels)} targets."])
 
-    def _panels(self, name: str, bands: "Array") -> list["Panel"]:
-        from elmvar.plot.maps import Panel
+    def _panels(self, name: str, bands: "Array") -> list["MapPanel"]:
+        from elmvar.plot.maps import MapPanel
 
         if self._classes:
             code, probability, _, marked, *_ = bands
             return [
-                Panel(f"Predicted {name}", "", code, marked, "viridis", self._classes),
-                Panel("Uncertainty", "Chance of another class", 1 - probability, marked, "YlOrRd"),
+                MapPanel(f"Predicted {name}", "", code, marked, "viridis", self._classes),
+                MapPanel(
+                    "Uncertainty", "Chance of another class", 1 - probability, marked, "YlOrRd"
+                ),
             ]
         prediction, lower, upper, _, _, marked, *others = bands
         unit = self._unit or self._map.model.targets[name].unit.strip("%:")  # those are converted
         label, asked = f"{name} ({unit})" if unit else name, self._asked
         chances = zip(asked.thresholds, others[len(asked.quantiles) :], strict=False)
         return [
-            Panel(f"Predicted {name}", label, prediction, marked, "viridis"),
-            Panel(f"Half the {asked.describe()}", label, (upper - lower) / 2, marked, "YlOrRd"),
+            MapPanel(f"Predicted {name}", label, prediction, marked, "viridis"),
+            MapPanel(f"Half the {asked.describe()}", label, (upper - lower) / 2, marked, "YlOrRd"),
             *(
-                Panel(f"Chance of {name} above {limit:g} {unit}", "Probability", p, marked, None)
+                MapPanel(f"Chance of {name} above {limit:g} {unit}", "Probability", p, marked, None)
                 for limit, p in chances
             ),
         ]

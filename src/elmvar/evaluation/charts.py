@@ -14,7 +14,7 @@ from elmvar.diagnostics.sweep import chance_coverage, decoded
 from elmvar.evaluation import regressor, scores
 from elmvar.evaluation.findings import LARGE_GAP, distribution
 from elmvar.evaluation.regressor import LEVELS, MOST_DOTS, Lag, SiteErrors, Timeline
-from elmvar.evaluation.scores import HitRate, Sample, commonest, label_of
+from elmvar.evaluation.scores import HitRate, Reservoir, commonest, label_of
 from elmvar.io.names import count, figure, level_percent, percent, short_figure
 from elmvar.plot.maps import latitude_stretch
 from elmvar.plot.style import SCALE_QUANTILES
@@ -167,7 +167,7 @@ def _radius(n_dots: int) -> float:
     return float(np.clip(55 / n_dots**0.5, 2, 5))
 
 
-def calibration_chart(sample: Sample) -> Chart:
+def calibration_chart(sample: Reservoir) -> Chart:
     x = Axis.of_shares(title="Share that the interval should hold")
     chart, levels = Chart(x, Axis.of_shares(title="Share that it held")), _CURVE[1:-1]
     shares = [sample.totals[f"coverage at {level}"] for level in LEVELS]
@@ -189,7 +189,7 @@ def reliability_chart(bins: Sequence[tuple[float, HitRate]]) -> Chart:
     return chart
 
 
-def scatter_chart(sample: Sample) -> Chart:
+def scatter_chart(sample: Reservoir) -> Chart:
     rows = sample.rows.bottom_k(MOST_DOTS, by="draw").sort(-pl.col("coverage"), "draw")
     observed, error, inside, limit = rows["observed", "error", "coverage", "limit"].to_numpy().T
     # A wild prediction sits on the edge, so that it does not squeeze the rest into a corner.
@@ -304,7 +304,7 @@ def fitted_variogram(ensemble: Any) -> Chart | None:
     return _variogram_chart(lags, field.places.lonlat, curve, "curve high")
 
 
-def shift_chart(sample: Sample, index: int, background: Array) -> Chart | None:
+def shift_chart(sample: Reservoir, index: int, background: Array) -> Chart | None:
     """An input's distribution in these rows, and in training."""
     new, old, column = sample.coded[:, index], background[:, index], sample.inputs[:, index]
     if column.dtype in (pl.String, pl.Boolean) and column.count():
@@ -326,7 +326,7 @@ def shift_chart(sample: Sample, index: int, background: Array) -> Chart | None:
     return chart
 
 
-def forecast_charts(sample: Sample, column: int) -> dict[str, Chart]:
+def forecast_charts(sample: Reservoir, column: int) -> dict[str, Chart]:
     """The forecasts of a few series, by the time in that ``column``, and what was observed."""
     rows, inputs, charts = sample.rows, sample.inputs, {}
     rows = rows.with_columns(pl.col("series").cast(str).fill_null(""), time=sample.coded[:, column])
@@ -346,7 +346,7 @@ def forecast_charts(sample: Sample, column: int) -> dict[str, Chart]:
     return charts
 
 
-def in_time(timeline: Timeline, sample: Sample, level: float) -> tuple[Chart, Chart]:
+def in_time(timeline: Timeline, sample: Reservoir, level: float) -> tuple[Chart, Chart]:
     """The errors and the coverage of each period."""
     periods = pl.DataFrame(timeline.periods(sample))
     times = periods["time"].to_numpy() / (timeline.step or 1)

@@ -17,7 +17,7 @@ from elmvar.evaluation.findings import (
     of_extrapolation,
     of_shift,
 )
-from elmvar.evaluation.scores import FEWEST_ROWS, HitRate, Sample, Tally, equal_ranges
+from elmvar.evaluation.scores import FEWEST_ROWS, HitRate, Reservoir, Tally, equal_ranges
 from elmvar.io.names import count, figure, level_percent, listing, percent
 from elmvar.models.classifier.model import Classification
 from elmvar.runtime.backend import Array
@@ -73,7 +73,7 @@ def class_scores(
     }
 
 
-def reliability(sample: Sample) -> list[tuple[float, HitRate]]:
+def reliability(sample: Reservoir) -> list[tuple[float, HitRate]]:
     """For each range of the stated confidence: its average, and how often it was right."""
     n_bins = int(np.clip(len(sample.rows) // FEWEST_ROWS, 1, _MOST_BINS))
     return [
@@ -82,7 +82,7 @@ def reliability(sample: Sample) -> list[tuple[float, HitRate]]:
     ]
 
 
-def assess_classes(model: Any, tally: Tally, sample: Sample, level: float) -> Assessment:
+def assess_classes(model: Any, tally: Tally, sample: Reservoir, level: float) -> Assessment:
     name, classes, mean = model.target_names_[0], model.classes_.tolist(), sample.totals
     confusion, unknown = np.zeros((len(classes),) * 2), Counter[str]()
     for cell in tally.means(*BY_CLASS):
@@ -133,7 +133,7 @@ def _of_unknown_classes(unknown: Counter[Any]) -> list[Finding]:
     return [Finding("unknown_classes", "caution", headline, detail, {"rows": unknown.total()})]
 
 
-def _of_confidence(sample: Sample) -> Finding:
+def _of_confidence(sample: Reservoir) -> Finding:
     mean, n_rows = sample.totals, sample.independent(sample["accuracy"])
     confidence = mean["confidence"]
     gap = confidence - mean["accuracy"]
@@ -156,7 +156,7 @@ def _by_chance(variance: float, n_rows: float) -> float:
     return float(BEYOND_CHANCE * (variance / n_rows) ** 0.5 + 1 / n_rows)
 
 
-def _moved_shares(classes: list[Any], now: Array, then: Array, sample: Sample) -> list[str]:
+def _moved_shares(classes: list[Any], now: Array, then: Array, sample: Reservoir) -> list[str]:
     """A sentence for the class whose share has moved most since training, if it clearly has."""
     most = int(np.abs(now - then).argmax())
     new, old, n_rows = now[most], then[most], sample.independent(sample["truth"] == most)

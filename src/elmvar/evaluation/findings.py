@@ -10,7 +10,7 @@ from scipy.special import kolmogi
 
 from elmvar.data.columns import DATE
 from elmvar.data.survey import SAMPLE_ROWS
-from elmvar.evaluation.scores import FEWEST_ROWS, HitRate, Sample, weak_spots
+from elmvar.evaluation.scores import FEWEST_ROWS, HitRate, Reservoir, weak_spots
 from elmvar.explanation.sobol import MUCH_EXTRAPOLATION
 from elmvar.io.names import MOST_TOLD, count, level_percent, listing, percent
 from elmvar.runtime.backend import Array
@@ -44,7 +44,7 @@ class Finding:
 class Assessment:
     """All that is known of one target, or with no ``scores``, of the inputs alone."""
 
-    sample: Sample
+    sample: Reservoir
     findings: list[Finding]
     scores: Any = None
     index: int = 0  # among the model's targets
@@ -147,7 +147,7 @@ def _overall(rate: HitRate, level: float, sets: bool) -> Finding:
     return finding("caution", f"The {what} may hold; more rows would tell.", rest)
 
 
-def of_extrapolation(sample: Sample, what: str | None) -> list[Finding]:
+def of_extrapolation(sample: Reservoir, what: str | None) -> list[Finding]:
     """``what`` held some of the flagged rows. With None there are no targets to vouch for them."""
     flagged, rate = sample["flagged"] > 0, sample.overall("flagged")
     if what and not flagged.any():
@@ -171,7 +171,7 @@ def distribution(values: Array, weight: Array, at: Array) -> Array:
     return np.asarray(shares[np.searchsorted(values[order], at, "right")])
 
 
-def input_shifts(model: Any, sample: Sample) -> tuple[dict[str, float], list[str]]:
+def input_shifts(model: Any, sample: Reservoir) -> tuple[dict[str, float], list[str]]:
     """Each input's distance from the model's background rows, and those that have clearly moved.
 
     The distance is Kolmogorov and Smirnov's, max |F − G|, and the farthest come first. A label's
@@ -194,7 +194,7 @@ def input_shifts(model: Any, sample: Sample) -> tuple[dict[str, float], list[str
 
 
 def of_shift(
-    model: Any, sample: Sample, sentences: list[str] | None, figures: dict[str, Any]
+    model: Any, sample: Reservoir, sentences: list[str] | None, figures: dict[str, Any]
 ) -> Finding:
     """Whether these rows differ from the training rows. The ``sentences`` tell of the target.
 

@@ -22,7 +22,7 @@ from elmvar.evaluation.findings import (
     of_extrapolation,
     of_shift,
 )
-from elmvar.evaluation.scores import FEWEST_ROWS, Sample, Tally, equal_ranges
+from elmvar.evaluation.scores import FEWEST_ROWS, Reservoir, Tally, equal_ranges
 from elmvar.explanation.black_box import ROUNDING
 from elmvar.io.names import figure, level_percent, percent
 from elmvar.models.fitted import TargetStatistics
@@ -89,7 +89,7 @@ class Timeline:
     step: float | None = None  # if set, the times count from each series' end, in steps so long
 
     @staticmethod
-    def by_time(model: Any, sample: Sample) -> "Timeline":
+    def by_time(model: Any, sample: Reservoir) -> "Timeline":
         """By lead, if the rows come after the training rows."""
         layout, placement = model._layout, model._record.placement
         (column, _, last), panel = placement.periods[0], placement.panel
@@ -101,7 +101,7 @@ class Timeline:
         return Timeline(name, panel.steps.length * sample["lead"], kind, panel.steps.length)
 
     @staticmethod
-    def of(model: Any, sample: Sample) -> "Timeline | None":
+    def of(model: Any, sample: Reservoir) -> "Timeline | None":
         """By the model's ``time``, or else its first date that varies, or else the file's order."""
         if model._record.placement.time is not None:
             return Timeline.by_time(model, sample)
@@ -120,7 +120,7 @@ class Timeline:
         count = count or int(np.clip(len(self.times) // _ROWS_PER_PERIOD, 1, _MOST_GROUPS))
         return equal_ranges(pl.Series(self.times, nan_to_null=True), count)
 
-    def standard_error(self, sample: Sample) -> float:
+    def standard_error(self, sample: Reservoir) -> float:
         """The standard error of the mean error, by batch means, which allows for autocorrelation.
 
         With k periods whose mean errors are bᵢ it is √(Σ(bᵢ₊₁ − bᵢ)² / (2k(k − 1))), or 0 if k = 1.
@@ -129,7 +129,7 @@ class Timeline:
         steps = np.diff([sample.mean(sample["error"], rows) for rows in self.spells()])
         return float(np.sqrt(steps @ steps / (2 * max(len(steps), 1) * (len(steps) + 1))))
 
-    def periods(self, sample: Sample) -> list[dict[str, Any]]:
+    def periods(self, sample: Reservoir) -> list[dict[str, Any]]:
         return [
             {"time": float(self.times[rows].mean()), **summarised(sample.means(rows))}
             for rows in self.spells()
@@ -181,7 +181,7 @@ class SiteErrors:
     observed: Array  # (k,)
 
     @staticmethod
-    def of(model: Any, sample: Sample) -> "SiteErrors | None":
+    def of(model: Any, sample: Reservoir) -> "SiteErrors | None":
         columns = list((placement := model._record.placement).coordinates[:2])
         placed = np.isfinite(points := sample.coded[:, columns]).all(axis=1)
         if not (columns and placed.any()):
@@ -208,7 +208,7 @@ class SiteErrors:
 
 
 def assess(
-    model: Any, index: int, tally: Tally, sample: Sample, level: float, new_rows: bool
+    model: Any, index: int, tally: Tally, sample: Reservoir, level: float, new_rows: bool
 ) -> Assessment:
     """Only ``new_rows``, which the model was given after its fit, are compared with training's."""
     mean, name = sample.totals, model.target_names_[index]
@@ -338,7 +338,7 @@ def _offset_status(
     return "caution" if abs(offset) > BEYOND_CHANCE * lasting else "passed"
 
 
-def of_bias(sample: Sample, timeline: Timeline | None) -> Finding:
+def of_bias(sample: Reservoir, timeline: Timeline | None) -> Finding:
     mean, n_rows = sample.totals, sample.independent(sample["error"])
     bias, rmse = mean["error"], mean["squared_error"] ** 0.5
     scatter = max(rmse**2 - bias**2, 0) ** 0.5 if mean["rows"] >= FEWEST_ROWS else rmse
@@ -355,7 +355,7 @@ def of_bias(sample: Sample, timeline: Timeline | None) -> Finding:
     return Finding("bias", status, headline, detail, {"bias": bias})
 
 
-def of_drift(timeline: Timeline, sample: Sample) -> list[Finding]:
+def of_drift(timeline: Timeline, sample: Reservoir) -> list[Finding]:
     """Whether the average error differs between the first third of the rows and the last."""
     thirds, errors = timeline.spells(3), sample["error"]
     figures: dict[str, Any] = {"along": timeline.column}
@@ -383,7 +383,7 @@ def of_drift(timeline: Timeline, sample: Sample) -> list[Finding]:
     return [Finding("drift", status, f"{headline} {along}.", detail, {"change": change, **figures})]
 
 
-def _of_shift(model: Any, name: str, sample: Sample, training: TargetStatistics) -> Finding:
+def _of_shift(model: Any, name: str, sample: Reservoir, training: TargetStatistics) -> Finding:
     shift = sample.mean(sample["observed"]) - training.mean
     by_chance = BEYOND_CHANCE / sample.independent(sample["observed"]) ** 0.5
     clear = abs(shift) > training.std * max(_NOTABLE_SHIFT, by_chance)

@@ -114,7 +114,7 @@ class HitRate:
 
 
 @dataclass(frozen=True)
-class Sample:
+class Reservoir:
     """A tally's sampled rows, in the table's order. ``sample[name]`` is a score or a fact."""
 
     rows: pl.DataFrame

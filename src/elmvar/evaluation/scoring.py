@@ -19,7 +19,7 @@ from elmvar.data.survey import SAMPLE_ROWS, survey, whole_rows
 from elmvar.data.suspects import KnownValues, listed, spelt
 from elmvar.evaluation.classifier import BY_CLASS, class_scores
 from elmvar.evaluation.regressor import CONSTANT_LEVEL, LEVELS, Timeline
-from elmvar.evaluation.scores import GAP, Sample, Tally, equal_ranges
+from elmvar.evaluation.scores import GAP, Reservoir, Tally, equal_ranges
 from elmvar.explanation.black_box import coded
 from elmvar.io.columns.notes import Fingerprint, TableNotes, can_be_told_apart
 from elmvar.io.names import count
@@ -278,14 +278,14 @@ class Scoring:
         shares += [self._learnt / self._compared] if self._compared else []
         return max((share for share in shares if share is not None), default=None)
 
-    def sample(self, tally: Tally) -> Sample:
+    def sample(self, tally: Tally) -> Reservoir:
         """Rows may share errors within a group, site, series, origin, region or spell."""
         rows, placement = tally.sample, self.model._record.placement
         names = {"group", "site", "series", "window"} & {*rows.columns}
         varying = [rows[name] for name in names if rows[name].n_unique() > 1]
         clusterings = [column.rank("dense").fill_null(0).to_numpy() for column in varying]
         X = recoded(rows["inputs"].struct.unnest(), self.model._layout)
-        sample = Sample(rows, tally.means()[0], X, clusterings)
+        sample = Reservoir(rows, tally.means()[0], X, clusterings)
         if placement.coordinates:  # sixteen regions, by the quartiles of each coordinate
             places = sample.inputs[:, list(placement.coordinates[:2])].fill_null(0)
             across, up = (np.argmax(equal_ranges(c, 4), axis=0) for c in places.iter_columns())

@@ -27,7 +27,7 @@ _FEWEST_TO_SCALE_BY = 0.05  # share of the cells; with fewer, the extrapolated o
 
 
 @dataclass(frozen=True)
-class Panel:
+class MapPanel:
     """One map. Its arrays are (rows, columns), with NaN for no data."""
 
     title: str
@@ -39,7 +39,7 @@ class Panel:
 
 
 def map_figure(
-    targets: Sequence[Sequence[Panel]],
+    targets: Sequence[Sequence[MapPanel]],
     corners: tuple[Array, Array],
     crs: str | None,
     samples: Array | None,
@@ -124,7 +124,7 @@ def _colour_range(values: Array, extrapolating: Array) -> Array:
     return np.array([0.0, 0.5, 1.0])
 
 
-def _paint(ax: "Axes", corners: tuple[Array, Array], panel: Panel, marked: Array) -> None:
+def _paint(ax: "Axes", corners: tuple[Array, Array], panel: MapPanel, marked: Array) -> None:
     """On a log scale if values span several times, and their median is then nearer the middle."""
     low, median, high = _colour_range(panel.values, marked) if panel.colours else (0, 0.5, 1)
     is_log = 0 < 5 * low < high and 2 * median < (low * high) ** 0.5 + (low + high) / 2

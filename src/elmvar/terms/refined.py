@@ -51,7 +51,8 @@ def tune(
 
     networks, _, folds = refine(data, pilot.effects, squared_error, 1, settings.budgets, rng)
     description = {"name": "refined", "neurons": networks[0].n_neurons - 1, "activation": "silu"}
-    return [RefinedTerm(networks, description, folds=folds)]
+    # The first layer can hold a linear fit by itself.
+    return [RefinedTerm(networks, description, len(networks[0].embedding.view), folds=folds)]
 
 
 def refine(
