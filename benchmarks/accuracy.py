@@ -1,7 +1,7 @@
 """ELMRegressor against the best peer on each real data set, and its time against LightGBM's.
 
 python benchmarks/accuracy.py DATA_FOLDER [--effort normal] [--seed 0] [--no-timing] [--only a,b]
-    [--output RESULT.json]
+    [--no-rows] [--output RESULT.json]
 
 The folder holds NAME.csv with the target last, splits/NAME.json with each split's test rows, and
 peer_scores.csv. Only the splits that every peer has are used.
@@ -90,11 +90,12 @@ def main() -> None:
     parser.add_argument("--effort")
     parser.add_argument("--seed", type=int, default=0)
     parser.add_argument("--timing", action=argparse.BooleanOptionalAction, default=True)
+    parser.add_argument("--no-rows", action="store_true", help="fit with keep_rows=False")
     parser.add_argument("--only", help="names of sets, with commas")
     parser.add_argument("--output", type=Path, help="keep the means, for accuracy_picture.py")
     arguments = parser.parse_args()
     warnings.simplefilter("ignore", UserWarning)
-    settings = {"random_state": arguments.seed}
+    settings = {"random_state": arguments.seed, "keep_rows": not arguments.no_rows}
     if arguments.effort:
         settings["effort"] = arguments.effort
     peers = pl.read_csv(arguments.folder / "peer_scores.csv")

@@ -316,3 +316,20 @@ def test_default_settings_find_runs_to_be_exact_and_fit_them_so():
         for noise in ("auto", "none")
     )
     assert np.linalg.norm(auto) < 1.5 * np.linalg.norm(told)
+
+
+@pytest.mark.parametrize(
+    "function",
+    [lambda a, b: 2 * a, lambda a, b: a**2 + b / 100, lambda a, b: 2 * a + np.sin(b / 5)],
+)
+def test_a_sweep_with_a_weak_input_is_right_between_its_nodes(function):
+    X = np.mgrid[1:6, 1:31].reshape(2, -1).T * 1.0
+    between = np.random.default_rng(0).uniform(1, (5, 30), (200, 2))
+    found = (
+        ELMRegressor(effort="quick", random_state=0)
+        .fit(X, function(*X.T))
+        .predict_distribution(between)
+    )
+    truth, (lower, upper) = function(*between.T), found.interval(0.9)
+    assert np.std(found.mean - truth) < 0.01 * truth.std()
+    assert np.mean((lower <= truth) & (truth <= upper)) > 0.8

@@ -103,11 +103,18 @@ def test_classic_refuses_what_it_cannot_keep():
         old.partial_fit(X, y)
 
 
+def size_without_hashes(model):
+    """The screen keeps 32 bytes at most for each of the first 20,000 rows, to know them again."""
+    learnt = len(pickle.dumps(model._record.learnt))
+    assert learnt < 32 * model.summary_["rows"]
+    return len(pickle.dumps(model)) - learnt
+
+
 def test_more_rows_improve_the_fit_at_a_bounded_size(model, tmp_path):
     X, y, _ = wavy(2400, 4)
     X_new, y_new, truth = wavy(3000, 5)
     error, first = rmse(model, X_new, truth), model.predict_distribution(X_new)
-    size = len(pickle.dumps(in_steps(model, X[:1200], y[:1200], [1, 400])))
+    size = size_without_hashes(in_steps(model, X[:1200], y[:1200], [1, 400]))
     model.save(tmp_path / "model.elm")
     loaded = elmvar.load(tmp_path / "model.elm").partial_fit(X[1200:], y[1200:])
     found = model.partial_fit(X[1200:], y[1200:]).predict_distribution(X_new)
@@ -117,7 +124,7 @@ def test_more_rows_improve_the_fit_at_a_bounded_size(model, tmp_path):
     assert coverage(truth, *found.interval(0.9, "confidence")) > 0.8
     assert np.median(found.bias_variance) < 0.6 * np.median(first.bias_variance)
     assert 0.05 < np.median(found.sampling_variance / first.sampling_variance) < 0.3
-    assert len(pickle.dumps(model)) < 1.05 * size and model.summary_["rows"] == 2700
+    assert size_without_hashes(model) < 1.05 * size and model.summary_["rows"] == 2700
 
 
 def test_a_wider_range_is_learnt_and_the_old_one_kept(model):

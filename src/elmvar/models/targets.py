@@ -11,7 +11,13 @@ from elmvar.data.columns import NUMBER, TEXT
 from elmvar.data.layout import Layout
 from elmvar.data.survey import Survey
 from elmvar.data.suspects import wraps_round
-from elmvar.models.exact.fit import RunsDisagreeError, fills_a_grid, fit_exact, tested_between_nodes
+from elmvar.models.exact.fit import (
+    SAME_VALUE,
+    RunsDisagreeError,
+    fills_a_grid,
+    fit_exact,
+    tested_between_nodes,
+)
 from elmvar.models.exact.model import ExactEnsemble
 from elmvar.models.fitted import TargetFit
 from elmvar.models.forecaster import fit_forecaster
@@ -55,9 +61,8 @@ def _exact_instead(noisy: TargetFit, seen: Survey, settings: Settings, layout: L
     assert isinstance(noisy.ensemble, BlendedEnsemble)
     seems_exact, error = noisy.ensemble.seems_exact, noisy.held_out.scores()["rmse"]
     rows, most = noisy.held_out.rows, settings.budgets.kernel_rows
-    flattered = not settings.placed and (
-        error < _NEAR_PERFECT * rows.y.std() or fills_a_grid(rows.X)
-    )
+    near_perfect, on_grid = error < _NEAR_PERFECT * rows.y.std(), fills_a_grid(rows.X)
+    flattered = not settings.placed and (near_perfect or on_grid)
     if not (seems_exact or flattered):
         return noisy
     sized = settings.n_members or settings.n_neurons or settings.monotonic
@@ -66,7 +71,10 @@ def _exact_instead(noisy: TargetFit, seen: Survey, settings: Settings, layout: L
     with suppress(RunsDisagreeError):
         exact = fit_exact(seen, settings, 0, layout)
         assert isinstance(exact.ensemble, ExactEnsemble)
-        if exact.ensemble.error_at_runs() <= error / (1 if seems_exact else _NO_NOISE):
+        # On a grid, errors below the exact fit's resolution say nothing of which fit is better.
+        unresolved = on_grid * SAME_VALUE * rows.y.std()
+        allowed = max(error / (1 if seems_exact else _NO_NOISE), unresolved)
+        if exact.ensemble.error_at_runs() <= allowed:
             return exact
     return tested_between_nodes(noisy, most)
 

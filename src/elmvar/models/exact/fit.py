@@ -45,7 +45,7 @@ _LOG_WIDTH = 1e-4  # of an input's least value: asinh(x / width) is then a logar
 _REACH_RUNS = 16  # a run's error counts as far as this many of its neighbours
 _LEAST_ERROR = 1e-3  # errors smaller than this, in standard deviations, are luck
 _SAME_PLACE = 1e-6  # in standard deviations: a kernel cannot tell nearer runs apart
-_SAME_VALUE = 1e-3  # of the target's standard deviation, which is how exact the model is to be
+SAME_VALUE = 1e-3  # of the target's standard deviation, which is how exact the model is to be
 _MOST_NODES = 64  # with more values of an input, little can hide between them
 _SKEWED = 30  # the target's range, over that of its best quarter
 
@@ -57,15 +57,20 @@ class RunsDisagreeError(ValueError):
 def fit_exact(survey: Survey, settings: Settings, target: int, layout: Layout) -> TargetFit:
     """Choose kernels on a few runs, solve on all, then blend and calibrate by leave-one-out."""
     _require_exact_runs(survey, settings)
-    rows, _ = sample_rows(survey, target, settings.text, settings.seed, _SAME_VALUE)
+    rows, _ = sample_rows(survey, target, settings.text, settings.seed, SAME_VALUE)
     rows = replace(rows, weight=np.ones(len(rows)), held=np.ones(len(rows)))
     ranges = np.array([survey.lowest, survey.highest])[:, : survey.n_inputs]
     scaling = _learn_scaling(rows, ranges, settings)
     inputs = seen_by_kernels(scaling, scaling.apply(rows.X))
     kept = without_repeats(inputs, rows, layout, target)
-    return _fit_runs(
-        rows.take(kept), scaling, settings.transforms, settings.effort, settings.bounds
-    )
+    runs, effort, bounds = rows.take(kept), settings.effort, settings.bounds
+    fits: list[Any] = [_fit_runs(runs, scaling, settings.transforms, effort, bounds)]
+    # A grid's runs can give each other away entirely, which misleads the likelihood (see `search`)
+    # and cannot choose a logarithm. The errors between its nodes then decide.
+    if fills_a_grid(runs.X) and fits[0].ensemble.error_at_runs() < SAME_VALUE * runs.y.std():
+        fits.append(_fit_runs(runs, scaling, settings.transforms[:1], effort, bounds, SAME_VALUE))
+    best: TargetFit = min(fits, key=lambda fit: sum(fit.ensemble.gap_variances))
+    return best
 
 
 @dataclass(frozen=True)
@@ -107,6 +112,7 @@ def _fit_runs(
     transforms: Sequence[TargetTransform],
     effort: str,
     bounds: Any,
+    resolution: float = 0.0,
 ) -> TargetFit:
     """The same for distinct runs, in random order."""
     features, transform = scaling.apply(rows.X), transforms[0]
@@ -115,7 +121,7 @@ def _fit_runs(
     few = np.arange(len(y))[: _search_runs(len(np.unique(owners)), effort)]
     report("Choosing kernels", 0, None)
     warps = list(logarithms(y)) if len(transforms) > 1 else []
-    candidates = search(inputs[:, few], owners, n_numbers, y[few], warps)
+    candidates = search(inputs[:, few], owners, n_numbers, y[few], warps, resolution)
     lengths = candidates[0].interpolant.kernel.lengths
     patches = divide(inputs, lengths)
     candidates = _shortlist(candidates, patches)
@@ -354,7 +360,7 @@ def without_repeats(inputs: Array, rows: SampledRows, layout: Layout, target: in
     np.maximum.at(highest, places, rows.y)
     np.minimum.at(lowest, places, rows.y)
     spreads = highest - lowest
-    if count := np.sum(spreads > _SAME_VALUE * rows.y.std()):
+    if count := np.sum(spreads > SAME_VALUE * rows.y.std()):
         worst = rows.take(places == np.argmax(spreads))
         others = f" The same happens at {count - 1:,} other inputs." * int(count > 1)
         raise RunsDisagreeError(

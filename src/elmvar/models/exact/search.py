@@ -9,6 +9,7 @@ The list and its constants were chosen on the functions of benchmarks/simulators
 import math
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
+from typing import Any
 
 import numpy as np
 
@@ -46,6 +47,7 @@ class Candidate:
 def _candidates(
     family: Family[MaternKernel],
     y: Array,
+    resolution: float,
     warp: SignedLog,
     smoothness: Sequence[float] = SMOOTHNESS,
     start: Estimate[MaternKernel] | None = None,
@@ -57,7 +59,9 @@ def _candidates(
     of the precision matrix, they count as n² / Σρᵢⱼ² independent ones (Satterthwaite's rule).
     """
     z, candidates = warp.forward(y), []
-    for estimate in fit(family, z, smoothness, nugget=nugget, start=start, tolerance=COARSE):
+    floor = np.full(len(z), resolution**2 * z.var()) if resolution else None
+    limits: Any = {"nugget": nugget, "known_variance": floor, "tolerance": COARSE}
+    for estimate in fit(family, z, smoothness, start=start, **limits):
         errors, variances = estimate.posterior.leave_one_out()
         independent = len(z) ** 2 / (variances @ estimate.posterior.precision() ** 2 @ variances)
         angles = math.comb(len(estimate.kernel.rotation), 2)
@@ -70,28 +74,38 @@ def _candidates(
 
 
 def search(
-    runs: Array, owners: Array, n_numbers: int, y: Array, warps: Sequence[SignedLog]
+    runs: Array,
+    owners: Array,
+    n_numbers: int,
+    y: Array,
+    warps: Sequence[SignedLog],
+    resolution: float,
 ) -> list[Candidate]:
     """For ``runs`` (features, n), whose first ``n_numbers`` features are numbers.
 
-    The first candidate is the likeliest radial one.
+    The first candidate is the likeliest radial one. The likelihood ignores detail below
+    ``resolution`` standard deviations. On a grid most contrasts can be exactly 0, and it would
+    otherwise shorten the length scales just to make the jitter that explains them smaller.
     """
 
     def refit(like: Candidate, warp: SignedLog, nugget: float | None = JITTER) -> Candidate:
         start = replace(like.estimate, nugget=TYPICAL_NUGGET)
-        return _candidates(like.family, y, warp, [start.smoothness], start, nugget)[0]
+        return _candidates(like.family, y, resolution, warp, [start.smoothness], start, nugget)[0]
 
     plain = SignedLog.of(y, float(y.mean()))
-    by_family = [_candidates(f, y, plain) for f in matern_families(runs, owners, MAX_ANOVA_GROUPS)]
+    by_family = [
+        _candidates(f, y, resolution, plain)
+        for f in matern_families(runs, owners, MAX_ANOVA_GROUPS)
+    ]
     candidates = [candidate for family in by_family for candidate in family]
     best = min((family[0] for family in by_family), key=lambda first: first.loss)
     candidates += [*(refit(best, warp) for warp in warps), refit(best, plain, nugget=None)]
     if 1 < n_numbers <= len(y) / _RUNS_PER_TURNED_INPUT:
-        candidates.append(_turned(candidates[0], runs, n_numbers, y))
+        candidates.append(_turned(candidates[0], runs, n_numbers, y, resolution))
     return candidates
 
 
-def _turned(best: Candidate, runs: Array, n_numbers: int, y: Array) -> Candidate:
+def _turned(best: Candidate, runs: Array, n_numbers: int, y: Array, resolution: float) -> Candidate:
     """The radial kernel along the eigenvectors of Σ ∇f∇fᵀ, which find an oblique ridge or kink.
 
     Constantine, Dow and Wang (2014), Active subspace methods in theory and practice.
@@ -102,7 +116,7 @@ def _turned(best: Candidate, runs: Array, n_numbers: int, y: Array) -> Candidate
         before, estimate = best, best.estimate
         slopes = estimate.kernel.slopes(runs, estimate.posterior.weights)[:n_numbers]
         family = RadialFamily(runs, owners, np.linalg.eigh(slopes @ slopes.T)[1].T)
-        (best,) = _candidates(family, y, best.interpolant.warp, [estimate.smoothness])
+        (best,) = _candidates(family, y, resolution, best.interpolant.warp, [estimate.smoothness])
         if best.loss > before.loss:
             break
     return best
