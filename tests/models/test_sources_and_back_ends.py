@@ -149,13 +149,13 @@ def test_regressor_matches_the_fit_in_memory(source, runner, sorted_problem, mon
     X, y, X_new, expected = sorted_problem
     model = ELMRegressor(effort="quick", random_state=0, **runner).fit(*source(X, y))
     found = model.predict_distribution(X_new)
-    # PyTorch orders its sums otherwise, and waves and sketches are float32, whose step is 1.2e-7.
-    steps = 10 if "device" in runner else 1
-    assert_allclose(found.mean, expected.mean, atol=steps * 1e-7)
-    assert_allclose(found.model_variance, expected.model_variance, rtol=steps * 1e-6)
-    single = "device" in runner and len(y) < 500  # a kernel's leverage is summed in float32
-    tolerance = 1e-4 if single else steps * 1e-6
-    assert_allclose(found.interval(0.9), expected.interval(0.9), atol=tolerance)
+    if "device" in runner:  # NumPy fits with activations in single precision, and PyTorch does not
+        answers = ([p.mean, p.model_variance**0.5, *p.interval(0.9)] for p in (found, expected))
+        assert np.all(np.abs(np.subtract(*answers)) < 1e-3 * expected.std)
+        return
+    assert_allclose(found.mean, expected.mean, atol=1e-7)
+    assert_allclose(found.model_variance, expected.model_variance, rtol=1e-6)
+    assert_allclose(found.interval(0.9), expected.interval(0.9), atol=1e-6)
 
 
 @pytest.mark.torch

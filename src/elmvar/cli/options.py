@@ -77,7 +77,7 @@ OneColumn = Annotated[str | None, Parameter(group=MAIN, metavar="COLUMN")]
 _Values = Annotated[tuple[str, ...], Parameter(group=MAIN)]
 Quantiles = Annotated[_Values, Parameter(metavar="SHARE")]
 Thresholds = Annotated[_Values, Parameter(metavar="VALUE", allow_leading_hyphen=True)]
-OutputPath = Annotated[Path, Parameter(alias="-o", group=MAIN)]
+OutputPath = Annotated[Path, Parameter(alias="-o", group=MAIN, allow_leading_hyphen=True)]
 OutputTable = Annotated[Path | None, Parameter(alias="-o", group=MAIN, allow_leading_hyphen=True)]
 
 ModelPath = Annotated[Path, Parameter(help="A model file that fit wrote.")]
