@@ -17,7 +17,6 @@ from elmvar.terms.training_rows import TrainingRows
 from elmvar.uncertainty.noise import TINY, EnsembleMoments, SharedNoise
 
 _CHOICES = 1  # parameters that the penalty and the scaling count for, beside the weights
-_LEAST_SHARE = 0.35  # of the largest: a term with less is not worth the time of its leverage
 _SMOOTH_LEVERAGE = 0.1  # below this mean, no single row shapes the fit
 
 
@@ -60,7 +59,6 @@ class Blend:
         fits = [fit for fit, weight in zip(fits, weights, strict=True) if weight]
         weights, members = weights[weights > 0], [fit.members() for fit in fits]
         shares = weights**2 / [1 + np.median(fit.leverage) for fit in fits]
-        shares *= shares >= _LEAST_SHARE * shares.max()
         shares /= shares.sum()
         tuned_leverage = float(shares @ [fit.tuned_leverage(rows, n_distinct) for fit in fits])
         errors = weights @ [fit.errors.mean(axis=0) for fit in fits]

@@ -84,7 +84,7 @@ class FittedTerm:
                 for total in sums:
                     whitened = member.whiten(hidden, cell) if whitened is None else whitened
                     total.add(first + index, cell, rows, whitened, hidden)
-                if with_leverage and self.leverage_weight:
+                if with_leverage:
                     leverage[rows] += member.leverage(hidden, cell, whitened)
         return predictions, self.leverage_weight / count * leverage
 
