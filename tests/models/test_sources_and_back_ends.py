@@ -149,13 +149,16 @@ def test_regressor_matches_the_fit_in_memory(source, runner, sorted_problem, mon
     X, y, X_new, expected = sorted_problem
     model = ELMRegressor(effort="quick", random_state=0, **runner).fit(*source(X, y))
     found = model.predict_distribution(X_new)
-    if "device" in runner:  # NumPy fits with activations in single precision, and PyTorch does not
-        answers = ([p.mean, p.model_variance**0.5, *p.interval(0.9)] for p in (found, expected))
-        assert np.all(np.abs(np.subtract(*answers)) < 1e-3 * expected.std)
-        return
-    assert_allclose(found.mean, expected.mean, atol=1e-7)
-    assert_allclose(found.model_variance, expected.model_variance, rtol=1e-6)
-    assert_allclose(found.interval(0.9), expected.interval(0.9), atol=1e-6)
+    # Bounds pass through networks that are trained in single precision. NumPy also fits with
+    # activations in single precision, and PyTorch does not.
+    answers = ([p.mean, p.model_variance**0.5, *p.interval(0.9)] for p in (found, expected))
+    moved = np.abs(np.subtract(*answers)) / expected.std
+    assert moved.max() < (1e-3 if "device" in runner else 1e-4)
+    if "device" not in runner:
+        near = ~expected.extrapolating  # a far row's variance is cut to match its bounds
+        assert near.sum() >= 10
+        assert_allclose(found.mean, expected.mean, atol=1e-7)
+        assert_allclose(found.model_variance[near], expected.model_variance[near], rtol=1e-6)
 
 
 @pytest.mark.torch
