@@ -15,7 +15,7 @@ demo: .venv/installed
 test: .venv/installed-dev
 	$(ONE_THREAD) $(BIN)/pytest -q -n 2 --dist loadfile
 
-# Coverage averaged over many fits. It stands apart to keep `make test` under three minutes.
+# Coverage averaged over many fits, and other slow tests. They stand apart to keep `make test` short.
 test-calibration: .venv/installed-dev
 	$(ONE_THREAD) $(BIN)/pytest -q -n 2 -m calibration
 

@@ -196,6 +196,7 @@ def test_a_study_finds_the_known_error_of_any_estimator():
 
 
 @pytest.mark.parametrize("alpha", [0, 0.1])
+@pytest.mark.calibration
 def test_the_cheap_ground_truth_agrees_with_refits(alpha):
     def generator(n=40, *, random_state):
         X = random_state.random((n, 1))

@@ -24,6 +24,7 @@ def first_column_from_the_rest(load):
     ],
     ids=["diabetes", "alcohol in wine", "radius of cell nuclei"],
 )
+@pytest.mark.calibration
 def test_scores_are_no_worse_than_the_release(data, released):
     (X, y), found = data, np.empty((3, len(data[1])))
     for train, test in KFold(3, shuffle=True, random_state=0).split(X):

@@ -211,6 +211,7 @@ def test_counts_with_a_lower_bound(rng, discrete):
 
 
 @pytest.mark.parametrize("sample", [500, 20_000], ids=["streamed", "all in the sample"])
+@pytest.mark.calibration
 def test_robust_undoes_gross_outliers(rng, sample, monkeypatch):
     monkeypatch.setattr(regressor, "SAMPLE_ROWS", sample)
     case = plain(rng, 1000)

@@ -89,6 +89,7 @@ def test_each_station_keeps_its_own_level(coordinates):
     assert np.abs(fitted.predict(X.filter(~past)) - truth[~past]).max() < 0.8
 
 
+@pytest.mark.calibration
 def test_each_station_keeps_its_own_season():
     rng = np.random.default_rng(5)
     station, month = np.indices((8, 60)).reshape(2, -1)

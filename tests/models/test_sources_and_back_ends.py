@@ -26,6 +26,8 @@ from elmvar.estimators import regressor
 from elmvar.init import Fixed
 from elmvar.models.classic import model as classic
 from elmvar.models.classic import variance
+from elmvar.neurons.layer import Layer
+from elmvar.neurons.network import Network
 from elmvar.runtime import resources as memory
 from elmvar.runtime.progress import reporting
 
@@ -147,18 +149,22 @@ def test_regressor_matches_the_fit_in_memory(source, runner, sorted_problem, mon
     monkeypatch.setattr(regressor, "SAMPLE_ROWS", 500)
     shrink_efforts(monkeypatch)
     X, y, X_new, expected = sorted_problem
+    if "device" in runner:  # tensors fit with exact activations, so NumPy is made to as well
+        for basis in (Layer, Network):
+            monkeypatch.setattr(basis, "for_ridge", lambda self: self)
+        on_host = ELMRegressor(effort="quick", random_state=0).fit(X, y)
+        expected = on_host.predict_distribution(X_new)
     model = ELMRegressor(effort="quick", random_state=0, **runner).fit(*source(X, y))
     found = model.predict_distribution(X_new)
-    # Bounds pass through networks that are trained in single precision. NumPy also fits with
-    # activations in single precision, and PyTorch does not.
-    answers = ([p.mean, p.model_variance**0.5, *p.interval(0.9)] for p in (found, expected))
-    moved = np.abs(np.subtract(*answers)) / expected.std
-    assert moved.max() < (1e-3 if "device" in runner else 1e-4)
-    if "device" not in runner:
-        near = ~expected.extrapolating  # a far row's variance is cut to match its bounds
-        assert near.sum() >= 10
-        assert_allclose(found.mean, expected.mean, atol=1e-7)
-        assert_allclose(found.model_variance[near], expected.model_variance[near], rtol=1e-6)
+    # PyTorch orders its sums otherwise, and waves and sketches are float32, whose step is 1.2e-7.
+    steps = 10 if "device" in runner else 1
+    assert_allclose(found.mean, expected.mean, atol=steps * 1e-7)
+    near = ~expected.extrapolating  # a far row's variance is cut to match its bounds
+    assert near.sum() >= 10
+    assert_allclose(found.model_variance[near], expected.model_variance[near], rtol=steps * 1e-6)
+    # Bounds pass through networks that are trained in single precision.
+    answers = ([p.model_variance**0.5, *p.interval(0.9)] for p in (found, expected))
+    assert np.all(np.abs(np.subtract(*answers)) < steps * 1e-4 * expected.std)
 
 
 @pytest.mark.torch

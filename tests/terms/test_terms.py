@@ -74,6 +74,7 @@ def test_one_folds_tiny_nugget_stays_out_of_the_kernels_leverage(rng, groups, mo
     assert odd.leverage.mean() < 2 * usual.leverage.mean()  # a fold may move the groups' damping
 
 
+@pytest.mark.calibration
 def test_refined_neurons_find_a_deep_interaction(rng):
     def truth(X):
         return np.sin(3 * X[:, :4].sum(axis=1) * X[:, 4]) + np.abs(X[:, 5] - X[:, 6]) * X[:, 7]
